@@ -65,7 +65,8 @@ end
 
 local function reap_workers(steady_since)
   local handled = 0
-  for _, id in ipairs(redis.call("ZRANGEBYSCORE", workers.KEY, "-inf", ns.now, "LIMIT", 0, ns.STEP)) do
+  local overdue = redis.call("ZRANGEBYSCORE", workers.KEY, "-inf", ns.now, "LIMIT", 0, ns.STEP)
+  for _, id in ipairs(overdue) do
     local worker = workers.load(id)
     if not (worker and in_grace(steady_since, worker.lease_ms)) then
       workers.remove(id)

@@ -1,7 +1,7 @@
 -- Budgets and follow-up caps, which bind a task and all that descends from it.
 --
--- A follow-up's `accounts` names the ancestors that it answers to: the first of the family, and each
--- one with caps of its own. Those stay stored while they have `heirs`.
+-- A follow-up's `accounts` names the ancestors that it answers to: the first of the family, and
+-- each one with caps of its own. Those stay stored while they have `heirs`.
 local backlog = require("backlog")
 local tasks = require("tasks")
 local text = require("text")

@@ -72,7 +72,8 @@ end
 
 function blockers.review_due()
   local limit = ns.effort + ns.STEP
-  for _, blocker in ipairs(redis.call("ZRANGEBYSCORE", TIMERS, "-inf", ns.now, "LIMIT", 0, ns.STEP)) do
+  local due = redis.call("ZRANGEBYSCORE", TIMERS, "-inf", ns.now, "LIMIT", 0, ns.STEP)
+  for _, blocker in ipairs(due) do
     if ns.effort >= limit then
       break
     end

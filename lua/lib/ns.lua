@@ -1,7 +1,7 @@
 -- The namespace a script works in: its keys, clock and tickets, and the commit that ends a script.
 --
--- Every script declares the same two keys: `meta`, and `absent`, which never exists. While a Cluster
--- slot is on the move, Redis answers TRYAGAIN to a call with a missing key before running it. That
+-- Every script declares the same two keys: `meta`, and `absent`, which never exists. While a
+-- Cluster slot moves, Redis answers TRYAGAIN to a call with a missing key before running it. That
 -- keeps scripts away from a half-moved namespace, whose other keys they could not declare.
 local META, ABSENT = KEYS[1], KEYS[2]
 local PREFIX = string.sub(META, 1, -#"meta" - 1)

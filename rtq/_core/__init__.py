@@ -1,0 +1,1 @@
+"""Models, options and errors. Nothing here does I/O."""

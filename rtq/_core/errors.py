@@ -1,0 +1,52 @@
+"""The errors that rtq raises."""
+
+from __future__ import annotations
+
+from rtq._core.models import TaskInfo
+
+
+class Error(Exception):
+    """The base of every error that rtq raises."""
+
+
+class InvalidInput(Error, ValueError, TypeError):
+    """An option, argument or value was refused. Nothing was written."""
+
+
+class InvalidState(Error, RuntimeError):
+    """The call makes no sense now, such as a retry of a task that is still running."""
+
+
+class TaskNotFound(Error, LookupError):
+    """No task has this id: it was never enqueued, or its retention has ended."""
+
+
+class TaskFailed(Error):
+    """The task failed for good. `info` says why."""
+
+    def __init__(self, info: TaskInfo) -> None:
+        super().__init__(info)
+        self.info = info
+
+    def __str__(self) -> str:
+        return f"task {self.info.id} ({self.info.name}) failed, {self.info.reason}: {self.info.error}"
+
+
+class TaskCancelled(Error):
+    """The task was cancelled."""
+
+
+class Unavailable(Error, ConnectionError):
+    """Redis did not answer in time. A write may or may not have happened."""
+
+
+class NotReplicated(Unavailable):
+    """The primary has the tasks, but fewer replicas than `wait_replicas` confirmed them."""
+
+
+class RedisFull(Error):
+    """Redis is at `maxmemory` and refused new tasks. Workers still drain the queue."""
+
+
+class Misconfigured(Error):
+    """The server refuses rtq: wrong credentials, missing rights, or a newer stored format."""

@@ -1,0 +1,81 @@
+"""What rtq tells of the fleet."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+from datetime import datetime
+
+from rtq._core.models import State
+
+OTHER = "(other)"
+MAX_LABELS = 50
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkerInfo:
+    id: str
+    queues: list[str]
+    handlers: list[str]
+    slots: int
+    busy: int
+    joined_at: datetime
+    heartbeat_at: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
+class BreakerInfo:
+    name: str
+    declared_as: str
+    state: str
+    cause: str | None
+    opened_at: datetime | None
+    open_until: datetime | None
+    probe: str | None
+
+
+@dataclass(kw_only=True)
+class QueueInfo:
+    name: str
+    paused: bool
+    workers: int
+    counts: dict[State, int]
+    held: Counter[str]
+    """Ready tasks by what holds them: paused, no_worker, breaker or limit."""
+    oldest_ready_seconds: float = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fleet:
+    now: datetime
+    queues: list[QueueInfo]
+    workers: list[WorkerInfo]
+    breakers: list[BreakerInfo]
+    """Those that are not closed."""
+    awaiting_approval: int
+    metrics: dict[tuple[str, ...], int]
+    """Counters by (label, metric) or (label, metric, detail)."""
+    queue_labels: set[str]
+    resource_labels: set[str]
+    declared_resources: set[str]
+
+    def counts(self) -> dict[State, int]:
+        return {state: sum(queue.counts[state] for queue in self.queues) for state in State}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Event:
+    id: str
+    at: datetime
+    kind: str
+    subject: str
+    details: dict[str, str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    """The result of one check of the server. `level` is ok, unknown, warning or error."""
+
+    check: str
+    level: str
+    message: str

@@ -1,0 +1,37 @@
+"""All that a worker needs to know of an app, without importing it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from rtq._core import calls
+from rtq._core.schedules import Schedule, Timetable
+
+
+@dataclass(frozen=True)
+class Manifest:
+    url: str
+    namespace: str
+    modes: dict[str, str]
+    """The mode of each handler."""
+    queues: list[str]
+    handlers: dict[str, bytes]
+    resources: dict[str, str]
+    retention: str
+    schedules: list[Schedule]
+
+    def to_plain(self) -> dict[str, Any]:
+        schedules = [
+            [each.name, each.timetable.encoded(), calls.to_plain(each.call), each.overlap]
+            for each in self.schedules
+        ]
+        return vars(self) | {"schedules": schedules}
+
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any]) -> Manifest:
+        schedules = [
+            Schedule(name, Timetable.parse(timetable), calls.from_plain(call), overlap)
+            for name, timetable, call, overlap in plain["schedules"]
+        ]
+        return cls(**plain | {"schedules": schedules})

@@ -1,0 +1,127 @@
+"""What rtq tells of a task."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+
+class _Word(StrEnum):
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+class State(_Word):
+    PENDING = "pending"
+    READY = "ready"
+    CLAIMED = "claimed"
+    IN_PROGRESS = "in_progress"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+class Outcome(_Word):
+    """How an attempt ended."""
+
+    COMPLETED = "completed"
+    ERROR = "error"
+    TIMEOUT = "timeout"
+    STALLED = "stalled"
+    CRASHED = "crashed"
+    ORPHANED = "orphaned"
+    OUTAGE = "outage"
+    DEFERRED = "deferred"
+    INTERRUPTED = "interrupted"
+    CANCELLED = "cancelled"
+
+
+class Reason(_Word):
+    """Why a task failed."""
+
+    FAILURES_EXHAUSTED = "failures_exhausted"
+    DEFERRALS_EXHAUSTED = "deferrals_exhausted"
+    FATAL = "fatal"
+    DEPENDENCY_FAILED = "dependency_failed"
+    BUDGET_EXCEEDED = "budget_exceeded"
+    FOLLOWUPS_EXHAUSTED = "followups_exhausted"
+
+
+FINISHED = (State.COMPLETED, State.FAILED, State.CANCELLED)
+UNFINISHED = (State.PENDING, State.READY, State.CLAIMED, State.IN_PROGRESS)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attempt:
+    """One run of a task. While it runs, `outcome` and `ended_at` are None."""
+
+    number: int
+    outcome: Outcome | None
+    error: str | None
+    traceback: str | None
+    worker: str
+    started_at: datetime
+    ended_at: datetime | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Action:
+    """A person's `retry` or `approve`, made after the attempt numbered `after_attempt`."""
+
+    kind: str
+    note: str | None
+    at: datetime
+    after_attempt: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Wait:
+    """One thing that a task waits for.
+
+    `kind` is date, backoff, deferral, parent, approval, stopping, paused, breaker, concurrency,
+    rate, no_worker or slot. `subject` is the parent, resource, queue, handler or worker concerned.
+    """
+
+    kind: str
+    subject: str | None
+    until: datetime | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskInfo:
+    """A task as it was at one instant."""
+
+    id: str
+    name: str
+    queue: str
+    priority: int
+    needs: list[str]
+    args: list[Any]
+    kwargs: dict[str, Any]
+    state: State
+    reason: Reason | None
+    error: str | None
+    """What a failed task died of."""
+    cause: str | None
+    """The task to blame: the failed ancestor, or the one whose budget or cap was passed."""
+    waiting_on: list[Wait]
+    failures: int
+    max_failures: int
+    deferrals: int
+    max_deferrals: int
+    progress: str | None
+    progress_at: datetime | None
+    checkpoint: Any
+    spent: float
+    budget: float | None
+    result: Any
+    attempts: list[Attempt]
+    actions: list[Action]
+    parents: list[str]
+    origin: str | None
+    """The task that this one follows up."""
+    enqueued_at: datetime
+    heartbeat_at: datetime | None
+    finished_at: datetime | None

@@ -1,0 +1,152 @@
+"""Task options: checking them, and layering `.using` over a handler's own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal, Protocol, TypeAlias, TypedDict
+
+from rtq._core import units
+from rtq._core.errors import InvalidInput
+from rtq._core.text import suggest
+from rtq._core.units import Amount, Duration, Moment
+
+DEFAULT_QUEUE = "default"
+MAX_NEEDS = 16
+MAX_PARENTS = 100_000
+MAX_FOLLOWUPS = 1_000_000
+_MAX_UNIQUE = 512
+
+
+class _HasId(Protocol):
+    @property
+    def id(self) -> str: ...
+
+
+class Options(TypedDict, total=False):
+    """The options of `@app.task` and `.using`. docs/api.md gives their defaults."""
+
+    queue: str
+    priority: int
+    max_failures: int
+    max_deferrals: int
+    backoff: Duration
+    max_backoff: Duration
+    timeout: Duration
+    stall_timeout: Duration | None
+    needs: str | Iterable[str]
+    id: str | None
+    unique: str | None
+    not_before: Moment | None
+    delay: Duration | None
+    after: str | _HasId | Iterable[str | _HasId] | None
+    on_parent_failure: Literal["fail", "run"]
+    approval: bool
+    budget: Amount | None
+    max_followups: int
+
+
+Checked: TypeAlias = dict[str, Any]
+"""Options under their stored names, in plain values. None undoes a handler's option."""
+
+
+def _many(option: str, value: Any, limit: int, check: Callable[[Any], str]) -> list[str]:
+    if isinstance(value, str) or hasattr(value, "id"):
+        value = [value]
+    if not isinstance(value, Iterable) or isinstance(value, bytes):
+        raise units.refuse(option, "a list", value)
+    items = list(dict.fromkeys(map(check, value)))
+    if len(items) > limit:
+        raise InvalidInput(f"{option} takes at most {limit:,} items, got {len(items):,}")
+    return items
+
+
+def _needs(option: str, value: object) -> list[str]:
+    return _many(option, value, MAX_NEEDS, lambda item: units.resource_name(option, item))
+
+
+def _parent(item: object) -> str:
+    if not (isinstance(item, str) or hasattr(item, "id")):
+        raise units.refuse("each item of after", "a task, a call or an id", item)
+    return units.name("an id in after", getattr(item, "id", item))
+
+
+def _unique(option: str, value: object) -> str:
+    if not (isinstance(value, str) and 0 < len(value) <= _MAX_UNIQUE and value.isprintable()):
+        raise units.refuse(option, f"a key: text of 1 to {_MAX_UNIQUE} printable characters", value)
+    return str.__str__(value)
+
+
+def _on_parent_failure(option: str, value: object) -> str | None:
+    if value not in ("fail", "run"):
+        raise units.refuse(option, "'fail' or 'run'", value)
+    return "run" if value == "run" else None
+
+
+def _approval(option: str, value: object) -> int | None:
+    if not isinstance(value, bool):
+        raise units.refuse(option, "True or False", value)
+    return 1 if value else None
+
+
+def _whole(low: int, high: int) -> Callable[[str, object], int]:
+    return lambda option, value: units.whole(option, value, low, high)
+
+
+_RULES: dict[str, tuple[str, Callable[[str, object], object]]] = {
+    "queue": ("queue", units.name),
+    "priority": ("priority", _whole(-100, 100)),
+    "max_failures": ("max_failures", _whole(1, 10_000)),
+    "max_deferrals": ("max_deferrals", _whole(0, 100_000)),
+    "backoff": ("backoff_ms", units.duration_ms),
+    "max_backoff": ("max_backoff_ms", units.duration_ms),
+    "timeout": ("timeout_ms", units.positive_duration_ms),
+    "stall_timeout": ("stall_timeout_ms", units.positive_duration_ms),
+    "needs": ("needs", _needs),
+    "id": ("id", units.name),
+    "unique": ("unique", _unique),
+    "not_before": ("not_before", units.moment_ms),
+    "delay": ("delay_ms", units.duration_ms),
+    "after": ("after", lambda option, value: _many(option, value, MAX_PARENTS, _parent)),
+    "on_parent_failure": ("on_parent_failure", _on_parent_failure),
+    "approval": ("approval", _approval),
+    "budget": ("budget", units.amount),
+    "max_followups": ("max_followups", _whole(0, MAX_FOLLOWUPS)),
+}
+_OPTIONAL = {"stall_timeout", "id", "unique", "not_before", "delay", "after", "budget"}
+_FROM_OTHER_QUEUES = {
+    "retries": "max_failures",
+    "max_retries": "max_failures",
+    "eta": "not_before",
+    "countdown": "delay",
+    "depends_on": "after",
+    "time_limit": "timeout",
+}
+
+NAMES = tuple(_RULES)
+
+
+def _unknown(option: str) -> InvalidInput:
+    if option == "mode":
+        return InvalidInput("mode belongs on @app.task, since it depends on the handler's code")
+    hint = suggest(_FROM_OTHER_QUEUES.get(option, option), NAMES)
+    return InvalidInput(f"unknown option {option!r}{hint or '; the options are ' + ', '.join(NAMES)}")
+
+
+def check(given: Mapping[str, object]) -> Checked:
+    checked: Checked = {}
+    for option, value in given.items():
+        if option not in _RULES:
+            raise _unknown(option)
+        field, rule = _RULES[option]
+        checked[field] = None if value is None and option in _OPTIONAL else rule(option, value)
+    if checked.get("backoff_ms", 0) > checked.get("max_backoff_ms", float("inf")):
+        raise units.refuse("backoff", f"at most max_backoff ({given['max_backoff']!r})", given["backoff"])
+    return checked
+
+
+def layer(base: Checked, over: Checked) -> Checked:
+    """`over` replaces `base`, but adds to its needs."""
+    merged = base | over
+    if "needs" in base and "needs" in over:
+        merged["needs"] = _needs("needs", base["needs"] + over["needs"])
+    return merged

@@ -1,0 +1,32 @@
+"""How an attempt ended, as its worker tells Redis."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from rtq._core import values
+from rtq._core.calls import lines
+from rtq._core.text import clip, clip_middle, printable, storable
+
+MAX_ERROR = 1000
+MAX_TRACEBACK = 8000
+
+
+class Report(NamedTuple):
+    outcome: str
+    value: bytes
+    """The result, or the error and its traceback."""
+    fields: str = ""
+    """What the outcome's ending in lua/lib/attempts.lua reads."""
+    followups: Sequence[Sequence[Any]] = ()
+
+
+def setback(outcome: str, error: str, traceback: str = "", **fields: object) -> Report:
+    """The report of an attempt that did not complete."""
+    detail = [clip(storable(error), MAX_ERROR), clip_middle(storable(traceback), MAX_TRACEBACK)]
+    if "kind" in fields:
+        fields["kind"] = clip(printable(str(fields["kind"])), 100)
+    # Redis gives every server the same random numbers, so jitter comes from here.
+    return Report(outcome, values.pack(detail), lines(fields | {"jitter": f"{random.random():.3f}"}))

@@ -1,0 +1,105 @@
+"""Timetables: when a schedule ticks. Times are milliseconds on the server's clock."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from cronsim import CronSim, CronSimError
+
+from rtq._core import units
+from rtq._core.calls import Call, lines
+from rtq._core.errors import InvalidInput
+
+
+@dataclass(frozen=True)
+class Timetable:
+    """A cron expression in a time zone, or an interval counted from the Unix epoch."""
+
+    cron: str = ""
+    timezone: str = "UTC"
+    every_ms: int = 0
+
+    @classmethod
+    def checked(cls, cron: str | None, timezone: str | None, every: object) -> Timetable:
+        if (cron is None) == (every is None):
+            raise InvalidInput("a schedule takes either cron='0 9 * * *' or every='15m'")
+        if cron is None:
+            if timezone is not None:
+                raise InvalidInput("timezone goes with cron; an interval is the same in every zone")
+            every_ms = units.duration_ms("every", every)
+            if every_ms < 1000:
+                raise units.refuse("every", "1 second or longer", every)
+            return cls(every_ms=every_ms)
+        try:
+            ZoneInfo(timezone or "UTC")
+        except (ZoneInfoNotFoundError, OSError, TypeError, ValueError):
+            raise units.refuse("timezone", "a zone such as 'Europe/Berlin'", timezone) from None
+        try:
+            timetable = cls(" ".join(cron.split()), timezone or "UTC")
+            timetable.after(0)
+        except (AttributeError, CronSimError, StopIteration) as error:
+            problem = f" ({error})" if isinstance(error, CronSimError) else ""
+            raise units.refuse("cron", f"an expression such as '0 9 * * MON'{problem}", cron) from None
+        return timetable
+
+    @classmethod
+    def parse(cls, text: str) -> Timetable:
+        first, _, rest = text.partition(" ")
+        return cls(rest, first) if rest else cls(every_ms=int(first))
+
+    def encoded(self) -> str:
+        return f"{self.timezone} {self.cron}" if self.cron else str(self.every_ms)
+
+    def __str__(self) -> str:
+        if self.cron:
+            return f"{self.cron} ({self.timezone})"
+        return f"every {units.format_duration(self.every_ms / 1000)}"
+
+    def after(self, ms: int) -> int:
+        """The first tick later than `ms`."""
+        if not self.cron:
+            return (ms // self.every_ms + 1) * self.every_ms
+        ticks = CronSim(self.cron, units.from_ms(ms).astimezone(ZoneInfo(self.timezone)))
+        # Within an hour that repeats, the next local time may be one that has already passed.
+        return next(tick for moment in ticks if (tick := int(moment.timestamp()) * 1000) > ms)
+
+    def latest(self, since: int, now: int) -> int | None:
+        """The last tick after `since` and up to `now`, found by bisection however many were missed."""
+        if self.after(since) > now:
+            return None
+        low, high = since, now
+        while high - low > 1:
+            middle = (low + high) // 2
+            low, high = (middle, high) if self.after(middle) <= now else (low, middle)
+        return self.after(low)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    name: str
+    timetable: Timetable
+    call: Call[Any]
+    overlap: bool
+
+    def declaration(self) -> str:
+        handler, timetable = self.call._template.name, self.timetable.encoded()
+        return lines({"timetable": timetable, "handler": handler, "overlap": int(self.overlap)})
+
+    def call_at(self, tick: int) -> Call[Any]:
+        id = f"{self.name}@{units.from_ms(tick):%Y-%m-%dT%H:%M:%SZ}"
+        return Call(self.call._template, self.call._payload, id)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScheduleInfo:
+    name: str
+    handler: str
+    timetable: str
+    overlap: bool
+    last_task: str | None
+    next_runs: list[datetime]
+    overdue: bool
+    """A tick has passed that no worker has taken."""

@@ -1,0 +1,57 @@
+"""What a handler raises to say how its attempt ends."""
+
+from __future__ import annotations
+
+from rtq._core import units
+from rtq._core.errors import InvalidInput
+
+_MAX_RETRY_AFTER_MS = 24 * 3600 * 1000
+
+
+class Outage(Exception):
+    """A resource is down. The task is deferred, not failed, and from now on needs the resource.
+
+    `retry_after` opens the breaker at once for that long, 24 hours at most.
+    """
+
+    def __init__(self, resource: str, retry_after: units.Duration | None = None) -> None:
+        super().__init__(resource, retry_after)
+        self.resource = units.resource_name("resource", resource)
+        self.retry_after = retry_after
+        self._retry_after_ms = 0
+        # A Retry-After date that has just passed comes out negative, and is no reason to fail.
+        if retry_after is not None:
+            wait_ms = units.signed_duration_ms("retry_after", retry_after)
+            self._retry_after_ms = min(max(wait_ms, 0), _MAX_RETRY_AFTER_MS)
+
+    def __str__(self) -> str:
+        cause = self.__cause__
+        return f"{self.resource} is down" + (f" ({type(cause).__name__}: {cause})" if cause else "")
+
+
+class Defer(Exception):
+    """Run the task again after `delay`, or once a person approves. This is no failure."""
+
+    def __init__(self, delay: units.Duration = 0, *, approval: bool = False) -> None:
+        super().__init__(delay)
+        if not isinstance(approval, bool):
+            raise InvalidInput(f"approval must be True or False, got {approval!r}")
+        self.delay = delay
+        self.approval = approval
+        self._delay_ms = units.duration_ms("delay", delay)
+
+    def __str__(self) -> str:
+        if self.approval:
+            return "waiting for approval"
+        return f"deferred for {units.format_duration(self._delay_ms / 1000)}"
+
+
+class Fatal(Exception):
+    """Fail the task now, with no retry."""
+
+    def __init__(self, message: str = "") -> None:
+        super().__init__(message)
+
+
+class AttemptEnded(BaseException):
+    """Unwinds a handler whose claim is over. `except Exception` does not stop it."""

@@ -1,0 +1,48 @@
+"""Making users' text safe to store and to show."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+
+
+def printable(text: str, *, keep: str = "") -> str:
+    """Spell out control characters, so that text cannot steer a terminal or forge a log line."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in text)
+
+
+def storable(text: str) -> str:
+    """Spell out lone surrogates, which UTF-8 cannot carry."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def clip(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def clip_middle(text: str, limit: int) -> str:
+    """Shorten text whose two ends matter, such as a traceback."""
+    if len(text) <= limit:
+        return text
+    head, tail = limit // 4, limit - limit // 4 - 40
+    return f"{text[:head]}\n… {len(text) - head - tail:,} characters cut …\n{text[-tail:]}"
+
+
+def quote(value: object) -> str:
+    """A short repr, for an error message."""
+    try:
+        return clip(repr(value), 80)
+    except ValueError:  # An integer with too many digits to print.
+        return f"a huge {type(value).__name__}"
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A hint to end a message with, if one of the choices is close to `word`."""
+    close = difflib.get_close_matches(word, list(choices), n=1)
+    return f"; did you mean {close[0]!r}?" if close else ""
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")

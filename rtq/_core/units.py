@@ -1,0 +1,166 @@
+"""Checking the small values that options are made of. Each takes the option's name, for errors."""
+
+from __future__ import annotations
+
+import math
+import re
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal, InvalidOperation
+from typing import TypeAlias
+
+from rtq._core.errors import InvalidInput
+from rtq._core.text import quote
+
+Duration: TypeAlias = float | timedelta | str
+Moment: TypeAlias = datetime | date | str
+Amount: TypeAlias = float | Decimal | str
+
+MAX_NAME = 200
+_MAX_DURATION_MS = 10 * 366 * 86_400_000
+_MAX_AMOUNT = 10**15
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+_UNITS = {
+    1: "ms",
+    1000: "s sec secs second seconds",
+    60_000: "m min mins minute minutes",
+    3_600_000: "h hr hour hours",
+    86_400_000: "d day days",
+    604_800_000: "w week weeks",
+}
+_UNIT_MS = {word: ms for ms, words in _UNITS.items() for word in words.split()}
+_NUMBER = r"\d{1,15}(?:\.\d*)?|\.\d+"
+_PART = re.compile(rf"({_NUMBER}) *([a-z]+) *")
+
+
+def refuse(option: str, rule: str, value: object) -> InvalidInput:
+    return InvalidInput(f"{option} must be {rule}, got {quote(value)}")
+
+
+def _text_ms(text: str) -> float | None:
+    if re.fullmatch(_NUMBER, text):
+        return float(text) * 1000
+    parts = _PART.findall(text)
+    if parts and not _PART.sub("", text) and all(unit in _UNIT_MS for _, unit in parts):
+        return sum(float(number) * _UNIT_MS[unit] for number, unit in parts)
+    return None
+
+
+def signed_duration_ms(option: str, value: object) -> int:
+    ms: float | None = None
+    if isinstance(value, timedelta):
+        ms = value / timedelta(milliseconds=1)
+    elif isinstance(value, str):
+        ms = _text_ms(value.strip())
+    elif isinstance(value, int | float) and not isinstance(value, bool):
+        ms = value * 1000
+    if ms is None or (isinstance(ms, float) and not math.isfinite(ms)):
+        raise refuse(option, "seconds, a timedelta or text such as '90s' or '1h30m'", value)
+    return max(round(ms), 1) if ms > 0 else math.floor(ms)
+
+
+def duration_ms(option: str, value: object) -> int:
+    ms = signed_duration_ms(option, value)
+    if not 0 <= ms <= _MAX_DURATION_MS:
+        raise refuse(option, "a duration from 0 to 10 years", value)
+    return ms
+
+
+def positive_duration_ms(option: str, value: object) -> int:
+    ms = duration_ms(option, value)
+    if ms == 0:
+        raise refuse(option, "longer than 0", value)
+    return ms
+
+
+def format_duration(seconds: float) -> str:
+    """The two largest units, as text that options accept: "1h30m"."""
+    seconds = abs(seconds)
+    if seconds < 1:
+        return f"{round(seconds * 1000)}ms"
+    if seconds < 10:
+        return f"{seconds:.1f}".removesuffix(".0") + "s"
+    minutes, secs = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    parts = list(zip((*divmod(hours, 24), minutes, secs), "dhms", strict=True))
+    first = next(i for i, (count, _) in enumerate(parts) if count)
+    return "".join(f"{count}{unit}" for count, unit in parts[first : first + 2] if count)
+
+
+def _parse_moment(text: str) -> date | None:
+    for kind in (date, datetime):
+        try:
+            return kind.fromisoformat(text.strip())
+        except ValueError:
+            continue
+    return None
+
+
+def moment_ms(option: str, value: object) -> int:
+    moment = _parse_moment(value) if isinstance(value, str) else value
+    if not isinstance(moment, date):
+        raise refuse(option, "a datetime or ISO text such as '2027-01-04T09:00Z'", value)
+    if not isinstance(moment, datetime):
+        moment = datetime(moment.year, moment.month, moment.day, tzinfo=UTC)
+    if moment.utcoffset() is None:
+        raise InvalidInput(
+            f"{option} is naive, so it means a different instant on each machine: "
+            f"got {moment.isoformat()!r}; add a time zone, as in '{moment.isoformat()}Z'"
+        )
+    if moment.year >= 9999:
+        raise refuse(option, "before the year 9999", value)
+    # Rounded up, because a gate must never open early.
+    return max(-((_EPOCH - moment) // timedelta(milliseconds=1)), 0)
+
+
+def from_ms(ms: int) -> datetime:
+    return _EPOCH + timedelta(milliseconds=ms)
+
+
+def whole(option: str, value: object, low: int, high: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or not low <= value <= high:
+        raise refuse(option, f"a whole number from {low:,} to {high:,}", value)
+    return int(value)
+
+
+def amount(option: str, value: object) -> str:
+    """Decimal text with at most nine places."""
+    try:
+        number = Decimal(str(value)) if isinstance(value, int | float | Decimal | str) else None
+        if number is not None and 0 <= number < _MAX_AMOUNT:
+            return f"{abs(number):.9f}".rstrip("0").rstrip(".")
+    except (InvalidOperation, ValueError):
+        pass
+    raise refuse(option, "a number from 0 to below 10^15", value)
+
+
+def rate(option: str, value: object) -> tuple[int, int]:
+    """ "50/min" as (50, 60000)."""
+    match = re.fullmatch(r" *(\d{1,6}) */ *(\S.*)", value) if isinstance(value, str) else None
+    if match:
+        count, period = int(match[1]), match[2].strip()
+        period_ms = _UNIT_MS.get(period) or (period[-1].isalpha() and _text_ms(period))
+        if 1 <= count <= 100_000 and period_ms and 1 <= period_ms <= _MAX_DURATION_MS:
+            return count, round(period_ms)
+    raise refuse(option, "1 to 100,000 starts per period, such as '50/min' or '3/10s'", value)
+
+
+def name(option: str, value: object) -> str:
+    if isinstance(value, str) and 0 < len(value) <= MAX_NAME:
+        plain = str.__str__(value)  # An enum's value, not its name.
+        if plain.isprintable() and " " not in plain:
+            return plain
+    raise refuse(option, f"text of 1 to {MAX_NAME} printable characters, with no spaces", value)
+
+
+def resource_name(option: str, value: object) -> str:
+    checked = name(option, value)
+    if "*" in checked:
+        raise refuse(option, "the name of one resource; only app.resource takes a pattern", value)
+    return checked
+
+
+def namespace(value: object) -> str:
+    if not (isinstance(value, str) and re.fullmatch(r"[A-Za-z0-9_.:-]{1,64}", value)):
+        raise refuse("namespace", "1 to 64 letters, digits, or any of _ . : -", value)
+    return value

@@ -1,0 +1,145 @@
+"""Arguments, results and checkpoints as msgpack. Only what comes back equal is accepted."""
+
+from __future__ import annotations
+
+import base64
+import json
+import math
+from datetime import datetime
+from typing import Any
+
+import msgpack
+
+from rtq._core.errors import InvalidInput
+from rtq._core.text import quote
+
+MAX_BYTES = 1024 * 1024
+MAX_DEPTH = 64
+
+_SIMPLE = frozenset({str, int, float, bool, bytes, type(None)})
+_ALLOWED = "use None, bool, int, float, str, bytes, an aware datetime, or lists and dicts of these"
+
+
+class _Refused(Exception):
+    def __init__(self, problem: str) -> None:
+        self.problem = problem
+        self.path = ""
+
+
+def _check_scalar(value: object) -> None:
+    if isinstance(value, datetime):
+        if value.utcoffset() is None:
+            raise _Refused("is a naive datetime; give it a time zone")
+    elif isinstance(value, int):
+        if not -(2**63) <= value < 2**64:
+            raise _Refused("does not fit in 64 bits; pass it as text")
+    elif isinstance(value, str):
+        try:
+            value.encode()
+        except UnicodeEncodeError:
+            raise _Refused("is not valid Unicode; pass it as bytes") from None
+    elif not (value is None or isinstance(value, float | bytes | bytearray)):
+        raise _Refused(f"is of type {type(value).__name__}, which cannot be stored; {_ALLOWED}")
+
+
+def _check(value: object, depth: int, thorough: bool, room: list[int]) -> None:
+    """Walk a value. Unless `thorough`, simple scalars are left for msgpack to refuse."""
+    items: Any
+    if isinstance(value, dict):
+        items = value.items()
+        for key in value:
+            if not isinstance(key, str):
+                raise _Refused(f"has the key {quote(key)}; dict keys must be text")
+            if thorough:
+                _check_scalar(key)
+    elif isinstance(value, list | tuple) and not isinstance(value, msgpack.ExtType):
+        items = enumerate(value)
+    else:
+        _check_scalar(value)
+        return
+    # Each item takes a byte at least. Counting stops a small value that repeats itself hugely.
+    room[0] -= len(value)
+    if room[0] < 0:
+        raise _Refused("is too large; the limit is 1 MiB, so store it elsewhere and pass a key")
+    if depth >= MAX_DEPTH:
+        raise _Refused(f"is nested more than {MAX_DEPTH} deep, or contains itself")
+    for key, item in items:
+        if thorough or type(item) not in _SIMPLE:
+            try:
+                _check(item, depth + 1, thorough, room)
+            except _Refused as refused:
+                if depth < 8:
+                    refused.path = f"[{quote(key)}]{refused.path}"
+                raise
+
+
+def _encode(value: object, label: str, parts: dict[str, object]) -> bytes:
+    def check(thorough: bool) -> None:
+        for name, part in parts.items():
+            try:
+                _check(part, 0, thorough, [MAX_BYTES])
+            except _Refused as refused:
+                raise InvalidInput(f"{name}{refused.path} {refused.problem}") from None
+
+    check(thorough=False)
+    try:
+        packed = pack(value)
+    except (OverflowError, TypeError, ValueError) as error:
+        check(thorough=True)
+        raise InvalidInput(f"{label} cannot be stored: {error}") from None
+    if len(packed) > MAX_BYTES:
+        raise InvalidInput(
+            f"{label} is too large: {len(packed):,} bytes, and the limit is 1 MiB; "
+            "store it elsewhere and pass a key"
+        )
+    return packed
+
+
+def encode(label: str, value: object) -> bytes:
+    """`label` names the value in an error. None is stored as no bytes at all."""
+    return b"" if value is None else _encode(value, label, {label: value})
+
+
+def encode_arguments(args: tuple[object, ...], kwargs: dict[str, object]) -> bytes:
+    parts: dict[str, object] = {"args": args, "kwargs": kwargs} if kwargs else {"args": args}
+    return _encode((args, kwargs), "the payload", parts)
+
+
+def decode(data: bytes) -> Any:
+    return msgpack.unpackb(data, timestamp=3) if data else None
+
+
+def decode_arguments(payload: bytes) -> tuple[list[Any], dict[str, Any]]:
+    try:
+        args, kwargs = msgpack.unpackb(payload, timestamp=3)
+        if type(args) is list and type(kwargs) is dict:
+            return args, kwargs
+    except (ValueError, TypeError, OverflowError):
+        pass
+    raise InvalidInput("the stored payload is damaged and cannot be decoded; enqueue the task anew")
+
+
+def pack(value: object) -> bytes:
+    """Encode rtq's own data, unchecked."""
+    return msgpack.packb(value, datetime=True)
+
+
+def _jsonable(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {str(key): _jsonable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_jsonable(item) for item in value]
+    if hasattr(value, "__dataclass_fields__"):
+        return {name: _jsonable(getattr(value, name)) for name in value.__dataclass_fields__}
+    if isinstance(value, datetime):
+        return value.isoformat()
+    if isinstance(value, bytes):
+        return {"base64": base64.b64encode(value).decode()}
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    return value
+
+
+def to_json(value: object, *, ascii_only: bool = True, indent: int | None = None) -> str:
+    """Strict JSON: times become ISO text, bytes {"base64": ...}, and NaN and infinity text."""
+    return json.dumps(_jsonable(value), ensure_ascii=ascii_only, indent=indent, default=repr)

@@ -1,0 +1,99 @@
+"""Is this server a safe home for a queue? Each finding says what to change."""
+
+from __future__ import annotations
+
+from rtq._core.errors import Error, Misconfigured, Unavailable
+from rtq._core.fleet import Finding
+from rtq._store import scripts
+from rtq._store.ops import Ask, Op, Run, pairs, text
+
+
+def _ask(*command: str) -> Op[object]:
+    """The reply, or None if the server hides the command."""
+    try:
+        return (yield Ask(command))
+    except Unavailable:
+        raise
+    except Error:
+        return None
+
+
+def _settings() -> Op[dict[str, str]]:
+    info = yield from _ask("INFO")
+    lines = text(info).splitlines() if isinstance(info, bytes) else []
+    found = dict(line.split(":", 1) for line in lines if ":" in line)
+    for name in ("maxmemory-policy", "appendonly", "appendfsync"):
+        config = yield from _ask("CONFIG", "GET", name)
+        if isinstance(config, list):
+            found |= {key: text(value) for key, value in pairs(config).items()}
+    return found
+
+
+def _version(settings: dict[str, str]) -> tuple[str, str]:
+    version = settings.get("redis_version")
+    if not version:
+        return "unknown", "the server hides INFO; make sure that it is Redis 7.0 or later, or Valkey"
+    if int(version.split(".")[0]) < 7:
+        return "error", f"Redis {version} is too old; upgrade to 7.0 or later"
+    valkey = settings.get("valkey_version")
+    return "ok", f"Valkey {valkey}" if valkey else f"Redis {version}"
+
+
+def _eviction(settings: dict[str, str]) -> tuple[str, str]:
+    policy = settings.get("maxmemory_policy") or settings.get("maxmemory-policy")
+    if not policy:
+        return "unknown", "the server hides its policy; make sure that maxmemory-policy is noeviction"
+    if policy == "noeviction":
+        return "ok", "maxmemory-policy is noeviction"
+    victims = "tasks" if policy.startswith("allkeys") else "heartbeats and breaker markers"
+    return "warning", (
+        f"maxmemory-policy is {policy}, which deletes {victims} when memory is short; "
+        "set it to noeviction"
+    )
+
+
+def _persistence(settings: dict[str, str]) -> tuple[str, str]:
+    enabled = settings.get("aof_enabled") or settings.get("appendonly")
+    if not enabled:
+        return "unknown", "the server hides its persistence; make sure that appendonly is yes"
+    if enabled in ("0", "no"):
+        return "warning", "a restart loses every task since the last snapshot; set appendonly to yes"
+    fsync = settings.get("appendfsync")
+    if fsync == "no":
+        return "warning", "a power cut can lose many seconds of writes; set appendfsync to everysec"
+    return "ok", "the append-only file is on" + (f", with appendfsync {fsync}" if fsync else "")
+
+
+def _rights_and_format(prefix: str) -> Op[list[Finding]]:
+    grant = f"grant +eval +evalsha ~{prefix}* &{prefix}* and the commands in docs/production.md"
+    try:
+        denied = [text(name) for name in (yield Run("check_rights", [*scripts.commands_used(), "PUBLISH"]))]
+    except Misconfigured as error:
+        if "format" in str(error):
+            return [Finding(check="format", level="error", message=str(error))]
+        return [Finding(check="rights", level="error", message=f"the ACL refuses scripts; {grant}")]
+    if denied == ["PUBLISH"]:
+        level, message = "warning", f"no channel rights, so workers poll; grant +publish +subscribe &{prefix}*"
+    elif denied:
+        level, message = "error", "the ACL lacks rights; grant " + " ".join(f"+{c.lower()}" for c in denied)
+    else:
+        level, message = "ok", "the user may run all that rtq needs"
+    return [
+        Finding(check="rights", level=level, message=message),
+        Finding(check="format", level="ok", message="the stored format is one that this rtq knows"),
+    ]
+
+
+def examine(prefix: str) -> Op[list[Finding]]:
+    """Check the server, writing nothing."""
+    try:
+        yield Ask(("PING",))
+    except Misconfigured as error:
+        if "login" in str(error):
+            raise
+    settings = yield from _settings()
+    findings = []
+    for check, judge in (("version", _version), ("eviction", _eviction), ("persistence", _persistence)):
+        level, message = judge(settings)
+        findings.append(Finding(check=check, level=level, message=message))
+    return findings + (yield from _rights_and_format(prefix))

@@ -1,0 +1,117 @@
+"""Writing calls: as tasks, or as an attempt's follow-ups."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from rtq._core import calls as core_calls
+from rtq._core import reports
+from rtq._core.calls import Call, Published
+from rtq._core.errors import InvalidInput, RedisFull, TaskNotFound, Unavailable
+from rtq._core.reports import Report
+from rtq._store.ops import STEP, STEP_BYTES, Argument, Op, Run, chunks, pairs, text
+
+_WIDTH = 5
+# The script checks this many parents itself.
+_CALLS_AND_PARENTS = 2 * STEP
+
+
+def encode(call: Call[Any]) -> tuple[Argument, ...]:
+    lane, options, after = call._template.encoded
+    return call._id, lane, call._payload, options, after
+
+
+def _batches(calls: Sequence[Call[Any]]) -> Iterator[list[Argument]]:
+    batch: list[Argument] = []
+    weight = size = 0
+    for call in calls:
+        own_weight = 1 + len(call._template.after)
+        if batch and (weight + own_weight > _CALLS_AND_PARENTS or size > STEP_BYTES):
+            yield batch
+            batch, weight, size = [], 0, 0
+        batch += encode(call)
+        weight += own_weight
+        size += len(call._payload)
+    if batch:
+        yield batch
+
+
+def published() -> Op[Published]:
+    _, flat = yield Run("read_hash", ["handlers"])
+    return Published(pairs(flat))
+
+
+def complete(calls: Sequence[Call[Any]]) -> Op[Sequence[Call[Any]]]:
+    """Give calls made by name the options that workers have published."""
+    if not any(call._template.by_name for call in calls):
+        return calls
+    handlers = yield from published()
+    return [handlers.complete(call) for call in calls]
+
+
+def missing(ids: Sequence[str]) -> Op[list[str]]:
+    absent: list[str] = []
+    for chunk in chunks(ids, 4 * STEP):
+        absent += map(text, (yield Run("missing", chunk)))
+    return absent
+
+
+def _unknown_parent(id: str) -> TaskNotFound:
+    return TaskNotFound(
+        f"after names {id!r}, but there is no such task; enqueue it first, or earlier in the batch"
+    )
+
+
+def _check_parents(calls: Sequence[Call[Any]]) -> Op[None]:
+    earlier: set[str] = set()
+    outside: dict[str, list[str]] = {}
+    for call in calls:
+        for parent in call._template.after:
+            if parent not in earlier:
+                outside.setdefault(parent, []).append(call._id)
+        earlier.add(call._id)
+    absent = yield from missing(list(outside))
+    # A call whose id exists changes nothing, so it does not matter that its parents have gone.
+    new = set((yield from missing(list({id for parent in absent for id in outside[parent]}))))
+    for parent in absent:
+        if not new.isdisjoint(outside[parent]):
+            raise _unknown_parent(parent)
+
+
+def enqueue(calls: Sequence[Call[Any]]) -> Op[list[str]]:
+    """Returns the id of each call's task. Every call is checked before any is written."""
+    calls = yield from complete(calls)
+    batches = list(_batches(calls))
+    if len(batches) > 1 or (calls and len(calls[0]._template.after) >= _CALLS_AND_PARENTS):
+        yield from _check_parents(calls)
+    ids: list[str] = []
+    for batch in batches:
+        try:
+            verdict, *found = yield Run("enqueue", batch, replicate=True)
+        except (RedisFull, Unavailable) as error:
+            if ids:
+                error.add_note(
+                    f"The first {len(ids):,} of {len(calls):,} calls are enqueued. "
+                    "Enqueue the same calls again to add the rest."
+                )
+            raise
+        if verdict != b"ok":
+            raise _unknown_parent(text(found[0]))
+        ids += map(bytes.decode, found)
+    return ids
+
+
+def stage(id: str, token: str, report: Report) -> Op[Report]:
+    """Store a completed attempt's follow-ups. Returns the report to send in place of `report`."""
+    try:
+        followups = yield from complete([core_calls.from_plain(each) for each in report.followups])
+        yield from _check_parents(followups)
+    except (InvalidInput, TaskNotFound) as error:
+        return reports.setback("error", f"a follow-up was refused: {error}", kind=type(error).__name__)
+    sent = 0
+    for batch in _batches(followups):
+        if (yield Run("stage", [id, token, len(followups), sent, *batch])) != b"ok":
+            break
+        sent += len(batch) // _WIDTH
+    return Report(report.outcome, report.value, f"followups {len(followups)}")

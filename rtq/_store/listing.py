@@ -1,0 +1,127 @@
+"""Paging through tasks. A page costs the same however many tasks there are."""
+
+from __future__ import annotations
+
+import base64
+import json
+from collections import deque
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from rtq._core import units
+from rtq._core.errors import InvalidInput
+from rtq._core.models import State, TaskInfo
+from rtq._core.text import suggest
+from rtq._store import fleet, tasks
+from rtq._store.ops import Op, Run, parse_lane, text
+
+_PAGE = 500
+# In the order that tasks pass through them, so that one that moves on is met later.
+_INDEXES = {
+    "blocked": {State.PENDING},
+    "unapproved": {State.PENDING},
+    "gated": {State.PENDING},
+    "lanes": {State.READY},
+    # A cancelled or retried task stays here until its attempt has stopped.
+    "running": set(State) - {State.READY, State.COMPLETED},
+    "failed": {State.FAILED},
+    "cancelled": {State.CANCELLED},
+    "completed": {State.COMPLETED},
+    "kept": {State.FAILED, State.CANCELLED, State.COMPLETED},
+}
+_NEWEST_FIRST = {"failed", "cancelled", "completed", "kept"}
+_ORDER = list(_INDEXES)
+
+
+class Position(NamedTuple):
+    source: str
+    lane: str = ""
+    score: str = ""
+    member: str = ""
+
+    def rank(self) -> tuple[int, str]:
+        return _ORDER.index(self.source), self.lane
+
+    def cursor(self) -> str:
+        return base64.urlsafe_b64encode(json.dumps(self).encode()).decode().rstrip("=")
+
+    @classmethod
+    def of_cursor(cls, cursor: str) -> Position:
+        try:
+            position = cls(*map(str, json.loads(base64.urlsafe_b64decode(cursor + "=="))))
+            position.rank()
+            float(position.score)
+            int(position.member[:12] if position.source != "lanes" else "0", 16)
+        except (TypeError, ValueError):
+            raise units.refuse("the cursor", "one that `rtq list` printed", cursor) from None
+        return position
+
+
+def check_state(state: object) -> State:
+    if state not in list(State):
+        hint = suggest(str(state), map(str, State)) or f"; the states are {', '.join(State)}"
+        raise InvalidInput(f"unknown state {state!r}{hint}")
+    return State(str(state))
+
+
+class Listing:
+    """The tasks that match a filter. Run `next_page` until `done`."""
+
+    def __init__(
+        self,
+        states: Iterable[object] = (),
+        queue: str | None = None,
+        name: str | None = None,
+        start: Position | None = None,
+    ) -> None:
+        self._states = {check_state(state) for state in states} or set(State)
+        self._queue = None if queue is None else units.name("queue", queue)
+        self._name = None if name is None else units.name("name", name)
+        self._start = start or Position(_ORDER[0])
+        wanted = [Position(index) for index in _INDEXES if _INDEXES[index] & self._states]
+        self._sources = deque(self._from_start(wanted))
+        self._found: deque[tuple[str, Position]] = deque()
+        self._seen: set[str] = set()
+
+    @property
+    def done(self) -> bool:
+        return not (self._sources or self._found)
+
+    def _from_start(self, sources: Sequence[Position]) -> list[Position]:
+        start = self._start
+        return [
+            start if source.rank() == start.rank() else source
+            for source in sources
+            if source.rank() >= start.rank() or source == (start.source, "", "", "")
+        ]
+
+    def _matches(self, lane: str) -> bool:
+        queue, _, name, _ = parse_lane(lane)
+        return self._queue in (None, queue) and self._name in (None, name)
+
+    def _scan(self) -> Op[None]:
+        at = self._sources.popleft()
+        if at.source == "lanes" and not at.lane:
+            lanes = sorted(row.lane for row in (yield from fleet.lanes()) if self._matches(row.lane))
+            self._sources.extendleft(reversed(self._from_start([Position("lanes", x) for x in lanes])))
+            return
+        where = ["lane", at.lane] if at.lane else ["index", at.source]
+        after = [at.score, at.member] if at.score else []
+        flat = yield Run("scan", [*where, int(at.source in _NEWEST_FIRST), _PAGE, *after])
+        for member, score in zip(flat[::2], flat[1::2], strict=True):
+            at = Position(at.source, at.lane, text(score), text(member))
+            id, lane = (at.member, at.lane) if at.lane else at.member.split(" ", 2)[1:]
+            if self._matches(lane):
+                self._found.append((id, at))
+        if len(flat) == 2 * _PAGE:
+            self._sources.appendleft(at)
+
+    def next_page(self, size: int = 100) -> Op[list[tuple[TaskInfo, Position]]]:
+        """Up to `size` tasks; possibly none, though there are more to come."""
+        while self._sources and len(self._found) <= size:
+            yield from self._scan()
+        positions = dict(self._found.popleft() for _ in range(min(size, len(self._found))))
+        found = yield from tasks.infos([id for id in positions if id not in self._seen])
+        page = [(info, positions[info.id]) for info in found if info.state in self._states]
+        self._seen.update(info.id for info, _ in page)
+        return page

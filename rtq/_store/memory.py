@@ -1,0 +1,33 @@
+"""A link to fakeredis in this process: the real scripts, with no server."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from rtq._core.errors import Misconfigured
+from rtq._store import address
+from rtq._store.connections import Command, Connections
+from rtq._store.link import Link
+
+
+class _MemoryConnections(Connections):
+    def __init__(self, where: address.Address, key: str) -> None:
+        super().__init__(where, key)
+        try:
+            import fakeredis
+            import lupa  # type: ignore[import-untyped]  # noqa: F401
+        except ImportError:
+            raise Misconfigured("this needs fakeredis: install rtq with the `testing` extra") from None
+        client = fakeredis.FakeRedis(server=fakeredis.FakeServer(), protocol=2)
+        self._pool: Any = client.connection_pool
+
+    def new(self) -> Any:
+        return self._pool.connection_class(**self._pool.connection_kwargs)
+
+    async def asend(self, commands: Sequence[Command]) -> list[Any]:
+        return self.send(commands)
+
+
+def memory_link(namespace: str) -> Link:
+    return Link(address.parse("unix:///memory"), namespace, connections=_MemoryConnections)

@@ -1,0 +1,60 @@
+"""Operations: each is a generator that yields requests and is sent the replies.
+
+So a request is built, and its reply parsed, in one place. A `Link` runs it, sync or async.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+T = TypeVar("T")
+
+STEP = 128
+"""How many tasks go in one call, to keep it short. lua/lib/ns.lua has the same figure."""
+STEP_BYTES = 2 * 1024 * 1024
+
+Argument: TypeAlias = str | bytes | int | float
+
+
+class Run(NamedTuple):
+    """Run a script. With `replicate`, also wait for as many replicas as the URL asks for."""
+
+    script: str
+    args: Sequence[Argument] = ()
+    replicate: bool = False
+
+
+class Ask(NamedTuple):
+    """Send a plain command to the namespace's server."""
+
+    command: tuple[str, ...]
+
+
+class AwaitEnd(NamedTuple):
+    """Sleep until there is a hint that a task has finished, or for at most `seconds`."""
+
+    task_id: str
+    seconds: float
+
+
+Op: TypeAlias = Generator[Run | Ask | AwaitEnd, Any, T]
+
+
+def chunks(items: Sequence[T], size: int = STEP) -> Iterator[Sequence[T]]:
+    for start in range(0, len(items), size):
+        yield items[start : start + size]
+
+
+def text(value: bytes | int) -> str:
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+def pairs(flat: Sequence[Any]) -> dict[str, Any]:
+    return {text(name): value for name, value in zip(flat[::2], flat[1::2], strict=True)}
+
+
+def parse_lane(lane: str) -> tuple[str, int, str, list[str]]:
+    """A lane's queue, priority, handler and needs."""
+    queue, priority, name, *needs = lane.split(" ")
+    return queue, int(priority), name, needs

@@ -1,0 +1,61 @@
+"""Firing and listing schedules."""
+
+from __future__ import annotations
+
+from rtq._core.schedules import Schedule, ScheduleInfo, Timetable
+from rtq._core.units import from_ms
+from rtq._store import enqueue
+from rtq._store.ops import Argument, Op, Run, pairs, text
+
+_REMEMBER_MS = 30 * 86_400_000
+_OVERDUE_MS = 10_000
+
+
+class Ticker:
+    """One worker's view of one schedule."""
+
+    def __init__(self, schedule: Schedule) -> None:
+        self.schedule = schedule
+        self._last_tick: int | None = None
+
+    def _tell(self, now: int, tick: int | None) -> Op[int]:
+        schedule = self.schedule
+        remember_ms = schedule.timetable.after(now) - now + _REMEMBER_MS
+        args: list[Argument] = [schedule.name, schedule.declaration(), remember_ms]
+        if tick is not None:
+            (call,) = yield from enqueue.complete([schedule.call_at(tick)])
+            args += tick, *enqueue.encode(call)
+        now, self._last_tick, _ = yield Run("tick", args)
+        return now
+
+    def advance(self, now: int) -> Op[int]:
+        """Fire the latest tick that is due at `now`, if any. Returns when the next one is."""
+        timetable = self.schedule.timetable
+        if self._last_tick is None:
+            now = yield from self._tell(now, None)
+        if tick := timetable.latest(self._last_tick or now, now):
+            yield from self._tell(now, tick)
+        return timetable.after(now)
+
+
+def listing(runs: int) -> Op[list[ScheduleInfo]]:
+    now, flat = yield Run("read_hash", ["schedules"])
+    found = []
+    for name, lines in sorted(pairs(flat).items()):
+        fields = dict(line.split(" ", 1) for line in text(lines).split("\n"))
+        if int(fields["forget_at"]) < now:
+            continue
+        timetable, ticks = Timetable.parse(fields["timetable"]), [now]
+        for _ in range(runs):
+            ticks.append(timetable.after(ticks[-1]))
+        info = ScheduleInfo(
+            name=name,
+            handler=fields["handler"],
+            timetable=str(timetable),
+            overlap=fields["overlap"] == "1",
+            last_task=fields.get("last_task"),
+            next_runs=[from_ms(tick) for tick in ticks[1:]],
+            overdue=timetable.after(int(fields["last_tick"])) + _OVERDUE_MS < now,
+        )
+        found.append(info)
+    return found

@@ -1,0 +1,55 @@
+"""Loading the Lua: each script becomes one chunk, with the modules that it requires inlined."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+_REQUIRE = re.compile(r'require\("([^"]*)"\)')
+_HERE = Path(__file__).parent
+# A wheel carries the Lua inside the package; a checkout has it at the top.
+LUA = _HERE / "lua" if (_HERE / "lua").is_dir() else _HERE.parents[1] / "lua"
+
+
+class Script(NamedTuple):
+    source: str
+    sha: str
+
+
+def _inline(path: Path, modules: dict[str, str], chain: tuple[str, ...]) -> str:
+    """The file's text, with what it requires added to `modules` in the order needed."""
+    source = path.read_text(encoding="utf-8")
+
+    def include(match: re.Match[str]) -> str:
+        name, file = match[1], LUA / "lib" / f"{match[1]}.lua"
+        if name in chain or not file.is_file():
+            line = source.count("\n", 0, match.start()) + 1
+            problem = "is required in a circle" if name in chain else "does not exist"
+            raise ImportError(f"{path.name}:{line}: the module {name!r} {problem}")
+        if name not in modules:
+            modules[name] = _inline(file, modules, (*chain, name))
+        return f"lib_{name}"
+
+    return _REQUIRE.sub(include, source)
+
+
+@cache
+def load(name: str) -> Script:
+    modules: dict[str, str] = {}
+    main = _inline(LUA / f"{name}.lua", modules, ())
+    parts = [f"local lib_{module} = (function()\n{body}end)()\n" for module, body in modules.items()]
+    source = "".join(parts) + main
+    return Script(source, hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest())
+
+
+def commands_used() -> list[str]:
+    """Every Redis command that the scripts cannot do without."""
+    used: set[str] = set()
+    for path in LUA.rglob("*.lua"):
+        source = path.read_text(encoding="utf-8")
+        for head in re.findall(r"(?:redis\.call\(|writing\(body,)([^,)]*)", source):
+            used.update(re.findall(r'"([A-Z]+)"', head))
+    return sorted(used)

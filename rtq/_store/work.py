@@ -1,0 +1,111 @@
+"""What workers do: join, claim, report, renew, and keep the namespace in order."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from rtq._core.manifest import Manifest
+from rtq._core.reports import Report
+from rtq._store import tasks
+from rtq._store.ops import Argument, Op, Run, text
+
+
+class Claim(NamedTuple):
+    token: str
+    id: bytes
+    lane: bytes
+    payload: bytes
+    attempt: int
+    failures: int
+    timeout_ms: int
+    stall_timeout_ms: int
+    vouch_in_ms: int
+    """For a probe: when a heartbeat would close its breaker."""
+    alone: int
+    has_background: int
+    """It has earlier attempts, notes or parents to be told of."""
+
+
+class Exchanged(NamedTuple):
+    joined: bool
+    next_in: float | None
+    """Seconds until another round is worthwhile."""
+    verdicts: list[bytes]
+    """For each ending handled, b"<state> <reason>" or b"stale". The rest must be sent again."""
+    claims: list[Claim]
+
+
+class Renewed(NamedTuple):
+    joined: bool
+    must_stop: list[int]
+    vouch_in: float | None
+
+
+def _seconds(ms: int) -> float | None:
+    return None if ms < 0 else ms / 1000
+
+
+def join(
+    worker: str, manifest: Manifest, *, queues: Sequence[str], slots: int, lease: float
+) -> Op[None]:
+    args: list[Argument] = [worker, round(lease * 1000), " ".join(queues), " ".join(manifest.modes)]
+    args += [slots, manifest.retention]
+    for name, publication in manifest.handlers.items():
+        args += ["handler", name, publication]
+    for name, options in manifest.resources.items():
+        args += ["resource", name, options]
+    yield Run("join", args)
+
+
+def leave(worker: str) -> Op[None]:
+    yield Run("leave", [worker])
+
+
+def exchange(
+    worker: str,
+    round: int,
+    free: int,
+    started: Sequence[Claim] = (),
+    ended: Sequence[tuple[Claim, Report]] = (),
+) -> Op[Exchanged]:
+    args: list[Argument] = [worker, round, free, len(started)]
+    for claim in started:
+        args += claim.id, claim.token
+    for claim, report in ended:
+        args += claim.id, claim.token, report.outcome, report.value, report.fields
+    joined, next_ms, verdicts, rows = yield Run("exchange", args)
+    token = f"{worker} {round}"
+    return Exchanged(bool(joined), _seconds(next_ms), verdicts, [Claim(token, *row) for row in rows])
+
+
+def heartbeat(worker: str, busy: int, claims: Sequence[Claim]) -> Op[Renewed]:
+    args: list[Argument] = [worker, busy]
+    for claim in claims:
+        args += claim.id, claim.token
+    joined, must_stop, vouch_ms = yield Run("heartbeat", args)
+    return Renewed(bool(joined), must_stop, _seconds(vouch_ms))
+
+
+def update(claim: Claim, kind: str, value: Argument, number: int = 0) -> Op[bool]:
+    """A write from inside an attempt (see lua/update.lua). Returns whether the claim still stands."""
+    return bool((yield Run("update", [claim.id, claim.token, kind, value, number])) == b"ok")
+
+
+def background(claim: Claim) -> Op[list[Any]]:
+    """The rows of the task and then of its parents, for its handoff and `ctx.parents`."""
+    own = yield from tasks.rows([text(claim.id)])
+    parents = [text(id) for row in own for id in row[7]]
+    return own + (yield from tasks.rows(parents))
+
+
+def reap(steady_for: float) -> Op[tuple[list[str], float | None]]:
+    """Returns the orphans found, and the seconds until the next deadline."""
+    orphans, next_ms = yield Run("reap", [int(min(steady_for, 1e9) * 1000), random.random()])
+    return [text(id) for id in orphans], _seconds(next_ms)
+
+
+def tidy() -> Op[bool]:
+    """Returns whether there is more to do."""
+    return bool((yield Run("tidy")))
