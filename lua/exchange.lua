@@ -3,8 +3,8 @@
 -- A worker repeats a round until it has the reply. A repeat claims nothing new: it hands over what
 -- the round claimed, so a lost reply strands no task.
 --
--- ARGV: worker, round, free slots, number of starts; then id and token of each start; then id,
---   token, outcome, value and "name value" lines of each ending (see lib/attempts.lua)
+-- ARGV: worker, round, free slots, busy slots, number of starts; then id and token of each start;
+--   then id, token, outcome, value and "name value" lines of each ending (see lib/attempts.lua)
 -- Reply: {joined, milliseconds until another round is worthwhile or -1, verdicts, claims}
 --   verdicts: for each ending handled, "<state> <reason>" or "stale"; the rest must be sent again
 --   claims: {id, lane, payload, attempt, failures, timeout_ms, stall_timeout_ms, vouch_in_ms,
@@ -20,8 +20,8 @@ local tasks = require("tasks")
 local text = require("text")
 local workers = require("workers")
 
-local worker_id, round, free = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3])
-local first_start, first_ending = 5, 5 + 2 * tonumber(ARGV[4])
+local worker_id, round, free, busy = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3]), tonumber(ARGV[4])
+local first_start, first_ending = 6, 6 + 2 * tonumber(ARGV[5])
 local round_token = worker_id .. " " .. ARGV[2]
 
 local function record_starts()
@@ -73,17 +73,15 @@ end
 local function claim(worker)
   if round <= worker.round then
     return round == worker.round and replay(worker) or {}, true
-  elseif free == 0 then
-    return {}, false
   end
-  local rows, more = claims.take(worker, round_token, free)
-  if #rows > 0 then
-    local ids = {}
-    for i, row in ipairs(rows) do
-      ids[i] = row[1]
-    end
-    worker.round, worker.claimed = round, table.concat(ids, " ")
+  local rows, more, ids = {}, false, {}
+  if free > 0 then
+    rows, more = claims.take(worker, round_token, free)
   end
+  for i, row in ipairs(rows) do
+    ids[i] = row[1]
+  end
+  worker.round, worker.claimed = round, table.concat(ids, " ")
   return rows, more
 end
 
@@ -97,6 +95,7 @@ return ns.write(function()
     return { 0, 0, verdicts, {} }
   end
   local rows, more = claim(worker)
+  worker.busy = busy + #rows
   local next_at = ns.now
   if not (more or unsettled) then
     next_at = math.min(gates.next_due(), free > #rows and blockers.next_due() or math.huge)

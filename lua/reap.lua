@@ -1,10 +1,11 @@
 -- End the attempts, and drop the workers, whose heartbeats have stopped.
 --
 -- Heartbeats also stop when Redis is away, so nothing is reaped until both the server and this
--- reaper's contact with it have been steady for one lease.
+-- reaper's contact with it have been steady for one lease. This very call may have sat out such a
+-- stall, so it reaps only what was overdue at the time that the reaper's last call returned.
 --
--- ARGV: milliseconds for which the reaper has been in steady contact, a random number below 1
--- Reply: {ids of the orphans, milliseconds until the next deadline or -1}
+-- ARGV: that time, milliseconds for which contact has been steady, a random number below 1
+-- Reply: {now, ids of the orphans, milliseconds until the next deadline or -1}
 local attempts = require("attempts")
 local events = require("events")
 local indexes = require("indexes")
@@ -15,7 +16,8 @@ local states = require("states")
 local tasks = require("tasks")
 local workers = require("workers")
 
-local steady_ms, jitter = tonumber(ARGV[1]), tonumber(ARGV[2])
+local as_of = math.min(tonumber(ARGV[1]), ns.now)
+local steady_ms, jitter = tonumber(ARGV[2]), tonumber(ARGV[3])
 local next_at = math.huge
 
 -- A new run id means a restart or a failover. An ACL may hide it.
@@ -39,14 +41,14 @@ local function in_grace(steady_since, lease_ms)
 end
 
 local function note_next_deadline(key, overdue_handled)
-  local after = redis.call("ZRANGEBYSCORE", key, ns.now + 1, "+inf", "WITHSCORES", "LIMIT", 0, 1)
+  local after = redis.call("ZRANGEBYSCORE", key, as_of + 1, "+inf", "WITHSCORES", "LIMIT", 0, 1)
   next_at =
     math.min(next_at, overdue_handled == ns.STEP and ns.now or tonumber(after[2]) or next_at)
 end
 
 local function reap_attempts(steady_since)
   local orphans, handled = {}, 0
-  for i, entry in ipairs(indexes.up_to("running", ns.now, ns.STEP)) do
+  for i, entry in ipairs(indexes.up_to("running", as_of, ns.STEP)) do
     local task = lost.task_at("running", entry)
     if not task then
       handled = handled + 1
@@ -65,7 +67,7 @@ end
 
 local function reap_workers(steady_since)
   local handled = 0
-  local overdue = redis.call("ZRANGEBYSCORE", workers.KEY, "-inf", ns.now, "LIMIT", 0, ns.STEP)
+  local overdue = redis.call("ZRANGEBYSCORE", workers.KEY, "-inf", as_of, "LIMIT", 0, ns.STEP)
   for _, id in ipairs(overdue) do
     local worker = workers.load(id)
     if not (worker and in_grace(steady_since, worker.lease_ms)) then
@@ -82,5 +84,5 @@ return ns.write(function()
   local orphans = reap_attempts(steady_since)
   reap_workers(steady_since)
   settle.recent()
-  return { orphans, next_at < math.huge and next_at - ns.now or -1 }
+  return { ns.now, orphans, next_at < math.huge and math.max(next_at - ns.now, 0) or -1 }
 end)

@@ -5,7 +5,7 @@ local text = require("text")
 
 local workers = records.family(
   "worker",
-  { lease_ms = true, round = true, last_queue = true },
+  { lease_ms = true, round = true, busy = true, last_queue = true },
   { round = 0, last_queue = 0, claimed = "" }
 )
 

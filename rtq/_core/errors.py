@@ -50,3 +50,11 @@ class RedisFull(Error):
 
 class Misconfigured(Error):
     """The server refuses rtq: wrong credentials, missing rights, or a newer stored format."""
+
+
+class NewerFormat(Misconfigured):
+    """A later release of rtq has stored this namespace."""
+
+
+class Forbidden(Misconfigured):
+    """The ACL refuses a command."""

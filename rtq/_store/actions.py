@@ -70,6 +70,15 @@ def cancel(ids: Sequence[str]) -> Op[Refusals]:
     return _apply("cancel", [], ids)
 
 
+def cancel_one(id: str) -> Op[bool]:
+    """A cancel races with the task's own end, so losing that race is no error."""
+    try:
+        yield from one(cancel([id]))
+    except InvalidState:
+        return False
+    return True
+
+
 def retry(ids: Sequence[str], note: str | None = None, budget: object = None) -> Op[Refusals]:
     amount = "" if budget is None else units.amount("budget", budget)
     return _apply("retry", [_request_id(), _note(note), amount], ids)

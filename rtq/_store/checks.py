@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rtq._core.errors import Error, Misconfigured, Unavailable
+from rtq._core.errors import Error, Forbidden, NewerFormat, Unavailable
 from rtq._core.fleet import Finding
 from rtq._store import scripts
 from rtq._store.ops import Ask, Op, Run, pairs, text
@@ -68,9 +68,9 @@ def _rights_and_format(prefix: str) -> Op[list[Finding]]:
     grant = f"grant +eval +evalsha ~{prefix}* &{prefix}* and the commands in docs/production.md"
     try:
         denied = [text(name) for name in (yield Run("check_rights", [*scripts.commands_used(), "PUBLISH"]))]
-    except Misconfigured as error:
-        if "format" in str(error):
-            return [Finding(check="format", level="error", message=str(error))]
+    except NewerFormat as error:
+        return [Finding(check="format", level="error", message=str(error))]
+    except Forbidden:
         return [Finding(check="rights", level="error", message=f"the ACL refuses scripts; {grant}")]
     if denied == ["PUBLISH"]:
         level, message = "warning", f"no channel rights, so workers poll; grant +publish +subscribe &{prefix}*"
@@ -86,11 +86,6 @@ def _rights_and_format(prefix: str) -> Op[list[Finding]]:
 
 def examine(prefix: str) -> Op[list[Finding]]:
     """Check the server, writing nothing."""
-    try:
-        yield Ask(("PING",))
-    except Misconfigured as error:
-        if "login" in str(error):
-            raise
     settings = yield from _settings()
     findings = []
     for check, judge in (("version", _version), ("eviction", _eviction), ("persistence", _persistence)):

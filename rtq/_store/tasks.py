@@ -54,11 +54,11 @@ def children(id: str, count: int) -> Op[tuple[int, list[str]]]:
     return total, [text(child) for child in ids]
 
 
-def counts() -> Op[dict[State, int]]:
+def counts() -> Op[dict[str, int]]:
     _, flat = yield Run("read_hash", ["counts"])
-    totals = dict.fromkeys(State, 0)
+    totals = {state.value: 0 for state in State}
     for field, count in pairs(flat).items():
-        totals[State(field.split(" ")[1])] += int(count)
+        totals[field.split(" ")[1]] += int(count)
     return totals
 
 

@@ -43,6 +43,12 @@ class Renewed(NamedTuple):
     vouch_in: float | None
 
 
+class Reaped(NamedTuple):
+    now: int
+    orphans: list[str]
+    next_in: float | None
+
+
 def _seconds(ms: int) -> float | None:
     return None if ms < 0 else ms / 1000
 
@@ -67,10 +73,11 @@ def exchange(
     worker: str,
     round: int,
     free: int,
+    busy: int = 0,
     started: Sequence[Claim] = (),
     ended: Sequence[tuple[Claim, Report]] = (),
 ) -> Op[Exchanged]:
-    args: list[Argument] = [worker, round, free, len(started)]
+    args: list[Argument] = [worker, round, free, busy, len(started)]
     for claim in started:
         args += claim.id, claim.token
     for claim, report in ended:
@@ -80,8 +87,8 @@ def exchange(
     return Exchanged(bool(joined), _seconds(next_ms), verdicts, [Claim(token, *row) for row in rows])
 
 
-def heartbeat(worker: str, busy: int, claims: Sequence[Claim]) -> Op[Renewed]:
-    args: list[Argument] = [worker, busy]
+def heartbeat(worker: str, claims: Sequence[Claim]) -> Op[Renewed]:
+    args: list[Argument] = [worker]
     for claim in claims:
         args += claim.id, claim.token
     joined, must_stop, vouch_ms = yield Run("heartbeat", args)
@@ -100,10 +107,11 @@ def background(claim: Claim) -> Op[list[Any]]:
     return own + (yield from tasks.rows(parents))
 
 
-def reap(steady_for: float) -> Op[tuple[list[str], float | None]]:
-    """Returns the orphans found, and the seconds until the next deadline."""
-    orphans, next_ms = yield Run("reap", [int(min(steady_for, 1e9) * 1000), random.random()])
-    return [text(id) for id in orphans], _seconds(next_ms)
+def reap(as_of: int, steady_for: float) -> Op[Reaped]:
+    """`as_of` is the `now` of the last call, or 0."""
+    steady_ms = int(min(steady_for, 1e9) * 1000)
+    now, orphans, next_ms = yield Run("reap", [as_of, steady_ms, random.random()])
+    return Reaped(now, [text(id) for id in orphans], _seconds(next_ms))
 
 
 def tidy() -> Op[bool]:

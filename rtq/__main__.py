@@ -1,0 +1,3 @@
+from rtq._cli import main
+
+main(prog_name="rtq")

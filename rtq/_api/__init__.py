@@ -1,0 +1,1 @@
+"""The classes that users hold: thin sync and async shells around the store."""

@@ -1,0 +1,220 @@
+"""The app: where handlers are declared and tasks are found."""
+
+from __future__ import annotations
+
+import builtins
+import inspect
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
+
+from rtq._api.breaker import Breaker
+from rtq._api.client import Client
+from rtq._api.handler import Handler
+from rtq._api.registry import Registry
+from rtq._api.task import Task
+from rtq._core import calls as core_calls
+from rtq._core import options as task_options
+from rtq._core import units, values
+from rtq._core.calls import COMMAND, Call, Parameters, Template, require_call
+from rtq._core.commands import encode_command
+from rtq._core.errors import InvalidInput
+from rtq._core.models import TaskInfo
+from rtq._core.options import Options
+from rtq._core.resources import Resource, TripsOn
+from rtq._core.schedules import Schedule, Timetable
+from rtq._core.units import Duration
+from rtq._store import enqueue, tasks
+from rtq._store.listing import Listing
+from rtq._store.ops import Op
+
+if TYPE_CHECKING:
+    from prometheus_client.registry import Collector
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class _Decorator(Protocol):
+    def __call__(self, function: Callable[P, R], /) -> Handler[P, R]: ...
+
+
+def _command(client: Client, encode: Callable[P, bytes]) -> Handler[P, object]:
+    """A handler that takes the arguments of `encode`."""
+    parameters = Parameters.of("command", inspect.signature(encode))
+
+    def checked(args: Any, kwargs: Any) -> bytes:
+        parameters.check(args, kwargs)
+        return encode(*args, **kwargs)
+
+    return Handler(client, Template(COMMAND, {}), checked, None)
+
+
+class App:
+    """A set of handlers, and the namespace in Redis that holds their tasks.
+
+    `url` falls back to $RTQ_URL, then to redis://127.0.0.1:6379/0; `namespace` to $RTQ_NAMESPACE,
+    then to "default". No connection is opened until one is needed. An app is safe to share between
+    threads, event loops and forked processes.
+    """
+
+    def __init__(self, url: str | None = None, *, namespace: str | None = None) -> None:
+        self._client = Client(url, namespace)
+        self._registry = Registry()
+        self.command = _command(self._client, encode_command)
+        """The handler of command tasks: `app.command.enqueue(["my-agent", "--fix"], cwd=...)`."""
+
+    @property
+    def namespace(self) -> str:
+        return self._client.namespace
+
+    def __repr__(self) -> str:
+        return f"<App {self.namespace} at {self._client.address}>"
+
+    @overload
+    def task(self, function: Callable[P, R], /, *, name: str | None = None, mode: Literal["process", "async"] | None = None, **options: Unpack[Options]) -> Handler[P, R]: ...
+    @overload
+    def task(self, /, *, name: str | None = None, mode: Literal["process", "async"] | None = None, **options: Unpack[Options]) -> _Decorator: ...
+    def task(
+        self,
+        function: Callable[..., Any] | None = None,
+        /,
+        *,
+        name: str | None = None,
+        mode: Literal["process", "async"] | None = None,
+        **options: Unpack[Options],
+    ) -> Any:
+        """Declare a handler, as `@app.task` or `@app.task(needs=["llm"], timeout="2h")`."""
+        checked = task_options.check(options)
+
+        def declare(function: Callable[P, R], /) -> Handler[P, R]:
+            found = self._registry.define(function, name, mode, checked)
+            return Handler(self._client, found.template, found.encode, function)
+
+        return declare if function is None else declare(function)
+
+    def resource(
+        self,
+        name: str,
+        *,
+        trips_on: TripsOn | None = None,
+        threshold: int | None = 5,
+        cooldown: Duration | None = None,
+        max_cooldown: Duration | None = None,
+        concurrency: int | None = None,
+        rate: str | None = None,
+    ) -> None:
+        """Declare something that tasks share. With a `*`, each matching name is one of its own.
+
+        `threshold` outage errors in a row open its breaker for `cooldown` (30 s), which doubles up
+        to `max_cooldown` (15 min). `concurrency` and `rate` ("50/min") hold for the whole fleet.
+        """
+        resource = Resource(
+            name,
+            trips_on=trips_on,
+            threshold=threshold,
+            cooldown=cooldown,
+            max_cooldown=max_cooldown,
+            concurrency=concurrency,
+            rate=rate,
+        )
+        self._registry.resources[resource.name] = resource
+
+    def schedule(
+        self,
+        name: str,
+        call: Call[Any],
+        *,
+        cron: str | None = None,
+        timezone: str | None = None,
+        every: Duration | None = None,
+        overlap: bool = False,
+    ) -> None:
+        """Have the fleet enqueue `call` once per tick of `cron` (by default in UTC) or `every`.
+
+        Unless `overlap`, a tick is skipped while the last tick's task is unfinished.
+        """
+        if len(units.name("a schedule's name", name)) > 100:
+            raise units.refuse("a schedule's name", "at most 100 characters", name)
+        if require_call("schedule", call)._template.options.keys() & {"id", "after"}:
+            raise InvalidInput("a scheduled call takes no id or after: each tick is a new task")
+        if name in self._registry.schedules:
+            raise InvalidInput(f"a schedule named {name!r} already exists")
+        timetable = Timetable.checked(cron, timezone, every)
+        self._registry.schedules[name] = Schedule(name, timetable, call, bool(overlap))
+
+    def retention(
+        self, *, completed: Duration = "24h", failed: Duration = "30d", count: int = 100_000
+    ) -> None:
+        """Set how long finished tasks stay, and how many completed and cancelled ones.
+
+        None goes within five minutes, or while another task depends on it.
+        """
+        policy = {
+            "keep_completed_ms": units.duration_ms("completed", completed),
+            "keep_failed_ms": units.duration_ms("failed", failed),
+            "keep_count": units.whole("count", count, 0, 1_000_000_000),
+        }
+        self._registry.retention = core_calls.lines(policy)
+
+    def handler(self, name: str) -> Handler[..., object]:
+        """A handler by its name. If its code is elsewhere, it has the options that workers publish.
+
+        Enqueueing one that no worker has published raises `InvalidInput`, unless given a queue.
+        """
+        if found := self._registry.handlers.get(units.name("name", name)):
+            return Handler(self._client, found.template, found.encode, found.function)
+        return Handler(self._client, Template(name, {}, by_name=True), values.encode_arguments, None)
+
+    def enqueue_many(self, calls: Iterable[Call[R]]) -> builtins.list[Task[R]]:
+        """Enqueue calls in order, after checking them all. Sending the same calls again is safe."""
+        return self._client.link.run(self._enqueue(calls))
+
+    async def aenqueue_many(self, calls: Iterable[Call[R]]) -> builtins.list[Task[R]]:
+        return await self._client.link.arun(self._enqueue(calls))
+
+    def _enqueue(self, calls: Iterable[Call[R]]) -> Op[builtins.list[Task[R]]]:
+        if not isinstance(calls, Iterable):
+            raise units.refuse("what enqueue_many takes", "a list of calls", calls)
+        ids = yield from enqueue.enqueue([require_call("enqueue_many", call) for call in calls])
+        return [Task(self._client, id) for id in ids]
+
+    def get(self, id: str) -> Task[Any]:
+        """A handle on a task. Redis is first asked when it is used."""
+        return Task(self._client, units.name("id", id))
+
+    def list(
+        self, *, state: str | None = None, queue: str | None = None, name: str | None = None
+    ) -> Iterator[TaskInfo]:
+        """The tasks that match, read a page at a time. This is no snapshot."""
+        listing = Listing([] if state is None else [state], queue, name)
+
+        def pages() -> Iterator[TaskInfo]:
+            while not listing.done:
+                yield from (info for info, _ in self._client.link.run(listing.next_page()))
+
+        return pages()
+
+    async def alist(
+        self, *, state: str | None = None, queue: str | None = None, name: str | None = None
+    ) -> AsyncIterator[TaskInfo]:
+        listing = Listing([] if state is None else [state], queue, name)
+        while not listing.done:
+            for info, _ in await self._client.link.arun(listing.next_page()):
+                yield info
+
+    def counts(self) -> dict[str, int]:
+        """How many tasks are in each state."""
+        return self._client.link.run(tasks.counts())
+
+    async def acounts(self) -> dict[str, int]:
+        return await self._client.link.arun(tasks.counts())
+
+    def breaker(self, name: str) -> Breaker:
+        """The circuit breaker of a resource, declared or not."""
+        return Breaker(self._client, name)
+
+    def collector(self) -> Collector:
+        """The fleet's metrics, for `prometheus_client.REGISTRY.register`."""
+        from rtq._metrics.collector import FleetCollector
+
+        return FleetCollector(self._client.address, self.namespace)

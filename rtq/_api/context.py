@@ -1,0 +1,147 @@
+"""What a handler knows of its attempt, and can do from inside it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from concurrent.futures import Future
+from contextvars import ContextVar
+from functools import cached_property
+from typing import Any, ClassVar, Protocol, TypeVar
+
+from rtq._core import units, values
+from rtq._core.calls import Call, require_call
+from rtq._core.errors import InvalidState
+from rtq._core.handoff import Handoff, handoff_of
+from rtq._core.models import TaskInfo
+from rtq._core.options import MAX_FOLLOWUPS
+from rtq._core.signals import AttemptEnded, Fatal
+from rtq._core.text import clip, storable
+from rtq._store.rows import task_info
+
+R = TypeVar("R")
+
+_MAX_PROGRESS = 500
+
+
+class Channel(Protocol):
+    """The way from an attempt to Redis. `serial` tells the attempts on one channel apart."""
+
+    def ask(self, serial: int, kind: str, value: str | bytes) -> Future[bool]:
+        """Write, and learn whether the claim still stands."""
+
+    def tell(self, serial: int, kind: str, value: str | bytes, number: int = 0) -> None:
+        """Write, without waiting."""
+
+
+class Context:
+    """The running attempt, from `rtq.current()`.
+
+    `checkpoint`, `spend` and `healthy` return once stored, and wait while Redis is away. If the
+    claim is over, they do not return: the attempt stops there.
+    """
+
+    _active: ClassVar[ContextVar[Context | None]] = ContextVar("rtq_context", default=None)
+    # A process that runs one attempt at a time sets this too, for the handler's own threads.
+    _sole: ClassVar[Context | None] = None
+
+    def __init__(
+        self,
+        channel: Channel,
+        serial: int,
+        id: str,
+        attempt: int,
+        failures: int,
+        background: Sequence[Any],
+    ) -> None:
+        self.id = id
+        """The task's id."""
+        self.attempt = attempt
+        """The number of this attempt, from 1."""
+        self.failures = failures
+        """How many failures count against the task so far."""
+        self._channel = channel
+        self._serial = serial
+        self._background = background
+        self._followups: list[Call[Any]] = []
+        self._over = False
+
+    @cached_property
+    def parents(self) -> dict[str, TaskInfo]:
+        """The tasks named in `after`, by id and in that order."""
+        return {info.id: info for info in map(task_info, self._background[1:])}
+
+    @cached_property
+    def handoff(self) -> Handoff:
+        """What earlier attempts, and people, left for this one."""
+        return handoff_of(task_info(self._background[0])) if self._background else Handoff()
+
+    def then(self, call: Call[R]) -> Call[R]:
+        """Add a follow-up. It becomes a task when, and only if, this attempt completes."""
+        if self._over:
+            raise InvalidState(f"the attempt of task {self.id} has ended, so it takes no follow-ups")
+        if len(self._followups) > MAX_FOLLOWUPS:
+            raise Fatal(f"no task can have more than {MAX_FOLLOWUPS:,} follow-ups")
+        self._followups.append(require_call("then", call))
+        return call
+
+    def progress(self, message: str) -> None:
+        """Say what the attempt is doing, and reset its `stall_timeout`. This does not wait."""
+        self._channel.tell(self._serial, "progress", clip(storable(str(message)), _MAX_PROGRESS))
+
+    def checkpoint(self, value: object) -> None:
+        """Store a value for later attempts to find in `handoff.checkpoint`."""
+        _wait(self._checkpoint(value))
+
+    async def acheckpoint(self, value: object) -> None:
+        await _await(self._checkpoint(value))
+
+    def spend(self, amount: units.Amount) -> None:
+        """Record a cost. One that passes the budget is recorded too, and fails the task."""
+        _wait(self._spend(amount))
+
+    async def aspend(self, amount: units.Amount) -> None:
+        await _await(self._spend(amount))
+
+    def healthy(self, resource: str) -> None:
+        """Say that a resource works. If this attempt is the probe, the breaker closes now."""
+        _wait(self._healthy(resource))
+
+    async def ahealthy(self, resource: str) -> None:
+        await _await(self._healthy(resource))
+
+    def _checkpoint(self, value: object) -> Future[bool]:
+        return self._channel.ask(self._serial, "checkpoint", values.encode("checkpoint", value))
+
+    def _spend(self, amount: object) -> Future[bool]:
+        return self._channel.ask(self._serial, "spend", units.amount("amount", amount))
+
+    def _healthy(self, resource: str) -> Future[bool]:
+        return self._channel.ask(self._serial, "healthy", units.resource_name("resource", resource))
+
+
+def _wait(stored: Future[bool]) -> None:
+    if not stored.result():
+        raise AttemptEnded
+
+
+async def _await(stored: Future[bool]) -> None:
+    import asyncio  # Slow to import, and loaded already by whoever awaits this.
+
+    if not await asyncio.wrap_future(stored):
+        raise AttemptEnded
+
+
+def current() -> Context:
+    """The attempt that this code runs in. Raises `InvalidState` outside one."""
+    context = Context._active.get() or Context._sole
+    if context is None:
+        raise InvalidState(
+            "rtq.current() works only while a worker runs the handler; "
+            "enqueue it, or in a test use rtq.testing"
+        )
+    return context
+
+
+def refuse_inside_handler(action: str) -> None:
+    if Context._active.get() or Context._sole:
+        raise InvalidState(f"{action} is for people and their tools; a task may not call it")

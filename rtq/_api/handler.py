@@ -1,0 +1,81 @@
+"""A function that can be enqueued."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Coroutine
+from typing import Any, Generic, ParamSpec, TypeVar, Unpack, overload
+
+from rtq._api.client import Client
+from rtq._api.task import Task
+from rtq._core import options as task_options
+from rtq._core.calls import Call, Template
+from rtq._core.errors import InvalidState
+from rtq._core.options import Options
+from rtq._store import enqueue
+
+P = ParamSpec("P")
+R_co = TypeVar("R_co", covariant=True)
+T = TypeVar("T")
+
+Encoder = Callable[[tuple[Any, ...], dict[str, Any]], bytes]
+
+
+class Handler(Generic[P, R_co]):
+    """What `@app.task` makes of a function. Calling it is still a plain local call.
+
+    `prepare` and `enqueue` raise `InvalidInput`, and write nothing, if the arguments do not fit
+    the function or cannot be stored. For an `async def`, the task's result is the awaited value.
+    """
+
+    def __init__(
+        self, client: Client, template: Template, encode: Encoder, function: Callable[P, R_co] | None
+    ) -> None:
+        if function:
+            functools.update_wrapper(self, function, updated=())
+        self._client = client
+        self._template = template
+        self._encode = encode
+        self._function = function
+
+    @property
+    def name(self) -> str:
+        return self._template.name
+
+    def __repr__(self) -> str:
+        return f"<Handler {self.name}>"
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R_co:
+        if self._function is None:
+            raise InvalidState(f"the code of {self.name!r} is not in this process; enqueue it")
+        return self._function(*args, **kwargs)
+
+    def using(self, **options: Unpack[Options]) -> Handler[P, R_co]:
+        """The same handler with other options. `needs` adds to the handler's; the rest replace."""
+        template = self._template.using(task_options.check(options))
+        return Handler(self._client, template, self._encode, self._function)
+
+    @overload
+    def prepare(self: Handler[P, Coroutine[Any, Any, T]], /, *args: P.args, **kwargs: P.kwargs) -> Call[T]: ...
+    @overload
+    def prepare(self, /, *args: P.args, **kwargs: P.kwargs) -> Call[R_co]: ...
+    def prepare(self, /, *args: Any, **kwargs: Any) -> Call[Any]:
+        """A call for `app.enqueue_many`, `ctx.then` or `app.schedule`. Nothing is sent yet."""
+        return Call(self._template, self._encode(args, kwargs))
+
+    @overload
+    def enqueue(self: Handler[P, Coroutine[Any, Any, T]], /, *args: P.args, **kwargs: P.kwargs) -> Task[T]: ...
+    @overload
+    def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Task[R_co]: ...
+    def enqueue(self, /, *args: Any, **kwargs: Any) -> Task[Any]:
+        """Store a task. Raises `TaskNotFound` for an unknown parent, `Unavailable` or `RedisFull`."""
+        (id,) = self._client.link.run(enqueue.enqueue([self.prepare(*args, **kwargs)]))
+        return Task(self._client, id)
+
+    @overload
+    async def aenqueue(self: Handler[P, Coroutine[Any, Any, T]], /, *args: P.args, **kwargs: P.kwargs) -> Task[T]: ...
+    @overload
+    async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Task[R_co]: ...
+    async def aenqueue(self, /, *args: Any, **kwargs: Any) -> Task[Any]:
+        (id,) = await self._client.link.arun(enqueue.enqueue([self.prepare(*args, **kwargs)]))
+        return Task(self._client, id)

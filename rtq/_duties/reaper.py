@@ -1,0 +1,34 @@
+"""Finding attempts whose worker has gone silent. Any number of reapers may run at once."""
+
+from __future__ import annotations
+
+from rtq._core.logs import log
+from rtq._duties.alarm import Alarm
+from rtq._duties.contact import Contact
+from rtq._store import work
+
+
+class Reaper:
+    """Sleeps until the next deadline in the fleet, and for `interval` at most."""
+
+    def __init__(self, contact: Contact, interval: float) -> None:
+        self._contact = contact
+        self._interval = interval
+        self._as_of = 0
+
+    async def sweep(self) -> float:
+        """Reap all that is overdue. Returns the seconds until the next sweep."""
+        contact = self._contact
+        while True:
+            reaped = await contact.insist(lambda: work.reap(self._as_of, contact.steady_for))
+            self._as_of = reaped.now
+            for id in reaped.orphans:
+                log.warning("task %s was orphaned: its heartbeat stopped", id)
+            if reaped.next_in != 0:
+                return min(reaped.next_in or self._interval, self._interval)
+
+    async def run(self) -> None:
+        alarm = Alarm()
+        with alarm.on_hint(self._contact.link, "joined"):
+            while True:
+                await alarm.sleep(await self.sweep())

@@ -1,0 +1,42 @@
+"""Firing schedules. Every worker tries each tick, and the script lets one through."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Sequence
+
+from rtq._core.errors import InvalidInput
+from rtq._core.logs import log
+from rtq._core.schedules import Schedule
+from rtq._duties.contact import Contact
+from rtq._store import fleet
+from rtq._store.ops import Op
+from rtq._store.schedules import Ticker
+
+# The server's clock can jump, and this machine's can drift from it.
+_LOOK_AGAIN_SECONDS = 10.0
+
+
+def fire_due(tickers: Sequence[Ticker]) -> Op[float]:
+    """Returns the seconds until the next tick."""
+    now = yield from fleet.now_ms()
+    soonest = now + _LOOK_AGAIN_SECONDS * 1000
+    for ticker in tickers:
+        try:
+            soonest = min(soonest, (yield from ticker.advance(now)))
+        except InvalidInput as error:
+            log.error("the schedule %s cannot fire: %s", ticker.schedule.name, error)
+    return (soonest - now) / 1000
+
+
+class Scheduler:
+    def __init__(self, contact: Contact, schedules: Sequence[Schedule]) -> None:
+        self._contact = contact
+        self._tickers = [Ticker(schedule) for schedule in schedules]
+
+    async def fire(self) -> float:
+        return await self._contact.insist(lambda: fire_due(self._tickers))
+
+    async def run(self) -> None:
+        while self._tickers:
+            await asyncio.sleep(await self.fire())

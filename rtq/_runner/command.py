@@ -1,0 +1,162 @@
+"""Command tasks: running a program, and relaying its output and its requests."""
+
+from __future__ import annotations
+
+import os
+import re
+import selectors
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from rtq._api.context import Context, current
+from rtq._core.text import describe_exit
+from rtq._core.values import to_json
+from rtq._runner.execute import Verdict
+from rtq._runner.interface import Interface
+
+_TAIL_BYTES = 256 * 1024
+_FLUSH_SECONDS = 0.1
+
+
+class _Output:
+    """Keeps only the tail, and sends it at a fixed pace, however fast the program prints."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self.tail = bytearray()
+        self._size = self._sent = 0
+        self._sent_at = 0.0
+
+    def read(self, fd: int) -> bool:
+        """Returns False at the end of the output."""
+        data = os.read(fd, _TAIL_BYTES)
+        self._size += len(data)
+        self.tail += data
+        del self.tail[:-_TAIL_BYTES]
+        return bool(data)
+
+    def flush(self, *, now: bool = False) -> None:
+        if self._size > self._sent and (now or time.monotonic() - self._sent_at >= _FLUSH_SECONDS):
+            unsent = bytes(self.tail[self._sent - self._size :])
+            self._context._channel.tell(self._context._serial, "output", unsent, self._size)
+            self._sent, self._sent_at = self._size, time.monotonic()
+
+
+def _briefing(context: Context, folder: Path) -> dict[str, str]:
+    """Write the files that tell the program of its task. Returns the variables that name them."""
+    handoff, parents = context.handoff, context.parents.values()
+    task = {
+        "id": context.id,
+        "attempt": context.attempt,
+        "failures": context.failures,
+        "handoff": handoff,
+        "parents": [{"id": p.id, "state": p.state, "result": p.result, "error": p.error} for p in parents],
+    }
+    (folder / "handoff.txt").write_text(str(handoff), encoding="utf-8")
+    (folder / "task.json").write_text(to_json(task), encoding="utf-8")
+    return {
+        "RTQ_TASK_ID": context.id,
+        "RTQ_ATTEMPT": str(context.attempt),
+        "RTQ_HANDOFF_FILE": str(folder / "handoff.txt"),
+        "RTQ_TASK_FILE": str(folder / "task.json"),
+        "RTQ_SOCKET": str(folder / "socket"),
+    }
+
+
+def _relay(process: subprocess.Popen[bytes], fd: int, output: _Output, interface: Interface, server: socket.socket) -> None:
+    """Serve the program until it exits. What it left running may hold its output open."""
+    with selectors.DefaultSelector() as selector:
+
+        def accept() -> bool:
+            client = server.accept()[0]
+            selector.register(client, selectors.EVENT_READ, interface.serve(client))
+            return True
+
+        selector.register(fd, selectors.EVENT_READ, partial(output.read, fd))
+        selector.register(server, selectors.EVENT_READ, accept)
+        while process.poll() is None:
+            for key, _ in selector.select(_FLUSH_SECONDS if fd in selector.get_map() else 0.01):
+                if not key.data():
+                    selector.unregister(key.fileobj)
+            output.flush()
+
+
+def _verdict(status: int, output: str, outage_pattern: str | None) -> Verdict:
+    last_line = output.rstrip().rpartition("\n")[2][-300:]
+    error = f"the program {describe_exit(status)}" + (f": {last_line}" if last_line else "")
+    if status == os.EX_TEMPFAIL or (outage_pattern and re.search(outage_pattern, output, re.M)):
+        outcome = "outage"
+    else:
+        outcome = "crashed" if status < 0 else "error"
+    return Verdict(outcome, error, output[-4000:], kind=f"exit {status}" if status > 0 else "crashed")
+
+
+class Commands:
+    """`track` is told of each process group as it starts and ends, so that the worker can end it."""
+
+    def __init__(
+        self, environment: Mapping[str, str], scratch: str | None, track: Callable[[int, bool], object]
+    ) -> None:
+        self._environment = environment
+        self._scratch = scratch
+        self._track = track
+
+    def run(
+        self,
+        argv: list[str],
+        *,
+        cwd: str | None = None,
+        env: Mapping[str, str] | None = None,
+        outage_pattern: str | None = None,
+    ) -> Any:
+        context = current()
+        output = _Output(context)
+        with ExitStack() as stack:
+            scratch = tempfile.TemporaryDirectory(prefix=f"{os.getpid()}-", dir=self._scratch)
+            variables = _briefing(context, Path(stack.enter_context(scratch)))
+            server = stack.enter_context(socket.create_server(variables["RTQ_SOCKET"], family=socket.AF_UNIX))
+            interface = stack.enter_context(Interface(context))
+            process = self._start(argv, cwd, {**self._environment, **(env or {}), **variables})
+            assert process.stdout
+            fd = stack.enter_context(process.stdout).fileno()
+            try:
+                self._track(process.pid, True)
+                _relay(process, fd, output, interface, server)
+            finally:
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
+                self._track(process.pid, False)
+            os.set_blocking(fd, False)
+            with suppress(BlockingIOError):
+                output.read(fd)
+            output.flush(now=True)
+        if interface.ending:
+            raise interface.ending
+        if process.returncode:
+            raise _verdict(process.returncode, output.tail.decode(errors="replace"), outage_pattern)
+        return interface.result
+
+    @staticmethod
+    def _start(argv: list[str], cwd: str | None, env: dict[str, str]) -> subprocess.Popen[bytes]:
+        try:
+            return subprocess.Popen(
+                argv,
+                cwd=cwd,
+                env=env,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                process_group=0,
+            )
+        except OSError as error:
+            problem = f"cannot start {argv[0]!r}: {error.strerror} ({error.filename})"
+            raise Verdict("error", problem, kind=type(error).__name__) from None

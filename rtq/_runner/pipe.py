@@ -1,0 +1,70 @@
+"""The runner's end of its two sockets. Each message is a msgpack list that begins with its kind.
+
+    from the worker:  load SETTINGS | share | run JOB... | stop SERIAL
+    to the worker:    ready MANIFEST | broken ERROR TRACEBACK | done SERIAL REPORT...
+                      | update SERIAL KIND VALUE NUMBER REQUEST | group PGID RUNNING
+
+Answers to updates come on the second socket, which a thread reads, so that a sync call gets its
+answer even from inside a blocked event loop.
+"""
+
+from __future__ import annotations
+
+import itertools
+import socket
+import threading
+from concurrent.futures import Future
+from typing import Any
+
+import msgpack
+
+from rtq._core.values import pack
+
+_CHUNK = 64 * 1024
+
+
+class Pipe:
+    def __init__(self, main: socket.socket, answers: socket.socket) -> None:
+        self.socket = main
+        self._answers = answers
+        self._unpacker = msgpack.Unpacker(max_buffer_size=0)
+        self._lock = threading.Lock()
+        self._requests = itertools.count(1)
+        self._waiting: dict[int, Future[bool]] = {}
+        self._reader: threading.Thread | None = None
+
+    def receive(self) -> list[Any]:
+        """The messages that one read completes. Raises EOFError once the worker has gone."""
+        try:
+            data = self.socket.recv(_CHUNK)
+        except ConnectionError:
+            data = b""
+        if not data:
+            raise EOFError
+        self._unpacker.feed(data)
+        return list(self._unpacker)
+
+    def send(self, *messages: object) -> None:
+        data = b"".join(map(pack, messages))
+        with self._lock:
+            self.socket.sendall(data)
+
+    def tell(self, serial: int, kind: str, value: str | bytes, number: int = 0) -> None:
+        self.send(("update", serial, kind, value, number, 0))
+
+    def ask(self, serial: int, kind: str, value: str | bytes) -> Future[bool]:
+        request, answer = next(self._requests), Future[bool]()
+        answer.set_running_or_notify_cancel()  # Once sent, it cannot be taken back.
+        self._waiting[request] = answer
+        with self._lock:
+            if self._reader is None:
+                self._reader = threading.Thread(target=self._read_answers, daemon=True)
+                self._reader.start()
+        self.send(("update", serial, kind, value, 0, request))
+        return answer
+
+    def _read_answers(self) -> None:
+        with self._answers.makefile("rb") as lines:
+            for line in lines:
+                request, stands = map(int, line.split())
+                self._waiting.pop(request).set_result(bool(stands))

@@ -1,0 +1,60 @@
+"""`async` mode: many attempts on one event loop."""
+
+from __future__ import annotations
+
+import asyncio
+from typing import Any
+
+from rtq._runner.execute import Executor, Job
+from rtq._runner.pipe import Pipe
+
+# Libraries can swallow a cancel, so it is sent again; but not so soon as to cut a clean-up short.
+_CANCEL_AGAIN_SECONDS = 1.0
+
+
+class SharedLoop:
+    def __init__(self, pipe: Pipe, executor: Executor) -> None:
+        self._pipe = pipe
+        self._executor = executor
+        self._running: dict[int, asyncio.Task[None]] = {}
+        self._done: list[object] = []
+
+    async def serve(self, pending: list[Any]) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._closed = asyncio.Event()
+        self._loop.add_reader(self._pipe.socket, self._read)
+        self._handle(pending)
+        await self._closed.wait()
+
+    def _read(self) -> None:
+        try:
+            self._handle(self._pipe.receive())
+        except EOFError:
+            self._loop.remove_reader(self._pipe.socket)
+            self._closed.set()
+
+    def _handle(self, messages: list[Any]) -> None:
+        for kind, *rest in messages:
+            if kind == "stop":
+                # After the task's first step, or the cancel would keep it from reporting.
+                self._loop.call_soon(self._cancel, rest[0])
+            else:
+                for job in map(Job._make, rest):
+                    self._running[job.serial] = self._loop.create_task(self._run(job))
+
+    def _cancel(self, serial: int) -> None:
+        if task := self._running.get(serial):
+            task.cancel()
+            self._loop.call_later(_CANCEL_AGAIN_SECONDS, self._cancel, serial)
+
+    async def _run(self, job: Job) -> None:
+        report = await self._executor.arun(job)
+        del self._running[job.serial]
+        if not self._done:
+            self._loop.call_soon(self._flush)
+        self._done.append(("done", job.serial, *report))
+
+    def _flush(self) -> None:
+        done, self._done = self._done, []
+        if not self._closed.is_set():
+            self._pipe.send(*done)

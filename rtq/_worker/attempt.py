@@ -1,0 +1,48 @@
+"""An attempt, from its claim until Redis has accepted its ending."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+
+from rtq._core import logs
+from rtq._core.reports import Report
+from rtq._store.ops import parse_lane
+from rtq._store.work import Claim
+from rtq._worker.runner import Runner
+
+
+@lru_cache(maxsize=1024)
+def handler_of(lane: bytes) -> str:
+    return parse_lane(lane.decode())[2]
+
+
+@dataclass(slots=True, eq=False)
+class Attempt:
+    serial: int
+    id: str
+    claim: Claim
+    shares_a_loop: bool
+    background: Sequence[Any] = ()
+    runner: Runner | None = None
+    started_at: float = 0.0
+    heard_at: float = 0.0
+    """When it last gave a sign of progress; infinity while it waits for Redis."""
+    spends: int = 0
+    timer: asyncio.TimerHandle | None = None
+    stopped_with: Report | None = None
+    """What to report in place of its own ending, once it has been told to stop."""
+    report: Report | None = None
+    """Set once it runs no longer."""
+    successor: Attempt | None = field(default=None, repr=False)
+    """A new claim of the same task, which starts when this one has stopped."""
+
+    def job(self) -> tuple[object, ...]:
+        claim = self.claim
+        return (self.serial, self.id, claim.lane, claim.payload, claim.attempt, claim.failures, self.background)
+
+    def about(self) -> dict[str, object]:
+        return logs.about(self.id, handler_of(self.claim.lane), self.claim.attempt)

@@ -1,0 +1,223 @@
+"""Runners: starting them as needed, giving them attempts, and stopping those attempts."""
+
+from __future__ import annotations
+
+import asyncio
+import shutil
+from collections import deque
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, Protocol
+
+from rtq._core.errors import InvalidInput
+from rtq._core.logs import log
+from rtq._core.manifest import Manifest
+from rtq._core.reports import Report, setback
+from rtq._core.text import describe_exit
+from rtq._duties.crew import Crew
+from rtq._worker.attempt import Attempt
+from rtq._worker.processes import Processes
+from rtq._worker.runner import Runner
+from rtq._worker.settings import Settings
+
+_MAX_BOOTING = 16
+_MAX_FAILED_BOOTS = 3
+# How long a cancelled coroutine gets to unwind before its process is given up.
+_UNWIND_SECONDS = 3.0
+
+
+class Listener(Protocol):
+    def started(self, attempt: Attempt) -> None: ...
+    def updated(self, attempt: Attempt, kind: str, value: Any, number: int, request: int) -> None: ...
+    def ended(self, attempt: Attempt, report: Report) -> None: ...
+
+
+class Pool:
+    """`on_broken` is called when runners cannot load the app."""
+
+    listener: Listener
+
+    def __init__(
+        self,
+        settings: Settings,
+        scratch: str | None,
+        crew: Crew,
+        on_broken: Callable[[InvalidInput], object],
+    ) -> None:
+        self.shutting_down = False
+        self._settings = settings
+        self._scratch = scratch
+        self._crew = crew
+        self._on_broken = on_broken
+        self._loop = asyncio.get_running_loop()
+        self._processes = Processes(scratch)
+        self._manifest: asyncio.Future[Manifest] = self._loop.create_future()
+        self._runners: dict[Runner, dict[int, Attempt]] = {}
+        self._idle: list[Runner] = []
+        self._shared: Runner | None = None
+        self._booting = self._failed_boots = 0
+        self._for_shared: list[Attempt] = []
+        self._for_own: deque[Attempt] = deque()
+
+    async def inspect(self) -> Manifest:
+        """Start the first runner, and learn from it what the app declares."""
+        self._boot()
+        return await self._manifest
+
+    def submit(self, attempts: Iterable[Attempt]) -> None:
+        for attempt in attempts:
+            (self._for_shared if attempt.shares_a_loop else self._for_own).append(attempt)
+        self._dispatch()
+
+    def stop(self, attempt: Attempt, report: Report) -> None:
+        """The attempt will end with `report`, once it runs no longer."""
+        if attempt.report or attempt.stopped_with:
+            return
+        attempt.stopped_with, runner = report, attempt.runner
+        if runner is None:
+            self.listener.ended(attempt, report)
+        elif runner.shared:
+            runner.send("stop", attempt.serial)
+            self._loop.call_later(_UNWIND_SECONDS, self._retire, runner, attempt)
+        else:
+            runner.kill()
+
+    async def close(self) -> None:
+        self.shutting_down = True
+        for runner, attempts in self._runners.items():
+            runner.dismiss() if runner.ready and not attempts else runner.kill()
+        deadline = self._loop.time() + _UNWIND_SECONDS
+        while self._runners and self._loop.time() < deadline:
+            await asyncio.sleep(0.01)
+        await self._processes.close()
+
+    def _boot(self) -> None:
+        try:
+            runner = Runner(self._processes, self._on_message, self._on_exit)
+        except OSError as error:
+            if not self._runners:
+                self._on_broken(InvalidInput(f"cannot start a process: {error}"))
+            log.error("cannot start another process (%s); lower --concurrency", error)
+            return
+        self._runners[runner] = {}
+        self._booting += 1
+        shared = ("app", "url", "namespace", "log_level", "log_format")
+        runner.send("load", {name: getattr(self._settings, name) for name in shared} | {"scratch": self._scratch})
+
+    def _dispatch(self) -> None:
+        if self._for_shared and not self._shared and self._idle:
+            self._shared = self._idle.pop()
+            self._shared.shared = True
+            self._shared.send("share")
+        if self._for_shared and self._shared:
+            self._run(self._shared, [each for each in self._for_shared if not each.stopped_with])
+            self._for_shared = []
+        while self._for_own and self._idle:
+            attempt = self._for_own.popleft()
+            if not attempt.stopped_with:
+                self._run(self._idle.pop(), [attempt])
+        if self._for_own or self._for_shared:
+            wanted = sum(not each.stopped_with for each in self._for_own)
+            wanted += any(not each.stopped_with for each in self._for_shared)
+            for _ in range(min(wanted, _MAX_BOOTING) - self._booting):
+                if self._failed_boots < _MAX_FAILED_BOOTS:
+                    self._boot()
+
+    def _run(self, runner: Runner, attempts: list[Attempt]) -> None:
+        runner.send("run", *[attempt.job() for attempt in attempts])
+        running, now = self._runners[runner], self._loop.time()
+        for attempt in attempts:
+            attempt.runner, attempt.started_at, attempt.heard_at = runner, now, now
+            running[attempt.serial] = attempt
+            self.listener.started(attempt)
+
+    def _on_message(self, runner: Runner, message: list[Any]) -> None:
+        kind = message[0]
+        if kind == "done":
+            self._on_done(runner, self._runners[runner].pop(message[1]), Report(*message[2:]))
+        elif kind == "update":
+            if attempt := self._runners[runner].get(message[1]):
+                self.listener.updated(attempt, *message[2:])
+            elif request := message[5]:  # From something that the handler left running.
+                runner.answer(request, False)
+        elif kind == "ready":
+            runner.ready = True
+            self._booting, self._failed_boots = self._booting - 1, 0
+            if not self._manifest.done():
+                self._manifest.set_result(Manifest.from_plain(message[1]))
+            self._release(runner)
+        elif kind == "broken":
+            log.debug("the app did not import", extra={"rtq_traceback": message[2]})
+            self._give_up(message[1])
+
+    def _give_up(self, why: str) -> None:
+        self._failed_boots = _MAX_FAILED_BOOTS
+        self._on_broken(InvalidInput(f"cannot load the app {self._settings.app}: {why}"))
+
+    def _on_done(self, runner: Runner, attempt: Attempt, report: Report) -> None:
+        told = attempt.stopped_with
+        # Work that was finished as the shutdown reached it is not thrown away.
+        if told and not (told.outcome == "interrupted" and report.outcome == "completed"):
+            report = told
+        self.listener.ended(attempt, report)
+        if not runner.shared:
+            self._release(runner)
+        elif runner.retiring:
+            self._kill_if_only_stuck(runner)
+
+    def _release(self, runner: Runner) -> None:
+        if not (runner.killed or runner.retiring):
+            self._idle.append(runner)
+            self._dispatch()
+
+    def _retire(self, runner: Runner, stuck: Attempt) -> None:
+        if stuck.report or runner not in self._runners:
+            return
+        if not runner.retiring:
+            log.warning("it will not stop, so its process is replaced", extra=stuck.about())
+            self._withdraw(runner)
+            self._loop.call_later(self._settings.grace, self._kill, runner)
+        self._kill_if_only_stuck(runner)
+
+    def _withdraw(self, runner: Runner) -> None:
+        runner.retiring = True
+        if runner is self._shared:
+            self._shared = None
+        if runner in self._idle:
+            self._idle.remove(runner)
+
+    def _kill(self, runner: Runner) -> None:
+        if runner in self._runners:
+            runner.kill()
+
+    def _kill_if_only_stuck(self, runner: Runner) -> None:
+        if all(attempt.stopped_with for attempt in self._runners[runner].values()):
+            runner.kill()
+
+    def _on_exit(self, runner: Runner, status: int) -> None:
+        self._withdraw(runner)
+        self._crew.start(self._bury(runner, status))
+
+    async def _bury(self, runner: Runner, status: int) -> None:
+        await runner.bury()
+        attempts = self._runners.pop(runner)
+        for attempt in attempts.values():
+            report = attempt.stopped_with or self._death(runner, status, alone=len(attempts) == 1)
+            self.listener.ended(attempt, report)
+        for folder in Path(self._scratch).glob(f"{runner.pid}-*") if self._scratch else ():
+            shutil.rmtree(folder, ignore_errors=True)
+        if not runner.ready:
+            self._booting, self._failed_boots = self._booting - 1, self._failed_boots + 1
+            if self._failed_boots >= _MAX_FAILED_BOOTS or not self._manifest.done():
+                self._give_up(f"its process {describe_exit(status)}")
+        self._dispatch()
+
+    def _death(self, runner: Runner, status: int, *, alone: bool) -> Report:
+        died = f"its process {describe_exit(status)}"
+        if runner.killed:
+            return setback("interrupted", "its process was killed because a neighbour would not stop")
+        if self.shutting_down and status == -15:  # A supervisor that signals every process.
+            return setback("interrupted", "the worker shut down")
+        if alone:
+            return setback("crashed", died)
+        return setback("interrupted", f"{died} with several attempts in it", alone=1)

@@ -1,0 +1,89 @@
+"""Starting child processes, ending their groups, and leaving no survivor or zombie."""
+
+from __future__ import annotations
+
+import asyncio
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+_PR_SET_CHILD_SUBREAPER = 36
+# A process in an uninterruptible wait can outlast SIGKILL. It will run no more of its own code.
+_EXIT_WAIT_SECONDS = 2.0
+
+
+def kill_groups(groups: Collection[int], number: int = signal.SIGKILL) -> bool:
+    """Returns whether any of the groups still has a member."""
+    found = False
+    for group in groups:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(group, number)
+            found = True
+    return found
+
+
+class Processes:
+    """Owns every child of this process. `scratch` is a folder to remove when the worker ends."""
+
+    def __init__(self, scratch: str | None) -> None:
+        self._scratch = scratch
+        self._children: dict[int, tuple[subprocess.Popen[bytes], Callable[[int], object]]] = {}
+        self._groups: set[int] = set()
+        if sys.platform == "linux":
+            # Orphaned grandchildren come to us, so they are collected even where init does not.
+            ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, self._collect)
+        self._start_guardian()
+
+    def _start_guardian(self, _status: int = 0) -> None:
+        script = str(Path(__file__).with_name("guardian.py"))
+        self._guardian = subprocess.Popen(
+            [sys.executable, "-I", "-S", script, self._scratch or ""],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            bufsize=0,
+            start_new_session=True,
+        )
+        self._children[self._guardian.pid] = self._guardian, self._start_guardian
+        for group in list(self._groups):
+            self.track(group, True)
+
+    def track(self, group: int, running: bool) -> None:
+        (self._groups.add if running else self._groups.discard)(group)
+        assert self._guardian.stdin
+        with suppress(BrokenPipeError):  # Its successor is told everything.
+            self._guardian.stdin.write(b"%+d\n" % (group if running else -group))
+
+    def spawn(self, argv: Sequence[str], fds: Sequence[int], on_exit: Callable[[int], object]) -> int:
+        child = subprocess.Popen(argv, stdin=subprocess.DEVNULL, pass_fds=fds, start_new_session=True)
+        self._children[child.pid] = child, on_exit
+        self.track(child.pid, True)
+        return child.pid
+
+    async def end(self, groups: Collection[int]) -> None:
+        """Kill the groups, and wait until they are empty."""
+        deadline = asyncio.get_running_loop().time() + _EXIT_WAIT_SECONDS
+        while kill_groups(groups) and asyncio.get_running_loop().time() < deadline:
+            await asyncio.sleep(0.005)
+        for group in groups:
+            self.track(group, False)
+
+    async def close(self) -> None:
+        await self.end(list(self._groups))
+        asyncio.get_running_loop().remove_signal_handler(signal.SIGCHLD)
+        assert self._guardian.stdin
+        self._guardian.stdin.close()
+        self._guardian.wait()
+
+    def _collect(self) -> None:
+        with suppress(ChildProcessError):
+            while (found := os.waitpid(-1, os.WNOHANG))[0]:
+                if known := self._children.pop(found[0], None):
+                    child, on_exit = known
+                    child.returncode = os.waitstatus_to_exitcode(found[1])
+                    on_exit(child.returncode)

@@ -1,0 +1,127 @@
+"""The worker's handle on one runner process. rtq/_runner/pipe.py lists the messages."""
+
+from __future__ import annotations
+
+import asyncio
+import socket
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import msgpack
+
+from rtq._core.values import pack
+from rtq._worker.processes import Processes, kill_groups
+
+_CHUNK = 128 * 1024
+
+
+class _Outlet:
+    """Writes to a socket without ever blocking the loop."""
+
+    def __init__(self, sock: socket.socket) -> None:
+        sock.setblocking(False)
+        self.socket = sock
+        self._unsent = bytearray()
+        self._loop = asyncio.get_running_loop()
+        self._stalled = False
+
+    def write(self, data: bytes) -> None:
+        self._unsent += data
+        if not self._stalled:
+            self._flush()
+
+    def _flush(self) -> None:
+        try:
+            del self._unsent[: self.socket.send(self._unsent)]
+        except BlockingIOError:
+            pass
+        except OSError:  # The runner is dead, and SIGCHLD will say so.
+            self._unsent.clear()
+        if self._stalled != bool(self._unsent):
+            self._stalled = not self._stalled
+            if self._stalled:
+                self._loop.add_writer(self.socket, self._flush)
+            else:
+                self._loop.remove_writer(self.socket)
+
+    def close(self) -> None:
+        self._loop.remove_writer(self.socket)
+        self.socket.close()
+
+
+class Runner:
+    def __init__(
+        self,
+        processes: Processes,
+        on_message: Callable[[Runner, list[Any]], object],
+        on_exit: Callable[[Runner, int], object],
+    ) -> None:
+        self.ready = False
+        self.shared = False
+        self.retiring = False
+        self.killed = False
+        self._processes = processes
+        self._on_message = on_message
+        self._loop = asyncio.get_running_loop()
+        self._unpacker = msgpack.Unpacker(max_buffer_size=0)
+        self._held: list[Any] | None = None
+        (main, far_main), (answers, far_answers) = socket.socketpair(), socket.socketpair()
+        with far_main, far_answers:
+            fds = [far_main.fileno(), far_answers.fileno()]
+            argv = [sys.executable, "-P", "-m", "rtq._runner", *map(str, fds)]
+            self.pid = processes.spawn(argv, fds, lambda status: on_exit(self, status))
+        self._groups = {self.pid}
+        self._main, self._answers = _Outlet(main), _Outlet(answers)
+        self._loop.add_reader(main, self._read)
+
+    def send(self, *message: object) -> None:
+        self._main.write(pack(message))
+
+    def answer(self, request: int, claim_stands: bool) -> None:
+        self._answers.write(b"%d %d\n" % (request, claim_stands))
+
+    def dismiss(self) -> None:
+        """Ask an idle runner to exit, which lets its atexit hooks run."""
+        with suppress(OSError):
+            self._main.socket.shutdown(socket.SHUT_WR)
+
+    def kill(self) -> None:
+        self.killed = True
+        self._held = self._held or []
+        kill_groups(self._groups)
+
+    async def bury(self) -> None:
+        """After its exit: end all that it started, and only then pass on its last messages."""
+        self._held = self._held or []
+        while self._read():
+            pass
+        self._loop.remove_reader(self._main.socket)
+        self._main.close()
+        self._answers.close()
+        await self._processes.end(self._groups)
+        for message in self._held:
+            self._on_message(self, message)
+
+    def _read(self) -> bool:
+        try:
+            data = self._main.socket.recv(_CHUNK)
+        except BlockingIOError:
+            return False
+        except OSError:
+            data = b""
+        if not data:
+            self._loop.remove_reader(self._main.socket)
+            return False
+        self._unpacker.feed(data)
+        for message in self._unpacker:
+            if message[0] == "group":
+                _, group, running = message
+                (self._groups.add if running else self._groups.discard)(group)
+                self._processes.track(group, running)
+            elif self._held is None:
+                self._on_message(self, message)
+            else:
+                self._held.append(message)
+        return True

@@ -1,0 +1,22 @@
+"""What `rtq worker` was told."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Settings:
+    app: str | None
+    url: str | None
+    """Set only to override the app's own; likewise `namespace`."""
+    namespace: str | None
+    queues: tuple[str, ...] = ()
+    concurrency: int
+    heartbeat_ttl: float
+    grace: float
+    burst: bool = False
+    allow_commands: bool = False
+    metrics: tuple[str, int] | None = None
+    log_level: str
+    log_format: str

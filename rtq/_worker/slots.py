@@ -1,0 +1,106 @@
+"""The attempts that a worker holds, and what it has yet to tell Redis about them."""
+
+from __future__ import annotations
+
+import itertools
+from collections import deque
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from rtq._core.logs import log
+from rtq._core.reports import Report, setback
+from rtq._duties.contact import Contact
+from rtq._duties.crew import Crew
+from rtq._store import enqueue, work
+from rtq._store.work import Claim
+from rtq._worker.attempt import Attempt, handler_of
+from rtq._worker.pool import Pool
+from rtq._worker.updates import Updates
+from rtq._worker.watchdog import Watchdog
+
+
+class Slots:
+    """`on_news` is called whenever there is more to tell."""
+
+    def __init__(
+        self, modes: dict[str, str], pool: Pool, contact: Contact, crew: Crew, on_news: Callable[[], object]
+    ) -> None:
+        self.held: dict[int, Attempt] = {}
+        self.unreported_starts: deque[Attempt] = deque()
+        self.unreported_ends: deque[tuple[Attempt, Report]] = deque()
+        self._modes = modes
+        self._pool = pool
+        self._contact = contact
+        self._crew = crew
+        self._on_news = on_news
+        self._closed = False
+        self._serials = itertools.count()
+        self._running: dict[str, Attempt] = {}
+        self._updates = Updates(contact, crew, self.disown)
+        self.updated = self._updates.add
+        self.started = Watchdog(self._lasting, pool.stop).watch
+
+    def admit(self, claims: Sequence[Claim]) -> None:
+        ready = []
+        for claim in claims:
+            shares = self._modes[handler_of(claim.lane)] == "async" and not claim.alone
+            attempt = Attempt(next(self._serials), claim.id.decode(), claim, shares)
+            self.held[attempt.serial] = attempt
+            earlier = self._running.get(attempt.id)
+            self._running[attempt.id] = attempt
+            if earlier:  # It was reaped, and this same worker has claimed the task again.
+                earlier.successor = attempt
+                self.disown(earlier)
+            elif claim.has_background:
+                self._crew.start(self._brief(attempt))
+            else:
+                ready.append(attempt)
+        if self._closed:
+            self.close()
+        self._pool.submit(ready)
+
+    def disown(self, attempt: Attempt) -> None:
+        """Stop an attempt whose claim is over. Redis decides what its ending is called."""
+        if not (attempt.report or attempt.stopped_with):
+            log.info("stopping it: its claim is over", extra=attempt.about())
+            self._pool.stop(attempt, setback("cancelled", "its claim was over"))
+
+    def close(self) -> None:
+        """Defer all that still runs, and whatever a round in flight may yet claim."""
+        self._closed = True
+        for attempt in list(self.held.values()):
+            self._pool.stop(attempt, setback("interrupted", "the worker shut down"))
+
+    def ended(self, attempt: Attempt, report: Report) -> None:
+        attempt.report = report
+        if attempt.timer:
+            attempt.timer.cancel()
+            attempt.timer = None
+        if self._running.get(attempt.id) is attempt:
+            del self._running[attempt.id]
+        if attempt.successor:
+            self._crew.start(self._brief(attempt.successor))
+        if report.followups or attempt in self._updates.writing:
+            self._crew.start(self._write_out(attempt, report))
+        else:
+            self.unreported_ends.append((attempt, report))
+            self._on_news()
+
+    def _lasting(self, attempt: Attempt) -> None:
+        log.debug("started", extra=attempt.about())
+        self.unreported_starts.append(attempt)
+        self._on_news()
+
+    async def _brief(self, attempt: Attempt) -> None:
+        attempt.background = await self._contact.insist(partial(work.background, attempt.claim))
+        self._pool.submit([attempt])
+
+    async def _write_out(self, attempt: Attempt, report: Report) -> None:
+        """Store all that must be there before the ending is."""
+        if writing := self._updates.writing.get(attempt):
+            await writing
+        if report.followups:
+            stage = partial(enqueue.stage, attempt.id, attempt.claim.token, report)
+            report = await self._contact.insist(stage)
+        self.unreported_ends.append((attempt, report))
+        self._on_news()

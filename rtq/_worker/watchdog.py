@@ -1,0 +1,53 @@
+"""Timeouts and stalls."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+
+from rtq._core.reports import Report, setback
+from rtq._core.units import format_duration
+from rtq._worker.attempt import Attempt
+
+# An attempt that ends within this time needs no timer, and no report of its start.
+_BRIEF_SECONDS = 0.01
+
+
+class Watchdog:
+    def __init__(
+        self, on_lasting: Callable[[Attempt], object], stop: Callable[[Attempt, Report], object]
+    ) -> None:
+        self._on_lasting = on_lasting
+        self._stop = stop
+        self._loop = asyncio.get_running_loop()
+        self._new: list[Attempt] = []
+
+    def watch(self, attempt: Attempt) -> None:
+        if not self._new:
+            self._loop.call_later(_BRIEF_SECONDS, self._review_new)
+        self._new.append(attempt)
+
+    def _review_new(self) -> None:
+        new, self._new = self._new, []
+        cutoff = self._loop.time() - _BRIEF_SECONDS
+        for attempt in new:
+            if attempt.report:
+                continue
+            if attempt.started_at > cutoff:
+                self.watch(attempt)
+            else:
+                self._on_lasting(attempt)
+                self._check(attempt)
+
+    def _check(self, attempt: Attempt) -> None:
+        now = self._loop.time()
+        timeout, patience = attempt.claim.timeout_ms / 1000, attempt.claim.stall_timeout_ms / 1000
+        times_out = attempt.started_at + timeout
+        stalls = min(attempt.heard_at, now) + patience if patience else times_out
+        if now >= times_out:
+            error = f"it timed out after {format_duration(timeout)}"
+            self._stop(attempt, setback("timeout", error, kind="timeout"))
+        elif now >= stalls:
+            self._stop(attempt, setback("stalled", f"it made no progress for {format_duration(patience)}"))
+        else:
+            attempt.timer = self._loop.call_at(min(times_out, stalls), self._check, attempt)
