@@ -71,9 +71,24 @@ class App:
         return f"<App {self.namespace} at {self._client.address}>"
 
     @overload
-    def task(self, function: Callable[P, R], /, *, name: str | None = None, mode: Literal["process", "async"] | None = None, **options: Unpack[Options]) -> Handler[P, R]: ...
+    def task(
+        self,
+        function: Callable[P, R],
+        /,
+        *,
+        name: str | None = None,
+        mode: Literal["process", "async"] | None = None,
+        **options: Unpack[Options],
+    ) -> Handler[P, R]: ...
     @overload
-    def task(self, /, *, name: str | None = None, mode: Literal["process", "async"] | None = None, **options: Unpack[Options]) -> _Decorator: ...
+    def task(
+        self,
+        /,
+        *,
+        name: str | None = None,
+        mode: Literal["process", "async"] | None = None,
+        **options: Unpack[Options],
+    ) -> _Decorator: ...
     def task(
         self,
         function: Callable[..., Any] | None = None,
@@ -163,7 +178,9 @@ class App:
         """
         if found := self._registry.handlers.get(units.name("name", name)):
             return Handler(self._client, found.template, found.encode, found.function)
-        return Handler(self._client, Template(name, {}, by_name=True), values.encode_arguments, None)
+        return Handler(
+            self._client, Template(name, {}, by_name=True), values.encode_arguments, None
+        )
 
     def enqueue_many(self, calls: Iterable[Call[R]]) -> builtins.list[Task[R]]:
         """Enqueue calls in order, after checking them all. Sending the same calls again is safe."""

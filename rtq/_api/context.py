@@ -78,7 +78,9 @@ class Context:
     def then(self, call: Call[R]) -> Call[R]:
         """Add a follow-up. It becomes a task when, and only if, this attempt completes."""
         if self._over:
-            raise InvalidState(f"the attempt of task {self.id} has ended, so it takes no follow-ups")
+            raise InvalidState(
+                f"the attempt of task {self.id} has ended, so it takes no follow-ups"
+            )
         if len(self._followups) > MAX_FOLLOWUPS:
             raise Fatal(f"no task can have more than {MAX_FOLLOWUPS:,} follow-ups")
         self._followups.append(require_call("then", call))

@@ -29,7 +29,11 @@ class Handler(Generic[P, R_co]):
     """
 
     def __init__(
-        self, client: Client, template: Template, encode: Encoder, function: Callable[P, R_co] | None
+        self,
+        client: Client,
+        template: Template,
+        encode: Encoder,
+        function: Callable[P, R_co] | None,
     ) -> None:
         if function:
             functools.update_wrapper(self, function, updated=())
@@ -56,7 +60,9 @@ class Handler(Generic[P, R_co]):
         return Handler(self._client, template, self._encode, self._function)
 
     @overload
-    def prepare(self: Handler[P, Coroutine[Any, Any, T]], /, *args: P.args, **kwargs: P.kwargs) -> Call[T]: ...
+    def prepare(
+        self: Handler[P, Coroutine[Any, Any, T]], /, *args: P.args, **kwargs: P.kwargs
+    ) -> Call[T]: ...
     @overload
     def prepare(self, /, *args: P.args, **kwargs: P.kwargs) -> Call[R_co]: ...
     def prepare(self, /, *args: Any, **kwargs: Any) -> Call[Any]:
@@ -64,7 +70,9 @@ class Handler(Generic[P, R_co]):
         return Call(self._template, self._encode(args, kwargs))
 
     @overload
-    def enqueue(self: Handler[P, Coroutine[Any, Any, T]], /, *args: P.args, **kwargs: P.kwargs) -> Task[T]: ...
+    def enqueue(
+        self: Handler[P, Coroutine[Any, Any, T]], /, *args: P.args, **kwargs: P.kwargs
+    ) -> Task[T]: ...
     @overload
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Task[R_co]: ...
     def enqueue(self, /, *args: Any, **kwargs: Any) -> Task[Any]:
@@ -73,7 +81,9 @@ class Handler(Generic[P, R_co]):
         return Task(self._client, id)
 
     @overload
-    async def aenqueue(self: Handler[P, Coroutine[Any, Any, T]], /, *args: P.args, **kwargs: P.kwargs) -> Task[T]: ...
+    async def aenqueue(
+        self: Handler[P, Coroutine[Any, Any, T]], /, *args: P.args, **kwargs: P.kwargs
+    ) -> Task[T]: ...
     @overload
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Task[R_co]: ...
     async def aenqueue(self, /, *args: Any, **kwargs: Any) -> Task[Any]:

@@ -64,7 +64,9 @@ class Registry:
                 "give one of them another name=..."
             )
         parameters = Parameters.of(name, inspect.signature(function))
-        self.handlers[name] = Definition(function, Template(name, options), parameters, _mode(function, mode))
+        self.handlers[name] = Definition(
+            function, Template(name, options), parameters, _mode(function, mode)
+        )
         return self.handlers[name]
 
     def manifest(self, url: str, namespace: str, *, commands: bool) -> Manifest:

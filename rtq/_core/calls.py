@@ -21,6 +21,7 @@ COMMAND = "rtq.command"
 
 _DEFAULT_MAX_BACKOFF_MS = 600_000
 _IN_LANE_OR_CALL = {"queue", "priority", "needs", "id", "after"}
+_TEXT = (str, "str", str | None, "str | None")
 _KINDS = {kind.name: kind for kind in type(inspect.Parameter.KEYWORD_ONLY)}
 
 
@@ -30,7 +31,7 @@ def lines(fields: Mapping[str, object]) -> str:
 
 
 class Parameters:
-    """Which arguments a handler takes, as (name, kind, required) in a form that can be published."""
+    """What a handler takes, in a form that can be published: (name, kind, required, is text)."""
 
     def __init__(self, handler: str, listed: Sequence[Sequence[Any]]) -> None:
         self.handler = handler
@@ -40,7 +41,21 @@ class Parameters:
     @classmethod
     def of(cls, handler: str, signature: inspect.Signature) -> Parameters:
         found = signature.parameters.values()
-        return cls(handler, [(p.name, p.kind.name, p.default is p.empty) for p in found])
+        return cls(
+            handler,
+            [(p.name, p.kind.name, p.default is p.empty, p.annotation in _TEXT) for p in found],
+        )
+
+    def takes_text(self, argument: int | str) -> bool:
+        """Is the argument at this position, or of this name, annotated as `str`?"""
+        for position, (name, kind, _, is_text) in enumerate(self.listed):
+            if isinstance(argument, str):
+                found = kind == "VAR_KEYWORD" or (name == argument and "KEYWORD" in kind)
+            else:
+                found = kind == "VAR_POSITIONAL" or (position == argument and "POSITIONAL" in kind)
+            if found:
+                return bool(is_text)
+        return False
 
     def check(self, args: Sequence[object], kwargs: Mapping[str, object]) -> None:
         shape = (len(args), *kwargs)
@@ -48,17 +63,23 @@ class Parameters:
             return
         signature = inspect.Signature(
             [
-                inspect.Parameter(name, _KINDS[kind], default=inspect.Parameter.empty if required else ...)
-                for name, kind, required in self.listed
+                inspect.Parameter(
+                    name, _KINDS[kind], default=inspect.Parameter.empty if required else ...
+                )
+                for name, kind, required, _ in self.listed
             ]
         )
         try:
             signature.bind(*args, **kwargs)
         except TypeError as error:
             shown = str(signature).replace("Ellipsis", "...")
-            misplaced = [k for k in kwargs if k in task_options.NAMES and k not in signature.parameters]
+            misplaced = [
+                k for k in kwargs if k in task_options.NAMES and k not in signature.parameters
+            ]
             hint = f"; options go in .using({misplaced[0]}=...)" if misplaced else ""
-            raise InvalidInput(f"the arguments do not fit {self.handler}{shown}: {error}{hint}") from None
+            raise InvalidInput(
+                f"the arguments do not fit {self.handler}{shown}: {error}{hint}"
+            ) from None
         if len(self._fitting) < 100:
             self._fitting.add(shape)
 
@@ -115,7 +136,9 @@ class Call(Generic[R_co]):
 
 def require_call(where: str, call: object) -> Call[Any]:
     if not isinstance(call, Call):
-        raise InvalidInput(f"{where} takes calls made by handler.prepare(...), got a {type(call).__name__}")
+        raise InvalidInput(
+            f"{where} takes calls made by handler.prepare(...), got a {type(call).__name__}"
+        )
     return call
 
 
@@ -152,12 +175,18 @@ class Published:
                 fix = hint or "; start a worker that has it, or give a queue"
                 raise InvalidInput(f"no worker has published a handler named {own.name!r}{fix}")
             return Call(Template(own.name, own.options), call._payload, call.id)
-        if own.name not in self._known:
-            found = values.decode(self._publications[own.name])
-            self._known[own.name] = (
-                Template(own.name, found["options"]),
-                Parameters(own.name, found["parameters"]),
-            )
-        base, parameters = self._known[own.name]
+        base, parameters = self._handler(own.name)
         parameters.check(*values.decode_arguments(call._payload))
         return Call(base.using(own.options), call._payload, call.id)
+
+    def parameters(self, name: str) -> Parameters:
+        return self._handler(name)[1] if name in self._publications else Parameters(name, [])
+
+    def _handler(self, name: str) -> tuple[Template, Parameters]:
+        if name not in self._known:
+            found = values.decode(self._publications[name])
+            self._known[name] = (
+                Template(name, found["options"]),
+                Parameters(name, found["parameters"]),
+            )
+        return self._known[name]

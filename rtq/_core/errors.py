@@ -29,7 +29,9 @@ class TaskFailed(Error):
         self.info = info
 
     def __str__(self) -> str:
-        return f"task {self.info.id} ({self.info.name}) failed, {self.info.reason}: {self.info.error}"
+        return (
+            f"task {self.info.id} ({self.info.name}) failed, {self.info.reason}: {self.info.error}"
+        )
 
 
 class TaskCancelled(Error):

@@ -8,9 +8,6 @@ from datetime import datetime
 
 from rtq._core.models import State
 
-OTHER = "(other)"
-MAX_LABELS = 50
-
 
 @dataclass(frozen=True, kw_only=True)
 class WorkerInfo:

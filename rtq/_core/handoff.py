@@ -33,7 +33,9 @@ class Handoff:
     def __str__(self) -> str:
         parts = []
         if self.attempts:
-            parts.append(f"This task has had {plural(self.attempts[-1].number, 'earlier attempt')}.")
+            parts.append(
+                f"This task has had {plural(self.attempts[-1].number, 'earlier attempt')}."
+            )
             for attempt in self.attempts[-_ATTEMPTS_SHOWN:]:
                 error = clip(" ".join((attempt.error or "").split()), _ERROR_CHARS)
                 parts.append(f"- Attempt {attempt.number} ended as {attempt.outcome}: {error}")

@@ -129,7 +129,9 @@ def _unknown(option: str) -> InvalidInput:
     if option == "mode":
         return InvalidInput("mode belongs on @app.task, since it depends on the handler's code")
     hint = suggest(_FROM_OTHER_QUEUES.get(option, option), NAMES)
-    return InvalidInput(f"unknown option {option!r}{hint or '; the options are ' + ', '.join(NAMES)}")
+    return InvalidInput(
+        f"unknown option {option!r}{hint or '; the options are ' + ', '.join(NAMES)}"
+    )
 
 
 def check(given: Mapping[str, object]) -> Checked:
@@ -140,7 +142,9 @@ def check(given: Mapping[str, object]) -> Checked:
         field, rule = _RULES[option]
         checked[field] = None if value is None and option in _OPTIONAL else rule(option, value)
     if checked.get("backoff_ms", 0) > checked.get("max_backoff_ms", float("inf")):
-        raise units.refuse("backoff", f"at most max_backoff ({given['max_backoff']!r})", given["backoff"])
+        raise units.refuse(
+            "backoff", f"at most max_backoff ({given['max_backoff']!r})", given["backoff"]
+        )
     return checked
 
 

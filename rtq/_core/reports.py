@@ -29,4 +29,6 @@ def setback(outcome: str, error: str, traceback: str = "", **fields: object) -> 
     if "kind" in fields:
         fields["kind"] = clip(printable(str(fields["kind"])), 100)
     # Redis gives every server the same random numbers, so jitter comes from here.
-    return Report(outcome, values.pack(detail), lines(fields | {"jitter": f"{random.random():.3f}"}))
+    return Report(
+        outcome, values.pack(detail), lines(fields | {"jitter": f"{random.random():.3f}"})
+    )

@@ -29,7 +29,9 @@ def _predicate(trips_on: Any) -> Callable[[BaseException], object]:
 def _cooldowns(cooldown: Duration | None, max_cooldown: Duration | None) -> tuple[int, int]:
     """A default gives way to the other option; two that are given must agree."""
     low = None if cooldown is None else units.positive_duration_ms("cooldown", cooldown)
-    high = None if max_cooldown is None else units.positive_duration_ms("max_cooldown", max_cooldown)
+    high = (
+        None if max_cooldown is None else units.positive_duration_ms("max_cooldown", max_cooldown)
+    )
     if low and high and low > high:
         raise units.refuse("cooldown", f"at most max_cooldown ({max_cooldown!r})", cooldown)
     high = high or max(low or 0, _DEFAULT_MAX_COOLDOWN_MS)
@@ -52,7 +54,9 @@ class Resource:
         if self.name.count("*") > 1:
             raise InvalidInput(f"a resource pattern takes one '*', got {name!r}")
         self.trips_on = _predicate(() if trips_on is None else trips_on)
-        fields = {"threshold": 0 if threshold is None else units.whole("threshold", threshold, 1, 1000)}
+        fields = {
+            "threshold": 0 if threshold is None else units.whole("threshold", threshold, 1, 1000)
+        }
         fields["cooldown_ms"], fields["max_cooldown_ms"] = _cooldowns(cooldown, max_cooldown)
         if concurrency is not None:
             fields["concurrency"] = units.whole("concurrency", concurrency, 1, 1_000_000)

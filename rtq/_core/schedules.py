@@ -42,7 +42,9 @@ class Timetable:
             timetable.after(0)
         except (AttributeError, CronSimError, StopIteration) as error:
             problem = f" ({error})" if isinstance(error, CronSimError) else ""
-            raise units.refuse("cron", f"an expression such as '0 9 * * MON'{problem}", cron) from None
+            raise units.refuse(
+                "cron", f"an expression such as '0 9 * * MON'{problem}", cron
+            ) from None
         return timetable
 
     @classmethod

@@ -58,7 +58,9 @@ def _briefing(context: Context, folder: Path) -> dict[str, str]:
         "attempt": context.attempt,
         "failures": context.failures,
         "handoff": handoff,
-        "parents": [{"id": p.id, "state": p.state, "result": p.result, "error": p.error} for p in parents],
+        "parents": [
+            {"id": p.id, "state": p.state, "result": p.result, "error": p.error} for p in parents
+        ],
     }
     (folder / "handoff.txt").write_text(str(handoff), encoding="utf-8")
     (folder / "task.json").write_text(to_json(task), encoding="utf-8")
@@ -71,7 +73,13 @@ def _briefing(context: Context, folder: Path) -> dict[str, str]:
     }
 
 
-def _relay(process: subprocess.Popen[bytes], fd: int, output: _Output, interface: Interface, server: socket.socket) -> None:
+def _relay(
+    process: subprocess.Popen[bytes],
+    fd: int,
+    output: _Output,
+    interface: Interface,
+    server: socket.socket,
+) -> None:
     """Serve the program until it exits. What it left running may hold its output open."""
     with selectors.DefaultSelector() as selector:
 
@@ -96,14 +104,19 @@ def _verdict(status: int, output: str, outage_pattern: str | None) -> Verdict:
         outcome = "outage"
     else:
         outcome = "crashed" if status < 0 else "error"
-    return Verdict(outcome, error, output[-4000:], kind=f"exit {status}" if status > 0 else "crashed")
+    return Verdict(
+        outcome, error, output[-4000:], kind=f"exit {status}" if status > 0 else "crashed"
+    )
 
 
 class Commands:
     """`track` is told of each process group as it starts and ends, so that the worker can end it."""
 
     def __init__(
-        self, environment: Mapping[str, str], scratch: str | None, track: Callable[[int, bool], object]
+        self,
+        environment: Mapping[str, str],
+        scratch: str | None,
+        track: Callable[[int, bool], object],
     ) -> None:
         self._environment = environment
         self._scratch = scratch
@@ -122,7 +135,9 @@ class Commands:
         with ExitStack() as stack:
             scratch = tempfile.TemporaryDirectory(prefix=f"{os.getpid()}-", dir=self._scratch)
             variables = _briefing(context, Path(stack.enter_context(scratch)))
-            server = stack.enter_context(socket.create_server(variables["RTQ_SOCKET"], family=socket.AF_UNIX))
+            server = stack.enter_context(
+                socket.create_server(variables["RTQ_SOCKET"], family=socket.AF_UNIX)
+            )
             interface = stack.enter_context(Interface(context))
             process = self._start(argv, cwd, {**self._environment, **(env or {}), **variables})
             assert process.stdout

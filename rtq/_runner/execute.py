@@ -103,7 +103,9 @@ class Executor:
             context._over = True
 
     def _enter(self, job: Job) -> Context:
-        context = Context(self._channel, job.serial, job.id, job.attempt, job.failures, job.background)
+        context = Context(
+            self._channel, job.serial, job.id, job.attempt, job.failures, job.background
+        )
         Context._active.set(context)
         running_task.set((job.id, _name_and_needs(job.lane)[0], job.attempt))
         return context
@@ -143,7 +145,10 @@ class Executor:
                 approval = 1 if leaf.approval else None
                 return setback("deferred", str(leaf), delay_ms=leaf._delay_ms, approval=approval)
             if isinstance(leaf, Outage):
-                fields = {"resources": leaf.resource, "retry_after_ms": leaf._retry_after_ms or None}
+                fields = {
+                    "resources": leaf.resource,
+                    "retry_after_ms": leaf._retry_after_ms or None,
+                }
                 return setback("outage", describe(leaf), details, kind="Outage", **fields)
             if tripped := " ".join(need for need in needs if self._trips(need, leaf)):
                 kind = type(leaf).__name__

@@ -28,7 +28,9 @@ def _refusal(script: str, id: str, verdict: str, subject: str = "") -> Error:
     if verdict == "not_found":
         return not_found(id)
     if verdict == "budget_too_low":
-        return InvalidInput(f"budget must be at least the {float(subject):g} that task {id} has spent")
+        return InvalidInput(
+            f"budget must be at least the {float(subject):g} that task {id} has spent"
+        )
     problem = {
         "wrong_state": f"is {subject}; {_ONLY[script]}",
         "parent_failed": f"depends on task {subject}, which did not complete; retry that one",

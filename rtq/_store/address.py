@@ -13,8 +13,22 @@ from rtq._core.text import suggest
 
 DEFAULT_URL = "redis://127.0.0.1:6379/0"
 
-_SCHEMES = ("redis", "rediss", "unix", "redis+sentinel", "rediss+sentinel", "redis+cluster", "rediss+cluster")
-_TLS_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "ssl_cert_reqs", "ssl_check_hostname")
+_SCHEMES = (
+    "redis",
+    "rediss",
+    "unix",
+    "redis+sentinel",
+    "rediss+sentinel",
+    "redis+cluster",
+    "rediss+cluster",
+)
+_TLS_OPTIONS = (
+    "ssl_ca_certs",
+    "ssl_certfile",
+    "ssl_keyfile",
+    "ssl_cert_reqs",
+    "ssl_check_hostname",
+)
 _OPTIONS = (
     *_TLS_OPTIONS,
     *("db", "username", "password", "sentinel_username", "sentinel_password"),
@@ -122,7 +136,9 @@ def parse(url: object) -> Address:
         name, _, db = path.partition("/") if kind == "sentinel" else ("", "", path)
     number = _count("database", query.get("db") or db.rstrip("/") or "0")
     if kind == "single" and len(hosts) > 1:
-        raise _bad("names several hosts, so it must begin with redis+sentinel:// or redis+cluster://")
+        raise _bad(
+            "names several hosts, so it must begin with redis+sentinel:// or redis+cluster://"
+        )
     if kind in ("sentinel", "unix") and not name:
         raise _bad("must look like redis+sentinel://host:26379/service or unix:///path/to/socket")
     if kind == "cluster" and number:

@@ -32,7 +32,10 @@ def _settings() -> Op[dict[str, str]]:
 def _version(settings: dict[str, str]) -> tuple[str, str]:
     version = settings.get("redis_version")
     if not version:
-        return "unknown", "the server hides INFO; make sure that it is Redis 7.0 or later, or Valkey"
+        return (
+            "unknown",
+            "the server hides INFO; make sure that it is Redis 7.0 or later, or Valkey",
+        )
     if int(version.split(".")[0]) < 7:
         return "error", f"Redis {version} is too old; upgrade to 7.0 or later"
     valkey = settings.get("valkey_version")
@@ -42,7 +45,10 @@ def _version(settings: dict[str, str]) -> tuple[str, str]:
 def _eviction(settings: dict[str, str]) -> tuple[str, str]:
     policy = settings.get("maxmemory_policy") or settings.get("maxmemory-policy")
     if not policy:
-        return "unknown", "the server hides its policy; make sure that maxmemory-policy is noeviction"
+        return (
+            "unknown",
+            "the server hides its policy; make sure that maxmemory-policy is noeviction",
+        )
     if policy == "noeviction":
         return "ok", "maxmemory-policy is noeviction"
     victims = "tasks" if policy.startswith("allkeys") else "heartbeats and breaker markers"
@@ -57,7 +63,10 @@ def _persistence(settings: dict[str, str]) -> tuple[str, str]:
     if not enabled:
         return "unknown", "the server hides its persistence; make sure that appendonly is yes"
     if enabled in ("0", "no"):
-        return "warning", "a restart loses every task since the last snapshot; set appendonly to yes"
+        return (
+            "warning",
+            "a restart loses every task since the last snapshot; set appendonly to yes",
+        )
     fsync = settings.get("appendfsync")
     if fsync == "no":
         return "warning", "a power cut can lose many seconds of writes; set appendfsync to everysec"
@@ -67,15 +76,24 @@ def _persistence(settings: dict[str, str]) -> tuple[str, str]:
 def _rights_and_format(prefix: str) -> Op[list[Finding]]:
     grant = f"grant +eval +evalsha ~{prefix}* &{prefix}* and the commands in docs/production.md"
     try:
-        denied = [text(name) for name in (yield Run("check_rights", [*scripts.commands_used(), "PUBLISH"]))]
+        denied = [
+            text(name)
+            for name in (yield Run("check_rights", [*scripts.commands_used(), "PUBLISH"]))
+        ]
     except NewerFormat as error:
         return [Finding(check="format", level="error", message=str(error))]
     except Forbidden:
         return [Finding(check="rights", level="error", message=f"the ACL refuses scripts; {grant}")]
     if denied == ["PUBLISH"]:
-        level, message = "warning", f"no channel rights, so workers poll; grant +publish +subscribe &{prefix}*"
+        level, message = (
+            "warning",
+            f"no channel rights, so workers poll; grant +publish +subscribe &{prefix}*",
+        )
     elif denied:
-        level, message = "error", "the ACL lacks rights; grant " + " ".join(f"+{c.lower()}" for c in denied)
+        level, message = (
+            "error",
+            "the ACL lacks rights; grant " + " ".join(f"+{c.lower()}" for c in denied),
+        )
     else:
         level, message = "ok", "the user may run all that rtq needs"
     return [
@@ -88,7 +106,11 @@ def examine(prefix: str) -> Op[list[Finding]]:
     """Check the server, writing nothing."""
     settings = yield from _settings()
     findings = []
-    for check, judge in (("version", _version), ("eviction", _eviction), ("persistence", _persistence)):
+    for check, judge in (
+        ("version", _version),
+        ("eviction", _eviction),
+        ("persistence", _persistence),
+    ):
         level, message = judge(settings)
         findings.append(Finding(check=check, level=level, message=message))
     return findings + (yield from _rights_and_format(prefix))

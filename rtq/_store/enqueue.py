@@ -108,7 +108,9 @@ def stage(id: str, token: str, report: Report) -> Op[Report]:
         followups = yield from complete([core_calls.from_plain(each) for each in report.followups])
         yield from _check_parents(followups)
     except (InvalidInput, TaskNotFound) as error:
-        return reports.setback("error", f"a follow-up was refused: {error}", kind=type(error).__name__)
+        return reports.setback(
+            "error", f"a follow-up was refused: {error}", kind=type(error).__name__
+        )
     sent = 0
     for batch in _batches(followups):
         if (yield Run("stage", [id, token, len(followups), sent, *batch])) != b"ok":

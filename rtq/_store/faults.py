@@ -27,16 +27,22 @@ _ACL_WORDS = ("ACL failure", "user executing the script", "no permissions")
 def translate(error: Exception, address: Address) -> Error:
     said = address.scrub(str(error)) or "it did not answer in time"
     if isinstance(error, exceptions.AuthenticationError) or said.startswith("AUTH "):
-        return Misconfigured(f"Redis at {address} refused the login; check the URL's user and password")
+        return Misconfigured(
+            f"Redis at {address} refused the login; check the URL's user and password"
+        )
     if isinstance(error, exceptions.MovedError) and address.kind != "cluster":
-        return Misconfigured(f"Redis at {address} is a cluster; begin the URL with redis+cluster://")
+        return Misconfigured(
+            f"Redis at {address} is a cluster; begin the URL with redis+cluster://"
+        )
     if isinstance(error, _PASSING) or said.startswith(_PASSING_CODES):
         return Unavailable(
             f"cannot reach Redis at {address}: {said.rstrip('.')}; "
             "check the URL (--url, $RTQ_URL), or start a local server with `rtq dev`"
         )
     if isinstance(error, exceptions.OutOfMemoryError):
-        return RedisFull(f"Redis at {address} is at maxmemory; let workers drain it, purge, or raise it")
+        return RedisFull(
+            f"Redis at {address} is at maxmemory; let workers drain it, purge, or raise it"
+        )
     if said.startswith("RTQFORMAT"):
         return NewerFormat(
             f"the namespace is stored in format {said.split()[1]}, which is newer than this rtq "

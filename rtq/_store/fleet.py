@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from rtq._core.fleet import BreakerInfo, Event, Fleet, QueueInfo, WorkerInfo
 from rtq._core.models import State
 from rtq._core.units import from_ms
-from rtq._store.ops import Op, Run, pairs, parse_lane, text
+from rtq._store.ops import Argument, Op, Run, pairs, parse_lane, text
 
 
 class Lane(NamedTuple):
@@ -102,7 +102,9 @@ def snapshot() -> Op[Fleet]:
             queue(name).workers += 1
     for lane in (yield from lanes()):
         owner = queue(parse_lane(lane.lane)[0])
-        owner.oldest_ready_seconds = max(owner.oldest_ready_seconds, (now - lane.ready_since) / 1000)
+        owner.oldest_ready_seconds = max(
+            owner.oldest_ready_seconds, (now - lane.ready_since) / 1000
+        )
         if lane.held_by:
             owner.held[lane.held_by] += lane.size
     return Fleet(
@@ -123,18 +125,27 @@ def events(after: str | None, count: int) -> Op[list[Event]]:
     found = []
     for id, flat in (yield Run("read_events", [after or "", count])):
         details = {name: text(value) for name, value in pairs(flat).items()}
-        at, kind, subject = from_ms(int(details.pop("at"))), details.pop("kind"), details.pop("subject")
+        at, kind, subject = (
+            from_ms(int(details.pop("at"))),
+            details.pop("kind"),
+            details.pop("subject"),
+        )
         found.append(Event(id=text(id), at=at, kind=kind, subject=subject, details=details))
     return found
 
 
-def flag_unserved() -> Op[None]:
-    """Announce each queue that has ready tasks which no live worker can run."""
+def flag_unserved(suspects: set[str]) -> Op[set[str]]:
+    """Returns the queues with ready tasks that no live worker can run. Those that were `suspects`
+    at the last look too are announced, so a worker's restart goes unmentioned."""
     unserved: Counter[str] = Counter()
     for lane in (yield from lanes()):
         if lane.held_by == "no_worker":
             unserved[parse_lane(lane.lane)[0]] += lane.size
-    yield Run("flag_unserved", [part for item in unserved.items() for part in item])
+    args: list[Argument] = []
+    for queue, count in unserved.items():
+        args += queue, count if queue in suspects else 0
+    yield Run("flag_unserved", args)
+    return set(unserved)
 
 
 def lease_webhook(digest: str, monitor: str, seconds: float, delivered: str = "") -> Op[str | None]:

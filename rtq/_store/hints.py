@@ -49,7 +49,9 @@ class Hints:
 
     def _ring(self, topics: list[str] | None = None) -> None:
         with self._lock:
-            rings = [r for topic in topics or self._listeners for r in self._listeners.get(topic, ())]
+            rings = [
+                r for topic in topics or self._listeners for r in self._listeners.get(topic, ())
+            ]
         for ring in rings:
             with suppress(RuntimeError):  # The listener's event loop has closed.
                 ring()

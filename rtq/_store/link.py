@@ -74,7 +74,9 @@ class _Doorbell(ExitStack):
         loop = asyncio.get_running_loop()
         if self._rung is None:
             rung = self._rung = asyncio.Event()
-            listening = self._hints.listen(self._task_id, lambda: loop.call_soon_threadsafe(rung.set))
+            listening = self._hints.listen(
+                self._task_id, lambda: loop.call_soon_threadsafe(rung.set)
+            )
             self.enter_context(listening)
         else:
             alarm = loop.call_later(self.seconds, self._rung.set)

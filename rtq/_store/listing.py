@@ -73,12 +73,15 @@ class Listing:
         queue: str | None = None,
         name: str | None = None,
         start: Position | None = None,
+        *,
+        unapproved: bool = False,
     ) -> None:
         self._states = {check_state(state) for state in states} or set(State)
         self._queue = None if queue is None else units.name("queue", queue)
         self._name = None if name is None else units.name("name", name)
         self._start = start or Position(_ORDER[0])
-        wanted = [Position(index) for index in _INDEXES if _INDEXES[index] & self._states]
+        indexes = ["unapproved"] if unapproved else _ORDER
+        wanted = [Position(index) for index in indexes if _INDEXES[index] & self._states]
         self._sources = deque(self._from_start(wanted))
         self._found: deque[tuple[str, Position]] = deque()
         self._seen: set[str] = set()
@@ -102,8 +105,12 @@ class Listing:
     def _scan(self) -> Op[None]:
         at = self._sources.popleft()
         if at.source == "lanes" and not at.lane:
-            lanes = sorted(row.lane for row in (yield from fleet.lanes()) if self._matches(row.lane))
-            self._sources.extendleft(reversed(self._from_start([Position("lanes", x) for x in lanes])))
+            lanes = sorted(
+                row.lane for row in (yield from fleet.lanes()) if self._matches(row.lane)
+            )
+            self._sources.extendleft(
+                reversed(self._from_start([Position("lanes", x) for x in lanes]))
+            )
             return
         where = ["lane", at.lane] if at.lane else ["index", at.source]
         after = [at.score, at.member] if at.score else []

@@ -18,7 +18,9 @@ class _MemoryConnections(Connections):
             import fakeredis
             import lupa  # type: ignore[import-untyped]  # noqa: F401
         except ImportError:
-            raise Misconfigured("this needs fakeredis: install rtq with the `testing` extra") from None
+            raise Misconfigured(
+                "this needs fakeredis: install rtq with the `testing` extra"
+            ) from None
         client = fakeredis.FakeRedis(server=fakeredis.FakeServer(), protocol=2)
         self._pool: Any = client.connection_pool
 

@@ -40,7 +40,9 @@ def _inline(path: Path, modules: dict[str, str], chain: tuple[str, ...]) -> str:
 def load(name: str) -> Script:
     modules: dict[str, str] = {}
     main = _inline(LUA / f"{name}.lua", modules, ())
-    parts = [f"local lib_{module} = (function()\n{body}end)()\n" for module, body in modules.items()]
+    parts = [
+        f"local lib_{module} = (function()\n{body}end)()\n" for module, body in modules.items()
+    ]
     source = "".join(parts) + main
     return Script(source, hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest())
 

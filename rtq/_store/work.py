@@ -84,7 +84,9 @@ def exchange(
         args += claim.id, claim.token, report.outcome, report.value, report.fields
     joined, next_ms, verdicts, rows = yield Run("exchange", args)
     token = f"{worker} {round}"
-    return Exchanged(bool(joined), _seconds(next_ms), verdicts, [Claim(token, *row) for row in rows])
+    return Exchanged(
+        bool(joined), _seconds(next_ms), verdicts, [Claim(token, *row) for row in rows]
+    )
 
 
 def heartbeat(worker: str, claims: Sequence[Claim]) -> Op[Renewed]:

@@ -42,7 +42,15 @@ class Attempt:
 
     def job(self) -> tuple[object, ...]:
         claim = self.claim
-        return (self.serial, self.id, claim.lane, claim.payload, claim.attempt, claim.failures, self.background)
+        return (
+            self.serial,
+            self.id,
+            claim.lane,
+            claim.payload,
+            claim.attempt,
+            claim.failures,
+            self.background,
+        )
 
     def about(self) -> dict[str, object]:
         return logs.about(self.id, handler_of(self.claim.lane), self.claim.attempt)

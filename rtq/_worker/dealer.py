@@ -29,20 +29,40 @@ def _log_ending(attempt: Attempt, report: Report, verdict: str) -> None:
     if state == "completed":
         log.info("completed", extra=about)
     elif state == "stale":
-        log.warning("its claim was lost, so its ending (%s) was refused", report.outcome, extra=about)
+        log.warning(
+            "its claim was lost, so its ending (%s) was refused", report.outcome, extra=about
+        )
     elif report.outcome in ("completed", "cancelled"):  # Redis overruled it.
-        log.log(logging.ERROR if reason else logging.INFO, "%s", f"{state}: {reason}" if reason else state, extra=about)
+        log.log(
+            logging.ERROR if reason else logging.INFO,
+            "%s",
+            f"{state}: {reason}" if reason else state,
+            extra=about,
+        )
     else:
         error, traceback = values.decode(report.value)
         level = logging.INFO if report.outcome in ("deferred", "interrupted") else logging.WARNING
         fate = f"failed for good ({reason})" if reason else f"the task is now {state}"
         about["rtq_traceback"] = traceback if report.outcome == "error" else ""
-        log.log(logging.ERROR if reason else level, "%s: %s; %s", report.outcome, error, fate, extra=about)
+        log.log(
+            logging.ERROR if reason else level,
+            "%s: %s; %s",
+            report.outcome,
+            error,
+            fate,
+            extra=about,
+        )
 
 
 class Dealer:
     def __init__(
-        self, worker: str, settings: Settings, contact: Contact, slots: Slots, heartbeat: Heartbeat, alarm: Alarm
+        self,
+        worker: str,
+        settings: Settings,
+        contact: Contact,
+        slots: Slots,
+        heartbeat: Heartbeat,
+        alarm: Alarm,
     ) -> None:
         self._worker = worker
         self._settings = settings
@@ -69,11 +89,16 @@ class Dealer:
                     return
                 if slots.unreported_ends or slots.unreported_starts:
                     next_in = 0
-                await self._alarm.sleep(min(_LOOK_AGAIN_SECONDS if next_in is None else next_in, _LOOK_AGAIN_SECONDS))
+                await self._alarm.sleep(
+                    min(_LOOK_AGAIN_SECONDS if next_in is None else next_in, _LOOK_AGAIN_SECONDS)
+                )
 
     async def _round(self, round: int) -> float | None:
         slots = self._slots
-        starts = [slots.unreported_starts.popleft() for _ in range(min(len(slots.unreported_starts), STEP))]
+        starts = [
+            slots.unreported_starts.popleft()
+            for _ in range(min(len(slots.unreported_starts), STEP))
+        ]
         exchanged = await self._contact.insist(partial(self._exchange, round, starts))
         verbose = log.isEnabledFor(logging.INFO)
         for verdict in exchanged.verdicts:

@@ -14,7 +14,12 @@ from rtq._worker.slots import Slots
 
 class Heartbeat:
     def __init__(
-        self, worker: str, lease: float, contact: Contact, slots: Slots, join: Callable[[], Op[None]]
+        self,
+        worker: str,
+        lease: float,
+        contact: Contact,
+        slots: Slots,
+        join: Callable[[], Op[None]],
     ) -> None:
         self._worker = worker
         self._lease = lease

@@ -28,7 +28,9 @@ _UNWIND_SECONDS = 3.0
 
 class Listener(Protocol):
     def started(self, attempt: Attempt) -> None: ...
-    def updated(self, attempt: Attempt, kind: str, value: Any, number: int, request: int) -> None: ...
+    def updated(
+        self, attempt: Attempt, kind: str, value: Any, number: int, request: int
+    ) -> None: ...
     def ended(self, attempt: Attempt, report: Report) -> None: ...
 
 
@@ -102,7 +104,10 @@ class Pool:
         self._runners[runner] = {}
         self._booting += 1
         shared = ("app", "url", "namespace", "log_level", "log_format")
-        runner.send("load", {name: getattr(self._settings, name) for name in shared} | {"scratch": self._scratch})
+        runner.send(
+            "load",
+            {name: getattr(self._settings, name) for name in shared} | {"scratch": self._scratch},
+        )
 
     def _dispatch(self) -> None:
         if self._for_shared and not self._shared and self._idle:
@@ -215,7 +220,9 @@ class Pool:
     def _death(self, runner: Runner, status: int, *, alone: bool) -> Report:
         died = f"its process {describe_exit(status)}"
         if runner.killed:
-            return setback("interrupted", "its process was killed because a neighbour would not stop")
+            return setback(
+                "interrupted", "its process was killed because a neighbour would not stop"
+            )
         if self.shutting_down and status == -15:  # A supervisor that signals every process.
             return setback("interrupted", "the worker shut down")
         if alone:

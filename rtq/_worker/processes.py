@@ -27,6 +27,17 @@ def kill_groups(groups: Collection[int], number: int = signal.SIGKILL) -> bool:
     return found
 
 
+def start_guardian(scratch: str | None) -> subprocess.Popen[bytes]:
+    script = str(Path(__file__).with_name("guardian.py"))
+    return subprocess.Popen(
+        [sys.executable, "-I", "-S", script, scratch or ""],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        bufsize=0,
+        start_new_session=True,
+    )
+
+
 class Processes:
     """Owns every child of this process. `scratch` is a folder to remove when the worker ends."""
 
@@ -41,14 +52,7 @@ class Processes:
         self._start_guardian()
 
     def _start_guardian(self, _status: int = 0) -> None:
-        script = str(Path(__file__).with_name("guardian.py"))
-        self._guardian = subprocess.Popen(
-            [sys.executable, "-I", "-S", script, self._scratch or ""],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            bufsize=0,
-            start_new_session=True,
-        )
+        self._guardian = start_guardian(self._scratch)
         self._children[self._guardian.pid] = self._guardian, self._start_guardian
         for group in list(self._groups):
             self.track(group, True)
@@ -59,8 +63,12 @@ class Processes:
         with suppress(BrokenPipeError):  # Its successor is told everything.
             self._guardian.stdin.write(b"%+d\n" % (group if running else -group))
 
-    def spawn(self, argv: Sequence[str], fds: Sequence[int], on_exit: Callable[[int], object]) -> int:
-        child = subprocess.Popen(argv, stdin=subprocess.DEVNULL, pass_fds=fds, start_new_session=True)
+    def spawn(
+        self, argv: Sequence[str], fds: Sequence[int], on_exit: Callable[[int], object]
+    ) -> int:
+        child = subprocess.Popen(
+            argv, stdin=subprocess.DEVNULL, pass_fds=fds, start_new_session=True
+        )
         self._children[child.pid] = child, on_exit
         self.track(child.pid, True)
         return child.pid

@@ -23,7 +23,12 @@ class Slots:
     """`on_news` is called whenever there is more to tell."""
 
     def __init__(
-        self, modes: dict[str, str], pool: Pool, contact: Contact, crew: Crew, on_news: Callable[[], object]
+        self,
+        modes: dict[str, str],
+        pool: Pool,
+        contact: Contact,
+        crew: Crew,
+        on_news: Callable[[], object],
     ) -> None:
         self.held: dict[int, Attempt] = {}
         self.unreported_starts: deque[Attempt] = deque()

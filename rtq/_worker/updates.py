@@ -31,7 +31,9 @@ class _Update:
 class Updates:
     """Each attempt's updates are written in order, one at a time."""
 
-    def __init__(self, contact: Contact, crew: Crew, on_refused: Callable[[Attempt], object]) -> None:
+    def __init__(
+        self, contact: Contact, crew: Crew, on_refused: Callable[[Attempt], object]
+    ) -> None:
         self._contact = contact
         self._crew = crew
         self._on_refused = on_refused

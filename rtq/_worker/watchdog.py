@@ -48,6 +48,8 @@ class Watchdog:
             error = f"it timed out after {format_duration(timeout)}"
             self._stop(attempt, setback("timeout", error, kind="timeout"))
         elif now >= stalls:
-            self._stop(attempt, setback("stalled", f"it made no progress for {format_duration(patience)}"))
+            self._stop(
+                attempt, setback("stalled", f"it made no progress for {format_duration(patience)}")
+            )
         else:
             attempt.timer = self._loop.call_at(min(times_out, stalls), self._check, attempt)

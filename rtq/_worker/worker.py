@@ -66,7 +66,9 @@ class Worker:
         settings = self._settings
         manifest = await self._pool.inspect()
         if not manifest.modes:
-            raise InvalidInput(f"the app {settings.app} has no handlers; import the modules that define them")
+            raise InvalidInput(
+                f"the app {settings.app} has no handlers; import the modules that define them"
+            )
         where = address.parse(manifest.url)
         contact = Contact(where, manifest.namespace, settings.heartbeat_ttl)
         with ExitStack() as stack:
@@ -83,8 +85,12 @@ class Worker:
     async def _work(self, manifest: Manifest, contact: Contact) -> None:
         settings, lease, alarm = self._settings, self._settings.heartbeat_ttl, Alarm()
         queues = list(dict.fromkeys(settings.queues)) or manifest.queues
-        slots = self._pool.listener = Slots(manifest.modes, self._pool, contact, self._crew, alarm.ring)
-        join = partial(work.join, self._id, manifest, queues=queues, slots=settings.concurrency, lease=lease)
+        slots = self._pool.listener = Slots(
+            manifest.modes, self._pool, contact, self._crew, alarm.ring
+        )
+        join = partial(
+            work.join, self._id, manifest, queues=queues, slots=settings.concurrency, lease=lease
+        )
         heartbeat = Heartbeat(self._id, lease, contact, slots, join)
         dealer = Dealer(self._id, settings, contact, slots, heartbeat, alarm)
         reaper, scheduler = Reaper(contact, _UPKEEP_SECONDS), Scheduler(contact, manifest.schedules)
@@ -134,7 +140,9 @@ class Worker:
 
     def _give_up(self, slots: Slots) -> None:
         unreported = plural(len(slots.held), "attempt")
-        problem = Unavailable(f"Redis is away, so the end of {unreported} went unrecorded; the reaper will rerun them")
+        problem = Unavailable(
+            f"Redis is away, so the end of {unreported} went unrecorded; the reaper will rerun them"
+        )
         self._crew.finish(problem if slots.held else None)
 
 

@@ -1,0 +1,96 @@
+"""The `rtq` command. A module is imported when its command runs, and redis only when it connects."""
+
+from __future__ import annotations
+
+import importlib
+import re
+import sys
+from typing import Any
+
+import click
+
+from rtq import __version__
+from rtq._core.errors import Error
+from rtq._core.text import printable, suggest
+
+# Each section of the help, with the module of each command.
+_SECTIONS = {
+    "Run": {"demo": "demo", "dev": "run", "worker": "run", "monitor": "run", "submit": "submit"},
+    "Watch the fleet": {
+        "status": "status",
+        "top": "status",
+        **dict.fromkeys(["workers", "events", "schedules", "doctor"], "fleet"),
+    },
+    "Look at tasks": {
+        "list": "listing",
+        "show": "show",
+        "why": "why",
+        "logs": "follow",
+        "wait": "follow",
+    },
+    "Act": dict.fromkeys(["retry", "cancel", "approve", "purge", "pause", "resume"], "act")
+    | {"breaker": "breaker"},
+    "From inside a command task": {"attempt": "attempt"},
+}
+_MODULES = {name: module for section in _SECTIONS.values() for name, module in section.items()}
+_CANNOT = 2
+
+
+def complain(message: str) -> None:
+    for line in re.sub(r"://\S*@", "://***@", message).splitlines():
+        click.echo(f"Error: {printable(line)}", err=True)
+
+
+class _Rtq(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            if ctx.resilient_parsing:
+                return None
+            raise click.UsageError(
+                f"there is no command {cmd_name!r}{suggest(cmd_name, _MODULES)}", ctx
+            )
+        module = importlib.import_module(f"{__name__}.{_MODULES[cmd_name]}")
+        commands = (each for each in vars(module).values() if isinstance(each, click.Command))
+        return next(command for command in commands if command.name == cmd_name)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, names in _SECTIONS.items():
+            commands = filter(None, (self.get_command(ctx, name) for name in names))
+            with formatter.section(title):
+                formatter.write_dl(
+                    [(f"{each.name:<9}", each.get_short_help_str(66)) for each in commands]
+                )
+
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        """Every error is one line, with no traceback and no usage text."""
+        try:
+            sys.exit(super().main(*args, **kwargs | {"standalone_mode": False}) or 0)
+        except click.exceptions.NoArgsIsHelpError as error:
+            error.show()
+        except click.ClickException as error:
+            ctx = getattr(error, "ctx", None)
+            more = f" (see {ctx.command_path} --help)" if ctx else ""
+            complain(" ".join(error.format_message().split()) + more)
+        except Error as error:
+            complain(" ".join([str(error), *getattr(error, "__notes__", ())]))
+        except click.Abort:
+            sys.exit(130)
+        sys.exit(_CANNOT)
+
+
+@click.group(
+    cls=_Rtq, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
+@click.version_option(__version__, prog_name="rtq")
+@click.option("--url", hidden=True)
+@click.option("--namespace", hidden=True)
+def main(url: str | None, namespace: str | None) -> None:
+    """A task queue for long-running autonomous work. New here? Try `rtq demo`.
+
+    \b
+    Shell completion, for bash (or zsh_source, or fish_source):
+      eval "$(_RTQ_COMPLETE=bash_source rtq)"
+    """

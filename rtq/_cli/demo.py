@@ -1,0 +1,179 @@
+"""`rtq demo`: the four guarantees on real workers. All that it says is read back from the queue."""
+
+from __future__ import annotations
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+import rtq
+from rtq._cli import output, params
+from rtq._cli.output import line, word
+
+if TYPE_CHECKING:
+    from rtq import App, Task
+
+T = TypeVar("T")
+
+_PATIENCE_SECONDS = 25
+_HEARTBEAT_TTL = "2s"
+
+
+def _until(probe: Callable[[], T | None]) -> T:
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while not (found := probe()):
+        if time.monotonic() > deadline:
+            raise click.ClickException(
+                "the demo's workers did not get on in time; is the machine overloaded?"
+            )
+        time.sleep(0.03)
+    return found
+
+
+def _title(title: str, story: str) -> None:
+    output.show("", output.text(title, "bold"), output.text(story, "dim"))
+
+
+def _say(*parts: object) -> None:
+    output.show(line("  ", *parts))
+
+
+def _finished(task: Task[Any]) -> rtq.TaskInfo:
+    return _until(lambda: info if (info := task.info()).finished_at else None)
+
+
+def _bounded_retries(app: App) -> None:
+    _title("1. Bounded retries", "This handler raises every time.")
+    info = _finished(app.handler("parse_invoice").enqueue("scan.pdf"))
+    for attempt in info.attempts:
+        _say(f"attempt {attempt.number}: ", word(str(attempt.outcome)), f", {attempt.error}")
+    _say(word(info.state), f" after {info.failures} failures ({info.reason})")
+
+
+def _isolated_failure(app: App, flag: Path) -> None:
+    _title("2. Isolated failure", "Twelve tasks need the resource 'llm', which is down.")
+    flag.touch()
+    tasks = app.enqueue_many(
+        [app.handler("summarise").prepare(str(flag), page) for page in range(12)]
+    )
+    breaker = app.breaker("llm")
+    _until(lambda: breaker.state == "open")
+    _until(lambda: not (counts := app.counts())["claimed"] + counts["in_progress"])
+    wasted = sum(task.info().deferrals for task in tasks)
+    _say(
+        "breaker ",
+        word("open"),
+        f" after {wasted} outage errors; {app.counts()['ready']} tasks wait",
+    )
+    other = _finished(app.handler("fix").enqueue(7))
+    _say("a task that does not need it: ", word(other.state))
+    flag.unlink()
+    _say("(the upstream comes back)")
+    attempts = sorted(
+        (_finished(task).attempts[-1] for task in tasks), key=lambda each: each.started_at
+    )
+    probes = sum(each.started_at < (attempts[0].ended_at or each.started_at) for each in attempts)
+    _say(
+        f"the breaker expired by itself, and let {probes} probe through; now ", word(breaker.state)
+    )
+    infos = [task.info() for task in tasks]
+    done = sum(info.state == "completed" for info in infos)
+    _say(
+        f"{done} of {len(tasks)} ",
+        word("completed"),
+        f", with {sum(i.failures for i in infos)} failures charged",
+    )
+
+
+def _readiness(app: App) -> None:
+    _title("3. Readiness", "fetch has a date gate; triage depends on it, and adds follow-ups.")
+    fetch = app.handler("fetch").using(delay="1.5s").enqueue("org/repo")
+    triage = app.handler("triage").using(after=fetch).enqueue()
+    for info in (fetch.info(), triage.info()):
+        _say(
+            f"{info.name}: ",
+            word(info.state),
+            *(f", waiting on a {wait.kind}" for wait in info.waiting_on),
+        )
+    for info in map(_finished, (fetch, triage)):
+        late = (info.attempts[0].started_at - info.enqueued_at).total_seconds()
+        _say(
+            f"{info.name}: ",
+            word(info.state),
+            f", started after {late:.1f}s, result {info.result!r}",
+        )
+    followups = [info.id for info in app.list(name="fix") if info.origin == triage.id]
+    for info in sorted(map(_finished, map(app.get, followups)), key=lambda info: info.args):
+        _say(f"follow-up {info.name}: ", word(info.state), f", result {info.result!r}")
+
+
+def _loud_failure(app: App, workers: list[subprocess.Popen[bytes]]) -> None:
+    _title("4. Loud failure", f"A worker is killed in mid-task. Heartbeats last {_HEARTBEAT_TTL}.")
+    task = app.handler("migrate").enqueue(6)
+    running = _until(lambda: info if ((info := task.info()).checkpoint or 0) >= 2 else None)
+    victim = running.attempts[-1].worker
+    next(worker for worker in workers if f"-{worker.pid}-" in victim).kill()
+    _say(f"SIGKILL to worker {victim}, at checkpoint {running.checkpoint}")
+    info = _finished(task)
+    for attempt in info.attempts:
+        _say(f"attempt {attempt.number}: ", word(str(attempt.outcome)), f" on {attempt.worker}")
+    _say(f"result {info.result!r}")
+
+
+def _stop(worker: subprocess.Popen[bytes]) -> None:
+    worker.terminate()
+    with suppress(subprocess.TimeoutExpired):
+        worker.wait(10)
+    worker.kill()
+
+
+@click.command()
+@click.option("--url", metavar="URL", help="Where on loopback to listen. [default: a free port]")
+@params.namespace
+def demo(url: str | None, namespace: str | None) -> None:
+    """See retries, a breaker, dependencies and a crash, in under 30 s.
+
+    It runs on a private server of its own, and touches nothing else.
+    """
+    from rtq._cli.local_server import local_server
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rtq-demo-")))
+        log = stack.enter_context((folder / "workers.log").open("w"))
+        server = stack.enter_context(local_server(url, None))
+        app = rtq.App(server.url, namespace=namespace or "demo")
+        argv = [
+            sys.executable,
+            "-P",
+            "-m",
+            "rtq",
+            "worker",
+            "rtq._cli.demo_app:app",
+            "--concurrency",
+            "2",
+        ]
+        argv += ["--heartbeat-ttl", _HEARTBEAT_TTL, "--grace", "0"]
+        env = os.environ | {"RTQ_URL": server.url, "RTQ_NAMESPACE": app.namespace}
+        workers = [
+            subprocess.Popen(argv, cwd=folder, env=env, stdout=log, stderr=log) for _ in range(2)
+        ]
+        for worker in workers:
+            stack.callback(_stop, worker)
+        output.show(server.description, "Two workers, with two slots each.")
+        _finished(app.handler("fetch").using(queue="default").enqueue("warm-up"))
+
+        _bounded_retries(app)
+        _isolated_failure(app, folder / "llm-is-down")
+        _readiness(app)
+        _loud_failure(app, workers)
+    output.show("", output.next_step("write a handler, and run it with `rtq dev tasks:app`"))

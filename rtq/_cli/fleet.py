@@ -1,0 +1,151 @@
+"""Reports on the fleet: workers, events, schedules and doctor."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+import click
+from rich.table import Table
+
+from rtq._cli import output, params
+from rtq._cli.output import line, text
+from rtq._core import phrases
+from rtq._core.errors import Unavailable
+from rtq._core.fleet import Event, WorkerInfo
+from rtq._core.text import clip
+from rtq._core.units import format_duration
+from rtq._store import checks, fleet
+from rtq._store import schedules as stored_schedules
+
+if TYPE_CHECKING:
+    from rtq._store.link import Link
+
+_POLL_SECONDS = 0.3
+
+
+def worker_table(found: Sequence[WorkerInfo], now: datetime) -> Table:
+    rows = [
+        (
+            worker.id,
+            f"{worker.busy}/{worker.slots}",
+            format_duration((now - worker.joined_at).total_seconds()),
+            output.relative(worker.heartbeat_at, now),
+            ", ".join(worker.queues),
+            clip(", ".join(worker.handlers), 120),
+        )
+        for worker in found
+    ]
+    return output.table(["WORKER~", ">BUSY", ">UP", ">HEARTBEAT", "QUEUES~", "HANDLERS~"], rows)
+
+
+@click.command()
+@params.reporting
+def workers(link: Link, as_json: bool) -> None:
+    """List live workers, with their slots, queues and handlers."""
+    snapshot = link.run(fleet.snapshot())
+    if as_json:
+        output.print_json(snapshot.workers)
+    elif snapshot.workers:
+        output.show(worker_table(snapshot.workers, snapshot.now))
+    else:
+        output.show(line("No worker is alive. ", output.next_step("rtq worker MODULE:APP")))
+
+
+def _print_event(event: Event, as_json: bool) -> None:
+    if as_json:
+        output.print_json(event)
+        return
+    bad = event.kind.endswith(("failed", "opened", "lost", "orphaned", "no_worker"))
+    output.show(
+        line(
+            text(output.stamp(event.at), "dim"),
+            " ",
+            text(phrases.describe(event)[0], "red" if bad else ""),
+        )
+    )
+
+
+@click.command()
+@click.option("-f", "--follow", is_flag=True, help="Go on printing new ones.")
+@click.option(
+    "-n", "--limit", type=click.IntRange(1, 10_000), metavar="N", default=50, show_default=True
+)
+@params.reporting
+def events(link: Link, follow: bool, limit: int, as_json: bool) -> None:
+    """Print recent failures, breaker changes, orphans and the like.
+
+    --json prints an array; with --follow, one object to a line.
+    """
+    found, last = link.run(fleet.events(None, limit)), "0-0"
+    if as_json and not follow:
+        output.print_json(found)
+        return
+    if not (found or follow):
+        output.show("No events yet.")
+    with suppress(KeyboardInterrupt):
+        while found or follow:
+            for event in found:
+                _print_event(event, as_json)
+                last = event.id
+            found = []
+            if follow:
+                time.sleep(_POLL_SECONDS)
+                with suppress(Unavailable):  # The stream keeps what happens meanwhile.
+                    found = link.run(fleet.events(last, 1000))
+
+
+@click.command()
+@click.option(
+    "-n",
+    "--runs",
+    type=click.IntRange(1, 100),
+    metavar="N",
+    default=3,
+    show_default=True,
+    help="How many runs of each to list.",
+)
+@params.reporting
+def schedules(link: Link, runs: int, as_json: bool) -> None:
+    """List schedules and their next runs."""
+    found = link.run(stored_schedules.listing(runs))
+    if as_json:
+        output.print_json(found)
+        return
+    rows: list[tuple[object, ...]] = []
+    for each in found:
+        first, *later = map(output.stamp, each.next_runs)
+        name = line(each.name, text(" (overdue: no worker has it)" if each.overdue else "", "red"))
+        rows += [(name, each.handler, each.timetable, first), *(("", "", "", run) for run in later)]
+    headers = ["SCHEDULE~", "HANDLER~", "WHEN~", "NEXT RUNS"]
+    output.show(output.table(headers, rows) if rows else "No worker has declared a schedule.")
+
+
+@click.command()
+@params.reporting
+def doctor(link: Link, as_json: bool) -> None:
+    """Check that the server is a safe home for a queue.
+
+    The exit status is 1 if rtq cannot work on it, or if it may evict rtq's keys.
+    """
+    findings = link.run(checks.examine(link.prefix))
+    if as_json:
+        output.print_json(findings)
+    else:
+        output.show(
+            output.table(
+                ["", "", "~"], [(output.word(f.level), f.check, f.message) for f in findings]
+            )
+        )
+    sys.exit(
+        int(
+            any(
+                f.level == "error" or (f.check, f.level) == ("eviction", "warning")
+                for f in findings
+            )
+        )
+    )

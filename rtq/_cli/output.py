@@ -1,0 +1,143 @@
+"""Printing. Everything goes through `text`, so nothing from a task is read as markup or escapes."""
+
+from __future__ import annotations
+
+import dataclasses
+import shlex
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Any
+
+import click
+from rich.console import Console, Group, RenderableType
+from rich.padding import Padding
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+from rich.table import Column, Table
+from rich.text import Text
+
+from rtq._core.calls import COMMAND
+from rtq._core.models import TaskInfo
+from rtq._core.text import clip, printable
+from rtq._core.units import format_duration
+from rtq._core.values import to_json
+
+_STYLES = {
+    "green": "completed closed ok",
+    "cyan": "ready claimed in_progress running",
+    "yellow": "pending probing warning outage deferred interrupted",
+    "red": "failed open error timeout stalled crashed orphaned",
+    "dim": "cancelled unknown",
+}
+STYLE_OF = {word: style for style, words in _STYLES.items() for word in words.split()}
+_PIPE_WIDTH = 2000  # A pipe gets whole lines.
+
+
+def text(value: object, style: str = "") -> Text:
+    return value if isinstance(value, Text) else Text(printable(str(value)), style)
+
+
+def line(*parts: object) -> Text:
+    return Text.assemble(*map(text, parts))
+
+
+def word(state: str) -> Text:
+    """A state or an outcome, in its colour."""
+    return text(state, STYLE_OF.get(state, ""))
+
+
+def block(value: str, indent: int, style: str = "") -> RenderableType:
+    """Text of several lines."""
+    return Padding(
+        Text(printable(value.rstrip(), keep="\n\t"), style), (0, 0, 0, indent), expand=False
+    )
+
+
+def next_step(command: str) -> Text:
+    return line(text("Next: ", "dim"), text(command, "bold"))
+
+
+def console(*, stderr: bool = False) -> Console:
+    width = None if (sys.stderr if stderr else sys.stdout).isatty() else _PIPE_WIDTH
+    return Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
+
+
+def show(*items: RenderableType, stderr: bool = False) -> None:
+    """Lines of text are left for the terminal to wrap, so that a command can be copied whole."""
+    out = console(stderr=stderr)
+    with out.capture() as captured:
+        for item in items:
+            out.print(
+                text(item) if isinstance(item, str) else item,
+                soft_wrap=isinstance(item, str | Text),
+            )
+    for each in captured.get().splitlines():
+        click.echo(each.rstrip(), err=stderr, color=True)
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+    """A header that begins with ">" is aligned right. One that ends with "~" may wrap; the other
+    columns keep their width, so that an id is never cut."""
+    columns = [
+        Column(
+            header.strip(">~"),
+            justify="right" if header.startswith(">") else "left",
+            no_wrap=not header.endswith("~"),
+            overflow="fold",
+        )
+        for header in headers
+    ]
+    shown = any(column.header for column in columns)
+    result = Table(*columns, box=None, pad_edge=False, header_style="dim", show_header=shown)
+    for row in rows:
+        result.add_row(*map(text, row))
+    return result
+
+
+def section(title: str, body: RenderableType) -> RenderableType:
+    return Group(Text(), text(title, "bold"), body)
+
+
+def progress_bar() -> Progress:
+    out = console(stderr=True)
+    columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+    return Progress(*columns, console=out, transient=True, disable=not out.is_terminal)
+
+
+def relative(moment: datetime, now: datetime) -> str:
+    seconds = (moment - now).total_seconds()
+    return f"in {format_duration(seconds)}" if seconds > 0 else f"{format_duration(seconds)} ago"
+
+
+def stamp(moment: datetime) -> str:
+    return f"{moment:%Y-%m-%d %H:%M:%S}Z"
+
+
+def brief(value: object, limit: int) -> str:
+    """A user's value on one line."""
+    return clip(to_json(value, ascii_only=False), limit)
+
+
+def one_line(value: str | None, limit: int = 200) -> str:
+    return clip(" ".join((value or "").split()), limit)
+
+
+def masked(info: TaskInfo) -> TaskInfo:
+    """A command's environment is where its secrets go."""
+    if info.name != COMMAND or not info.kwargs.get("env"):
+        return info
+    return dataclasses.replace(
+        info, kwargs=info.kwargs | {"env": dict.fromkeys(info.kwargs["env"], "***")}
+    )
+
+
+def print_json(value: object) -> None:
+    click.echo(to_json(value))
+
+
+def call_text(name: str, args: Sequence[Any], kwargs: dict[str, Any], limit: int = 200) -> str:
+    """A call as it would be written: Python for a handler, a command line for a program."""
+    if name == COMMAND and args and isinstance(args[0], list):
+        return clip(shlex.join(map(str, args[0])), limit)
+    words = [*map(repr, args), *(f"{key}={value!r}" for key, value in kwargs.items())]
+    return f"{name}({clip(', '.join(words), limit)})"

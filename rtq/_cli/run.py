@@ -1,0 +1,164 @@
+"""The commands that run until stopped: worker, monitor and dev."""
+
+from __future__ import annotations
+
+import os
+import signal
+from pathlib import Path
+from typing import Any
+
+import click
+
+from rtq._api.client import Client
+from rtq._cli import params
+from rtq._core import logs, units
+
+
+def _heartbeat_ttl(flag: str, value: object) -> float:
+    seconds = units.duration_ms(flag, value) / 1000
+    if not 0.1 <= seconds <= 86_400:
+        raise units.refuse(flag, "from 100ms to 24h", value)
+    return seconds
+
+
+_worker_options = params.together(
+    click.argument("app", metavar="[MODULE:APP]", required=False),
+    click.option(
+        "-q",
+        "--queue",
+        "queues",
+        type=params.NAME,
+        multiple=True,
+        help="Take tasks from this queue; repeatable. [default: all that the handlers name]",
+    ),
+    click.option(
+        "-c",
+        "--concurrency",
+        type=click.IntRange(1, 100_000),
+        metavar="N",
+        default=10,
+        show_default=True,
+        help="Attempts at a time.",
+    ),
+    click.option(
+        "--heartbeat-ttl",
+        type=params.Checked("duration", _heartbeat_ttl),
+        default="30s",
+        show_default=True,
+        help="Silence after which an attempt is an orphan.",
+    ),
+    click.option(
+        "--grace",
+        type=params.SECONDS,
+        default="25s",
+        show_default=True,
+        help="How long running attempts get at shutdown.",
+    ),
+    click.option(
+        "--allow-commands",
+        is_flag=True,
+        help="Run command tasks: any program that a producer names.",
+    ),
+    params.metrics,
+    params.logging,
+)
+
+
+def _work(**settings: Any) -> None:
+    from rtq._worker import worker
+    from rtq._worker.settings import Settings
+
+    logs.configure(settings["log_level"], settings["log_format"])
+    worker.run(Settings(**settings))
+
+
+@click.command()
+@_worker_options
+@click.option("--burst", is_flag=True, help="Exit once no task can start.")
+@params.url
+@params.namespace
+def worker(**settings: Any) -> None:
+    """Run tasks.
+
+    MODULE:APP names your app, as in `rtq worker tasks:app`. --url and --namespace override the
+    app's own. SIGTERM or Ctrl-C lets running attempts finish within --grace.
+    """
+    if not (settings["app"] or settings["allow_commands"]):
+        raise click.UsageError(
+            "name an app, as in `rtq worker tasks:app`, or pass --allow-commands"
+        )
+    Client(settings["url"], settings["namespace"])  # Checks them before anything starts.
+    _work(**settings)
+
+
+@click.command()
+@params.metrics
+@click.option(
+    "--webhook",
+    "webhooks",
+    metavar="URL",
+    multiple=True,
+    envvar="RTQ_WEBHOOK",
+    help="Post notifications there; repeatable. [default: $RTQ_WEBHOOK]",
+)
+@params.logging
+@params.url
+@params.namespace
+def monitor(
+    metrics: tuple[str, int] | None,
+    webhooks: tuple[str, ...],
+    log_level: str,
+    log_format: str,
+    url: str | None,
+    namespace: str | None,
+) -> None:
+    """Reap orphans, serve metrics and post notifications.
+
+    It needs no handler code, and any number may run at once.
+    """
+    from rtq._monitor import monitor
+
+    client = Client(url, namespace)
+    logs.configure(log_level, log_format)
+    monitor.run(client.address, client.namespace, metrics, webhooks)
+
+
+@click.command()
+@_worker_options
+@click.option(
+    "--dir",
+    "folder",
+    type=click.Path(file_okay=False, path_type=Path),
+    default=".rtq",
+    show_default=True,
+    help="Where the server keeps its data.",
+)
+@click.option(
+    "--url", metavar="URL", help="Where on loopback to listen. [default: port 6379, or a free one]"
+)
+@params.namespace
+def dev(folder: Path, url: str | None, **settings: Any) -> None:
+    """Run a private local Redis, and a worker for your app.
+
+    Tasks survive a restart. The server's URL is printed on stdout.
+    """
+    from rtq._cli import output
+    from rtq._cli.local_server import local_server
+    from rtq._store.address import DEFAULT_URL
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with local_server(url, folder) as server:
+            click.echo(server.url)
+            output.show(server.description, stderr=True)
+            if server.url != (os.environ.get("RTQ_URL") or DEFAULT_URL):
+                output.show(output.next_step(f"export RTQ_URL={server.url}"), stderr=True)
+            if settings["app"] or settings["allow_commands"]:
+                _work(url=server.url, **settings)
+            else:
+                output.show(
+                    "No app was named, so there is no worker. Ctrl-C stops the server.", stderr=True
+                )
+                server.wait()
+    except KeyboardInterrupt:
+        pass

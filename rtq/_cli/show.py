@@ -1,0 +1,125 @@
+"""`rtq show`: all that is known of a task."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+import click
+from rich.console import Group, RenderableType
+from rich.text import Text
+from rich.tree import Tree
+
+from rtq._cli import output, params
+from rtq._cli.output import line, text, word
+from rtq._cli.why import Explanation
+from rtq._core.calls import COMMAND
+from rtq._core.models import Attempt, TaskInfo
+from rtq._core.units import format_duration, from_ms
+from rtq._store import fleet, tasks
+
+if TYPE_CHECKING:
+    from rtq._store.link import Link
+
+_WIDTH, _DEPTH, _NODES = 10, 5, 40
+
+
+def _facts(link: Link, info: TaskInfo, now: datetime) -> Iterator[tuple[str, object]]:
+    yield "call", output.call_text(info.name, info.args, info.kwargs, 1000)
+    if info.name == COMMAND:
+        yield from ((name, output.brief(value, 500)) for name, value in info.kwargs.items())
+    yield "state", line(word(info.state), f" ({info.reason})" if info.reason else "")
+    if info.waiting_on:
+        yield "why", " ".join(map(str.strip, Explanation(link, info, now).lines))
+    yield "error", output.one_line(info.error, 1000)
+    yield "queue", info.queue + (f", priority {info.priority}" if info.priority else "")
+    yield "needs", ", ".join(info.needs)
+    yield "enqueued", f"{output.stamp(info.enqueued_at)}, {output.relative(info.enqueued_at, now)}"
+    yield "follows up", info.origin
+    yield (
+        "bounds",
+        f"{info.failures} of {info.max_failures} failures, {info.deferrals} of {info.max_deferrals} deferrals",
+    )
+    if info.spent or info.budget is not None:
+        yield (
+            "spent",
+            f"{info.spent:.15g}" + ("" if info.budget is None else f" of {info.budget:.15g}"),
+        )
+    if info.progress_at:
+        yield "progress", f"{info.progress} ({output.relative(info.progress_at, now)})"
+    for name, value in (("checkpoint", info.checkpoint), ("result", info.result)):
+        if value is not None:
+            yield name, output.brief(value, 1000)
+
+
+def _attempt(attempt: Attempt, now: datetime, *, with_traceback: bool) -> Iterator[RenderableType]:
+    lasted = format_duration(((attempt.ended_at or now) - attempt.started_at).total_seconds())
+    where = text(f"  {output.stamp(attempt.started_at)}, {lasted}, on {attempt.worker}", "dim")
+    yield line(f"{attempt.number:>2} ", word(attempt.outcome or "running"), where)
+    if with_traceback and attempt.traceback:
+        yield output.block(attempt.traceback, 5, "dim")
+    if attempt.error and not (with_traceback and attempt.error in (attempt.traceback or "")):
+        yield output.block(attempt.error, 5)
+
+
+def _history(info: TaskInfo, now: datetime) -> Iterator[RenderableType]:
+    """Attempts and people's actions in order. Only the last traceback is drawn; --json has all."""
+    last = next((each for each in reversed(info.attempts) if each.traceback), None)
+    entries = [
+        (each.number, 0, list(_attempt(each, now, with_traceback=each is last)))
+        for each in info.attempts
+    ]
+    for action in info.actions:
+        note = f": {action.note}" if action.note else ""
+        said = line("   ", text(action.kind, "bold"), f" at {output.stamp(action.at)}{note}")
+        entries.append((action.after_attempt, 1, [said]))
+    for *_, parts in sorted(entries, key=lambda entry: entry[:2]):
+        yield from parts
+
+
+def _label(info: TaskInfo) -> Text:
+    return line(f"{info.id} {info.name} ", word(info.state))
+
+
+def _tree(
+    link: Link, info: TaskInfo, relatives: Callable[[TaskInfo], tuple[int, list[str]]]
+) -> Tree:
+    root = Tree(_label(info), guide_style="dim")
+    level, seen = [(root, info)], {info.id}
+    for depth in range(1, _DEPTH + 2):
+        below = []
+        for node, task in level:
+            total, ids = relatives(task)
+            found = link.run(tasks.infos(ids)) if depth <= _DEPTH and len(seen) < _NODES else []
+            for relative in found:
+                branch = node.add(_label(relative))
+                if relative.id not in seen:
+                    seen.add(relative.id)
+                    below.append((branch, relative))
+            if total > len(found):
+                node.add(text(f"and {total - len(found):,} more", "dim"))
+        level = below
+    return root
+
+
+@click.command()
+@click.argument("id", type=params.NAME)
+@params.reporting
+def show(link: Link, id: str, as_json: bool) -> None:
+    """Show a task, its attempts and its dependencies."""
+    info = output.masked(link.run(tasks.info(id)))
+    if as_json:
+        output.print_json(info)
+        return
+    now = from_ms(link.run(fleet.now_ms()))
+    facts = [(text(name, "dim"), value) for name, value in _facts(link, info, now) if value]
+    parts: list[RenderableType] = [text(f"Task {info.id}", "bold"), output.table(["", "~"], facts)]
+    if info.attempts or info.actions:
+        parts.append(output.section("Attempts", Group(*_history(info, now))))
+    parents = _tree(link, info, lambda task: (len(task.parents), task.parents[:_WIDTH]))
+    children = _tree(link, info, lambda task: link.run(tasks.children(task.id, _WIDTH)))
+    for title, tree in (("Depends on", parents), ("Still needed by", children)):
+        if tree.children:
+            parts.append(output.section(title, tree))
+    output.show(*parts)

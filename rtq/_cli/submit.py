@@ -1,0 +1,227 @@
+"""`rtq submit`: a handler by name, a command, or a plan."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, BinaryIO, NoReturn
+
+import click
+
+from rtq._cli import output, params
+from rtq._cli.follow import exit_status, wait_for
+from rtq._core import options as task_options
+from rtq._core import units, values
+from rtq._core.calls import COMMAND, Call, Parameters, Template
+from rtq._core.commands import encode_command
+from rtq._core.errors import InvalidInput
+from rtq._store import enqueue
+
+if TYPE_CHECKING:
+    from rtq._plans.plan import Plan
+    from rtq._store.link import Link
+
+_PROGRAM = "rtq.program"
+
+_task_options = params.together(
+    click.option("-q", "--queue", metavar="NAME"),
+    click.option("--priority", type=int, metavar="N", help="From -100 to 100; higher goes first."),
+    click.option("--needs", metavar="RESOURCE", multiple=True, help="Repeatable."),
+    click.option("--after", metavar="ID", multiple=True, help="Wait for this task; repeatable."),
+    click.option("--on-parent-failure", type=click.Choice(["fail", "run"])),
+    click.option("--not-before", metavar="MOMENT", help="Such as 2027-01-04T09:00Z."),
+    click.option("--delay", metavar="DURATION", help="Such as 90s or 1h30m."),
+    click.option("--approval", is_flag=True, default=None, help="Wait for `rtq approve`."),
+    click.option("--id", metavar="ID", help="Submitting an id that exists changes nothing."),
+    click.option("--unique", metavar="KEY", help="One unfinished task per key."),
+    click.option("--timeout", metavar="DURATION"),
+    click.option("--stall-timeout", metavar="DURATION"),
+    click.option("--max-failures", type=int, metavar="N"),
+    click.option("--max-deferrals", type=int, metavar="N"),
+    click.option("--backoff", metavar="DURATION"),
+    click.option("--max-backoff", metavar="DURATION"),
+    click.option("--budget", metavar="AMOUNT"),
+    click.option("--max-followups", type=int, metavar="N"),
+)
+
+
+class _Submit(click.Command):
+    """Remembers what follows `--`, which click would mix in with the other words."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if "--" in args:
+            args, ctx.meta[_PROGRAM] = args[: args.index("--")], args[args.index("--") + 1 :]
+        return super().parse_args(ctx, args)
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _checked(given: dict[str, Any]) -> task_options.Checked:
+    try:
+        return task_options.check(given)
+    except InvalidInput as error:
+        option, _, rest = str(error).partition(" ")
+        raise InvalidInput(f"{_flag(option) if option in given else option} {rest}") from None
+
+
+def _refuse_constant(word: str) -> NoReturn:
+    raise ValueError(word)
+
+
+def _argument(word: str, *, is_text: bool) -> object:
+    try:
+        value = json.loads(word, parse_constant=_refuse_constant)
+    except (ValueError, RecursionError):
+        return word
+    return word if is_text else value
+
+
+def _pairs(flag: str, pairs: Sequence[str]) -> dict[str, str]:
+    for pair in pairs:
+        if "=" not in pair[1:]:
+            raise units.refuse(flag, "NAME=VALUE", "***" if flag == "--env" else pair)
+    return dict(pair.split("=", 1) for pair in pairs)
+
+
+def _handler_payload(parameters: Parameters, words: Sequence[str], pairs: Sequence[str]) -> bytes:
+    args = [_argument(word, is_text=parameters.takes_text(i)) for i, word in enumerate(words)]
+    named = _pairs("--kwarg", pairs).items()
+    kwargs = {name: _argument(word, is_text=parameters.takes_text(name)) for name, word in named}
+    return values.encode_arguments(tuple(args), kwargs)
+
+
+def _read_plan(link: Link, file: BinaryIO) -> Plan:
+    from rtq._plans import formats
+    from rtq._plans.plan import Plan
+
+    plan = Plan(file.read(formats.MAX_BYTES + 1), str(getattr(file, "name", "<stdin>")))
+    # A plan of commands that names nothing outside itself can be checked with no server.
+    if plan.outside() or any(step.call._template.by_name for step in plan.steps):
+        plan.resolve(link.run(enqueue.published()), set(link.run(enqueue.missing(plan.outside()))))
+    return plan
+
+
+def _draw(rows: Sequence[tuple[str, Call[Any], list[str]]], as_json: bool) -> None:
+    """Draw (label, call, labels of parents) by stage: a task's stage is one past its parents'."""
+    stages: dict[str, int] = {}
+    graph = []
+    for label, call, after in rows:
+        stages[label] = 1 + max((stages.get(parent, 0) for parent in after), default=0)
+        args, kwargs = values.decode_arguments(call._payload)
+        runs = output.call_text(call._template.name, args, kwargs)
+        graph.append({"stage": stages[label], "name": label, "runs": runs, "after": after})
+    graph.sort(key=lambda task: stages[str(task["name"])])
+    if as_json:
+        output.print_json(graph)
+        return
+    lines = [
+        (
+            "  " * min(stages[name := str(task["name"])] - 1, 10)
+            + ("└ " if stages[name] > 1 else "")
+            + name,
+            ", ".join(task["after"]),
+            task["runs"],
+        )
+        for task in graph
+    ]
+    output.show(output.table(["TASK", "AFTER~", "RUNS~"], lines))
+    output.show("This was a dry run: nothing was submitted.", stderr=True)
+
+
+def _only_with(what: str, **given: object) -> None:
+    for name, value in given.items():
+        if value not in (None, ()):
+            raise click.UsageError(f"{_flag(name)} goes only with {what}")
+
+
+@click.command(cls=_Submit)
+@click.argument("words", metavar="NAME [ARG...] | -- PROGRAM [ARG...] | --file PLAN", nargs=-1)
+@click.option(
+    "-f",
+    "--file",
+    type=click.File("rb"),
+    metavar="PLAN",
+    help="YAML, JSON or JSON Lines; - reads stdin.",
+)
+@click.option(
+    "-k", "--kwarg", metavar="NAME=VALUE", multiple=True, help="A handler's named argument."
+)
+@click.option("--cwd", metavar="FOLDER", help="Where on the worker a program runs.")
+@click.option("--env", metavar="NAME=VALUE", multiple=True, help="Add to a program's environment.")
+@click.option(
+    "--outage-pattern",
+    metavar="REGEX",
+    help="A failing program whose output matches has met an outage.",
+)
+@_task_options
+@click.option("--dry-run", is_flag=True, help="Check and draw the tasks, but submit nothing.")
+@click.option("--wait", is_flag=True, help="Then wait, and exit as `rtq wait` does.")
+@params.reporting
+def submit(
+    link: Link,
+    words: tuple[str, ...],
+    file: BinaryIO | None,
+    kwarg: tuple[str, ...],
+    cwd: str | None,
+    env: tuple[str, ...],
+    outage_pattern: str | None,
+    dry_run: bool,
+    wait: bool,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Enqueue a task, a command or a plan, and print the ids.
+
+    \b
+      rtq submit triage org/repo -k depth=2
+      rtq submit --needs llm --timeout 2h -- my-agent -p "fix the build"
+      rtq submit --file plan.yaml --wait
+
+    An argument is read as JSON if it is JSON, unless the handler declares it a str. Options not
+    given are the handler's own.
+    """
+    rest: list[str] = click.get_current_context().meta.get(_PROGRAM, [])
+    given = {name: value for name, value in options.items() if value not in (None, ())}
+    if bool(file) == bool(words or rest):
+        raise click.UsageError("give one of: a handler's name, -- and a program, or --file")
+    if file or words:
+        _only_with("a program after --", cwd=cwd, env=env, outage_pattern=outage_pattern)
+    if not words:
+        _only_with("a handler's name", kwarg=kwarg)
+
+    if file:
+        _only_with("a single task; in a plan, put it under `defaults`", **given)
+        plan = _read_plan(link, file)
+        rows = [(s.label, s.call, [p.label for p in s.parents] + s.outside) for s in plan.ordered]
+        printed = [step.call for step in plan.steps]
+    else:
+        if words:
+            template = Template(units.name("NAME", words[0]), _checked(given), by_name=True)
+            published = link.run(enqueue.published())
+            payload = _handler_payload(
+                published.parameters(template.name), [*words[1:], *rest], kwarg
+            )
+            call: Call[Any] = published.complete(Call(template, payload))
+        else:
+            folder = cwd and os.path.abspath(cwd)
+            payload = encode_command(
+                rest, cwd=folder, env=_pairs("--env", env), outage_pattern=outage_pattern
+            )
+            call = Call(Template(COMMAND, _checked(given)), payload)
+        rows, printed = [(call.id, call, call._template.after)], [call]
+    if dry_run:
+        _draw(rows, as_json)
+        return
+
+    calls = [call for _, call, _ in rows]
+    id_of = dict(zip(calls, link.run(enqueue.enqueue(calls)), strict=True))
+    ids = [id_of[call] for call in printed]
+    output.print_json(ids) if as_json else click.echo("\n".join(ids))
+    if wait:
+        sys.exit(
+            exit_status(wait_for(link, ids, None, {id_of[call]: label for label, call, _ in rows}))
+        )

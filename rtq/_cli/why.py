@@ -1,0 +1,188 @@
+"""`rtq why`: a task's state in plain words, with the next command to type."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+import click
+
+from rtq._cli import output, params
+from rtq._cli.breaker import next_probe
+from rtq._core import phrases
+from rtq._core.calls import COMMAND
+from rtq._core.models import Reason, State, TaskInfo, Wait
+from rtq._core.phrases import command
+from rtq._core.text import plural
+from rtq._core.units import from_ms
+from rtq._store import fleet, tasks
+
+if TYPE_CHECKING:
+    from rtq._store.link import Link
+
+_MAX_DEPTH = 20_000
+_ATTEMPTS_SHOWN = 10
+
+
+class Explanation:
+    """`lines` say why the task is where it is; `next` is the command that helps most."""
+
+    def __init__(self, link: Link, info: TaskInfo, now: datetime) -> None:
+        self._link, self._now = link, now
+        self.next: str | None = None
+        self.root_cause: str | None = None
+        self.lines = list(self._explain(info))
+
+    def _suggest(self, next: str) -> None:
+        self.next = self.next or next
+
+    def _when(self, moment: datetime | None) -> str:
+        return output.relative(moment, self._now) if moment else ""
+
+    def _explain(self, info: TaskInfo) -> Iterator[str]:
+        if info.state == State.FAILED:
+            yield from self._failed(info)
+        elif info.state == State.CANCELLED:
+            yield f"It was cancelled {self._when(info.finished_at)}."
+            self._suggest(command("retry", info.id))
+        elif info.state == State.COMPLETED:
+            yield f"It completed {self._when(info.finished_at)}, on attempt {info.attempts[-1].number}."
+        elif info.state in (State.CLAIMED, State.IN_PROGRESS):
+            yield from self._running(info)
+        else:
+            yield from self._parents(info)
+            for wait in info.waiting_on:
+                if wait.kind != "parent":
+                    yield self._wait(info, wait)
+        self._suggest(command("show" if info.finished_at else "wait", info.id))
+
+    def _running(self, info: TaskInfo) -> Iterator[str]:
+        attempt = info.attempts[-1]
+        yield f"Attempt {attempt.number} began {self._when(attempt.started_at)} on worker {attempt.worker}."
+        if info.heartbeat_at:
+            yield f"Its last heartbeat was {self._when(info.heartbeat_at)}."
+        else:
+            yield "Its heartbeat has stopped. The next worker or monitor to look will reap it."
+            self._suggest("rtq workers")
+        if info.progress:
+            yield f"Its last progress was {self._when(info.progress_at)}: {info.progress}"
+        if info.name == COMMAND:
+            self._suggest(command("logs", info.id, "--follow"))
+
+    def _failed(self, info: TaskInfo) -> Iterator[str]:
+        cause = self._link.run(tasks.infos([info.cause])) if info.cause else []
+        if info.reason == Reason.DEPENDENCY_FAILED:
+            yield "It never ran, because a task that it depends on did not complete."
+            yield from (
+                self._root(cause[0])
+                if cause
+                else [f"That task, {info.cause}, is no longer stored."]
+            )
+            return
+        holder = cause[0] if cause else info
+        whose = "its own" if holder.id == info.id else f"that of task {holder.id}"
+        yield {
+            Reason.FAILURES_EXHAUSTED: f"It failed {plural(info.failures, 'time')}, which is its limit.",
+            Reason.DEFERRALS_EXHAUSTED: f"It was deferred more than {plural(info.max_deferrals, 'time')}, which is its limit.",
+            Reason.BUDGET_EXCEEDED: f"It passed a budget, {whose}: {holder.spent:.15g} spent of {holder.budget or 0:.15g}.",
+            Reason.FOLLOWUPS_EXHAUSTED: f"Its follow-ups would have passed a max_followups, {whose}.",
+        }.get(info.reason or Reason.FATAL, "It met a fatal error, which is never retried.")
+        for attempt in info.attempts[-_ATTEMPTS_SHOWN:]:
+            yield f"  attempt {attempt.number}, {attempt.outcome}: {output.one_line(attempt.error)}"
+        if info.reason == Reason.BUDGET_EXCEEDED:
+            self._suggest(command("retry", info.id, "--budget", f"{holder.spent * 2:.6g}"))
+        self._suggest(
+            command("show" if info.reason == Reason.FOLLOWUPS_EXHAUSTED else "retry", info.id)
+        )
+
+    def _parents(self, info: TaskInfo) -> Iterator[str]:
+        awaited = _awaited(info)
+        if not awaited:
+            return
+        yield f"It waits for {', '.join(awaited)}" + (
+            " and perhaps more." if len(awaited) >= 10 else "."
+        )
+        root = info
+        for _ in range(_MAX_DEPTH):
+            parents = self._link.run(tasks.infos(_awaited(root)[:1]))
+            if not parents:
+                break
+            root = parents[0]
+        if root is not info and not _awaited(root):
+            yield from self._root(root)
+
+    def _root(self, root: TaskInfo) -> Iterator[str]:
+        self.root_cause = root.id
+        yield f"The root cause is task {root.id} ({root.name}), which is {root.state}:"
+        if root.reason != Reason.DEPENDENCY_FAILED:
+            yield from (f"  {line}" for line in self._explain(root))
+
+    def _wait(self, info: TaskInfo, wait: Wait) -> str:
+        subject, when = wait.subject or "", self._when(wait.until)
+        last = info.attempts[-1] if info.attempts else None
+        match wait.kind:
+            case "date":
+                return f"Its date gate opens {when}, at {output.stamp(wait.until or self._now)}."
+            case "backoff" | "deferral" if last:
+                self._suggest(command("show", info.id))
+                tally = f"{info.failures} of {info.max_failures} failures so far"
+                ending = (
+                    f"Attempt {last.number} ended as {last.outcome} ({output.one_line(last.error)})"
+                )
+                return f"{ending}. After its {wait.kind} it runs again {when}; {tally}."
+            case "approval":
+                self._suggest(command("approve", info.id))
+                return "It waits for a person's approval." + (
+                    f" It last said: {info.progress}" if info.progress else ""
+                )
+            case "stopping":
+                return f"Its last attempt, on worker {subject}, has yet to stop."
+            case "paused":
+                self._suggest(command("resume", subject))
+                return f"Its queue, {subject}, is paused."
+            case "breaker":
+                (breaker,) = self._link.run(fleet.breakers([subject]))
+                self._suggest(command("breaker reset", subject))
+                cause = phrases.breaker_cause(breaker.cause)
+                return f"The breaker of {subject} is {breaker.state}, opened by {cause}. It {next_probe(breaker, self._now)}."
+            case "concurrency":
+                self._suggest("rtq list --state in_progress")
+                return f"{subject} is at its concurrency limit."
+            case "rate":
+                return f"{subject} is at its rate limit. The next start is {when}."
+            case "no_worker":
+                how = "--allow-commands" if info.name == COMMAND else "MODULE:APP"
+                self._suggest(command("worker", None, how, "--queue", info.queue))
+                return f"No live worker has the handler {subject} and takes the queue {info.queue}."
+        self._suggest("rtq workers")
+        return "Nothing blocks it. It waits for a worker to have a free slot."
+
+
+def _awaited(info: TaskInfo) -> list[str]:
+    return sorted(wait.subject or "" for wait in info.waiting_on if wait.kind == "parent")
+
+
+@click.command()
+@click.argument("id", type=params.NAME)
+@params.reporting
+def why(link: Link, id: str, as_json: bool) -> None:
+    """Say why a task is in its state, and what to type next."""
+    info = link.run(tasks.info(id))
+    found = Explanation(link, info, from_ms(link.run(fleet.now_ms())))
+    if as_json:
+        facts = {
+            "id": info.id,
+            "state": info.state,
+            "reason": info.reason,
+            "waiting_on": info.waiting_on,
+        }
+        output.print_json(
+            facts | {"root_cause": found.root_cause, "explanation": found.lines, "next": found.next}
+        )
+    else:
+        reason = f" ({info.reason})" if info.reason else ""
+        head = output.line(
+            f"Task {info.id} ({info.name}) is ", output.word(info.state), f"{reason}."
+        )
+        output.show(head, *found.lines, output.next_step(found.next or ""))

@@ -1,0 +1,65 @@
+"""Events in plain words, each with the command to run next."""
+
+from __future__ import annotations
+
+import shlex
+
+from rtq._core.fleet import Event
+from rtq._core.text import plural
+from rtq._core.units import format_duration
+
+
+def command(verb: str, subject: str | None = None, *flags: str) -> str:
+    """A command line that is safe to paste, whatever the subject holds."""
+    words = [shlex.quote(flag) for flag in flags]
+    if subject is not None:
+        quoted = shlex.quote(subject)
+        words = [*words, "--", quoted] if subject.startswith("-") else [quoted, *words]
+    return " ".join(["rtq", verb, *words])
+
+
+def breaker_cause(cause: str | None) -> str:
+    kind = (cause or "").removeprefix("failures ")
+    return {"outage": "outage errors", "operator": "an operator", "": ""}.get(
+        kind, f"tasks failing with {kind}"
+    )
+
+
+def describe(event: Event) -> tuple[str, str | None]:
+    subject, details = event.subject, event.details
+    task, why = f"task {subject} ({details.get('name')})", command("why", subject)
+    match event.kind:
+        case "task_failed":
+            error = f", {details['error']}" if "error" in details else ""
+            return f"{task} failed for good: {details['reason']}{error}", why
+        case "dependants_failed":
+            return (
+                f"{plural(int(details['count']), 'task')} failed because {subject} did not complete",
+                why,
+            )
+        case "task_orphaned":
+            return f"{task} was orphaned: worker {details['worker']} went silent", why
+        case "record_lost":
+            return f"the record of {task} was deleted from Redis", "rtq doctor"
+        case "approval_needed":
+            return f"{task} waits for approval", command("approve", subject)
+        case "breaker_opened" | "breaker_reopened":
+            verb, span = (
+                event.kind.removeprefix("breaker_"),
+                format_duration(int(details["for_ms"]) / 1000),
+            )
+            return (
+                f"breaker {subject} {verb} for {span}, by {breaker_cause(details['cause'])}",
+                "rtq breaker list",
+            )
+        case "breaker_closed":
+            return f"breaker {subject} closed: {details['cause']}", None
+        case "no_worker":
+            waiting = plural(int(details["count"]), "ready task")
+            return f"queue {subject} has {waiting} and no live worker for them", "rtq workers"
+        case "tick_skipped":
+            return f"schedule {subject} skipped a tick: its last task is unfinished", command(
+                "why", details["task"]
+            )
+    noun, _, verb = event.kind.partition("_")
+    return f"{noun} {subject} {'was lost' if verb == 'lost' else verb}", None

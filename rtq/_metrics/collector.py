@@ -1,0 +1,215 @@
+"""The fleet's metrics, read from Redis at each scrape. docs/monitoring.md describes them."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import accumulate
+
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
+from prometheus_client.registry import Collector
+
+from rtq._core.errors import Error
+from rtq._core.fleet import Fleet, QueueInfo
+from rtq._core.models import Outcome, Reason, State
+from rtq._store import fleet as store
+from rtq._store.address import Address
+from rtq._store.link import Link
+
+# lua/lib/counters.lua has the same three.
+BUCKETS_MS = (10, 100, 1000, 5000, 30000, 120000, 600000, 1800000, 3600000, 14400000)
+MAX_LABELS = 50
+OTHER = "(other)"
+
+
+def _labels(taken: set[str], names: Iterable[str]) -> dict[str, str]:
+    """Each name's label. The scripts hand labels out; those that they have not yet used are lent."""
+    spare = sorted(set(names) - taken)
+    own = taken | set(spare[: max(MAX_LABELS - len(taken), 0)])
+    return {name: name if name in own else OTHER for name in (*sorted(taken), *spare)}
+
+
+def _gauge(
+    name: str, help: str, labels: list[str], samples: Iterable[tuple[list[str], float]]
+) -> Metric:
+    family = GaugeMetricFamily(f"rtq_{name}", help, labels=labels)
+    for values, value in samples:
+        family.add_metric(values, value)
+    return family
+
+
+def _counter(
+    name: str, help: str, labels: list[str], samples: Iterable[tuple[list[str], float]]
+) -> Metric:
+    family = CounterMetricFamily(f"rtq_{name}", help, labels=labels)
+    for values, value in samples:
+        family.add_metric(values, value)
+    return family
+
+
+def _queue_gauges(groups: dict[str, list[QueueInfo]]) -> Iterator[Metric]:
+    items = groups.items()
+    yield _gauge(
+        "tasks",
+        "Stored tasks by state.",
+        ["queue", "state"],
+        (
+            ([label, state.value], sum(q.counts[state] for q in group))
+            for label, group in items
+            for state in State
+        ),
+    )
+    yield _gauge(
+        "tasks_held",
+        "Ready tasks that cannot be claimed, by what holds them.",
+        ["queue", "by"],
+        (
+            ([label, by], sum(q.held[by] for q in group))
+            for label, group in items
+            for by in ("breaker", "limit", "no_worker", "paused")
+        ),
+    )
+    yield _gauge(
+        "oldest_ready_age_seconds",
+        "How long the oldest ready task has waited.",
+        ["queue"],
+        (
+            ([label], max((q.oldest_ready_seconds for q in group), default=0))
+            for label, group in items
+        ),
+    )
+    yield _gauge(
+        "queue_paused",
+        "1 while the queue is paused.",
+        ["queue"],
+        (([label], any(q.paused for q in group)) for label, group in items),
+    )
+
+
+def _queue_counters(fleet: Fleet, labels: list[str]) -> Iterator[Metric]:
+    """Every series starts at 0, or `increase` would miss its first event."""
+    stored = Counter(fleet.metrics)
+
+    def by(metric: str, details: Iterable[str]) -> Iterator[tuple[list[str], float]]:
+        return (
+            ([label, str(detail)], stored[label, metric, detail])
+            for detail in details
+            for label in labels
+        )
+
+    def each(*metric: str, scale: float = 1) -> Iterator[tuple[list[str], float]]:
+        return (([label], stored[label, *metric] / scale) for label in labels)
+
+    yield _counter("tasks_enqueued", "Tasks created.", ["queue"], each("enqueued"))
+    yield _counter(
+        "attempts", "Attempts ended, by outcome.", ["queue", "outcome"], by("attempts", Outcome)
+    )
+    yield _counter(
+        "tasks_failed", "Final failures, by reason.", ["queue", "reason"], by("failures", Reason)
+    )
+    yield _counter(
+        "orphans",
+        "Attempts reaped after their heartbeat stopped.",
+        ["queue"],
+        each("attempts", "orphaned"),
+    )
+    yield _counter("spent", "The sum of ctx.spend.", ["queue"], each("spent_millionths", scale=1e6))
+    yield _counter(
+        "schedule_ticks",
+        "Ticks of schedules.",
+        ["queue", "result"],
+        by("ticks", ("fired", "skipped")),
+    )
+    for name, help in (
+        ("wait", "Time from ready to claimed."),
+        ("run", "Time from claimed to ended."),
+    ):
+        family = HistogramMetricFamily(f"rtq_attempt_{name}_seconds", help, labels=["queue"])
+        for label in labels:
+            counts = accumulate(stored[label, name, str(bound)] for bound in (*BUCKETS_MS, "inf"))
+            bounds = (*(str(ms / 1000) for ms in BUCKETS_MS), "+Inf")
+            family.add_metric(
+                [label], list(zip(bounds, counts, strict=True)), stored[label, name, "sum"] / 1000
+            )
+        yield family
+
+
+def _breakers(fleet: Fleet) -> Iterator[Metric]:
+    names = fleet.declared_resources | {breaker.declared_as for breaker in fleet.breakers}
+    label_of = _labels(fleet.resource_labels, names)
+    labels = sorted({OTHER, *label_of.values()})
+    tripped = Counter((label_of[breaker.declared_as], breaker.state) for breaker in fleet.breakers)
+    yield _gauge(
+        "breakers",
+        "Breakers that are not closed.",
+        ["resource", "state"],
+        (
+            ([label, state], tripped[label, state])
+            for label in labels
+            for state in ("open", "probing")
+        ),
+    )
+    yield _counter(
+        "breaker_openings",
+        "Times that a breaker opened or reopened.",
+        ["resource"],
+        (([label], fleet.metrics.get((label, "openings"), 0)) for label in labels),
+    )
+
+
+def _families(fleet: Fleet) -> Iterator[Metric]:
+    label_of = _labels(fleet.queue_labels, (queue.name for queue in fleet.queues))
+    groups: dict[str, list[QueueInfo]] = defaultdict(
+        list, {label: [] for label in label_of.values()}
+    )
+    for queue in fleet.queues:
+        groups[label_of[queue.name]].append(queue)
+    if len(fleet.queue_labels) >= MAX_LABELS:
+        groups.setdefault(OTHER, [])
+    yield from _queue_gauges(groups)
+    yield from _queue_counters(fleet, list(groups))
+    yield from _breakers(fleet)
+    slots, busy = sum(w.slots for w in fleet.workers), sum(w.busy for w in fleet.workers)
+    yield _gauge(
+        "tasks_awaiting_approval",
+        "Tasks that wait for a person.",
+        [],
+        [([], fleet.awaiting_approval)],
+    )
+    yield _gauge("workers", "Live workers.", [], [([], len(fleet.workers))])
+    yield _gauge(
+        "worker_slots",
+        "Slots of live workers.",
+        ["state"],
+        [(["busy"], busy), (["free"], max(slots - busy, 0))],
+    )
+
+
+class FleetCollector(Collector):
+    def __init__(self, address: Address, namespace: str) -> None:
+        # A scrape must report an outage, not sit it out.
+        self._link = Link(address, namespace, patience=0.1)
+
+    def describe(self) -> list[Metric]:
+        """Without this, registering the collector would contact Redis."""
+        return []
+
+    def collect(self) -> Iterator[Metric]:
+        try:
+            fleet = self._link.run(store.snapshot())
+        except Error:
+            fleet = None
+        yield _gauge("redis_up", "1 if Redis answered this scrape.", [], [([], fleet is not None)])
+        if fleet:
+            yield from _families(fleet)
+
+    def redis_answers(self) -> bool:
+        try:
+            return bool(self._link.run(store.now_ms()))
+        except Error:
+            return False

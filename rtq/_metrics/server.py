@@ -1,0 +1,62 @@
+"""The HTTP endpoints: /metrics, /healthz (Redis answers) and /livez (this process does)."""
+
+from __future__ import annotations
+
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from prometheus_client import CollectorRegistry
+from prometheus_client.exposition import choose_encoder
+
+from rtq._core.errors import InvalidInput
+from rtq._core.logs import log
+from rtq._metrics.collector import FleetCollector
+from rtq._store.address import Address
+
+
+@contextmanager
+def serve(host: str, port: int, address: Address, namespace: str) -> Iterator[None]:
+    collector, registry = FleetCollector(address, namespace), CollectorRegistry()
+    registry.register(collector)
+
+    class Requests(BaseHTTPRequestHandler):
+        timeout = 10
+
+        def do_GET(self) -> None:
+            path, status, kind, body = self.path.partition("?")[0], 200, "text/plain", b"ok\n"
+            if path in ("/metrics", "/"):
+                encode, kind = choose_encoder(self.headers.get("Accept", ""))
+                body = encode(registry)
+            elif path == "/healthz" and not collector.redis_answers():
+                status, body = 503, b"Redis does not answer\n"
+            elif path not in ("/healthz", "/livez"):
+                status, body = 404, b"try /metrics, /healthz or /livez\n"
+            with suppress(ConnectionError):  # The scraper gave up.
+                self.send_response(status)
+                self.send_header("Content-Type", kind)
+                self.send_header("Content-Length", str(len(body)))
+                self.end_headers()
+                self.wfile.write(body)
+
+        def log_message(self, format: str, *args: object) -> None:
+            pass
+
+    class Server(ThreadingHTTPServer):
+        address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+
+    try:
+        server = Server((host, port), Requests)
+    except OSError as error:
+        raise InvalidInput(
+            f"--metrics cannot listen on {host}:{port}: {error.strerror}; choose another address"
+        ) from None
+    with server:
+        threading.Thread(target=server.serve_forever, args=(0.2,), daemon=True).start()
+        log.info("serving metrics at http://%s:%d/metrics", host, server.server_port)
+        try:
+            yield
+        finally:
+            server.shutdown()

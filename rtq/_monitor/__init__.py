@@ -1,0 +1,1 @@
+"""`rtq monitor`: the reaper, metrics and notifications, with no handler code."""

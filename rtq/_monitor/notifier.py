@@ -1,0 +1,119 @@
+"""Delivering events to a webhook, at least once, from one monitor at a time."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import time
+from collections.abc import Awaitable, Sequence
+from contextlib import suppress
+from functools import partial
+
+from rtq._core.errors import Error
+from rtq._core.fleet import Event
+from rtq._core.logs import log
+from rtq._duties.contact import Contact
+from rtq._monitor import message
+from rtq._monitor.webhook import Undelivered, Webhook
+from rtq._store import fleet
+
+RETRY_PAUSES = (0.5, 1, 2, 4, 8, 15, 30, 60)
+_LEASE_SECONDS = 8.0
+_POLL_SECONDS = 1.0
+# After a few posts in quick succession, events gather into one digest per interval.
+_BURST_POSTS, _DIGEST_SECONDS = 5, 10.0
+_PAGE, _MAX_PAGES = 500, 20
+
+
+class _LeaseLost(Exception):
+    pass
+
+
+class Notifier:
+    def __init__(
+        self, contact: Contact, webhook: Webhook, pauses: Sequence[float] = RETRY_PAUSES
+    ) -> None:
+        self._contact = contact
+        self._webhook = webhook
+        self._pauses = pauses
+        self._id = os.urandom(8).hex()
+        self._dropped = 0
+        self._paid_up_at = 0.0
+        """When the posts so far would have been sent, had each taken its whole interval."""
+
+    async def run(self) -> None:
+        while True:
+            await self.deliver()
+            await asyncio.sleep(_POLL_SECONDS)
+
+    async def deliver(self) -> None:
+        """Post what is new, if it is this monitor's turn."""
+        with suppress(_LeaseLost):
+            cursor = await self._lease()
+            if self._paid_up_at - time.monotonic() > (_BURST_POSTS - 1) * _DIGEST_SECONDS:
+                return
+            events = await self._events_after(cursor)
+            if notable := [event for event in events if event.kind in message.NOTABLE]:
+                await self._post(notable)
+                self._paid_up_at = max(self._paid_up_at, time.monotonic()) + _DIGEST_SECONDS
+            if events:
+                await self._lease(delivered=events[-1].id)
+
+    async def resign(self) -> None:
+        """Let another monitor take over at once."""
+        with suppress(Error, TimeoutError):
+            resign = fleet.lease_webhook(self._webhook.digest, self._id, 0)
+            await asyncio.wait_for(self._contact.link.arun(resign), 2)
+
+    async def _lease(self, delivered: str = "") -> str:
+        lease = partial(
+            fleet.lease_webhook, self._webhook.digest, self._id, _LEASE_SECONDS, delivered
+        )
+        cursor = await self._contact.insist(lease)
+        if cursor is None:
+            raise _LeaseLost
+        return cursor
+
+    async def _events_after(self, cursor: str) -> list[Event]:
+        events: list[Event] = []
+        for _ in range(_MAX_PAGES):
+            page = await self._contact.insist(
+                partial(fleet.events, events[-1].id if events else cursor, _PAGE)
+            )
+            events += page
+            if len(page) < _PAGE:
+                break
+        return events
+
+    async def _keeping_lease(self, work: Awaitable[None]) -> None:
+        task = asyncio.ensure_future(work)
+        try:
+            while not (await asyncio.wait([task], timeout=_LEASE_SECONDS / 4))[0]:
+                await self._lease()
+            await task
+        finally:
+            task.cancel()
+
+    async def _post(self, events: list[Event]) -> None:
+        body, host = (
+            message.compose(events, self._contact.link.namespace, self._dropped),
+            self._webhook.host,
+        )
+        for pause in (*self._pauses, None):
+            await self._lease()
+            try:
+                await self._keeping_lease(asyncio.to_thread(self._webhook.post, body))
+            except Undelivered as error:
+                if pause is None or not error.worth_retrying:
+                    log.error(
+                        "gave up on %d events for the webhook at %s: %s", len(events), host, error
+                    )
+                    self._dropped += len(events)
+                    return
+                log.warning(
+                    "the webhook at %s failed (%s); trying again in %gs", host, error, pause
+                )
+                await self._keeping_lease(asyncio.sleep(pause))
+            else:
+                self._dropped = 0
+                return

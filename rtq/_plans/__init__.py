@@ -1,0 +1,1 @@
+"""Plans: files that describe a graph of tasks."""

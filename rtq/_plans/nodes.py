@@ -1,0 +1,84 @@
+"""A parsed document in which every value knows its line, and every scalar how it was written."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from rtq._core.errors import InvalidInput
+
+MAX_DEPTH = 40
+
+
+class PlanError(InvalidInput):
+    def __init__(self, line: int, problem: str) -> None:
+        super().__init__(problem)
+        self.line = line
+
+
+@dataclass(slots=True)
+class Node:
+    value: Any
+    """A scalar, a list of nodes, or a dict of nodes by text."""
+    line: int
+    text: str | None = None
+    """A scalar as written. Fields that are text take this, so `007` and `no` stay what they are."""
+
+    @classmethod
+    def of(cls, value: Any) -> Node:
+        if isinstance(value, dict):
+            return cls({key: cls.of(item) for key, item in value.items()}, 1)
+        if isinstance(value, list):
+            return cls([cls.of(item) for item in value], 1)
+        return cls(value, 1, str(value))
+
+    def plain(self) -> Any:
+        if isinstance(self.value, dict):
+            return {key: item.plain() for key, item in self.value.items()}
+        if isinstance(self.value, list):
+            return [item.plain() for item in self.value]
+        return self.value
+
+
+class Builder:
+    """Assembles nodes from a parser's flat stream of openings, closings and scalars."""
+
+    def __init__(self) -> None:
+        self.roots: list[Node] = []
+        self._open: list[tuple[Node, list[Node]]] = []
+
+    def add(self, node: Node) -> None:
+        (self._open[-1][1] if self._open else self.roots).append(node)
+
+    def open(self, node: Node) -> None:
+        if len(self._open) >= MAX_DEPTH:
+            raise PlanError(node.line, f"this is nested more than {MAX_DEPTH} deep")
+        self._open.append((node, []))
+
+    def close(self) -> Node:
+        node, items = self._open.pop()
+        node.value = items if isinstance(node.value, list) else _mapping(items)
+        self.add(node)
+        return node
+
+
+MERGE = object()
+"""The value of YAML's `<<` key."""
+
+
+def _mapping(items: list[Node]) -> dict[str, Node]:
+    own: dict[str, Node] = {}
+    merged: dict[str, Node] = {}
+    for key, value in zip(items[::2], items[1::2], strict=True):
+        if key.text is None:
+            raise PlanError(key.line, "a key must be text; quote any value that begins with { or [")
+        if key.value is MERGE:
+            for source in value.value if isinstance(value.value, list) else [value]:
+                if not isinstance(source.value, dict):
+                    raise PlanError(key.line, "<< merges mappings only")
+                merged = source.value | merged
+        elif key.text in own:
+            raise PlanError(key.line, f"{key.text!r} is given twice")
+        else:
+            own[key.text] = Node(value.value, key.line, value.text)
+    return merged | own

@@ -1,0 +1,207 @@
+"""Test workflows in milliseconds, with no server: rtq's real scripts on fakeredis, handlers inline.
+
+    with rtq.testing.Sandbox(app) as sandbox:
+        task = triage.enqueue("org/repo")
+        sandbox.drain()
+        assert task.result(timeout=0) == 3
+
+Under pytest, the fixture `rtq_sandbox` does the same: `sandbox = rtq_sandbox(app)`.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import itertools
+import os
+from collections.abc import Iterator
+from concurrent.futures import Future
+from datetime import datetime
+from typing import Any, Self
+
+from rtq._api.app import App
+from rtq._api.task import Task
+from rtq._core import units
+from rtq._core.calls import COMMAND
+from rtq._core.errors import InvalidState
+from rtq._core.reports import Report
+from rtq._duties.scheduler import fire_due
+from rtq._runner.command import Commands
+from rtq._runner.execute import Executor, Job
+from rtq._store import clock, enqueue, fleet, work
+from rtq._store.link import Link
+from rtq._store.memory import memory_link
+from rtq._store.ops import parse_lane
+from rtq._store.schedules import Ticker
+from rtq._store.work import Claim
+
+__all__ = ["Sandbox"]
+
+_WORKER = "sandbox"
+_LEASE_SECONDS = 30
+_MAX_ATTEMPTS = 10_000
+_MOMENT_SECONDS = 0.1  # How long a lane has its turn to probe.
+
+
+class _Inline:
+    """Writes an attempt's updates straight to the store, until its worker is to be lost."""
+
+    def __init__(self, link: Link, claim: Claim, checkpoints_left: int | None) -> None:
+        self._link, self._claim, self._checkpoints_left = link, claim, checkpoints_left
+        self._spends = itertools.count(1)
+
+    def ask(self, serial: int, kind: str, value: str | bytes) -> Future[bool]:
+        answer = Future[bool]()
+        answer.set_result(self._write(kind, value, next(self._spends) if kind == "spend" else 0))
+        return answer
+
+    def tell(self, serial: int, kind: str, value: str | bytes, number: int = 0) -> None:
+        self._write(kind, value, number)
+
+    def _write(self, kind: str, value: str | bytes, number: int) -> bool:
+        if self._checkpoints_left == 0:
+            return False
+        stands = self._link.run(work.update(self._claim, kind, value, number))
+        if kind == "checkpoint" and self._checkpoints_left:
+            self._checkpoints_left -= 1
+        return stands and self._checkpoints_left != 0
+
+
+class Sandbox:
+    """While it is entered, `app` stores its tasks in memory, and only `drain` runs them.
+
+    Attempts run one at a time in this process, so `timeout` and `stall_timeout` are not enforced.
+    Command tasks run their programs only with `allow_commands`.
+    """
+
+    def __init__(self, app: App, *, allow_commands: bool = False) -> None:
+        self._app = app
+        self._allow_commands = allow_commands
+        self._link = memory_link(app.namespace)
+        self._rounds = itertools.count(1)
+        self._tickers = [Ticker(schedule) for schedule in app._registry.schedules.values()]
+
+    def __enter__(self) -> Self:
+        self._own_link, self._app._client.link = self._app._client.link, self._link
+        self._join()
+        self._link.run(fire_due(self._tickers))
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._app._client.link = self._own_link
+
+    @property
+    def now(self) -> datetime:
+        """The time in the sandbox. It begins at the real time, and runs on."""
+        return units.from_ms(self._link.run(fleet.now_ms()))
+
+    def drain(self, *, skip_waits: bool = False) -> int:
+        """Run attempts until no task can start. Returns how many ran.
+
+        With `skip_waits`, the clock also jumps over every date gate, backoff, open breaker and
+        rate limit that holds a task back.
+        """
+        ran = 0
+        for claim in self._claims(skip_waits):
+            self._end(claim, self._run(claim))
+            ran += 1
+        return ran
+
+    async def adrain(self, *, skip_waits: bool = False) -> int:
+        """Like `drain`, with async handlers on the running event loop."""
+        ran = 0
+        for claim in self._claims(skip_waits):
+            definition = self._app._registry.handlers.get(parse_lane(claim.lane.decode())[2])
+            if definition and definition.mode == "async":
+                report = await asyncio.create_task(self._executor(claim).arun(self._job(claim)))
+            else:
+                report = await asyncio.to_thread(self._run, claim)
+            self._end(claim, report)
+            ran += 1
+        return ran
+
+    def advance(self, duration: units.Duration) -> None:
+        """Move the clock on. Gates open, breakers expire, schedules tick and retention applies."""
+        self._link.run(clock.advance(self._link.prefix, units.duration_ms("duration", duration)))
+        self._join()
+        self._link.run(fire_due(self._tickers))
+        while self._link.run(work.tidy()):
+            pass
+
+    def open_breaker(self, resource: str, duration: units.Duration = "30s") -> None:
+        """Open a breaker, as an outage would."""
+        self._app.breaker(resource).open(duration)
+
+    def lose_worker(self, *, after_checkpoints: int = 0) -> Task[Any]:
+        """Have a worker claim the next task and die, and move the clock on until it is reaped.
+
+        With `after_checkpoints`, the handler first runs until it has stored that many.
+        """
+        units.whole("after_checkpoints", after_checkpoints, 0, 1_000_000)
+        claim = next(self._claims(skip_waits=False), None)
+        if claim is None:
+            raise InvalidState("no task is ready for a worker to lose")
+        if after_checkpoints:
+            self._run(claim, after_checkpoints)
+        self.advance(_LEASE_SECONDS + 0.01)
+        self._link.run(work.reap(self._link.run(fleet.now_ms()), steady_for=float("inf")))
+        return self._app.get(claim.id.decode())
+
+    def _join(self) -> None:
+        manifest = self._app._registry.manifest(
+            "", self._app.namespace, commands=self._allow_commands
+        )
+        queues = {
+            *manifest.queues,
+            *(parse_lane(each.lane)[0] for each in self._link.run(fleet.lanes())),
+        }
+        self._link.run(
+            work.join(_WORKER, manifest, queues=sorted(queues), slots=1, lease=_LEASE_SECONDS)
+        )
+
+    def _claims(self, skip_waits: bool) -> Iterator[Claim]:
+        joined_anew = False
+        for _ in range(_MAX_ATTEMPTS):
+            dealt = self._link.run(work.exchange(_WORKER, next(self._rounds), free=1))
+            if dealt.claims:
+                joined_anew = False
+                yield dealt.claims[0]
+            elif not joined_anew:  # A task may have brought a new queue.
+                joined_anew = True
+                self._join()
+            elif dealt.next_in is not None and (skip_waits or dealt.next_in <= _MOMENT_SECONDS):
+                self._link.run(clock.advance(self._link.prefix, round(dealt.next_in * 1000)))
+                joined_anew = False
+            else:
+                return
+        raise InvalidState(
+            f"the queue is not drained after {_MAX_ATTEMPTS:,} rounds; does a task enqueue itself?"
+        )
+
+    def _job(self, claim: Claim) -> Job:
+        background = self._link.run(work.background(claim)) if claim.has_background else []
+        return Job(
+            0,
+            claim.id.decode(),
+            claim.lane,
+            claim.payload,
+            claim.attempt,
+            claim.failures,
+            background,
+        )
+
+    def _executor(self, claim: Claim, checkpoints: int | None = None) -> Executor:
+        commands = Commands(os.environ, None, lambda group, running: None)
+        return Executor(
+            self._app._registry, _Inline(self._link, claim, checkpoints), {COMMAND: commands.run}
+        )
+
+    def _run(self, claim: Claim, checkpoints: int | None = None) -> Report:
+        return contextvars.copy_context().run(
+            self._executor(claim, checkpoints).run, self._job(claim)
+        )
+
+    def _end(self, claim: Claim, report: Report) -> None:
+        if report.followups:
+            report = self._link.run(enqueue.stage(claim.id.decode(), claim.token, report))
+        self._link.run(work.exchange(_WORKER, next(self._rounds), free=0, ended=[(claim, report)]))
