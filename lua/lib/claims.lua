@@ -150,8 +150,8 @@ function claims.take(worker, token, count)
     rows = {},
     bytes = 0,
   }
+  local share = math.ceil(count / #open)
   while #open > 0 and has_room(claim) do
-    local share = math.ceil((count - #claim.rows) / #open)
     local queue = table.remove(open, 1)
     worker.last_queue = queue.position
     open[#open + 1] = take_share(queue.routes, share, claim) and queue or nil

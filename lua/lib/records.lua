@@ -17,7 +17,7 @@ local function save(key, record, stored, digits)
     redis.call("HSET", key, unpack(changes))
   end
   for name in pairs(stored) do
-    if record[name] == nil then
+    if rawget(record, name) == nil then
       redis.call("HDEL", key, name)
     end
   end

@@ -76,7 +76,7 @@ class Handler(Generic[P, R_co]):
     @overload
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Task[R_co]: ...
     def enqueue(self, /, *args: Any, **kwargs: Any) -> Task[Any]:
-        """Store a task. Raises `TaskNotFound` for an unknown parent, `Unavailable` or `RedisFull`."""
+        """Store a task. Raises `Unavailable`, `RedisFull`, or `TaskNotFound` for a parent."""
         (id,) = self._client.link.run(enqueue.enqueue([self.prepare(*args, **kwargs)]))
         return Task(self._client, id)
 

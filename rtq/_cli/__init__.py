@@ -1,4 +1,4 @@
-"""The `rtq` command. A module is imported when its command runs, and redis only when it connects."""
+"""The `rtq` command. Each module is imported when its command runs, and redis on connecting."""
 
 from __future__ import annotations
 
@@ -66,8 +66,9 @@ class _Rtq(click.Group):
 
     def main(self, *args: Any, **kwargs: Any) -> Any:
         """Every error is one line, with no traceback and no usage text."""
+        kwargs["standalone_mode"] = False
         try:
-            sys.exit(super().main(*args, **kwargs | {"standalone_mode": False}) or 0)
+            sys.exit(super().main(*args, **kwargs) or 0)
         except click.exceptions.NoArgsIsHelpError as error:
             error.show()
         except click.ClickException as error:

@@ -43,7 +43,7 @@ def _detail(info: TaskInfo, now: datetime) -> str:
         parts = (
             wait.kind.replace("_", " "),
             subject,
-            wait.until and output.relative(wait.until, now),
+            output.relative(wait.until, now) if wait.until else None,
         )
         return " ".join(filter(None, parts))
     if info.state == State.COMPLETED:

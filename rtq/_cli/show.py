@@ -39,7 +39,8 @@ def _facts(link: Link, info: TaskInfo, now: datetime) -> Iterator[tuple[str, obj
     yield "follows up", info.origin
     yield (
         "bounds",
-        f"{info.failures} of {info.max_failures} failures, {info.deferrals} of {info.max_deferrals} deferrals",
+        f"{info.failures} of {info.max_failures} failures, "
+        f"{info.deferrals} of {info.max_deferrals} deferrals",
     )
     if info.spent or info.budget is not None:
         yield (

@@ -115,7 +115,7 @@ def status(link: Link, as_json: bool) -> None:
         output.print_json(_as_json(link, fleet))
         return
     concerns = [line(words, " ", output.next_step(command)) for words, command in _concerns(fleet)]
-    output.show(*_overview(link, fleet), *(["", *concerns] if concerns else []))
+    output.show(*_overview(link, fleet), *([text(""), *concerns] if concerns else []))
 
 
 def _rates(old: Fleet, new: Fleet) -> dict[str, float]:

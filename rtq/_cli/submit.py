@@ -12,6 +12,7 @@ import click
 
 from rtq._cli import output, params
 from rtq._cli.follow import exit_status, wait_for
+from rtq._cli.graph import Vertex, draw
 from rtq._core import options as task_options
 from rtq._core import units, values
 from rtq._core.calls import COMMAND, Call, Parameters, Template
@@ -105,33 +106,6 @@ def _read_plan(link: Link, file: BinaryIO) -> Plan:
     return plan
 
 
-def _draw(rows: Sequence[tuple[str, Call[Any], list[str]]], as_json: bool) -> None:
-    """Draw (label, call, labels of parents) by stage: a task's stage is one past its parents'."""
-    stages: dict[str, int] = {}
-    graph = []
-    for label, call, after in rows:
-        stages[label] = 1 + max((stages.get(parent, 0) for parent in after), default=0)
-        args, kwargs = values.decode_arguments(call._payload)
-        runs = output.call_text(call._template.name, args, kwargs)
-        graph.append({"stage": stages[label], "name": label, "runs": runs, "after": after})
-    graph.sort(key=lambda task: stages[str(task["name"])])
-    if as_json:
-        output.print_json(graph)
-        return
-    lines = [
-        (
-            "  " * min(stages[name := str(task["name"])] - 1, 10)
-            + ("└ " if stages[name] > 1 else "")
-            + name,
-            ", ".join(task["after"]),
-            task["runs"],
-        )
-        for task in graph
-    ]
-    output.show(output.table(["TASK", "AFTER~", "RUNS~"], lines))
-    output.show("This was a dry run: nothing was submitted.", stderr=True)
-
-
 def _only_with(what: str, **given: object) -> None:
     for name, value in given.items():
         if value not in (None, ()):
@@ -196,7 +170,10 @@ def submit(
     if file:
         _only_with("a single task; in a plan, put it under `defaults`", **given)
         plan = _read_plan(link, file)
-        rows = [(s.label, s.call, [p.label for p in s.parents] + s.outside) for s in plan.ordered]
+        rows = [
+            Vertex(step.label, step.call, [p.label for p in step.parents] + step.outside)
+            for step in plan.ordered
+        ]
         printed = [step.call for step in plan.steps]
     else:
         if words:
@@ -212,9 +189,10 @@ def submit(
                 rest, cwd=folder, env=_pairs("--env", env), outage_pattern=outage_pattern
             )
             call = Call(Template(COMMAND, _checked(given)), payload)
-        rows, printed = [(call.id, call, call._template.after)], [call]
+        rows, printed = [Vertex(call.id, call, call._template.after)], [call]
     if dry_run:
-        _draw(rows, as_json)
+        draw(rows, as_json)
+        output.show("This was a dry run: nothing was submitted.", stderr=True)
         return
 
     calls = [call for _, call, _ in rows]

@@ -47,7 +47,8 @@ class Explanation:
             yield f"It was cancelled {self._when(info.finished_at)}."
             self._suggest(command("retry", info.id))
         elif info.state == State.COMPLETED:
-            yield f"It completed {self._when(info.finished_at)}, on attempt {info.attempts[-1].number}."
+            last = info.attempts[-1]
+            yield f"It completed {self._when(info.finished_at)}, on attempt {last.number}."
         elif info.state in (State.CLAIMED, State.IN_PROGRESS):
             yield from self._running(info)
         else:
@@ -59,7 +60,8 @@ class Explanation:
 
     def _running(self, info: TaskInfo) -> Iterator[str]:
         attempt = info.attempts[-1]
-        yield f"Attempt {attempt.number} began {self._when(attempt.started_at)} on worker {attempt.worker}."
+        began = self._when(attempt.started_at)
+        yield f"Attempt {attempt.number} began {began} on worker {attempt.worker}."
         if info.heartbeat_at:
             yield f"Its last heartbeat was {self._when(info.heartbeat_at)}."
         else:
@@ -81,13 +83,7 @@ class Explanation:
             )
             return
         holder = cause[0] if cause else info
-        whose = "its own" if holder.id == info.id else f"that of task {holder.id}"
-        yield {
-            Reason.FAILURES_EXHAUSTED: f"It failed {plural(info.failures, 'time')}, which is its limit.",
-            Reason.DEFERRALS_EXHAUSTED: f"It was deferred more than {plural(info.max_deferrals, 'time')}, which is its limit.",
-            Reason.BUDGET_EXCEEDED: f"It passed a budget, {whose}: {holder.spent:.15g} spent of {holder.budget or 0:.15g}.",
-            Reason.FOLLOWUPS_EXHAUSTED: f"Its follow-ups would have passed a max_followups, {whose}.",
-        }.get(info.reason or Reason.FATAL, "It met a fatal error, which is never retried.")
+        yield _final_blow(info, holder)
         for attempt in info.attempts[-_ATTEMPTS_SHOWN:]:
             yield f"  attempt {attempt.number}, {attempt.outcome}: {output.one_line(attempt.error)}"
         if info.reason == Reason.BUDGET_EXCEEDED:
@@ -144,8 +140,8 @@ class Explanation:
             case "breaker":
                 (breaker,) = self._link.run(fleet.breakers([subject]))
                 self._suggest(command("breaker reset", subject))
-                cause = phrases.breaker_cause(breaker.cause)
-                return f"The breaker of {subject} is {breaker.state}, opened by {cause}. It {next_probe(breaker, self._now)}."
+                cause, probe = phrases.breaker_cause(breaker.cause), next_probe(breaker, self._now)
+                return f"The breaker of {subject} was opened by {cause}. It {probe}."
             case "concurrency":
                 self._suggest("rtq list --state in_progress")
                 return f"{subject} is at its concurrency limit."
@@ -157,6 +153,21 @@ class Explanation:
                 return f"No live worker has the handler {subject} and takes the queue {info.queue}."
         self._suggest("rtq workers")
         return "Nothing blocks it. It waits for a worker to have a free slot."
+
+
+def _final_blow(info: TaskInfo, holder: TaskInfo) -> str:
+    whose = "its own" if holder.id == info.id else f"that of task {holder.id}"
+    match info.reason:
+        case Reason.FAILURES_EXHAUSTED:
+            return f"It failed {plural(info.failures, 'time')}, which is its limit."
+        case Reason.DEFERRALS_EXHAUSTED:
+            return f"It was deferred more than its limit of {plural(info.max_deferrals, 'time')}."
+        case Reason.BUDGET_EXCEEDED:
+            sums = f"{holder.spent:.15g} spent of {holder.budget or 0:.15g}"
+            return f"It passed a budget, {whose}: {sums}."
+        case Reason.FOLLOWUPS_EXHAUSTED:
+            return f"Its follow-ups would have passed a max_followups, {whose}."
+    return "It met a fatal error, which is never retried."
 
 
 def _awaited(info: TaskInfo) -> list[str]:

@@ -22,7 +22,6 @@ COMMAND = "rtq.command"
 _DEFAULT_MAX_BACKOFF_MS = 600_000
 _IN_LANE_OR_CALL = {"queue", "priority", "needs", "id", "after"}
 _TEXT = (str, "str", str | None, "str | None")
-_KINDS = {kind.name: kind for kind in type(inspect.Parameter.KEYWORD_ONLY)}
 
 
 def lines(fields: Mapping[str, object]) -> str:
@@ -64,7 +63,9 @@ class Parameters:
         signature = inspect.Signature(
             [
                 inspect.Parameter(
-                    name, _KINDS[kind], default=inspect.Parameter.empty if required else ...
+                    name,
+                    getattr(inspect.Parameter, kind),
+                    default=inspect.Parameter.empty if required else ...,
                 )
                 for name, kind, required, _ in self.listed
             ]

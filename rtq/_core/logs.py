@@ -34,7 +34,12 @@ class _Formatter(logging.Formatter):
             traceback = self.formatException(record.exc_info)
         if self._as_json:
             level = record.levelname.lower()
-            entry = {"time": time, "level": level, "logger": record.name, "message": message}
+            entry: dict[str, object] = {
+                "time": time,
+                "level": level,
+                "logger": record.name,
+                "message": message,
+            }
             if task:
                 entry |= zip(("task_id", "handler", "attempt"), task, strict=True)
             return json.dumps(entry | ({"traceback": traceback} if traceback else {}))

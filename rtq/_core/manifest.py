@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from rtq._core import calls
@@ -34,4 +34,4 @@ class Manifest:
             Schedule(name, Timetable.parse(timetable), calls.from_plain(call), overlap)
             for name, timetable, call, overlap in plain["schedules"]
         ]
-        return cls(**plain | {"schedules": schedules})
+        return replace(cls(**plain), schedules=schedules)

@@ -33,8 +33,9 @@ def describe(event: Event) -> tuple[str, str | None]:
             error = f", {details['error']}" if "error" in details else ""
             return f"{task} failed for good: {details['reason']}{error}", why
         case "dependants_failed":
+            count = plural(int(details["count"]), "task")
             return (
-                f"{plural(int(details['count']), 'task')} failed because {subject} did not complete",
+                f"{count} failed because {subject} did not complete",
                 why,
             )
         case "task_orphaned":

@@ -69,7 +69,7 @@ class Timetable:
         return next(tick for moment in ticks if (tick := int(moment.timestamp()) * 1000) > ms)
 
     def latest(self, since: int, now: int) -> int | None:
-        """The last tick after `since` and up to `now`, found by bisection however many were missed."""
+        """The last tick after `since` and up to `now`. Bisection copes with a long gap."""
         if self.after(since) > now:
             return None
         low, high = since, now

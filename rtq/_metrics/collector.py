@@ -28,7 +28,7 @@ OTHER = "(other)"
 
 
 def _labels(taken: set[str], names: Iterable[str]) -> dict[str, str]:
-    """Each name's label. The scripts hand labels out; those that they have not yet used are lent."""
+    """Each name's label. The scripts hand labels out; those not yet taken are lent."""
     spare = sorted(set(names) - taken)
     own = taken | set(spare[: max(MAX_LABELS - len(taken), 0)])
     return {name: name if name in own else OTHER for name in (*sorted(taken), *spare)}

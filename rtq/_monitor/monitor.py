@@ -41,12 +41,10 @@ async def _monitor(address: Address, namespace: str, webhooks: Sequence[Webhook]
     async def watch() -> None:
         await contact.check_server(wait=True)
         log.info("monitoring namespace %s at %s", namespace, address)
-        for duty in (
-            Reaper(contact, _UPKEEP_SECONDS),
-            Housekeeper(contact, _UPKEEP_SECONDS),
-            *notifiers,
-        ):
-            crew.start(duty.run())
+        crew.start(Reaper(contact, _UPKEEP_SECONDS).run())
+        crew.start(Housekeeper(contact, _UPKEEP_SECONDS).run())
+        for notifier in notifiers:
+            crew.start(notifier.run())
         await _watch_for_unserved(contact)
 
     await crew.lead(watch())

@@ -126,7 +126,7 @@ def _yaml_problem(text: str, error: yaml.YAMLError) -> PlanError:
 
 
 def parse(data: bytes, filename: str) -> list[Node]:
-    """The file's top-level values. The format is told from the content, unless the name says JSON."""
+    """The file's top-level values. Content tells the format, unless the name says JSON."""
     text, as_json = _decode(data), None
     named_json = PurePath(filename).suffix.lower() in (".json", ".jsonl", ".ndjson")
     if named_json or text.lstrip().startswith(("[", "{")):

@@ -115,7 +115,7 @@ class Plan:
         step = Step(
             entry.name or id or f"#{number}", entry, Call(entry.template, entry.payload, id)
         )
-        for name in {entry.name, id} - {None}:
+        for name in set(filter(None, (entry.name, id))):
             if earlier := self._by_name.get(name):
                 raise InvalidInput(f"{name!r} already names the task on line {earlier.entry.line}")
             self._by_name[name] = step

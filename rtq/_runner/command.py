@@ -110,7 +110,7 @@ def _verdict(status: int, output: str, outage_pattern: str | None) -> Verdict:
 
 
 class Commands:
-    """`track` is told of each process group as it starts and ends, so that the worker can end it."""
+    """`track` hears of each process group's start and end, so that the worker can kill it."""
 
     def __init__(
         self,

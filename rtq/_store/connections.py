@@ -9,7 +9,7 @@ from __future__ import annotations
 import asyncio
 import os
 from collections import deque
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from typing import Any, TypeAlias
 
 import hiredis
@@ -24,6 +24,8 @@ Command: TypeAlias = tuple[Argument, ...]
 Node: TypeAlias = tuple[str, int]
 
 _MAX_PER_LOOP = 32
+# redis-py packs async commands in Python, which costs more than all else in a large batch.
+_pack: Callable[[Any], bytes] = hiredis.pack_command
 
 
 def _connection(module: Any, address: Address, node: Node, **options: Any) -> Any:
@@ -125,7 +127,7 @@ class Connections:
         try:
             replies = []
             for command in commands:
-                connection.send_packed_command([hiredis.pack_command(command)], check_health=False)
+                connection.send_packed_command([_pack(command)], check_health=False)
                 replies.append(connection.read_response())
         except redis.ResponseError:
             raise
@@ -149,6 +151,7 @@ class Connections:
         pool = await self._pool()
         # The wait for a connection counts too, or a crowd of callers would wait without bound.
         async with asyncio.timeout(self._address.timeout), pool.room:
+            connection: Any
             generation, connection = pool.idle.pop() if pool.idle else (-1, None)
             if generation != self._generation:
                 if connection:
@@ -160,7 +163,7 @@ class Connections:
             try:
                 replies = []
                 for command in commands:
-                    await connection.send_packed_command(hiredis.pack_command(command), False)
+                    await connection.send_packed_command(_pack(command), False)
                     replies.append(await connection.read_response())
             except redis.ResponseError:
                 raise

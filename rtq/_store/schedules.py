@@ -26,7 +26,7 @@ class Ticker:
             (call,) = yield from enqueue.complete([schedule.call_at(tick)])
             args += tick, *enqueue.encode(call)
         now, self._last_tick, _ = yield Run("tick", args)
-        return now
+        return int(now)
 
     def advance(self, now: int) -> Op[int]:
         """Fire the latest tick that is due at `now`, if any. Returns when the next one is."""

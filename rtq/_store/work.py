@@ -98,7 +98,7 @@ def heartbeat(worker: str, claims: Sequence[Claim]) -> Op[Renewed]:
 
 
 def update(claim: Claim, kind: str, value: Argument, number: int = 0) -> Op[bool]:
-    """A write from inside an attempt (see lua/update.lua). Returns whether the claim still stands."""
+    """A write from inside an attempt (see lua/update.lua). Returns whether the claim stands."""
     return bool((yield Run("update", [claim.id, claim.token, kind, value, number])) == b"ok")
 
 

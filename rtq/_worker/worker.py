@@ -131,7 +131,7 @@ class Worker:
             waiting = plural(len(slots.held), "attempt"), format_duration(self._settings.grace)
             log.info("shutting down: %s may run for %s more; signal again to stop now", *waiting)
         else:  # Nothing can be lost, so an absent Redis is not waited for.
-            self._loop.call_later(3, lambda: slots.held or self._crew.finish())
+            self._loop.call_later(3, lambda: None if slots.held else self._crew.finish())
         self._loop.call_later(self._settings.grace, self._end_grace, slots)
 
     def _end_grace(self, slots: Slots) -> None:

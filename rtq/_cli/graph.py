@@ -1,0 +1,49 @@
+"""Drawing tasks that are about to be submitted."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from rtq._cli import output
+from rtq._core import values
+from rtq._core.calls import Call
+
+_MAX_INDENT = 24
+
+
+class Vertex(NamedTuple):
+    label: str
+    call: Call[Any]
+    after: list[str]
+
+    def runs(self) -> str:
+        args, kwargs = values.decode_arguments(self.call._payload)
+        return output.call_text(self.call._template.name, args, kwargs)
+
+
+def _branches(ordered: Sequence[Vertex]) -> Iterator[tuple[str, Vertex]]:
+    """Each vertex with its guide lines, under the parent that comes last."""
+    position = {vertex.label: i for i, vertex in enumerate(ordered)}
+    below: dict[str | None, list[Vertex]] = defaultdict(list)
+    for vertex in ordered:
+        known = [label for label in vertex.after if label in position]
+        below[max(known, key=position.__getitem__, default=None)].append(vertex)
+    stack = [("", "", root) for root in reversed(below[None])]
+    while stack:
+        own, inherited, vertex = stack.pop()
+        yield own[-_MAX_INDENT:], vertex
+        inherited = inherited[-_MAX_INDENT:]
+        for i, child in enumerate(reversed(below[vertex.label])):
+            branch, trunk = ("├ ", "│ ") if i else ("└ ", "  ")
+            stack.append((inherited + branch, inherited + trunk, child))
+
+
+def draw(ordered: Sequence[Vertex], as_json: bool) -> None:
+    """`ordered` has parents first."""
+    if as_json:
+        output.print_json([{"name": v.label, "runs": v.runs(), "after": v.after} for v in ordered])
+        return
+    rows = [(guides + v.label, ", ".join(v.after), v.runs()) for guides, v in _branches(ordered)]
+    output.show(output.table(["TASK", "AFTER~", "RUNS~"], rows))

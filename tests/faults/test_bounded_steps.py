@@ -1,0 +1,108 @@
+"""No script's work grows with the backlog. Work is counted in commands, not timed."""
+
+import pytest
+
+from rtq._store import actions, fleet
+from rtq._store.listing import Listing
+from tests.support.rig import ids
+
+MANY = 20_000
+# At about two microseconds each, and as much again in Lua.
+MAX_COMMANDS = 4000
+
+
+@pytest.fixture
+def rig(real_rig, server):
+    """`rig.costs` has the number of commands that each script call ran."""
+    rig, send = real_rig, real_rig.link._connections.send
+    rig.costs = []
+
+    def commands():
+        return server.client.info("stats")["total_commands_processed"]
+
+    def counted(batch):
+        before = commands()
+        try:
+            return send(batch)
+        finally:
+            rig.costs.append(commands() - before)
+
+    rig.link._connections.send = counted
+    yield rig
+    assert max(rig.costs) < MAX_COMMANDS
+
+
+def settle(rig):
+    while rig.exchange().next_in == 0:
+        pass
+    return rig.app.counts()
+
+
+def test_many_tasks_due_at_once(rig):
+    rig.add_many(MANY, delay=600)
+    rig.advance(600)
+    assert settle(rig)["ready"] == MANY
+
+
+@pytest.mark.parametrize(("ending", "state"), [("complete", "ready"), ("kill", "failed")])
+def test_many_children_of_one_parent(rig, ending, state):
+    parent = rig.add()
+    rig.add_many(MANY, after=parent)
+    rig.complete(rig.one()) if ending == "complete" else rig.kill(parent)
+    assert settle(rig)[state] >= MANY
+
+
+def test_many_followups_and_a_join_on_half_of_them(rig):
+    rig.add(max_followups=MANY + 1)
+    parts = [rig.job.prepare() for _ in range(MANY)]
+    rig.complete(rig.one(), then=[*parts, rig.job.using(after=parts[::2]).prepare()])
+    counts = settle(rig)
+    assert (counts["ready"], counts["pending"]) == (MANY, 1)
+
+
+def test_many_orphans(rig):
+    rig.add_many(MANY // 2, needs="llm")
+    assert len(rig.claim(MANY)) == MANY // 2
+    rig.advance(31)
+    while rig.reap():
+        pass
+    assert rig.app.counts()["ready"] == MANY // 2
+
+
+def test_a_large_cancel_and_purge(rig):
+    everything = ids(rig.add_many(MANY))
+    assert rig.run(actions.cancel(everything)) == rig.run(actions.purge(everything)) == {}
+    assert sum(rig.app.counts().values()) == 0
+
+
+@pytest.mark.parametrize("blocked_by", ["gate", "breaker", "names"])
+def test_a_claim_costs_the_same_behind_blocked_tasks(rig, blocked_by):
+    def cost_of_a_claim():
+        task = rig.add()
+        rig.one(task)
+        return rig.costs[-1]
+
+    rig.app.breaker("llm").open("1h")
+    alone = cost_of_a_claim()
+    if blocked_by == "names":
+        rig.app.enqueue_many(
+            [rig.job.using(needs=["llm", f"repo:{n}"]).prepare() for n in range(2000)]
+        )
+    else:
+        rig.add_many(MANY, **({"delay": "1h"} if blocked_by == "gate" else {"needs": "llm"}))
+    assert rig.claim() == []
+    assert cost_of_a_claim() <= alone + 2
+
+
+def test_status_and_a_page_cost_the_same_with_more_tasks(rig):
+    def cost_after(count):
+        rig.add_many(count)
+        rig.add_many(count, delay="1h")
+        start = len(rig.costs)
+        rig.run(fleet.snapshot())
+        for state in ("pending", "ready"):
+            assert len(rig.run(Listing([state]).next_page(50))) == 50
+        return sum(rig.costs[start:])
+
+    small = cost_after(1000)
+    assert cost_after(MANY) <= small

@@ -1,0 +1,127 @@
+"""Drives the scripts one step at a time, playing the workers."""
+
+import itertools
+
+import rtq
+from rtq._core import calls, values
+from rtq._core.reports import Report, setback
+from rtq._store import clock, enqueue, fleet, work
+
+LEASE = 30
+
+
+class Rig:
+    def __init__(self, link):
+        self.link = link
+        self.app = rtq.App("redis://unused", namespace=link.namespace)
+        self.app._client.link = link
+        self.job = self.app.task(name="job", backoff=0)(lambda *args: None)
+        self.other = self.app.task(name="other", backoff=0)(lambda *args: None)
+        self._rounds = itertools.count(1)
+        self._queues = {}
+        self.join()
+
+    def run(self, op):
+        return self.link.run(op)
+
+    def join(self, worker="w", queues=None, handlers=None):
+        manifest = self.app._registry.manifest("", "", commands=False)
+        for name in set(manifest.modes) - set(handlers or manifest.modes):
+            del manifest.modes[name]
+        self._queues[worker] = queues or self._queues.get(worker, ["default"])
+        self.run(work.join(worker, manifest, queues=self._queues[worker], slots=10, lease=LEASE))
+
+    def resource(self, name, **options):
+        self.app.resource(name, **options)
+        self.join()
+
+    def add(self, **options):
+        return self.job.using(**options).enqueue()
+
+    def add_many(self, count, **options):
+        handler = self.job.using(**options)
+        return self.app.enqueue_many([handler.prepare() for _ in range(count)])
+
+    def exchange(self, free=0, worker="w", round=None, **news):
+        return self.run(work.exchange(worker, round or next(self._rounds), free, **news))
+
+    def claim(self, count=100, worker="w"):
+        """All that the worker can claim now, up to `count`."""
+        claims = []
+        while len(claims) < count:
+            dealt = self.exchange(min(count - len(claims), 128), worker)
+            claims += dealt.claims
+            if not dealt.joined:
+                self.join(worker)
+            elif dealt.next_in != 0:
+                break
+        return claims
+
+    def one(self, task=None):
+        (claim,) = self.claim(1)
+        assert task is None or claim.id.decode() == task.id
+        return claim
+
+    def end(self, claim, report):
+        (verdict,) = self.exchange(ended=[(claim, report)]).verdicts
+        return verdict.decode().strip()
+
+    def complete(self, claim, result=None, then=()):
+        report = Report(
+            "completed", values.encode("result", result), "", [*map(calls.to_plain, then)]
+        )
+        if then:
+            report = self.run(enqueue.stage(claim.id.decode(), claim.token, report))
+        return self.end(claim, report)
+
+    def fail(self, claim, kind="ValueError", **fields):
+        return self.end(claim, setback("error", f"{kind}: boom", "Traceback", kind=kind, **fields))
+
+    def kill(self, task):
+        """Fail a ready task for good."""
+        return self.fail(self.one(task), fatal=1)
+
+    def outage(self, claim, resource="llm", **fields):
+        return self.end(claim, setback("outage", "down", resources=resource, **fields))
+
+    def defer(self, claim, **fields):
+        return self.end(claim, setback("deferred", "later", **fields))
+
+    def update(self, claim, *args):
+        return self.run(work.update(claim, *args))
+
+    def beat(self, *claims, worker="w"):
+        return self.run(work.heartbeat(worker, claims))
+
+    def now(self):
+        return self.run(fleet.now_ms())
+
+    def advance(self, seconds):
+        self.run(clock.advance(self.link.prefix, round(seconds * 1000)))
+        self.beat()
+
+    def reap(self, steady_for=1e9):
+        return self.run(work.reap(self.now(), steady_for)).orphans
+
+    def tidy(self):
+        while self.run(work.tidy()):
+            pass
+
+    def drain(self):
+        order = []
+        while claims := self.claim():
+            order += ids(claims)
+            for claim in claims:
+                self.complete(claim)
+        return order
+
+    def events(self, kind):
+        return [event for event in self.run(fleet.events(None, 10_000)) if event.kind == kind]
+
+
+def ids(items):
+    return [item.id.decode() if isinstance(item.id, bytes) else item.id for item in items]
+
+
+def waits(task):
+    return [(wait.kind, wait.subject) for wait in task.info().waiting_on]

@@ -1,0 +1,104 @@
+"""Starting and stopping."""
+
+import signal
+from collections import Counter
+
+import pytest
+
+from tests.support.processes import children_of, is_running, rss_kib
+from tests.support.waiting import finished, outcomes, until
+
+
+def test_sigterm_keeps_heartbeating_and_lets_a_long_task_finish(fleet):
+    worker = fleet.worker("--heartbeat-ttl", 1.5, "--grace", 60)
+    fleet.start("monitor")
+    task = fleet.task("nap", 6)
+    fleet.started(task)
+    worker.terminate()
+    worker.says("shutting down")
+    late = fleet.task("echo")
+    assert worker.wait(30) == 0
+    assert (outcomes(task), late.info().state, fleet.snapshot().workers) == (
+        ["completed"],
+        "ready",
+        [],
+    )
+
+
+@pytest.mark.parametrize(("grace", "signals"), [(0.2, 1), (600, 2)])
+def test_what_outlasts_the_grace_is_deferred(fleet, grace, signals):
+    worker = fleet.worker("--grace", grace)
+    tasks = [fleet.task(name) for name in ("hold", "ahold", "ignore_cancels")]
+    pids = [fleet.started(task) for task in tasks]
+    for _ in range(signals):
+        worker.send_signal(signal.SIGINT)
+        worker.says("shutting down")
+    assert worker.wait(30) == 0
+    for info in (task.info() for task in tasks):
+        assert (info.state, info.failures, info.attempts[0].outcome) == ("ready", 0, "interrupted")
+    assert not any(map(is_running, pids))
+
+
+def test_twenty_restarts_under_a_steady_flow_run_each_task_once_and_no_gate_early(fleet):
+    gated = fleet.task("echo", delay=5)
+    tasks = [gated]
+    for _ in range(20):
+        tasks += fleet.tasks(10, "aecho") + fleet.tasks(2, "nap", 0.02)
+        worker = fleet.worker("--concurrency", 2, "--heartbeat-ttl", 1)
+        assert worker.stop() == 0
+    fleet.worker()
+    assert {finished(task).state for task in tasks} == {"completed"}
+    assert Counter(line[0] for line in fleet.ledger()) == Counter(task.id for task in tasks)
+    info = gated.info()
+    assert (info.attempts[0].started_at - info.enqueued_at).total_seconds() >= 5
+
+
+@pytest.mark.parametrize(
+    ("source", "spec", "words"),
+    [
+        ("", "taks:app", "there is no module 'taks'; did you mean 'tasks'?"),
+        ("import nothing_here", "tasks:app", "No module named 'nothing_here' ("),
+        ("x = (", "tasks.py", "SyntaxError"),
+        ("import rtq\nq = rtq.App()", "tasks:app", "use tasks:q"),
+        ("import rtq\napp = rtq.App()", "tasks", "has no handlers"),
+        ("import os\nos._exit(7)", "tasks", "exited with status 7"),
+        ("import rtq\nrtq.App().task(retries=3)", "tasks", "did you mean 'max_failures'? ("),
+    ],
+)
+def test_an_app_that_does_not_load_gets_one_line(fleet, source, spec, words):
+    (fleet.folder / "tasks.py").write_text(source)
+    worker = fleet.worker(app=spec, cwd=fleet.folder, wait=False)
+    assert worker.wait(30) == 2
+    (line,) = worker.log.splitlines()
+    assert words in line
+
+
+def test_a_deploy_that_breaks_the_app_under_a_worker_charges_no_task(fleet):
+    file = fleet.folder / "tasks.py"
+    file.write_text("import rtq, time\napp = rtq.App()\n@app.task\ndef nap(): time.sleep(600)")
+    worker = fleet.worker("--grace", 0.1, app="tasks", cwd=fleet.folder)
+    file.write_text("raise RuntimeError('half copied')")
+    tasks = fleet.tasks(2, "nap")
+    assert worker.wait(30) == 2
+    assert "half copied" in worker.log
+    assert [(t.info().state, t.info().failures) for t in tasks] == [("ready", 0)] * 2
+
+
+def test_memory_stays_level_over_a_hundred_thousand_tasks(fleet):
+    worker = fleet.worker("--concurrency", 200)
+
+    def memory_after(count):
+        for _ in range(count // 10_000):
+            fleet.tasks(9500, "noop")
+            fleet.tasks(500, "noop", True, max_failures=1)
+            until(
+                lambda: not sum(fleet.app.counts()[s] for s in ("ready", "claimed", "in_progress")),
+                60,
+                0.1,
+            )
+        return sum(map(rss_kib, [worker.pid, *children_of(worker.pid)]))
+
+    warm, later = memory_after(20_000), memory_after(80_000)
+    print(f"KiB after 20,000 tasks: {warm}; after 100,000: {later}")
+    assert later - warm < 3000  # Forty bytes a task would be more.
+    assert fleet.app.counts()["failed"] == 5000
