@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rtq._core.errors import Error, Forbidden, NewerFormat, Unavailable
+from rtq._core.errors import Error, Forbidden, Misconfigured, NewerFormat, Unavailable
 from rtq._core.fleet import Finding
 from rtq._store import scripts
 from rtq._store.ops import Ask, Op, Run, pairs, text
@@ -12,7 +12,9 @@ def _ask(*command: str) -> Op[object]:
     """The reply, or None if the server hides the command."""
     try:
         return (yield Ask(command))
-    except Unavailable:
+    except Forbidden:
+        return None
+    except (Unavailable, Misconfigured):
         raise
     except Error:
         return None
@@ -73,44 +75,38 @@ def _persistence(settings: dict[str, str]) -> tuple[str, str]:
     return "ok", "the append-only file is on" + (f", with appendfsync {fsync}" if fsync else "")
 
 
-def _rights_and_format(prefix: str) -> Op[list[Finding]]:
-    grant = f"grant +eval +evalsha ~{prefix}* &{prefix}* and the commands in docs/production.md"
+def require_rights() -> Op[None]:
+    """Redis would refuse a command half way through a script, and keep the writes before it."""
+    if denied := (yield Run("check_rights", scripts.commands_used())):
+        grants = " ".join(f"+{text(command).lower()}" for command in denied)
+        raise Misconfigured(f"the ACL lacks rights; grant {grants}")
+
+
+def _rights(prefix: str) -> Op[tuple[str, str]]:
     try:
-        denied = [
-            text(name)
-            for name in (yield Run("check_rights", [*scripts.commands_used(), "PUBLISH"]))
-        ]
-    except NewerFormat as error:
-        return [Finding(check="format", level="error", message=str(error))]
+        yield from require_rights()
+    except NewerFormat:
+        raise
     except Forbidden:
-        return [Finding(check="rights", level="error", message=f"the ACL refuses scripts; {grant}")]
-    if denied == ["PUBLISH"]:
-        level, message = (
-            "warning",
-            f"no channel rights, so workers poll; grant +publish +subscribe &{prefix}*",
-        )
-    elif denied:
-        level, message = (
-            "error",
-            "the ACL lacks rights; grant " + " ".join(f"+{c.lower()}" for c in denied),
-        )
-    else:
-        level, message = "ok", "the user may run all that rtq needs"
-    return [
-        Finding(check="rights", level=level, message=message),
-        Finding(check="format", level="ok", message="the stored format is one that this rtq knows"),
-    ]
+        return "error", f"the ACL refuses scripts; grant +@scripting ~{prefix}* &{prefix}*"
+    except Misconfigured as error:
+        return "error", str(error)
+    if (yield Run("check_rights", ["PUBLISH", "SUBSCRIBE"])):
+        return "warning", f"with no channel, workers must poll; grant +@pubsub &{prefix}*"
+    return "ok", "the user may run all that rtq needs"
 
 
 def examine(prefix: str) -> Op[list[Finding]]:
     """Check the server, writing nothing."""
     settings = yield from _settings()
-    findings = []
-    for check, judge in (
-        ("version", _version),
-        ("eviction", _eviction),
-        ("persistence", _persistence),
-    ):
-        level, message = judge(settings)
-        findings.append(Finding(check=check, level=level, message=message))
-    return findings + (yield from _rights_and_format(prefix))
+    found = {
+        "version": _version(settings),
+        "eviction": _eviction(settings),
+        "persistence": _persistence(settings),
+    }
+    try:
+        found["rights"] = yield from _rights(prefix)
+        found["format"] = "ok", "the stored format is one that this rtq knows"
+    except NewerFormat as error:
+        found["format"] = "error", str(error)
+    return [Finding(check=name, level=level, message=why) for name, (level, why) in found.items()]

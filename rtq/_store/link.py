@@ -14,7 +14,7 @@ from contextlib import ExitStack
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from rtq._core.errors import Error, NotReplicated, Unavailable
-from rtq._store import faults, scripts
+from rtq._store import checks, faults, scripts
 from rtq._store.address import Address
 from rtq._store.connections import Command, Connections
 from rtq._store.hints import Hints
@@ -104,7 +104,7 @@ class Link:
         self.prefix = f"rtq:{{{namespace}}}:"
         self._keys = (2, f"{self.prefix}meta", f"{self.prefix}absent")
         self._patience = patience
-        self._has_answered = False
+        self._has_answered = self._may_write = False
         self._connections = connections(address, self.prefix)
         self._result_hints = Hints(self._connections, f"{self.prefix}hints:results")
         self.worker_hints = Hints(self._connections, f"{self.prefix}hints:workers")
@@ -170,6 +170,9 @@ class Link:
                 doorbell.close()
 
     def _deliver(self, request: Run | Ask) -> _Steps[Any]:
+        if not self._may_write and isinstance(request, Run) and scripts.load(request.script).writes:
+            yield from self._steps(checks.require_rights())
+            self._may_write = True
         deadline = time.monotonic() + (self._patience if self._has_answered else 0.3)
         pause = 0.0
         while True:

@@ -17,6 +17,7 @@ LUA = _HERE / "lua" if (_HERE / "lua").is_dir() else _HERE.parents[1] / "lua"
 class Script(NamedTuple):
     source: str
     sha: str
+    writes: bool
 
 
 def _inline(path: Path, modules: dict[str, str], chain: tuple[str, ...]) -> str:
@@ -44,9 +45,11 @@ def load(name: str) -> Script:
         f"local lib_{module} = (function()\n{body}end)()\n" for module, body in modules.items()
     ]
     source = "".join(parts) + main
-    return Script(source, hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest())
+    sha = hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest()
+    return Script(source, sha, writes="return ns.read(" not in main)
 
 
+@cache
 def commands_used() -> list[str]:
     """Every Redis command that the scripts cannot do without."""
     used: set[str] = set()

@@ -91,8 +91,9 @@ def test_a_task_that_kills_its_process_takes_no_good_task_with_it(fleet, bad, go
     killer = fleet.task(bad, "sigkill")
     others += fleet.tasks(10, good, "go")
     fleet.worker("--concurrency", 12 if good == "ahold" else 4)
-    assert finished(killer, 60).reason == "failures_exhausted"
+    until(lambda: any(outcomes(killer)))
     fleet.flag("go")
+    assert finished(killer, 60).reason == "failures_exhausted"
     assert {(finished(t).state, t.info().failures) for t in others} == {("completed", 0)}
     assert outcomes(killer) == ["interrupted"] * (bad == "abad") + ["crashed"] * 3
 

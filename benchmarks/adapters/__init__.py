@@ -1,0 +1,1 @@
+"""One module per task queue; trial.py describes the interface."""

@@ -1,0 +1,50 @@
+"""A private Redis, and readings of its counters."""
+
+import contextlib
+import socket
+import subprocess
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import redis
+
+
+class Reading(NamedTuple):
+    """The server's counters at one moment."""
+
+    clock: float
+    cpu: float
+    commands: int
+    memory: int
+
+    @classmethod
+    def take(cls, server: redis.Redis) -> "Reading":
+        info = server.info()
+        return cls(
+            time.perf_counter(),
+            float(info["used_cpu_sys"]) + float(info["used_cpu_user"]),
+            int(info["total_commands_processed"]),
+            int(info["used_memory"]) - int(info["mem_clients_normal"]),
+        )
+
+
+@contextlib.contextmanager
+def redis_server(directory: Path) -> Iterator[str]:
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        port = reserved.getsockname()[1]
+    log = directory / "redis.log"
+    command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--logfile", str(log)]
+    process = subprocess.Popen([*command, "--save", "", "--appendonly", "no"], cwd=directory)
+    try:
+        # The log, unlike an open port, proves that the server on this port is ours.
+        while not (log.exists() and "Ready to accept" in log.read_text()):
+            if process.poll() is not None:
+                raise RuntimeError("redis-server did not start")
+            time.sleep(0.01)
+        yield f"redis://127.0.0.1:{port}/0"
+    finally:
+        process.kill()
+        process.wait()
