@@ -18,10 +18,9 @@ local HEARTBEAT = ns.key("heartbeat", "")
 local NOW = text.int(ns.now)
 
 local attempts = {}
-local digits = text.memo(text.int)
 
 function attempts.renew(task)
-  redis.call("SET", HEARTBEAT .. task.id, NOW, "PX", digits(task.lease_ms))
+  redis.call("SET", HEARTBEAT .. task.id, NOW, "PX", text.int(task.lease_ms))
   indexes.enter(task, "running", ns.now + task.lease_ms)
 end
 

@@ -79,7 +79,7 @@ local function take_from(lane, rank, rival, count, claim)
 end
 
 local function peek(route)
-  local top = redis.call("ZRANGE", route.key, 0, 1, "WITHSCORES")
+  local top = redis.call("ZRANGE", route.key, "0", "1", "WITHSCORES")
   route.lane, route.rank, route.next_rank = top[1], tonumber(top[2]), tonumber(top[4])
   return route
 end

@@ -31,15 +31,13 @@ function counters.resource(resource, metric)
 end
 
 function counters.observe(queue, histogram, ms)
-  local bucket = "inf"
-  for i = 1, #BUCKETS_MS do
-    if ms <= BUCKETS_MS[i] then
-      bucket = text.int(BUCKETS_MS[i])
-      break
-    end
+  local bucket = 1
+  while BUCKETS_MS[bucket] and ms > BUCKETS_MS[bucket] do
+    bucket = bucket + 1
   end
-  add(by_queue, queue, histogram .. " " .. bucket, 1)
-  add(by_queue, queue, histogram .. " sum", math.max(ms, 0))
+  local bound = BUCKETS_MS[bucket] and text.int(BUCKETS_MS[bucket]) or "inf"
+  add(by_queue, queue, histogram .. " " .. bound, 1)
+  add(by_queue, queue, histogram .. " sum", ms > 0 and ms or 0)
 end
 
 -- The first names seen keep a label of their own, so series stay bounded and never change owner.

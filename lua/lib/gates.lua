@@ -15,7 +15,7 @@ function gates.open_due()
     local task = lost.task_at("gated", entry)
     if task then
       states.replace(task)
-      task.ready_at = math.max(task.not_before or 0, task.due_at or 0)
+      task.ready_at = states.due(task)
     end
   end
 end

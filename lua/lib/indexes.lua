@@ -13,7 +13,6 @@ local ns = require("ns")
 local text = require("text")
 
 local indexes = {}
-local digits = text.memo(text.int)
 
 indexes.key = text.memo(function(name)
   return ns.key("index", name)
@@ -40,17 +39,17 @@ end
 
 function indexes.enter(task, name, score)
   local entry = indexes.entry(task.id, task.serial, task.lane)
-  redis.call("ZADD", indexes.key(name), digits(score), entry)
+  redis.call("ZADD", indexes.key(name), text.int(score), entry)
   task.index = name
 end
 
 function indexes.up_to(name, score, count)
-  return redis.call("ZRANGEBYSCORE", indexes.key(name), "-inf", score, "LIMIT", 0, count)
+  return redis.call("ZRANGEBYSCORE", indexes.key(name), "-inf", text.int(score), "LIMIT", "0", text.int(count))
 end
 
 -- The lowest score in a sorted set, or infinity.
 function indexes.earliest(key)
-  return tonumber(redis.call("ZRANGE", key, 0, 0, "WITHSCORES")[2]) or math.huge
+  return tonumber(redis.call("ZRANGE", key, "0", "0", "WITHSCORES")[2]) or math.huge
 end
 
 return indexes

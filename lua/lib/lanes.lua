@@ -38,7 +38,7 @@ end
 
 -- The lane's rank by its first task, or nil when it is empty.
 function lanes.rank(lane)
-  local first = redis.call("ZRANGE", lane.key, 0, 0, "WITHSCORES")
+  local first = redis.call("ZRANGE", lane.key, "0", "0", "WITHSCORES")
   return first[2] and lane.base_rank + tonumber(first[2])
 end
 
@@ -72,7 +72,7 @@ end
 
 function lanes.push(lane, id)
   local ticket = ns.ticket()
-  redis.call("ZADD", lane.key, text.int(ticket), id)
+  redis.call("ZADD", lane.key, string.format("%d", ticket), id)
   if not listed[lane.id] and redis.call("HSETNX", LANES, lane.id, "") == 1 then
     offer(lane, lane.base_rank + ticket)
   end

@@ -50,7 +50,7 @@ local function commit()
     flush()
   end
   if ticket ~= stored_ticket then
-    redis.call("HSET", META, "format", FORMAT, "ticket", ticket)
+    redis.call("HSET", META, "format", FORMAT, "ticket", string.format("%d", ticket))
   end
   for audience, topics in pairs(hints) do
     local lines = {}

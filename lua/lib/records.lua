@@ -4,22 +4,29 @@ local text = require("text")
 
 local records = {}
 
-local function save(key, record, stored, digits)
-  local changes, count = {}, 0
+-- Growing a table costs more than filling it, so records start with room, and one list of changes
+-- serves them all.
+local changes = {}
+
+local function roomy(id)
+  return { id = id, b = nil, c = nil, d = nil, e = nil, f = nil, g = nil, h = nil, i = nil }
+end
+
+local function save(key, record, stored)
+  local count = 0
   for name, value in pairs(record) do
     if stored[name] ~= value then
       changes[count + 1] = name
-      changes[count + 2] = type(value) == "number" and digits(value) or value
+      changes[count + 2] = type(value) == "number" and text.int(value) or value
       count = count + 2
     end
+    stored[name] = nil
   end
   if count > 0 then
-    redis.call("HSET", key, unpack(changes))
+    redis.call("HSET", key, unpack(changes, 1, count))
   end
   for name in pairs(stored) do
-    if rawget(record, name) == nil then
-      redis.call("HDEL", key, name)
-    end
+    redis.call("HDEL", key, name)
   end
 end
 
@@ -32,27 +39,31 @@ function records.family(kind, numeric, defaults)
   local loaded, snapshots = {}, {}
 
   function family.new(id)
-    loaded[id], snapshots[id] = setmetatable({ id = id }, fallback), { id = id }
+    loaded[id], snapshots[id] = setmetatable(roomy(id), fallback), { id = id }
     return loaded[id]
   end
 
   function family.load(id)
-    if loaded[id] == nil then
-      local flat = redis.call("HGETALL", prefix .. id)
-      if #flat == 0 then
-        loaded[id] = false
-      else
-        local record, stored = family.new(id), snapshots[id]
-        for i = 1, #flat, 2 do
-          local name, value = flat[i], flat[i + 1]
-          if numeric[name] then
-            value = tonumber(value)
-          end
-          record[name], stored[name] = value, value
-        end
-      end
+    local record = loaded[id]
+    if record ~= nil then
+      return record or nil
     end
-    return loaded[id] or nil
+    local flat = redis.call("HGETALL", prefix .. id)
+    if #flat == 0 then
+      loaded[id] = false
+      return nil
+    end
+    local stored = roomy(id)
+    record = roomy(id)
+    for i = 1, #flat, 2 do
+      local name, value = flat[i], flat[i + 1]
+      if numeric[name] then
+        value = value + 0
+      end
+      record[name], stored[name] = value, value
+    end
+    loaded[id], snapshots[id] = setmetatable(record, fallback), stored
+    return record
   end
 
   function family.delete(id)
@@ -61,9 +72,8 @@ function records.family(kind, numeric, defaults)
   end
 
   ns.on_commit(function()
-    local digits = text.memo(text.int) -- A batch repeats the same few numbers.
     for id, stored in pairs(snapshots) do
-      save(prefix .. id, loaded[id], stored, digits)
+      save(prefix .. id, loaded[id], stored)
     end
   end)
 

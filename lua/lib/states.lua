@@ -33,9 +33,14 @@ local function wait(task, index, score)
   indexes.enter(task, index, score)
 end
 
+-- When both its date gate and its backoff have passed.
+function states.due(task)
+  return math.max(task.not_before or 0, task.due_at or 0)
+end
+
 -- Put a task that is in no index where it belongs.
 function states.place(task)
-  local due = math.max(task.not_before or 0, task.due_at or 0)
+  local due = states.due(task)
   if tasks.FINISHED[task.state] then
     indexes.enter(task, task.state, task.finished_at)
   elseif task.awaiting then

@@ -1,9 +1,13 @@
 -- The small text formats that arguments and fields use. Names never hold white space.
 local text = {}
 
--- `..` would round a number to 14 digits.
+local digits = {}
+
+-- `..` would round a number to 14 digits, and redis.call formats one slowly. A batch repeats the
+-- same few numbers.
 function text.int(number)
-  return string.format("%d", number)
+  digits[number] = digits[number] or string.format("%d", number)
+  return digits[number]
 end
 
 function text.words(line)
@@ -16,14 +20,6 @@ end
 
 function text.has_word(line, word)
   return string.find(" " .. line .. " ", " " .. word .. " ", 1, true) ~= nil
-end
-
-function text.set(line)
-  local set = {}
-  for word in string.gmatch(line, "[^%s]+") do
-    set[word] = true
-  end
-  return set
 end
 
 -- Lines of "name value", as a table of strings.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import json
 import math
+import threading
 from datetime import datetime
 from typing import Any
 
@@ -18,6 +19,14 @@ MAX_DEPTH = 64
 
 _SIMPLE = frozenset({str, int, float, bool, bytes, type(None)})
 _ALLOWED = "use None, bool, int, float, str, bytes, an aware datetime, or lists and dicts of these"
+
+
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        self.packer = msgpack.Packer(datetime=True)  # Making one costs more than a small value.
+
+
+_local = _PerThread()
 
 
 class _Refused(Exception):
@@ -73,19 +82,19 @@ def _check(value: object, depth: int, thorough: bool, room: list[int]) -> None:
                 raise
 
 
-def _encode(value: object, label: str, parts: dict[str, object]) -> bytes:
-    def check(thorough: bool) -> None:
-        for name, part in parts.items():
-            try:
-                _check(part, 0, thorough, [MAX_BYTES])
-            except _Refused as refused:
-                raise InvalidInput(f"{name}{refused.path} {refused.problem}") from None
+def _check_parts(parts: dict[str, object], *, thorough: bool) -> None:
+    for name, part in parts.items():
+        try:
+            _check(part, 0, thorough, [MAX_BYTES])
+        except _Refused as refused:
+            raise InvalidInput(f"{name}{refused.path} {refused.problem}") from None
 
-    check(thorough=False)
+
+def _encode(value: object, label: str, parts: dict[str, object]) -> bytes:
     try:
         packed = pack(value)
     except (OverflowError, TypeError, ValueError) as error:
-        check(thorough=True)
+        _check_parts(parts, thorough=True)
         raise InvalidInput(f"{label} cannot be stored: {error}") from None
     if len(packed) > MAX_BYTES:
         raise InvalidInput(
@@ -97,11 +106,16 @@ def _encode(value: object, label: str, parts: dict[str, object]) -> bytes:
 
 def encode(label: str, value: object) -> bytes:
     """`label` names the value in an error. None is stored as no bytes at all."""
-    return b"" if value is None else _encode(value, label, {label: value})
+    if value is None:
+        return b""
+    _check_parts({label: value}, thorough=False)
+    return _encode(value, label, {label: value})
 
 
 def encode_arguments(args: tuple[object, ...], kwargs: dict[str, object]) -> bytes:
-    parts: dict[str, object] = {"args": args, "kwargs": kwargs} if kwargs else {"args": args}
+    parts: dict[str, object] = {"args": args, "kwargs": kwargs}
+    if kwargs or not _SIMPLE.issuperset(map(type, args)):
+        _check_parts(parts, thorough=False)
     return _encode((args, kwargs), "the payload", parts)
 
 
@@ -121,7 +135,10 @@ def decode_arguments(payload: bytes) -> tuple[list[Any], dict[str, Any]]:
 
 def pack(value: object) -> bytes:
     """Encode rtq's own data, unchecked."""
-    return msgpack.packb(value, datetime=True)
+    packed = _local.packer.pack(value)
+    if len(packed) > 2 * MAX_BYTES:
+        _local.packer = msgpack.Packer(datetime=True)  # A packer never gives memory back.
+    return packed
 
 
 def _jsonable(value: Any) -> Any:

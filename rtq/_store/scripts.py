@@ -13,6 +13,21 @@ _HERE = Path(__file__).parent
 # A wheel carries the Lua inside the package; a checkout has it at the top.
 LUA = _HERE / "lua" if (_HERE / "lua").is_dir() else _HERE.parents[1] / "lua"
 
+# Redis runs a script from its first line on every call. Most calls never use these modules, so
+# each is built when one of its fields is first read.
+_RARELY_USED = {"accounts", "breakers", "dependencies", "events", "limits", "lost", "resources"}
+_LAZY = """\
+local builders = {}
+local unbuilt = { __index = function(module, field)
+  return setmetatable(module, { __index = builders[module]() })[field]
+end }
+local function lazy(build)
+  local module = setmetatable({}, unbuilt)
+  builders[module] = build
+  return module
+end
+"""
+
 
 class Script(NamedTuple):
     source: str
@@ -41,10 +56,12 @@ def _inline(path: Path, modules: dict[str, str], chain: tuple[str, ...]) -> str:
 def load(name: str) -> Script:
     modules: dict[str, str] = {}
     main = _inline(LUA / f"{name}.lua", modules, ())
-    parts = [
-        f"local lib_{module} = (function()\n{body}end)()\n" for module, body in modules.items()
-    ]
-    source = "".join(parts) + main
+    source = _LAZY
+    for module, body in modules.items():
+        build = f"function()\n{body}end"
+        source += f"local lib_{module} = "
+        source += f"lazy({build})\n" if module in _RARELY_USED else f"({build})()\n"
+    source += main
     sha = hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest()
     return Script(source, sha, writes="return ns.read(" not in main)
 
