@@ -23,7 +23,7 @@ TABLES = {
     "Idle": {
         "latency_p50_ms": "p50 ms",
         "latency_p99_ms": "p99 ms",
-        "latency_cold_ms": "after 5 s idle, ms",
+        "latency_cold_ms": "after 11 s idle, ms",
         "idle_commands_per_s": "commands/s",
     },
 }

@@ -4,14 +4,16 @@
 -- the round claimed, so a lost reply strands no task.
 --
 -- ARGV: worker, round, free slots, busy slots, number of starts; then id and token of each start;
---   then id, token, outcome, value and "name value" lines of each ending (see lib/attempts.lua)
+--   then id, token, outcome, value and "name value" lines of each ending (see lib/endings.lua)
 -- Reply: {joined, milliseconds until another round is worthwhile or -1, verdicts, claims}
 --   verdicts: for each ending handled, "<state> <reason>" or "stale"; the rest must be sent again
 --   claims: {id, lane, payload, attempt, failures, timeout_ms, stall_timeout_ms, vouch_in_ms,
 --     alone, has_background}
 local attempts = require("attempts")
+local backlog = require("backlog")
 local blockers = require("blockers")
 local claims = require("claims")
+local endings = require("endings")
 local gates = require("gates")
 local ns = require("ns")
 local settle = require("settle")
@@ -20,7 +22,8 @@ local tasks = require("tasks")
 local text = require("text")
 local workers = require("workers")
 
-local worker_id, round, free, busy = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3]), tonumber(ARGV[4])
+local worker_id, round, free, busy =
+  ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3]), tonumber(ARGV[4])
 local first_start, first_ending = 6, 6 + 2 * tonumber(ARGV[5])
 local round_token = worker_id .. " " .. ARGV[2]
 
@@ -44,9 +47,11 @@ local function record_endings()
     if task then
       local report = lines == "" and {} or text.fields(lines)
       report.outcome, report.value = outcome, value
-      attempts.close(task, report)
+      endings.close(task, report)
       -- Each ending gets a whole step, so that all but a large fan-out is atomic with it.
-      settle.recent()
+      if backlog.any_recent() then
+        settle.recent()
+      end
     else
       task = tasks.load(id)
     end
@@ -61,7 +66,7 @@ local function replay(worker)
   for _, id in ipairs(text.words(worker.claimed)) do
     local task = tasks.claimed_by(id, round_token)
     if task and task.revoked then
-      attempts.close(task, { outcome = "interrupted", value = "" })
+      endings.close(task, { outcome = "interrupted", value = "" })
     elseif task then
       attempts.renew(task)
       rows[#rows + 1] = claims.describe(task)
@@ -89,7 +94,7 @@ return ns.write(function()
   gates.open_due()
   record_starts()
   local verdicts = record_endings()
-  local unsettled = settle.stored()
+  local unsettled = backlog.any() and settle.stored()
   local worker = workers.load(worker_id)
   if not worker then
     return { 0, 0, verdicts, {} }

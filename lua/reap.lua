@@ -6,7 +6,7 @@
 --
 -- ARGV: that time, milliseconds for which contact has been steady, a random number below 1
 -- Reply: {now, ids of the orphans, milliseconds until the next deadline or -1}
-local attempts = require("attempts")
+local endings = require("endings")
 local events = require("events")
 local indexes = require("indexes")
 local lost = require("lost")
@@ -57,7 +57,7 @@ local function reap_attempts(steady_since)
     elseif not in_grace(steady_since, task.lease_ms) then
       states.announce("task_orphaned", task, { worker = tasks.worker(task) })
       -- The golden ratio spreads one random number evenly over the batch.
-      attempts.close(task, { outcome = "orphaned", value = "", jitter = (jitter + i * 0.618) % 1 })
+      endings.close(task, { outcome = "orphaned", value = "", jitter = (jitter + i * 0.618) % 1 })
       orphans[#orphans + 1], handled = task.id, handled + 1
     end
   end

@@ -31,8 +31,12 @@ function backlog.pop_stored()
   return redis.call("ZPOPMIN", KEY)[1]
 end
 
-function backlog.any_stored()
-  return redis.call("EXISTS", KEY) == 1
+function backlog.any_recent()
+  return ids[first] ~= nil
+end
+
+function backlog.any()
+  return backlog.any_recent() or redis.call("EXISTS", KEY) == 1
 end
 
 function backlog.store_rest()

@@ -14,6 +14,6 @@ return function(first, act)
       verdicts[#verdicts + 1] = task and { act(task) } or { "not_found" }
     end
     settle.recent()
-    return { backlog.any_stored() and 1 or 0, verdicts }
+    return { backlog.any() and 1 or 0, verdicts }
   end)
 end

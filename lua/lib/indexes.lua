@@ -44,7 +44,15 @@ function indexes.enter(task, name, score)
 end
 
 function indexes.up_to(name, score, count)
-  return redis.call("ZRANGEBYSCORE", indexes.key(name), "-inf", text.int(score), "LIMIT", "0", text.int(count))
+  return redis.call(
+    "ZRANGEBYSCORE",
+    indexes.key(name),
+    "-inf",
+    text.int(score),
+    "LIMIT",
+    "0",
+    text.int(count)
+  )
 end
 
 -- The lowest score in a sorted set, or infinity.

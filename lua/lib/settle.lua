@@ -87,7 +87,7 @@ function settle.stored()
     backlog.add(id)
     settle.recent(limit)
   end
-  return backlog.any_stored()
+  return backlog.any()
 end
 
 -- Erase a finished task now or, if another task needs it, as soon as none does.

@@ -13,9 +13,20 @@ _HERE = Path(__file__).parent
 # A wheel carries the Lua inside the package; a checkout has it at the top.
 LUA = _HERE / "lua" if (_HERE / "lua").is_dir() else _HERE.parents[1] / "lua"
 
-# Redis runs a script from its first line on every call. Most calls never use these modules, so
+# Redis runs a script from its first line on every call. Many calls never use these modules, so
 # each is built when one of its fields is first read.
-_RARELY_USED = {"accounts", "breakers", "dependencies", "events", "limits", "lost", "resources"}
+_BUILT_ON_DEMAND = {
+    "accounts",
+    "breakers",
+    "calls",
+    "endings",
+    "settle",
+    "dependencies",
+    "events",
+    "limits",
+    "lost",
+    "resources",
+}
 _LAZY = """\
 local builders = {}
 local unbuilt = { __index = function(module, field)
@@ -60,7 +71,7 @@ def load(name: str) -> Script:
     for module, body in modules.items():
         build = f"function()\n{body}end"
         source += f"local lib_{module} = "
-        source += f"lazy({build})\n" if module in _RARELY_USED else f"({build})()\n"
+        source += f"lazy({build})\n" if module in _BUILT_ON_DEMAND else f"({build})()\n"
     source += main
     sha = hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest()
     return Script(source, sha, writes="return ns.read(" not in main)
