@@ -7,11 +7,10 @@ from rtq._core import calls, values
 from rtq._core.reports import Report, setback
 from rtq._store import clock, enqueue, fleet, work
 
-LEASE = 30
-
 
 class Rig:
-    def __init__(self, link):
+    def __init__(self, link, lease=30):
+        self._lease = lease
         self.link = link
         self.app = rtq.App("redis://unused", namespace=link.namespace)
         self.app._client.link = link
@@ -29,7 +28,9 @@ class Rig:
         for name in set(manifest.modes) - set(handlers or manifest.modes):
             del manifest.modes[name]
         self._queues[worker] = queues or self._queues.get(worker, ["default"])
-        self.run(work.join(worker, manifest, queues=self._queues[worker], slots=10, lease=LEASE))
+        self.run(
+            work.join(worker, manifest, queues=self._queues[worker], slots=10, lease=self._lease)
+        )
 
     def resource(self, name, **options):
         self.app.resource(name, **options)

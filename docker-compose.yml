@@ -1,0 +1,84 @@
+# A whole fleet under an example load: docker compose up --build --scale worker=3
+# Grafana is then at http://127.0.0.1:3000, and Prometheus at http://127.0.0.1:9090.
+name: rtq
+
+x-rtq: &rtq
+  build: .
+  init: true
+  restart: unless-stopped
+  environment:
+    RTQ_URL: redis://redis:6379/0
+    RTQ_WEBHOOK: ${RTQ_WEBHOOK:-}
+  depends_on:
+    redis: {condition: service_healthy}
+
+x-healthcheck: &often
+  interval: 5s
+  timeout: 5s
+  retries: 12
+
+x-rtq-healthcheck: &healthz
+  <<: *often
+  test: [CMD, python, -c, "import urllib.request as u; u.urlopen('http://127.0.0.1:9464/healthz')"]
+
+services:
+  redis:
+    image: redis:8.2.2-alpine
+    command: [redis-server, --appendonly, "yes", --appendfsync, everysec, --maxmemory-policy, noeviction]
+    restart: unless-stopped
+    ports: ["127.0.0.1:6379:6379"]
+    volumes: ["redis:/data"]
+    healthcheck:
+      <<: *often
+      test: [CMD, redis-cli, -e, ping]
+
+  worker:
+    <<: *rtq
+    command: [rtq, worker, "examples.load:app", --metrics, "127.0.0.1:9464"]
+    # Longer than --grace and the ten seconds that a worker takes to report after it.
+    stop_grace_period: 40s
+    healthcheck: *healthz
+
+  monitor:
+    <<: *rtq
+    command: [rtq, monitor, --metrics, "0.0.0.0:9464"]
+    healthcheck: *healthz
+
+  load:
+    <<: *rtq
+    command: [python, -m, examples.load]
+    healthcheck:
+      <<: *often
+      test: [CMD, rtq, status]
+
+  prometheus:
+    image: prom/prometheus:v3.5.0
+    restart: unless-stopped
+    ports: ["127.0.0.1:9090:9090"]
+    volumes:
+      - ./grafana/prometheus:/etc/prometheus:ro
+      - prometheus:/prometheus
+    healthcheck:
+      <<: *often
+      test: [CMD, wget, -q, --spider, "http://127.0.0.1:9090/-/ready"]
+
+  grafana:
+    image: grafana/grafana:12.1.1
+    restart: unless-stopped
+    ports: ["127.0.0.1:3000:3000"]
+    environment:
+      GF_AUTH_ANONYMOUS_ENABLED: "true"
+      GF_AUTH_ANONYMOUS_ORG_ROLE: Viewer
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/rtq.json
+    volumes:
+      - ./grafana/provisioning:/etc/grafana/provisioning:ro
+      - ./grafana/dashboards:/etc/grafana/dashboards:ro
+    depends_on:
+      prometheus: {condition: service_healthy}
+    healthcheck:
+      <<: *often
+      test: [CMD, wget, -q, --spider, "http://127.0.0.1:3000/api/health"]
+
+volumes:
+  redis:
+  prometheus:

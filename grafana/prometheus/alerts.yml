@@ -1,0 +1,66 @@
+# Every target reports the whole fleet, so rules take the maximum over instances and never the sum.
+groups:
+  - name: rtq
+    rules:
+      - alert: RtqMonitorDown
+        expr: max by (job) (up{job=~"rtq.*"}) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: No rtq metrics endpoint answers, so no other rtq alert can fire.
+          next: rtq monitor --metrics HOST:PORT
+
+      - alert: RtqRedisDown
+        expr: max by (job) (rtq_redis_up) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: rtq cannot reach Redis.
+          next: rtq doctor
+
+      - alert: RtqNoWorker
+        expr: max by (job, queue) (rtq_tasks_held{by="no_worker"}) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} tasks in {{ $labels.queue }} have no live worker."
+          next: rtq workers
+
+      - alert: RtqTasksFailed
+        expr: max by (job, queue, reason) (increase(rtq_tasks_failed_total[10m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Tasks in {{ $labels.queue }} failed for good: {{ $labels.reason }}."
+          next: rtq list --state failed
+
+      - alert: RtqBreakerOpen
+        # Open and probing count together, or each probe would restart the wait.
+        expr: max by (job, resource) (rtq_breakers) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The breaker of {{ $labels.resource }} has not closed for five minutes."
+          next: rtq breaker list
+
+      - alert: RtqOrphans
+        expr: max by (job, queue) (increase(rtq_orphans_total[10m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A worker went silent while it ran tasks of {{ $labels.queue }}."
+          next: rtq events
+
+      - alert: RtqBacklogOld
+        expr: max by (job, queue) (rtq_oldest_ready_age_seconds) > 900
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A task in {{ $labels.queue }} has been ready for over fifteen minutes."
+          next: rtq status
+
+      - alert: RtqApprovalWaiting
+        expr: max by (job) (rtq_tasks_awaiting_approval) > 0
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: Tasks have waited an hour for approval.
+          next: rtq list --unapproved

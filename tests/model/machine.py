@@ -1,0 +1,300 @@
+"""Random operations on the real scripts and on the model, compared after every step.
+
+Every duration is hundreds of seconds, so the real time that a run takes decides nothing. Rules
+choose their targets by number, so that Hypothesis can replay and shrink them.
+"""
+
+import itertools
+import sys
+from fractions import Fraction
+
+from hypothesis import HealthCheck, Phase, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    rule,
+    run_state_machine_as_test,
+)
+
+from rtq._core import values
+from rtq._core.reports import setback
+from rtq._duties.scheduler import fire_due
+from rtq._store import actions, address, tasks
+from rtq._store.link import Link
+from rtq._store.schedules import Ticker
+from tests.model.model import COOLDOWN, LEASE, PERIOD, RATE, THRESHOLD, Model, Task
+from tests.support import audit
+from tests.support.rig import Rig, ids
+
+TICK = 4000
+number = st.integers(0, 30)
+rarely = st.sampled_from([False, False, False, True])
+ending = st.sampled_from(["completed", "error", "outage", "outage", "crashed", "fatal", "deferred"])
+options = st.fixed_dictionaries(
+    {
+        "priority": st.integers(-1, 1),
+        "needs": st.sampled_from([(), ("llm",), ("llm",), ("db",), ("api",), ("llm", "db")]),
+        "parents": st.lists(number, max_size=2),
+        "runs_anyway": rarely,
+        "delay": st.sampled_from([0, 0, 0, 1500]),
+        "unapproved": rarely,
+        "unique": st.sampled_from([None, None, "key"]),
+        "max_failures": st.integers(1, 3),
+        "max_deferrals": st.sampled_from([0, 2, 9]),
+        "budget": st.sampled_from([None, Fraction(3, 10)]),
+        "max_followups": st.integers(1, 3),
+    }
+)
+
+
+def pick(items, n):
+    items = list(items)
+    return items[-1 - n % len(items)] if items else None
+
+
+class Machine(RuleBasedStateMachine):
+    def __init__(self, server):
+        super().__init__()
+        server.client.flushall()
+        self.rig = rig = Rig(Link(address.parse(server.url), "default"), lease=LEASE)
+        rig.resource("llm", threshold=THRESHOLD, cooldown=COOLDOWN, max_cooldown=COOLDOWN)
+        rig.resource("db", concurrency=1)
+        rig.resource("api", rate=f"{RATE}/{PERIOD}s")
+        rig.advance(TICK + 1 - rig.now() / 1000 % TICK)
+        rig.app.schedule("tick", rig.job.prepare(), every=TICK)
+        self.tickers = [Ticker(rig.app._registry.schedules["tick"]) for _ in range(2)]
+        rig.run(fire_due(self.tickers))
+        self.model, self.claims, self.ticked, self.last_tick = Model(), [], None, 0
+        self.names = (f"t{n}" for n in itertools.count())
+        self.spends = itertools.count(1)
+
+    def task(self, n):
+        return pick(self.model.tasks.values(), n)
+
+    def owner(self, claim):
+        """The task, if the claim is still its current one."""
+        task = self.model.tasks[claim.id.decode()]
+        return task if task.token == claim.token else None
+
+    def held(self, n, stale=False):
+        return pick((claim for claim in self.claims if stale != bool(self.owner(claim))), n)
+
+    @initialize(batch=st.lists(options, min_size=3, max_size=6))
+    def begin(self, batch):
+        for each in batch:
+            self.enqueue(each, twice=False)
+
+    @rule(given=options, twice=rarely)
+    def enqueue(self, given, twice):
+        given = dict(given)
+        parents = list(dict.fromkeys(filter(None, map(self.task, given.pop("parents")))))
+        delay, needs, unique = given.pop("delay"), set(given.pop("needs")), given.pop("unique")
+        task = Task(
+            next(self.names),
+            parents=parents,
+            needs=needs,
+            not_before=self.model.now + delay,
+            **given,
+        )
+        task.unique = None if parents else unique
+        call = self.rig.job.using(
+            **{
+                name: given[name]
+                for name in ("priority", "max_failures", "max_deferrals", "max_followups")
+            },
+            id=task.id,
+            needs=needs,
+            after=ids(parents),
+            on_parent_failure="run" if task.runs_anyway else "fail",
+            delay=delay,
+            approval=task.unapproved,
+            unique=task.unique,
+            budget=task.budget and float(task.budget),
+        ).prepare()
+        for _ in range(1 + twice):
+            assert ids(self.rig.app.enqueue_many([call])) == [self.model.add(task).id]
+
+    @rule(count=st.integers(1, 4), repeat=rarely)
+    def claim(self, count, repeat=False):
+        rig, model = self.rig, self.model
+        while count:
+            round = next(rig._rounds)
+            dealt = rig.exchange(count, round=round)
+            if repeat:
+                assert ids(rig.exchange(count, round=round).claims) == ids(dealt.claims)
+            for claim in dealt.claims:
+                task = model.tasks[claim.id.decode()]
+                assert model.can_start(task), f"{task.id} may not start"
+                free = [t for t in model.tasks.values() if not t.needs and model.can_start(t)]
+                model.start(task, claim.token)
+                assert model.probe is task or all(t.priority <= task.priority for t in free)
+                self.claims.append(claim)
+            count -= len(dealt.claims)
+            if not dealt.joined:
+                rig.join()
+            elif dealt.next_in is None or dealt.next_in > 0.2:
+                break
+            elif dealt.next_in:
+                rig.advance(0.11)  # The turn to probe passes to the next lane.
+        assert not (count and any(map(model.can_start, model.tasks.values()))), "a task is stuck"
+
+    @rule(n=number, outcome=ending, extra=st.integers(0, 2), stale=rarely, twice=rarely)
+    def end(self, n, outcome, extra=0, stale=False, twice=False):
+        if not (claim := self.held(n, stale)):
+            return
+        rig, followups = self.rig, [next(self.names) for _ in range(extra)]
+        delay, approval, result = 1500 * (extra == 1), extra == 2, claim.token
+        for _ in range(1 + twice):
+            match outcome:
+                case "completed":
+                    rig.complete(
+                        claim, result, [rig.job.using(id=id).prepare() for id in followups]
+                    )
+                case "outage":
+                    rig.outage(claim)
+                case "deferred":
+                    rig.defer(claim, delay_ms=delay * 1000, approval=int(approval) or None)
+                case "fatal":
+                    rig.fail(claim, fatal=1)
+                case _:
+                    rig.end(claim, setback(outcome, "boom"))
+        if task := self.owner(claim):
+            self.model.end(task, outcome, followups, result=result, delay=delay, approval=approval)
+
+    @rule(outcomes=st.lists(ending, min_size=1, max_size=4))
+    def work(self, outcomes):
+        for outcome in outcomes:
+            self.claim(1)
+            self.end(0, outcome)
+
+    @rule(n=number, stale=rarely, twice=rarely, tenths=st.integers(1, 3))
+    def write(self, n, stale, twice, tenths):
+        if not (claim := self.held(n, stale)):
+            return
+        task, spend = self.owner(claim), next(self.spends)
+        stands = bool(task and not task.revoked)
+        for update in [
+            ("checkpoint", values.pack(spend)),
+            ("progress", "hi"),
+            ("output", b"x", spend),
+        ]:
+            assert self.rig.update(claim, *update) == stands
+        if stands:
+            task.checkpoint = spend
+            self.model.spend(task, Fraction(tenths, 10))
+        for _ in range(1 + twice):
+            assert self.rig.update(claim, "spend", f"0.{tenths}", spend) == (
+                stands and not task.revoked
+            )
+
+    @rule(
+        seconds=st.sampled_from([1000, 2000]),
+        survivors=st.lists(number, max_size=2),
+        reap=st.booleans(),
+    )
+    def pass_time(self, seconds, survivors=(), reap=True):
+        rig, model = self.rig, self.model
+        rig.advance(seconds)
+        model.now += seconds
+        for claim in filter(None, map(self.held, survivors)):
+            assert bool(rig.beat(claim).must_stop) == self.owner(claim).revoked
+            model.beat(self.owner(claim))
+        if reap:
+            overdue = [t for t in model.tasks.values() if t.token and t.lease_ends <= model.now]
+            assert sorted(rig.reap()) == sorted(ids(overdue))
+            for task in overdue:
+                model.end(task, "orphaned")
+        rig.exchange()  # Opens the gates that are due.
+
+    @rule()
+    def tick(self):
+        self.rig.run(fire_due(self.tickers))
+        new = set(ids(self.rig.app.list())) - self.model.tasks.keys()
+        due, self.last_tick = self.model.now // TICK > self.last_tick, self.model.now // TICK
+        assert len(new) == (due and (not self.ticked or bool(self.ticked.ended)))
+        for id in new:
+            self.ticked = self.model.add(Task(id))
+
+    @rule(n=number)
+    def cancel(self, n):
+        task = self.task(n)
+        assert self.rig.app.get(task.id).cancel() == self.model.cancel(task)
+
+    @rule(n=number)
+    def retry(self, n):
+        if task := pick((t for t in self.model.tasks.values() if t.ended), n):
+            assert (not self.rig.run(actions.retry([task.id]))) == self.model.retry(task)
+
+    @rule(n=number)
+    def approve(self, n):
+        if task := pick((t for t in self.model.tasks.values() if t.unapproved), n):
+            assert bool(self.rig.run(actions.approve([task.id]))) == bool(task.ended)
+            task.unapproved = bool(task.ended)
+
+    @rule(action=st.sampled_from(["open", "reset", "pause", "resume", "resume"]))
+    def operate(self, action):
+        if action == "open":
+            self.rig.app.breaker("llm").open(COOLDOWN)
+            self.model.trip()
+        elif action == "reset":
+            self.rig.app.breaker("llm").reset()
+            self.model.close()
+        else:
+            self.model.paused = action == "pause"
+            self.rig.run(actions.pause("default", self.model.paused))
+
+    @invariant()
+    def redis_agrees_with_the_model(self):
+        rig, model = self.rig, self.model
+        audit.assert_consistent(rig.link)
+        assert sum(rig.app.counts().values()) == len(model.tasks)
+        assert rig.app.breaker("llm").state == model.breaker
+        infos = rig.run(tasks.infos(list(model.tasks)))
+        for info, task in zip(infos, model.tasks.values(), strict=True):
+            state = "running" if info.state in ("claimed", "in_progress") else info.state
+            assert (state, info.reason) == (model.state(task), task.reason), task.id
+            assert (info.failures, info.deferrals) == (task.failures, task.deferrals), task.id
+            assert (info.spent, info.checkpoint, info.result) == (
+                float(task.spent),
+                task.checkpoint,
+                task.result,
+            )
+            assert task.starts <= task.max_failures + task.max_deferrals
+
+    def teardown(self):
+        if sys.exception() is None:
+            self.drain()
+        self.rig.link.close()
+
+    def drain(self):
+        self.operate("resume")
+        for _ in range(len(self.model.tasks) + 3):
+            for task in self.model.tasks.values():
+                if task.unapproved and not task.ended:
+                    self.rig.app.get(task.id).approve()
+                    task.unapproved = False
+            self.claim(100)
+            while self.held(0):
+                self.end(0, "completed")
+            if all(task.ended for task in self.model.tasks.values()):
+                break
+            self.pass_time(2000)
+        self.redis_agrees_with_the_model()
+        assert all(task.ended for task in self.model.tasks.values())
+        audit.assert_no_leak(self.rig.link)
+
+
+def explore(server, examples, *, seeded=True, shrink=True):
+    chosen = settings(
+        max_examples=examples,
+        stateful_step_count=40,
+        deadline=None,
+        derandomize=seeded,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+        phases=[Phase.generate, *[Phase.shrink] * shrink],
+        report_multiple_bugs=False,
+    )
+    run_state_machine_as_test(lambda: Machine(server), settings=chosen)

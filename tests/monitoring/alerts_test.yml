@@ -1,0 +1,53 @@
+rule_files: [../../grafana/prometheus/alerts.yml]
+evaluation_interval: 1m
+tests:
+  - name: two targets for one fleet raise each alert once, after its wait
+    interval: 1m
+    input_series:
+      - {series: 'rtq_tasks_held{job="rtq",instance="a",queue="q",by="no_worker"}', values: "0 7x70"}
+      - {series: 'rtq_tasks_held{job="rtq",instance="b",queue="q",by="no_worker"}', values: "0 7x70"}
+      - {series: 'rtq_tasks_failed_total{job="rtq",queue="q",reason="fatal"}', values: "0 0 1x70"}
+      - {series: 'rtq_orphans_total{job="rtq",queue="q"}', values: "0 0 1x70"}
+      - {series: 'rtq_breakers{job="rtq",resource="llm",state="open"}', values: "1 1 0 1 1 0 1 0x9"}
+      - {series: 'rtq_breakers{job="rtq",resource="llm",state="probing"}', values: "0 0 1 0 0 1 0x9"}
+      - {series: 'rtq_oldest_ready_age_seconds{job="rtq",queue="q"}', values: "0+60x70"}
+      - {series: 'rtq_tasks_awaiting_approval{job="rtq"}', values: "1x70"}
+      - {series: 'rtq_redis_up{job="rtq",instance="a"}', values: "0x70"}
+      - {series: 'rtq_redis_up{job="rtq",instance="b"}', values: "1x9 0x60"}
+      - {series: 'up{job="rtq"}', values: "1x19 0x50"}
+    promql_expr_test:
+      - eval_time: 1m
+        expr: &firing count by (alertname) (ALERTS{alertstate="firing"})
+        exp_samples: []
+      - eval_time: 3m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="RtqNoWorker"}', value: 1}
+          - {labels: '{alertname="RtqOrphans"}', value: 1}
+          - {labels: '{alertname="RtqTasksFailed"}', value: 1}
+      - eval_time: 6m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="RtqBreakerOpen"}', value: 1}
+          - {labels: '{alertname="RtqNoWorker"}', value: 1}
+          - {labels: '{alertname="RtqOrphans"}', value: 1}
+          - {labels: '{alertname="RtqTasksFailed"}', value: 1}
+      - eval_time: 15m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="RtqNoWorker"}', value: 1}
+          - {labels: '{alertname="RtqRedisDown"}', value: 1}
+      - eval_time: 61m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="RtqApprovalWaiting"}', value: 1}
+          - {labels: '{alertname="RtqBacklogOld"}', value: 1}
+          - {labels: '{alertname="RtqMonitorDown"}', value: 1}
+          - {labels: '{alertname="RtqNoWorker"}', value: 1}
+          - {labels: '{alertname="RtqRedisDown"}', value: 1}
+    alert_rule_test:
+      - eval_time: 3m
+        alertname: RtqNoWorker
+        exp_alerts:
+          - exp_labels: {job: rtq, queue: q, severity: critical}
+            exp_annotations: {summary: 7 tasks in q have no live worker., next: rtq workers}

@@ -1,0 +1,198 @@
+import json
+import re
+import subprocess
+import urllib.error
+import urllib.parse
+import urllib.request
+from contextlib import suppress
+
+import pytest
+import yaml
+from prometheus_client import CollectorRegistry, generate_latest
+
+import rtq
+from rtq._metrics import collector
+from rtq._store import clock, scripts, work
+from tests.support.processes import ROOT, Process
+from tests.support.servers import free_port, program
+from tests.support.waiting import finished, until
+
+GRAFANA = ROOT / "grafana"
+RULES = yaml.safe_load((GRAFANA / "prometheus/alerts.yml").read_text())["groups"][0]["rules"]
+PANELS = json.loads((GRAFANA / "dashboards/rtq.json").read_text())["panels"]
+
+
+def get(port, path):
+    with urllib.request.urlopen(f"http://127.0.0.1:{port}{path}", timeout=20) as response:
+        return response.read().decode()
+
+
+def registry_of(rig):
+    registry = CollectorRegistry()
+    registry.register(rtq.App(f"redis://{rig.link.address}").collector())
+    return registry
+
+
+def test_the_collector_reports_what_happened(real_rig):
+    rig, value = real_rig, registry_of(real_rig).get_sample_value
+    rig.add_many(3)
+    slow, failing, _orphan = rig.claim()
+    rig.update(slow, "spend", "0.25", 1)
+    rig.advance(200)
+    rig.complete(slow)
+    rig.fail(failing, fatal=1)
+    rig.reap()
+    rig.app.breaker("llm").open("1h")
+    rig.add_many(2, needs="llm")
+    rig.add(queue="nobody")
+    rig.add(approval=True)
+    rig.advance(100)
+    default = {"queue": "default"}
+    assert [value("rtq_tasks", default | {"state": s}) for s in rtq.State] == [1, 3, 0, 0, 1, 1, 0]
+    assert value("rtq_tasks_enqueued_total", default) == 6
+    assert value("rtq_attempts_total", default | {"outcome": "error"}) == 1
+    assert value("rtq_attempts_total", default | {"outcome": "timeout"}) == 0
+    assert value("rtq_tasks_failed_total", default | {"reason": "fatal"}) == 1
+    assert (value("rtq_orphans_total", default), value("rtq_spent_total", default)) == (1, 0.25)
+    assert value("rtq_tasks_held", default | {"by": "breaker"}) == 2
+    assert value("rtq_tasks_held", {"queue": "nobody", "by": "no_worker"}) == 1
+    assert value("rtq_breakers", {"resource": "llm", "state": "open"}) == 1
+    assert value("rtq_breaker_openings_total", {"resource": "llm"}) == 1
+    assert value("rtq_attempt_run_seconds_bucket", default | {"le": "120.0"}) == 0
+    assert value("rtq_attempt_run_seconds_bucket", default | {"le": "600.0"}) == 3
+    assert 100 <= value("rtq_oldest_ready_age_seconds", default) < 200
+    assert (
+        value("rtq_tasks_awaiting_approval") == value("rtq_workers") == value("rtq_redis_up") == 1
+    )
+
+
+def test_series_stay_bounded_and_totals_stay_whole(real_rig):
+    rig, registry = real_rig, registry_of(real_rig)
+
+    def series_after(names):
+        for n in names:
+            rig.join(f"worker{n}")
+            rig.run(work.leave(f"worker{n}"))
+            rig.add(queue=f'queue"{n}\\')
+            rig.app.breaker(f"host:{n}").open("1h")
+        return [sample for family in registry.collect() for sample in family.samples]
+
+    few, many = series_after(range(100)), series_after(range(100, 1000))
+    assert len(few) == len(many)
+    for name in (
+        "rtq_tasks",
+        "rtq_tasks_enqueued_total",
+        "rtq_breakers",
+        "rtq_breaker_openings_total",
+    ):
+        assert sum(sample.value for sample in many if sample.name == name) == 1000
+    check = subprocess.run(
+        [program("promtool"), "check", "metrics"], input=generate_latest(registry)
+    )
+    assert check.returncode == 0
+
+
+def test_the_exporter_and_the_scripts_agree_on_buckets_and_labels():
+    lua = (scripts.LUA / "lib/counters.lua").read_text()
+    assert f"{{ {', '.join(map(str, collector.BUCKETS_MS))} }}" in lua
+    assert f"MAX_LABELS = {collector.MAX_LABELS}\n" in lua
+    assert f'"{collector.OTHER}"' in lua
+
+
+def test_health_follows_redis_and_the_endpoint_outlives_it(fleet, server):
+    port = free_port()
+    monitor = fleet.start("monitor", "--metrics", f"127.0.0.1:{port}")
+    monitor.says("monitoring")
+    assert get(port, "/healthz") == "ok\n"
+    taken = fleet.worker("--metrics", f"127.0.0.1:{port}", wait=False)
+    assert (taken.wait(30), "cannot listen" in taken.log) == (2, True)
+    server.kill()
+    assert "rtq_redis_up 0.0" in get(port, "/metrics")
+    assert get(port, "/livez") == "ok\n"
+    with pytest.raises(urllib.error.HTTPError, match="503"):
+        get(port, "/healthz")
+    assert monitor.stop() == 0
+
+
+def test_the_rules_pass_promtool_and_name_a_command(run_cli):
+    promtool = program("promtool")
+    subprocess.run([promtool, "check", "config", GRAFANA / "prometheus/prometheus.yml"], check=True)
+    subprocess.run(
+        [promtool, "test", "rules", ROOT / "tests/monitoring/alerts_test.yml"], check=True
+    )
+    for rule in RULES:
+        rtq_, *words = rule["annotations"]["next"].split()
+        assert rtq_ == "rtq"
+        run_cli(*words, "--help")
+
+
+@pytest.fixture
+def prometheus(fleet):
+    def start(jobs):
+        port, config = free_port(), fleet.folder / "prometheus.yml"
+        scrapes = [
+            {"job_name": job, "static_configs": [{"targets": [f"127.0.0.1:{p}" for p in ports]}]}
+            for job, ports in jobs.items()
+        ]
+        config.write_text(
+            json.dumps({"global": {"scrape_interval": "1s"}, "scrape_configs": scrapes})
+        )
+        argv = [
+            program("prometheus"),
+            f"--config.file={config}",
+            f"--web.listen-address=127.0.0.1:{port}",
+        ]
+        argv.append(f"--storage.tsdb.path={fleet.folder / 'tsdb'}")
+        fleet.processes.append(Process(argv, fleet.folder / "prometheus.log"))
+
+        def query(expr):
+            expr = expr.replace("$job", "rtq").replace("$__rate_interval", "5m")
+            with suppress(urllib.error.URLError):
+                found = json.loads(
+                    get(port, "/api/v1/query?" + urllib.parse.urlencode({"query": expr}))
+                )
+                return [r["value"][1] for r in found["data"]["result"] if r["value"][1] != "NaN"]
+
+        return query
+
+    return start
+
+
+def test_every_panel_and_alert_finds_data_in_a_real_prometheus(fleet, prometheus):
+    of_monitor, of_worker, of_stray = free_port(), free_port(), free_port()
+    query = prometheus(
+        {"rtq": [of_monitor, of_worker], "rtq-stray": [of_stray], "rtq-dead": [free_port()]}
+    )
+    fleet.start("monitor", "--metrics", f"127.0.0.1:{of_monitor}")
+    fleet.start("monitor", "--metrics", f":{of_stray}", "--url", f"redis://127.0.0.1:{free_port()}")
+    fleet.task("echo", queue="nobody")
+    fleet.task("echo", approval=True)
+    fleet.app._client.link.run(clock.advance("rtq:{default}:", 1_000_000))
+    victim, orphan = fleet.worker("--heartbeat-ttl", 2), fleet.task("hold", max_failures=1)
+    fleet.started(orphan)
+    fleet.worker("--metrics", f"127.0.0.1:{of_worker}")
+    until(lambda: len(query('rtq_breakers{resource="llm", state="open"}') or ()) == 2, 60, 0.3)
+
+    victim.kill()
+    fleet.app.breaker("llm").open("1h")
+    for task in (fleet.task("bad", "raise"), fleet.task("spend", 1), orphan):
+        finished(task)
+    queries = [target["expr"] for panel in PANELS for target in panel.get("targets", ())]
+    assert len(queries) > 15
+    for expr in queries + [rule["expr"] for rule in RULES]:
+        print(expr)
+        until(lambda: query(expr), 30, 0.3)  # noqa: B023
+    ready = next(panel for panel in PANELS if panel["title"] == "Ready")
+    until(lambda: query(ready["targets"][0]["expr"]) == ["1"])  # Not doubled by the second target.
+
+
+def test_the_dashboard_is_laid_out_by_questions_and_no_panels_overlap():
+    assert all(re.fullmatch(r".+\?", panel["title"]) for panel in PANELS if panel["type"] == "row")
+    cells = [
+        (at["x"] + x, at["y"] + y)
+        for at in (panel["gridPos"] for panel in PANELS)
+        for x in range(at["w"])
+        for y in range(at["h"])
+    ]
+    assert len(cells) == len(set(cells))
+    assert len({panel["id"] for panel in PANELS}) == len(PANELS)

@@ -1,0 +1,134 @@
+import asyncio
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from rtq._duties.contact import Contact
+from rtq._monitor.notifier import Notifier
+from rtq._monitor.webhook import Webhook
+from tests.support.waiting import finished, until
+
+
+@pytest.fixture
+def hook():
+    """A receiver. It answers with each of `statuses`, and then with 200."""
+
+    class Requests(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            status = server.statuses.pop(0) if server.statuses else 200
+            (server.posts if status == 200 else server.refused).append(body)
+            self.send_response(status)
+            self.send_header("Location", "/elsewhere")
+            self.end_headers()
+
+        def log_message(self, *args):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Requests) as server:
+        server.posts, server.refused, server.statuses = [], [], []
+        server.url = f"http://127.0.0.1:{server.server_port}/services/SECRET"
+        server.kinds = lambda: [event["kind"] for post in server.posts for event in post["events"]]
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def notifier(rig, hook):
+    """Call it to have one monitor look once."""
+    one = Notifier(Contact(rig.link.address, "default", 2), Webhook(hook.url), pauses=[0, 0])
+    return lambda: asyncio.run(one.deliver())
+
+
+def test_two_monitors_announce_each_kind_of_trouble_once_and_no_user_data(fleet, hook):
+    monitors = [
+        fleet.start("monitor", "--webhook", hook.url),
+        fleet.start("monitor", env={"RTQ_WEBHOOK": hook.url}),
+    ]
+    failing = fleet.task("bad", "raise", id="<!channel>")
+    until(lambda: "no_worker" in hook.kinds())
+    worker, orphan = (
+        fleet.worker("--heartbeat-ttl", 2),
+        fleet.task("hold", "PRIVATE", max_failures=1),
+    )
+    finished(failing)
+    fleet.started(orphan)
+    worker.kill()
+    finished(orphan)
+    fleet.app.breaker("llm").open(60)
+    fleet.app.breaker("llm").reset()
+    fleet.task("echo", "PRIVATE", approval=True)
+    until(lambda: "approval_needed" in hook.kinds())
+    assert hook.kinds() == [
+        "no_worker",
+        "task_failed",
+        "task_orphaned",
+        "task_failed",
+        "breaker_opened",
+        "breaker_closed",
+        "approval_needed",
+    ]
+    texts = "".join(post["text"] for post in hook.posts)
+    assert "Next: rtq why '&lt;!channel&gt;'" in texts
+    assert "<" not in texts
+    assert not any(word in json.dumps(hook.posts) for word in ("PRIVATE", "boom"))
+    assert not any("SECRET" in monitor.log for monitor in monitors)
+
+
+def test_a_restarted_monitor_delivers_what_it_missed_or_had_in_flight(fleet, hook):
+    monitor = fleet.start("monitor", "--webhook", hook.url)
+    fleet.app.breaker("delivered").open(60)
+    until(lambda: hook.posts)
+    hook.statuses += [500] * 20
+    fleet.app.breaker("in-flight").open(60)
+    until(lambda: hook.refused)
+    monitor.kill()
+    monitor.wait()
+    hook.statuses.clear()
+    fleet.app.breaker("missed").open(60)
+    fleet.start("monitor", "--webhook", hook.url)
+    until(lambda: len(hook.kinds()) >= 3)
+    assert [e["subject"] for post in hook.posts for e in post["events"]] == [
+        "delivered",
+        "in-flight",
+        "missed",
+    ]
+
+
+def test_a_storm_is_one_digest(real_rig, hook):
+    real_rig.add_many(600)
+    for claim in real_rig.claim(600):
+        real_rig.fail(claim, fatal=1)
+    real_rig.app.breaker("llm").open(60)
+    notifier(real_rig, hook)()
+    (post,) = hook.posts
+    assert post["counts"] == {"task_failed": 600, "breaker_opened": 1}
+    assert "breaker llm opened" in post["text"]
+    assert len(post["text"]) < 2000
+
+
+def test_a_trickle_of_events_does_not_become_a_post_each(real_rig, hook):
+    look = notifier(real_rig, hook)
+    for n in range(30):
+        real_rig.app.breaker(f"host{n}").open(60)
+        look()
+    assert 5 <= len(hook.posts) <= 8
+
+
+@pytest.mark.parametrize(
+    ("statuses", "delivered"), [([503, 429], 1), ([500] * 3, 0), ([404], 0), ([302], 0)]
+)
+def test_retries_are_bounded_and_a_loss_is_owned_up_to(real_rig, hook, statuses, delivered):
+    look, hook.statuses = notifier(real_rig, hook), list(statuses)
+    real_rig.app.breaker("first").open(60)
+    look()
+    assert (len(hook.refused), len(hook.posts)) == (len(statuses), delivered)
+    real_rig.app.breaker("second").open(60)
+    look()
+    assert ("could not be delivered" in hook.posts[-1]["text"]) == (not delivered)
+
+
+def test_a_bad_webhook_url_is_refused_without_being_shown(run_cli):
+    assert "SECRET" not in run_cli("monitor", "--webhook", "ftp://host/SECRET", status=2).output
