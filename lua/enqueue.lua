@@ -8,7 +8,7 @@ local gates = require("gates")
 local ns = require("ns")
 local tasks = require("tasks")
 
-local MAX_CHECKED = 2 * ns.STEP
+local MAX_CHECKED = 4 * ns.STEP
 
 local function unknown_parent()
   local earlier, checked = {}, 0

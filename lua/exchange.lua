@@ -48,9 +48,9 @@ local function record_endings()
       local report = lines == "" and {} or text.fields(lines)
       report.outcome, report.value = outcome, value
       endings.close(task, report)
-      -- Each ending gets a whole step, so that all but a large fan-out is atomic with it.
+      -- Each ending gets two whole steps, so that all but a large fan-out is atomic with it.
       if backlog.any_recent() then
-        settle.recent()
+        settle.recent(ns.effort + 2 * ns.STEP)
       end
     else
       task = tasks.load(id)

@@ -30,7 +30,7 @@ from rtq._runner.command import Commands
 from rtq._runner.execute import Executor, Job
 from rtq._store import clock, enqueue, fleet, work
 from rtq._store.link import Link
-from rtq._store.memory import memory_link
+from rtq._store.memory import MemoryLink
 from rtq._store.ops import parse_lane
 from rtq._store.schedules import Ticker
 from rtq._store.work import Claim
@@ -39,7 +39,6 @@ __all__ = ["Sandbox"]
 
 _WORKER = "sandbox"
 _LEASE_SECONDS = 30
-_MAX_ATTEMPTS = 10_000
 _MOMENT_SECONDS = 0.1  # How long a lane has its turn to probe.
 
 
@@ -77,14 +76,12 @@ class Sandbox:
     def __init__(self, app: App, *, allow_commands: bool = False) -> None:
         self._app = app
         self._allow_commands = allow_commands
-        self._link = memory_link(app.namespace)
+        self._link = MemoryLink(app.namespace)
         self._rounds = itertools.count(1)
-        self._tickers = [Ticker(schedule) for schedule in app._registry.schedules.values()]
 
     def __enter__(self) -> Self:
         self._own_link, self._app._client.link = self._app._client.link, self._link
         self._join()
-        self._link.run(fire_due(self._tickers))
         return self
 
     def __exit__(self, *exc_info: object) -> None:
@@ -95,22 +92,22 @@ class Sandbox:
         """The time in the sandbox. It begins at the real time, and runs on."""
         return units.from_ms(self._link.run(fleet.now_ms()))
 
-    def drain(self, *, skip_waits: bool = False) -> int:
+    def drain(self, *, skip_waits: bool = False, limit: int = 1000) -> int:
         """Run attempts until no task can start. Returns how many ran.
 
         With `skip_waits`, the clock also jumps over every date gate, backoff, open breaker and
-        rate limit that holds a task back.
+        rate limit that holds a task back. More than `limit` attempts raise `InvalidState`.
         """
         ran = 0
-        for claim in self._claims(skip_waits):
+        for claim in self._claims(skip_waits, limit):
             self._end(claim, self._run(claim))
             ran += 1
         return ran
 
-    async def adrain(self, *, skip_waits: bool = False) -> int:
+    async def adrain(self, *, skip_waits: bool = False, limit: int = 1000) -> int:
         """Like `drain`, with async handlers on the running event loop."""
         ran = 0
-        for claim in self._claims(skip_waits):
+        for claim in self._claims(skip_waits, limit):
             definition = self._app._registry.handlers.get(parse_lane(claim.lane.decode())[2])
             if definition and definition.mode == "async":
                 report = await asyncio.create_task(self._executor(claim).arun(self._job(claim)))
@@ -122,9 +119,12 @@ class Sandbox:
 
     def advance(self, duration: units.Duration) -> None:
         """Move the clock on. Gates open, breakers expire, schedules tick and retention applies."""
-        self._link.run(clock.advance(self._link.prefix, units.duration_ms("duration", duration)))
+        ms = units.duration_ms("duration", duration)
+        tickers = [Ticker(schedule) for schedule in self._app._registry.schedules.values()]
+        self._link.run(fire_due(tickers))
+        self._link.run(clock.advance(self._link.prefix, ms))
         self._join()
-        self._link.run(fire_due(self._tickers))
+        self._link.run(fire_due(tickers))
         while self._link.run(work.tidy()):
             pass
 
@@ -138,7 +138,7 @@ class Sandbox:
         With `after_checkpoints`, the handler first runs until it has stored that many.
         """
         units.whole("after_checkpoints", after_checkpoints, 0, 1_000_000)
-        claim = next(self._claims(skip_waits=False), None)
+        claim = next(self._claims(skip_waits=False, limit=1), None)
         if claim is None:
             raise InvalidState("no task is ready for a worker to lose")
         if after_checkpoints:
@@ -159,14 +159,17 @@ class Sandbox:
             work.join(_WORKER, manifest, queues=sorted(queues), slots=1, lease=_LEASE_SECONDS)
         )
 
-    def _claims(self, skip_waits: bool) -> Iterator[Claim]:
-        joined_anew = False
-        for _ in range(_MAX_ATTEMPTS):
+    def _claims(self, skip_waits: bool, limit: int) -> Iterator[Claim]:
+        self._join()
+        claimed, joined_anew = 0, True
+        while True:
             dealt = self._link.run(work.exchange(_WORKER, next(self._rounds), free=1))
             if dealt.claims:
+                if (claimed := claimed + 1) > limit:
+                    raise InvalidState(f"tasks are left after {limit:,} attempts; is there a loop?")
                 joined_anew = False
                 yield dealt.claims[0]
-            elif not joined_anew:  # A task may have brought a new queue.
+            elif not joined_anew:  # A follow-up may have brought a new queue.
                 joined_anew = True
                 self._join()
             elif dealt.next_in is not None and (skip_waits or dealt.next_in <= _MOMENT_SECONDS):
@@ -174,12 +177,9 @@ class Sandbox:
                 joined_anew = False
             else:
                 return
-        raise InvalidState(
-            f"the queue is not drained after {_MAX_ATTEMPTS:,} rounds; does a task enqueue itself?"
-        )
 
     def _job(self, claim: Claim) -> Job:
-        background = self._link.run(work.background(claim)) if claim.has_background else []
+        background = self._link.run(work.backgrounds([claim.id.decode()]))[0]
         return Job(
             0,
             claim.id.decode(),

@@ -8,7 +8,7 @@ import rtq
 from rtq._cli import main
 from rtq._store import address
 from rtq._store.link import Link
-from rtq._store.memory import memory_link
+from rtq._store.memory import MemoryLink
 from tests.support import audit
 from tests.support.processes import Fleet
 from tests.support.proxy import Proxy
@@ -57,7 +57,7 @@ def shared_server(tmp_path_factory):
 def rig(request):
     """Whatever a test leaves must be consistent, and must go without a trace."""
     if request.param == "fakeredis":
-        link = memory_link("default")
+        link = MemoryLink("default")
     else:
         url = request.getfixturevalue("shared_server").url
         link = Link(address.parse(url), next(_namespaces))

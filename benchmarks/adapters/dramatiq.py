@@ -6,7 +6,7 @@ import threading
 from benchmarks import probe
 
 # Dramatiq reads this when it is imported.
-os.environ["dramatiq_queue_prefetch"] = str(probe.knob("prefetch", 1000))
+os.environ["dramatiq_queue_prefetch"] = str(probe.knob("prefetch", 1000))  # noqa: SIM112
 
 import dramatiq
 from dramatiq.brokers.redis import RedisBroker

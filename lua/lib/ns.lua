@@ -16,7 +16,7 @@ local on_commit, hints = {}, {}
 local ns = {
   META = META,
   -- How many tasks one bounded step handles: a few milliseconds' worth.
-  STEP = 128,
+  STEP = 64,
   -- How many bytes of users' data one call moves, give or take one value.
   STEP_BYTES = 2 * 1024 * 1024,
   -- Tasks handled so far. Loops stop at a mark on this scale.

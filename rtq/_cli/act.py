@@ -7,6 +7,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -35,6 +36,7 @@ class _Change:
     """The states that a filter looks in."""
     apply: Callable[[Sequence[str]], Op[Refusals]]
     suits: Callable[[TaskInfo], bool] = lambda info: True
+    children_first: bool = False
 
 
 _targets = params.together(
@@ -55,16 +57,16 @@ def _select(link: Link, change: _Change, selection: Selection) -> tuple[list[str
         raise click.UsageError(
             f"--state must be {' or '.join(change.states)} to {change.verb}, got {wrong[0]!r}"
         )
-    ids: list[str] = []
+    found: list[tuple[bool, datetime, int, str]] = []
     kinds: Counter[str] = Counter()
     with output.progress_bar() as bar:
         for info, _ in bar.track(
             selection.tasks(link, within=change.states), description="Finding"
         ):
             if change.suits(info):
-                ids.append(info.id)
+                found.append((bool(info.parents), info.enqueued_at, len(found), info.id))
                 kinds[f"{info.state} {info.name} in {info.queue}"] += 1
-    return ids, kinds
+    return [id for *_, id in sorted(found, reverse=change.children_first)], kinds
 
 
 def _confirm(question: str) -> bool:
@@ -184,7 +186,9 @@ def cancel(link: Link, **targets: Any) -> None:
 
     Tasks that depend on them fail.
     """
-    _change(link, _Change("cancel", "Cancelled", UNFINISHED, actions.cancel), **targets)
+    # Else a parent's cancel would fail children that were to be cancelled too.
+    change = _Change("cancel", "Cancelled", UNFINISHED, actions.cancel, children_first=True)
+    _change(link, change, **targets)
 
 
 @click.command()

@@ -14,7 +14,7 @@ from rtq._store.ops import STEP, STEP_BYTES, Argument, Op, Run, chunks, pairs, t
 
 _WIDTH = 5
 # The script checks this many parents itself.
-_CALLS_AND_PARENTS = 2 * STEP
+_CALLS_AND_PARENTS = 4 * STEP
 
 
 def encode(call: Call[Any]) -> tuple[Argument, ...]:
@@ -52,7 +52,7 @@ def complete(calls: Sequence[Call[Any]]) -> Op[Sequence[Call[Any]]]:
 
 def missing(ids: Sequence[str]) -> Op[list[str]]:
     absent: list[str] = []
-    for chunk in chunks(ids, 4 * STEP):
+    for chunk in chunks(ids, _CALLS_AND_PARENTS):
         absent += map(text, (yield Run("missing", chunk)))
     return absent
 

@@ -152,7 +152,7 @@ class Link:
             request = next(op)
             while True:
                 if isinstance(request, AwaitEnd):
-                    doorbell = doorbell or _Doorbell(self._result_hints, request.task_id)
+                    doorbell = doorbell or self._doorbell(request.task_id)
                     doorbell.seconds = request.seconds
                     request = op.send((yield doorbell))
                     continue
@@ -168,6 +168,9 @@ class Link:
         finally:
             if doorbell:
                 doorbell.close()
+
+    def _doorbell(self, task_id: str) -> _Doorbell:
+        return _Doorbell(self._result_hints, task_id)
 
     def _deliver(self, request: Run | Ask) -> _Steps[Any]:
         if not self._may_write and isinstance(request, Run) and scripts.load(request.script).writes:

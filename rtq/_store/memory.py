@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
-from rtq._core.errors import Misconfigured
+from rtq._core.errors import InvalidState, Misconfigured
 from rtq._store import address
 from rtq._store.connections import Command, Connections
 from rtq._store.link import Link
@@ -31,5 +31,11 @@ class _MemoryConnections(Connections):
         return self.send(commands)
 
 
-def memory_link(namespace: str) -> Link:
-    return Link(address.parse("unix:///memory"), namespace, connections=_MemoryConnections)
+class MemoryLink(Link):
+    def __init__(self, namespace: str) -> None:
+        super().__init__(address.parse("unix:///memory"), namespace, connections=_MemoryConnections)
+
+    def _doorbell(self, task_id: str) -> NoReturn:
+        raise InvalidState(
+            f"task {task_id} is unfinished, and in a sandbox only drain() runs tasks"
+        )

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 T = TypeVar("T")
 
-STEP = 128
+STEP = 64
 """How many tasks go in one call, to keep it short. lua/lib/ns.lua has the same figure."""
 STEP_BYTES = 2 * 1024 * 1024
 

@@ -33,7 +33,7 @@ def rows(ids: Sequence[str]) -> Op[list[Any]]:
     """The undecoded rows of the tasks that exist."""
     found: list[Any] = []
     while len(found) < len(ids):
-        found += yield Run("read_tasks", ids[len(found) : len(found) + STEP // 2])
+        found += yield Run("read_tasks", ids[len(found) : len(found) + STEP])
     return [row for row in found if row]
 
 

@@ -11,6 +11,8 @@ from rtq._core.reports import Report
 from rtq._store import tasks
 from rtq._store.ops import Argument, Op, Run, text
 
+_PARENTS = 7  # In a row of lua/read_tasks.lua.
+
 
 class Claim(NamedTuple):
     token: str
@@ -102,11 +104,15 @@ def update(claim: Claim, kind: str, value: Argument, number: int = 0) -> Op[bool
     return bool((yield Run("update", [claim.id, claim.token, kind, value, number])) == b"ok")
 
 
-def background(claim: Claim) -> Op[list[Any]]:
-    """The rows of the task and then of its parents, for its handoff and `ctx.parents`."""
-    own = yield from tasks.rows([text(claim.id)])
-    parents = [text(id) for row in own for id in row[7]]
-    return own + (yield from tasks.rows(parents))
+def backgrounds(ids: Sequence[str]) -> Op[list[list[Any]]]:
+    """For each task, its row and then its parents' rows: its handoff and `ctx.parents`."""
+    own = {text(row[0]): row for row in (yield from tasks.rows(ids))}
+    wanted = list({text(parent) for row in own.values() for parent in row[_PARENTS]})
+    parents = {row[0]: row for row in (yield from tasks.rows(wanted))}
+    return [
+        [own[id], *filter(None, map(parents.get, own[id][_PARENTS]))] if id in own else []
+        for id in ids
+    ]
 
 
 def reap(as_of: int, steady_for: float) -> Op[Reaped]:

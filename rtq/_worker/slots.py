@@ -46,7 +46,7 @@ class Slots:
         self.started = Watchdog(self._lasting, pool.stop).watch
 
     def admit(self, claims: Sequence[Claim]) -> None:
-        ready = []
+        ready, to_brief = [], []
         for claim in claims:
             shares = self._modes[handler_of(claim.lane)] == "async" and not claim.alone
             attempt = Attempt(next(self._serials), claim.id.decode(), claim, shares)
@@ -57,9 +57,11 @@ class Slots:
                 earlier.successor = attempt
                 self.disown(earlier)
             elif claim.has_background:
-                self._crew.start(self._brief(attempt))
+                to_brief.append(attempt)
             else:
                 ready.append(attempt)
+        if to_brief:
+            self._crew.start(self._brief(to_brief))
         if self._closed:
             self.close()
         self._pool.submit(ready)
@@ -84,7 +86,7 @@ class Slots:
         if self._running.get(attempt.id) is attempt:
             del self._running[attempt.id]
         if attempt.successor:
-            self._crew.start(self._brief(attempt.successor))
+            self._crew.start(self._brief([attempt.successor]))
         if report.followups or attempt in self._updates.writing:
             self._crew.start(self._write_out(attempt, report))
         else:
@@ -96,9 +98,11 @@ class Slots:
         self.unreported_starts.append(attempt)
         self._on_news()
 
-    async def _brief(self, attempt: Attempt) -> None:
-        attempt.background = await self._contact.insist(partial(work.background, attempt.claim))
-        self._pool.submit([attempt])
+    async def _brief(self, attempts: list[Attempt]) -> None:
+        read = partial(work.backgrounds, [attempt.id for attempt in attempts])
+        for attempt, background in zip(attempts, await self._contact.insist(read), strict=True):
+            attempt.background = background
+        self._pool.submit(attempts)
 
     async def _write_out(self, attempt: Attempt, report: Report) -> None:
         """Store all that must be there before the ending is."""

@@ -8,7 +8,7 @@ from tests.support.rig import ids
 
 MANY = 20_000
 # At about two microseconds each, and as much again in Lua.
-MAX_COMMANDS = 4000
+MAX_COMMANDS = 2500
 
 
 @pytest.fixture

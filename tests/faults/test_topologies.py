@@ -69,7 +69,7 @@ def test_namespaces_on_different_nodes_work_side_by_side(servers, fleets):
         parent = fleet.task("echo", namespace, queue="x{y}", id="{other}")
         assert fleet.task("gather", queue="}{", after=parent).result(30) == [namespace]
     for namespace in "ab":
-        assert {key.split(b":")[1] for key in cluster.owner(namespace).client.keys()} == {
+        assert {key.split(b":")[1] for key in cluster.owner(namespace).client.scan_iter()} == {
             f"{{{namespace}}}".encode()
         }
     with pytest.raises(rtq.Misconfigured, match=r"redis\+cluster://"):

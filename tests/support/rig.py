@@ -6,6 +6,7 @@ import rtq
 from rtq._core import calls, values
 from rtq._core.reports import Report, setback
 from rtq._store import clock, enqueue, fleet, work
+from rtq._store.ops import STEP
 
 
 class Rig:
@@ -50,7 +51,7 @@ class Rig:
         """All that the worker can claim now, up to `count`."""
         claims = []
         while len(claims) < count:
-            dealt = self.exchange(min(count - len(claims), 128), worker)
+            dealt = self.exchange(min(count - len(claims), STEP), worker)
             claims += dealt.claims
             if not dealt.joined:
                 self.join(worker)

@@ -134,10 +134,10 @@ def test_one_call_claims_a_bounded_number_of_bytes(rig):
 def test_endings_that_do_not_fit_in_a_step_are_left_for_the_next(real_rig):
     parents = real_rig.add_many(3)
     for parent in parents:
-        real_rig.add_many(100, after=parent)
+        real_rig.add_many(40, after=parent)
     ended = [(claim, Report("completed", b"")) for claim in real_rig.claim(3)]
     assert len(real_rig.exchange(ended=ended).verdicts) == 2
-    assert real_rig.app.counts()["ready"] == 200
+    assert real_rig.app.counts()["ready"] == 80
 
 
 @pytest.mark.parametrize("state", list(rtq.State))

@@ -1,0 +1,62 @@
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+from rtq._store import scripts
+from tests.support.processes import ROOT
+
+
+def python(*args, **options):
+    done = subprocess.run([sys.executable, *args], capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_arguments_and_results_keep_their_types():
+    assert "Success" in python("-m", "mypy", "--strict", "tests/api/typed_usage.py", cwd=ROOT)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "import rtq; rtq.App().task(name='t')(lambda: 1).prepare()",
+        "import rtq._runner.__main__",
+        "from rtq._cli import main\ntry: main(['--help'])\nexcept SystemExit: pass",
+    ],
+)
+def test_declaring_running_and_help_do_not_import_redis(code):
+    assert python("-c", f"{code}\nimport sys; print('redis' in sys.modules)").endswith("False\n")
+
+
+def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path, monkeypatch, shared_server):
+    python("-m", "hatchling", "build", "--target", "wheel", "--directory", tmp_path, cwd=ROOT)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path / "site")
+        assert "rtq/py.typed" in wheel.namelist()
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
+    where = python("-c", "from rtq._store.scripts import LUA; print(LUA)", cwd=tmp_path)
+    assert where.startswith(str(tmp_path))
+    story = python("-m", "rtq", "demo", cwd=tmp_path)
+    for words in (
+        "failed after 3 failures",
+        "let 1 probe through; now closed",
+        "12 of 12 completed, with 0 failures",
+        "follow-up fix: completed",
+        "attempt 1: orphaned",
+        "attempt 2: completed",
+    ):
+        assert words in story
+
+
+@pytest.mark.parametrize(
+    ("module", "problem"), [("nope", "does not exist"), ("loop", "in a circle")]
+)
+def test_a_bad_require_is_reported_by_file_and_line(tmp_path, monkeypatch, module, problem):
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "bad.lua").write_text('local x = require("loop")')
+    (tmp_path / "lib/loop.lua").write_text(f'-- A comment.\nlocal y = require("{module}")')
+    monkeypatch.setattr(scripts, "LUA", tmp_path)
+    with pytest.raises(ImportError, match=f"loop.lua:2: .*{problem}"):
+        scripts.load("bad")

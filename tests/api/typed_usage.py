@@ -1,0 +1,35 @@
+"""Checked by mypy in test_package.py. An ignore that is not needed is an error too."""
+
+from typing import assert_type
+
+import rtq
+
+app = rtq.App()
+
+
+@app.task
+def add(a: int, b: int = 1) -> int:
+    return a + b
+
+
+@app.task(needs=["llm"], timeout="2h")
+async def ask(prompt: str) -> list[str]:
+    return [prompt]
+
+
+async def use() -> None:
+    assert_type(add(1), int)
+    assert_type(await ask("hi"), list[str])
+    assert_type(add.enqueue(1, b=2).result(), int)
+    assert_type(ask.using(priority=1).enqueue("hi").result(), list[str])
+    assert_type(await (await ask.aenqueue("hi")).aresult(), list[str])
+    assert_type(app.enqueue_many([add.prepare(1)])[0].result(), int)
+    assert_type(rtq.current().then(ask.prepare("hi")), rtq.Call[list[str]])
+    add.using(after=[add.prepare(1), ask.enqueue("hi"), "an-id"], budget=0.5)
+    app.enqueue_many([add.prepare(1), ask.prepare("hi")])
+    app.command.using(needs="llm").enqueue(["agent"], cwd="repo")
+
+    add.enqueue("one")  # type: ignore[call-overload]
+    ask.prepare()  # type: ignore[call-overload]
+    add.using(retries=3)  # type: ignore[call-arg]
+    add.using(priority="high")  # type: ignore[arg-type]

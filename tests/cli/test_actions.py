@@ -1,0 +1,103 @@
+import json
+
+import pytest
+
+
+@pytest.fixture
+def failed(rig):
+    tasks = [rig.add(), rig.add(), rig.other.enqueue()]
+    for task in tasks:
+        rig.kill(task)
+    return tasks
+
+
+def test_submit_prints_only_the_id_and_reads_arguments_as_the_handler_declares_them(rig, cli):
+    @rig.app.task(needs="llm", max_failures=7)
+    def review(commit: str, depth, *extra, flags=None): ...
+
+    rig.join()
+    id = cli(
+        "submit",
+        "review",
+        "12e34",
+        "2",
+        "-k",
+        'flags={"a": 1}',
+        "--needs",
+        "git",
+        "--",
+        "-1",
+        "007",
+        "NaN",
+    ).stdout
+    info = rig.app.get(id.removesuffix("\n")).info()
+    assert (info.args, info.kwargs) == (["12e34", 2, -1, "007", "NaN"], {"flags": {"a": 1}})
+    assert (info.needs, info.max_failures) == (["git", "llm"], 7)
+    assert json.loads(
+        cli("submit", "unpublished", "--queue", "q", "--id", "x", "--json").stdout
+    ) == ["x"]
+
+
+def test_a_change_by_filter_asks_first(rig, cli, failed):
+    assert "pass --yes" in cli("retry", "--name", "job", status=2).stderr
+    assert "Retry 2 tasks?" in cli("retry", "--name", "job", input="n\n", status=1).stderr
+    assert "Would retry 3 tasks" in cli("retry", "--all", "--dry-run").stdout
+    assert rig.app.counts()["failed"] == 3
+    cli("retry", "--name", "job", input="y\n")
+    assert [task.info().state for task in failed] == ["ready", "ready", "failed"]
+
+
+def test_a_bulk_retry_leaves_cancelled_tasks_and_revives_dependants(rig, cli, failed):
+    child, cancelled = rig.add(after=failed[0]), rig.add()
+    cancelled.cancel()
+    assert cli("retry", "--all", "--yes").stdout == "Retried 3 tasks.\n"
+    assert (child.info().state, cancelled.info().state) == ("pending", "cancelled")
+    cli("retry", "--state", "cancelled", "--yes")
+    assert cancelled.info().state == "ready"
+
+
+def test_a_refused_id_does_not_stop_the_others(rig, cli, failed):
+    result = cli("retry", "ghost", failed[0].id, "--json", status=1)
+    told = json.loads(result.stdout)
+    assert (told["changed"], list(told["refused"])) == ([failed[0].id], ["ghost"])
+
+
+def test_cancelling_everything_is_no_error_though_it_fails_dependants(rig, cli):
+    for parent in rig.add_many(200, approval=True):
+        rig.add(after=rig.add(after=parent))
+    cli("cancel", "--all", "--yes")
+    assert rig.app.counts()["cancelled"] == 600
+
+
+def test_approve_by_filter_takes_only_tasks_that_wait_for_it(rig, cli):
+    asking, gated = rig.add(approval=True), rig.add(delay=600)
+    assert (
+        cli("approve", "--all", "--yes", "--note", "fine").stdout == f"Approved task {asking.id}.\n"
+    )
+    assert (asking.info().actions[0].note, gated.info().actions) == ("fine", [])
+
+
+def test_purge_takes_only_finished_tasks(rig, cli, failed):
+    rig.advance(7200)
+    rig.kill(rig.add())
+    ready = rig.add()
+    assert "cancel it first" in cli("purge", ready.id, status=1).stderr
+    assert "--state must be" in cli("purge", "--state", "ready", status=2).stderr
+    assert "say what to purge" in cli("purge", status=2).stderr
+    assert cli("purge", "--older-than", "1h", "--yes").stdout == "Purged 3 tasks.\n"
+    assert sum(rig.app.counts().values()) == 2
+
+
+def test_pause_and_resume(rig, cli):
+    rig.add()
+    cli("pause", "default")
+    assert rig.claim() == []
+    assert "did you mean 'default'" in cli("resume", "defualt").stderr
+    cli("resume", "default")
+    assert len(rig.claim()) == 1
+
+
+def test_namespaces_are_separate(rig, cli):
+    cli("submit", "--namespace", "other", "--", "true")
+    assert cli("list", "--json").stdout == "[]\n"
+    assert len(json.loads(cli("list", "--json", env={"RTQ_NAMESPACE": "other"}).stdout)) == 1

@@ -1,0 +1,154 @@
+import json
+from datetime import UTC, datetime
+
+import pytest
+
+YAML = """\
+defaults: {needs: llm}
+tasks:
+  - id: 007
+    handler: job
+    args: [no, 007, 1.10, 2027-01-04, true, ~, "5", é]
+    after: [no]
+
+  - id: no
+    command: [sleep, 1.10, yes]
+    env: {MODE: 0755}
+    not_before: 2127-01-04
+    approval: yes
+"""
+ENTRIES = [
+    {
+        "id": "007",
+        "handler": "job",
+        "args": ["no", "007", 1.1, "2027-01-04", True, None, "5", "é"],
+        "after": ["no"],
+        "needs": "llm",
+    },
+    {
+        "id": "no",
+        "command": ["sleep", "1.10", "yes"],
+        "env": {"MODE": "0755"},
+        "not_before": "2127-01-04",
+        "approval": True,
+        "needs": ["llm"],
+    },
+]
+FORMS = {
+    "yaml": YAML,
+    "json": json.dumps({"tasks": ENTRIES}, indent="\t"),
+    "jsonl": "\n\n".join(json.dumps(entry, ensure_ascii=False) for entry in ENTRIES),
+}
+SAVED_AS = {
+    "plain": str.encode,
+    "bom and crlf": lambda text: f"\n{text}\n\n".replace("\n", "\r\n").encode("utf-8-sig"),
+    "utf-16": lambda text: text.encode("utf-16"),
+}
+
+
+@pytest.mark.parametrize("saved_as", SAVED_AS)
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_gives_the_same_tasks_and_can_be_resubmitted(rig, cli, form, saved_as):
+    for _ in range(2):
+        assert (
+            cli("submit", "--file", "-", input=SAVED_AS[saved_as](FORMS[form])).stdout
+            == "007\nno\n"
+        )
+    child, parent = rig.app.get("007").info(), rig.app.get("no").info()
+    assert (child.args, child.parents, child.needs) == (ENTRIES[0]["args"], ["no"], ["llm"])
+    assert (parent.args, parent.kwargs) == ([["sleep", "1.10", "yes"]], {"env": {"MODE": "0755"}})
+    assert [wait.until for wait in parent.waiting_on] == [None, datetime(2127, 1, 4, tzinfo=UTC)]
+    assert sum(rig.app.counts().values()) == 2
+
+
+def test_tasks_can_be_a_mapping_with_anchors_and_stored_parents(rig, cli):
+    stored = rig.add()
+    plan = f"id: p\ntasks:\n  a: &base {{handler: job, priority: 4}}\n  b: {{<<: *base, after: [a, {stored.id}]}}"
+    assert cli("submit", "-f", "-", input=plan).stdout == "p/a\np/b\n"
+    info = rig.app.get("p/b").info()
+    assert (info.priority, info.parents) == (4, ["p/a", stored.id])
+
+
+GOOD = "- {name: build, handler: job}\n"
+BOMB = "- handler: job\n  args:\n  - &a0 [x]\n" + "".join(
+    f"  - &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(30)
+)
+
+
+@pytest.mark.parametrize(
+    ("plan", "words"),
+    [
+        (
+            GOOD + "- handler: job\n  after: [biuld]",
+            ":3: after names 'biuld', which is no task of this plan and no stored id; did you mean 'build'?",
+        ),
+        (
+            "- {name: a, handler: job, after: b}\n- {name: b, handler: job, after: a}",
+            "form a cycle: a after b after a",
+        ),
+        (GOOD + GOOD, ":2: 'build' already names the task on line 1"),
+        (
+            GOOD + "- handler: job\n  timout: 5",
+            ":3: unknown field 'timout' in a task; did you mean 'timeout'?",
+        ),
+        (GOOD + "- handler: job\n  queue: q\n  timeout: 1:30", ":4: timeout must be"),
+        (GOOD + "- handler: job\n  not_before: 2127-01-04 09:00:00", ":3: not_before is naive"),
+        (
+            GOOD + "- handler: jbo",
+            ":2: no worker has published a handler named 'jbo'; did you mean 'job'?",
+        ),
+        (GOOD + "- {handler: job, kwargs: {x: 1}}", ":2: the arguments do not fit"),
+        (GOOD + "- command: echo hi", ":2: the command must be a list"),
+        (GOOD + "- command: [echo, a: b]", ":2: command takes text; quote"),
+        (GOOD + "- {handler: job, command: [a]}", ":2: a task takes either handler or command"),
+        (GOOD + "- {handler: job, cwd: x}", ":2: cwd does not go with handler"),
+        (GOOD + "- handler: job\n  handler: other", ":3: 'handler' is given twice"),
+        (GOOD + "- handler: job\n\tqueue: q", ":3: bad YAML: a tab"),
+        (GOOD + "- handler: !!python/name:os.system x", ":2: a plan takes no YAML tags"),
+        (GOOD + "- &a {handler: job, args: [*a]}", ":2: *a names no earlier anchor"),
+        (f"```yaml\n{GOOD}```", ":1: bad YAML: remove the ``` fence"),
+        ('{"handler": "job"}\n\n{"handler": "job",}', ":3: bad JSON"),
+        ('[\n{"handler": "job"},\n{"handler": "job",\n "priority": 900}]', ":4: priority must be"),
+        ("id: p\ntasks: [{handler: job}]", "each task needs a name or an id"),
+        ("task: []", ":1: unknown field 'task' in a plan; did you mean 'tasks'?"),
+        ("# nothing yet\n", "this has 0"),
+        (GOOD.encode() + "- handler: é".encode("latin-1"), ":2: this is not valid UTF-8"),
+        (BOMB, "aliases expanded"),
+        ("[" * 100_000, "nested"),
+        ("#" * (11 << 20), "10 MiB at most"),
+    ],
+    ids=lambda value: str(value)[-30:],
+)
+def test_a_bad_plan_is_refused_whole_with_the_line_at_fault(rig, cli, plan, words):
+    result = cli("submit", "--file", "-", input=plan, status=2)
+    assert words in result.stderr
+    assert (result.stdout, sum(rig.app.counts().values())) == ("", 0)
+
+
+def test_every_bad_task_is_reported_at_once(rig, cli):
+    stderr = cli(
+        "submit", "-f", "-", input="- {}\n" + GOOD + "- {handler: job, budget: x}", status=2
+    ).stderr
+    assert [line.split(":")[2] for line in stderr.splitlines()] == ["1", "3"]
+
+
+def test_a_dry_run_draws_the_graph_and_commands_need_no_server(run_cli):
+    plan = "a: {command: [x]}\nb: {command: [y, 1 2], after: a}\nc: {command: [z], after: a}\nd: {command: [z], after: [b, c]}"
+    drawn = run_cli(
+        "submit", "--dry-run", "-f", "-", input="tasks:\n " + plan.replace("\n", "\n ")
+    ).stdout
+    assert drawn.splitlines() == [
+        "TASK   AFTER  RUNS",
+        "a             x",
+        "├ b    a      y '1 2'",
+        "└ c    a      z",
+        "  └ d  b, c   z",
+    ]
+
+
+def test_wait_tells_of_each_task_and_exits_with_the_outcome(fleet, cli):
+    fleet.worker("--allow-commands", app=None)
+    plan = "- {name: ok, command: ['true']}\n- {name: bad, command: ['false'], max_failures: 1, after: ok}"
+    result = cli("submit", "-f", "-", "--wait", input=plan, status=1)
+    assert len(result.stdout.split()) == 2
+    assert "ok completed\nbad failed: the program exited with status 1" in result.stderr

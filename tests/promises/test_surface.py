@@ -1,0 +1,143 @@
+"""Programs keep working: surface.txt lists all that they may rely on.
+
+A release may add lines to it. It may never remove one, or change what one means.
+"""
+
+import enum
+import inspect
+import json
+from pathlib import Path
+
+import click
+
+import rtq
+import rtq.testing
+from rtq._cli import main
+from rtq._core.reports import Report
+from rtq._duties.scheduler import fire_due
+from rtq._monitor import message
+from rtq._plans.entries import FIELDS
+from rtq._store import address, fleet
+from rtq._store.schedules import Ticker
+
+PINNED = Path(__file__).with_name("surface.txt")
+MADE_BY_USERS = (rtq.App, rtq.Outage, rtq.Defer, rtq.Fatal, rtq.testing.Sandbox)
+
+
+def parameters(name, function):
+    """A line each, so that a new keyword adds a line and changes none."""
+    yield name + (" (async)" if inspect.iscoroutinefunction(function) else "")
+    for position, p in enumerate(inspect.signature(function).parameters.values()):
+        if p.name != "self":
+            where = "keyword" if p.kind is p.KEYWORD_ONLY else f"{p.kind.name.lower()} {position}"
+            yield f"{name}({p.name}) {where}" + (
+                "" if p.default is p.empty else f" = {p.default!r}"
+            )
+
+
+def python_names():
+    for module in (rtq, rtq.testing):
+        for name in module.__all__:
+            thing, path = getattr(module, name), f"{module.__name__}.{name}"
+            if not isinstance(thing, type):
+                yield from parameters(path, thing)
+                continue
+            yield path
+            if thing in MADE_BY_USERS:
+                yield from parameters(path, thing.__init__)
+            if issubclass(thing, Exception):
+                yield from (f"{path} is a {base.__name__}" for base in thing.__mro__[1:-2])
+            if issubclass(thing, enum.Enum):
+                yield from (f"{path}.{each.name} = {each.value}" for each in thing)
+                continue
+            for member in {*vars(thing), *getattr(thing, "__annotations__", ())}:
+                if not member.startswith("_"):
+                    value = vars(thing).get(member)
+                    yield from (
+                        parameters(f"{path}.{member}", value)
+                        if inspect.isfunction(value)
+                        else [f"{path}.{member}"]
+                    )
+    app = rtq.App()
+    context = rtq.Context(None, 0, "id", 1, 0, [])
+    for each in (
+        app,
+        app.breaker("b"),
+        context,
+        rtq.Outage("r"),
+        rtq.Defer(),
+        rtq.TaskFailed(None),
+    ):
+        yield from (f"rtq.{type(each).__name__}.{name}" for name in vars(each) if name[0] != "_")
+
+
+def commands(command=main, path="rtq"):
+    yield path, command
+    for name in command.list_commands(None) if isinstance(command, click.Group) else ():
+        yield from commands(command.get_command(None, name), f"{path} {name}")
+
+
+def flags():
+    for path, command in commands():
+        yield path
+        for param in command.params:
+            if isinstance(param, click.Option):
+                yield from (
+                    f"{path} {flag}" + " VALUE" * (not param.is_flag) for flag in param.opts
+                )
+
+
+def json_fields(path, value):
+    if isinstance(value, list):
+        for item in value:
+            yield from json_fields(f"{path}[]", item)
+    elif isinstance(value, dict) and not path.endswith((".kwargs", ".details")):
+        for name, item in value.items():
+            yield f"{path}.{name}"
+            yield from json_fields(f"{path}.{name}", item)
+
+
+def outputs(rig, cli):
+    rig.app.schedule("s", rig.job.prepare(), every="400d")
+    rig.run(fire_due([Ticker(rig.app._registry.schedules["s"])]))
+    rig.kill(rig.add(id="failed"))
+    task = rig.add(id="t")
+    rig.kill(task)
+    task.retry("note")
+    rig.defer(rig.one(), approval=1)
+    rig.app.command.using(id="command").enqueue(["true"])
+    rig.app._registry.handlers["rtq.command"] = rig.app._registry.handlers["job"]
+    rig.join()
+    claim = rig.one()
+    rig.update(claim, "output", b"hi", 2)
+    rig.end(claim, Report("completed", b""))
+    for line in (
+        *("breaker open llm --for 1h", "breaker list", "status", "workers", "events", "schedules"),
+        *("doctor", "show t", "why t", "logs command", "retry failed --dry-run", "pause q"),
+    ):
+        words = line.split()
+        title = " ".join(words[: 1 + (words[0] == "breaker")])
+        yield from json_fields(f"json {title}: ", json.loads(cli(*words, "--json").stdout))
+    top = json.loads(cli("top", "--interval", 0, "--json").stdout)
+    yield from json_fields("json top: ", {"per_second": top["per_second"], "recent_failures": []})
+    yield from json_fields(
+        "json submit: ", json.loads(cli("submit", "job", "--dry-run", "--json").stdout)
+    )
+    yield from json_fields(
+        "webhook: ", message.compose(rig.run(fleet.events(None, 99)), "default", 0)
+    )
+    yield from (f"webhook kind {kind}" for kind in message.NOTABLE)
+    for family in rtq.App().collector().collect():
+        for sample in family.samples:
+            yield f"metric {sample.name}{{{','.join(sample.labels)}}} {family.type}"
+
+
+def test_the_public_surface_is_as_promised(real_rig, cli, tmp_path):
+    found = {*python_names(), *flags(), *outputs(real_rig, cli)}
+    found |= {f"plan field {name}" for name in FIELDS}
+    found |= {f"url option {name}" for name in address._OPTIONS}
+    found |= {f"url scheme {name}" for name in address._SCHEMES}
+    (tmp_path / "surface.txt").write_text("".join(f"{line}\n" for line in sorted(found)))
+    pinned = set(PINNED.read_text().splitlines())
+    assert pinned - found == set(), "this would break users' programs"
+    assert found - pinned == set(), f"to promise these for good, copy {tmp_path}/surface.txt"
