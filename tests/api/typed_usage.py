@@ -29,7 +29,7 @@ async def use() -> None:
     app.enqueue_many([add.prepare(1), ask.prepare("hi")])
     app.command.using(needs="llm").enqueue(["agent"], cwd="repo")
 
-    add.enqueue("one")  # type: ignore[call-overload]
+    add.enqueue("one")  # type: ignore[arg-type]
     ask.prepare()  # type: ignore[call-overload]
     add.using(retries=3)  # type: ignore[call-arg]
     add.using(priority="high")  # type: ignore[arg-type]

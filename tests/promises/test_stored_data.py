@@ -45,7 +45,7 @@ def test_format_1_runs_to_the_end(app, fleet):
     app.get("cancelled").retry()
     app.get("unapproved").approve()
     link.run(clock.advance(link.prefix, 2 * 3600 * 1000))
-    worker = fleet.worker("--heartbeat-ttl", 1, "--allow-commands", app="tests.promises.format_app")
+    worker = fleet.worker("--allow-commands", app="tests.promises.format_app")
     until(lambda: any(info.id.startswith("hourly@") for info in app.list()))
     until(lambda: app.counts()["completed"] + 1 == sum(app.counts().values()))
     assert worker.stop() == 0
