@@ -84,6 +84,5 @@ def print_targets(rows: dict[str, list[dict[str, Any]]]) -> None:
         if (ours := median(own, key)) and (theirs := median(peer, key)):
             ratio = ours / theirs
             met = ratio >= target if bound == "min" else ratio <= target
-            print(
-                f"| {title} | {peer} | {ratio:.2f} | {bound} {target} | {'met' if met else 'MISSED'} |"
-            )
+            verdict = "met" if met else "MISSED"
+            print(f"| {title} | {peer} | {ratio:.2f} | {bound} {target} | {verdict} |")

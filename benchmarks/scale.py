@@ -38,16 +38,8 @@ class Site:
             self.app.enqueue_many([noop.prepare() for _ in range(min(10_000, count - done))])
 
     def rtq(self, *args: object) -> list[str]:
-        return [
-            sys.executable,
-            "-m",
-            "rtq",
-            *map(str, args),
-            "--url",
-            self.url,
-            "--namespace",
-            "default",
-        ]
+        target = ["--url", self.url, "--namespace", "default"]
+        return [sys.executable, "-m", "rtq", *map(str, args), *target]
 
     @contextlib.contextmanager
     def worker(self, *flags: object) -> Iterator[int]:
@@ -64,11 +56,10 @@ class Site:
             time.sleep(0.02)
 
     def script_times(self) -> str:
-        times = sorted(entry["duration"] / 1000 for entry in self.server.slowlog_get(100_000)) or [
-            0
-        ]
+        times = [entry["duration"] / 1000 for entry in self.server.slowlog_get(100_000)]
         calls = self.server.info("commandstats")["cmdstat_evalsha"]["calls"]
-        return f"longest script {times[-1]:.1f} ms, {sum(ms > 20 for ms in times)} of {calls:,} over 20 ms"
+        slow = sum(ms > 20 for ms in times)
+        return f"longest script {max(times, default=1):.1f} ms, {slow} of {calls:,} over 20 ms"
 
 
 @contextlib.contextmanager
@@ -95,7 +86,8 @@ def behind(block: Callable[[Site, int], None]) -> Callable[[int], str]:
             block(crowded, size)
             with clear.worker(), crowded.worker():
                 ratios = [drain_rate(crowded) / drain_rate(clear) for _ in range(ROUNDS)]
-        return f"{statistics.median(ratios):.0%} of the usual rate [{min(ratios):.0%}-{max(ratios):.0%}]"
+        spread = f"[{min(ratios):.0%}-{max(ratios):.0%}]"
+        return f"{statistics.median(ratios):.0%} of the usual rate {spread}"
 
     return measure
 
@@ -153,7 +145,8 @@ def sleepers(name: str) -> Callable[[int], str]:
             reaped = sum(info.failures for info in at.app.list())
             busy = worker_mib(pid)
         each = f"{(busy - idle) / size * 1024:,.0f} KiB a slot"
-        return f"{reaped} reaped in 10 s at a TTL of 3 s; {idle:.0f} MiB idle, {busy:.0f} MiB full, {each}"
+        memory = f"{idle:.0f} MiB idle, {busy:.0f} MiB full, {each}"
+        return f"{reaped} reaped in 10 s at a TTL of 3 s; {memory}"
 
     return measure
 

@@ -63,7 +63,11 @@ def test_every_form_gives_the_same_tasks_and_can_be_resubmitted(rig, cli, form, 
 
 def test_tasks_can_be_a_mapping_with_anchors_and_stored_parents(rig, cli):
     stored = rig.add()
-    plan = f"id: p\ntasks:\n  a: &base {{handler: job, priority: 4}}\n  b: {{<<: *base, after: [a, {stored.id}]}}"
+    plan = (
+        "id: p\ntasks:\n"
+        "  a: &base {handler: job, priority: 4}\n"
+        f"  b: {{<<: *base, after: [a, {stored.id}]}}"
+    )
     assert cli("submit", "-f", "-", input=plan).stdout == "p/a\np/b\n"
     info = rig.app.get("p/b").info()
     assert (info.priority, info.parents) == (4, ["p/a", stored.id])
@@ -80,7 +84,8 @@ BOMB = "- handler: job\n  args:\n  - &a0 [x]\n" + "".join(
     [
         (
             GOOD + "- handler: job\n  after: [biuld]",
-            ":3: after names 'biuld', which is no task of this plan and no stored id; did you mean 'build'?",
+            ":3: after names 'biuld', which is no task of this plan and no stored id; "
+            "did you mean 'build'?",
         ),
         (
             "- {name: a, handler: job, after: b}\n- {name: b, handler: job, after: a}",
@@ -133,7 +138,12 @@ def test_every_bad_task_is_reported_at_once(rig, cli):
 
 
 def test_a_dry_run_draws_the_graph_and_commands_need_no_server(run_cli):
-    plan = "a: {command: [x]}\nb: {command: [y, 1 2], after: a}\nc: {command: [z], after: a}\nd: {command: [z], after: [b, c]}"
+    plan = (
+        "a: {command: [x]}\n"
+        "b: {command: [y, 1 2], after: a}\n"
+        "c: {command: [z], after: a}\n"
+        "d: {command: [z], after: [b, c]}"
+    )
     drawn = run_cli(
         "submit", "--dry-run", "-f", "-", input="tasks:\n " + plan.replace("\n", "\n ")
     ).stdout
@@ -148,7 +158,10 @@ def test_a_dry_run_draws_the_graph_and_commands_need_no_server(run_cli):
 
 def test_wait_tells_of_each_task_and_exits_with_the_outcome(fleet, cli):
     fleet.worker("--allow-commands", app=None)
-    plan = "- {name: ok, command: ['true']}\n- {name: bad, command: ['false'], max_failures: 1, after: ok}"
+    plan = (
+        "- {name: ok, command: ['true']}\n"
+        "- {name: bad, command: ['false'], max_failures: 1, after: ok}"
+    )
     result = cli("submit", "-f", "-", "--wait", input=plan, status=1)
     assert len(result.stdout.split()) == 2
     assert "ok completed\nbad failed: the program exited with status 1" in result.stderr

@@ -39,7 +39,8 @@ def test_delays_and_heartbeats_ignore_the_clocks_of_producers_and_workers(fleet)
 def test_a_gate_is_one_instant_in_every_time_zone(fleet, zone):
     source = (
         "import rtq, datetime as d\n"
-        "for at in ('2127-01-04', d.date(2127, 1, 4), d.datetime(2127, 1, 4, tzinfo=d.UTC).astimezone()):\n"
+        "local = d.datetime(2127, 1, 4, tzinfo=d.UTC).astimezone()\n"
+        "for at in ('2127-01-04', d.date(2127, 1, 4), local):\n"
         "    rtq.App().command.using(not_before=at).enqueue(['true'])"
     )
     assert fleet.start(python=("-c", source), env={"TZ": zone}).wait(30) == 0

@@ -32,7 +32,10 @@ def test_only_a_worker_that_allows_commands_takes_them(fleet):
 
 
 def test_a_command_runs_with_no_shell_in_its_own_group_folder_and_environment(fleet, worker, cli):
-    source = "import os, sys; print(sys.argv[1], os.getcwd(), os.environ['KEY'][:3], os.getpgrp() == os.getpid(), os.environ['RTQ_TASK_ID'])"
+    source = (
+        "import os, sys; print(sys.argv[1], os.getcwd(), os.environ['KEY'][:3], "
+        "os.getpgrp() == os.getpid(), os.environ['RTQ_TASK_ID'])"
+    )
     program = [sys.executable, "-c", source, "$(echo no); *"]
     id = cli(
         "submit", "--wait", "--cwd", fleet.folder, "--env", "KEY=secret", "--", *program
@@ -78,7 +81,8 @@ def test_a_program_can_checkpoint_spend_return_and_follow_up(fleet, worker, cli)
         rtq attempt progress "nearly there"
         rtq attempt spend lots 2>&1 || true
         rtq retry "$RTQ_TASK_ID" 2>&1 || true
-        rtq attempt then '{"id": "next", "command": ["sh", "-c", "rtq attempt result - < $RTQ_TASK_FILE"], "after": "'$RTQ_TASK_ID'"}'
+        rtq attempt then '{"id": "next", "after": "'$RTQ_TASK_ID'",
+            "command": ["sh", "-c", "rtq attempt result - < $RTQ_TASK_FILE"]}'
         rtq attempt result '[1, 2]'
     """
     task = script(fleet, source)
@@ -105,10 +109,11 @@ def test_a_program_can_say_how_its_attempt_ends(fleet, worker):
 
 
 def test_bad_requests_on_the_socket_get_errors(fleet, worker, cli):
+    lines = ["nonsense", "[]", '{"spendd": 1}', '{"defer": 5}', '{"then": {}}', '{"spend": 1}']
     source = (
         "import os, socket\n"
         "s = socket.socket(socket.AF_UNIX); s.connect(os.environ['RTQ_SOCKET']); f = s.makefile()\n"
-        "for line in ['nonsense', '[]', '{\"spendd\": 1}', '{\"defer\": 5}', '{\"then\": {}}', '{\"spend\": 1}']:\n"
+        f"for line in {lines!r}:\n"
         "    s.sendall(line.encode() + b'\\n'); print(f.readline(), end='')"
     )
     task = fleet.app.command.enqueue([sys.executable, "-c", source])
