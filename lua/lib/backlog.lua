@@ -31,6 +31,10 @@ function backlog.pop_stored()
   return redis.call("ZPOPMIN", KEY)[1]
 end
 
+function backlog.peek_stored(count)
+  return redis.call("ZRANGE", KEY, 0, count - 1)
+end
+
 function backlog.any_recent()
   return ids[first] ~= nil
 end

@@ -45,7 +45,8 @@ class Entry:
 def text_of(field: str, node: Node) -> str:
     if node.text is None:
         raise PlanError(node.line, f"{field} takes text; quote a value that holds ': ', [ or {{")
-    return node.text
+    # Names go into ids, which take no spaces.
+    return "-".join(node.text.split()) if field in ("name", "after") else node.text
 
 
 def _value(field: str, node: Node) -> Any:

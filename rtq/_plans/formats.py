@@ -24,6 +24,7 @@ _BOMS = {
 }
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*"|[\[\]{}\n]|[^\s\[\]{},:"]+')
 _JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,30})(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+_FENCED = re.compile(r"(\s*)```\w* *(\n.*\n) *```\s*", re.DOTALL)
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 
 
@@ -38,7 +39,18 @@ def _decode(data: bytes) -> str:
         raise PlanError(line, "this is not valid UTF-8; save the file as UTF-8") from None
     if "\0" in text:
         raise PlanError(0, "this holds NUL bytes, so it is binary or UTF-16; save it as UTF-8")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    fenced = _FENCED.fullmatch(text)  # As a chat writes it. Its lines keep their numbers.
+    return fenced[1] + fenced[2] if fenced else text
+
+
+def _json_problem(text: str, error: json.JSONDecodeError) -> PlanError:
+    problem = error.msg
+    if text.startswith(("//", "/*", "#"), error.pos):
+        problem = "JSON takes no comments, though YAML does"
+    elif text.startswith(("]", "}"), error.pos) and text[: error.pos].rstrip().endswith(","):
+        problem = "remove the comma before this bracket"
+    return PlanError(error.lineno, f"bad JSON at column {error.colno}: {problem}")
 
 
 def _json(text: str) -> list[Node]:
@@ -48,9 +60,7 @@ def _json(text: str) -> list[Node]:
         try:
             _, end = decoder.raw_decode(text, start.start())
         except json.JSONDecodeError as error:
-            raise PlanError(
-                error.lineno, f"bad JSON at column {error.colno}: {error.msg}"
-            ) from None
+            raise _json_problem(text, error) from None
         except (RecursionError, ValueError):
             line = text.count("\n", 0, start.start()) + 1
             raise PlanError(line, "this is nested too deep, or holds a huge number") from None
@@ -116,9 +126,7 @@ def _yaml_problem(text: str, error: yaml.YAMLError) -> PlanError:
     mark = getattr(error, "problem_mark", None)
     line = mark.line + 1 if mark else text.count("\n", 0, getattr(error, "position", 0)) + 1
     problem = getattr(error, "problem", None) or str(error).splitlines()[0]
-    if text.lstrip().startswith("```"):
-        problem = "remove the ``` fence around the plan"
-    elif "'\\t'" in problem:
+    if "'\\t'" in problem:
         problem = "a tab where YAML takes only spaces"
     elif "\N{NO-BREAK SPACE}" in text:
         problem += "; the file holds no-break spaces, so replace them with plain ones"

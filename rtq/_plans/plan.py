@@ -109,7 +109,7 @@ class Plan:
     def _add(self, entry: Entry, number: int, plan_id: str | None) -> None:
         id = entry.template.options.get("id")
         if plan_id and not id:
-            if entry.name is None:
+            if not entry.name:
                 raise InvalidInput("in a plan with an id, each task needs a name or an id")
             id = units.name("the plan's id with the task's name", f"{plan_id}/{entry.name}")
         step = Step(

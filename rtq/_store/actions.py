@@ -6,10 +6,10 @@ import os
 from collections.abc import Sequence
 
 from rtq._core import units
-from rtq._core.errors import Error, InvalidInput, InvalidState
+from rtq._core.errors import Error, InvalidInput, InvalidState, TaskNotFound
 from rtq._core.text import storable
 from rtq._store.ops import STEP, Argument, Op, Run, chunks, text
-from rtq._store.tasks import not_found
+from rtq._store.tasks import create_followups, not_found
 
 MAX_NOTE = 2000
 
@@ -40,7 +40,7 @@ def _refusal(script: str, id: str, verdict: str, subject: str = "") -> Error:
     return InvalidState(f"task {id} {problem[verdict]}")
 
 
-def _apply(script: str, head: Sequence[Argument], ids: Sequence[str]) -> Op[Refusals]:
+def _apply_once(script: str, head: Sequence[Argument], ids: Sequence[str]) -> Op[Refusals]:
     refusals: Refusals = {}
     for chunk in chunks(ids, STEP):
         unsettled, verdicts = yield Run(script, [*head, *chunk])
@@ -49,6 +49,16 @@ def _apply(script: str, head: Sequence[Argument], ids: Sequence[str]) -> Op[Refu
                 refusals[id] = _refusal(script, id, *map(text, verdict))
         while unsettled:
             unsettled = yield Run("settle")
+    return refusals
+
+
+def _apply(script: str, head: Sequence[Argument], ids: Sequence[str]) -> Op[Refusals]:
+    refusals = yield from _apply_once(script, head, ids)
+    if missed := [id for id, why in refusals.items() if isinstance(why, TaskNotFound)]:
+        yield from create_followups()
+        for id in missed:
+            del refusals[id]
+        refusals |= yield from _apply_once(script, head, missed)
     return refusals
 
 

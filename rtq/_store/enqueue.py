@@ -11,6 +11,7 @@ from rtq._core.calls import Call, Published
 from rtq._core.errors import InvalidInput, RedisFull, TaskNotFound, Unavailable
 from rtq._core.reports import Report
 from rtq._store.ops import STEP, STEP_BYTES, Argument, Op, Run, chunks, pairs, text
+from rtq._store.tasks import look_up
 
 _WIDTH = 5
 # The script checks this many parents itself.
@@ -53,7 +54,7 @@ def complete(calls: Sequence[Call[Any]]) -> Op[Sequence[Call[Any]]]:
 def missing(ids: Sequence[str]) -> Op[list[str]]:
     absent: list[str] = []
     for chunk in chunks(ids, _CALLS_AND_PARENTS):
-        absent += map(text, (yield Run("missing", chunk)))
+        absent += map(text, (yield from look_up(Run("missing", chunk), bool)))
     return absent
 
 
@@ -88,7 +89,8 @@ def enqueue(calls: Sequence[Call[Any]]) -> Op[list[str]]:
     ids: list[str] = []
     for batch in batches:
         try:
-            verdict, *found = yield Run("enqueue", batch, replicate=True)
+            run = Run("enqueue", batch, replicate=True)
+            verdict, *found = yield from look_up(run, lambda reply: reply[0] != b"ok")
         except (RedisFull, Unavailable) as error:
             if ids:
                 error.add_note(

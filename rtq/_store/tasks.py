@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from rtq._core import values
@@ -29,6 +29,25 @@ def not_found(id: str) -> TaskNotFound:
     return TaskNotFound(f"there is no task {id!r}; check the namespace, or its retention has ended")
 
 
+def create_followups() -> Op[None]:
+    """A large fan-out is created in steps, so a task that is not found may be still to come."""
+    while (yield Run("read_spawning")):
+        yield Run("settle")
+
+
+def look_up(run: Run, missed: Callable[[Any], object]) -> Op[Any]:
+    """Run a script that names tasks, and once more if it missed one."""
+    reply = yield run
+    if missed(reply):
+        yield from create_followups()
+        reply = yield run
+    return reply
+
+
+def _is_not_found(reply: list[Any]) -> bool:
+    return bool(reply[0] == b"not_found")
+
+
 def rows(ids: Sequence[str]) -> Op[list[Any]]:
     """The undecoded rows of the tasks that exist."""
     found: list[Any] = []
@@ -42,10 +61,10 @@ def infos(ids: Sequence[str]) -> Op[list[TaskInfo]]:
 
 
 def info(id: str) -> Op[TaskInfo]:
-    found = yield from infos([id])
-    if not found:
+    (row,) = yield from look_up(Run("read_tasks", [id]), lambda rows: not rows[0])
+    if not row:
         raise not_found(id)
-    return found[0]
+    return task_info(row)
 
 
 def children(id: str, count: int) -> Op[tuple[int, list[str]]]:
@@ -63,7 +82,7 @@ def counts() -> Op[dict[str, int]]:
 
 
 def output(id: str, attempt: int, seen: int) -> Op[Output]:
-    state, *rest = yield Run("read_output", [id, attempt, seen])
+    state, *rest = yield from look_up(Run("read_output", [id, attempt, seen]), _is_not_found)
     if not rest:
         raise not_found(id)
     return Output(State(text(state)), rest[0], bool(rest[1]), rest[2], rest[3])
@@ -75,7 +94,7 @@ def wait(id: str, timeout: float | None) -> Op[tuple[State, bytes]]:
     answered_at = -math.inf
     while True:
         try:
-            reply = yield Run("watch", [id])
+            reply = yield from look_up(Run("watch", [id]), _is_not_found)
         except Unavailable:
             if time.monotonic() >= min(deadline, answered_at + _OUTAGE_SECONDS):
                 raise

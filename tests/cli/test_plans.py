@@ -42,6 +42,7 @@ FORMS = {
 SAVED_AS = {
     "plain": str.encode,
     "bom and crlf": lambda text: f"\n{text}\n\n".replace("\n", "\r\n").encode("utf-8-sig"),
+    "fenced": lambda text: f"```text\n{text}\n```\n".encode(),
     "utf-16": lambda text: text.encode("utf-16"),
 }
 
@@ -111,7 +112,9 @@ BOMB = "- handler: job\n  args:\n  - &a0 [x]\n" + "".join(
         (GOOD + "- handler: job\n\tqueue: q", ":3: bad YAML: a tab"),
         (GOOD + "- handler: !!python/name:os.system x", ":2: a plan takes no YAML tags"),
         (GOOD + "- &a {handler: job, args: [*a]}", ":2: *a names no earlier anchor"),
-        (f"```yaml\n{GOOD}```", ":1: bad YAML: remove the ``` fence"),
+        (f"```yaml\n{GOOD}- {{}}\n```", ":3: a task takes either"),
+        ('{"handler": "job"}\n// and\n{"handler": "job"}', ":2: bad JSON at column 1: JSON takes"),
+        ("id: p\ntasks: [{name: '', handler: job}]", "each task needs a name or an id"),
         ('{"handler": "job"}\n\n{"handler": "job",}', ":3: bad JSON"),
         ('[\n{"handler": "job"},\n{"handler": "job",\n "priority": 900}]', ":4: priority must be"),
         ("id: p\ntasks: [{handler: job}]", "each task needs a name or an id"),
@@ -128,6 +131,12 @@ def test_a_bad_plan_is_refused_whole_with_the_line_at_fault(rig, cli, plan, word
     result = cli("submit", "--file", "-", input=plan, status=2)
     assert words in result.stderr
     assert (result.stdout, sum(rig.app.counts().values())) == ("", 0)
+
+
+def test_a_name_may_have_spaces(rig, cli):
+    plan = "id: p\ntasks: {Run tests: {handler: job}, Ship: {handler: job, after: Run tests}}"
+    assert cli("submit", "-f", "-", input=plan).stdout == "p/Run-tests\np/Ship\n"
+    assert rig.app.get("p/Ship").info().parents == ["p/Run-tests"]
 
 
 def test_every_bad_task_is_reported_at_once(rig, cli):

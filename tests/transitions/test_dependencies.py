@@ -187,6 +187,26 @@ def test_a_wide_fan_out_and_join_are_finished_in_steps(rig):
     assert rig.drain() == ids([*parts, join])
 
 
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda rig, task: task.info().state == "ready",
+        lambda rig, task: task.cancel(),
+        lambda rig, task: pytest.raises(TimeoutError, task.result, 0),
+        lambda rig, task: rig.add(after=task).info().parents == [task.id],
+        lambda rig, task: rig.add_many(200, after=task)[-1].info().parents == [task.id],
+    ],
+    ids=["info", "cancel", "result", "after", "after, in bulk"],
+)
+def test_a_followup_can_be_used_as_soon_as_its_origin_has_completed(real_rig, use):
+    rig = real_rig
+    rig.add()
+    calls = [rig.job.prepare() for _ in range(900)]
+    rig.complete(rig.one(), then=calls)
+    assert rig.app.counts()["ready"] < 900
+    assert use(rig, rig.app.get(calls[-1].id))
+
+
 def test_a_retry_in_the_middle_of_a_cascade_counts_nothing_twice(real_rig):
     tasks = chain(real_rig, 1000)
     real_rig.kill(tasks[0])
