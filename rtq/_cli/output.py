@@ -53,6 +53,11 @@ def block(value: str, indent: int, style: str = "") -> RenderableType:
     )
 
 
+def prose(words: str) -> RenderableType:
+    """A sentence that wraps between words, under its own indent."""
+    return block(printable(words.lstrip(" ")), len(words) - len(words.lstrip(" ")))
+
+
 def next_step(command: str) -> Text:
     return line(text("Next: ", "dim"), text(command, "bold"))
 

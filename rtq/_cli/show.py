@@ -31,7 +31,7 @@ def _facts(link: Link, info: TaskInfo, now: datetime) -> Iterator[tuple[str, obj
         yield from ((name, output.brief(value, 500)) for name, value in info.kwargs.items())
     yield "state", line(word(info.state), f" ({info.reason})" if info.reason else "")
     if info.waiting_on:
-        yield "why", " ".join(map(str.strip, Explanation(link, info, now).lines))
+        yield "why", Text("\n").join(map(text, Explanation(link, info, now).lines))
     yield "error", output.one_line(info.error, 1000)
     yield "queue", info.queue + (f", priority {info.priority}" if info.priority else "")
     yield "needs", ", ".join(info.needs)

@@ -114,8 +114,12 @@ def status(link: Link, as_json: bool) -> None:
     if as_json:
         output.print_json(_as_json(link, fleet))
         return
-    concerns = [line(words, " ", output.next_step(command)) for words, command in _concerns(fleet)]
-    output.show(*_overview(link, fleet), *([text(""), *concerns] if concerns else []))
+    concerns, width = list[RenderableType](), output.console().width
+    for words, command in _concerns(fleet):
+        step = output.next_step(command)
+        whole = line(words, " ", step)
+        concerns += [whole] if whole.cell_len <= width else [output.prose(words), line("  ", step)]
+    output.show(*_overview(link, fleet), *(["", *concerns] if concerns else []))
 
 
 def _rates(old: Fleet, new: Fleet) -> dict[str, float]:

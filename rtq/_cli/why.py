@@ -196,4 +196,4 @@ def why(link: Link, id: str, as_json: bool) -> None:
         head = output.line(
             f"Task {info.id} ({info.name}) is ", output.word(info.state), f"{reason}."
         )
-        output.show(head, *found.lines, output.next_step(found.next or ""))
+        output.show(head, *map(output.prose, found.lines), output.next_step(found.next or ""))

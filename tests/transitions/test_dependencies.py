@@ -187,12 +187,18 @@ def test_a_wide_fan_out_and_join_are_finished_in_steps(rig):
     assert rig.drain() == ids([*parts, join])
 
 
+def times_out(rig, task):
+    with pytest.raises(TimeoutError):
+        task.result(0)
+    return True
+
+
 @pytest.mark.parametrize(
     "use",
     [
         lambda rig, task: task.info().state == "ready",
         lambda rig, task: task.cancel(),
-        lambda rig, task: pytest.raises(TimeoutError, task.result, 0),
+        times_out,
         lambda rig, task: rig.add(after=task).info().parents == [task.id],
         lambda rig, task: rig.add_many(200, after=task)[-1].info().parents == [task.id],
     ],
