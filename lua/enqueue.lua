@@ -1,7 +1,8 @@
 -- Create tasks. Repeating a call finds its ids and changes nothing.
 --
 -- ARGV: calls (see lib/calls.lua). The client has checked the parents of a call with very many.
--- Reply: {"ok", for each call the id of its task} | {"unknown_parent", id}, with nothing written
+-- Reply: {"ok", for each call the id of its task} | {"unknown_parent", id} | {"erasing", id},
+--   the last two with nothing written
 local calls = require("calls")
 local dependencies = require("dependencies")
 local gates = require("gates")
@@ -32,6 +33,11 @@ return ns.grow(function()
   local unknown = unknown_parent()
   if unknown then
     return { "unknown_parent", unknown }
+  end
+  for at = 1, #ARGV, calls.WIDTH do
+    if calls.id_is_being_erased(ARGV[at]) then
+      return { "erasing", ARGV[at] }
+    end
   end
   gates.open_due()
   local reply = { "ok" }

@@ -3,6 +3,7 @@
 -- ARGV: worker, lease_ms, queues, handlers, slots, retention as "name value" lines; then kind
 --   ("handler" or "resource"), name and text of each declaration
 -- Reply: "ok"
+local blockers = require("blockers")
 local events = require("events")
 local ns = require("ns")
 local text = require("text")
@@ -13,6 +14,9 @@ local worker_id, lease_ms, queues, handlers, slots, retention = unpack(ARGV, 1, 
 local function declare(kind, name, value)
   local is_pattern = string.find(name, "*", 1, true)
   local hash = kind == "handler" and "handlers" or is_pattern and "resource_patterns" or "resources"
+  if kind == "resource" and redis.call("HGET", ns.key(hash), name) ~= value then
+    blockers.doubt_limits()
+  end
   redis.call("HSET", ns.key(hash), name, value)
 end
 
@@ -20,7 +24,8 @@ return ns.write(function()
   local worker = workers.load(worker_id)
   if not worker then
     worker = workers.new(worker_id)
-    worker.joined_at, worker.busy, worker.serial = ns.now, 0, ns.ticket()
+    worker.joined_at, worker.busy = ns.now, 0
+    ns.ticket() -- So that the format is stored with the first data.
     events.emit("worker_joined", worker_id)
   end
   worker.lease_ms, worker.slots = tonumber(lease_ms), slots

@@ -16,7 +16,9 @@ return batch(4, function(task)
     return "ok"
   elseif task.state ~= "failed" and task.state ~= "cancelled" then
     return "wrong_state", task.state
-  elseif task.failed_parent then
+  end
+  dependencies.reconsider(task)
+  if task.failed_parent then
     return "parent_failed", dependencies.root_cause(task)
   end
   local holder = task.unique and states.holder(task.unique)
@@ -28,7 +30,7 @@ return batch(4, function(task)
     return "budget_too_low", spent
   end
   task.request, task.failures, task.deferrals = request, nil, nil
-  task.outages, task.outage_claim_ticket, task.outage_ticket = nil, nil, nil
+  task.outages, task.blamed, task.outage_claim_ticket, task.outage_ticket = nil, nil, nil, nil
   notes.add(task, "retry", note)
   states.revive(task)
   return "ok"

@@ -44,7 +44,8 @@ return ns.write(function()
   if not tick then
     forget_undeclared()
   end
-  local schedule, verdict = text.fields(redis.call("HGET", KEY, name) or ""), "idle"
+  local stored = redis.call("HGET", KEY, name) or ""
+  local schedule, verdict = text.fields(stored), "idle"
   local declared = text.fields(declaration)
   -- A new timetable starts now: it has missed nothing. Only a declaration changes it, so that old
   -- and new workers side by side do not keep restarting it.
@@ -55,7 +56,7 @@ return ns.write(function()
     verdict = fire(schedule, declared.overlap == "1")
   end
   local lines = {
-    declaration,
+    tick and string.match(stored, "^(.-)\nlast_tick ") or declaration,
     "last_tick " .. text.int(schedule.last_tick),
     "forget_at " .. text.int(ns.now + remember_ms),
     schedule.last_task and "last_task " .. schedule.last_task,

@@ -1,6 +1,7 @@
--- A step of housekeeping: open due gates, settle the backlog, and apply retention.
+-- A step of housekeeping: open due gates, recheck limits, settle the backlog, apply retention.
 --
 -- Reply: 1 if there is more to do at once, else 0
+local blockers = require("blockers")
 local breakers = require("breakers")
 local gates = require("gates")
 local indexes = require("indexes")
@@ -43,8 +44,8 @@ end
 
 return ns.write(function()
   gates.open_due()
-  -- The backlog goes first: a task may be about to be linked as a parent.
-  if settle.stored() then
+  -- The backlog goes before retention: a task may be about to be linked as a parent.
+  if blockers.recheck_limits() or settle.stored() then
     return 1
   end
   local due = expired()

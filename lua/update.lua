@@ -1,11 +1,12 @@
 -- A write from inside an attempt, fenced by its claim.
 --
 -- ARGV: id, token, and one of
---   "checkpoint", value
+--   "checkpoint", value, number
 --   "progress", message
 --   "healthy", resource
---   "spend", amount, its number within the attempt (from 1, so that a repeat is not charged)
+--   "spend", amount, number
 --   "output", the newest bytes, the size of the attempt's whole output
+--   The numbers of checkpoints and spends rise within an attempt, which exposes a repeat.
 -- Reply: "ok" | "refused": the claim is over, perhaps because this spend passed a budget
 local accounts = require("accounts")
 local breakers = require("breakers")
@@ -24,9 +25,18 @@ local id, token, kind, value, number = ARGV[1], ARGV[2], ARGV[3], ARGV[4], tonum
 
 local updates = {}
 
+local function is_new(task)
+  if number <= (task.last_update or 0) then
+    return false
+  end
+  task.last_update = number
+  return true
+end
+
 function updates.checkpoint(task)
-  redis.call("SET", ns.key("checkpoint", id), value)
-  task.has_checkpoint = "1"
+  if is_new(task) then
+    redis.call("SET", ns.key("checkpoint", id), value)
+  end
 end
 
 function updates.progress(task)
@@ -38,11 +48,11 @@ function updates.healthy(task)
 end
 
 function updates.spend(task)
-  if number <= (task.spends or 0) then
+  if not is_new(task) then
     return
   end
-  task.spends = number
-  counters.queue(lanes.parse(task.lane).queue, "spent_millionths", math.floor(value * 1e6 + 0.5))
+  local millionths = math.min(math.floor(value * 1e6 + 0.5), 2 ^ 53)
+  counters.queue(lanes.parse(task.lane).queue, "spent_millionths", millionths)
   local passed = accounts.spend(task, value)
   if passed then
     task.failures, task.error_kind = task.failures + 1, nil

@@ -14,8 +14,8 @@ import asyncio
 import contextvars
 import itertools
 import os
-from collections.abc import Iterator
-from concurrent.futures import Future
+from collections.abc import Coroutine, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from datetime import datetime
 from typing import Any, Self
 
@@ -28,6 +28,7 @@ from rtq._core.reports import Report
 from rtq._duties.scheduler import fire_due
 from rtq._runner.command import Commands
 from rtq._runner.execute import Executor, Job
+from rtq._runner.scratch import scratch_prefix
 from rtq._store import clock, enqueue, fleet, work
 from rtq._store.link import Link
 from rtq._store.memory import MemoryLink
@@ -42,16 +43,23 @@ _LEASE_SECONDS = 30
 _MOMENT_SECONDS = 0.1  # How long a lane has its turn to probe.
 
 
+def _run_async(work: Coroutine[Any, Any, Any]) -> Any:
+    if asyncio._get_running_loop() is None:
+        return asyncio.run(work)
+    with ThreadPoolExecutor(1) as thread:  # An async test has called `drain`.
+        return thread.submit(contextvars.copy_context().run, asyncio.run, work).result()
+
+
 class _Inline:
     """Writes an attempt's updates straight to the store, until its worker is to be lost."""
 
     def __init__(self, link: Link, claim: Claim, checkpoints_left: int | None) -> None:
         self._link, self._claim, self._checkpoints_left = link, claim, checkpoints_left
-        self._spends = itertools.count(1)
+        self._asks = itertools.count(1)
 
     def ask(self, serial: int, kind: str, value: str | bytes) -> Future[bool]:
         answer = Future[bool]()
-        answer.set_result(self._write(kind, value, next(self._spends) if kind == "spend" else 0))
+        answer.set_result(self._write(kind, value, next(self._asks)))
         return answer
 
     def tell(self, serial: int, kind: str, value: str | bytes, number: int = 0) -> None:
@@ -191,14 +199,14 @@ class Sandbox:
         )
 
     def _executor(self, claim: Claim, checkpoints: int | None = None) -> Executor:
-        commands = Commands(os.environ, None, lambda group, running: None)
+        commands = Commands(os.environ, scratch_prefix())
         return Executor(
             self._app._registry, _Inline(self._link, claim, checkpoints), {COMMAND: commands.run}
         )
 
     def _run(self, claim: Claim, checkpoints: int | None = None) -> Report:
         return contextvars.copy_context().run(
-            self._executor(claim, checkpoints).run, self._job(claim)
+            self._executor(claim, checkpoints).run, self._job(claim), _run_async
         )
 
     def _end(self, claim: Claim, report: Report) -> None:

@@ -21,7 +21,7 @@ end
 -- Begin an attempt of a task that has been taken out of its lane.
 function attempts.open(task, lane, claim)
   states.set(task, "claimed")
-  task.attempt, task.claimed_at, task.spends = task.attempt + 1, ns.now, nil
+  task.attempt, task.claimed_at, task.last_update = task.attempt + 1, ns.now, nil
   task.token, task.claim_ticket, task.lease_ms = claim.token, claim.ticket, claim.lease_ms
   task.progress, task.progress_at = nil, nil
   attempts.renew(task)

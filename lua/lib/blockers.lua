@@ -13,8 +13,8 @@ local PROBE_TURN_MS = 100
 
 local blockers = {}
 
--- What blocks the lane, and when to look at that again. A lane that is not blocked gets nil, and
--- whether its next task would be a probe.
+-- What blocks the lane, and when to look at that again; and if nothing does, whether its next task
+-- would be a probe.
 function blockers.find(lane, offered_as_probe)
   local probe = false
   for _, need in ipairs(lane.needs) do
@@ -36,7 +36,7 @@ function blockers.find(lane, offered_as_probe)
       return "limit " .. need, free_at
     end
   end
-  return nil, probe
+  return nil, nil, probe
 end
 
 -- Lanes wait for a limit by rank, and for a breaker in turn.
@@ -80,6 +80,31 @@ function blockers.review_due()
     lanes.set_timer(blocker, review(blocker, limit - ns.effort))
     ns.effort = ns.effort + 1
   end
+end
+
+-- After a declaration has changed, any limit may have been raised.
+function blockers.doubt_limits()
+  redis.call("HSET", ns.META, "limits_cursor", "0")
+end
+
+-- Have claims look again at a step's worth of doubted limits. Returns whether more are left.
+function blockers.recheck_limits()
+  local cursor = redis.call("HGET", ns.META, "limits_cursor")
+  if not cursor then
+    return false
+  end
+  local page = redis.call("HSCAN", ns.key("lanes"), cursor, "COUNT", ns.STEP)
+  for i = 2, #page[2], 2 do
+    if string.find(page[2][i], "^limit") then
+      lanes.set_timer(page[2][i], ns.now)
+    end
+  end
+  if tonumber(page[1]) == 0 then
+    redis.call("HDEL", ns.META, "limits_cursor")
+    return false
+  end
+  redis.call("HSET", ns.META, "limits_cursor", page[1])
+  return true
 end
 
 function blockers.next_due()

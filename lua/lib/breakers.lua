@@ -134,7 +134,8 @@ end
 function breakers.exonerated(name, task)
   local breaker = stored.load(name)
   return breaker
-    and task.outage_ticket
+    and task.blamed
+    and text.has_word(task.blamed, name)
     and not breaker.cause
     and breaker.opened_ticket < task.outage_claim_ticket
     and breaker.success_ticket > task.outage_ticket

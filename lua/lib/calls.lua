@@ -9,8 +9,9 @@ local states = require("states")
 local tasks = require("tasks")
 local text = require("text")
 
--- Long enough for the rest of a batch to name a call that met a held unique key.
-local ALIAS_MS = 5 * 60 * 1000
+-- Long enough for the rest of a batch to name a call that met a held unique key. The rest of a
+-- batch of follow-ups may have to wait for a worker.
+local ALIAS_MS, FOLLOWUP_ALIAS_MS = 5 * 60 * 1000, 7 * 24 * 3600 * 1000
 
 local calls = { WIDTH = 5 }
 
@@ -26,6 +27,12 @@ local parse_options = text.memo(function(lines)
   return options
 end)
 
+-- A task with very many parents is erased in steps, and its id is free only after the last.
+function calls.id_is_being_erased(id)
+  local task = tasks.load(id)
+  return task and task.erasing
+end
+
 -- Create the task for the call at `list[at]`, linking parents until the effort reaches `limit`.
 -- `origin` is the task that it follows up, if any. Returns the id of the task that stands for it.
 function calls.create(list, at, limit, origin)
@@ -37,7 +44,7 @@ function calls.create(list, at, limit, origin)
   end
   local holder = options.unique and states.holder(options.unique)
   if holder then
-    redis.call("SET", ns.key("alias", id), holder, "PX", ALIAS_MS)
+    redis.call("SET", ns.key("alias", id), holder, "PX", origin and FOLLOWUP_ALIAS_MS or ALIAS_MS)
     return holder
   end
 
@@ -67,11 +74,14 @@ end
 function calls.create_staged(origin, limit)
   local key, bytes = ns.key("staged", origin.id), 0
   while ns.effort < limit and bytes < ns.STEP_BYTES do
-    local call = redis.call("LPOP", key, calls.WIDTH)
-    if not call then
+    local call = redis.call("LRANGE", key, 0, calls.WIDTH - 1)
+    if #call == 0 then
       origin.spawning = nil
       return true
+    elseif calls.id_is_being_erased(call[1]) then
+      break
     end
+    redis.call("LTRIM", key, calls.WIDTH, -1)
     calls.create(call, 1, limit, origin)
     bytes = bytes + #call[3] + #call[5]
   end

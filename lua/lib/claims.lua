@@ -56,9 +56,9 @@ end
 local function take_from(lane, rank, rival, count, claim)
   local as_probe = lanes.is_probe_rank(rank)
   local turn = as_probe and rank - lanes.PROBE_RANK or nil
-  local blocker, detail = blockers.find(lane, as_probe)
+  local blocker, look_at, probes = blockers.find(lane, as_probe)
   local ids, taken = {}, 0
-  if not blocker and detail then
+  if probes then
     ids, turn = choose_probe(lane), nil
   elseif not blocker and not as_probe then
     local last = rival and rival - lane.base_rank or "+inf"
@@ -67,14 +67,15 @@ local function take_from(lane, rank, rival, count, claim)
   while taken < #ids and not blocker and claim.bytes < ns.STEP_BYTES do
     taken = taken + 1
     begin(ids[taken], lane, claim)
-    blocker, detail = blockers.find(lane, false)
+    blocker, look_at = blockers.find(lane, false)
   end
   if taken > 0 then
     redis.call("ZREM", lane.key, unpack(ids, 1, taken))
   end
   local new_rank = lanes.rerank(lane)
   if new_rank and blocker then
-    blockers.park(lane, blocker, detail, new_rank, turn)
+    -- A probe that meets a limit keeps its rank, or other lanes would take every freed slot.
+    blockers.park(lane, blocker, look_at, turn and rank or new_rank, turn)
   end
 end
 

@@ -38,6 +38,28 @@ local function note_parent(child, parent_id, parent)
   end
 end
 
+local function stop_awaiting_if_free(child)
+  if not child.link_from and redis.call("EXISTS", ns.key("awaited", child.id)) == 0 then
+    child.awaiting = nil
+  end
+end
+
+-- Before a retry: a parent that fails the child may have been retried by this same script, and one
+-- whose record is gone can never complete, so the child is to do without it.
+function dependencies.reconsider(child)
+  for _ = 1, ns.STEP do
+    local id = child.failed_parent
+    if not id then
+      return
+    end
+    note_parent(child, id, tasks.load(id) or { state = "completed" })
+    if child.failed_parent == id then
+      return
+    end
+    stop_awaiting_if_free(child)
+  end
+end
+
 function dependencies.root_cause(child)
   local parent = tasks.load(child.failed_parent)
   return parent and parent.reason == "dependency_failed" and parent.cause or child.failed_parent
@@ -54,11 +76,11 @@ local function judge(child)
     end
     return
   end
-  if not child.link_from and redis.call("EXISTS", ns.key("awaited", child.id)) == 0 then
-    child.awaiting = nil
-  end
+  stop_awaiting_if_free(child)
   if child.reason == "dependency_failed" then
-    if not (child.unique and states.holder(child.unique)) then
+    if child.unique and states.holder(child.unique) then
+      child.cause = nil -- No parent is to blame any more. It is left for an operator to retry.
+    else
       states.revive(child)
     end
   elseif child.state == "pending" and not child.awaiting then

@@ -116,6 +116,7 @@ function outcomes.outage(task, report)
       task.lane = lanes.with_need(lane, name)
     end
   end
+  task.blamed = report.resources
   task.outage_claim_ticket, task.outage_ticket = task.claim_ticket, ns.ticket()
   if own_fault then
     fail(task, report)
@@ -152,7 +153,7 @@ function endings.close(task, report)
   else
     task.error_kind = outcome ~= "completed" and (report.kind or outcome) or nil
     if outcome ~= "outage" then
-      task.outages, task.outage_claim_ticket, task.outage_ticket = nil, nil, nil
+      task.outages, task.blamed, task.outage_claim_ticket, task.outage_ticket = nil, nil, nil, nil
     end
     local instead, why = (outcomes[outcome] or outcomes.interrupted)(task, report, lane)
     outcome, detail = instead or outcome, why or detail

@@ -127,7 +127,8 @@ function lanes.unpark(blocker, count, as_probes)
     ns.effort = ns.effort + 1
     if rank then
       redis.call("HSET", LANES, lane.id, "")
-      offer(lane, as_probes and lanes.PROBE_RANK + tonumber(parked[i + 1]) or rank)
+      local order = tonumber(parked[i + 1]) + (as_probes and lanes.PROBE_RANK or 0)
+      offer(lane, lanes.is_probe_rank(order) and order or rank)
     else
       forget(lane)
     end

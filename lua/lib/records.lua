@@ -4,10 +4,10 @@ local text = require("text")
 
 local records = {}
 
--- Growing a table costs more than filling it, so records start with room, and one list of changes
--- serves them all.
+-- Growing a table costs more than filling it, so one list of changes serves all records.
 local changes = {}
 
+-- Lua sizes a table by its constructor's fields, even those that are nil.
 local function roomy(id)
   return { id = id, b = nil, c = nil, d = nil, e = nil, f = nil, g = nil, h = nil, i = nil }
 end

@@ -7,7 +7,7 @@ local NUMERIC = {
   timeout_ms = true, stall_timeout_ms = true, max_followups = true, not_before = true,
   serial = true, enqueued_at = true, ready_at = true, due_at = true, finished_at = true,
   attempt = true, failures = true, deferrals = true, outages = true,
-  claimed_at = true, claim_ticket = true, lease_ms = true, progress_at = true, spends = true,
+  claimed_at = true, claim_ticket = true, lease_ms = true, progress_at = true, last_update = true,
   outage_claim_ticket = true, outage_ticket = true, followups = true, heirs = true,
   link_from = true, notify_from = true, release_from = true,
 }

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import threading
 from collections.abc import Sequence
 from concurrent.futures import Future
 from contextvars import ContextVar
@@ -41,8 +43,9 @@ class Context:
     """
 
     _active: ClassVar[ContextVar[Context | None]] = ContextVar("rtq_context", default=None)
-    # A process that runs one attempt at a time sets this too, for the handler's own threads.
-    _sole: ClassVar[Context | None] = None
+    # An attempt that has its process to itself sets this too, for the threads that it starts. With
+    # it go the threads that were there before, which may be working for an earlier task.
+    _sole: ClassVar[tuple[Context, list[threading.Thread]] | None] = None
 
     def __init__(
         self,
@@ -64,6 +67,7 @@ class Context:
         self._background = background
         self._followups: list[Call[Any]] = []
         self._over = False
+        self._pid = os.getpid()
 
     @cached_property
     def parents(self) -> dict[str, TaskInfo]:
@@ -77,17 +81,19 @@ class Context:
 
     def then(self, call: Call[R]) -> Call[R]:
         """Add a follow-up. It becomes a task when, and only if, this attempt completes."""
+        self._require_own_process()
         if self._over:
             raise InvalidState(
                 f"the attempt of task {self.id} has ended, so it takes no follow-ups"
             )
-        if len(self._followups) > MAX_FOLLOWUPS:
+        if len(self._followups) >= MAX_FOLLOWUPS:
             raise Fatal(f"no task can have more than {MAX_FOLLOWUPS:,} follow-ups")
         self._followups.append(require_call("then", call))
         return call
 
     def progress(self, message: str) -> None:
         """Say what the attempt is doing, and reset its `stall_timeout`. This does not wait."""
+        self._require_own_process()
         self._channel.tell(self._serial, "progress", clip(storable(str(message)), _MAX_PROGRESS))
 
     def checkpoint(self, value: object) -> None:
@@ -112,13 +118,23 @@ class Context:
         await _await(self._healthy(resource))
 
     def _checkpoint(self, value: object) -> Future[bool]:
-        return self._channel.ask(self._serial, "checkpoint", values.encode("checkpoint", value))
+        return self._ask("checkpoint", values.encode("checkpoint", value))
 
     def _spend(self, amount: object) -> Future[bool]:
-        return self._channel.ask(self._serial, "spend", units.amount("amount", amount))
+        return self._ask("spend", units.amount("amount", amount))
 
     def _healthy(self, resource: str) -> Future[bool]:
-        return self._channel.ask(self._serial, "healthy", units.resource_name("resource", resource))
+        return self._ask("healthy", units.resource_name("resource", resource))
+
+    def _ask(self, kind: str, value: str | bytes) -> Future[bool]:
+        self._require_own_process()
+        return self._channel.ask(self._serial, kind, value)
+
+    def _require_own_process(self) -> None:
+        if os.getpid() != self._pid:
+            raise InvalidState(
+                "a forked child cannot act for the attempt; return the value to the handler"
+            )
 
 
 def _wait(stored: Future[bool]) -> None:
@@ -135,15 +151,30 @@ async def _await(stored: Future[bool]) -> None:
 
 def current() -> Context:
     """The attempt that this code runs in. Raises `InvalidState` outside one."""
-    context = Context._active.get() or Context._sole
-    if context is None:
+    if context := Context._active.get():
+        return context
+    if not (sole := Context._sole):
         raise InvalidState(
-            "rtq.current() works only while a worker runs the handler; "
-            "enqueue it, or in a test use rtq.testing"
+            "rtq.current() works only while a worker runs the handler; enqueue it, "
+            "pass the context to a thread, or in a test use rtq.testing"
         )
-    return context
+    if threading.current_thread() in sole[1]:
+        raise InvalidState(
+            "this thread is older than the attempt, so it may be working for another task; "
+            "call rtq.current() in the handler, and pass the context to the thread"
+        )
+    return sole[0]
 
 
 def refuse_inside_handler(action: str) -> None:
     if Context._active.get() or Context._sole:
         raise InvalidState(f"{action} is for people and their tools; a task may not call it")
+
+
+def refuse_to_block_the_loop() -> None:
+    """The task that an async handler waits for may need the same event loop."""
+    if Context._active.get() and not Context._sole:
+        import asyncio
+
+        if asyncio._get_running_loop():
+            raise InvalidState("result() would block every async attempt; await aresult()")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Coroutine
-from typing import Any, Generic, ParamSpec, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, Unpack, overload
 
 from rtq._api.client import Client
 from rtq._api.task import Task
@@ -12,6 +12,7 @@ from rtq._core import options as task_options
 from rtq._core.calls import Call, Template
 from rtq._core.errors import InvalidState
 from rtq._core.options import Options
+from rtq._core.text import no_attribute
 from rtq._store import enqueue
 
 P = ParamSpec("P")
@@ -19,6 +20,12 @@ R_co = TypeVar("R_co", covariant=True)
 T = TypeVar("T")
 
 Encoder = Callable[[tuple[Any, ...], dict[str, Any]], bytes]
+
+_INSTEAD = {
+    **dict.fromkeys(["delay", "send", "kiq"], ".enqueue(...)"),
+    "apply_async": ".using(...).enqueue(...)",
+    **dict.fromkeys(["s", "si"], ".prepare(...)"),
+}
 
 
 class Handler(Generic[P, R_co]):
@@ -48,6 +55,11 @@ class Handler(Generic[P, R_co]):
 
     def __repr__(self) -> str:
         return f"<Handler {self.name}>"
+
+    if not TYPE_CHECKING:  # Or type checkers would accept any name.
+
+        def __getattr__(self, name: str) -> Any:
+            raise no_attribute(self, name, _INSTEAD)
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R_co:
         if self._function is None:

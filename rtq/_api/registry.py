@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -43,6 +44,34 @@ def _place(function: Callable[..., Any]) -> str:
     return f"{function.__module__}.{getattr(function, '__qualname__', id(function))}"
 
 
+def _is_redefinition(old: Callable[..., Any], new: Callable[..., Any]) -> bool:
+    """Is this the same function again, from a reloaded module or a notebook's cell?"""
+    if old == new:
+        return True
+    if inspect.ismethod(old) or _place(old) != _place(new) or "<" in _place(new):
+        return False
+    before, after = (getattr(inspect.unwrap(each), "__code__", None) for each in (old, new))
+    if not (before and after) or before is after:
+        return False
+    # Two definitions from one compilation of a file are rivals.
+    frames = traceback.walk_stack(None)
+    return not any(const is before for frame, _ in frames for const in frame.f_code.co_consts)
+
+
+def _check_function(function: Any, name: str | None) -> None:
+    if not callable(function):
+        raise units.refuse("what @app.task decorates", "a function (write name=...)", function)
+    if name is None and not hasattr(function, "__name__"):
+        raise InvalidInput(f"a {type(function).__name__} has no name; give it one with name=...")
+    owner = getattr(function, "__qualname__", "").rpartition(".")[0]
+    first = next(iter(inspect.signature(function).parameters), None)
+    if owner and not owner.endswith("<locals>") and first in ("self", "cls"):
+        raise InvalidInput(
+            f"{function.__qualname__} is a method, and a task cannot carry its {first}; "
+            "declare a function that makes the object and calls it"
+        )
+
+
 @dataclass
 class Registry:
     handlers: dict[str, Definition] = field(default_factory=dict)
@@ -51,14 +80,12 @@ class Registry:
     retention: str = ""
 
     def define(self, function: Any, name: str | None, mode: object, options: Checked) -> Definition:
-        if not callable(function):
-            raise units.refuse("what @app.task decorates", "a function (write name=...)", function)
-        name = units.name("name", getattr(function, "__name__", None) if name is None else name)
+        _check_function(function, name)
+        name = units.name("name", function.__name__ if name is None else name)
         if name.startswith("rtq."):
             raise InvalidInput(f"names that begin with 'rtq.' are reserved, got {name!r}")
         taken = self.handlers.get(name)
-        # The same function comes again when a module is reloaded or a notebook's cell is rerun.
-        if taken and (_place(taken.function) != _place(function) or "<" in _place(function)):
+        if taken and not _is_redefinition(taken.function, function):
             raise InvalidInput(
                 f"a handler named {name!r} already exists ({_place(taken.function)}); "
                 "give one of them another name=..."

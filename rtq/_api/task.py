@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from rtq._api.client import Client
-from rtq._api.context import refuse_inside_handler
+from rtq._api.context import refuse_inside_handler, refuse_to_block_the_loop
 from rtq._core import units
 from rtq._core.models import TaskInfo
+from rtq._core.text import no_attribute
 from rtq._store import actions, tasks
 from rtq._store.ops import Op
 
 R_co = TypeVar("R_co", covariant=True)
+
+_INSTEAD = {
+    **dict.fromkeys(["get", "wait"], ".result()"),
+    **dict.fromkeys(["state", "status"], ".info().state"),
+    "revoke": ".cancel()",
+}
 
 
 class Task(Generic[R_co]):
@@ -29,6 +36,11 @@ class Task(Generic[R_co]):
 
     def __repr__(self) -> str:
         return f"<Task {self._id}>"
+
+    if not TYPE_CHECKING:  # Or type checkers would accept any name.
+
+        def __getattr__(self, name: str) -> Any:
+            raise no_attribute(self, name, _INSTEAD)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Task) and (other._client, other._id) == (self._client, self._id)
@@ -48,6 +60,8 @@ class Task(Generic[R_co]):
 
         Raises `TaskFailed`, `TaskCancelled` or the built-in `TimeoutError`.
         """
+        if timeout is None:
+            refuse_to_block_the_loop()
         return self._client.link.run(self._result(timeout))
 
     async def aresult(self, timeout: units.Duration | None = None) -> R_co:

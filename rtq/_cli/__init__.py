@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import importlib
+import os
 import re
+import signal
 import sys
 from typing import Any
 
@@ -63,6 +65,13 @@ class _Rtq(click.Group):
                 formatter.write_dl(
                     [(f"{each.name:<9}", each.get_short_help_str(66)) for each in commands]
                 )
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:  # The reader, such as head, has had enough.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            sys.exit(128 + signal.SIGPIPE)
 
     def main(self, *args: Any, **kwargs: Any) -> Any:
         """Every error is one line, with no traceback and no usage text."""

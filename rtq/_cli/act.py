@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import graphlib
 import os
 import sys
 from collections import Counter
@@ -57,16 +58,27 @@ def _select(link: Link, change: _Change, selection: Selection) -> tuple[list[str
         raise click.UsageError(
             f"--state must be {' or '.join(change.states)} to {change.verb}, got {wrong[0]!r}"
         )
-    found: list[tuple[bool, datetime, int, str]] = []
+    found: list[tuple[datetime, int, str, list[str]]] = []
     kinds: Counter[str] = Counter()
     with output.progress_bar() as bar:
         for info, _ in bar.track(
             selection.tasks(link, within=change.states), description="Finding"
         ):
             if change.suits(info):
-                found.append((bool(info.parents), info.enqueued_at, len(found), info.id))
+                found.append((info.enqueued_at, len(found), info.id, info.parents))
                 kinds[f"{info.state} {info.name} in {info.queue}"] += 1
-    return [id for *_, id in sorted(found, reverse=change.children_first)], kinds
+    return _in_order(change, {id: parents for *_, id, parents in sorted(found)}), kinds
+
+
+def _in_order(change: _Change, parents: dict[str, list[str]]) -> list[str]:
+    sorter = graphlib.TopologicalSorter[str](dict.fromkeys(parents, ()))
+    for id, own in parents.items():
+        sorter.add(id, *(parent for parent in own if parent in parents))
+    try:
+        ids = list(sorter.static_order())
+    except graphlib.CycleError:  # A completed task's parent has gone, and its id was used again.
+        ids = list(parents)
+    return ids[::-1] if change.children_first else ids
 
 
 def _confirm(question: str) -> bool:
@@ -108,6 +120,8 @@ def _change(
     change.apply([])  # Checks the note and the budget before anything is asked.
     if ids:
         ids = list(dict.fromkeys(ids))
+        named = {info.id: info.parents for info in link.run(tasks.infos(ids))}
+        ids = _in_order(change, {id: named.get(id, []) for id in ids})
         if dry_run:
             ids = [
                 info.id
@@ -173,7 +187,8 @@ def retry(link: Link, note: str | None, budget: str | None, **targets: Any) -> N
         if targets["ids"] or targets["selection"].states
         else [State.FAILED],
         lambda ids: actions.retry(ids, note, budget),
-        lambda info: info.reason != Reason.DEPENDENCY_FAILED,  # Retrying its cause revives it.
+        # Retrying its cause revives it.
+        lambda info: not (info.reason == Reason.DEPENDENCY_FAILED and info.cause),
     )
     _change(link, change, **targets)
 

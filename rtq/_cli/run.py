@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import signal
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -65,11 +66,13 @@ _worker_options = params.together(
 
 
 def _work(**settings: Any) -> None:
+    from rtq._duties.log_writer import LogWriter
     from rtq._worker import worker
     from rtq._worker.settings import Settings
 
-    logs.configure(settings["log_level"], settings["log_format"])
-    worker.run(Settings(**settings))
+    with closing(LogWriter()) as writer:
+        logs.configure(settings["log_level"], settings["log_format"], writer)
+        worker.run(Settings(**settings))
 
 
 @click.command()
@@ -116,11 +119,13 @@ def monitor(
 
     It needs no handler code, and any number may run at once.
     """
+    from rtq._duties.log_writer import LogWriter
     from rtq._monitor import monitor
 
     client = Client(url, namespace)
-    logs.configure(log_level, log_format)
-    monitor.run(client.address, client.namespace, metrics, webhooks)
+    with closing(LogWriter()) as writer:
+        logs.configure(log_level, log_format, writer)
+        monitor.run(client.address, client.namespace, metrics, webhooks)
 
 
 @click.command()

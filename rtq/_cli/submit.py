@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import shutil
 import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, BinaryIO, NoReturn
@@ -15,10 +16,11 @@ from rtq._cli.follow import exit_status, wait_for
 from rtq._cli.graph import Vertex, draw
 from rtq._core import options as task_options
 from rtq._core import units, values
-from rtq._core.calls import COMMAND, Call, Parameters, Template
+from rtq._core.calls import COMMAND, Call, Template
 from rtq._core.commands import encode_command
 from rtq._core.errors import InvalidInput
-from rtq._store import enqueue
+from rtq._core.text import plural
+from rtq._store import enqueue, tasks
 
 if TYPE_CHECKING:
     from rtq._plans.plan import Plan
@@ -88,11 +90,21 @@ def _pairs(flag: str, pairs: Sequence[str]) -> dict[str, str]:
     return dict(pair.split("=", 1) for pair in pairs)
 
 
-def _handler_payload(parameters: Parameters, words: Sequence[str], pairs: Sequence[str]) -> bytes:
-    args = [_argument(word, is_text=parameters.takes_text(i)) for i, word in enumerate(words)]
+def _handler_call(
+    link: Link, words: Sequence[str], pairs: Sequence[str], options: task_options.Checked
+) -> Call[Any]:
+    template = Template(units.name("NAME", words[0]), options, by_name=True)
+    published = link.run(enqueue.published())
+    takes_text = published.parameters(template.name).takes_text
+    args = [_argument(word, is_text=takes_text(i)) for i, word in enumerate(words[1:])]
     named = _pairs("--kwarg", pairs).items()
-    kwargs = {name: _argument(word, is_text=parameters.takes_text(name)) for name, word in named}
-    return values.encode_arguments(tuple(args), kwargs)
+    kwargs = {name: _argument(word, is_text=takes_text(name)) for name, word in named}
+    try:
+        return published.complete(Call(template, values.encode_arguments(tuple(args), kwargs)))
+    except InvalidInput as error:
+        if template.name not in published and shutil.which(template.name):
+            error.add_note("(to run the program of that name, put -- before it)")
+        raise
 
 
 def _read_plan(link: Link, file: BinaryIO) -> Plan:
@@ -177,12 +189,7 @@ def submit(
         printed = [step.call for step in plan.steps]
     else:
         if words:
-            template = Template(units.name("NAME", words[0]), _checked(given), by_name=True)
-            published = link.run(enqueue.published())
-            payload = _handler_payload(
-                published.parameters(template.name), [*words[1:], *rest], kwarg
-            )
-            call: Call[Any] = published.complete(Call(template, payload))
+            call = _handler_call(link, [*words, *rest], kwarg, _checked(given))
         else:
             folder = cwd and os.path.abspath(cwd)
             payload = encode_command(
@@ -196,7 +203,10 @@ def submit(
         return
 
     calls = [call for _, call, _ in rows]
+    stored = {info.id for info in link.run(tasks.infos([call.id for call in calls]))}
     id_of = dict(zip(calls, link.run(enqueue.enqueue(calls)), strict=True))
+    if old := sum(call.id in stored or id != call.id for call, id in id_of.items()):
+        output.show(f"{plural(old, 'task')} existed already, and stayed unchanged.", stderr=True)
     ids = [id_of[call] for call in printed]
     output.print_json(ids) if as_json else click.echo("\n".join(ids))
     if wait:

@@ -76,11 +76,13 @@ class Explanation:
         cause = self._link.run(tasks.infos([info.cause])) if info.cause else []
         if info.reason == Reason.DEPENDENCY_FAILED:
             yield "It never ran, because a task that it depends on did not complete."
-            yield from (
-                self._root(cause[0])
-                if cause
-                else [f"That task, {info.cause}, is no longer stored."]
-            )
+            if cause:
+                yield from self._root(cause[0])
+            elif info.cause:
+                yield f"That task, {info.cause}, is no longer stored. A retry does without it."
+            else:
+                yield "That one was retried, but another task held this one's unique key then."
+            self._suggest(command("retry", info.id))
             return
         holder = cause[0] if cause else info
         yield _final_blow(info, holder)
@@ -128,7 +130,8 @@ class Explanation:
                 )
                 return f"{ending}. After its {wait.kind} it runs again {when}; {tally}."
             case "approval":
-                self._suggest(command("approve", info.id))
+                asked = last is not None and last.outcome == "deferred"
+                self._suggest(command("approve", info.id, *(["--note", "TEXT"] if asked else [])))
                 return "It waits for a person's approval." + (
                     f" It last said: {info.progress}" if info.progress else ""
                 )

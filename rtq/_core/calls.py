@@ -166,11 +166,14 @@ class Published:
         self._publications = publications
         self._known: dict[str, tuple[Template, Parameters]] = {}
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._publications
+
     def complete(self, call: Call[Any]) -> Call[Any]:
         own = call._template
         if not own.by_name:
             return call
-        if own.name not in self._publications:
+        if own.name not in self:
             if "queue" not in own.options:
                 hint = suggest(own.name, self._publications)
                 fix = hint or "; start a worker that has it, or give a queue"
@@ -181,7 +184,7 @@ class Published:
         return Call(base.using(own.options), call._payload, call.id)
 
     def parameters(self, name: str) -> Parameters:
-        return self._handler(name)[1] if name in self._publications else Parameters(name, [])
+        return self._handler(name)[1] if name in self else Parameters(name, [])
 
     def _handler(self, name: str) -> tuple[Template, Parameters]:
         if name not in self._known:

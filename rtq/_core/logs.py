@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-import json
 import logging
 from contextvars import ContextVar
 from datetime import UTC, datetime
 
 from rtq._core.text import printable
+from rtq._core.values import to_json
+
+# What every record has. Any other attribute came from the caller's `extra`.
+_BUILT_IN = {*vars(logging.makeLogRecord({})), "message", "asctime", "rtq_task", "rtq_traceback"}
 
 log = logging.getLogger("rtq")
 
@@ -42,15 +45,18 @@ class _Formatter(logging.Formatter):
             }
             if task:
                 entry |= zip(("task_id", "handler", "attempt"), task, strict=True)
-            return json.dumps(entry | ({"traceback": traceback} if traceback else {}))
+            if traceback:
+                entry["traceback"] = traceback
+            extra = {name: value for name, value in vars(record).items() if name not in _BUILT_IN}
+            return to_json(entry | {name: extra[name] for name in extra if name not in entry})
         where = f"[{task[1]} {task[0]} #{task[2]}] " if task else ""
         line = f"{time[:-6]}Z {record.levelname:<7} {where}{printable(message)}"
         # Indented, so that nothing in a traceback can pass for a record of its own.
         return "\n    ".join([line, *map(printable, traceback.splitlines())])
 
 
-def configure(level: str, format: str) -> None:
+def configure(level: str, format: str, handler: logging.Handler | None = None) -> None:
     """Log to stderr, unless the app has set up logging of its own."""
-    handler = logging.StreamHandler()
+    handler = handler or logging.StreamHandler()
     handler.setFormatter(_Formatter(as_json=format == "json"))
     logging.basicConfig(level=level.upper(), handlers=[handler])

@@ -128,6 +128,8 @@ NAMES = tuple(_RULES)
 def _unknown(option: str) -> InvalidInput:
     if option == "mode":
         return InvalidInput("mode belongs on @app.task, since it depends on the handler's code")
+    if option == "bind":
+        return InvalidInput("unknown option 'bind'; in the handler, call rtq.current()")
     hint = suggest(_FROM_OTHER_QUEUES.get(option, option), NAMES)
     return InvalidInput(
         f"unknown option {option!r}{hint or '; the options are ' + ', '.join(NAMES)}"

@@ -13,6 +13,14 @@ from rtq._core import units
 from rtq._core.calls import Call, lines
 from rtq._core.errors import InvalidInput
 
+_NICKNAMES = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@weekly": "0 0 * * SUN",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+}
+
 
 @dataclass(frozen=True)
 class Timetable:
@@ -38,9 +46,9 @@ class Timetable:
         except (ZoneInfoNotFoundError, OSError, TypeError, ValueError):
             raise units.refuse("timezone", "a zone such as 'Europe/Berlin'", timezone) from None
         try:
-            timetable = cls(" ".join(cron.split()), timezone or "UTC")
+            timetable = cls(_NICKNAMES.get(cron, " ".join(cron.split())), timezone or "UTC")
             timetable.after(0)
-        except (AttributeError, CronSimError, StopIteration) as error:
+        except (AttributeError, CronSimError, StopIteration, TypeError) as error:
             problem = f" ({error})" if isinstance(error, CronSimError) else ""
             raise units.refuse(
                 "cron", f"an expression such as '0 9 * * MON'{problem}", cron

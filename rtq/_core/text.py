@@ -39,6 +39,12 @@ def quote(value: object) -> str:
         return f"a huge {type(value).__name__}"
 
 
+def no_attribute(owner: object, name: str, instead: dict[str, str]) -> AttributeError:
+    """`instead` gives rtq's way to write what other queues call by these names."""
+    hint = f"; use {instead[name]}" if name in instead else ""
+    return AttributeError(f"{type(owner).__name__!r} object has no attribute {name!r}{hint}")
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A hint to end a message with, if one of the choices is close to `word`."""
     close = difflib.get_close_matches(word, list(choices), n=1)

@@ -105,7 +105,7 @@ def moment_ms(option: str, value: object) -> int:
     if moment.utcoffset() is None:
         raise InvalidInput(
             f"{option} is naive, so it means a different instant on each machine: "
-            f"got {moment.isoformat()!r}; add a time zone, as in '{moment.isoformat()}Z'"
+            f"got {moment.isoformat()!r}; add its offset, such as +01:00, or Z for UTC"
         )
     if moment.year >= 9999:
         raise refuse(option, "before the year 9999", value)

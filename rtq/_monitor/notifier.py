@@ -102,7 +102,7 @@ class Notifier:
         for pause in (*self._pauses, None):
             await self._lease()
             try:
-                await self._keeping_lease(asyncio.to_thread(self._webhook.post, body))
+                await self._keeping_lease(self._webhook.post(body))
             except Undelivered as error:
                 if pause is None or not error.worth_retrying:
                     log.error(

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import asyncio
 import base64
 import hashlib
 import http.client
+import threading
 import urllib.error
 import urllib.request
+from concurrent.futures import Future
 from urllib.parse import unquote, urlsplit
 
 from rtq._core.errors import InvalidInput
 from rtq._core.values import to_json
 
-_TIMEOUT_SECONDS = 5
+_SILENCE_SECONDS, _TIMEOUT_SECONDS = 5, 20
 
 
 class Undelivered(Exception):
@@ -32,7 +35,8 @@ class Webhook:
     def __init__(self, url: str) -> None:
         try:
             parts = urlsplit(url)
-            valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+            host = (parts.hostname or "").encode("idna")
+            valid = parts.scheme in ("http", "https") and host and parts.port != 0
         except ValueError:
             valid = False
         if not (valid and url.isascii() and url.isprintable() and " " not in url):
@@ -46,16 +50,33 @@ class Webhook:
                 "Basic " + base64.b64encode(unquote(login).encode()).decode()
             )
 
-    def post(self, body: object) -> None:
-        request = urllib.request.Request(self._url, to_json(body).encode(), self._headers)
+    async def post(self, body: object) -> None:
+        outcome = Future[None]()
+        outcome.set_running_or_notify_cancel()
+
+        def send() -> None:
+            try:
+                self._send(body)
+                outcome.set_result(None)
+            except Undelivered as error:
+                outcome.set_exception(error)
+
+        # A daemon, since a receiver that drips its answer cannot be hung up on.
+        threading.Thread(target=send, daemon=True).start()
         try:
-            urllib.request.build_opener(_NoRedirects).open(
-                request, timeout=_TIMEOUT_SECONDS
-            ).close()
+            await asyncio.wait_for(asyncio.wrap_future(outcome), _TIMEOUT_SECONDS)
+        except TimeoutError:
+            raise Undelivered("it did not finish its answer") from None
+
+    def _send(self, body: object) -> None:
+        request = urllib.request.Request(self._url, to_json(body).encode(), self._headers)
+        opener = urllib.request.build_opener(_NoRedirects)
+        try:
+            opener.open(request, timeout=_SILENCE_SECONDS).close()
         except urllib.error.HTTPError as error:
             error.close()
             again = error.code >= 500 or error.code in (408, 429)
             raise Undelivered(f"it answered {error.code}", worth_retrying=again) from None
-        except (OSError, http.client.HTTPException) as error:
+        except (OSError, ValueError, http.client.HTTPException) as error:
             cause = error.reason if isinstance(error, urllib.error.URLError) else error
             raise Undelivered(getattr(cause, "strerror", None) or type(cause).__name__) from None

@@ -8,9 +8,8 @@ import selectors
 import signal
 import socket
 import subprocess
-import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
@@ -21,6 +20,7 @@ from rtq._core.text import describe_exit
 from rtq._core.values import to_json
 from rtq._runner.execute import Verdict
 from rtq._runner.interface import Interface
+from rtq._runner.scratch import scratch_folder
 
 _TAIL_BYTES = 256 * 1024
 _FLUSH_SECONDS = 0.1
@@ -110,17 +110,9 @@ def _verdict(status: int, output: str, outage_pattern: str | None) -> Verdict:
 
 
 class Commands:
-    """`track` hears of each process group's start and end, so that the worker can kill it."""
-
-    def __init__(
-        self,
-        environment: Mapping[str, str],
-        scratch: str | None,
-        track: Callable[[int, bool], object],
-    ) -> None:
+    def __init__(self, environment: Mapping[str, str], scratch: str) -> None:
         self._environment = environment
         self._scratch = scratch
-        self._track = track
 
     def run(
         self,
@@ -133,8 +125,8 @@ class Commands:
         context = current()
         output = _Output(context)
         with ExitStack() as stack:
-            scratch = tempfile.TemporaryDirectory(prefix=f"{os.getpid()}-", dir=self._scratch)
-            variables = _briefing(context, Path(stack.enter_context(scratch)))
+            folder = Path(stack.enter_context(scratch_folder(self._scratch)))
+            variables = _briefing(context, folder)
             server = stack.enter_context(
                 socket.create_server(variables["RTQ_SOCKET"], family=socket.AF_UNIX)
             )
@@ -143,13 +135,11 @@ class Commands:
             assert process.stdout
             fd = stack.enter_context(process.stdout).fileno()
             try:
-                self._track(process.pid, True)
                 _relay(process, fd, output, interface, server)
             finally:
                 with suppress(ProcessLookupError, PermissionError):
                     os.killpg(process.pid, signal.SIGKILL)
                 process.wait()
-                self._track(process.pid, False)
             os.set_blocking(fd, False)
             with suppress(BlockingIOError):
                 output.read(fd)

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import inspect
+import os
+import threading
 import traceback
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -76,16 +78,19 @@ class Executor:
         self._channel = channel
         self._built_in = built_in
 
-    def run(self, job: Job) -> Report:
+    def run(
+        self, job: Job, run_async: Callable[[Coroutine[Any, Any, Any]], Any] = asyncio.run
+    ) -> Report:
         """Run an attempt that has the process to itself."""
-        context = Context._sole = self._enter(job)
+        context = self._enter(job)
+        Context._sole = context, threading.enumerate()
         try:
             result = self._call(job)
             if inspect.isawaitable(result):
-                result = asyncio.run(_awaited(result))
+                result = run_async(_awaited(result))
             return _completed(context, result)
         except BaseException as error:
-            return self._ended_by(error, job)
+            return self._ended_by(context, error, job)
         finally:
             context._over, Context._sole = True, None
             Context._active.set(None)
@@ -98,7 +103,7 @@ class Executor:
             result = self._call(job)
             return _completed(context, await result if inspect.isawaitable(result) else result)
         except BaseException as error:
-            return self._ended_by(error, job)
+            return self._ended_by(context, error, job)
         finally:
             context._over = True
 
@@ -130,7 +135,14 @@ class Executor:
             log.exception("trips_on of %s raised, so the error counts as a failure", need)
             return False
 
-    def _ended_by(self, error: BaseException, job: Job) -> Report:
+    def _ended_by(self, context: Context, error: BaseException, job: Job) -> Report:
+        _exit_if_forked(context, error)
+        try:
+            return self._classify(error, job)
+        except Exception:  # Such as for a subclass of Defer that skips its __init__.
+            return setback("error", describe(error), _traceback(error), kind=type(error).__name__)
+
+    def _classify(self, error: BaseException, job: Job) -> Report:
         needs, leaves = _name_and_needs(job.lane)[1], _leaves(error)
         if isinstance(error, Verdict):
             blamed = {"resources": " ".join(needs)} if error.outcome == "outage" else {}
@@ -160,7 +172,15 @@ async def _awaited(result: Awaitable[Any]) -> Any:
     return await result
 
 
+def _exit_if_forked(context: Context, error: BaseException | None) -> None:
+    """The child of a handler that forked ends here, as it would at the end of a script."""
+    if os.getpid() != context._pid:
+        code = error.code if isinstance(error, SystemExit) else error
+        os._exit(code if isinstance(code, int) else int(code is not None))
+
+
 def _completed(context: Context, result: object) -> Report:
+    _exit_if_forked(context, None)
     try:
         value = values.encode("result", result)
     except InvalidInput as error:

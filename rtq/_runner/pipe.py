@@ -1,8 +1,8 @@
 """The runner's end of its two sockets. Each message is a msgpack list that begins with its kind.
 
     from the worker:  load SETTINGS | share | run JOB... | stop SERIAL
-    to the worker:    ready MANIFEST | broken ERROR TRACEBACK | done SERIAL REPORT...
-                      | update SERIAL KIND VALUE NUMBER REQUEST | group PGID RUNNING
+    to the worker:    ready MANIFEST | broken WHY TRACEBACK | done SERIAL REPORT...
+                      | update SERIAL KIND VALUE NUMBER REQUEST | spoilt (replace this runner)
 
 Answers to updates come on the second socket, which a thread reads, so that a sync call gets its
 answer even from inside a blocked event loop.

@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from rtq._runner.execute import Executor, Job
+from rtq._runner.loop import offshoots
 from rtq._runner.pipe import Pipe
 
 # Libraries can swallow a cancel, so it is sent again; but not so soon as to cut a clean-up short.
 _CANCEL_AGAIN_SECONDS = 1.0
+# Only the reports of attempts this brief wait for each other, since a neighbour may block the loop.
+_BRIEF_SECONDS = 0.005
 
 
 class SharedLoop:
@@ -17,6 +23,7 @@ class SharedLoop:
         self._pipe = pipe
         self._executor = executor
         self._running: dict[int, asyncio.Task[None]] = {}
+        self._stopping: set[int] = set()
         self._done: list[object] = []
 
     async def serve(self, pending: list[Any]) -> None:
@@ -44,17 +51,28 @@ class SharedLoop:
 
     def _cancel(self, serial: int) -> None:
         if task := self._running.get(serial):
+            self._stopping.add(serial)
             task.cancel()
             self._loop.call_later(_CANCEL_AGAIN_SECONDS, self._cancel, serial)
 
     async def _run(self, job: Job) -> None:
+        began = time.monotonic()
+        own: list[Callable[[], bool]] = []
+        offshoots.set(own)
         report = await self._executor.arun(job)
         del self._running[job.serial]
-        if not self._done:
-            self._loop.call_soon(self._flush)
+        if job.serial in self._stopping:
+            self._stopping.remove(job.serial)
+            while not (all(has_ended() for has_ended in own) or self._closed.is_set()):
+                with suppress(asyncio.CancelledError):
+                    await asyncio.sleep(0.05)
         self._done.append(("done", job.serial, *report))
+        if time.monotonic() - began > _BRIEF_SECONDS:
+            self._flush()
+        elif len(self._done) == 1:
+            self._loop.call_soon(self._flush)
 
     def _flush(self) -> None:
         done, self._done = self._done, []
-        if not self._closed.is_set():
+        if done and not self._closed.is_set():
             self._pipe.send(*done)

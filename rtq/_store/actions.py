@@ -9,7 +9,7 @@ from rtq._core import units
 from rtq._core.errors import Error, InvalidInput, InvalidState, TaskNotFound
 from rtq._core.text import storable
 from rtq._store.ops import STEP, Argument, Op, Run, chunks, text
-from rtq._store.tasks import create_followups, not_found
+from rtq._store.tasks import catch_up, not_found
 
 MAX_NOTE = 2000
 
@@ -55,7 +55,7 @@ def _apply_once(script: str, head: Sequence[Argument], ids: Sequence[str]) -> Op
 def _apply(script: str, head: Sequence[Argument], ids: Sequence[str]) -> Op[Refusals]:
     refusals = yield from _apply_once(script, head, ids)
     if missed := [id for id, why in refusals.items() if isinstance(why, TaskNotFound)]:
-        yield from create_followups()
+        yield from catch_up()
         for id in missed:
             del refusals[id]
         refusals |= yield from _apply_once(script, head, missed)

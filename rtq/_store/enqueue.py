@@ -80,6 +80,23 @@ def _check_parents(calls: Sequence[Call[Any]]) -> Op[None]:
             raise _unknown_parent(parent)
 
 
+def _create(batch: list[Any], holders: dict[str, str]) -> Op[list[str]]:
+    """`holders` has the task that stands for each earlier call that met a held unique key."""
+    if holders:
+        for at in range(_WIDTH - 1, len(batch), _WIDTH):
+            parents = (holders.get(parent, parent) for parent in batch[at].split())
+            batch[at] = " ".join(dict.fromkeys(parents))
+    run, verdict = Run("enqueue", batch, replicate=True), b"erasing"
+    while verdict == b"erasing":
+        verdict, *found = yield from look_up(run, lambda reply: reply[0] != b"ok")
+    if verdict != b"ok":
+        raise _unknown_parent(text(found[0]))
+    ids, own = [*map(bytes.decode, found)], batch[::_WIDTH]
+    if ids != own:
+        holders |= zip(own, ids, strict=True)
+    return ids
+
+
 def enqueue(calls: Sequence[Call[Any]]) -> Op[list[str]]:
     """Returns the id of each call's task. Every call is checked before any is written."""
     calls = yield from complete(calls)
@@ -87,10 +104,10 @@ def enqueue(calls: Sequence[Call[Any]]) -> Op[list[str]]:
     if len(batches) > 1 or (calls and len(calls[0]._template.after) >= _CALLS_AND_PARENTS):
         yield from _check_parents(calls)
     ids: list[str] = []
+    holders: dict[str, str] = {}
     for batch in batches:
         try:
-            run = Run("enqueue", batch, replicate=True)
-            verdict, *found = yield from look_up(run, lambda reply: reply[0] != b"ok")
+            found = yield from _create(batch, holders)
         except (RedisFull, Unavailable) as error:
             if ids:
                 error.add_note(
@@ -98,9 +115,7 @@ def enqueue(calls: Sequence[Call[Any]]) -> Op[list[str]]:
                     "Enqueue the same calls again to add the rest."
                 )
             raise
-        if verdict != b"ok":
-            raise _unknown_parent(text(found[0]))
-        ids += map(bytes.decode, found)
+        ids += found
     return ids
 
 

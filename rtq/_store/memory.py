@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from rtq._core.errors import InvalidState, Misconfigured
-from rtq._store import address
+from rtq._store import address, tasks
 from rtq._store.connections import Command, Connections
 from rtq._store.link import Link
 
@@ -36,6 +36,10 @@ class MemoryLink(Link):
         super().__init__(address.parse("unix:///memory"), namespace, connections=_MemoryConnections)
 
     def _doorbell(self, task_id: str) -> NoReturn:
-        raise InvalidState(
-            f"task {task_id} is unfinished, and in a sandbox only drain() runs tasks"
-        )
+        info = self.run(tasks.info(task_id))
+        problem = f"task {task_id} is {info.state}, and in a sandbox only drain() runs tasks"
+        if info.attempts and (last := info.attempts[-1]).error:
+            problem += f". Attempt {last.number} ended as {last.outcome}: {last.error}"
+        if any(wait.until for wait in info.waiting_on):
+            problem += ". drain(skip_waits=True) moves the clock past its wait"
+        raise InvalidState(problem)

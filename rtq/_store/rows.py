@@ -77,6 +77,8 @@ def _wait(kind: bytes, subject: bytes, until: int = 0) -> Wait:
 
 def _error(fields: dict[str, str], attempts: list[Attempt]) -> str | None:
     if fields.get("reason") == "dependency_failed":
+        if "cause" not in fields:
+            return "its parent was retried while another task held its unique key; retry it"
         return f"it depends on task {fields['cause']}, which did not complete"
     return attempts[-1].error if fields["state"] == "failed" and attempts else None
 

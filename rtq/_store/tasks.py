@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from rtq._core import values
 from rtq._core.errors import TaskCancelled, TaskFailed, TaskNotFound, Unavailable
 from rtq._core.models import FINISHED, State, TaskInfo
+from rtq._core.text import printable
 from rtq._store.ops import STEP, AwaitEnd, Op, Run, pairs, text
 from rtq._store.rows import task_info
 
@@ -29,9 +30,9 @@ def not_found(id: str) -> TaskNotFound:
     return TaskNotFound(f"there is no task {id!r}; check the namespace, or its retention has ended")
 
 
-def create_followups() -> Op[None]:
-    """A large fan-out is created in steps, so a task that is not found may be still to come."""
-    while (yield Run("read_spawning")):
+def catch_up() -> Op[None]:
+    """Finish what is created or erased in steps. A task that is not found may be still to come."""
+    while (yield Run("read_unsettled")):
         yield Run("settle")
 
 
@@ -39,7 +40,7 @@ def look_up(run: Run, missed: Callable[[Any], object]) -> Op[Any]:
     """Run a script that names tasks, and once more if it missed one."""
     reply = yield run
     if missed(reply):
-        yield from create_followups()
+        yield from catch_up()
         reply = yield run
     return reply
 
@@ -118,4 +119,7 @@ def result(id: str, timeout: float | None) -> Op[Any]:
             raise TaskCancelled(f"task {id} was cancelled")
         failed = yield from info(id)
         if failed.state == State.FAILED:  # Else it has just been retried.
-            raise TaskFailed(failed)
+            error = TaskFailed(failed)
+            if failed.attempts and (traceback := failed.attempts[-1].traceback):
+                error.add_note("In the worker:\n" + printable(traceback.rstrip(), keep="\n\t"))
+            raise error

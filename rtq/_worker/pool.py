@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-import shutil
+import math
 from collections import deque
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Any, Protocol
 
 from rtq._core.errors import InvalidInput
@@ -16,12 +15,16 @@ from rtq._core.reports import Report, setback
 from rtq._core.text import describe_exit
 from rtq._duties.crew import Crew
 from rtq._worker.attempt import Attempt
+from rtq._worker.guardian import remove_scratch
 from rtq._worker.processes import Processes
 from rtq._worker.runner import Runner
 from rtq._worker.settings import Settings
 
 _MAX_BOOTING = 16
 _MAX_FAILED_BOOTS = 3
+_SLOW_BOOT_SECONDS = 5.0
+# Claimed attempts wait for a later runner, so it gets so many seconds, or times the first one's.
+_BOOT_LIMIT = 120, 20
 # How long a cancelled coroutine gets to unwind before its process is given up.
 _UNWIND_SECONDS = 3.0
 
@@ -58,13 +61,20 @@ class Pool:
         self._idle: list[Runner] = []
         self._shared: Runner | None = None
         self._booting = self._failed_boots = 0
+        self._boot_limit = math.inf
         self._for_shared: list[Attempt] = []
         self._for_own: deque[Attempt] = deque()
 
     async def inspect(self) -> Manifest:
         """Start the first runner, and learn from it what the app declares."""
+        began = self._loop.time()
         self._boot()
-        return await self._manifest
+        if not (await asyncio.wait([self._manifest], timeout=_SLOW_BOOT_SECONDS))[0]:
+            log.warning("still importing the app; does its module wait for something?")
+        manifest = await self._manifest
+        seconds, times = _BOOT_LIMIT
+        self._boot_limit = max(seconds, times * (self._loop.time() - began))
+        return manifest
 
     def submit(self, attempts: Iterable[Attempt]) -> None:
         for attempt in attempts:
@@ -103,6 +113,8 @@ class Pool:
             return
         self._runners[runner] = {}
         self._booting += 1
+        if self._boot_limit < math.inf:
+            self._loop.call_later(self._boot_limit, self._kill_if_booting, runner)
         shared = ("app", "url", "namespace", "log_level", "log_format")
         runner.send(
             "load",
@@ -153,9 +165,9 @@ class Pool:
             self._release(runner)
         elif kind == "broken":
             log.debug("the app did not import", extra={"rtq_traceback": message[2]})
-            self._give_up(message[1])
+            self._cannot_load(message[1])
 
-    def _give_up(self, why: str) -> None:
+    def _cannot_load(self, why: str) -> None:
         self._failed_boots = _MAX_FAILED_BOOTS
         self._on_broken(InvalidInput(f"cannot load the app {self._settings.app}: {why}"))
 
@@ -195,6 +207,11 @@ class Pool:
         if runner in self._runners:
             runner.kill()
 
+    def _kill_if_booting(self, runner: Runner) -> None:
+        if not runner.ready and runner in self._runners:
+            log.error("a runner hangs on importing the app, so it is replaced")
+            runner.kill()
+
     def _kill_if_only_stuck(self, runner: Runner) -> None:
         if all(attempt.stopped_with for attempt in self._runners[runner].values()):
             runner.kill()
@@ -209,12 +226,13 @@ class Pool:
         for attempt in attempts.values():
             report = attempt.stopped_with or self._death(runner, status, alone=len(attempts) == 1)
             self.listener.ended(attempt, report)
-        for folder in Path(self._scratch).glob(f"{runner.pid}-*") if self._scratch else ():
-            shutil.rmtree(folder, ignore_errors=True)
+        if self._scratch:
+            remove_scratch(f"{self._scratch}{runner.pid}-")
         if not runner.ready:
             self._booting, self._failed_boots = self._booting - 1, self._failed_boots + 1
-            if self._failed_boots >= _MAX_FAILED_BOOTS or not self._manifest.done():
-                self._give_up(f"its process {describe_exit(status)}")
+            hopeless = self._failed_boots >= _MAX_FAILED_BOOTS or not self._manifest.done()
+            if hopeless and not self.shutting_down:
+                self._cannot_load(f"its process {describe_exit(status)}")
         self._dispatch()
 
     def _death(self, runner: Runner, status: int, *, alone: bool) -> Report:

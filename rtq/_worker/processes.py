@@ -1,4 +1,4 @@
-"""Starting child processes, ending their groups, and leaving no survivor or zombie."""
+"""Starting child processes, ending their sessions, and leaving no survivor or zombie."""
 
 from __future__ import annotations
 
@@ -10,27 +10,17 @@ import subprocess
 import sys
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from pathlib import Path
+
+from rtq._worker import guardian
 
 _PR_SET_CHILD_SUBREAPER = 36
 # A process in an uninterruptible wait can outlast SIGKILL. It will run no more of its own code.
 _EXIT_WAIT_SECONDS = 2.0
 
 
-def kill_groups(groups: Collection[int], number: int = signal.SIGKILL) -> bool:
-    """Returns whether any of the groups still has a member."""
-    found = False
-    for group in groups:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(group, number)
-            found = True
-    return found
-
-
 def start_guardian(scratch: str | None) -> subprocess.Popen[bytes]:
-    script = str(Path(__file__).with_name("guardian.py"))
     return subprocess.Popen(
-        [sys.executable, "-I", "-S", script, scratch or ""],
+        [sys.executable, "-I", "-S", guardian.__file__, scratch or ""],
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         bufsize=0,
@@ -39,12 +29,12 @@ def start_guardian(scratch: str | None) -> subprocess.Popen[bytes]:
 
 
 class Processes:
-    """Owns every child of this process. `scratch` is a folder to remove when the worker ends."""
+    """Owns every child of this process. Folders whose path begins with `scratch` go with it."""
 
     def __init__(self, scratch: str | None) -> None:
         self._scratch = scratch
         self._children: dict[int, tuple[subprocess.Popen[bytes], Callable[[int], object]]] = {}
-        self._groups: set[int] = set()
+        self._leaders: set[int] = set()
         if sys.platform == "linux":
             # Orphaned grandchildren come to us, so they are collected even where init does not.
             ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
@@ -54,14 +44,14 @@ class Processes:
     def _start_guardian(self, _status: int = 0) -> None:
         self._guardian = start_guardian(self._scratch)
         self._children[self._guardian.pid] = self._guardian, self._start_guardian
-        for group in list(self._groups):
-            self.track(group, True)
+        for leader in list(self._leaders):
+            self._track(leader, True)
 
-    def track(self, group: int, running: bool) -> None:
-        (self._groups.add if running else self._groups.discard)(group)
+    def _track(self, leader: int, running: bool) -> None:
+        (self._leaders.add if running else self._leaders.discard)(leader)
         assert self._guardian.stdin
         with suppress(BrokenPipeError):  # Its successor is told everything.
-            self._guardian.stdin.write(b"%+d\n" % (group if running else -group))
+            self._guardian.stdin.write(b"%+d\n" % (leader if running else -leader))
 
     def spawn(
         self, argv: Sequence[str], fds: Sequence[int], on_exit: Callable[[int], object]
@@ -70,19 +60,19 @@ class Processes:
             argv, stdin=subprocess.DEVNULL, pass_fds=fds, start_new_session=True
         )
         self._children[child.pid] = child, on_exit
-        self.track(child.pid, True)
+        self._track(child.pid, True)
         return child.pid
 
-    async def end(self, groups: Collection[int]) -> None:
-        """Kill the groups, and wait until they are empty."""
+    async def end(self, leaders: Collection[int]) -> None:
+        """Kill the sessions that these children lead, and wait until they are empty."""
         deadline = asyncio.get_running_loop().time() + _EXIT_WAIT_SECONDS
-        while kill_groups(groups) and asyncio.get_running_loop().time() < deadline:
-            await asyncio.sleep(0.005)
-        for group in groups:
-            self.track(group, False)
+        while guardian.kill_sessions(leaders) and asyncio.get_running_loop().time() < deadline:
+            await asyncio.sleep(0.01)
+        for leader in leaders:
+            self._track(leader, False)
 
     async def close(self) -> None:
-        await self.end(list(self._groups))
+        await self.end(set(self._leaders))
         asyncio.get_running_loop().remove_signal_handler(signal.SIGCHLD)
         assert self._guardian.stdin
         self._guardian.stdin.close()

@@ -12,7 +12,8 @@ from typing import Any
 import msgpack
 
 from rtq._core.values import pack
-from rtq._worker.processes import Processes, kill_groups
+from rtq._worker.guardian import kill_group
+from rtq._worker.processes import Processes
 
 _CHUNK = 128 * 1024
 
@@ -66,13 +67,13 @@ class Runner:
         self._on_message = on_message
         self._loop = asyncio.get_running_loop()
         self._unpacker = msgpack.Unpacker(max_buffer_size=0)
-        self._held: list[Any] | None = None
+        self._last_words: list[Any] | None = None
+        """Once it is dying, its messages wait here until all that it started has ended."""
         (main, far_main), (answers, far_answers) = socket.socketpair(), socket.socketpair()
         with far_main, far_answers:
             fds = [far_main.fileno(), far_answers.fileno()]
             argv = [sys.executable, "-P", "-m", "rtq._runner", *map(str, fds)]
             self.pid = processes.spawn(argv, fds, lambda status: on_exit(self, status))
-        self._groups = {self.pid}
         self._main, self._answers = _Outlet(main), _Outlet(answers)
         self._loop.add_reader(main, self._read)
 
@@ -89,19 +90,19 @@ class Runner:
 
     def kill(self) -> None:
         self.killed = True
-        self._held = self._held or []
-        kill_groups(self._groups)
+        self._last_words = self._last_words or []
+        kill_group(self.pid)
 
     async def bury(self) -> None:
         """After its exit: end all that it started, and only then pass on its last messages."""
-        self._held = self._held or []
+        self._last_words = self._last_words or []
         while self._read():
             pass
         self._loop.remove_reader(self._main.socket)
         self._main.close()
         self._answers.close()
-        await self._processes.end(self._groups)
-        for message in self._held:
+        await self._processes.end({self.pid})
+        for message in self._last_words:
             self._on_message(self, message)
 
     def _read(self) -> bool:
@@ -116,12 +117,10 @@ class Runner:
             return False
         self._unpacker.feed(data)
         for message in self._unpacker:
-            if message[0] == "group":
-                _, group, running = message
-                (self._groups.add if running else self._groups.discard)(group)
-                self._processes.track(group, running)
-            elif self._held is None:
+            if message[0] == "spoilt":
+                self.kill()
+            elif self._last_words is None:
                 self._on_message(self, message)
             else:
-                self._held.append(message)
+                self._last_words.append(message)
         return True

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import itertools
 import math
 from collections import deque
 from collections.abc import Callable
@@ -37,14 +38,15 @@ class Updates:
         self._contact = contact
         self._crew = crew
         self._on_refused = on_refused
+        self._numbers = itertools.count(1)
         self._queues: dict[Attempt, deque[_Update]] = {}
         self.writing: dict[Attempt, asyncio.Task[None]] = {}
 
     def add(self, attempt: Attempt, kind: str, value: Any, number: int, request: int) -> None:
         now = asyncio.get_running_loop().time()
         attempt.heard_at = math.inf if request else max(attempt.heard_at, now)
-        if kind == "spend":
-            number = attempt.spends = attempt.spends + 1
+        if request:  # Not numbered by the runner, whose threads may send out of order.
+            number = next(self._numbers)
         if attempt not in self._queues:
             self._queues[attempt] = deque()
             self.writing[attempt] = self._crew.start(self._write(attempt))

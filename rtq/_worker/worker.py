@@ -7,14 +7,13 @@ import os
 import re
 import signal
 import socket
-import tempfile
 from contextlib import ExitStack, suppress
 from functools import partial
 
 from rtq._core.errors import Error, InvalidInput, Unavailable
 from rtq._core.logs import log
 from rtq._core.manifest import Manifest
-from rtq._core.text import plural
+from rtq._core.text import plural, suggest
 from rtq._core.units import format_duration
 from rtq._duties.alarm import Alarm
 from rtq._duties.contact import Contact
@@ -22,6 +21,7 @@ from rtq._duties.crew import Crew
 from rtq._duties.housekeeper import Housekeeper
 from rtq._duties.reaper import Reaper
 from rtq._duties.scheduler import Scheduler
+from rtq._runner.scratch import scratch_prefix
 from rtq._store import address, work
 from rtq._worker.dealer import Dealer
 from rtq._worker.heartbeat import Heartbeat
@@ -48,8 +48,7 @@ class Worker:
         self._working: tuple[Dealer, Slots] | None = None
         self._stopping = False
         self._failure: Error | None = None
-        # The guardian removes this folder, however the worker ends.
-        scratch = tempfile.mkdtemp(prefix="rtq-") if settings.allow_commands else None
+        scratch = scratch_prefix() if settings.allow_commands else None
         self._pool = Pool(settings, scratch, self._crew, self._on_broken)
 
     async def run(self) -> None:
@@ -85,6 +84,10 @@ class Worker:
     async def _work(self, manifest: Manifest, contact: Contact) -> None:
         settings, lease, alarm = self._settings, self._settings.heartbeat_ttl, Alarm()
         queues = list(dict.fromkeys(settings.queues)) or manifest.queues
+        for queue in queues:
+            hint = "; repeat --queue" if "," in queue else suggest(queue, manifest.queues)
+            if hint and queue not in manifest.queues:
+                log.warning("no handler names the queue %r%s", queue, hint)
         slots = self._pool.listener = Slots(
             manifest.modes, self._pool, contact, self._crew, alarm.ring
         )
@@ -130,15 +133,15 @@ class Worker:
         if slots.held:
             waiting = plural(len(slots.held), "attempt"), format_duration(self._settings.grace)
             log.info("shutting down: %s may run for %s more; signal again to stop now", *waiting)
-        else:  # Nothing can be lost, so an absent Redis is not waited for.
+        else:  # No result is held, so an absent Redis is not waited for.
             self._loop.call_later(3, lambda: None if slots.held else self._crew.finish())
         self._loop.call_later(self._settings.grace, self._end_grace, slots)
 
     def _end_grace(self, slots: Slots) -> None:
         slots.close()
-        self._loop.call_later(_LAST_WORDS_SECONDS, self._give_up, slots)
+        self._loop.call_later(_LAST_WORDS_SECONDS, self._abandon, slots)
 
-    def _give_up(self, slots: Slots) -> None:
+    def _abandon(self, slots: Slots) -> None:
         unreported = plural(len(slots.held), "attempt")
         problem = Unavailable(
             f"Redis is away, so the end of {unreported} went unrecorded; the reaper will rerun them"

@@ -1,6 +1,7 @@
 """What a handler can do, and the sandbox that users test it in."""
 
 import asyncio
+import functools
 import inspect
 import sys
 
@@ -225,3 +226,47 @@ def test_every_async_twin(app, sandbox):
         return await app.breaker("llm").astate()
 
     assert asyncio.run(story()) == "closed"
+
+
+def test_a_name_is_taken_again_only_by_a_reload(app):
+    source = "@app.task\ndef job(): return 1\n"
+    for _ in range(2):
+        exec(source, {"app": app, "__name__": "tasks"})
+    with pytest.raises(rtq.InvalidInput, match="already exists"):
+        exec(source + source, {"app": app, "__name__": "tasks"})
+    app.task(Mailer().send)
+    with pytest.raises(rtq.InvalidInput, match="already exists"):
+        app.task(Mailer().send)
+
+
+class Mailer:
+    def send(self):
+        pass
+
+
+def test_habits_from_elsewhere_get_a_hint(app):
+    with pytest.raises(rtq.InvalidInput, match="is a method"):
+        app.task(Mailer.send)
+    with pytest.raises(rtq.InvalidInput, match="give it one with name="):
+        app.task(functools.partial(print))
+    with pytest.raises(AttributeError, match=r"use \.enqueue"):
+        app.handler("job").delay()
+    with pytest.raises(AttributeError, match=r"use \.result"):
+        app.get("id").get()
+
+
+def test_a_sandbox_shows_why_an_attempt_failed_even_in_an_async_test(app, sandbox):
+    @app.task
+    async def job():
+        raise KeyError("k")
+
+    async def test():
+        task = job.enqueue()
+        sandbox.drain()
+        with pytest.raises(rtq.InvalidState, match=r"KeyError: 'k'.*skip_waits"):
+            task.result()
+        sandbox.drain(skip_waits=True)
+        with pytest.raises(rtq.TaskFailed, match="in job"):
+            task.result()
+
+    asyncio.run(test())

@@ -42,7 +42,7 @@ def job(app):
         ({"delay": 10**400}, "delay must be"),
         ({"backoff": 60, "max_backoff": 1}, "at most max_backoff"),
         ({"not_before": datetime(2027, 1, 4)}, "not_before is naive"),
-        ({"not_before": "2027-01-04T09:00"}, "add a time zone"),
+        ({"not_before": "2027-01-04T09:00"}, "add its offset"),
         ({"not_before": 1800000000}, "a datetime or ISO text"),
         ({"queue": "two words"}, "no spaces"),
         ({"id": "a\nb"}, "id must be"),

@@ -101,3 +101,35 @@ def test_namespaces_are_separate(rig, cli):
     cli("submit", "--namespace", "other", "--", "true")
     assert cli("list", "--json").stdout == "[]\n"
     assert len(json.loads(cli("list", "--json", env={"RTQ_NAMESPACE": "other"}).stdout)) == 1
+
+
+@pytest.mark.parametrize("by_id", [True, False])
+def test_one_retry_undoes_one_cancel_of_a_graph(real_rig, cli, by_id):
+    calls = [real_rig.job.prepare()]
+    for _ in range(70):
+        calls.append(real_rig.job.using(after=[calls[0], calls[-1]]).prepare())
+    every = [task.id for task in real_rig.app.enqueue_many(calls)]
+    cli("cancel", *(every if by_id else ["--all", "--yes"]))
+    assert real_rig.app.counts()["cancelled"] == 71
+    cli("retry", *(every[::-1] if by_id else ["--state", "cancelled", "--yes"]))
+    assert real_rig.drain() == every
+
+
+def test_a_child_that_its_unique_key_held_back_says_so_and_can_be_retried(real_rig, cli):
+    parent = real_rig.add()
+    child = real_rig.add(after=parent, unique="k")
+    real_rig.kill(parent)
+    holder = real_rig.add(unique="k", queue="idle")
+    parent.retry()
+    real_rig.drain()
+    holder.cancel()
+    assert "unique key" in child.info().error
+    assert f"rtq retry {child.id}" in cli("why", child.id).stdout
+    cli("retry", "--all", "--yes")
+    assert real_rig.drain() == [child.id]
+
+
+def test_submit_says_when_nothing_is_new_and_when_a_program_may_be_meant(real_rig, cli):
+    assert cli("submit", "job", "--id", "once").stderr == ""
+    assert "1 task existed already" in cli("submit", "job", "--id", "once").stderr
+    assert "put -- before it" in cli("submit", "echo", "hi", status=2).stderr

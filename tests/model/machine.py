@@ -32,6 +32,17 @@ TICK = 4000
 number = st.integers(0, 30)
 rarely = st.sampled_from([False, False, False, True])
 ending = st.sampled_from(["completed", "error", "outage", "outage", "crashed", "fatal", "deferred"])
+weather = st.sampled_from(["outage", "outage", "completed", "completed", "blink"])
+PLAIN = {
+    **dict.fromkeys(["runs_anyway", "unapproved"], False),
+    **dict.fromkeys(["unique", "budget"], None),
+    **dict.fromkeys(["needs", "parents"], ()),
+    "priority": 1,
+    "delay": 0,
+    "max_failures": 3,
+    "max_deferrals": 9,
+    "max_followups": 3,
+}
 options = st.fixed_dictionaries(
     {
         "priority": st.integers(-1, 1),
@@ -169,14 +180,36 @@ class Machine(RuleBasedStateMachine):
             self.claim(1)
             self.end(0, outcome)
 
+    # The next two make likely what needs a long run of the right steps.
+
+    @rule(steps=st.lists(st.tuples(number, weather), min_size=4, max_size=8))
+    def flaky_upstream(self, steps):
+        for _ in range(3):
+            self.enqueue(PLAIN | {"needs": ["llm"]}, twice=False)
+        for n, step in steps:
+            self.claim(3)
+            if step == "blink":
+                self.operate("open")
+                self.operate("reset")
+            else:
+                self.end(n, step)
+            self.redis_agrees_with_the_model()
+
+    @rule(cap=st.integers(1, 3), sizes=st.lists(st.integers(1, 2), min_size=2, max_size=3))
+    def grow_a_family(self, cap, sizes):
+        self.enqueue(PLAIN | {"max_followups": cap}, twice=False)
+        for size in sizes:
+            self.claim(100)
+            self.end(0, "completed", size)
+
     @rule(n=number, stale=rarely, twice=rarely, tenths=st.integers(1, 3))
     def write(self, n, stale, twice, tenths):
         if not (claim := self.held(n, stale)):
             return
-        task, spend = self.owner(claim), next(self.spends)
+        task, first, spend = self.owner(claim), next(self.spends), next(self.spends)
         stands = bool(task and not task.revoked)
         for update in [
-            ("checkpoint", values.pack(spend)),
+            ("checkpoint", values.pack(spend), first),
             ("progress", "hi"),
             ("output", b"x", spend),
         ]:

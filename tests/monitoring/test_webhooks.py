@@ -1,6 +1,8 @@
 import asyncio
 import json
+import socket
 import threading
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -132,3 +134,24 @@ def test_retries_are_bounded_and_a_loss_is_owned_up_to(real_rig, hook, statuses,
 
 def test_a_bad_webhook_url_is_refused_without_being_shown(run_cli):
     assert "SECRET" not in run_cli("monitor", "--webhook", "ftp://host/SECRET", status=2).output
+    assert "--webhook must" in run_cli("monitor", "--webhook", "http://a..b/", status=2).output
+
+
+def test_a_receiver_that_never_answers_does_not_hold_up_a_shutdown(fleet):
+    with socket.create_server(("127.0.0.1", 0)) as receiver:
+        receiver.settimeout(30)
+        monitor = fleet.start(
+            "monitor", "--webhook", f"http://127.0.0.1:{receiver.getsockname()[1]}"
+        )
+        fleet.app.breaker("llm").open(60)
+        with receiver.accept()[0] as connection:
+            connection.sendall(b"HTTP/1.1 200 OK\r\nX: ")
+            monitor.terminate()
+
+            def drip():
+                with suppress(OSError):
+                    connection.sendall(b"x")
+                return monitor.poll() is not None
+
+            until(drip)
+    assert monitor.returncode == 0

@@ -243,4 +243,4 @@ def gather():
 
 @app.task
 def talk(words):
-    logging.getLogger("agent").warning("%s", words)
+    logging.getLogger("agent").warning("%s", words, extra={"order": 5})

@@ -89,8 +89,8 @@ class Rig:
     def defer(self, claim, **fields):
         return self.end(claim, setback("deferred", "later", **fields))
 
-    def update(self, claim, *args):
-        return self.run(work.update(claim, *args))
+    def update(self, claim, kind, value, number=None):
+        return self.run(work.update(claim, kind, value, number or next(self._rounds)))
 
     def beat(self, *claims, worker="w"):
         return self.run(work.heartbeat(worker, claims))

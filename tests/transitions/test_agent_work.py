@@ -109,3 +109,10 @@ def test_output_is_capped_joined_up_and_safe_to_repeat(rig):
         claim = rig.one()
         rig.update(claim, "output", b"again", 5)
     assert [rig.run(stored_tasks.output(task.id, n, 0)).size for n in (1, 2)] == [0, 5]
+
+
+def test_a_late_copy_of_a_checkpoint_does_not_undo_a_newer_one(rig):
+    task, claim = rig.add(), rig.one()
+    for number in (1, 2, 1):
+        assert rig.update(claim, "checkpoint", values.encode("checkpoint", number), number)
+    assert task.info().checkpoint == 2

@@ -251,3 +251,15 @@ def test_each_name_of_a_pattern_has_its_own_breaker(rig):
     rig.add(needs="repo:a")
     rig.outage(rig.one(), "repo:a")
     assert (state(rig, "repo:a"), state(rig, "repo:b")) == ("open", "closed")
+
+
+def test_an_outage_of_one_resource_is_no_evidence_about_another(rig):
+    rig.add(needs="git")
+    rig.outage(rig.one(), "git")
+    rig.drain()
+    task = rig.add(needs=["llm", "git"], max_failures=1)
+    rig.outage(rig.one(task), "llm", retry_after_ms=1000)
+    rig.add(needs="git")
+    rig.drain()
+    rig.advance(2)
+    assert rig.outage(rig.one(task), "git") == "ready"

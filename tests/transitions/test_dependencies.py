@@ -3,7 +3,7 @@ import pytest
 import rtq
 from rtq._core.calls import to_plain
 from rtq._core.reports import Report
-from rtq._store import enqueue
+from rtq._store import actions, enqueue
 from tests.support.audit import keys
 from tests.support.rig import ids, waits
 
@@ -220,3 +220,31 @@ def test_a_retry_in_the_middle_of_a_cascade_counts_nothing_twice(real_rig):
     tasks[0].retry()
     assert real_rig.app.counts()["failed"] == 0
     assert real_rig.drain() == ids(tasks)
+
+
+@pytest.mark.parametrize("as_followups", [False, True])
+def test_a_call_stands_for_a_keys_holder_however_late_its_child_is_linked(real_rig, as_followups):
+    rig = real_rig
+    holder = rig.add(unique="k", queue="idle")
+    parents = [rig.job.using(unique="k").prepare(), *(rig.job.prepare() for _ in range(400))]
+    calls = [*parents, rig.job.using(after=parents[::-1]).prepare()]
+    if as_followups:
+        rig.add()
+        rig.complete(rig.one(), then=calls)
+    else:
+        rig.app.enqueue_many(calls)
+    rig.advance(3600)
+    rig.tidy()
+    join = rig.app.get(calls[-1].id).info()
+    assert (join.state, join.parents[-1]) == ("pending", holder.id)
+
+
+def test_a_retry_does_without_a_parent_that_went_before_it_was_linked(real_rig):
+    rig = real_rig
+    parents = rig.add_many(400)
+    rig.drain()
+    join = rig.add(after=parents)
+    rig.run(actions.purge([parents[-1].id]))
+    assert (join.info().reason, join.info().cause) == ("dependency_failed", parents[-1].id)
+    join.retry()
+    assert rig.drain() == [join.id]

@@ -117,3 +117,31 @@ def test_a_call_that_met_a_held_key_stands_for_the_holder(rig):
     holder, again = rig.add(unique="k"), rig.job.using(unique="k").prepare()
     same, child = rig.app.enqueue_many([again, rig.job.using(after=again).prepare()])
     assert (same, child.info().parents) == (holder, [holder.id])
+
+
+@pytest.mark.parametrize("limit", [{"concurrency": 1}, {"rate": "1/10s"}])
+def test_a_probe_gets_the_next_slot_of_a_limit_that_it_shares(rig, limit):
+    rig.resource("gpu", **limit)
+    rig.app.breaker("llm").open("1s")
+    probe = rig.add(needs=["llm", "gpu"])
+    rig.add_many(5, needs=["gpu"])
+    (running,) = rig.claim()
+    rig.advance(5)
+    assert rig.claim() == []
+    rig.complete(running)
+    rig.advance(5.1)
+    assert ids(rig.claim()) == [probe.id]
+
+
+@pytest.mark.parametrize("declared", ["llm", "l*"])
+@pytest.mark.parametrize(
+    ("old", "new"), [({"concurrency": 1}, {}), ({"rate": "1/day"}, {"rate": "100/s"})]
+)
+def test_raising_a_limit_frees_what_it_held(rig, declared, old, new):
+    rig.resource(declared, **old)
+    rig.add_many(4, needs=["llm"])
+    rig.tidy()
+    assert len(rig.claim()) == 1
+    rig.resource(declared, **new)
+    rig.tidy()
+    assert len(rig.claim()) == 3

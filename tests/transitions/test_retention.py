@@ -1,7 +1,7 @@
 import pytest
 
 import rtq
-from rtq._store import actions
+from rtq._store import actions, tasks, work
 from tests.support.audit import ask
 from tests.support.rig import ids
 
@@ -88,3 +88,22 @@ def test_a_deleted_record_blocks_nothing_and_is_announced(rig, when):
     assert [event.subject for event in rig.events("record_lost")] == [lost.id]
     with pytest.raises(rtq.TaskFailed, match=lost.id):
         child.result(timeout=0)
+
+
+@pytest.mark.parametrize("as_followup", [False, True])
+def test_an_id_that_is_being_erased_can_be_used_again(real_rig, as_followup):
+    rig = real_rig
+    old = rig.add(id="nightly", after=rig.add_many(600, queue="idle"))
+    old.cancel()
+    rig.advance(25 * 3600)
+    rig.run(work.tidy())
+    rig.run(work.tidy())
+    assert (rig.run(tasks.infos([old.id])), rig.app.counts()["cancelled"]) == ([], 1)
+    call = rig.job.using(id="nightly").prepare()
+    if as_followup:
+        rig.add()
+        rig.complete(rig.one(), then=[call])
+    else:
+        rig.app.enqueue_many([call])
+    rig.tidy()
+    assert old.info().state == "ready"

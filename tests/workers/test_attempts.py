@@ -127,4 +127,5 @@ def test_logs_carry_the_task_and_its_text_stays_text(fleet):
     task = fleet.task("talk", words)
     (worker := fleet.worker("--burst", "--log-format", "json")).wait(30)
     records = [json.loads(line) for line in worker.log.splitlines()]
+    assert [r["order"] for r in records if "order" in r] == [5]
     assert [r["message"] for r in records if r.get("task_id") == task.id] == [words, "completed"]

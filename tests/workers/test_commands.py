@@ -173,3 +173,18 @@ def test_endless_output_fills_neither_the_worker_nor_redis(fleet, worker, server
 def test_a_bad_command_is_refused(app, args, kwargs, words):
     with pytest.raises(rtq.InvalidInput, match=words):
         app.command.prepare(*args, **kwargs)
+
+
+def test_a_command_stopped_as_it_starts_leaves_no_survivor(fleet, worker):
+    source = f"echo $$ >> {fleet.folder}/pids; exec sleep 600"
+    (fleet.folder / "pids").touch()
+    for timeout in range(1, 13):
+        task = script(fleet, source, timeout=timeout / 1000, max_failures=1)
+        assert finished(task).attempts[0].outcome == "timeout"
+    assert not any(is_running(int(pid)) for pid in (fleet.folder / "pids").read_text().split())
+
+
+def test_commands_run_under_a_temporary_folder_too_long_for_a_socket(fleet):
+    (folder := fleet.folder / ("t" * 100)).mkdir()
+    fleet.worker("--allow-commands", env={"TMPDIR": str(folder)})
+    assert finished(script(fleet, "true")).state == "completed"

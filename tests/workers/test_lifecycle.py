@@ -58,6 +58,7 @@ def test_twenty_restarts_under_a_steady_flow_run_each_task_once_and_no_gate_earl
     [
         ("", "taks:app", "there is no module 'taks'; did you mean 'tasks'?"),
         ("import nothing_here", "tasks:app", "No module named 'nothing_here' ("),
+        ("import json\njson.loads('x')", "tasks", "tasks.py, line 2); --log-level debug"),
         ("x = (", "tasks.py", "SyntaxError"),
         ("import rtq\nq = rtq.App()", "tasks:app", "use tasks:q"),
         ("import rtq\napp = rtq.App()", "tasks", "has no handlers"),
@@ -102,3 +103,18 @@ def test_memory_stays_level_over_a_hundred_thousand_tasks(fleet):
     print(f"KiB after 20,000 tasks: {warm}; after 100,000: {later}")
     assert later - warm < 3000  # Forty bytes a task would be more.
     assert fleet.app.counts()["failed"] == 5000
+
+
+def test_runners_that_are_still_starting_at_the_end_are_no_error(fleet):
+    tasks = fleet.tasks(10, "echo")
+    assert fleet.worker("--burst").wait(30) == 0
+    assert {task.info().state for task in tasks} == {"completed"}
+
+
+def test_a_worker_warns_of_a_mistyped_queue_and_of_enqueues_on_import(fleet):
+    source = "import rtq\napp = rtq.App()\n@app.task\ndef job(): pass\njob.enqueue()"
+    (fleet.folder / "tasks.py").write_text(source)
+    worker = fleet.worker("--burst", "-q", "defualt", "-q", "a,b", app="tasks", cwd=fleet.folder)
+    assert worker.wait(30) == 0
+    for words in ("did you mean 'default'?", "repeat --queue", "importing the app used Redis"):
+        assert words in worker.log

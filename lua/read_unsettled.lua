@@ -1,4 +1,4 @@
--- Is a completed task's large batch of follow-ups still being created?
+-- Are tasks still being created or erased in steps?
 --
 -- Reply: 1 if so, or if the backlog is too long to tell; else 0
 local backlog = require("backlog")
@@ -9,7 +9,7 @@ return ns.read(function()
   local ids = backlog.peek_stored(ns.STEP)
   for _, id in ipairs(ids) do
     local task = tasks.load(id)
-    if task and task.spawning then
+    if task and (task.spawning or task.erasing) then
       return 1
     end
   end
