@@ -16,6 +16,9 @@ local blockers = {}
 -- What blocks the lane, and when to look at that again; and if nothing does, whether its next task
 -- would be a probe.
 function blockers.find(lane, offered_as_probe)
+  if #lane.needs == 0 then
+    return
+  end
   local probe = false
   for _, need in ipairs(lane.needs) do
     local state, breaker, open_until = breakers.state(need)

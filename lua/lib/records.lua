@@ -6,27 +6,32 @@ local records = {}
 
 -- Growing a table costs more than filling it, so one list of changes serves all records.
 local changes = {}
+local NOTHING = {}
 
 -- Lua sizes a table by its constructor's fields, even those that are nil.
 local function roomy(id)
   return { id = id, b = nil, c = nil, d = nil, e = nil, f = nil, g = nil, h = nil, i = nil }
 end
 
+-- `stored` has the names and values that were read, in turn. This uses the record up.
 local function save(key, record, stored)
+  setmetatable(record, nil).id = nil
+  for i = 1, #stored, 2 do
+    local name = stored[i]
+    local value = record[name]
+    if value == stored[i + 1] then
+      record[name] = nil
+    elseif value == nil then
+      redis.call("HDEL", key, name)
+    end
+  end
   local count = 0
   for name, value in pairs(record) do
-    if stored[name] ~= value then
-      changes[count + 1] = name
-      changes[count + 2] = type(value) == "number" and text.int(value) or value
-      count = count + 2
-    end
-    stored[name] = nil
+    count = count + 2
+    changes[count - 1], changes[count] = name, type(value) == "number" and text.int(value) or value
   end
   if count > 0 then
     redis.call("HSET", key, unpack(changes, 1, count))
-  end
-  for name in pairs(stored) do
-    redis.call("HDEL", key, name)
   end
 end
 
@@ -39,7 +44,7 @@ function records.family(kind, numeric, defaults)
   local loaded, snapshots = {}, {}
 
   function family.new(id)
-    loaded[id], snapshots[id] = setmetatable(roomy(id), fallback), { id = id }
+    loaded[id], snapshots[id] = setmetatable(roomy(id), fallback), NOTHING
     return loaded[id]
   end
 
@@ -48,19 +53,18 @@ function records.family(kind, numeric, defaults)
     if record ~= nil then
       return record or nil
     end
-    local flat = redis.call("HGETALL", prefix .. id)
-    if #flat == 0 then
+    local stored = redis.call("HGETALL", prefix .. id)
+    if #stored == 0 then
       loaded[id] = false
       return nil
     end
-    local stored = roomy(id)
     record = roomy(id)
-    for i = 1, #flat, 2 do
-      local name, value = flat[i], flat[i + 1]
+    for i = 2, #stored, 2 do
+      local name = stored[i - 1]
       if numeric[name] then
-        value = value + 0
+        stored[i] = stored[i] + 0
       end
-      record[name], stored[name] = value, value
+      record[name] = stored[i]
     end
     loaded[id], snapshots[id] = setmetatable(record, fallback), stored
     return record

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import itertools
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -64,7 +65,8 @@ class Slots:
             self._crew.start(self._brief(to_brief))
         if self._closed:
             self.close()
-        self._pool.submit(ready)
+        # Once the next round is on its way, so that Redis works on it meanwhile.
+        asyncio.get_running_loop().call_soon(self._pool.submit, ready)
 
     def disown(self, attempt: Attempt) -> None:
         """Stop an attempt whose claim is over. Redis decides what its ending is called."""
