@@ -6,6 +6,7 @@ import asyncio
 import math
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TypeVar
 
 from rtq._core.errors import Error, Misconfigured, NewerFormat, RedisFull, Unavailable
@@ -19,6 +20,12 @@ from rtq._store.ops import Op
 T = TypeVar("T")
 
 
+@dataclass(eq=False, slots=True)
+class _Call:
+    late_at: float = math.inf
+    failed: bool = False
+
+
 class Contact:
     """`lease` is the heartbeat TTL. It sets how soon to try again, and what counts as a stall."""
 
@@ -27,42 +34,40 @@ class Contact:
         self._lease = lease
         self._lost_at: float | None = None
         self._steady_since = -math.inf
-        self._failing = self._away = 0
-        """How many operations are being repeated, and how many of those find Redis away."""
+        self._calls: set[_Call] = set()
 
     @property
     def steady_for(self) -> float:
         """Seconds since Redis was last away or stalled."""
-        return 0 if self._away else time.monotonic() - self._steady_since
+        now = time.monotonic()
+        return 0 if any(now > call.late_at for call in self._calls) else now - self._steady_since
 
     async def insist(self, make_op: Callable[[], Op[T]], *, fatal: type[Error] = NewerFormat) -> T:
         """Run an operation until it succeeds."""
-        began, pause, failed, away = time.monotonic(), 0.02, False, False
+        call, pause = _Call(), 0.02
+        self._calls.add(call)
         try:
             while True:
+                # A stall that can cost a lease keeps a heartbeat waiting for at least this long.
+                call.late_at = min(call.late_at, time.monotonic() + self._lease / 3)
                 try:
                     result = await self.link.arun(make_op())
                     break
                 except fatal:
                     raise
                 except Error as error:
-                    if not failed:
-                        failed = True
-                        self._failing += 1
-                        self._announce(error)
+                    self._announce(error)
+                    call.failed = True
                     # A full server still takes heartbeats, so the reaper need not hold back.
-                    if not (away or isinstance(error, RedisFull)):
-                        away = True
-                        self._away += 1
+                    call.late_at = math.inf if isinstance(error, RedisFull) else -math.inf
                 await asyncio.sleep(pause)
                 pause = min(pause * 2, self._lease / 6, 1)
         finally:
-            self._failing, self._away = self._failing - failed, self._away - away
-            if away or time.monotonic() - began > self._lease / 2:
+            self._calls.remove(call)
+            if time.monotonic() > call.late_at:
                 self._steady_since = time.monotonic()
-        if self._lost_at is not None and not self._failing:
-            lasted = format_duration(time.monotonic() - self._lost_at)
-            log.warning("Redis is back after %s", lasted)
+        if self._lost_at is not None and not any(each.failed for each in self._calls):
+            log.warning("Redis is back after %s", format_duration(time.monotonic() - self._lost_at))
             self._lost_at = None
         return result
 

@@ -25,33 +25,23 @@ _BURST_PATIENCE_SECONDS = 0.25  # Long enough for a probe's turn to pass to the 
 
 def _log_ending(attempt: Attempt, report: Report, verdict: str) -> None:
     state, _, reason = verdict.partition(" ")
-    about = attempt.about()
+    about, level = attempt.about(), logging.WARNING
+    fate = f"failed for good ({reason})" if reason else f"the task is now {state}"
     if state == "completed":
-        log.info("completed", extra=about)
+        level, words = logging.INFO, "completed"
     elif state == "stale":
-        log.warning(
-            "its claim was lost, so its ending (%s) was refused", report.outcome, extra=about
-        )
-    elif report.outcome in ("completed", "cancelled"):  # Redis overruled it.
-        log.log(
-            logging.ERROR if reason else logging.INFO,
-            "%s",
-            f"{state}: {reason}" if reason else state,
-            extra=about,
-        )
+        words = f"its claim was lost, so its ending ({report.outcome}) was refused"
+    elif report.outcome == "completed":
+        words = f"its result was refused; {fate}"
     else:
         error, traceback = values.decode(report.value)
-        level = logging.INFO if report.outcome in ("deferred", "interrupted") else logging.WARNING
-        fate = f"failed for good ({reason})" if reason else f"the task is now {state}"
+        words = f"{report.outcome}: {error}; {fate}"
         about["rtq_traceback"] = traceback if report.outcome == "error" else ""
-        log.log(
-            logging.ERROR if reason else level,
-            "%s: %s; %s",
-            report.outcome,
-            error,
-            fate,
-            extra=about,
-        )
+        if report.outcome == "cancelled":
+            level, words = logging.INFO, f"stopped; {fate}"
+        elif report.outcome in ("deferred", "interrupted"):
+            level = logging.INFO
+    log.log(logging.ERROR if reason else level, "%s", words, extra=about)
 
 
 class Dealer:

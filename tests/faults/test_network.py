@@ -8,7 +8,8 @@ import pytest
 import redis
 
 import rtq
-from rtq._store import scripts
+from rtq._duties.contact import Contact
+from rtq._store import scripts, work
 from tests.support.audit import assert_consistent
 from tests.support.servers import free_port
 from tests.support.waiting import finished, in_state, outcomes, until
@@ -113,6 +114,21 @@ def test_a_worker_waits_for_redis_logs_once_holds_results_and_resumes(servers, f
     fleet.flag("end")
     assert [task.result(30) for task in (ending, writing, lasting)] == [1, 1, 1]
     assert worker.log.count("waiting for Redis") == 2
+
+
+def test_a_call_that_is_still_waiting_counts_as_a_stall(real_rig, server):
+    async def stall():
+        contact = Contact(real_rig.link.address, "default", lease=0.3)
+        server.process.send_signal(signal.SIGSTOP)
+        call = asyncio.create_task(contact.insist(work.tidy))
+        while contact.steady_for:
+            await asyncio.sleep(0.01)
+        assert contact._lost_at is None  # No call has failed yet.
+        server.process.send_signal(signal.SIGCONT)
+        await call
+        assert 0 < contact.steady_for < 60
+
+    asyncio.run(stall())
 
 
 def test_a_stall_longer_than_the_ttl_reaps_no_live_attempt(fleet, server):
