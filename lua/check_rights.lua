@@ -4,15 +4,16 @@
 -- Reply: those that this user may not run on the namespace
 local ns = require("ns")
 
--- Redis checks the number of arguments first.
+-- Redis refuses a wrong number of arguments. Valkey 9.1 does not check it, and crashes on too few,
+-- so the search goes downwards.
 local function allowed(command)
-  local args = { command }
-  for count = 1, 6 do
-    local valid, answer = pcall(redis.acl_check_cmd, unpack(args))
-    if valid and (count > 1 or command == "TIME") then
+  local name = ns.key("hints", "workers")
+  local args = { command, name, name, name, name, name, name }
+  for count = #args, 1, -1 do
+    local valid, answer = pcall(redis.acl_check_cmd, unpack(args, 1, count))
+    if valid then
       return answer
     end
-    args[count + 1] = ns.key("hints", "workers")
   end
   return true
 end

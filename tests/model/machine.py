@@ -136,7 +136,8 @@ class Machine(RuleBasedStateMachine):
             if repeat:
                 assert ids(rig.exchange(count, round=round).claims) == ids(dealt.claims)
             for claim in dealt.claims:
-                task = model.tasks[claim.id.decode()]
+                task = model.tasks.get(claim.id.decode())
+                assert task, f"{claim.id} should not exist"
                 assert model.can_start(task), f"{task.id} may not start"
                 free = [t for t in model.tasks.values() if not t.needs and model.can_start(t)]
                 model.start(task, claim.token)
