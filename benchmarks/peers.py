@@ -1,12 +1,13 @@
 """Compare rtq with other Redis task queues, each trial on a fresh private server. Linux only.
 
 python -m benchmarks.peers                                  all, median of 3 rounds
-python -m benchmarks.peers --peers dramatiq,rtq --rounds 1  ratios are against the first
+python -m benchmarks.peers --peers dramatiq,rtq --rounds 1  a quick look
 python -m benchmarks.peers --peers rtq,rtq:concurrency=64   override an adapter's knobs
 """
 
 import argparse
 import contextlib
+import itertools
 import json
 import os
 import signal
@@ -19,7 +20,8 @@ from typing import Any
 from benchmarks.report import print_tables, print_targets
 from benchmarks.server import redis_server
 
-PEERS = "rtq,dramatiq,taskiq,bullmq,docket,celery,celery:pool=prefork:concurrency=2,rq"
+# rtq runs next to the peers that its targets name.
+PEERS = "taskiq,dramatiq,rtq,celery,bullmq,celery:pool=prefork:concurrency=2,docket,rq"
 PHASES = "enqueue,drain,idle"
 LEDGER_SLOTS = 1 << 20
 TRIAL_TIMEOUT = 120.0
@@ -60,20 +62,18 @@ def run_trial(spec: str, handler: str, phases: str) -> dict[str, Any]:
 def compare(specs: list[str], phases: str, rounds: int) -> int:
     rows: dict[str, list[dict[str, Any]]] = {}
     failures = 0
-    # Peers take turns within a round, so that a noisy minute hits all of them.
-    for round_number in range(rounds):
-        for spec in specs:
-            print(f"round {round_number + 1}: {spec}", file=sys.stderr)
-            try:
-                report = run_trial(spec, "", phases)
-                first, *others = report["handlers"]
-                rows.setdefault(f"{spec} ({first})", []).append(report)
-                for handler in others if "drain" in phases else ():
-                    report = run_trial(spec, handler, "drain")
-                    rows.setdefault(f"{spec} ({handler})", []).append(report)
-            except RuntimeError as error:
-                failures += 1
-                print(f"FAILED {spec}: {error}", file=sys.stderr)
+    # Peers take turns at each phase, so that a noisy minute hits all of them.
+    for round_number, phase, spec in itertools.product(range(rounds), phases.split(","), specs):
+        print(f"round {round_number + 1}, {phase}: {spec}", file=sys.stderr)
+        try:
+            report = run_trial(spec, "", phase)
+            first, *others = report["handlers"]
+            rows.setdefault(f"{spec} ({first})", []).append(report)
+            for handler in others if phase == "drain" else ():
+                rows.setdefault(f"{spec} ({handler})", []).append(run_trial(spec, handler, phase))
+        except RuntimeError as error:
+            failures += 1
+            print(f"FAILED {spec}: {error}", file=sys.stderr)
     print_tables(rows)
     print_targets(rows)
     return 1 if failures else 0

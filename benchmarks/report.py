@@ -28,6 +28,8 @@ TABLES = {
     },
 }
 
+RATES = ("enqueue_per_s", "bulk_per_s", "drain_per_s")
+
 # rtq's row, the figure, the peer's row, and the ratio to reach: "min" or "max".
 TARGETS = {
     "Drain, async mode": ("rtq (async)", "drain_per_s", "dramatiq (sync)", "min", 3),
@@ -43,27 +45,23 @@ def number(value: float) -> str:
     return f"{value:,.{0 if abs(value) >= 100 else 1 if abs(value) >= 10 else 2}f}"
 
 
+def measured(reports: list[dict[str, Any]], key: str) -> list[float]:
+    return [report["metrics"][key] for report in reports if key in report["metrics"]]
+
+
+def summary(values: list[float], *, with_range: bool) -> str:
+    if not values:
+        return "-"
+    spread = f" [{number(min(values))}-{number(max(values))}]"
+    return number(statistics.median(values)) + (spread if with_range and len(values) > 1 else "")
+
+
 def print_tables(rows: dict[str, list[dict[str, Any]]]) -> None:
-    """Print medians, each rate with its range, and ratios to the first row."""
+    """Print medians, and each rate's range."""
     for title, columns in TABLES.items():
-        lines: list[str] = []
-        reference: dict[str, float] = {}
+        lines = []
         for label, reports in rows.items():
-            cells = []
-            for key in columns:
-                values = [r["metrics"][key] for r in reports if key in r["metrics"]]
-                if not values:
-                    cells.append("-")
-                    continue
-                median = statistics.median(values)
-                cell = number(median)
-                if key in ("enqueue_per_s", "bulk_per_s", "drain_per_s") and len(values) > 1:
-                    cell += f" [{number(min(values))}-{number(max(values))}]"
-                if not lines:
-                    reference[key] = median
-                elif reference.get(key):
-                    cell += f" ({median / reference[key]:.3g}x)"
-                cells.append(cell)
+            cells = [summary(measured(reports, key), with_range=key in RATES) for key in columns]
             if set(cells) != {"-"}:
                 lines.append(f"| {label} | {' | '.join(cells)} |")
         if lines:
@@ -75,14 +73,13 @@ def print_tables(rows: dict[str, list[dict[str, Any]]]) -> None:
 
 
 def print_targets(rows: dict[str, list[dict[str, Any]]]) -> None:
-    def median(row: str, key: str) -> float | None:
-        values = [each["metrics"][key] for each in rows.get(row, ()) if key in each["metrics"]]
-        return statistics.median(values) if values else None
-
+    """Print the median and the range of each round's ratio."""
     print("\n| Figure | Against | Ratio | Target | |\n|---|---|---|---|---|")
     for title, (own, key, peer, bound, target) in TARGETS.items():
-        if (ours := median(own, key)) and (theirs := median(peer, key)):
-            ratio = ours / theirs
+        pairs = zip(*(measured(rows.get(row, []), key) for row in (own, peer)), strict=False)
+        if ratios := [ours / theirs for ours, theirs in pairs]:
+            ratio, cell = statistics.median(ratios), summary(ratios, with_range=True)
             met = ratio >= target if bound == "min" else ratio <= target
-            verdict = "met" if met else "MISSED"
-            print(f"| {title} | {peer} | {ratio:.2f} | {bound} {target} | {verdict} |")
+            print(
+                f"| {title} | {peer} | {cell} | {bound} {target} | {'met' if met else 'MISSED'} |"
+            )
