@@ -11,17 +11,20 @@ local tasks = require("tasks")
 
 local MAX_CHECKED = 4 * ns.STEP
 
-local function unknown_parent()
+local function refusal()
   local earlier, checked = {}, 0
   for at = 1, #ARGV, calls.WIDTH do
     local id, after = ARGV[at], ARGV[at + 4]
-    if after ~= "" and not tasks.load(id) then
+    local stored = tasks.load(id)
+    if stored and stored.erasing then
+      return { "erasing", id }
+    elseif after ~= "" and not stored then
       for parent in string.gmatch(after, "[^ ]+") do
         checked = checked + 1
         if checked > MAX_CHECKED then
-          return nil
+          break
         elseif not (earlier[parent] or dependencies.find_parent(parent)) then
-          return parent
+          return { "unknown_parent", parent }
         end
       end
     end
@@ -30,14 +33,9 @@ local function unknown_parent()
 end
 
 return ns.grow(function()
-  local unknown = unknown_parent()
-  if unknown then
-    return { "unknown_parent", unknown }
-  end
-  for at = 1, #ARGV, calls.WIDTH do
-    if calls.id_is_being_erased(ARGV[at]) then
-      return { "erasing", ARGV[at] }
-    end
+  local refused = refusal()
+  if refused then
+    return refused
   end
   gates.open_due()
   local reply = { "ok" }

@@ -13,6 +13,8 @@ local text = require("text")
 -- batch of follow-ups may have to wait for a worker.
 local ALIAS_MS, FOLLOWUP_ALIAS_MS = 5 * 60 * 1000, 7 * 24 * 3600 * 1000
 
+local PAYLOAD = ns.key("payload", "")
+
 local calls = { WIDTH = 5 }
 
 local parse_options = text.memo(function(lines)
@@ -26,12 +28,6 @@ local parse_options = text.memo(function(lines)
   end
   return options
 end)
-
--- A task with very many parents is erased in steps, and its id is free only after the last.
-function calls.id_is_being_erased(id)
-  local task = tasks.load(id)
-  return task and task.erasing
-end
 
 -- Create the task for the call at `list[at]`, linking parents until the effort reaches `limit`.
 -- `origin` is the task that it follows up, if any. Returns the id of the task that stands for it.
@@ -53,7 +49,7 @@ function calls.create(list, at, limit, origin)
     task[name] = value
   end
   task.lane, task.serial, task.enqueued_at = lane, ns.ticket(), ns.now
-  redis.call("SET", ns.key("payload", id), payload)
+  redis.call("SET", PAYLOAD .. id, payload)
   counters.queue(lanes.parse(lane).queue, "enqueued")
   states.hold_unique(task)
   if origin then
@@ -78,8 +74,10 @@ function calls.create_staged(origin, limit)
     if #call == 0 then
       origin.spawning = nil
       return true
-    elseif calls.id_is_being_erased(call[1]) then
-      break
+    end
+    local stored = tasks.load(call[1])
+    if stored and stored.erasing then
+      break -- Its id is free only after the last step of that.
     end
     redis.call("LTRIM", key, calls.WIDTH, -1)
     calls.create(call, 1, limit, origin)

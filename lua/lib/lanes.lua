@@ -70,9 +70,8 @@ local function forget(lane)
   listed[lane.id] = nil
 end
 
-function lanes.push(lane, id)
-  local ticket = ns.ticket()
-  redis.call("ZADD", lane.key, string.format("%d", ticket), id)
+function lanes.push(lane, id, ticket)
+  redis.call("ZADD", lane.key, text.int(ticket), id)
   if not listed[lane.id] and redis.call("HSETNX", LANES, lane.id, "") == 1 then
     offer(lane, lane.base_rank + ticket)
   end

@@ -52,9 +52,10 @@ function states.place(task)
     wait(task, "gated", due)
     earliest_gate = math.min(earliest_gate or due, due)
   else
+    local ticket = task.state and ns.ticket() or task.serial -- A new task has just drawn one.
     states.set(task, "ready")
     task.ready_at = task.enqueued_at ~= ns.now and ns.now or nil
-    lanes.push(lanes.parse(task.lane), task.id)
+    lanes.push(lanes.parse(task.lane), task.id, ticket)
   end
 end
 

@@ -65,6 +65,8 @@ def _unknown_parent(id: str) -> TaskNotFound:
 
 
 def _check_parents(calls: Sequence[Call[Any]]) -> Op[None]:
+    if not any(call._template.after for call in calls):
+        return
     earlier: set[str] = set()
     outside: dict[str, list[str]] = {}
     for call in calls:
