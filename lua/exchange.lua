@@ -45,8 +45,10 @@ local function record_endings()
     local id, token, outcome, value, lines = unpack(ARGV, at, at + 4)
     local task = tasks.claimed_by(id, token)
     if task then
-      local report = lines == "" and {} or text.fields(lines)
-      report.outcome, report.value = outcome, value
+      local report = { outcome = outcome, value = value }
+      if lines ~= "" then
+        text.fields(lines, report)
+      end
       endings.close(task, report)
       -- Each ending gets two whole steps, so that all but a large fan-out is atomic with it.
       if backlog.any_recent() then

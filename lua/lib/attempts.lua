@@ -21,11 +21,17 @@ end
 -- Begin an attempt of a task that has been taken out of its lane.
 function attempts.open(task, lane, claim)
   states.set(task, "claimed")
-  task.attempt, task.claimed_at, task.last_update = task.attempt + 1, ns.now, nil
-  task.token, task.claim_ticket, task.lease_ms = claim.token, claim.ticket, claim.lease_ms
-  task.progress, task.progress_at = nil, nil
+  if task.attempt > 0 then
+    task.last_update, task.progress, task.progress_at = nil, nil, nil
+  end
+  task.attempt, task.claimed_at = task.attempt + 1, ns.now
+  task.token, task.claim_ticket = claim.token, claim.ticket
+  if task.lease_ms ~= claim.lease_ms then -- The usual one is a default, and takes no field.
+    task.lease_ms = claim.lease_ms
+  end
   attempts.renew(task)
-  for _, need in ipairs(lane.needs) do
+  for i = 1, #lane.needs do
+    local need = lane.needs[i]
     limits.take(need, task.id)
     if breakers.state(need) == "probing" then
       breakers.begin_probe(need, task)
@@ -36,9 +42,9 @@ end
 
 -- The attempt is alive. Returns when a breaker that it probes wants to hear so again.
 function attempts.vouch(task)
-  local soonest
-  for _, need in ipairs(lanes.parse(task.lane).needs) do
-    local at = breakers.alive(need, task.id)
+  local needs, soonest = lanes.parse(task.lane).needs, nil
+  for i = 1, #needs do
+    local at = breakers.alive(needs[i], task.id)
     soonest = at and math.min(at, soonest or at) or soonest
   end
   return soonest

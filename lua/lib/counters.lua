@@ -7,37 +7,42 @@ local MAX_LABELS = 50
 local BUCKETS_MS = { 10, 100, 1000, 5000, 30000, 120000, 600000, 1800000, 3600000, 14400000 }
 
 local counters = {}
-local by_queue, by_resource, states = {}, {}, {}
+local by_queue, by_resource, states, histograms = {}, {}, {}, { wait = {}, run = {} }
 
-local function add(groups, group, field, amount)
-  local fields = groups[group]
-  if not fields then
-    fields = {}
-    groups[group] = fields
-  end
-  fields[field] = (fields[field] or 0) + amount
+local function sums_of(groups, group)
+  groups[group] = {}
+  return groups[group]
 end
 
-function counters.state(queue, state, change)
-  add(states, queue, state, change)
+-- A task has moved between states. It has no `from` when it is new, and no `to` when it goes.
+function counters.move(queue, from, to)
+  local sums = states[queue] or sums_of(states, queue)
+  if from then
+    sums[from] = (sums[from] or 0) - 1
+  end
+  if to then
+    sums[to] = (sums[to] or 0) + 1
+  end
 end
 
 function counters.queue(queue, metric, amount)
-  add(by_queue, queue, metric, amount or 1)
+  local sums = by_queue[queue] or sums_of(by_queue, queue)
+  sums[metric] = (sums[metric] or 0) + (amount or 1)
 end
 
 function counters.resource(resource, metric)
-  add(by_resource, resource, metric, 1)
+  local sums = by_resource[resource] or sums_of(by_resource, resource)
+  sums[metric] = (sums[metric] or 0) + 1
 end
 
 function counters.observe(queue, histogram, ms)
+  local sums = histograms[histogram][queue] or sums_of(histograms[histogram], queue)
   local bucket = 1
   while BUCKETS_MS[bucket] and ms > BUCKETS_MS[bucket] do
     bucket = bucket + 1
   end
-  local bound = BUCKETS_MS[bucket] and text.int(BUCKETS_MS[bucket]) or "inf"
-  add(by_queue, queue, histogram .. " " .. bound, 1)
-  add(by_queue, queue, histogram .. " sum", ms > 0 and ms or 0)
+  local bound = BUCKETS_MS[bucket] or "inf"
+  sums[bound], sums.sum = (sums[bound] or 0) + 1, (sums.sum or 0) + (ms > 0 and ms or 0)
 end
 
 -- The first names seen keep a label of their own, so series stay bounded and never change owner.
@@ -68,6 +73,14 @@ ns.on_commit(function()
       local field = queue .. " " .. state
       if change ~= 0 and redis.call("HINCRBY", ns.key("counts"), field, text.int(change)) <= 0 then
         redis.call("HDEL", ns.key("counts"), field)
+      end
+    end
+  end
+  for histogram, queues in pairs(histograms) do
+    for queue, sums in pairs(queues) do
+      for bound, amount in pairs(sums) do
+        local suffix = type(bound) == "number" and text.int(bound) or bound
+        counters.queue(queue, histogram .. " " .. suffix, amount)
       end
     end
   end

@@ -69,9 +69,9 @@ end
 local outcomes = { crashed = fail, stalled = fail, orphaned = fail }
 
 function outcomes.completed(task, report, lane)
-  local followups = tonumber(report.followups)
-  for _, need in ipairs(lane.needs) do
-    breakers.success(need, task)
+  local followups = report.followups and tonumber(report.followups)
+  for i = 1, #lane.needs do
+    breakers.success(lane.needs[i], task)
   end
   if followups then
     local capped_by = accounts.lacks_room(task, followups)
@@ -152,15 +152,15 @@ function endings.close(task, report)
     states.place(task)
   else
     task.error_kind = outcome ~= "completed" and (report.kind or outcome) or nil
-    if outcome ~= "outage" then
+    if task.blamed and outcome ~= "outage" then
       task.outages, task.blamed, task.outage_claim_ticket, task.outage_ticket = nil, nil, nil, nil
     end
     local instead, why = (outcomes[outcome] or outcomes.interrupted)(task, report, lane)
     outcome, detail = instead or outcome, why or detail
   end
-  for _, need in ipairs(lane.needs) do
-    limits.release(need, task.id)
-    breakers.release(need, task.id)
+  for i = 1, #lane.needs do
+    limits.release(lane.needs[i], task.id)
+    breakers.release(lane.needs[i], task.id)
   end
   if outcome ~= "completed" then
     record(task, outcome, detail)

@@ -31,7 +31,7 @@ function lost.clear(id, lane, state)
     breakers.release(need, id)
   end
   lost.drop_parts(id)
-  counters.state(lane.queue, state, -1)
+  counters.move(lane.queue, state, nil)
   events.emit("record_lost", id, { queue = lane.queue, name = lane.name })
   backlog.add(id) -- Its children fail.
 end

@@ -29,7 +29,7 @@ end
 
 local function erase(task)
   indexes.leave(task)
-  counters.state(lanes.parse(task.lane).queue, task.state, -1)
+  counters.move(lanes.parse(task.lane).queue, task.state, nil)
   lost.drop_parts(task.id)
   tasks.delete(task.id)
 end

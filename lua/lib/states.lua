@@ -13,11 +13,7 @@ local states = {}
 local earliest_gate
 
 function states.set(task, state)
-  local queue = lanes.parse(task.lane).queue
-  if task.state then
-    counters.state(queue, task.state, -1)
-  end
-  counters.state(queue, state, 1)
+  counters.move(lanes.parse(task.lane).queue, task.state, state)
   task.state = state
 end
 

@@ -19,6 +19,7 @@ local DEFAULTS = {
   backoff_ms = 10000,
   max_backoff_ms = 600000,
   timeout_ms = 3600000,
+  lease_ms = 30000,
   attempt = 0,
   failures = 0,
   deferrals = 0,

@@ -22,9 +22,9 @@ function text.has_word(line, word)
   return string.find(" " .. line .. " ", " " .. word .. " ", 1, true) ~= nil
 end
 
--- Lines of "name value", as a table of strings.
-function text.fields(lines)
-  local fields = {}
+-- Lines of "name value", as a table of strings: a new one, or `into`.
+function text.fields(lines, into)
+  local fields = into or {}
   for name, value in string.gmatch(lines, "([^ \n]+) ([^\n]*)") do
     fields[name] = value
   end
