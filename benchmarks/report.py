@@ -60,7 +60,7 @@ def print_tables(rows: dict[str, list[dict[str, Any]]]) -> None:
     """Print medians, and each rate's range."""
     for title, columns in TABLES.items():
         lines = []
-        for label, reports in rows.items():
+        for label, reports in sorted(rows.items()):
             cells = [summary(measured(reports, key), with_range=key in RATES) for key in columns]
             if set(cells) != {"-"}:
                 lines.append(f"| {label} | {' | '.join(cells)} |")

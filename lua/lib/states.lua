@@ -31,15 +31,17 @@ end
 
 -- When both its date gate and its backoff have passed.
 function states.due(task)
-  return math.max(task.not_before or 0, task.due_at or 0)
+  local gate, backoff = task.not_before or 0, task.due_at or 0
+  return gate > backoff and gate or backoff
 end
 
 -- Put a task that is in no index where it belongs.
 function states.place(task)
-  local due = states.due(task)
   if tasks.FINISHED[task.state] then
-    indexes.enter(task, task.state, task.finished_at)
-  elseif task.awaiting then
+    return indexes.enter(task, task.state, task.finished_at)
+  end
+  local due = states.due(task)
+  if task.awaiting then
     wait(task, "blocked", ns.now)
   elseif task.approval then
     wait(task, "unapproved", ns.now)
@@ -89,7 +91,10 @@ function states.finish(task, state, reason, cause)
     indexes.leave(task)
   end
   states.set(task, state)
-  task.finished_at, task.reason, task.cause = ns.now, reason, cause
+  task.finished_at = ns.now
+  if reason then
+    task.reason, task.cause = reason, cause
+  end
   if not task.index then
     states.place(task)
   end

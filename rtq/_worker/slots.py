@@ -65,8 +65,10 @@ class Slots:
             self._crew.start(self._brief(to_brief))
         if self._closed:
             self.close()
-        # Once the next round is on its way, so that Redis works on it meanwhile.
-        asyncio.get_running_loop().call_soon(self._pool.submit, ready)
+        if len(ready) > 1:  # Once the next round is on its way, so that Redis works meanwhile.
+            asyncio.get_running_loop().call_soon(self._pool.submit, ready)
+        else:
+            self._pool.submit(ready)
 
     def disown(self, attempt: Attempt) -> None:
         """Stop an attempt whose claim is over. Redis decides what its ending is called."""
