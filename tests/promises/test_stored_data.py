@@ -1,4 +1,4 @@
-"""Stored data keeps opening. format-1.json is what release 1.0 wrote: never regenerate it."""
+"""Stored data keeps opening. format-1.json is what release 1.0 stores: never regenerate it."""
 
 from datetime import UTC, datetime
 from pathlib import Path
