@@ -27,7 +27,7 @@ MUTANTS = {
     "any number of probes": ("attempts", "breakers.begin_probe(need, task)", ""),
     "old verdicts count": ("breakers", "task.claim_ticket > breaker.opened_ticket", "true"),
     "no task is ever the problem": ("endings", "if own_fault then", "if false then"),
-    "slots never come back": ("endings", "limits.release(need, task.id)", ""),
+    "slots never come back": ("endings", "limits.release(lane.needs[i], task.id)", ""),
     "a freed slot wakes nobody": ("limits", 'lanes.set_timer("limit " .. name, ns.now)', ""),
     "one start over the rate": ("limits", "name), options.rate - 1))", "name), options.rate))"),
     "unique key never freed": ("states", 'redis.call("HDEL", UNIQUE, task.unique)', ""),
