@@ -4,6 +4,7 @@
 -- Reply: {"ok", for each call the id of its task} | {"unknown_parent", id} | {"erasing", id},
 --   the last two with nothing written
 local calls = require("calls")
+local copies = require("copies")
 local dependencies = require("dependencies")
 local gates = require("gates")
 local ns = require("ns")
@@ -33,14 +34,17 @@ local function refusal()
 end
 
 return ns.grow(function()
-  local refused = refusal()
+  local alike = #ARGV > calls.WIDTH and copies.alike(ARGV)
+  local refused = not alike and refusal()
   if refused then
     return refused
   end
   gates.open_due()
-  local reply = { "ok" }
-  for at = 1, #ARGV, calls.WIDTH do
-    reply[#reply + 1] = calls.create(ARGV, at, MAX_CHECKED + 1)
+  local first = calls.create(ARGV, 1, MAX_CHECKED + 1)
+  local copied = alike and copies.create(tasks.load(first), ARGV)
+  local reply = { "ok", first }
+  for at = 1 + calls.WIDTH, #ARGV, calls.WIDTH do
+    reply[#reply + 1] = copied and ARGV[at] or calls.create(ARGV, at, MAX_CHECKED + 1)
   end
   return reply
 end)

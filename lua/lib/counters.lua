@@ -14,14 +14,14 @@ local function sums_of(groups, group)
   return groups[group]
 end
 
--- A task has moved between states. It has no `from` when it is new, and no `to` when it goes.
-function counters.move(queue, from, to)
+-- Tasks have moved between states. New ones have no `from`, and those that go have no `to`.
+function counters.move(queue, from, to, amount)
   local sums = states[queue] or sums_of(states, queue)
   if from then
-    sums[from] = (sums[from] or 0) - 1
+    sums[from] = (sums[from] or 0) - (amount or 1)
   end
   if to then
-    sums[to] = (sums[to] or 0) + 1
+    sums[to] = (sums[to] or 0) + (amount or 1)
   end
 end
 

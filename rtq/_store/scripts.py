@@ -19,6 +19,7 @@ _BUILT_ON_DEMAND = {
     "accounts",
     "breakers",
     "calls",
+    "copies",
     "endings",
     "settle",
     "dependencies",

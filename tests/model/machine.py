@@ -33,6 +33,8 @@ number = st.integers(0, 30)
 rarely = st.sampled_from([False, False, False, True])
 ending = st.sampled_from(["completed", "error", "outage", "outage", "crashed", "fatal", "deferred"])
 weather = st.sampled_from(["outage", "outage", "completed", "completed", "blink"])
+# The options that rtq and the model call by the same name.
+STATED = ("priority", "max_failures", "max_deferrals", "max_followups")
 PLAIN = {
     **dict.fromkeys(["runs_anyway", "unapproved"], False),
     **dict.fromkeys(["unique", "budget"], None),
@@ -111,10 +113,7 @@ class Machine(RuleBasedStateMachine):
         )
         task.unique = None if parents else unique
         call = self.rig.job.using(
-            **{
-                name: given[name]
-                for name in ("priority", "max_failures", "max_deferrals", "max_followups")
-            },
+            **{name: given[name] for name in STATED},
             id=task.id,
             needs=needs,
             after=ids(parents),
@@ -126,6 +125,17 @@ class Machine(RuleBasedStateMachine):
         ).prepare()
         for _ in range(1 + twice):
             assert ids(self.rig.app.enqueue_many([call])) == [self.model.add(task).id]
+
+    @rule(count=st.integers(2, 3), twice=rarely)
+    def enqueue_alike(self, count, twice):
+        given = {name: PLAIN[name] for name in STATED}
+        batch = [
+            Task(next(self.names), parents=[], needs=set(), not_before=self.model.now, **given)
+            for _ in range(count)
+        ]
+        calls = [self.rig.job.using(id=task.id, **given).prepare() for task in batch]
+        for _ in range(1 + twice):
+            assert ids(self.rig.app.enqueue_many(calls)) == ids(map(self.model.add, batch))
 
     @rule(count=st.integers(1, 4), repeat=rarely)
     def claim(self, count, repeat=False):

@@ -34,6 +34,7 @@ MUTANTS = {
     "no cap on follow-ups": ("accounts", "holder.followups + count > cap", "count > cap"),
     "priority reversed": ("lanes", "-tonumber(words[2])", "tonumber(words[2])"),
     "history leaks": ("lost", '"history", ', ""),
+    "a repeated batch is copied anew": ("copies", "unpack(keys)) == 0", "unpack(keys)) >= 0"),
     "a repeated spend is charged": ("../update", "number <= (task.last_update or 0)", "false"),
     "a repeated round claims anew": ("../exchange", "round <= worker.round", "false"),
 }
