@@ -41,6 +41,7 @@ matrix: .tools/redis .tools/valkey .tools/python
 
 bench: .tools/venv-bench/.peers redis
 	.tools/venv-bench/bin/python -m benchmarks.peers $(ARGS)
+	.tools/venv-bench/bin/python -m benchmarks.peers --peers rtq:mixed=1,bullmq --phases enqueue
 	.tools/venv-bench/bin/python -m benchmarks.scale
 
 redis:

@@ -35,6 +35,7 @@ TARGETS = {
     "Drain, async mode": ("rtq (async)", "drain_per_s", "dramatiq (sync)", "min", 3),
     "Drain, process mode": ("rtq (sync)", "drain_per_s", "celery (sync)", "min", 2),
     "Bulk enqueue": ("rtq (async)", "bulk_per_s", "bullmq (async)", "min", 3),
+    "Bulk enqueue, mixed": ("rtq:mixed=1 (async)", "bulk_per_s", "bullmq (async)", "min", 3),
     "Single enqueue": ("rtq (async)", "enqueue_per_s", "dramatiq (sync)", "min", 0.8),
     "Idle latency, p50": ("rtq (async)", "latency_p50_ms", "celery (sync)", "max", 1),
     "Bytes per queued task": ("rtq (async)", "queued_bytes", "bullmq (async)", "max", 1),

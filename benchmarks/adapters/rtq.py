@@ -2,6 +2,7 @@
 
 import os
 import sys
+from itertools import cycle
 from pathlib import Path
 
 import rtq
@@ -12,6 +13,7 @@ HANDLERS = ("async", "sync")
 SYNC = probe.HANDLER == "sync"
 TASKS = probe.knob("tasks", 20_000 if SYNC else 60_000)
 CONCURRENCY = probe.knob("concurrency", 16 if SYNC else 256)
+MIXED = probe.knob("mixed", 0)  # Neighbours in a batch differ in an option, so none is copied.
 
 app = rtq.App(probe.URL)
 
@@ -25,6 +27,7 @@ async def async_noop(data: str) -> None:
 
 
 noop = app.task(name="noop")(sync_noop if SYNC else async_noop)
+variants = [noop, noop.using(max_failures=2)] if MIXED else [noop]
 
 
 def enqueue(data: str) -> None:
@@ -32,7 +35,7 @@ def enqueue(data: str) -> None:
 
 
 def enqueue_many(batch: list[str]) -> None:
-    app.enqueue_many([noop.prepare(data) for data in batch])
+    app.enqueue_many([each.prepare(data) for each, data in zip(cycle(variants), batch)])
 
 
 def work() -> None:
