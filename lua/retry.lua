@@ -8,6 +8,7 @@ local batch = require("batch")
 local dependencies = require("dependencies")
 local notes = require("notes")
 local states = require("states")
+local tasks = require("tasks")
 
 local request, note, budget = ARGV[1], ARGV[2], ARGV[3]
 
@@ -30,7 +31,7 @@ return batch(4, function(task)
     return "budget_too_low", spent
   end
   task.request, task.failures, task.deferrals = request, nil, nil
-  task.outages, task.blamed, task.outage_claim_ticket, task.outage_ticket = nil, nil, nil, nil
+  tasks.forget_outages(task)
   notes.add(task, "retry", note)
   states.revive(task)
   return "ok"

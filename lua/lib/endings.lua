@@ -153,7 +153,7 @@ function endings.close(task, report)
   else
     task.error_kind = outcome ~= "completed" and (report.kind or outcome) or nil
     if task.blamed and outcome ~= "outage" then
-      task.outages, task.blamed, task.outage_claim_ticket, task.outage_ticket = nil, nil, nil, nil
+      tasks.forget_outages(task)
     end
     local instead, why = (outcomes[outcome] or outcomes.interrupted)(task, report, lane)
     outcome, detail = instead or outcome, why or detail

@@ -46,6 +46,10 @@ function tasks.claimed_by(id, token)
   return task and task.index == "running" and task.token == token and task or nil
 end
 
+function tasks.forget_outages(task)
+  task.outages, task.blamed, task.outage_claim_ticket, task.outage_ticket = nil, nil, nil, nil
+end
+
 -- A token is "<worker> <round>".
 function tasks.worker(task)
   return string.match(task.token, "^[^ ]+")
