@@ -58,16 +58,17 @@ def _select(link: Link, change: _Change, selection: Selection) -> tuple[list[str
         raise click.UsageError(
             f"--state must be {' or '.join(change.states)} to {change.verb}, got {wrong[0]!r}"
         )
-    found: list[tuple[datetime, int, str, list[str]]] = []
+    found: list[tuple[datetime, str, list[str]]] = []
     kinds: Counter[str] = Counter()
     with output.progress_bar() as bar:
         for info, _ in bar.track(
             selection.tasks(link, within=change.states), description="Finding"
         ):
             if change.suits(info):
-                found.append((info.enqueued_at, len(found), info.id, info.parents))
+                found.append((info.enqueued_at, info.id, info.parents))
                 kinds[f"{info.state} {info.name} in {info.queue}"] += 1
-    return _in_order(change, {id: parents for *_, id, parents in sorted(found)}), kinds
+    found.sort(key=lambda each: each[0])
+    return _in_order(change, {id: parents for _, id, parents in found}), kinds
 
 
 def _in_order(change: _Change, parents: dict[str, list[str]]) -> list[str]:
@@ -120,14 +121,11 @@ def _change(
     change.apply([])  # Checks the note and the budget before anything is asked.
     if ids:
         ids = list(dict.fromkeys(ids))
-        named = {info.id: info.parents for info in link.run(tasks.infos(ids))}
-        ids = _in_order(change, {id: named.get(id, []) for id in ids})
-        if dry_run:
-            ids = [
-                info.id
-                for info in (link.run(tasks.info(id)) for id in ids)
-                if info.state in change.states
-            ]
+        named = {info.id: info for info in link.run(tasks.infos(ids))}
+        ids = _in_order(change, {id: named[id].parents if id in named else [] for id in ids})
+        if dry_run:  # `tasks.info` finds a task that is still to come, or raises.
+            infos = (named.get(id) or link.run(tasks.info(id)) for id in ids)
+            ids = [info.id for info in infos if info.state in change.states]
     else:
         ids, kinds = _select(link, change, selection)
         if (dry_run or not yes) and not as_json:
