@@ -187,10 +187,11 @@ class Sandbox:
                 return
 
     def _job(self, claim: Claim) -> Job:
-        background = self._link.run(work.backgrounds([claim.id.decode()]))[0]
+        id = claim.id.decode()
+        background = self._link.run(work.backgrounds([id]))[0] if claim.has_background else []
         return Job(
             0,
-            claim.id.decode(),
+            id,
             claim.lane,
             claim.payload,
             claim.attempt,
