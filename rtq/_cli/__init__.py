@@ -19,7 +19,7 @@ from rtq._core.text import printable, suggest
 
 # Each section of the help, with the module of each command.
 _SECTIONS = {
-    "Run": {"demo": "demo", "dev": "run", "worker": "run", "monitor": "run", "submit": "submit"},
+    "Run": {"demo": "demo", "dev": "dev", "worker": "run", "monitor": "run", "submit": "submit"},
     "Watch the fleet": {
         "status": "status",
         "top": "status",

@@ -1,11 +1,8 @@
-"""The commands that run until stopped: worker, monitor and dev."""
+"""The commands that run until stopped: worker and monitor."""
 
 from __future__ import annotations
 
-import shlex
-import signal
 from contextlib import closing
-from pathlib import Path
 from typing import Any
 
 import click
@@ -13,7 +10,6 @@ import click
 from rtq._api.client import Client
 from rtq._cli import params
 from rtq._core import logs, units
-from rtq._store import address
 
 
 def _heartbeat_ttl(flag: str, value: object) -> float:
@@ -23,7 +19,7 @@ def _heartbeat_ttl(flag: str, value: object) -> float:
     return seconds
 
 
-_worker_options = params.together(
+worker_options = params.together(
     click.argument("app", metavar="[MODULE:APP]", required=False),
     click.option(
         "-q",
@@ -66,7 +62,7 @@ _worker_options = params.together(
 )
 
 
-def _work(**settings: Any) -> None:
+def work(**settings: Any) -> None:
     from rtq._maintenance.log_writer import LogWriter
     from rtq._worker import worker
     from rtq._worker.settings import Settings
@@ -77,7 +73,7 @@ def _work(**settings: Any) -> None:
 
 
 @click.command()
-@_worker_options
+@worker_options
 @click.option("--burst", is_flag=True, help="Exit once no task can start.")
 @params.url
 @params.namespace
@@ -92,7 +88,7 @@ def worker(**settings: Any) -> None:
             "name an app, as in `rtq worker tasks:app`, or pass --allow-commands"
         )
     Client(settings["url"], settings["namespace"])  # Checks them before anything starts.
-    _work(**settings)
+    work(**settings)
 
 
 @click.command()
@@ -127,51 +123,3 @@ def monitor(
     with closing(LogWriter()) as writer:
         logs.configure(log_level, log_format, writer)
         monitor.run(client.address, client.namespace, metrics, webhooks, url)
-
-
-def _exports(url: str, namespace: str | None) -> str:
-    """The variables that another shell needs to reach this queue."""
-    exports = [] if url == address.default_url() else [f"RTQ_URL={url}"]
-    if namespace and namespace != address.default_namespace():
-        exports.append(f"RTQ_NAMESPACE={namespace}")
-    return shlex.join(exports)
-
-
-@click.command()
-@_worker_options
-@click.option(
-    "--dir",
-    "folder",
-    type=click.Path(file_okay=False, path_type=Path),
-    default=".rtq",
-    show_default=True,
-    help="Where the server keeps its data.",
-)
-@click.option(
-    "--url", metavar="URL", help="Where on loopback to listen. [default: port 6379, or a free one]"
-)
-@params.namespace
-def dev(folder: Path, url: str | None, **settings: Any) -> None:
-    """Run a private local Redis, and a worker for your app.
-
-    Tasks survive a restart. The server's URL is printed on stdout.
-    """
-    from rtq._cli import output
-    from rtq._cli.local_server import local_server
-
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        with local_server(url, folder) as server:
-            click.echo(server.url)
-            output.show(server.description, stderr=True)
-            if exports := _exports(server.url, settings["namespace"]):
-                output.show(output.next_step(f"export {exports}"), stderr=True)
-            if settings["app"] or settings["allow_commands"]:
-                _work(url=server.url, **settings)
-            else:
-                output.show(
-                    "No app was named, so there is no worker. Ctrl-C stops the server.", stderr=True
-                )
-                server.wait()
-    except KeyboardInterrupt:
-        pass

@@ -19,7 +19,7 @@ def _source() -> str:
     """Where rtq was installed from. On PyPI, its name belongs to another project."""
     try:
         origin = json.loads(metadata.distribution("rtq").read_text("direct_url.json") or "")
-        url = urlsplit(origin["url"])
+        url = urlsplit(str(origin["url"]))
     except (metadata.PackageNotFoundError, ValueError, KeyError):
         return "git+URL"
     address = url._replace(netloc=url.netloc.rpartition("@")[2]).geturl()

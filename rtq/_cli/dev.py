@@ -1,0 +1,62 @@
+"""`rtq dev`: a private Redis and a worker, for one's own machine."""
+
+from __future__ import annotations
+
+import shlex
+import signal
+from pathlib import Path
+from typing import Any
+
+import click
+
+from rtq._cli import params
+from rtq._cli.run import work, worker_options
+from rtq._store import address
+
+
+def _exports(url: str, namespace: str | None) -> str:
+    """The variables that another shell needs to reach this queue."""
+    exports = [] if url == address.default_url() else [f"RTQ_URL={url}"]
+    if namespace and namespace != address.default_namespace():
+        exports.append(f"RTQ_NAMESPACE={namespace}")
+    return shlex.join(exports)
+
+
+@click.command()
+@worker_options
+@click.option(
+    "--dir",
+    "folder",
+    type=click.Path(file_okay=False, path_type=Path),
+    default=".rtq",
+    show_default=True,
+    help="Where the server keeps its data.",
+)
+@click.option(
+    "--url", metavar="URL", help="Where on loopback to listen. [default: port 6379, or a free one]"
+)
+@params.namespace
+def dev(folder: Path, url: str | None, **settings: Any) -> None:
+    """Run a private local Redis, and a worker for your app.
+
+    Tasks survive a restart. The server's URL is printed on stdout.
+    """
+    from rtq._cli import output
+    from rtq._cli.local_server import local_server
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with local_server(url, folder) as server:
+            click.echo(server.url)
+            output.show(server.description, stderr=True)
+            if exports := _exports(server.url, settings["namespace"]):
+                output.show(output.next_step(f"export {exports}"), stderr=True)
+            if settings["app"] or settings["allow_commands"]:
+                work(url=server.url, **settings)
+            else:
+                output.show(
+                    "No app was named, so there is no worker. Ctrl-C stops the server.", stderr=True
+                )
+                server.wait()
+    except KeyboardInterrupt:
+        pass
