@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
-from rtq._cli import params, run_report
+from rtq._cli import params
 from rtq._cli.change import (
     Change,
     apply,
@@ -18,11 +18,12 @@ from rtq._cli.change import (
     report,
     targets,
 )
-from rtq._cli.selection import Selection
 from rtq._core import units
 from rtq._core.errors import InvalidState, TaskNotFound
 from rtq._core.models import FINISHED, UNFINISHED, Reason, State
 from rtq._core.phrases import command
+from rtq._operator import words
+from rtq._operator.selection import Selection
 from rtq._store import actions, fleet, outline, runs
 from rtq._store.actions import Refusals
 
@@ -40,7 +41,7 @@ def _act_on_run(link: Link, change: Change, id: str, dry_run: bool, as_json: boo
     refusals: Refusals = {}
     what = f"run {id}"
     try:
-        tally = run_report.tally(link.run(runs.info(id)).counts)
+        tally = words.tally(link.run(runs.info(id)).counts)
         what += f", which {'has' if dry_run else 'had'} {tally}"
         link.run(actions.act_on_run(change.verb, id, dry_run=dry_run))
     except (InvalidState, TaskNotFound) as error:

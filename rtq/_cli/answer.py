@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from rtq._cli import params, waits
+from rtq._cli import params
 from rtq._cli.change import (
     Change,
     carry_out,
@@ -20,6 +20,7 @@ from rtq._cli.change import (
 from rtq._cli.value import read_value
 from rtq._core.errors import InvalidState, TaskNotFound
 from rtq._core.models import State, TaskInfo
+from rtq._operator import waits
 from rtq._store import actions
 from rtq._store.actions import Refusals
 from rtq._store.ops import Op

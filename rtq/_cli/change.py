@@ -15,10 +15,11 @@ from typing import TYPE_CHECKING, NamedTuple, NoReturn
 import click
 
 from rtq._cli import complain, output, params
-from rtq._cli.selection import Selection, selecting
+from rtq._cli.selection import matching, selecting
 from rtq._core.errors import Damaged, InvalidState
 from rtq._core.models import State, TaskInfo
 from rtq._core.text import plural
+from rtq._operator.selection import Search, Selection
 from rtq._store import tasks
 from rtq._store.actions import ParentFailed, Refusals
 from rtq._store.ops import SLICE, Op, chunks
@@ -74,7 +75,7 @@ def _select(link: Link, change: Change, selection: Selection) -> tuple[list[str]
     kinds: Counter[str] = Counter()
     with output.progress_bar() as bar:
         for info, _ in bar.track(
-            selection.tasks(link, within=change.states), description="Finding"
+            matching(link, Search(selection, within=change.states)), description="Finding"
         ):
             if change.suits(info):
                 found.append((info.enqueued_at, info.id, _Above.of(info)))

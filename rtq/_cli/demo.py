@@ -16,8 +16,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 import rtq
-from rtq._cli import output, params, waits
+from rtq._cli import output, params
 from rtq._cli.output import line, word
+from rtq._operator import waits
 from rtq._runner.scratch import temporary_root
 
 if TYPE_CHECKING:

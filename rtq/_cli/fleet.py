@@ -18,9 +18,10 @@ from rtq._core import phrases
 from rtq._core.errors import Unavailable
 from rtq._core.fleet import Event, WorkerInfo
 from rtq._core.text import clip
-from rtq._core.units import format_duration, from_ms
-from rtq._store import checks, fleet
-from rtq._store import schedules as stored_schedules
+from rtq._core.units import format_duration
+from rtq._operator import queries, status
+from rtq._operator.words import relative, stamp
+from rtq._store import checks
 
 if TYPE_CHECKING:
     from rtq._store.link import Link
@@ -35,7 +36,7 @@ def worker_table(found: Sequence[WorkerInfo], now: datetime) -> Table:
             worker.version,
             f"{worker.busy}/{worker.slots}",
             format_duration((now - worker.joined_at).total_seconds()),
-            output.relative(worker.heartbeat_at, now),
+            relative(worker.heartbeat_at, now),
             ", ".join(worker.queues),
             clip(", ".join(worker.handlers), 120),
         )
@@ -50,11 +51,11 @@ def worker_table(found: Sequence[WorkerInfo], now: datetime) -> Table:
 @params.reporting
 def workers(link: Link, as_json: bool) -> None:
     """List live workers, with their slots, queues and handlers."""
-    found = link.run(fleet.workers())
+    found = link.run(status.workers())
     if as_json:
         output.print_json(found)
     elif found:
-        output.show(worker_table(found, from_ms(link.run(fleet.now_ms()))))
+        output.show(worker_table(found, link.run(queries.now())))
     else:
         output.show(line("No worker is alive. ", output.next_step("rtq worker MODULE:APP")))
 
@@ -66,7 +67,7 @@ def _print_event(event: Event, as_json: bool) -> None:
     bad = event.kind.endswith(("failed", "opened", "lost", "orphaned", "no_worker"))
     output.show(
         line(
-            text(output.stamp(event.at), "dim"),
+            text(stamp(event.at), "dim"),
             " ",
             text(phrases.describe(event)[0], "red" if bad else ""),
         )
@@ -84,7 +85,7 @@ def events(link: Link, follow: bool, limit: int, as_json: bool) -> None:
 
     --json prints an array; with --follow, one object to a line.
     """
-    found, last = link.run(fleet.events(None, limit)), "0-0"
+    found, last = link.run(status.events(None, limit)), "0-0"
     if as_json and not follow:
         output.print_json(found)
         return
@@ -99,7 +100,7 @@ def events(link: Link, follow: bool, limit: int, as_json: bool) -> None:
             if follow:
                 time.sleep(_POLL_SECONDS)
                 with suppress(Unavailable):  # The stream keeps what happens meanwhile.
-                    found = link.run(fleet.events(last, 1000))
+                    found = link.run(status.events(last, 1000))
 
 
 @click.command()
@@ -115,13 +116,13 @@ def events(link: Link, follow: bool, limit: int, as_json: bool) -> None:
 @params.reporting
 def schedules(link: Link, runs: int, as_json: bool) -> None:
     """List schedules and their next runs."""
-    found = link.run(stored_schedules.listing(runs))
+    found = link.run(status.schedules(runs))
     if as_json:
         output.print_json(found)
         return
     rows: list[tuple[object, ...]] = []
     for each in found:
-        first, *later = [*map(output.stamp, each.next_runs)] or ["unknown"]
+        first, *later = [*map(stamp, each.next_runs)] or ["unknown"]
         name = line(each.name, text(" (overdue: no worker has it)" if each.overdue else "", "red"))
         rows += [(name, each.handler, each.timetable, first), *(("", "", "", run) for run in later)]
     headers = ["SCHEDULE~", "HANDLER~", "WHEN~", "NEXT RUNS"]

@@ -2,48 +2,39 @@
 
 from __future__ import annotations
 
-import codecs
-import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import click
 
 from rtq._cli import output, params
-from rtq._core.models import FINISHED, StreamEntry
-from rtq._core.phrases import command
+from rtq._core.models import StreamEntry
 from rtq._core.text import printable
-from rtq._core.units import from_ms
 from rtq._core.values import to_json
-from rtq._store import fleet, tasks
-from rtq._store import logs as stored_logs
-from rtq._store.streams import Follower
+from rtq._operator import queries
+from rtq._operator.advice import step
+from rtq._operator.transcript import Follower, OutputReader, Piece, plain
 
 if TYPE_CHECKING:
     from rtq._store.link import Link
 
-_ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)")
-
-
 _follow = click.option("-f", "--follow", is_flag=True, help="Go on until the task has finished.")
-
-
-def _plain(text: str) -> str:
-    lines = _ESCAPES.sub("", text).replace("\r\n", "\n").replace("\r", "\n")
-    return printable(lines, keep="\n\t")
 
 
 def _remark(words: str) -> None:
     output.show(output.text(words, "dim"), stderr=True)
 
 
-def _print_output(attempt: int, text: str, skipped: int, as_json: bool) -> None:
+def _print_output(piece: Piece, as_json: bool) -> None:
+    attempt, text, skipped, needs_heading = piece
     if as_json:
         output.print_json({"attempt": attempt, "skipped_bytes": skipped, "text": text})
         return
+    if needs_heading:
+        _remark(f"--- attempt {attempt} ---")
     if skipped:
         _remark(f"[{skipped:,} bytes are no longer stored]")
-    click.echo(_plain(text), nl=False)
+    click.echo(plain(text), nl=False)
 
 
 @click.command()
@@ -57,28 +48,12 @@ def logs(link: Link, id: str, follow: bool, only: int | None, as_json: bool) -> 
     The last 256 KiB of each of the last five attempts are stored, and more attempts of a task that
     has steps.
     """
-    attempt, seen, has_printed = only or 0, 0, False
-    decoder = codecs.getincrementaldecoder("utf-8")("replace")
-    read = link.run(tasks.output(id, attempt, seen))
-    while True:
-        if read.size > seen:
-            if not (seen or only or as_json) and read.latest_attempt > 1:
-                _remark(f"--- attempt {attempt} ---")
-            skipped = read.size - seen - len(read.unseen)
-            _print_output(attempt, decoder.decode(read.unseen), skipped, as_json)
-            seen, has_printed = read.size, True
-        is_over = attempt < read.latest_attempt + (not read.running)
-        if attempt < read.latest_attempt and not only:
-            later = (number for number in read.attempts if number > attempt)
-            attempt, seen = min(later, default=read.latest_attempt), 0
-            decoder.reset()
-            read = link.run(tasks.output(id, attempt, seen))
-        elif not follow or (is_over and only) or (read.state in FINISHED and not read.running):
-            break
-        else:
-            read = link.run(stored_logs.next_change(id, attempt, seen, read))
+    reader, has_printed = OutputReader(id, only, follow=follow), False
+    while piece := link.run(reader.next_piece()):
+        _print_output(piece, as_json)
+        has_printed = True
     if not (has_printed or as_json):
-        next_step = output.next_step(command("show", id))
+        next_step = output.next_step(step("show", id=id))
         output.show(output.line("No output is stored. ", next_step), stderr=True)
 
 
@@ -109,7 +84,7 @@ class _Transcript:
     def print(self, entries: Sequence[StreamEntry]) -> None:
         for entry in entries:
             if entry.kind == "output":
-                self._add(_plain(entry.value))
+                self._add(plain(entry.value))
             elif entry.kind == "emit":
                 value = entry.value
                 words = value if isinstance(value, str) else to_json(value, ascii_only=False)
@@ -141,7 +116,7 @@ def stream(link: Link, id: str, follow: bool, after: int | None, as_json: bool) 
 
     With --json, each entry is printed whole, one to a line.
     """
-    follower, began = Follower(id, after), from_ms(link.run(fleet.now_ms()))
+    follower, began = Follower(id, after), link.run(queries.now())
     print_entries = _print_json_lines if as_json else _Transcript().print
     while not follower.done:
         entries = link.run(follower.next_entries() if follow else follower.read())

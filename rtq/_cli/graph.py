@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from rtq._cli import output
 from rtq._core import values
 from rtq._core.calls import Call
+from rtq._operator.words import call_text
 
 _MAX_INDENT = 24
 
@@ -20,7 +21,7 @@ class Vertex(NamedTuple):
 
     def runs(self) -> str:
         args, kwargs = values.decode_arguments(self.call._payload)
-        return output.call_text(self.call._template.name, args, kwargs)
+        return call_text(self.call._template.name, args, kwargs)
 
 
 def _branches(ordered: Sequence[Vertex]) -> Iterator[tuple[str, Vertex]]:

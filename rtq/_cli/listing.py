@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
@@ -10,54 +9,21 @@ from typing import TYPE_CHECKING
 
 import click
 
-from rtq._cli import output, params, waits
-from rtq._cli.selection import Selection, selecting
-from rtq._core import phrases
-from rtq._core.models import Reason, State, TaskInfo
+from rtq._cli import output, params
+from rtq._cli.selection import matching, selecting
+from rtq._core.models import State, TaskInfo
 from rtq._core.text import plural
-from rtq._core.units import format_duration, from_ms
-from rtq._store import fleet
-from rtq._store.listing import Position
+from rtq._core.units import format_duration
+from rtq._operator import queries
+from rtq._operator.advice import step
+from rtq._operator.selection import Search, Selection
+from rtq._operator.summaries import cause, detail
+from rtq._operator.words import one_line
 
 if TYPE_CHECKING:
     from rtq._store.link import Link
 
 _LINES, _TASKS = 50, 1000
-
-
-def _cause(info: TaskInfo) -> tuple[object, ...]:
-    """What failures with one cause have in common, though their numbers and names differ."""
-    if info.reason == Reason.DEPENDENCY_FAILED:
-        return info.reason, info.cause
-    return (
-        info.name,
-        info.reason,
-        re.sub(r"'[^']*'|\"[^\"]*\"|\S*\d\S*", "#", output.one_line(info.error)),
-    )
-
-
-def _waiting(info: TaskInfo, now: datetime) -> str:
-    wait = info.waiting_on[0]
-    subject = wait.subject if wait.kind not in ("slot", "no_worker") else None
-    when = output.relative(wait.until, now) if wait.until else None
-    if wait.kind == "question":
-        subject = f"{subject} {waits.quoted(wait, 100)}"
-    elif wait.kind == "signal":
-        subject = " or ".join(waits.subjects(info, "signal"))
-    elif wait.kind == "task" and len(waits.subjects(info, "task")) > 1:
-        subject = f"{subject} and others"
-    if when and wait.kind in ("question", "signal", "task"):
-        when = f"(times out {when})"
-    return " ".join(filter(None, (wait.kind.replace("_", " "), subject, when)))
-
-
-def detail(info: TaskInfo, now: datetime) -> str:
-    """What a task waits for, returned, died of or is doing, on one line."""
-    if info.waiting_on:
-        return _waiting(info, now)
-    if info.state == State.COMPLETED:
-        return "" if info.result is None else output.value_text(info.result, 60)
-    return output.one_line(info.error or info.progress, 120)
 
 
 def _print(tasks: Sequence[TaskInfo], groups: Sequence[list[TaskInfo]], now: datetime) -> None:
@@ -74,7 +40,7 @@ def _print(tasks: Sequence[TaskInfo], groups: Sequence[list[TaskInfo]], now: dat
                 group[0].id,
                 group[0].name,
                 age(group[0]),
-                output.one_line(group[0].error),
+                one_line(group[0].error),
             )
             for group in groups
         ]
@@ -82,7 +48,7 @@ def _print(tasks: Sequence[TaskInfo], groups: Sequence[list[TaskInfo]], now: dat
             *([""] if tasks else []),
             output.table([">FAILED", "LATEST", "HANDLER~", ">AGE", "ERROR~"], causes),
         )
-        output.show(output.next_step(phrases.command("why", groups[0][0].id)), stderr=True)
+        output.show(output.next_step(step("why", id=groups[0][0].id)), stderr=True)
     if not (tasks or groups):
         output.show("No task matches.")
 
@@ -111,28 +77,22 @@ def list_tasks(
 
     If there is another page, its --cursor is printed on stderr.
     """
-    position = Position.of_cursor(cursor) if cursor else None
+    search, position = Search(selection, cursor=cursor), None
     max_tasks = _TASKS if limit is None else limit
     max_lines = _LINES if limit is None and not as_json else None
     single: list[TaskInfo] = []
     groups: dict[object, list[TaskInfo]] = defaultdict(list)
     count, more = 0, False
-    for info, at in selection.tasks(
-        link, start=position, page=min(max_lines or max_tasks or 100, 100) + 1
-    ):
+    for info, at in matching(link, search, min(max_lines or max_tasks or 100, 100) + 1):
         if more := (count == max_tasks > 0 or len(single) + len(groups) == max_lines):
             break
         grouped = info.state == State.FAILED and not (no_group or as_json)
-        (groups[_cause(info)] if grouped else single).append(output.masked(info))
+        (groups[cause(info)] if grouped else single).append(info)
         count, position = count + 1, at
     if as_json:
         output.print_json(single)
     else:
-        _print(
-            single,
-            sorted(groups.values(), key=len, reverse=True),
-            from_ms(link.run(fleet.now_ms())),
-        )
+        _print(single, sorted(groups.values(), key=len, reverse=True), link.run(queries.now()))
     if more and position:
         output.show(
             f"That was {plural(count, 'task')}. For more, add --cursor {position.cursor()}",

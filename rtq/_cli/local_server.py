@@ -17,7 +17,8 @@ from pathlib import Path
 from typing import IO
 
 from rtq._core.errors import InvalidInput, Misconfigured, Unavailable
-from rtq._store import address, fleet
+from rtq._operator import queries
+from rtq._store import address
 from rtq._store.link import Link
 from rtq._worker.processes import start_guardian
 
@@ -105,7 +106,7 @@ def _await_start(process: subprocess.Popen[bytes], url: str, log: IO[str]) -> No
     link, deadline = Link(address.parse(url), "default"), time.monotonic() + _START_SECONDS
     while process.poll() is None and time.monotonic() < deadline:
         with suppress(Unavailable):
-            link.run(fleet.now_ms())
+            link.run(queries.now())
             link.close()
             return
     log.seek(0)

@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-import dataclasses
-import shlex
 import sys
 from collections.abc import Iterable, Sequence
-from datetime import datetime
-from typing import Any
 
 import click
 from rich.console import Console, Group, RenderableType
@@ -17,11 +13,9 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from rtq._cli import target
-from rtq._core.calls import COMMAND
-from rtq._core.models import TaskInfo
-from rtq._core.text import clip, printable
-from rtq._core.units import format_duration
+from rtq._core.text import printable
 from rtq._core.values import to_json
+from rtq._operator.advice import NextStep
 
 _STYLES = {
     "green": "completed closed ok",
@@ -59,8 +53,13 @@ def prose(words: str) -> RenderableType:
     return block(printable(words.lstrip(" ")), len(words) - len(words.lstrip(" ")))
 
 
-def next_step(command: str) -> Text:
-    return line(text("Next: ", "dim"), text(target.current().add_to(command), "bold"))
+def command_line(step: NextStep | str) -> str:
+    """It reaches the same queue as the command that is running."""
+    return target.current().add_to(step if isinstance(step, str) else step.command_line())
+
+
+def next_step(step: NextStep | str) -> Text:
+    return line(text("Next: ", "dim"), text(command_line(step), "bold"))
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -110,47 +109,5 @@ def progress_bar() -> Progress:
     return Progress(*columns, console=out, transient=True, disable=not out.is_terminal)
 
 
-def relative(moment: datetime, now: datetime) -> str:
-    seconds = (moment - now).total_seconds()
-    return f"in {format_duration(seconds)}" if seconds > 0 else f"{format_duration(seconds)} ago"
-
-
-def stamp(moment: datetime) -> str:
-    return f"{moment:%Y-%m-%d %H:%M:%S}Z"
-
-
-def value_text(value: object, limit: int) -> str:
-    """A user's value on one line."""
-    return clip(to_json(value, ascii_only=False), limit)
-
-
-def spending(spent: float, budget: float | None = None) -> str:
-    """Empty if there is nothing to say."""
-    if budget is None:
-        return f"{spent:.15g}" if spent else ""
-    return f"{spent:.15g} of {budget:.15g}"
-
-
-def one_line(value: str | None, limit: int = 200) -> str:
-    return clip(" ".join((value or "").split()), limit)
-
-
-def masked(info: TaskInfo) -> TaskInfo:
-    """A command's environment is where its secrets go."""
-    if info.name != COMMAND or not info.kwargs.get("env"):
-        return info
-    return dataclasses.replace(
-        info, kwargs=info.kwargs | {"env": dict.fromkeys(info.kwargs["env"], "***")}
-    )
-
-
 def print_json(value: object) -> None:
     click.echo(to_json(value))
-
-
-def call_text(name: str, args: Sequence[Any], kwargs: dict[str, Any], limit: int = 200) -> str:
-    """A call as it would be written: Python for a handler, a command line for a program."""
-    if name == COMMAND and args and isinstance(args[0], list):
-        return clip(shlex.join(map(str, args[0])), limit)
-    words = [*map(repr, args), *(f"{key}={value!r}" for key, value in kwargs.items())]
-    return f"{name}({clip(', '.join(words), limit)})"

@@ -1,71 +1,59 @@
-"""What several commands say of a run."""
+"""Drawing a run: its headline, and its tree."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
 
-import click
+from rich.console import RenderableType
 from rich.text import Text
 
 from rtq._cli import output
-from rtq._core.errors import TaskNotFound
-from rtq._core.models import FINISHED, RunInfo, State, TaskInfo
-from rtq._core.phrases import command
-from rtq._store import runs, tasks
-from rtq._store.outline import Member
+from rtq._cli.output import line, text, word
+from rtq._core.models import RunInfo, State
+from rtq._operator.run_tree import Branch, Fold
+from rtq._operator.summaries import detail
+from rtq._operator.words import occupied, one_line, spending
 
-if TYPE_CHECKING:
-    from rtq._store.link import Link
+_NAMES_SHOWN = 3
 
 
-def tally(counts: Mapping[str, int]) -> Text:
-    """Such as "2 pending, 1 failed"."""
-    states = filter(counts.get, dict.fromkeys([*State, *counts]))
-    return Text(", ").join(output.line(f"{counts[s]:,} ", output.word(s)) for s in states)
+def _tally(counts: Mapping[str, int]) -> Text:
+    return Text(", ").join(line(f"{n:,} ", word(state)) for state, n in occupied(counts).items())
 
 
 def headline(run: RunInfo) -> Text:
-    spent = output.spending(run.spent, run.budget)
-    return output.line(
-        f"Run {run.id} is ",
-        output.word(run.state),
-        ": ",
-        tally(run.counts),
-        f"; spent {spent}." if spent else ".",
-    )
+    spent = spending(run.spent, run.budget)
+    ending = f"; spent {spent}." if spent else "."
+    return line(f"Run {run.id} is ", word(run.state), ": ", _tally(run.counts), ending)
 
 
-def needs_a_person(task: Member) -> bool:
-    return task.suspended == "question" or task.place == "unapproved"
+def _folded(fold: Fold) -> tuple[object, ...]:
+    more = text(f"and {fold.counts.total():,} more", "dim")
+    names = ", ".join(fold.names[:_NAMES_SHOWN]) + (", …" if fold.names[_NAMES_SHOWN:] else "")
+    return more, names, "", spending(fold.spent), _tally(fold.counts)
 
 
-def urgency(task: Member) -> int:
-    """Lowest for the task that says most about where its run stands."""
-    if task.state in FINISHED:
-        return {"failed": 1, "cancelled": 7}.get(task.state, 8)
-    if needs_a_person(task):
-        return 0
-    if task.suspended == "signal":
-        return 2
-    if task.state != State.PENDING:
-        return 4 if task.state == State.READY else 3
-    return 6 if task.suspended == "task" or task.place == "blocked" else 5
+def _row(branch: Branch, now: datetime) -> tuple[object, ...]:
+    task, info = branch.task, branch.info
+    words = detail(info, now) if info else ""
+    if info and info.waiting_on and info.progress and info.state == State.PENDING:
+        words += f"; {one_line(info.progress, 80)}"
+    spent = spending(branch.spent, info.budget if info else None)
+    return task.id, task.name, word(info.state if info else task.state), spent, words
 
 
-def unfinished(members: Iterable[Member]) -> list[Member]:
-    """The most urgent first."""
-    return sorted((each for each in members if each.state not in FINISHED), key=urgency)
+def _rows(
+    level: Sequence[Branch | Fold], now: datetime, trunk: str | None = None
+) -> Iterator[tuple[object, ...]]:
+    """The top level has no `trunk`, and so no guide lines."""
+    for number, each in enumerate(level, 1):
+        label, *cells = _row(each, now) if isinstance(each, Branch) else _folded(each)
+        twig, onward = ("├ ", "│ ") if number < len(level) else ("└ ", "  ")
+        yield line(Text("" if trunk is None else trunk + twig, "dim"), label), *cells
+        if isinstance(each, Branch):
+            yield from _rows(each.below, now, "" if trunk is None else trunk + onward)
 
 
-def task_or_hint(link: Link, id: str) -> TaskInfo:
-    """A plan's id is easily given where a task's is wanted."""
-    try:
-        return link.run(tasks.info(id))
-    except TaskNotFound as error:
-        try:
-            link.run(runs.info(id))
-        except TaskNotFound:
-            raise error from None
-    instead = command(click.get_current_context().command.name or "", None, "--run", id)
-    raise TaskNotFound(f"there is no task {id!r}, but there is such a run; try `{instead}`")
+def draw(top: Sequence[Branch | Fold], now: datetime) -> RenderableType:
+    return output.table(["TASK", "HANDLER~", "STATE", ">SPENT", "DETAIL~"], _rows(top, now))

@@ -1,67 +1,24 @@
-"""Choosing tasks by filter, for `list` and for bulk changes."""
+"""The flags that choose tasks by filter."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from rtq._cli import params
 from rtq._core.models import State, TaskInfo
-from rtq._store import runs
-from rtq._store.listing import Listing, Position
+from rtq._operator.selection import Position, Search, Selection
 
 if TYPE_CHECKING:
     from rtq._store.link import Link
 
 
-@dataclass(frozen=True)
-class Selection:
-    states: tuple[str, ...]
-    queue: str | None
-    name: str | None
-    error: str | None
-    unapproved: bool
-    run: str | None
-    tenant: str | None
-
-    def __bool__(self) -> bool:
-        return any(vars(self).values())
-
-    @property
-    def whole_run(self) -> str | None:
-        """The run's id, if nothing else narrows the choice."""
-        return None if replace(self, run=None) else self.run
-
-    def tasks(
-        self,
-        link: Link,
-        *,
-        within: Iterable[State] = State,
-        start: Position | None = None,
-        page: int = 100,
-    ) -> Iterator[tuple[TaskInfo, Position]]:
-        states = [state for state in within if not self.states or state in self.states]
-        if self.error:
-            states = [state for state in states if state == State.FAILED]
-        if self.run:
-            link.run(runs.info(self.run))  # Or a mistaken id would only match nothing.
-        listing = Listing(
-            states,
-            self.queue,
-            self.name,
-            start,
-            unapproved=self.unapproved,
-            run=self.run,
-            tenant=self.tenant,
-        )
-        while states and not listing.done:
-            for info, position in link.run(listing.next_page(page)):
-                if not self.error or self.error in f"{info.reason} {info.error}":
-                    yield info, position
+def matching(link: Link, search: Search, page: int = 100) -> Iterator[tuple[TaskInfo, Position]]:
+    while not search.done:
+        yield from link.run(search.next_page(page))
 
 
 def selecting(function: Callable[..., object]) -> Callable[..., object]:

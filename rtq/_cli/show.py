@@ -11,16 +11,17 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 from rich.tree import Tree
 
-from rtq._cli import output, params, run_report, run_tree, steps
-from rtq._cli.explain import Explanation
+from rtq._cli import output, params, run_report, steps
 from rtq._cli.output import line, text, word
 from rtq._core.calls import COMMAND
 from rtq._core.models import Attempt, Outcome, TaskInfo
-from rtq._core.phrases import command
 from rtq._core.text import plural
-from rtq._core.units import format_duration, from_ms
-from rtq._store import fleet, outline, runs, tasks
-from rtq._store.rows import StepRow
+from rtq._core.units import format_duration
+from rtq._operator import queries, run_tree
+from rtq._operator.advice import step
+from rtq._operator.explain import explain
+from rtq._operator.queries import StepRow
+from rtq._operator.words import call_text, one_line, relative, spending, stamp, value_text
 
 if TYPE_CHECKING:
     from rtq._store.link import Link
@@ -30,18 +31,18 @@ _SUSPENSIONS = 5
 
 
 def _facts(link: Link, info: TaskInfo, now: datetime) -> Iterator[tuple[str, object]]:
-    yield "call", output.call_text(info.name, info.args, info.kwargs, 1000)
+    yield "call", call_text(info.name, info.args, info.kwargs, 1000)
     if info.name == COMMAND:
-        yield from ((name, output.value_text(value, 500)) for name, value in info.kwargs.items())
+        yield from ((name, value_text(value, 500)) for name, value in info.kwargs.items())
     yield "state", line(word(info.state), f" ({info.reason})" if info.reason else "")
     if info.waiting_on:
-        yield "why", Text("\n").join(map(text, Explanation(link, info, now).lines))
-    yield "error", output.one_line(info.error, 1000)
+        yield "why", Text("\n").join(map(text, link.run(explain(info, now)).lines))
+    yield "error", one_line(info.error, 1000)
     yield "queue", info.queue + (f", priority {info.priority}" if info.priority else "")
     yield "tenant", info.tenant
     weights = {name: f" ({weight:,})" for name, weight in info.weights.items()}
     yield "needs", ", ".join(name + weights.get(name, "") for name in info.needs)
-    yield "enqueued", f"{output.stamp(info.enqueued_at)}, {output.relative(info.enqueued_at, now)}"
+    yield "enqueued", f"{stamp(info.enqueued_at)}, {relative(info.enqueued_at, now)}"
     yield "run", info.run_id
     yield "spawner", info.spawner
     yield "follows up", info.origin
@@ -50,17 +51,17 @@ def _facts(link: Link, info: TaskInfo, now: datetime) -> Iterator[tuple[str, obj
         f"{info.failures} of {info.max_failures} failures, "
         f"{info.deferrals} of {info.max_deferrals} deferrals",
     )
-    yield "spent", output.spending(info.spent, info.budget)
+    yield "spent", spending(info.spent, info.budget)
     if info.progress_at:
-        yield "progress", f"{info.progress} ({output.relative(info.progress_at, now)})"
+        yield "progress", f"{info.progress} ({relative(info.progress_at, now)})"
     for name, value in (("checkpoint", info.checkpoint), ("result", info.result)):
         if value is not None:
-            yield name, output.value_text(value, 1000)
+            yield name, value_text(value, 1000)
 
 
 def _attempt(attempt: Attempt, now: datetime, *, with_traceback: bool) -> Iterator[RenderableType]:
     lasted = format_duration(((attempt.ended_at or now) - attempt.started_at).total_seconds())
-    where = text(f"  {output.stamp(attempt.started_at)}, {lasted}, on {attempt.worker}", "dim")
+    where = text(f"  {stamp(attempt.started_at)}, {lasted}, on {attempt.worker}", "dim")
     yield line(f"{attempt.number:>2} ", word(attempt.outcome or "running"), where)
     if with_traceback and attempt.traceback:
         yield output.block(attempt.traceback, 5, "dim")
@@ -83,7 +84,7 @@ def _history(info: TaskInfo, now: datetime) -> Iterator[RenderableType]:
         entries.append((suspended[0], 0, [folded]))
     for action in info.actions:
         note = f": {action.note}" if action.note else ""
-        said = line("   ", text(action.kind, "bold"), f" at {output.stamp(action.at)}{note}")
+        said = line("   ", text(action.kind, "bold"), f" at {stamp(action.at)}{note}")
         entries.append((action.after_attempt, 1, [said]))
     for *_, parts in sorted(entries, key=lambda entry: entry[:2]):
         yield from parts
@@ -102,12 +103,12 @@ def _tree(
         below = []
         for node, task in level:
             total, ids = relatives(task)
-            found = link.run(tasks.infos(ids)) if depth <= _DEPTH and len(seen) < _NODES else []
-            for relative in found:
-                branch = node.add(_label(relative))
-                if relative.id not in seen:
-                    seen.add(relative.id)
-                    below.append((branch, relative))
+            found = link.run(queries.tasks(ids)) if depth <= _DEPTH and len(seen) < _NODES else []
+            for other in found:
+                branch = node.add(_label(other))
+                if other.id not in seen:
+                    seen.add(other.id)
+                    below.append((branch, other))
             if total > len(found):
                 node.add(text(f"and {total - len(found):,} more", "dim"))
         level = below
@@ -120,8 +121,8 @@ def _subtasks(link: Link, info: TaskInfo, rows: Sequence[StepRow]) -> Tree:
 
 
 def _show_task(link: Link, id: str, now: datetime, as_json: bool) -> None:
-    info = output.masked(run_report.task_or_hint(link, id))
-    rows = link.run(tasks.steps(id))
+    info = link.run(queries.task(id))
+    rows = link.run(queries.steps(id))
     if as_json:
         output.print_json(vars(info) | {"steps": [row.info() for row in rows]})
         return
@@ -133,18 +134,20 @@ def _show_task(link: Link, id: str, now: datetime, as_json: bool) -> None:
         parts.append(output.section("Steps", steps.draw(rows, info.finished_at, now)))
     subtasks = _subtasks(link, info, rows)
     parents = _tree(link, info, lambda task: (len(task.parents), task.parents[:_WIDTH]))
-    children = _tree(link, info, lambda task: link.run(tasks.children(task.id, _WIDTH)))
+    children = _tree(link, info, lambda task: link.run(queries.children(task.id, _WIDTH)))
     trees = {"Subtasks": subtasks, "Depends on": parents, "Still needed by": children}
     parts += (output.section(title, tree) for title, tree in trees.items() if tree.children)
     if subtasks.children:
-        parts += ["", output.next_step(command("show", None, "--run", info.run_id))]
+        parts += ["", output.next_step(step("show", run=info.run_id))]
     output.show(*parts)
 
 
 def _show_run(link: Link, id: str, now: datetime, as_json: bool) -> None:
-    run, members = link.run(runs.info(id)), link.run(outline.members(id))
+    run, members = link.run(queries.run(id)), link.run(queries.members(id))
     if not as_json:
-        output.show(run_report.headline(run), "", run_tree.draw(link, members, now))
+        output.show(
+            run_report.headline(run), "", run_report.draw(link.run(run_tree.tree(members)), now)
+        )
         return
     listed = [
         {
@@ -166,5 +169,5 @@ def _show_run(link: Link, id: str, now: datetime, as_json: bool) -> None:
 def show(link: Link, id: str | None, run: str | None, as_json: bool) -> None:
     """Show a task with its attempts and steps, or a run as a tree."""
     params.require_one(id, run)
-    now = from_ms(link.run(fleet.now_ms()))
+    now = link.run(queries.now())
     (_show_run if run else _show_task)(link, run or id or "", now, as_json)

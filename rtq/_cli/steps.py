@@ -8,34 +8,25 @@ from datetime import datetime
 from rich.console import RenderableType
 
 from rtq._cli import output
-from rtq._core.models import Answer, Signal, Step
+from rtq._core.models import Step
 from rtq._core.units import format_duration
-from rtq._store.rows import StepRow
+from rtq._operator.queries import StepRow
+from rtq._operator.summaries import step_result
+from rtq._operator.words import one_line, relative, spending
 
 _FIRST, _LAST = 5, 25
 
 
 def _outcome(step: Step, finished_at: datetime | None) -> object:
     if step.error:
-        return output.text(output.one_line(step.error, 80), "red")
+        return output.text(one_line(step.error, 80), "red")
     if not step.ended_at:
         return output.text("never ended" if finished_at else "open", "yellow")
-    match step.result:
-        case Answer(approved, note):
-            return ("approved" if approved else "rejected") + (
-                f": {output.one_line(note, 80)}" if note else ""
-            )
-        case Signal(name, value):
-            return f"{name}: {output.value_text(value, 80)}"
-        case str(id) if step.kind == "spawn":
-            return id
-        case list(ids) if step.kind == "wait_for":
-            return f"{len(ids):,} ended"
-    return "" if step.result is None else output.value_text(step.result, 80)
+    return step_result(step)
 
 
 def _cost(rows: Sequence[StepRow]) -> str:
-    return output.spending(round(sum(float(row.fields.get("cost", 0)) for row in rows), 9))
+    return spending(round(sum(float(row.fields.get("cost", 0)) for row in rows), 9))
 
 
 def draw(rows: Sequence[StepRow], finished_at: datetime | None, now: datetime) -> RenderableType:
@@ -45,10 +36,10 @@ def draw(rows: Sequence[StepRow], finished_at: datetime | None, now: datetime) -
         step = row.info()
         lasted = (step.ended_at or finished_at or now) - step.started_at
         return [
-            output.one_line(step.name, 60),
+            one_line(step.name, 60),
             step.kind,
             step.attempt,
-            output.relative(step.started_at, now),
+            relative(step.started_at, now),
             format_duration(lasted.total_seconds()),
             _cost([row]),
             _outcome(step, finished_at),

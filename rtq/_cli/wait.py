@@ -5,16 +5,16 @@ from __future__ import annotations
 import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import click
 from rich.progress import Progress
 
-from rtq._cli import output, params, run_report, waits
+from rtq._cli import output, params, run_report
 from rtq._core.models import FINISHED, RunInfo, State, TaskInfo
-from rtq._core.phrases import command
-from rtq._store import outline, runs, tasks
+from rtq._operator import queries, runs, waits
+from rtq._operator.advice import step
+from rtq._operator.words import one_line, stamp
 
 if TYPE_CHECKING:
     from rtq._store.link import Link
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 _REVIEW_SECONDS, _REVIEWED = 1.0, 200
 # A review of a run reads all of it, so a large one is reviewed less often.
 _RUN_TASKS_PER_SECOND = 2000
-_RUN_REVIEWED = 20
 
 
 def exit_status(infos: Iterable[TaskInfo | RunInfo]) -> int:
@@ -35,23 +34,23 @@ def exit_status(infos: Iterable[TaskInfo | RunInfo]) -> int:
 def _news(info: TaskInfo) -> tuple[object, ...] | None:
     """What a person who waits for the task should be told."""
     if info.state == State.FAILED:
-        error = output.one_line(info.error)
-        return output.word(info.state), f": {error}. ", output.next_step(command("why", info.id))
+        error = one_line(info.error)
+        return output.word(info.state), f": {error}. ", output.next_step(step("why", id=info.id))
     if info.state in FINISHED:
         return (output.word(info.state),)
     if [wait.kind for wait in info.waiting_on] == ["approval"]:
-        return "waits for approval. ", output.next_step(command("approve", info.id))
+        return "waits for approval. ", output.next_step(step("approve", id=info.id))
     first = {wait.kind: wait for wait in reversed(info.waiting_on)}
     if wait := first.get("question"):
-        answer = output.next_step(waits.ending_command(info, wait))
+        answer = output.next_step(waits.ending_step(info, wait))
         return f"asks: {waits.quoted(wait, 500)} ", answer
     if wait := first.get("signal"):
         names = " or ".join(waits.subjects(info, "signal"))
-        return f"waits for the signal {names}. ", output.next_step(waits.ending_command(info, wait))
+        return f"waits for the signal {names}. ", output.next_step(waits.ending_step(info, wait))
     if "task" in first:
-        return "waits for other tasks. ", output.next_step(command("why", info.id))
+        return "waits for other tasks. ", output.next_step(step("why", id=info.id))
     if (wait := first.get("sleep")) and wait.until:
-        return (f"sleeps until {output.stamp(wait.until)}",)
+        return (f"sleeps until {stamp(wait.until)}",)
     return ("waits for a worker that has its handler",) if "no_worker" in first else None
 
 
@@ -74,8 +73,8 @@ def wait_for(
     link: Link, ids: Sequence[str], timeout: float | None, labels: Mapping[str, str]
 ) -> list[TaskInfo]:
     """Wait for tasks, telling of them on stderr."""
-    deadline = tasks.deadline_after(timeout)
-    latest = {id: run_report.task_or_hint(link, id) for id in ids}
+    deadline = queries.deadline_after(timeout)
+    latest = {id: link.run(queries.task(id, "wait")) for id in ids}
     unfinished = list(latest)
     with output.progress_bar() as bar:
         row, teller = bar.add_task("Waiting", total=len(latest)), _Teller(bar, labels)
@@ -87,43 +86,31 @@ def wait_for(
             ]
             bar.update(row, completed=len(latest) - len(unfinished))
             if unfinished and waits.subjects(first := latest[unfinished[0]], "task"):
-                root, _ = waits.root_of(link, first)
-                if waits.subjects(root, "question", "approval", "signal", "no_worker"):
+                root, _ = link.run(waits.root_of(first))
+                if waits.needs_help(root):
                     teller.tell(root)
             left = deadline - time.monotonic()
             if not unfinished or left <= 0:
                 return [latest[id] for id in ids]
-            with suppress(TimeoutError):
-                link.run(tasks.wait(unfinished[0], min(left, _REVIEW_SECONDS)))
-            latest |= {info.id: info for info in link.run(tasks.infos(unfinished[:_REVIEWED]))}
-
-
-def _review(link: Link, id: str, teller: _Teller) -> None:
-    members = sorted(link.run(outline.members(id)), key=run_report.urgency)[:_RUN_REVIEWED]
-    for info in link.run(tasks.infos([each.id for each in members])):
-        if info.state == State.FAILED or waits.subjects(
-            info, "question", "approval", "signal", "no_worker"
-        ):
-            teller.tell(info)
+            link.run(queries.await_task(unfinished[0], min(left, _REVIEW_SECONDS)))
+            latest |= {info.id: info for info in link.run(queries.tasks(unfinished[:_REVIEWED]))}
 
 
 def _wait_for_run(link: Link, id: str, timeout: float | None) -> RunInfo:
-    deadline, review_at = tasks.deadline_after(timeout), 0.0
-    run = link.run(runs.info(id))
+    deadline, review_at = queries.deadline_after(timeout), 0.0
+    run = link.run(queries.run(id))
     with output.progress_bar() as bar:
         row, teller = bar.add_task("Waiting"), _Teller(bar, {})
         while run.state == "running":
             total = sum(run.counts.values())
             bar.update(row, total=total, completed=sum(run.counts[each] for each in FINISHED))
             if time.monotonic() >= review_at:
-                _review(link, id, teller)
+                for info in link.run(runs.in_trouble(id)):
+                    teller.tell(info)
                 review_at = time.monotonic() + total / _RUN_TASKS_PER_SECOND
             if (left := deadline - time.monotonic()) <= 0:
                 break
-            try:
-                run = link.run(runs.wait(id, min(left, _REVIEW_SECONDS)))
-            except TimeoutError:
-                run = link.run(runs.info(id))
+            run = link.run(queries.await_run(id, min(left, _REVIEW_SECONDS)))
     return run
 
 
@@ -145,13 +132,13 @@ def wait(
         whole = _wait_for_run(link, run, timeout)
         output.print_json(whole) if as_json else output.show(run_report.headline(whole))
         if whole.state != "completed":
-            output.show(output.next_step(command("why", None, "--run", run)), stderr=True)
+            output.show(output.next_step(step("why", run=run)), stderr=True)
         sys.exit(exit_status([whole]))
     infos = wait_for(link, ids, timeout, {})
     for info in infos:
         if as_json or info.state == State.COMPLETED:
-            output.print_json(output.masked(info) if as_json else info.result)
+            output.print_json(info if as_json else info.result)
         if info.state not in FINISHED:
-            next_step = output.next_step(command("why", info.id))
+            next_step = output.next_step(step("why", id=info.id))
             output.show(output.line(f"{info.id} is still {info.state}. ", next_step), stderr=True)
     sys.exit(exit_status(infos))

@@ -8,7 +8,7 @@ from datetime import timedelta
 import pytest
 
 import rtq
-from rtq._cli import status
+from rtq._operator import status
 from rtq._store import fleet as store
 from tests.cli.test_reports import NASTY
 
@@ -257,4 +257,4 @@ def test_top_does_not_count_a_suspension_as_unsuccessful(play, agent):
     before = play._link.run(store.snapshot())
     agent("sleep"), agent("fail", id="b")
     after = replace(play._link.run(store.snapshot()), now=before.now + timedelta(seconds=1))
-    assert Counter(status._rates(before, after)) == Counter(enqueued=2, unsuccessful=1, failed=1)
+    assert Counter(status.rates(before, after)) == Counter(enqueued=2, unsuccessful=1, failed=1)

@@ -1,16 +1,12 @@
-"""What a handler waits for, in words, and the way from one waiting task to the next."""
+"""What a task waits for, and the way from one waiting task to the next."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-from rtq._cli import output
 from rtq._core.models import FINISHED, TaskInfo, Wait
-from rtq._core.phrases import command
-from rtq._store import tasks
-
-if TYPE_CHECKING:
-    from rtq._store.link import Link
+from rtq._operator import queries
+from rtq._operator.advice import NO_QUESTION, NextStep, step
+from rtq._operator.words import one_line
+from rtq._store.ops import Op
 
 MAX_DEPTH = 20_000
 _FROM_OUTSIDE = ("question", "signal")
@@ -24,15 +20,26 @@ def question(info: TaskInfo) -> Wait | None:
     return next((wait for wait in info.waiting_on if wait.kind == "question"), None)
 
 
+def question_id(info: TaskInfo) -> str:
+    """What an answer names, so that it cannot answer a question that nobody has read."""
+    posed = question(info)
+    return (posed and posed.subject) or NO_QUESTION
+
+
 def quoted(question: Wait, limit: int) -> str:
-    return f'"{output.one_line(question.text, limit)}"'
+    return f'"{one_line(question.text, limit)}"'
 
 
-def ending_command(info: TaskInfo, wait: Wait) -> str:
-    """The command that ends a wait for an answer or a signal."""
-    if wait.kind == "question":
-        return command("approve", info.id, "--question", wait.subject or "")
-    return command("send", [info.id, wait.subject or ""])
+def needs_help(info: TaskInfo) -> bool:
+    """It will not get on until someone answers it, signals it or starts a worker."""
+    return bool(subjects(info, "question", "approval", "signal", "no_worker"))
+
+
+def ending_step(info: TaskInfo, wait: Wait) -> NextStep:
+    """What ends a wait for an answer, an approval or a signal."""
+    if wait.kind == "signal":
+        return step("send", id=info.id, signal=wait.subject or "")
+    return step("approve", id=info.id, question=question_id(info))
 
 
 def _urgency(info: TaskInfo) -> int:
@@ -46,14 +53,14 @@ def _urgency(info: TaskInfo) -> int:
     return 2 if subjects(info, "parent", "task") else 3
 
 
-def root_of(link: Link, info: TaskInfo) -> tuple[TaskInfo, list[str]]:
+def root_of(info: TaskInfo) -> Op[tuple[TaskInfo, list[str]]]:
     """Follow parents and awaited tasks to one that waits for something else.
 
     If they lead in a circle, this also returns its ids.
     """
     root, path = info, {info.id: None}
     while len(path) < MAX_DEPTH and (root is info or not subjects(root, *_FROM_OUTSIDE)):
-        awaited = link.run(tasks.infos(subjects(root, "parent", "task")))
+        awaited = yield from queries.tasks(subjects(root, "parent", "task"))
         if not awaited:
             break
         root = min(awaited, key=lambda each: (_urgency(each), each.enqueued_at))

@@ -1,0 +1,58 @@
+"""What to do next, as data. The CLI prints a command, the console a button, and MCP a tool call."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, TypeAlias
+
+from rtq._core.phrases import command
+from rtq._store.actions import NO_QUESTION as NO_QUESTION
+
+Verb: TypeAlias = Literal[
+    "show",  # id | run
+    "why",  # id | run
+    "wait",  # id | run
+    "logs",  # id, follow
+    "list",  # any of run, state, queue and unapproved
+    "workers",
+    "resources",  # resource
+    "breaker list",
+    "retry",  # id, perhaps with budget | run
+    "cancel",  # id | run
+    "approve",  # id, question, perhaps with note
+    "send",  # id, signal
+    "resume",  # queue
+    "breaker reset",  # resource
+    "worker",  # app or allow_commands, and queue. Only a shell can start one.
+]
+
+_POSITIONAL = {"id", "signal", "resource", "app"}
+_PLACEHOLDERS = {"note": "TEXT", "app": "MODULE:APP"}
+
+
+@dataclass(frozen=True)
+class NextStep:
+    verb: Verb
+    arguments: dict[str, str | bool | None]
+    """One that is None is for a person to fill in."""
+
+    def command_line(self) -> str:
+        subjects, flags = list[str](), list[str]()
+        for name, value in self.arguments.items():
+            word = _PLACEHOLDERS[name] if value is None else str(value)
+            if name in _POSITIONAL or self.verb == "resume":
+                subjects.append(word)
+            elif (name, value) != ("question", NO_QUESTION):
+                flags += ["--" + name.replace("_", "-"), *([] if value is True else [word])]
+        return command(self.verb, subjects, *flags)
+
+
+def step(verb: Verb, **arguments: str | bool | None) -> NextStep:
+    return NextStep(verb, arguments)
+
+
+class Advice(NamedTuple):
+    """A sentence, and what to do about it."""
+
+    words: str
+    next: NextStep | None = None

@@ -1,0 +1,106 @@
+"""One thing that a task waits for, in plain words."""
+
+from __future__ import annotations
+
+from datetime import datetime
+
+from rtq._core import phrases
+from rtq._core.calls import COMMAND
+from rtq._core.models import TaskInfo, Wait
+from rtq._operator import resources, waits
+from rtq._operator.advice import Advice, step
+from rtq._operator.words import one_line, relative, stamp
+from rtq._store.ops import Op
+
+_MAX_QUESTION = 2000
+_HOLDERS_NAMED = 3
+
+
+def deadline(wait: Wait, now: datetime) -> str:
+    return f" The wait times out {relative(wait.until, now)}." if wait.until else ""
+
+
+def explain_wait(info: TaskInfo, wait: Wait, now: datetime) -> Op[Advice]:
+    when = relative(wait.until, now) if wait.until else ""
+    if wait.kind == "breaker":
+        return (yield from _breaker(wait.subject or "", now))
+    if wait.kind in ("concurrency", "rate", "budget"):
+        return (yield from _limit(wait, when))
+    return _of_the_task(info, wait, when, now) or _of_the_fleet(info, wait, when)
+
+
+def _breaker(name: str, now: datetime) -> Op[Advice]:
+    breaker = yield from resources.breaker(name)
+    cause, probe = phrases.breaker_cause(breaker.cause), resources.next_probe(breaker, now)
+    return Advice(
+        f"The breaker of {name} was opened by {cause}. It {probe}.",
+        step("breaker reset", resource=name),
+    )
+
+
+def _limit(wait: Wait, when: str) -> Op[Advice]:
+    name = wait.subject or ""
+    (resource,) = yield from resources.usage([name])
+    limit = next((each for each in resource.limits if each.kind == wait.kind), None)
+    use = f": {limit.used or 0:,.15g} of {resources.size(limit)}" if limit else ""
+    look = step("why", id=min(wait.tasks)) if wait.tasks else step("resources", resource=name)
+    if wait.kind == "budget":
+        return Advice(f"{name} has passed its budget{use}. Enough of that frees {when}.", look)
+    if wait.kind == "rate":
+        return Advice(f"{name} is at its rate limit{use}. More of it frees {when}.", look)
+    more = " and others" * (len(wait.tasks) > _HOLDERS_NAMED)
+    holders = ", ".join(sorted(wait.tasks)[:_HOLDERS_NAMED])
+    return Advice(f"{name} is at its concurrency limit{use}, held by {holders}{more}.", look)
+
+
+def _of_the_task(info: TaskInfo, wait: Wait, when: str, now: datetime) -> Advice | None:
+    """Waits that the task's options or its handler chose."""
+    subject, last = wait.subject or "", info.attempts[-1] if info.attempts else None
+    match wait.kind:
+        case "question":
+            asks = f"It asks a person: {waits.quoted(wait, _MAX_QUESTION)}"
+            words = f"{asks} Approve or reject question {subject}.{deadline(wait, now)}"
+            return Advice(words, waits.ending_step(info, wait))
+        case "signal":
+            words = f"It waits for the signal {subject}.{deadline(wait, now)}"
+            return Advice(words, waits.ending_step(info, wait))
+        case "sleep":
+            name = f" ({subject})" if subject else ""
+            return Advice(f"It sleeps{name}, and wakes {when}, at {stamp(wait.until or now)}.")
+        case "date":
+            return Advice(f"Its date gate opens {when}, at {stamp(wait.until or now)}.")
+        case "backoff" | "deferral" if last:
+            ending = f"Attempt {last.number} ended as {last.outcome} ({one_line(last.error)})"
+            tally = f"{info.failures} of {info.max_failures} failures so far"
+            words = f"{ending}. After its {wait.kind} it runs again {when}; {tally}."
+            return Advice(words, step("show", id=info.id))
+        case "approval":
+            approve = waits.ending_step(info, wait)
+            if last and last.outcome == "deferred":  # The handler asked, and may want a reply.
+                approve = step("approve", **approve.arguments, note=None)
+            said = f" It last said: {info.progress}" if info.progress else ""
+            return Advice(f"It waits for a person's approval.{said}", approve)
+    return None
+
+
+def _of_the_fleet(info: TaskInfo, wait: Wait, when: str) -> Advice:
+    subject = wait.subject or ""
+    match wait.kind:
+        case "stopping":
+            return Advice(f"Its last attempt, on worker {subject}, has yet to stop.")
+        case "paused":
+            return Advice(f"Its queue, {subject}, is paused.", step("resume", queue=subject))
+        case "turn":
+            words = f"The room in {subject} is kept for task {wait.tasks[0]}, which is ahead of it."
+            return Advice(words, step("why", id=wait.tasks[0]))
+        case "tenant":
+            whose = f"the tenant {subject}" if subject else "the tasks with no tenant"
+            return Advice(f"It is the turn of {whose}, with task {wait.tasks[0]}.")
+        case "no_worker":
+            how = {"allow_commands": True} if info.name == COMMAND else {"app": None}
+            words = f"No live worker has the handler {subject} and takes the queue {info.queue}."
+            return Advice(words, step("worker", **how, queue=info.queue))
+        case "slot":
+            words = "Nothing blocks it. It waits for a worker to have a free slot."
+            return Advice(words, step("workers"))
+    return Advice(f"It waits for: {' '.join(filter(None, [wait.kind, subject, when]))}.")

@@ -1,0 +1,57 @@
+"""A task or a step on one line, and what failures have in common."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Hashable
+from datetime import datetime
+
+from rtq._core.models import Answer, Reason, Signal, State, Step, TaskInfo
+from rtq._operator import waits
+from rtq._operator.words import one_line, relative, value_text
+
+
+def cause(info: TaskInfo) -> Hashable:
+    """What failures with one cause have in common, though their numbers and names differ."""
+    if info.reason == Reason.DEPENDENCY_FAILED:
+        return info.reason, info.cause
+    return info.name, info.reason, re.sub(r"'[^']*'|\"[^\"]*\"|\S*\d\S*", "#", one_line(info.error))
+
+
+def _waiting(info: TaskInfo, now: datetime) -> str:
+    wait = info.waiting_on[0]
+    subject = wait.subject if wait.kind not in ("slot", "no_worker") else None
+    when = relative(wait.until, now) if wait.until else None
+    if wait.kind == "question":
+        subject = f"{subject} {waits.quoted(wait, 100)}"
+    elif wait.kind == "signal":
+        subject = " or ".join(waits.subjects(info, "signal"))
+    elif wait.kind == "task" and len(waits.subjects(info, "task")) > 1:
+        subject = f"{subject} and others"
+    if when and wait.kind in ("question", "signal", "task"):
+        when = f"(times out {when})"
+    return " ".join(filter(None, (wait.kind.replace("_", " "), subject, when)))
+
+
+def detail(info: TaskInfo, now: datetime) -> str:
+    """What a task waits for, returned, died of or is doing."""
+    if info.waiting_on:
+        return _waiting(info, now)
+    if info.state == State.COMPLETED:
+        return "" if info.result is None else value_text(info.result, 60)
+    return one_line(info.error or info.progress, 120)
+
+
+def step_result(step: Step) -> str:
+    """Of one that has ended, and did not fail."""
+    match step.result:
+        case Answer(approved, note):
+            said = f": {one_line(note, 80)}" if note else ""
+            return ("approved" if approved else "rejected") + said
+        case Signal(name, value):
+            return f"{name}: {value_text(value, 80)}"
+        case str(id) if step.kind == "spawn":
+            return id
+        case list(ids) if step.kind == "wait_for":
+            return f"{len(ids):,} ended"
+    return "" if step.result is None else value_text(step.result, 80)
