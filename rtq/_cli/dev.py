@@ -11,6 +11,7 @@ import click
 
 from rtq._cli import params
 from rtq._cli.run import work, worker_options
+from rtq._core import extras
 from rtq._store import address
 
 
@@ -24,6 +25,7 @@ def _exports(url: str, namespace: str | None) -> str:
 
 @click.command()
 @worker_options
+@click.option("--reload", is_flag=True, help="Restart the worker when a Python file changes.")
 @click.option(
     "--dir",
     "folder",
@@ -44,6 +46,10 @@ def dev(folder: Path, url: str | None, **settings: Any) -> None:
     from rtq._cli import output
     from rtq._cli.local_server import local_server
 
+    if settings["reload"]:
+        if not settings["app"]:
+            raise click.UsageError("--reload needs an app, as in `rtq dev tasks:app --reload`")
+        extras.require("reload", "watchfiles")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with local_server(url, folder) as server:

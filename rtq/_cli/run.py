@@ -19,6 +19,12 @@ def _heartbeat_ttl(flag: str, value: object) -> float:
     return seconds
 
 
+def _max_memory(flag: str, value: object) -> int:
+    if (size := units.size(flag, value)) < 1_000_000:
+        raise units.refuse(flag, "a size of 1MB or more, such as 500MB or 2GiB", value)
+    return size
+
+
 worker_options = params.together(
     click.argument("app", metavar="[MODULE:APP]", required=False),
     click.option(
@@ -53,6 +59,17 @@ worker_options = params.together(
         help="How long running attempts get at shutdown.",
     ),
     click.option(
+        "--max-tasks",
+        type=click.IntRange(1),
+        metavar="N",
+        help="Replace a runner after this many attempts.",
+    ),
+    click.option(
+        "--max-memory",
+        type=params.Checked("size", _max_memory),
+        help="Replace a runner that holds more than this after an attempt, such as 500MB.",
+    ),
+    click.option(
         "--allow-commands",
         is_flag=True,
         help="Run command tasks: any program that a producer names.",
@@ -64,12 +81,12 @@ worker_options = params.together(
 
 def work(**settings: Any) -> None:
     from rtq._maintenance.log_writer import LogWriter
-    from rtq._worker import worker
+    from rtq._worker import main
     from rtq._worker.settings import Settings
 
     with closing(LogWriter()) as writer:
         logs.configure(settings["log_level"], settings["log_format"], writer)
-        worker.run(Settings(**settings))
+        main.run(Settings(**settings))
 
 
 @click.command()

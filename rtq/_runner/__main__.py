@@ -18,6 +18,7 @@ from rtq._core import logs
 from rtq._core.calls import COMMAND, PROBE
 from rtq._core.errors import InvalidInput
 from rtq._core.text import describe, storable
+from rtq._runner import memory
 from rtq._runner.async_mode import AsyncRunner
 from rtq._runner.capture import capturing
 from rtq._runner.command import Commands
@@ -70,23 +71,27 @@ def _serve(pipe: Pipe, loop: Loop) -> None:
             "importing the app used Redis, and every runner imports it; "
             "put enqueues under `if __name__ == '__main__':`"
         )
+    if settings["is_first"] and (excess := memory.excess(settings["max_memory"])):
+        logs.log.warning("every attempt will need a new runner: from the start, %s", excess)
     scratch = settings["scratch"]
     built_in = {COMMAND: Commands(environment, scratch).run} if scratch else {}
     executor = Executor(app, pipe, {**built_in, PROBE: app._registry.call_probe})
     manifest = app._registry.manifest(app._client.url, app.namespace, commands=bool(built_in))
     pipe.send(("ready", manifest.to_plain()))
     with capturing():
-        _run_jobs(pipe, executor, loop, inbox)
+        _run_jobs(pipe, executor, loop, inbox, settings["max_memory"])
 
 
-def _run_jobs(pipe: Pipe, executor: Executor, loop: Loop, inbox: list[Any]) -> None:
-    runner = ProcessRunner(pipe, executor, loop)
+def _run_jobs(
+    pipe: Pipe, executor: Executor, loop: Loop, inbox: list[Any], max_memory: int | None
+) -> None:
+    runner = ProcessRunner(pipe, executor, loop, max_memory)
     while True:
         while not inbox:
             inbox = pipe.receive()
         kind, *jobs = inbox.pop(0)
         if kind == "share":
-            loop.run(AsyncRunner(pipe, executor).serve(inbox))
+            loop.run(AsyncRunner(pipe, executor, max_memory).serve(inbox))
             return
         for job in map(Job._make, jobs):
             runner.run(job)

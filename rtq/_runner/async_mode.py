@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from rtq._api.context import Job
+from rtq._runner import memory
 from rtq._runner.execute import Executor
 from rtq._runner.loop import side_work
 from rtq._runner.pipe import Pipe
@@ -20,7 +21,8 @@ _SHORT_SECONDS = 0.005
 
 
 class AsyncRunner:
-    def __init__(self, pipe: Pipe, executor: Executor) -> None:
+    def __init__(self, pipe: Pipe, executor: Executor, max_memory: int | None) -> None:
+        self._max_memory = max_memory
         self._pipe = pipe
         self._executor = executor
         self._running: dict[int, asyncio.Task[None]] = {}
@@ -76,4 +78,6 @@ class AsyncRunner:
     def _flush(self) -> None:
         done, self._done = self._done, []
         if done and not self._closed.is_set():
+            if excess := memory.excess(self._max_memory):
+                done.insert(0, ("retire", excess))
             self._pipe.send(*done)

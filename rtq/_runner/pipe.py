@@ -3,7 +3,7 @@
     from the worker:  load SETTINGS | share | run JOB... | stop JOB_ID
     to the worker:    ready MANIFEST | broken WHY TRACEBACK | done JOB_ID REPORT...
                       | update JOB_ID KIND VALUE NUMBER MORE REQUEST
-                      | read JOB_ID QUESTION SUBJECT REQUEST | needs_restart
+                      | read JOB_ID QUESTION SUBJECT REQUEST | retire WHY | needs_restart
 
 Answers, as REQUEST VALUE, come on the second socket. A thread reads it, so that a sync call gets
 its answer even from inside a blocked event loop.

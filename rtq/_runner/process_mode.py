@@ -8,6 +8,7 @@ import threading
 from contextlib import suppress
 
 from rtq._api.context import Job
+from rtq._runner import memory
 from rtq._runner.execute import Executor
 from rtq._runner.loop import Loop
 from rtq._runner.pipe import Pipe
@@ -25,7 +26,8 @@ def _streams_closed() -> bool:
 
 
 class ProcessRunner:
-    def __init__(self, pipe: Pipe, executor: Executor, loop: Loop) -> None:
+    def __init__(self, pipe: Pipe, executor: Executor, loop: Loop, max_memory: int | None) -> None:
+        self._max_memory = max_memory
         self._pipe = pipe
         self._executor = executor
         self._loop = loop
@@ -40,6 +42,8 @@ class ProcessRunner:
         needs_restart = report.outcome != "completed" and (
             _has_children() or any(not (t.daemon or t in threads) for t in threading.enumerate())
         )
+        if excess := memory.excess(self._max_memory):
+            self._pipe.send(("retire", excess))
         done = ("done", job.job_id, *report)
         self._pipe.send(
             *([("needs_restart",), done] if needs_restart or _streams_closed() else [done])

@@ -34,6 +34,8 @@ class Attempt:
     timer: asyncio.TimerHandle | None = None
     stopped_with: Report | None = None
     """What to report in place of its own ending, once it has been told to stop."""
+    is_stuck: bool = False
+    """It has had its time to stop, and has not."""
     report: Report | None = None
     """Set once it runs no longer."""
     successor: Attempt | None = field(default=None, repr=False)

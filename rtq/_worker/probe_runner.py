@@ -42,7 +42,7 @@ class ProbeRunner:
             self._pool.submit([attempt])
             report = await ending
         if report.outcome == "interrupted":
-            is_ending = self._closed or self._pool.shutting_down
+            is_ending = self._closed or self._pool.starter.shutting_down
             return None if is_ending else "it used rtq.current(), but runs for no task"
         return "" if report.outcome == "completed" else str(values.decode(report.value)[0])
 

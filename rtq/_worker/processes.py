@@ -32,7 +32,7 @@ class Processes:
     """Owns every child of this process. Folders whose path begins with `scratch` go with it."""
 
     def __init__(self, scratch: str | None) -> None:
-        self._scratch = scratch
+        self.scratch = scratch
         self._children: dict[int, tuple[subprocess.Popen[bytes], Callable[[int], object]]] = {}
         self._leaders: set[int] = set()
         if sys.platform == "linux":
@@ -42,7 +42,7 @@ class Processes:
         self._start_guardian()
 
     def _start_guardian(self, _status: int = 0) -> None:
-        self._guardian = start_guardian(self._scratch)
+        self._guardian = start_guardian(self.scratch)
         self._children[self._guardian.pid] = self._guardian, self._start_guardian
         for leader in list(self._leaders):
             self._track(leader, True)

@@ -7,7 +7,7 @@ import socket
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgpack
 
@@ -15,7 +15,11 @@ from rtq._core.values import pack
 from rtq._worker.guardian import kill_group
 from rtq._worker.processes import Processes
 
+if TYPE_CHECKING:
+    from rtq._worker.attempt import Attempt
+
 _CHUNK = 128 * 1024
+_EXIT_SECONDS = 3.0
 
 
 class _SocketWriter:
@@ -48,7 +52,9 @@ class _SocketWriter:
                 self._loop.remove_writer(self.socket)
 
     def close(self) -> None:
+        self._loop.remove_reader(self.socket)
         self._loop.remove_writer(self.socket)
+        self._stalled = False
         self.socket.close()
 
 
@@ -65,13 +71,18 @@ class Runner:
         on_message: Callable[[Runner, list[Any]], object],
         on_exit: Callable[[Runner, int], object],
     ) -> None:
+        self.attempts: dict[int, Attempt] = {}
+        self.attempts_given = 0
         self.ready = False
         self.shared = False
         self.retiring = False
         self.killed = False
         self._processes = processes
         self._on_message = on_message
+        self._on_exit = on_exit
         self._loop = asyncio.get_running_loop()
+        self._exited = self._loop.create_future()
+        self._deadline: asyncio.TimerHandle | None = None
         self._unpacker = msgpack.Unpacker(max_buffer_size=0)
         self._held_messages: list[Any] | None = None
         """Once it is dying, its messages wait here until all that it started has ended."""
@@ -80,7 +91,7 @@ class Runner:
             answers, far_answers = _socket_pair(near, far)
             fds = [far_main.fileno(), far_answers.fileno()]
             argv = [sys.executable, "-P", "-m", "rtq._runner", *map(str, fds)]
-            self.pid = processes.spawn(argv, fds, lambda status: on_exit(self, status))
+            self.pid = processes.spawn(argv, fds, self._note_exit)
             near.pop_all()
         self._main, self._answers = _SocketWriter(main), _SocketWriter(answers)
         self._loop.add_reader(main, self._read)
@@ -93,25 +104,35 @@ class Runner:
 
     def dismiss(self) -> None:
         """Ask an idle runner to exit, which lets its atexit hooks run."""
-        with suppress(OSError):
-            self._main.socket.shutdown(socket.SHUT_WR)
+        if not self._deadline:
+            self._deadline = self._loop.call_later(_EXIT_SECONDS, self.kill)
+            with suppress(OSError):
+                self._main.socket.shutdown(socket.SHUT_WR)
 
     def kill(self) -> None:
-        self.killed = True
-        self._held_messages = self._held_messages or []
-        kill_group(self.pid)
+        if not self._exited.done():
+            self.killed = True
+            self._held_messages = self._held_messages or []
+            kill_group(self.pid)
+
+    async def wait(self) -> None:
+        """Wait for a runner that was dismissed or killed. SIGKILL too can take its time."""
+        await asyncio.wait([self._exited], timeout=_EXIT_SECONDS + 1)
 
     async def clean_up(self) -> None:
         """After its exit: end all that it started, and only then pass on its last messages."""
+        await self._processes.end({self.pid})
+        for message in self._held_messages or ():
+            self._on_message(self, message)
+
+    def _note_exit(self, status: int) -> None:
+        self._exited.set_result(None)
         self._held_messages = self._held_messages or []
         while self._read():
             pass
-        self._loop.remove_reader(self._main.socket)
         self._main.close()
         self._answers.close()
-        await self._processes.end({self.pid})
-        for message in self._held_messages:
-            self._on_message(self, message)
+        self._on_exit(self, status)
 
     def _read(self) -> bool:
         try:

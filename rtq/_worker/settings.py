@@ -15,7 +15,10 @@ class Settings:
     concurrency: int
     heartbeat_ttl: float
     grace: float
+    max_tasks: int | None = None
+    max_memory: int | None = None
     burst: bool = False
+    reload: bool = False
     allow_commands: bool = False
     metrics: tuple[str, int] | None = None
     log_level: str

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import os
 import re
-import signal
 import socket
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
@@ -21,7 +20,6 @@ from rtq._maintenance.reaper import Reaper
 from rtq._maintenance.retrying_store import RetryingStore
 from rtq._maintenance.scheduler import Scheduler
 from rtq._maintenance.task_scope import TaskScope
-from rtq._runner.scratch import scratch_prefix
 from rtq._store import address, work
 from rtq._worker.claim_loop import ClaimLoop
 from rtq._worker.heartbeat import Heartbeat
@@ -29,6 +27,7 @@ from rtq._worker.held_attempts import HeldAttempts
 from rtq._worker.membership import Membership
 from rtq._worker.pool import Pool
 from rtq._worker.probes import Probes
+from rtq._worker.processes import Processes
 from rtq._worker.settings import Settings
 
 _UPKEEP_SECONDS = 10.0
@@ -48,7 +47,7 @@ def _warn_of_typos(queues: list[str], manifest: Manifest) -> None:
 
 
 class Worker:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, processes: Processes) -> None:
         self._id = _new_id()
         self._settings = settings
         self._scope = TaskScope()
@@ -56,12 +55,11 @@ class Worker:
         self._working: tuple[ClaimLoop, HeldAttempts] | None = None
         self._stopping = False
         self._failure: Error | None = None
-        scratch = scratch_prefix() if settings.allow_commands else None
-        self._pool = Pool(settings, scratch, self._scope, self._on_broken)
+        self._pool = Pool(settings, processes, self._scope, self._on_broken)
+        self._duties = ExitStack()
+        """What only one worker of a process may do, since it holds a port or follows the code."""
 
     async def run(self) -> None:
-        for number in (signal.SIGTERM, signal.SIGINT):
-            self._loop.add_signal_handler(number, self._on_signal)
         try:
             await self._scope.run(self._serve())
         finally:
@@ -71,18 +69,18 @@ class Worker:
 
     async def _serve(self) -> None:
         settings = self._settings
-        manifest = await self._pool.inspect()
+        manifest = await self._pool.starter.inspect()
         if not manifest.modes:
             raise InvalidInput(
                 f"the app {settings.app} has no handlers; import the modules that define them"
             )
         where = address.parse(manifest.url)
         store = RetryingStore(where, manifest.namespace, settings.heartbeat_ttl)
-        with ExitStack() as stack:
+        with self._duties:
             if settings.metrics:
                 from rtq._metrics.server import serve
 
-                stack.enter_context(serve(*settings.metrics, where, manifest.namespace))
+                self._duties.enter_context(serve(*settings.metrics, where, manifest.namespace))
             await store.check_server(wait=not settings.burst)
             await self._work(manifest, store)
         with suppress(Error, TimeoutError):  # Or else a reaper will remove the record.
@@ -117,8 +115,9 @@ class Worker:
             await probes.make_due_calls()
         else:
             loops.append(self._scope.start(self._until_outdated(probes.run)))
-        for each in (reaper, scheduler, Housekeeper(store, _UPKEEP_SECONDS)):
+        for each in (reaper, Housekeeper(store, _UPKEEP_SECONDS)):
             loops.append(self._scope.start(self._until_outdated(each.run)))
+        self._duties.callback(self._scope.start(self._until_outdated(scheduler.run)).cancel)
         await claim_loop.run()
         for task in loops:
             task.cancel()
@@ -143,9 +142,21 @@ class Worker:
     def _on_broken(self, error: InvalidInput) -> None:
         self._failure = self._failure or error
         if not self._stopping:
-            self._on_signal()
+            self.shut_down()
 
-    def _on_signal(self) -> None:
+    def make_way(self) -> None:
+        """Another worker takes over. This one claims no more, and its attempts run to their end."""
+        self._duties.close()
+        if self._working is None:
+            self._scope.finish()
+            return
+        claim_loop, attempts = self._working
+        claim_loop.stop_claiming()
+        if attempts.held:
+            log.info("%s will finish on the old code", plural(len(attempts.held), "attempt"))
+
+    def shut_down(self) -> None:
+        """The first call begins the grace, and the next ends it."""
         if self._working is None:
             self._scope.finish()
             return
@@ -153,7 +164,7 @@ class Worker:
         if self._stopping:
             self._end_grace(attempts)
             return
-        self._stopping = self._pool.shutting_down = True
+        self._stopping = self._pool.starter.shutting_down = True
         claim_loop.stop_claiming()
         if attempts.held:
             waiting = plural(len(attempts.held), "attempt"), format_duration(self._settings.grace)
@@ -172,10 +183,3 @@ class Worker:
             f"Redis is away, so the end of {unreported} went unrecorded; the reaper will rerun them"
         )
         self._scope.finish(problem if attempts.held else None)
-
-
-def run(settings: Settings) -> None:
-    async def main() -> None:
-        await Worker(settings).run()
-
-    asyncio.run(main())

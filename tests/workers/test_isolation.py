@@ -90,7 +90,7 @@ def test_a_full_stderr_does_not_stop_the_worker(fleet):
 
 
 def test_a_runner_that_hangs_on_import_is_replaced(fleet):
-    hurried = "import rtq._worker.pool as p, rtq._cli; p._BOOT_LIMIT = 1, 2; rtq._cli.main()"
+    hurried = "import rtq._worker.starter as p, rtq._cli; p._BOOT_LIMIT = 1, 2; rtq._cli.main()"
     worker = fleet.worker(app=APP, python=("-c", hurried))
     fleet.task("aecho").result(30)  # This takes the first runner.
     fleet.flag("hang on import")

@@ -1,0 +1,169 @@
+"""Starting runners, and what to do when one does not start."""
+
+from __future__ import annotations
+
+import asyncio
+import errno
+import math
+from collections.abc import Callable
+from typing import Any
+
+from rtq._core.errors import InvalidInput
+from rtq._core.logs import log
+from rtq._core.manifest import Manifest
+from rtq._core.text import describe_exit
+from rtq._worker.runner import Runner
+from rtq._worker.settings import Settings
+
+_MAX_BOOTING = 16
+_MAX_FAILED_BOOTS = 3
+_SLOW_BOOT_SECONDS = 5.0
+# Claimed attempts wait for a later runner, so it gets so many seconds, or times the first one's.
+_BOOT_LIMIT = 120, 20
+_PAUSE_SECONDS, _MAX_PAUSE_SECONDS = 1.0, 8.0
+
+_RUNNER_SETTINGS = "app", "url", "namespace", "log_level", "log_format", "concurrency", "max_memory"
+
+
+class Starter:
+    """`on_resumed` is called when a pause is over, and `on_broken` when no runner will start."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        scratch: str | None,
+        spawn: Callable[[], Runner],
+        on_resumed: Callable[[], object],
+        on_broken: Callable[[InvalidInput], object],
+    ) -> None:
+        self.runners: set[Runner] = set()
+        self.shutting_down = False
+        self._settings = settings
+        self._scratch = scratch
+        self._spawn = spawn
+        self._on_resumed = on_resumed
+        self._on_broken = on_broken
+        self._loop = asyncio.get_running_loop()
+        self._manifest: asyncio.Future[Manifest] = self._loop.create_future()
+        self._booting: set[Runner] = set()
+        self._boot_limit = math.inf
+        self._failed_boots = 0
+        self._has_given_up = False
+        self._problem = ""
+        """Why runners do not start, while they are still being tried."""
+        self._refused_at: int | None = None
+        """How many runners there were when the system refused another."""
+        self._pause: asyncio.TimerHandle | None = None
+
+    @property
+    def is_out_of_room(self) -> bool:
+        return self._refused_at is not None and self._pause is not None
+
+    async def inspect(self) -> Manifest:
+        """Start the first runner, and learn from it what the app declares."""
+        began = self._loop.time()
+        self._boot()
+        if not (await asyncio.wait([self._manifest], timeout=_SLOW_BOOT_SECONDS))[0]:
+            log.warning("still importing the app; does its module wait for something?")
+        manifest = await self._manifest
+        seconds, times = _BOOT_LIMIT
+        self._boot_limit = max(seconds, times * (self._loop.time() - began))
+        return manifest
+
+    def provide(self, wanted: int) -> None:
+        """Have this many runners on their way."""
+        for _ in range(min(wanted, 1 if self._problem else _MAX_BOOTING) - len(self._booting)):
+            if not (self._has_given_up or self._pause):
+                self._boot()
+
+    def on_ready(self, runner: Runner, manifest: dict[str, Any]) -> None:
+        runner.ready = True
+        self._booting.discard(runner)
+        if self._problem:
+            log.warning("runners start again")
+        self._failed_boots, self._problem = 0, ""
+        if not self._manifest.done():
+            self._manifest.set_result(Manifest.from_plain(manifest))
+
+    def on_broken(self, runner: Runner, why: str, traceback: str) -> None:
+        """The app did not import."""
+        log.debug("the app did not import", extra={"rtq_traceback": traceback})
+        self._booting.discard(runner)
+        if self._settings.reload:  # The next save may mend it.
+            self._try_later(why)
+        else:
+            self._give_up(why)
+
+    def on_gone(self, runner: Runner, status: int) -> None:
+        self.runners.remove(runner)
+        if runner in self._booting:
+            self._booting.remove(runner)
+            self._failed_boots += 1
+            hopeless = self._failed_boots >= _MAX_FAILED_BOOTS or not self._manifest.done()
+            if hopeless and self.shutting_down:
+                self._has_given_up = True
+            elif hopeless:
+                self._give_up(f"its process {describe_exit(status)}")
+
+    def _boot(self) -> None:
+        try:
+            runner = self._spawn()
+        except OSError as error:
+            self._on_refused(error)
+            return
+        self.runners.add(runner)
+        self._booting.add(runner)
+        # Only growth is a recovery: at the limit, a runner that exits can still be replaced.
+        if self._refused_at is not None and len(self.runners) > self._refused_at:
+            self._refused_at = None
+            log.warning("processes can be started again")
+        if self._boot_limit < math.inf:
+            self._loop.call_later(self._boot_limit, self._kill_if_booting, runner)
+        own = {"scratch": self._scratch, "is_first": not self._manifest.done()}
+        runner.send(
+            "load", {name: getattr(self._settings, name) for name in _RUNNER_SETTINGS} | own
+        )
+
+    def _kill_if_booting(self, runner: Runner) -> None:
+        if runner in self._booting:
+            log.error("a runner hangs on importing the app, so it is replaced")
+            runner.kill()
+
+    def _on_refused(self, error: OSError) -> None:
+        if not self.runners:
+            self._on_broken(InvalidInput(f"cannot start a process: {error}"))
+            return
+        if self._refused_at is None:
+            self._refused_at = len(self.runners)
+            log.error(
+                "cannot start another process (%s), so tasks wait; lower --concurrency%s",
+                error.strerror,
+                ", or raise ulimit -n" if error.errno == errno.EMFILE else "",
+            )
+        self._pause_for(_PAUSE_SECONDS)
+
+    def _try_later(self, why: str) -> None:
+        """Claimed attempts wait meanwhile, which charges them nothing."""
+        if not self._manifest.done():
+            self._give_up(why)
+            return
+        if why != self._problem:
+            log.error("a new runner cannot start, so tasks wait: %s", why)
+        self._problem = why
+        if not self._pause:
+            self._pause_for(
+                min(_PAUSE_SECONDS * 2 ** min(self._failed_boots, 9), _MAX_PAUSE_SECONDS)
+            )
+            self._failed_boots += 1
+
+    def _give_up(self, why: str) -> None:
+        self._has_given_up = True
+        self._on_broken(InvalidInput(f"cannot load the app {self._settings.app}: {why}"))
+
+    def _pause_for(self, seconds: float) -> None:
+        self._pause = self._loop.call_later(seconds, self._resume)
+
+    def _resume(self) -> None:
+        self._pause = None
+        if not self.shutting_down:
+            self._on_resumed()
