@@ -2,7 +2,8 @@
 -- changes nothing, and answers as before.
 --
 -- Arguments: a request id; action, note and options (see transitions/operator.lua); ids
--- Reply: results, a line for each id; unfinished, if `propagate` has more to do for the request
+-- Reply: results, as operator.lua gives them; unfinished, if `propagate` has more to do for the
+--   request
 local backlog = require("scheduling.backlog")
 local entry_point = require("entry_point")
 local operator = require("transitions.operator")

@@ -1,6 +1,6 @@
 -- Pause or resume a queue. Running attempts go on.
 --
--- Arguments: queue, "1" to pause or "0" to resume
+-- Arguments: queue, "1" to pause or "0" to resume, and perhaps who does it
 -- Reply: 1 if that changed anything, else 0
 local blockers = require("scheduling.blockers")
 local entry_point = require("entry_point")
@@ -16,6 +16,6 @@ return entry_point.write(function(args)
   else
     routes.resume(queue)
   end
-  events.emit(pause and "queue_paused" or "queue_resumed", queue)
+  events.emit(pause and "queue_paused" or "queue_resumed", queue, { by = args[3] })
   return 1
 end)

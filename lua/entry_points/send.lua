@@ -1,10 +1,11 @@
 -- Send a task a signal. It is kept until the handler receives it.
 --
--- Arguments: id, the signal's name, its value, and a key; then, from a handler, its task's id and
---   attempt. A key that has been used changes nothing.
+-- Arguments: id, the signal's name, its value, a key, and the operator who sends it or ""; then,
+--   from a handler, its task's id and attempt. A key that has been used changes nothing.
 -- Reply: "ok" | "not_found" | "full" | "stale", if that attempt is over |
 --   the state in which the task has finished
 local entry_point = require("entry_point")
+local events = require("storage.events")
 local signals = require("storage.signals")
 local tasks = require("storage.tasks")
 local tx = require("storage.transaction")
@@ -17,7 +18,7 @@ local function is_over(id, attempt)
 end
 
 return entry_point.grow(function(args)
-  local id, name, value, key, sender, attempt = unpack(args)
+  local id, name, value, key, by, sender, attempt = unpack(args)
   local task = tasks.find(id)
   if sender and is_over(sender, tonumber(attempt)) then
     return "stale"
@@ -32,5 +33,8 @@ return entry_point.grow(function(args)
   end
   signals.add(task, { name = name, value = value, ticket = tx.ticket(), at = tx.now }, key)
   waits.signal_arrived(task, name)
+  if by ~= "" then
+    events.about_task("task_signalled", task, { by = by })
+  end
   return "ok"
 end)

@@ -1,9 +1,11 @@
 -- An operator opens or resets a breaker.
 --
--- Arguments: resource, a request id, milliseconds to stay open or "" to reset
+-- Arguments: resource, a request id, milliseconds to stay open or "" to reset, and perhaps who
+--   does it
 -- Reply: "ok"
 local breakers = require("scheduling.breakers")
 local entry_point = require("entry_point")
+local events = require("storage.events")
 
 return entry_point.write(function(args)
   local name, request, for_ms = args[1], args[2], tonumber(args[3])
@@ -14,5 +16,6 @@ return entry_point.write(function(args)
     breakers.force_open(name, for_ms)
     breakers.load(name).request = request
   end
+  events.sign(name, args[4])
   return "ok"
 end)

@@ -26,6 +26,15 @@ function events.about_task(kind, task, details)
   events.emit(kind, task.id, fields)
 end
 
+-- Say who brought about this call's events on a subject.
+function events.sign(subject, by)
+  for _, fields in ipairs(get_events()) do
+    if fields.subject == subject then
+      fields.by = by
+    end
+  end
+end
+
 local get_cascades = tx.table(function(counts)
   for cause, count in next, counts do
     events.emit("dependants_failed", cause, { count = count })

@@ -26,9 +26,9 @@ function history.add_attempt(task, outcome, detail)
   task.has_history = "1"
 end
 
-function history.add_note(task, action, note)
-  local fields = { at = tx.now, after_attempt = task.attempt }
-  lists.append("notes:" .. task.id, row("action " .. action, fields, note), MAX_NOTES)
+function history.add_note(task, action, by, note)
+  local fields = { at = tx.now, after_attempt = task.attempt, by = by }
+  lists.append("notes:" .. task.id, row("action " .. action, fields, note or ""), MAX_NOTES)
   task.has_notes = "1"
 end
 

@@ -7,6 +7,7 @@
 --   spent, budget    as for a task
 --   is_cancelled     nothing more of it may start
 --   walk_from        where its cancel or retry goes on (see transitions/run_actions.lua)
+--   walk_by          who asked for that
 local hints = require("storage.hints")
 local records = require("storage.records")
 local sorted_sets = require("storage.sorted_sets")

@@ -1,6 +1,7 @@
 -- What a person does to a task or a run. Each action returns nothing, or a refusal and its subject.
 local creating = require("storage.creating")
 local erase = require("transitions.erase")
+local events = require("storage.events")
 local finish = require("transitions.finish")
 local history = require("storage.history")
 local questions = require("scheduling.questions")
@@ -16,6 +17,14 @@ local operator = {}
 -- Named by an answer that is meant for a plain approval.
 local NO_QUESTION = "-"
 
+local PAST = {
+  approve = "approved",
+  reject = "rejected",
+  cancel = "cancelled",
+  purge = "purged",
+  retry = "retried",
+}
+
 -- Refusals: "wrong_state", state | "stale_question", the id of the one that is posed
 local function answer(task, options, action)
   local step = questions.posed(task)
@@ -25,7 +34,7 @@ local function answer(task, options, action)
   elseif not (step or task.approval and task.state == "pending") then
     return "wrong_state", task.state
   end
-  history.add_note(task, action, options.note)
+  history.add_note(task, action, options.by, options.note)
   if step then
     questions.answer(task, step, action == "approve", options.note)
   elseif action == "approve" then
@@ -45,8 +54,9 @@ function operator.reject(task, options)
 end
 
 -- Refusals: "wrong_state", state
-function operator.cancel(task)
+function operator.cancel(task, options)
   if not tasks.FINISHED[task.state] then
+    history.add_note(task, "cancel", options.by)
     finish.cancel(task)
   elseif task.state ~= "cancelled" then
     return "wrong_state", task.state
@@ -67,7 +77,26 @@ end
 function operator.retry(task, options)
   local refusal, subject = retry(task, options)
   if not refusal then
-    history.add_note(task, "retry", options.note)
+    history.add_note(task, "retry", options.by, options.note)
+  end
+  return refusal, subject
+end
+
+-- One event stands for a whole request, so that a bulk action cannot push all else out of the
+-- stream. It names the first task that changed.
+local function announce(action, task, options)
+  if options.announce then
+    local details = { by = options.by, among = options.announce ~= "1" and options.announce }
+    events.about_task("task_" .. PAST[action], task, details)
+    options.announce, options.is_announced = nil, true
+  end
+end
+
+local function apply_to_run(run, action, options)
+  local changes = not (action == "cancel" and run.is_cancelled)
+  local refusal, subject = run_actions[action](run, options)
+  if changes and not refusal then
+    events.emit("run_" .. PAST[action], run.id, { by = options.by })
   end
   return refusal, subject
 end
@@ -75,23 +104,32 @@ end
 local function apply_to(id, action, options)
   local run = options.to_runs and runs.find(id)
   if run then
-    return run_actions[action](run)
+    return apply_to_run(run, action, options)
   end
   local task = tasks.find(id)
   if not task or options.to_runs and task.run then
     return "not_found"
   end
-  return operator[action](task, options)
+  local changes = not (action == "cancel" and task.state == "cancelled")
+  local refusal, subject = operator[action](task, options)
+  if changes and not refusal then
+    announce(action, task, options)
+  end
+  return refusal, subject
 end
 
--- Apply an action to those of `ids[from]` on. `lines` may have `to_runs`, `budget`, `from_step` and
--- `question`. Returns a line for each: "ok", "not_found", or the refusal and its subject.
+-- Apply an action to those of `ids[from]` on. `lines` may have `by`, `to_runs`, `budget`,
+-- `from_step` and `question`; and `announce`, the size of a request that has no event yet.
+--
+-- Returns a line for each: "ok", "not_found", or the refusal and its subject. A last line of
+-- "announced" says that the request now has its event.
 function operator.apply(action, note, lines, ids, from)
   local options, results = text.fields(lines, { note = note }), {}
   for at = from, #ids do
     local refusal, subject = apply_to(ids[at], action, options)
     results[#results + 1] = subject and refusal .. " " .. subject or refusal or "ok"
   end
+  results[#results + 1] = options.is_announced and "announced" or nil
   return table.concat(results, "\n")
 end
 

@@ -3,6 +3,7 @@
 -- `is_cancelled` takes effect at once: no task of the run is claimed, writes or is born unfinished.
 local backlog = require("scheduling.backlog")
 local finish = require("transitions.finish")
+local history = require("storage.history")
 local retry = require("transitions.retry")
 local runs = require("storage.runs")
 local sorted_sets = require("storage.sorted_sets")
@@ -15,8 +16,8 @@ local run_actions = {}
 -- A run's name in a backlog. No task's id has a space.
 local BACKLOG_PREFIX = "run "
 
-local function begin_walk(run)
-  run.walk_from = 0
+local function begin_walk(run, by)
+  run.walk_from, run.walk_by = 0, by
   backlog.add(BACKLOG_PREFIX .. run.id)
 end
 
@@ -33,23 +34,23 @@ function run_actions.state_of(run)
 end
 
 -- Refusals: "wrong_state", state
-function run_actions.cancel(run)
+function run_actions.cancel(run, options)
   local state = run_actions.state_of(run)
   if state == "completed" or state == "failed" then
     return "wrong_state", state
   end
   run.is_cancelled = "1"
-  begin_walk(run)
+  begin_walk(run, options.by)
 end
 
 -- Refusals: "wrong_state", state
-function run_actions.retry(run)
+function run_actions.retry(run, options)
   local state = run_actions.state_of(run)
   if state == "completed" or run.failed + run.cancelled == 0 and not run.is_cancelled then
     return "wrong_state", state
   end
   run.is_cancelled = nil
-  begin_walk(run)
+  begin_walk(run, options.by)
 end
 
 local function needs_retry(task)
@@ -68,9 +69,13 @@ local function visit(run, id)
   if not task or task.run ~= run.id then
     sorted_sets.remove("run_tasks:" .. run.id, id) -- Its record was lost.
   elseif run.is_cancelled and not tasks.FINISHED[task.state] then
+    history.add_note(task, "cancel", run.walk_by)
     finish.cancel(task)
   elseif not (run.is_cancelled or task.erasing) and needs_retry(task) then
-    retry(task, { in_crowd = true })
+    local refusal = retry(task, { in_crowd = true })
+    if not refusal then
+      history.add_note(task, "retry", run.walk_by)
+    end
   end
 end
 

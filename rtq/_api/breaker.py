@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from rtq._api.actor import actor
 from rtq._api.client import Client
 from rtq._core import units
 from rtq._store import actions, fleet
@@ -25,14 +26,14 @@ class Breaker:
 
     def open(self, duration: units.Duration) -> None:
         """Hold back every task that needs the resource. After `duration`, one task probes it."""
-        self._client.link.run(actions.open_breaker(self.name, duration))
+        self._client.link.run(actions.open_breaker(self.name, duration, actor()))
 
     async def aopen(self, duration: units.Duration) -> None:
-        await self._client.link.arun(actions.open_breaker(self.name, duration))
+        await self._client.link.arun(actions.open_breaker(self.name, duration, actor()))
 
     def reset(self) -> None:
         """Close the breaker now, and forget its counts and its cooldown."""
-        self._client.link.run(actions.reset_breaker(self.name))
+        self._client.link.run(actions.reset_breaker(self.name, actor()))
 
     async def areset(self) -> None:
-        await self._client.link.arun(actions.reset_breaker(self.name))
+        await self._client.link.arun(actions.reset_breaker(self.name, actor()))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from rtq._api.actor import actor
 from rtq._api.client import Client
 from rtq._api.current import refuse_inside_handler, refuse_to_block_the_loop
 from rtq._core import units
@@ -46,10 +47,10 @@ class Run:
 
     def cancel(self) -> bool:
         """Once this returns, nothing more of the run starts. False if it had finished."""
-        return self._client.link.run(actions.cancel_run(self._id))
+        return self._client.link.run(actions.cancel_run(self._id, actor()))
 
     async def acancel(self) -> bool:
-        return await self._client.link.arun(actions.cancel_run(self._id))
+        return await self._client.link.arun(actions.cancel_run(self._id, actor()))
 
     def retry(self) -> None:
         """Retry its failed and cancelled tasks, but for subtasks whose spawner completed.
@@ -63,4 +64,4 @@ class Run:
 
     def _retry(self) -> Op[None]:
         refuse_inside_handler("retry")
-        return actions.act_on_run("retry", self._id)
+        return actions.act_on_run("retry", self._id, by=actor())

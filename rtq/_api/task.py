@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Iterator
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from rtq._api import current
+from rtq._api.actor import actor
 from rtq._api.client import Client
 from rtq._api.current import refuse_inside_handler, refuse_to_block_the_loop
 from rtq._core import units
@@ -73,10 +74,10 @@ class Task(Generic[R_co]):
 
     def cancel(self) -> bool:
         """Cancel the task and stop its attempt. Returns False if it had completed or failed."""
-        return self._client.link.run(actions.cancel_one(self._id))
+        return self._client.link.run(actions.cancel_one(self._id, actor()))
 
     async def acancel(self) -> bool:
-        return await self._client.link.arun(actions.cancel_one(self._id))
+        return await self._client.link.arun(actions.cancel_one(self._id, actor()))
 
     def retry(
         self,
@@ -161,15 +162,15 @@ class Task(Generic[R_co]):
         self, note: str | None, budget: units.Amount | None, from_step: str | None
     ) -> Op[None]:
         refuse_inside_handler("retry")
-        return actions.one(actions.retry([self._id], note, budget, from_step))
+        return actions.one(actions.retry([self._id], note, budget, from_step, by=actor()))
 
     def _approve(self, note: str | None, question: str | None) -> Op[None]:
         refuse_inside_handler("approve")
-        return actions.one(actions.approve([self._id], note, question))
+        return actions.one(actions.approve([self._id], note, question, by=actor()))
 
     def _reject(self, note: str | None, question: str | None) -> Op[None]:
         refuse_inside_handler("reject")
-        return actions.one(actions.reject([self._id], note, question))
+        return actions.one(actions.reject([self._id], note, question, by=actor()))
 
     def _send(self, name: str, value: object, key: str | None) -> Op[None]:
         if context := current.find():

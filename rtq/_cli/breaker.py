@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING
 import click
 from rich.table import Table
 
+from rtq._api.actor import actor
 from rtq._cli import output, params
 from rtq._core import phrases, units
 from rtq._core.fleet import BreakerInfo
-from rtq._core.text import suggest
-from rtq._operator import queries, resources
+from rtq._operator import controls, queries, resources
 from rtq._operator.words import relative
-from rtq._store import actions
 
 if TYPE_CHECKING:
     from rtq._store.link import Link
@@ -68,8 +67,7 @@ def list_breakers(link: Link, as_json: bool) -> None:
 @params.reporting
 def open_breaker(link: Link, name: str, duration: int, as_json: bool) -> None:
     """Hold back every task that needs a resource, for a time."""
-    link.run(actions.open_breaker(name, duration / 1000))
-    _report(link, [link.run(resources.breaker(name))], as_json)
+    _report(link, [link.run(controls.open_breaker(name, duration / 1000, actor()))], as_json)
 
 
 @breaker.command("reset")
@@ -77,9 +75,7 @@ def open_breaker(link: Link, name: str, duration: int, as_json: bool) -> None:
 @params.reporting
 def reset_breaker(link: Link, name: str, as_json: bool) -> None:
     """Close a breaker now."""
-    was_closed = link.run(resources.breaker(name)).state == "closed"
-    link.run(actions.reset_breaker(name))
-    _report(link, [link.run(resources.breaker(name))], as_json)
-    if was_closed:
-        hint = suggest(name, (info.name for info in link.run(resources.tripped())))
-        output.show(f"{name} was closed already{hint or '.'}", stderr=True)
+    info, warning = link.run(controls.reset_breaker(name, actor()))
+    _report(link, [info], as_json)
+    if warning:
+        output.show(warning, stderr=True)

@@ -14,7 +14,6 @@ from rich.table import Table
 
 from rtq._cli import output, params
 from rtq._cli.output import line, text
-from rtq._core import phrases
 from rtq._core.errors import Unavailable
 from rtq._core.fleet import Event, WorkerInfo
 from rtq._core.text import clip
@@ -69,7 +68,7 @@ def _print_event(event: Event, as_json: bool) -> None:
         line(
             text(stamp(event.at), "dim"),
             " ",
-            text(phrases.describe(event)[0], "red" if bad else ""),
+            text(status.event_text(event), "red" if bad else ""),
         )
     )
 

@@ -4,24 +4,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
 
 from rtq._cli import output
-from rtq._core import values
-from rtq._core.calls import Call
-from rtq._operator.words import call_text
+from rtq._operator.submission import Vertex
 
 _MAX_INDENT = 24
-
-
-class Vertex(NamedTuple):
-    label: str
-    call: Call[Any]
-    after: list[str]
-
-    def runs(self) -> str:
-        args, kwargs = values.decode_arguments(self.call._payload)
-        return call_text(self.call._template.name, args, kwargs)
 
 
 def _branches(ordered: Sequence[Vertex]) -> Iterator[tuple[str, Vertex]]:

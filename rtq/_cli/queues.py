@@ -6,25 +6,22 @@ from typing import TYPE_CHECKING
 
 import click
 
+from rtq._api.actor import actor
 from rtq._cli import output, params
-from rtq._core.text import suggest
-from rtq._store import actions, fleet
+from rtq._operator import controls
 
 if TYPE_CHECKING:
     from rtq._store.link import Link
 
 
 def _pause(link: Link, queue: str, as_json: bool, *, paused: bool) -> None:
-    known = [each.name for each in link.run(fleet.snapshot()).queues]
-    changed = link.run(actions.pause(queue, paused))
+    changed, words, warning = link.run(controls.set_paused(queue, paused, actor()))
     if as_json:
         output.print_json({"queue": queue, "paused": paused, "changed": changed})
-    elif changed:
-        output.show(f"Paused {queue}. Running attempts go on." if paused else f"Resumed {queue}.")
     else:
-        output.show(f"Queue {queue} was {'paused already' if paused else 'not paused'}.")
-    if queue not in known:
-        output.show(f"It has no tasks and no workers{suggest(queue, known) or '.'}", stderr=True)
+        output.show(words)
+    if warning:
+        output.show(warning, stderr=True)
 
 
 @click.command()

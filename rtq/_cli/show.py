@@ -84,7 +84,8 @@ def _history(info: TaskInfo, now: datetime) -> Iterator[RenderableType]:
         entries.append((suspended[0], 0, [folded]))
     for action in info.actions:
         note = f": {action.note}" if action.note else ""
-        said = line("   ", text(action.kind, "bold"), f" at {stamp(action.at)}{note}")
+        by = f" by {action.by}" if action.by else ""
+        said = line("   ", text(action.kind, "bold"), f"{by} at {stamp(action.at)}{note}")
         entries.append((action.after_attempt, 1, [said]))
     for *_, parts in sorted(entries, key=lambda entry: entry[:2]):
         yield from parts

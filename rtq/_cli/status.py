@@ -23,7 +23,7 @@ from rtq._core.models import State, TaskInfo
 from rtq._core.text import plural
 from rtq._core.units import format_duration
 from rtq._operator import resources
-from rtq._operator.status import concerns, rates, recent_failures, snapshot, suspended
+from rtq._operator.status import WAITS, concerns, rates, recent_failures, snapshot, suspended
 from rtq._operator.words import one_line, relative
 
 if TYPE_CHECKING:
@@ -31,7 +31,6 @@ if TYPE_CHECKING:
 
 _SHOWN = 5
 _RATE_SAMPLES = 6
-_WAITS = {"question": "an answer", "signal": "a signal", "task": "other tasks", "sleep": "a sleep"}
 
 
 def _count(count: int, style: str) -> object:
@@ -71,7 +70,7 @@ def _overview(link: Link, fleet: Fleet) -> Iterator[RenderableType]:
     ]
     yield output.table(headers, map(_queue_row, fleet.queues)) if fleet.queues else "No tasks yet."
     if counts := suspended(fleet):
-        kinds = (f"{n:,} for {_WAITS.get(kind, kind)}" for kind, n in counts.most_common())
+        kinds = (f"{n:,} for {WAITS.get(kind, kind)}" for kind, n in counts.most_common())
         yield ""
         yield output.prose(f"Suspended, among the pending: {', '.join(kinds)}.")
 
@@ -83,7 +82,7 @@ def _as_json(link: Link, fleet: Fleet) -> dict[str, object]:
         "counts": fleet.counts(),
         "awaiting_approval": fleet.awaiting_approval,
         "queues": [
-            vars(queue) | {"suspended": dict.fromkeys(_WAITS, 0) | queue.suspended}
+            vars(queue) | {"suspended": dict.fromkeys(WAITS, 0) | queue.suspended}
             for queue in fleet.queues
         ],
         "breakers": link.run(resources.tripped()),

@@ -12,18 +12,19 @@ from typing import TYPE_CHECKING, Any, BinaryIO, NoReturn
 
 import click
 
-from rtq._cli import existing, output, params
-from rtq._cli.graph import Vertex, draw
+from rtq._cli import output, params
+from rtq._cli.graph import draw
 from rtq._cli.wait import exit_status, wait_for
 from rtq._core import options as task_options
-from rtq._core import units, values
+from rtq._core import units
 from rtq._core.calls import COMMAND, Call, Template
 from rtq._core.commands import encode_command
-from rtq._core.errors import Error, InvalidInput, Unavailable
-from rtq._store import enqueue
+from rtq._core.errors import InvalidInput
+from rtq._operator import submission
+from rtq._operator.advice import step
+from rtq._operator.submission import Receipt, Submission
 
 if TYPE_CHECKING:
-    from rtq._plans.plan import Plan
     from rtq._store.link import Link
 
 _PROGRAM = "rtq.program"
@@ -112,57 +113,39 @@ def _pairs(flag: str, pairs: Sequence[str]) -> dict[str, str]:
 def _handler_call(
     link: Link, words: Sequence[str], pairs: Sequence[str], options: task_options.Checked
 ) -> Call[Any]:
-    template = Template(units.name("NAME", words[0]), options, by_name=True)
-    published = link.run(enqueue.published())
-    takes_text = published.parameters(template.name).takes_text
+    name, published = units.name("NAME", words[0]), link.run(submission.published())
+    takes_text = published.parameters(name).takes_text
     args = [_argument(word, is_text=takes_text(i)) for i, word in enumerate(words[1:])]
     named = _pairs("--kwarg", pairs).items()
-    kwargs = {name: _argument(word, is_text=takes_text(name)) for name, word in named}
+    kwargs = {key: _argument(word, is_text=takes_text(key)) for key, word in named}
     try:
-        return published.complete(Call(template, values.encode_arguments(tuple(args), kwargs)))
+        return submission.call_by_name(published, name, args, kwargs, options)
     except InvalidInput as error:
-        if template.name not in published and shutil.which(template.name):
+        if name not in published and shutil.which(name):
             error.add_note("(to run the program of that name, put -- before it)")
         raise
 
 
-def _read_plan(link: Link, file: BinaryIO) -> Plan:
-    from rtq._plans import formats
-    from rtq._plans.plan import Plan
+def _read_plan(link: Link, file: BinaryIO) -> Submission:
+    from rtq._operator import plans  # Its parsers are slow to import.
 
-    plan = Plan(file.read(formats.MAX_BYTES + 1), str(getattr(file, "name", "<stdin>")))
-    # A plan of commands that names nothing outside itself can be checked with no server.
-    if plan.outside() or any(task.call._template.by_name for task in plan.tasks):
-        try:
-            missing = set(link.run(enqueue.missing(plan.outside())))
-            plan.resolve(link.run(enqueue.published()), missing)
-        except Error:
-            plan.problems.raise_any()  # These can be mended while Redis is away.
-            raise
-    plan.problems.raise_any()
-    output.show(*(f"Warning: {warning}" for warning in plan.warnings()), stderr=True)
-    return plan
+    data = file.read(plans.MAX_BYTES + 1)
+    return link.run(plans.read(data, str(getattr(file, "name", "<stdin>"))))
 
 
-def _warn_of_odd_needs(calls: Sequence[Call[Any]]) -> None:
-    """A name may hold a comma or an equals sign, but is then most likely meant otherwise."""
-    needs = {name for call in calls for name in call._template.options.get("needs", ())}
-    for name in sorted(name for name in needs if re.search(r"=\d+$", name)):
-        output.show(
-            f"Warning: needs takes {name!r} as a name; for a weight, use --weight", stderr=True
-        )
-    for name in sorted(name for name in needs if "," in name):
-        warning = f"needs takes {name!r} as one resource; repeat --needs, or write a list in a plan"
-        output.show(f"Warning: {warning}", stderr=True)
-
-
-def _rehearse(link: Link, rows: Sequence[Vertex], as_json: bool) -> None:
-    draw(rows, as_json)
-    try:
-        existing.tell(existing.find(link, [row.call for row in rows]), dry_run=True)
-    except Unavailable:
-        output.show("Redis is out of reach, so some of these may be stored already.", stderr=True)
+def _rehearse(link: Link, work: Submission, as_json: bool) -> None:
+    draw(work.ordered, as_json)
+    output.show(*link.run(submission.rehearse(work)), stderr=True)
     output.show("This was a dry run: nothing was submitted.", stderr=True)
+
+
+def _tell(receipt: Receipt) -> None:
+    output.show(*receipt.remarks, stderr=True)
+    if receipt.run:
+        is_cancelled = receipt.run.state == "cancelled"
+        words = f"The plan is run {receipt.run.id}" + ", which stays cancelled" * is_cancelled
+        next = step("retry" if is_cancelled else "show", run=receipt.run.id)
+        output.show(output.line(f"{words}. ", output.next_step(next)), stderr=True)
 
 
 def _only_with(what: str, **given: object) -> None:
@@ -226,40 +209,24 @@ def submit(
     if not words:
         _only_with("a handler's name", kwarg=kwarg)
 
-    plan = None
     if file:
         _only_with("a single task; in a plan, put it under `defaults`", **given)
-        plan = _read_plan(link, file)
-        rows = [
-            Vertex(task.label, task.call, [p.label for p in task.parents] + task.outside)
-            for task in plan.ordered
-        ]
-        printed = [task.call for task in plan.tasks]
+        work = _read_plan(link, file)
+    elif words:
+        work = Submission.of_call(_handler_call(link, [*words, *rest], kwarg, _checked(given)))
     else:
-        if words:
-            call = _handler_call(link, [*words, *rest], kwarg, _checked(given))
-        else:
-            folder = cwd and os.path.abspath(cwd)
-            payload = encode_command(
-                rest, cwd=folder, env=_pairs("--env", env), outage_pattern=outage_pattern
-            )
-            call = Call(Template(COMMAND, _checked(given)), payload)
-        rows, printed = [Vertex(call.id, call, call._template.after)], [call]
-    _warn_of_odd_needs(printed)
+        folder = cwd and os.path.abspath(cwd)
+        payload = encode_command(
+            rest, cwd=folder, env=_pairs("--env", env), outage_pattern=outage_pattern
+        )
+        work = Submission.of_call(Call(Template(COMMAND, _checked(given)), payload))
+    output.show(*(f"Warning: {each}" for each in work.warnings()), stderr=True)
     if dry_run:
-        _rehearse(link, rows, as_json)
+        _rehearse(link, work, as_json)
         return
 
-    calls = [call for _, call, _ in rows]
-    stored = existing.find(link, calls)
-    id_of = dict(zip(calls, link.run(enqueue.enqueue(calls)), strict=True))
-    holders_of_keys: dict[str, list[str]] = {id: [] for call, id in id_of.items() if id != call.id}
-    existing.tell(holders_of_keys | stored, dry_run=False)
-    if plan:
-        existing.tell_of_run(link, plan, id_of.values())
-    ids = [id_of[call] for call in printed]
-    output.print_json(ids) if as_json else click.echo("\n".join(ids))
+    receipt = link.run(submission.submit(work))
+    _tell(receipt)
+    output.print_json(receipt.ids) if as_json else click.echo("\n".join(receipt.ids))
     if wait:
-        sys.exit(
-            exit_status(wait_for(link, ids, None, {id_of[call]: label for label, call, _ in rows}))
-        )
+        sys.exit(exit_status(wait_for(link, receipt.ids, None, receipt.labels)))

@@ -81,12 +81,14 @@ class Attempt:
 
 @dataclass(frozen=True, kw_only=True)
 class Action:
-    """A person's `retry`, `approve` or `reject`, after the attempt numbered `after_attempt`."""
+    """A `retry`, `cancel`, `approve` or `reject`, after the attempt numbered `after_attempt`."""
 
     kind: str
     note: str | None
     at: datetime
     after_attempt: int
+    by: str | None = None
+    """Who did it, as their tool named them."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from rtq._core.fleet import Fleet, QueueInfo
+from rtq._core import phrases
+from rtq._core.fleet import Event, Fleet, QueueInfo
 from rtq._core.models import State, TaskInfo
 from rtq._core.text import plural
 from rtq._operator.advice import NextStep, step
@@ -20,6 +21,8 @@ workers = stored.workers
 events = stored.events
 schedules = stored_schedules.listing
 
+WAITS = {"question": "an answer", "signal": "a signal", "task": "other tasks", "sleep": "a sleep"}
+"""What suspended tasks wait for."""
 _BREAKERS_NAMED = 3
 
 
@@ -81,6 +84,15 @@ def rates(old: Fleet, new: Fleet) -> dict[str, float]:
         "unsuccessful": (change["attempts"] - change["completed"] - change["suspended"]) / seconds,
         "failed": change["failures"] / seconds,
     }
+
+
+def event_text(event: Event) -> str:
+    words, by = phrases.describe(event)[0], event.details.get("by")
+    if by:  # A breaker's event says already that an operator did it.
+        words += f" ({by})" if event.kind.startswith("breaker_") else f" by {by}"
+    if among := event.details.get("among"):
+        words += f", in a request for {plural(int(among), 'task')}"
+    return words
 
 
 def recent_failures(count: int) -> Op[list[TaskInfo]]:

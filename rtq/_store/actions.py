@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from itertools import groupby
+from typing import TypedDict, Unpack
 
 from rtq._core import units, values
 from rtq._core.calls import lines
 from rtq._core.endings import AttemptEnded
 from rtq._core.errors import Error, InvalidInput, InvalidState, TaskNotFound
 from rtq._core.phrases import command
-from rtq._core.text import quote, storable, suggest
+from rtq._core.text import clip, printable, quote, storable, suggest
 from rtq._store import runs, tasks
 from rtq._store.ops import SLICE, Argument, Op, Run, chunks, pairs, text
 from rtq._store.tasks import catch_up, not_found
 
 MAX_NOTE = 2000
 _MAX_KEY = 512
+_MAX_BY = 200
 NO_QUESTION = "-"
 """As the `question` of an answer: it is for a plain approval, and answers no question."""
+
+Question = str | Mapping[str, str] | None
+"""The id of the question that an answer is for, or each task's own. None is whichever is posed."""
 
 Refusals = dict[str, Error]
 """Why each task that was left alone was left alone."""
@@ -64,35 +69,59 @@ def _refusal(action: str, id: str, code: str, subject: str = "") -> Error:
     return refusal
 
 
-class _Action(NamedTuple):
-    name: str
+class Manner(TypedDict, total=False):
+    by: str
+    """Who acts, for the tasks' history and the events."""
     dry_run: bool
-    note: str = ""
-    options: str = ""
+    on_progress: Callable[[int], object]
+    """Hears how many more tasks have been dealt with."""
 
-    def apply(self, ids: Sequence[str]) -> Op[Refusals]:
+
+class _Request:
+    """One action on any number of tasks. It makes one event, however many calls it takes."""
+
+    def __init__(self, action: str, size: int, manner: Manner, note: object = None) -> None:
+        self._action, self._manner, self._note = action, manner, _note(note)
+        self._announce: int | None = size
+
+    def apply(self, ids: Sequence[str], **options: object) -> Op[Refusals]:
         refusals: Refusals = {}
         for chunk in chunks(ids, SLICE):
-            found = yield from self._apply_once(chunk)
+            found = yield from self._apply_once(chunk, options)
             if missed := [id for id, why in found.items() if isinstance(why, TaskNotFound)]:
                 yield from catch_up(missed)
                 found = {id: why for id, why in found.items() if id not in missed}
-                found |= yield from self._apply_once(missed)
+                found |= yield from self._apply_once(missed, options)
             refusals |= found
+            if on_progress := self._manner.get("on_progress"):
+                on_progress(len(chunk))
         return refusals
 
-    def _apply_once(self, ids: Sequence[str]) -> Op[Refusals]:
-        request, args = _request_id(), [self.name, self.note, self.options, *ids]
-        run = Run("dry_run", args) if self.dry_run else Run("act", [request, *args])
-        reply = pairs((yield run))
+    def _apply_once(self, ids: Sequence[str], options: dict[str, object]) -> Op[Refusals]:
+        signed = options | {"by": _signature(self._manner.get("by")), "announce": self._announce}
+        request, args = _request_id(), [self._action, self._note, lines(signed), *ids]
+        is_dry = self._manner.get("dry_run")
+        reply = pairs((yield Run("dry_run", args) if is_dry else Run("act", [request, *args])))
         unfinished = "unfinished" in reply
         while unfinished:
             unfinished = yield Run("propagate", [request])
+        results = text(reply["results"]).split("\n")
+        if results[-1] == "announced":
+            self._announce = None
         return {
-            id: _refusal(self.name, id, *result.split(" "))
-            for id, result in zip(ids, text(reply["results"]).split("\n"), strict=True)
+            id: _refusal(self._action, id, *result.split(" "))
+            for id, result in zip(ids, results, strict=False)
             if result != "ok"
         }
+
+
+def _signature(by: str | None) -> str | None:
+    """A name may come from a browser or a chat, and is stored as one line."""
+    return clip(printable(" ".join((by or "").split())), _MAX_BY) or None
+
+
+def _signed(args: list[Argument], by: str | None) -> list[Argument]:
+    return [*args, *filter(None, [_signature(by)])]
 
 
 def _request_id() -> str:
@@ -111,14 +140,14 @@ def one(op: Op[Refusals]) -> Op[None]:
         raise refusal
 
 
-def cancel(ids: Sequence[str], *, dry_run: bool = False) -> Op[Refusals]:
-    return _Action("cancel", dry_run).apply(ids)
+def cancel(ids: Sequence[str], **manner: Unpack[Manner]) -> Op[Refusals]:
+    return _Request("cancel", len(ids), manner).apply(ids)
 
 
-def cancel_one(id: str) -> Op[bool]:
+def cancel_one(id: str, by: str) -> Op[bool]:
     """A cancel races with the task's own end, so losing that race is no error."""
     try:
-        yield from one(cancel([id]))
+        yield from one(cancel([id], by=by))
     except InvalidState:
         return False
     return True
@@ -133,15 +162,17 @@ def _step_number(id: str, name: str) -> Op[str]:
     raise InvalidInput(f"task {id} has stored no step named {quote(name)}{hint}")
 
 
-def _retry_from_step(action: _Action, ids: Sequence[str], name: str) -> Op[Refusals]:
+def _retry_from_step(
+    request: _Request, ids: Sequence[str], budget: str | None, name: str
+) -> Op[Refusals]:
     refusals: Refusals = {}
     for id in ids:
         try:
-            options = f"{action.options}\nfrom_step {(yield from _step_number(id, name))}"
+            number = yield from _step_number(id, name)
         except (InvalidInput, TaskNotFound) as error:
             refusals[id] = error
         else:
-            refusals |= yield from action._replace(options=options).apply([id])
+            refusals |= yield from request.apply([id], budget=budget, from_step=number)
     return refusals
 
 
@@ -150,38 +181,43 @@ def retry(
     note: str | None = None,
     budget: object = None,
     from_step: object = None,
-    *,
-    dry_run: bool = False,
+    **manner: Unpack[Manner],
 ) -> Op[Refusals]:
-    options = lines({"budget": None if budget is None else units.amount("budget", budget)})
-    action = _Action("retry", dry_run, _note(note), options)
+    amount = None if budget is None else units.amount("budget", budget)
+    request = _Request("retry", len(ids), manner, note)
     if from_step is None:
-        return action.apply(ids)
+        return request.apply(ids, budget=amount)
     if not isinstance(from_step, str):
         raise units.refuse("from_step", "the name of a step", from_step)
-    return _retry_from_step(action, ids, from_step)
+    return _retry_from_step(request, ids, amount, from_step)
 
 
-def _answer(name: str, note: str | None, question: object, dry_run: bool) -> _Action:
-    options = lines({"question": None if question is None else units.name("question", question)})
-    return _Action(name, dry_run, _note(note), options)
+def _answer(request: _Request, ids: Sequence[str], question: Question) -> Op[Refusals]:
+    def named(id: str) -> str | None:
+        own = question[id] if isinstance(question, Mapping) else question
+        return None if own is None else units.name("question", own)
+
+    refusals: Refusals = {}
+    for posed, alike in groupby(ids, named):
+        refusals |= yield from request.apply(list(alike), question=posed)
+    return refusals
 
 
 def approve(
-    ids: Sequence[str], note: str | None = None, question: object = None, *, dry_run: bool = False
+    ids: Sequence[str], note: str | None = None, question: Question = None, **manner: Unpack[Manner]
 ) -> Op[Refusals]:
-    return _answer("approve", note, question, dry_run).apply(ids)
+    return _answer(_Request("approve", len(ids), manner, note), ids, question)
 
 
 def reject(
-    ids: Sequence[str], note: str | None = None, question: object = None, *, dry_run: bool = False
+    ids: Sequence[str], note: str | None = None, question: Question = None, **manner: Unpack[Manner]
 ) -> Op[Refusals]:
-    return _answer("reject", note, question, dry_run).apply(ids)
+    return _answer(_Request("reject", len(ids), manner, note), ids, question)
 
 
-def act_on_run(action: str, id: str, *, dry_run: bool = False) -> Op[None]:
+def act_on_run(action: str, id: str, **manner: Unpack[Manner]) -> Op[None]:
     """Cancel or retry a run. It is all done when this returns."""
-    for refusal in (yield from _Action(action, dry_run, "", "to_runs 1").apply([id])).values():
+    for refusal in (yield from _Request(action, 1, manner).apply([id], to_runs=1)).values():
         state = (yield from runs.info(id)).state
         if (state == "completed" or action == "cancel") and state != "running":
             raise InvalidState(f"run {id} has {state}, so there is nothing to {action}")
@@ -190,18 +226,27 @@ def act_on_run(action: str, id: str, *, dry_run: bool = False) -> Op[None]:
         raise refusal
 
 
-def cancel_run(id: str) -> Op[bool]:
+def cancel_run(id: str, by: str) -> Op[bool]:
     try:
-        yield from act_on_run("cancel", id)
+        yield from act_on_run("cancel", id, by=by)
     except InvalidState:
         return False
     return True
 
 
 def send(
-    id: str, name: object, value: object, key: object, sender: Sequence[Argument] = ()
+    id: str,
+    name: object,
+    value: object,
+    key: object,
+    sender: Sequence[Argument] = (),
+    *,
+    by: str | None = None,
 ) -> Op[None]:
-    """Checks its arguments at once. `sender` is the id and attempt of a handler that sends."""
+    """Checks its arguments at once. `sender` is the id and attempt of a handler that sends.
+
+    Only an operator's signal has a `by`, and makes an event: programs may send a great many.
+    """
     if not (key is None or (isinstance(key, str) and 0 < len(key) <= _MAX_KEY)):
         raise units.refuse("key", f"text of 1 to {_MAX_KEY} characters", key)
     # Every signal gets a key, which makes the call safe to repeat.
@@ -211,6 +256,7 @@ def send(
         units.name("a signal's name", name),
         values.encode("value", value),
         stored_key,
+        _signature(by) or "",
     ]
     return _send(id, Run("send", [*args, *sender], replicate=True))
 
@@ -232,19 +278,19 @@ def _send(id: str, run: Run) -> Op[None]:
         raise InvalidState(f"task {id} is {reply}, so it receives no signal{fix}")
 
 
-def purge(ids: Sequence[str], *, dry_run: bool = False) -> Op[Refusals]:
-    return _Action("purge", dry_run).apply(ids)
+def purge(ids: Sequence[str], **manner: Unpack[Manner]) -> Op[Refusals]:
+    return _Request("purge", len(ids), manner).apply(ids)
 
 
-def pause(queue: str, paused: bool) -> Op[bool]:
+def pause(queue: str, paused: bool, by: str | None = None) -> Op[bool]:
     """Returns whether that changed anything."""
-    return bool((yield Run("pause", [units.name("queue", queue), int(paused)])))
+    return bool((yield Run("pause", _signed([units.name("queue", queue), int(paused)], by))))
 
 
-def open_breaker(name: str, duration: object) -> Op[None]:
+def open_breaker(name: str, duration: object, by: str | None = None) -> Op[None]:
     for_ms = units.positive_duration_ms("duration", duration)
-    yield Run("set_breaker", [name, _request_id(), for_ms])
+    yield Run("set_breaker", _signed([name, _request_id(), for_ms], by))
 
 
-def reset_breaker(name: str) -> Op[None]:
-    yield Run("set_breaker", [name, "", ""])
+def reset_breaker(name: str, by: str | None = None) -> Op[None]:
+    yield Run("set_breaker", _signed([name, "", ""], by))

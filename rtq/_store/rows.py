@@ -121,6 +121,7 @@ def _action(entry: bytes) -> Action:
         note=text(note) or None,
         at=from_ms(int(fields["at"])),
         after_attempt=int(fields["after_attempt"]),
+        by=fields.get("by"),
     )
 
 

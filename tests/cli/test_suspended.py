@@ -73,7 +73,7 @@ def test_each_report_says_what_a_task_waits_for(cli, agent, kind):
     }
     assert told[kind] in cli("wait", "a", "--timeout", 0, status=124).stderr
     for report in (["status"], ["top", "--interval", 0]):
-        assert f"1 for {status._WAITS[kind]}" in cli(*report).stdout
+        assert f"1 for {status.WAITS[kind]}" in cli(*report).stdout
     (queue,) = json.loads(cli("status", "--json").stdout)["queues"]
     assert (queue["suspended"][kind], len(queue["suspended"])) == (1, 4)
 

@@ -7,7 +7,7 @@ import pytest
 from prometheus_client import CollectorRegistry, generate_latest
 
 import rtq
-from rtq._cli.why import Explanation
+from rtq._cli.why import explain
 from rtq._core import phrases, values
 from rtq._core.models import Wait
 from rtq._metrics.collector import FleetCollector
@@ -127,7 +127,7 @@ def test_wait_takes_an_unknown_state_as_unfinished(rig, cli):
 def test_why_does_not_take_an_unknown_wait_for_none(rig):
     wait = Wait(kind="quota", subject="acme", until=None)
     info = replace(rig.app.get("ready").info(), waiting_on=[wait])
-    assert Explanation(rig.link, info, info.enqueued_at).lines == ["It waits for: quota acme."]
+    assert rig.run(explain(info, info.enqueued_at)).lines == ["It waits for: quota acme."]
 
 
 def test_metrics_and_notifications_go_on(rig):

@@ -90,7 +90,8 @@ def assert_whole(app, filled):
         }  # Of many parents, a sample is shown.
         was_changed = filled.tasks_before.get(task["id"], {}).get("state") != task["state"]
         times = {"enqueued_at": None, "finished_at": None} if was_changed else {}
-        return task | times | {"waiting_on": waits}
+        actions = [{"by": None} | action for action in task["actions"]]
+        return task | times | {"waiting_on": waits, "actions": actions}
 
     found = json.loads(to_json({info.id: info for info in app.list()}))
     assert found.keys() == filled.tasks_after.keys()

@@ -1,0 +1,21 @@
+"""Who this process acts as, for a task's history and the events."""
+
+from __future__ import annotations
+
+import getpass
+import os
+import socket
+
+from rtq._api import current
+
+
+def actor() -> str:
+    """The task that this code runs in, or else the user and the host."""
+    context = current.find()
+    if task_id := context.id if context else os.environ.get("RTQ_TASK_ID"):
+        return f"task {task_id}"
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):  # A container may run as a user who has no name.
+        user = str(os.getuid())
+    return f"{user}@{socket.gethostname()}"

@@ -1,0 +1,248 @@
+"""Changing tasks and runs: retry, cancel, purge, approve and reject.
+
+Make a `Change`, choose its `Targets` with `named` or `find`, and `apply` it. Between the two, a
+front end can say how many tasks will change, and ask.
+"""
+
+from __future__ import annotations
+
+import graphlib
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import NamedTuple, TypeAlias
+
+from rtq._core import units
+from rtq._core.errors import Damaged, InvalidInput, InvalidState, TaskNotFound
+from rtq._core.models import FINISHED, UNFINISHED, Reason, RunInfo, State, TaskInfo
+from rtq._core.phrases import command
+from rtq._core.text import plural
+from rtq._operator import queries, waits
+from rtq._operator.advice import NO_QUESTION
+from rtq._operator.selection import Search, Selection
+from rtq._operator.words import tally
+from rtq._store import actions
+from rtq._store.actions import Manner, ParentFailed, Refusals
+from rtq._store.ops import Op
+
+OnProgress: TypeAlias = Callable[[int], object]
+"""Hears how many more tasks have been dealt with."""
+
+_PAST = {
+    "retry": "Retried",
+    "cancel": "Cancelled",
+    "purge": "Purged",
+    "approve": "Approved",
+    "reject": "Rejected",
+    "send": "Sent",
+}
+
+
+@dataclass(frozen=True)
+class Targets:
+    ids: list[str]
+    """In the order in which to change them."""
+    kinds: Counter[str] = field(default_factory=Counter)
+    """What a filter found, such as "failed triage in default"."""
+    questions: dict[str, str] = field(default_factory=dict)
+    """What each asked when a filter found it. An answer is for that, though it may ask anew."""
+
+
+@dataclass(frozen=True)
+class Change:
+    verb: str
+    states: Sequence[State]
+    """The states that a filter looks in."""
+    act: Callable[[Targets, Manner], Op[Refusals]]
+    suits: Callable[[TaskInfo], bool] = lambda info: True
+    children_first: bool = False
+    """Else a parent's cancel would fail children that were to be cancelled too."""
+
+    def __post_init__(self) -> None:
+        self.act(Targets([]), {})  # Checks a note or a budget before anything is asked.
+
+
+@dataclass(frozen=True)
+class Result:
+    verb: str
+    changed: list[str]
+    refused: Refusals
+    dry_run: bool = False
+    what: str | None = None
+    """What changed, if that is not just tasks."""
+
+    @property
+    def words(self) -> str:
+        is_one = len(self.changed) == 1
+        tasks = f"task {self.changed[0]}" if is_one else plural(len(self.changed), "task")
+        done = f"Would {self.verb}" if self.dry_run else _PAST[self.verb]
+        return f"{done} {self.what or tasks}."
+
+
+def _ignore(count: int) -> None:
+    pass
+
+
+def _refuse_inside_task(verb: str) -> None:
+    if "RTQ_TASK_ID" in os.environ:
+        raise InvalidState(f"{verb} is for people and their tools; a task may not call it")
+
+
+def retry(
+    note: str | None = None,
+    budget: object = None,
+    from_step: str | None = None,
+    *,
+    with_cancelled: bool = False,
+) -> Change:
+    """`with_cancelled` lets a filter take cancelled tasks too."""
+    _refuse_inside_task("retry")
+    return Change(
+        "retry",
+        [State.FAILED, State.CANCELLED] if with_cancelled else [State.FAILED],
+        lambda chosen, manner: actions.retry(chosen.ids, note, budget, from_step, **manner),
+        # Retrying its cause revives it.
+        suits=lambda info: not (info.reason == Reason.DEPENDENCY_FAILED and info.cause),
+    )
+
+
+def cancel() -> Change:
+    return Change(
+        "cancel",
+        UNFINISHED,
+        lambda chosen, manner: actions.cancel(chosen.ids, **manner),
+        children_first=True,
+    )
+
+
+def purge(finished_by: datetime | None = None) -> Change:
+    return Change(
+        "purge",
+        FINISHED,
+        lambda chosen, manner: actions.purge(chosen.ids, **manner),
+        suits=lambda info: (
+            not (finished_by and info.finished_at and info.finished_at > finished_by)
+        ),
+    )
+
+
+def approve(note: str | None = None, question: str | None = NO_QUESTION) -> Change:
+    """By default it gives a plain approval. A `question` of None answers whichever is posed."""
+    return _answer("approve", actions.approve, note, question)
+
+
+def reject(note: str | None = None, question: str | None = NO_QUESTION) -> Change:
+    """As `approve`. To reject a plain approval is to cancel."""
+    return _answer("reject", actions.reject, note, question)
+
+
+def _answer(
+    verb: str, give: Callable[..., Op[Refusals]], note: str | None, question: str | None
+) -> Change:
+    def suits(info: TaskInfo) -> bool:
+        is_asking = bool(waits.subjects(info, "approval", "question"))
+        return is_asking and question in (None, waits.question_id(info))
+
+    _refuse_inside_task(verb)
+    return Change(
+        verb,
+        [State.PENDING],
+        lambda chosen, manner: give(chosen.ids, note, chosen.questions or question, **manner),
+        suits,
+        children_first=verb == "reject",
+    )
+
+
+class _Above(NamedTuple):
+    parents: Sequence[str] = ()
+    spawner: str | None = None
+
+
+def _in_order(change: Change, above: dict[str, _Above]) -> list[str]:
+    """A spawner always goes before its subtasks, or it would react to what befell them."""
+    sorter = graphlib.TopologicalSorter[str](dict.fromkeys(above, ()))
+    for id, (parents, spawner) in above.items():
+        sorter.add(id, *(parent for parent in parents if parent in above))
+        if spawner and spawner in above:
+            sorter.add(spawner, id) if change.children_first else sorter.add(id, spawner)
+    try:
+        ids = list(sorter.static_order())
+    except graphlib.CycleError:  # A completed task's parent has gone, and its id was used again.
+        ids = list(above)
+    return ids[::-1] if change.children_first else ids
+
+
+def named(change: Change, ids: Iterable[str]) -> Op[Targets]:
+    above = {units.name("an id", id): _Above() for id in ids}
+    with suppress(Damaged):  # Only the change itself can set the damage aside.
+        for info in (yield from queries.tasks(list(above))):
+            above[info.id] = _Above(info.parents, info.spawner)
+    return Targets(_in_order(change, above))
+
+
+def find(change: Change, selection: Selection, on_progress: OnProgress = _ignore) -> Op[Targets]:
+    """The tasks of a selection that the change applies to."""
+    if wrong := [state for state in selection.states if state not in change.states]:
+        wanted = " or ".join(change.states)
+        raise InvalidInput(f"the state must be {wanted} to {change.verb}, got {wrong[0]!r}")
+    found: list[tuple[datetime, str, _Above]] = []
+    kinds, questions = Counter[str](), dict[str, str]()
+    search = Search(selection, within=change.states)
+    while not search.done:
+        page = yield from search.next_page()
+        for info in filter(change.suits, (info for info, _ in page)):
+            found.append((info.enqueued_at, info.id, _Above(info.parents, info.spawner)))
+            kind = f"{info.state} {info.name} in {info.queue}"
+            if change.verb in ("approve", "reject"):
+                questions[info.id], posed = waits.question_id(info), waits.question(info)
+                kind += f", asking {waits.quoted(posed, 200)}" if posed else ""
+            kinds[kind] += 1
+        on_progress(len(page))
+    found.sort(key=lambda each: each[0])
+    return Targets(_in_order(change, {id: above for _, id, above in found}), kinds, questions)
+
+
+def apply(
+    change: Change,
+    chosen: Targets,
+    by: str,
+    *,
+    dry_run: bool = False,
+    on_progress: OnProgress = _ignore,
+) -> Op[Result]:
+    found = yield from change.act(chosen, Manner(by=by, dry_run=dry_run, on_progress=on_progress))
+    changed: dict[str, None] = {}
+    for id in chosen.ids:
+        why = found.get(id)
+        # A dry run does not see what its earlier calls would have changed.
+        if not why or (dry_run and isinstance(why, ParentFailed) and why.root_cause in changed):
+            changed[id] = None
+    refused = {id: why for id, why in found.items() if id not in changed}
+    return Result(change.verb, list(changed), refused, dry_run)
+
+
+def apply_to_run(change: Change, id: str, by: str, *, dry_run: bool = False) -> Op[Result]:
+    """Retry, cancel or purge a whole run. A retry's note, budget and step do not apply."""
+    try:
+        run = yield from queries.run(id)
+        if change.verb == "purge":
+            return (yield from _purge_run(change, run, by, dry_run))
+        yield from actions.act_on_run(change.verb, id, by=by, dry_run=dry_run)
+    except (InvalidState, TaskNotFound) as error:
+        return Result(change.verb, [], {id: error}, dry_run)
+    what = f"run {id}, which {'has' if dry_run else 'had'} {tally(run.counts)}"
+    return Result(change.verb, [id], {}, dry_run, what)
+
+
+def _purge_run(change: Change, run: RunInfo, by: str, dry_run: bool) -> Op[Result]:
+    if run.state == "running":
+        cancel = command("cancel", None, "--run", run.id)
+        raise InvalidState(f"run {run.id} is running; cancel it first, with `{cancel}`")
+    ids = [each.id for each in reversed((yield from queries.members(run.id)))]
+    found = (yield from apply(change, Targets(ids), by, dry_run=dry_run)).refused
+    # One that was only kept for another goes with that one.
+    refused = {id: why for id, why in found.items() if not isinstance(why, TaskNotFound)}
+    return Result(change.verb, [id for id in ids if id not in refused], refused, dry_run)

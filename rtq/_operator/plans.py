@@ -1,0 +1,29 @@
+"""Reading a plan, and checking it against what is stored."""
+
+from __future__ import annotations
+
+from rtq._core.errors import Error
+from rtq._operator.submission import Submission, Vertex
+from rtq._plans.formats import MAX_BYTES as MAX_BYTES
+from rtq._plans.plan import Plan
+from rtq._store import enqueue
+from rtq._store.ops import Op
+
+
+def read(data: bytes, filename: str) -> Op[Submission]:
+    """Raises `InvalidInput`, with a line for each problem."""
+    plan = Plan(data, filename)
+    # A plan of commands that names nothing outside itself can be checked with no server.
+    if plan.outside() or any(task.call._template.by_name for task in plan.tasks):
+        try:
+            missing = set((yield from enqueue.missing(plan.outside())))
+            plan.resolve((yield from enqueue.published()), missing)
+        except Error:
+            plan.problems.raise_any()  # These can be mended while Redis is away.
+            raise
+    plan.problems.raise_any()
+    ordered = [
+        Vertex(task.label, task.call, [parent.label for parent in task.parents] + task.outside)
+        for task in plan.ordered
+    ]
+    return Submission(ordered, [task.call for task in plan.tasks], plan)
