@@ -1,44 +1,24 @@
 -- Declare a schedule and, if a tick is given, enqueue its task once for the whole fleet.
 --
--- The hash `schedules` holds "name value" lines: the declaration, `last_tick`, `last_task`, and
--- `forget_at`, when it goes if no worker declares it any more.
---
 -- Arguments: name; declaration; milliseconds to remember it; the last tick that the caller knows of
---   or "", in case Redis has lost it; then, to fire, the tick and a call
+--   or "", in case Redis has lost it; then, to fire, the tick and a call, or else "" and the packed
+--   call to keep
 -- Reply: now, last_tick
 local counters = require("storage.counters")
 local create = require("transitions.create")
 local entry_point = require("entry_point")
 local events = require("storage.events")
-local hashes = require("storage.hashes")
 local names = require("storage.names")
-local tasks = require("storage.tasks")
+local schedules = require("storage.schedules")
 local text = require("storage.text")
 local tx = require("storage.transaction")
 
 local CALL_AT = 6
--- Each declaration looks at a few others, so forgotten schedules never pile up.
-local SAMPLE = 4
-
-local function forget_undeclared()
-  local sample = tx.read("HRANDFIELD", "schedules", SAMPLE, "WITHVALUES") or {}
-  for i = 1, #sample, 2 do
-    if tonumber(text.fields(sample[i + 1]).forget_at) < tx.now then
-      hashes.set("schedules", sample[i], nil)
-    end
-  end
-end
-
-local function stored_schedule(name)
-  local schedule = text.fields(hashes.get("schedules", name) or "")
-  return (tonumber(schedule.forget_at) or 0) >= tx.now and schedule or nil
-end
 
 local function fire(name, schedule, args)
-  local previous = schedule.last_task and tasks.load(schedule.last_task)
   local sums = counters.of(names.lanes[args[CALL_AT + 1]].queue)
-  if previous and not tasks.FINISHED[previous.state] and text.fields(args[2]).overlap ~= "1" then
-    events.emit("tick_skipped", name, { task = previous.id })
+  if schedules.is_running(schedule) and text.fields(args[2]).overlap ~= "1" then
+    events.emit("tick_skipped", name, { task = schedule.last_task })
     counters.add(sums, "ticks skipped", 1)
   else
     local _, holder = unpack(create.tasks({ unpack(args, CALL_AT) }, tx.SLICE))
@@ -50,11 +30,12 @@ end
 return entry_point.write(function(args)
   local name, declaration, remember_ms = unpack(args, 1, 3)
   local known_tick, tick = tonumber(args[4]), tonumber(args[5])
-  local schedule = stored_schedule(name) or text.fields(declaration, { last_tick = known_tick })
+  local schedule = schedules.find(name) or text.fields(declaration, { last_tick = known_tick })
   -- A new timetable starts now: it has missed nothing. Only a declaration changes it, so that old
   -- and new workers side by side do not keep restarting it.
   if not tick then
-    forget_undeclared()
+    schedules.forget_undeclared()
+    schedules.save_call(name, args[CALL_AT])
     local timetable = schedule.timetable
     text.fields(declaration, schedule)
     schedule.last_tick = schedule.timetable == timetable and schedule.last_tick or nil
@@ -65,6 +46,6 @@ return entry_point.write(function(args)
     fire(name, schedule, args)
   end
   schedule.forget_at = tx.now + remember_ms
-  hashes.set("schedules", name, text.lines(schedule))
+  schedules.save(name, schedule)
   return text.named({ now = tx.now, last_tick = schedule.last_tick })
 end)

@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import os
+
 from cronsim import CronSimError
 
+from rtq._core import calls, units, values
+from rtq._core.errors import InvalidInput, InvalidState
 from rtq._core.schedules import Schedule, ScheduleInfo, Timetable
+from rtq._core.text import quote
 from rtq._core.units import from_ms
 from rtq._store import enqueue
 from rtq._store.ops import Argument, Op, Run, pairs, read_hash, text
@@ -29,7 +34,9 @@ class Ticker:
         remember_ms = schedule.timetable.after(now) - now + _REMEMBER_MS
         args: list[Argument] = [schedule.name, schedule.declaration(), remember_ms]
         args.append(self._last_tick or "")
-        if tick is not None:
+        if tick is None:
+            args += "", values.pack(calls.to_plain(schedule.call))
+        else:
             (call,) = yield from enqueue.complete([schedule.call_at(tick)])
             args += tick, *enqueue.encode(call)
         reply = pairs((yield Run("tick", args)))
@@ -47,6 +54,24 @@ class Ticker:
             yield from self._tell(now, tick)
         self._looked_at, self._next_tick = now, timetable.after(now)
         return self._next_tick
+
+
+def run_now(name: str) -> Op[str]:
+    """Enqueue a schedule's call between its ticks. Returns the task's id."""
+    unknown = InvalidInput(f"no worker has declared a schedule named {quote(name)}")
+    now, stored = yield from read_hash("schedule_calls", [units.name("a schedule's name", name)])
+    if name not in stored:
+        raise unknown
+    _, *plain = values.decode(stored[name])
+    id = f"{name}@{from_ms(now):%Y-%m-%dT%H:%M:%SZ}~{os.urandom(3).hex()}"
+    (call,) = yield from enqueue.complete([calls.from_plain([id, *plain])])
+    reply = pairs((yield Run("run_schedule", [name, *enqueue.encode(call)], replicate=True)))
+    if "unfinished" in reply:
+        last = text(reply["unfinished"])
+        raise InvalidState(f"schedule {name} may not overlap, and its task {last} is unfinished")
+    if not reply:
+        raise unknown
+    return text(reply["task"])
 
 
 def listing(runs: int) -> Op[list[ScheduleInfo]]:

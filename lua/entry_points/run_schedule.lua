@@ -1,0 +1,27 @@
+-- Enqueue a schedule's task now, between its ticks. The timetable goes on as before.
+--
+-- Arguments: the schedule's name, a call
+-- Reply: task, the id of the new task or of the one that holds its unique key; or unfinished, the
+--   id of the last task, which it may not overlap. It is empty if there is no such schedule.
+local create = require("transitions.create")
+local entry_point = require("entry_point")
+local schedules = require("storage.schedules")
+local tasks = require("storage.tasks")
+local text = require("storage.text")
+local tx = require("storage.transaction")
+
+return entry_point.grow(function(args)
+  local name, id = args[1], args[2]
+  local schedule = schedules.find(name)
+  if not schedule then
+    return {}
+  elseif tasks.exists(id) then
+    return text.named({ task = id })
+  elseif schedule.overlap ~= "1" and schedules.is_running(schedule) then
+    return text.named({ unfinished = schedule.last_task })
+  end
+  local _, holder = unpack(create.tasks({ unpack(args, 2) }, tx.SLICE))
+  schedule.last_task = holder or id
+  schedules.save(name, schedule)
+  return text.named({ task = schedule.last_task })
+end)

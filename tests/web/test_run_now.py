@@ -1,0 +1,59 @@
+"""Running a schedule between its ticks."""
+
+import pytest
+
+import rtq
+from rtq._maintenance.scheduler import fire_due
+from rtq._store import schedules
+from rtq._store.ops import Run
+
+
+def declare(rig, call=None, name="nightly", **options):
+    rig.app.schedule(name, call or rig.job.prepare("report"), every="400d", **options)
+    rig.run(fire_due([schedules.Ticker(rig.app._registry.schedules[name])]))
+
+
+def test_it_enqueues_the_declared_call_and_leaves_the_timetable_alone(rig):
+    declare(rig, rig.job.using(priority=3, tenant="acme").prepare("report"))
+    (before,) = rig.run(schedules.listing(1))
+    info = rig.app.get(rig.run(schedules.run_now("nightly"))).info()
+    assert (info.name, info.args, info.priority, info.tenant) == ("job", ["report"], 3, "acme")
+    (after,) = rig.run(schedules.listing(1))
+    assert (after.last_task, after.next_runs) == (info.id, before.next_runs)
+
+
+def test_it_does_not_overlap_unless_the_schedule_may(rig):
+    declare(rig)
+    declare(rig, name="eager", overlap=True)
+    first = rig.run(schedules.run_now("nightly"))
+    with pytest.raises(rtq.InvalidState, match=first):
+        rig.run(schedules.run_now("nightly"))
+    assert rig.run(schedules.run_now("eager")) != rig.run(schedules.run_now("eager"))
+    rig.drain()
+    assert rig.run(schedules.run_now("nightly")) != first
+
+
+def test_a_repeated_call_makes_one_task(rig):
+    def twice(op):
+        reply = None
+        try:
+            while True:
+                request = op.send(reply)
+                if isinstance(request, Run):
+                    yield request
+                reply = yield request
+        except StopIteration as done:
+            return done.value
+
+    declare(rig)
+    id = rig.run(twice(schedules.run_now("nightly")))
+    assert [info.id for info in rig.app.list()] == [id]
+
+
+def test_an_unknown_or_forgotten_schedule_is_refused(rig):
+    declare(rig)
+    rig.advance(500 * 86_400)
+    for name in ("nightly", "other"):
+        with pytest.raises(rtq.InvalidInput, match="no worker has declared"):
+            rig.run(schedules.run_now(name))
+    assert rig.app.counts()["ready"] == 0
