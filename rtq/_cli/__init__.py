@@ -23,6 +23,7 @@ _SECTIONS = {
     "Watch the fleet": {
         "status": "status",
         "top": "status",
+        "web": "web",
         "resources": "resources",
         **dict.fromkeys(["workers", "events", "schedules", "doctor"], "fleet"),
     },

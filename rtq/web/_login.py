@@ -1,0 +1,89 @@
+"""Who is asking: whoever holds the token, or whoever the host application says."""
+
+from __future__ import annotations
+
+import hmac
+import inspect
+from collections.abc import Awaitable, Callable
+from typing import Protocol, TypeAlias
+
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+
+from rtq._core import units
+from rtq._core.errors import InvalidInput
+from rtq.web._links import Links
+from rtq.web._render import refusal
+
+_Verdict: TypeAlias = str | Response | None
+Authenticate: TypeAlias = Callable[[Request], _Verdict | Awaitable[_Verdict]]
+
+_TOKEN_HOLDER = "console"
+_COOKIE_SECONDS = 30 * 86_400
+
+
+class Login(Protocol):
+    async def identify(self, request: Request) -> str | Response:
+        """The person's name, or else the answer to give in place of a page."""
+
+
+class HostLogin:
+    def __init__(self, authenticate: Authenticate) -> None:
+        if not callable(authenticate):
+            raise units.refuse("authenticate", "a function that takes a request", authenticate)
+        self._authenticate = authenticate
+
+    async def identify(self, request: Request) -> str | Response:
+        verdict = await run_in_threadpool(self._authenticate, request)
+        if inspect.isawaitable(verdict):
+            verdict = await verdict
+        if not verdict:
+            return refusal(request, 403, "You are not signed in, or may not use this console.")
+        if not isinstance(verdict, str | Response):
+            raise units.refuse("what authenticate returns", "a name, None or a response", verdict)
+        return verdict
+
+
+def _equal(given: str, wanted: str) -> bool:
+    return hmac.compare_digest(given.encode(errors="replace"), wanted.encode())
+
+
+class TokenLogin:
+    """The token arrives once, in a link, and is swapped for a cookie."""
+
+    def __init__(self, token: str | None) -> None:
+        if not (isinstance(token, str) and token.strip() and token.isprintable()):
+            raise InvalidInput("the console's token must be printable text, and not blank")
+        self._token = token
+        self._cookie = hmac.new(token.encode(), b"rtq console", "sha256").hexdigest()
+
+    async def identify(self, request: Request) -> str | Response:
+        token = request.query_params.get("token") if request.method == "GET" else None
+        has_cookie = _equal(request.cookies.get(self._cookie_name(request), ""), self._cookie)
+        if token is None and has_cookie:
+            return _TOKEN_HOLDER
+        if token is not None and (has_cookie or _equal(token, self._token)):
+            return self._swap_for_cookie(request)
+        words = "That is not this console's token." if token else "This console needs its token."
+        return refusal(request, 401, words, asks_for_token=True)
+
+    @staticmethod
+    def _cookie_name(request: Request) -> str:
+        """A host's ports share their cookies, and each may have a console."""
+        port = request.headers["host"].rpartition(":")[2]
+        return f"rtq-{port}" if port.isdigit() else "rtq"
+
+    def _swap_for_cookie(self, request: Request) -> Response:
+        links = Links(request)
+        response = RedirectResponse(links.here(token=None), 303)
+        response.set_cookie(
+            self._cookie_name(request),
+            self._cookie,
+            max_age=_COOKIE_SECONDS,
+            path=links.base or "/",
+            secure=request.scope["scheme"] == "https",
+            httponly=True,
+            samesite="lax",  # Or a link in a notification would arrive without it.
+        )
+        return response

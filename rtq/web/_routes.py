@@ -1,0 +1,88 @@
+"""Which function answers each request, and what becomes of its errors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import QueryParams
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import Router
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from rtq._core.errors import Error, InvalidInput, InvalidState, TaskNotFound, Unavailable
+from rtq._operator.secrets import error_text
+from rtq.web import _render, _wording
+from rtq.web._console import Console
+from rtq.web._links import own_path
+from rtq.web._pages import fleet
+from rtq.web._visit import Visit
+
+_Page: TypeAlias = Callable[[Visit], Response]
+
+_ROUTES: dict[str, _Page] = {
+    "GET /": fleet.workers,
+    "GET /workers": fleet.workers,
+}
+_MAX_FORM_BYTES = 4 * 1024 * 1024  # A megabyte of arguments, percent-encoded.
+
+
+class _NoSuchPage(Error):
+    pass
+
+
+_PROBLEMS: list[tuple[type[Error], int, str]] = [
+    (_NoSuchPage, 404, "No such page"),
+    (TaskNotFound, 404, "Not found"),
+    (InvalidInput, 400, "That does not look right"),
+    (InvalidState, 409, "That cannot be done now"),
+    (Unavailable, 503, "Redis is away"),
+    (Error, 503, "Redis cannot do that"),
+]
+
+
+async def _form(request: Request) -> QueryParams:
+    if not request.headers.get("content-type", "").startswith("application/x-www-form-urlencoded"):
+        raise InvalidInput("a change takes a form, as application/x-www-form-urlencoded")
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > _MAX_FORM_BYTES:
+            raise InvalidInput("the form is too large")
+    return QueryParams(body.decode(errors="replace"))
+
+
+def _problem(console: Console, request: Request, error: Error) -> Response:
+    _, status, title = next(each for each in _PROBLEMS if isinstance(error, each[0]))
+    words = _wording.sentence(error_text(error))
+    if _render.wants_json(request):
+        return _render.message(words, status)
+    # A task may yet be enqueued, and Redis may come back.
+    may_pass = request.method == "GET" and (status == 503 or isinstance(error, TaskNotFound))
+    return Visit(console, request, QueryParams()).page(
+        "problem.html", status, title=title, words=words, may_pass=may_pass, is_away=status == 503
+    )
+
+
+async def _answer(console: Console, request: Request) -> Response:
+    method = "GET" if request.method == "HEAD" else request.method
+    try:
+        if not (page := _ROUTES.get(f"{method} {own_path(request)}")):
+            raise _NoSuchPage("the console has no page at this address")
+        fields = request.query_params if method == "GET" else await _form(request)
+        # On a thread, since the event loop may be the host application's.
+        return await run_in_threadpool(page, Visit(console, request, fields))
+    except Error as error:
+        return _problem(console, request, error)
+    except ClientDisconnect:
+        return Response(status_code=400)
+
+
+def router(console: Console) -> ASGIApp:
+    async def pages(scope: Scope, receive: Receive, send: Send) -> None:
+        response = await _answer(console, Request(scope, receive))
+        await response(scope, receive, send)
+
+    return Router(default=pages)
