@@ -244,7 +244,9 @@ class Sandbox:
     def _job(self, claim: Claim) -> Job:
         id = claim.id.decode()
         context = self._link.run(attempt_context.read([id]))[0] if claim.has_context else None
-        return Job(0, id, claim.lane, claim.payload, claim.attempt, claim.failures, context)
+        return Job(
+            0, id, claim.lane, claim.payload, claim.attempt, claim.failures, context, claim.details
+        )
 
     def _executor(self, claim: Claim, lose_after: dict[str, int]) -> Executor:
         commands = Commands(os.environ, scratch_prefix())

@@ -1,7 +1,7 @@
 -- Read a task's state, and ask for a hint when it finishes.
 --
 -- Arguments: id
--- Reply: state, and the result if there is one. It is empty if there is no such task.
+-- Reply: state, lane, and the result if there is one. It is empty if there is no such task.
 local entry_point = require("entry_point")
 local strings = require("storage.strings")
 local tasks = require("storage.tasks")
@@ -14,5 +14,9 @@ return entry_point.write(function(args)
   elseif not tasks.FINISHED[task.state] then
     task.watched = "1"
   end
-  return text.named({ state = task.state, result = strings.get("result", task.id) })
+  return text.named({
+    state = task.state,
+    lane = task.lane,
+    result = strings.get("result", task.id),
+  })
 end)

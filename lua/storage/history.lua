@@ -17,10 +17,15 @@ local function row(first_line, fields, value)
 end
 
 -- A completed attempt needs no row: it is always the last, and the record itself describes it.
-function history.add_attempt(task, outcome, detail)
+function history.add_attempt(task, outcome, detail, error_type)
   local claim = tokens.claim_of(task)
-  local fields =
-    { outcome = outcome, started_at = claim.at, ended_at = tx.now, worker = claim.worker }
+  local fields = {
+    outcome = outcome,
+    started_at = claim.at,
+    ended_at = tx.now,
+    worker = claim.worker,
+    error_type = error_type,
+  }
   local first_line = "attempt " .. digits[task.attempt]
   lists.append("history:" .. task.id, row(first_line, fields, detail), MAX_ATTEMPTS)
   task.has_history = "1"

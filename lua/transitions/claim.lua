@@ -63,6 +63,13 @@ local usual_fields = cache(function(lane_id)
   return "lane " .. lane_id .. "\nattempt 1\ntimeout_ms " .. DEFAULTS.timeout_ms
 end)
 
+local function with_fields(lines, task, name, ...)
+  if not name then
+    return lines
+  end
+  return with_fields(task[name] and lines .. "\n" .. name .. " " .. task[name] or lines, task, ...)
+end
+
 -- Add to `claims` what a worker needs to run the attempt: the id, the payload, and lines of
 -- "name value", of which the last for a name counts. Returns the size of the payload.
 function claim.describe(claims, id, task, lane, attempt)
@@ -78,8 +85,11 @@ function claim.describe(claims, id, task, lane, attempt)
       .. (task.failures or 0)
     fields = task.alone and fields .. "\nalone 1" or fields
   end
-  if task.stall_timeout_ms then
-    fields = fields .. "\nstall_timeout_ms " .. task.stall_timeout_ms
+  if task.stall_timeout_ms or task.kill_after_ms or task.max_failures then
+    fields = with_fields(fields, task, "stall_timeout_ms", "kill_after_ms", "max_failures")
+  end
+  if task.run or task.tenant or task.headers then
+    fields = with_fields(fields, task, "run", "tenant", "headers")
   end
   if lane.has_needs then
     fields = fields .. fields_for_needs(id, lane)

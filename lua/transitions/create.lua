@@ -20,11 +20,12 @@ local tx = require("storage.transaction")
 -- How long a call that met a held unique key goes on standing for the holder: long enough for its
 -- batch to end, or be sent again. A batch of follow-ups may have to wait for a worker.
 local ALIAS_MS, FOLLOWUP_ALIAS_MS = 3600 * 1000, 7 * 24 * 3600 * 1000
+local MAX_CACHED_BYTES = 500 -- Longer options have headers, which seldom repeat.
 local WITH_PARENTS = "\nhas_parents 1\nawaiting 1\nholding 1"
 
 local create = { CALL_WIDTH = 5 }
 
-local parse_options = cache(function(lines)
+local function parse_options(lines)
   local options = text.fields(lines)
   local delay_ms, not_before = tonumber(options.delay_ms), tonumber(options.not_before)
   local run, run_budget = options.run, options.run_budget
@@ -36,14 +37,16 @@ local parse_options = cache(function(lines)
     not_before = not_before,
     plan = run and { id = run, budget = run_budget },
   }
-end)
+end
+
+local known_options = cache(parse_options)
 
 local function append(list, name, value)
   list[#list + 1], list[#list + 2] = name, value
 end
 
 local function new_template(lane_id, lines)
-  local parsed = parse_options[lines]
+  local parsed = #lines > MAX_CACHED_BYTES and parse_options(lines) or known_options[lines]
   local options, not_before = parsed.options, parsed.not_before
   if parsed.delay_ms then
     not_before = math.max(not_before or 0, tx.now + parsed.delay_ms)

@@ -85,7 +85,7 @@ local function apply(task, outcome, value, report)
     tasks.forget_outages(task)
   end
   local instead, detail = (TRANSITIONS[outcome] or TRANSITIONS.interrupted)(task, report, value)
-  return instead or outcome, detail or value
+  return instead or outcome, detail or value, report.error_type
 end
 
 -- The task was cancelled, or passed a limit, while the attempt ran. Its report does not count.
@@ -99,9 +99,9 @@ end
 -- Returns the outcome that was recorded.
 local function end_without_completing(task, ...)
   task.index = nil
-  local outcome, detail = (task.revoked and apply_revocation or apply)(task, ...)
+  local outcome, detail, error_type = (task.revoked and apply_revocation or apply)(task, ...)
   follow_ups.discard(task)
-  history.add_attempt(task, outcome, detail)
+  history.add_attempt(task, outcome, detail, error_type)
   streams.announce(task.id, task)
   return outcome
 end

@@ -5,8 +5,19 @@ from __future__ import annotations
 import builtins
 import inspect
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Literal,
+    ParamSpec,
+    Protocol,
+    TypeAlias,
+    TypeVar,
+    Unpack,
+    overload,
+)
 
+from rtq._api import hooks
 from rtq._api.breaker import Breaker
 from rtq._api.client import Client
 from rtq._api.handler import Handler
@@ -15,24 +26,34 @@ from rtq._api.run import Run
 from rtq._api.task import Task
 from rtq._core import calls as core_calls
 from rtq._core import options as task_options
-from rtq._core import units, values
-from rtq._core.calls import COMMAND, Call, Parameters, Template, require_call
+from rtq._core import units
+from rtq._core.calls import COMMAND, Call, Template, require_call
 from rtq._core.commands import encode_command
 from rtq._core.errors import InvalidInput
+from rtq._core.logs import log
+from rtq._core.matchers import Matchers
 from rtq._core.models import TaskInfo
 from rtq._core.options import Options
-from rtq._core.resources import Probe, Resource, TripsOn
+from rtq._core.parameters import Parameters
+from rtq._core.published import encode_by_name
+from rtq._core.resources import Probe, Resource
 from rtq._core.schedules import Schedule, Timetable
 from rtq._core.units import Duration
-from rtq._store import enqueue, tasks
+from rtq._store import tasks
 from rtq._store.listing import Listing
 from rtq._store.ops import Op
 
 if TYPE_CHECKING:
     from prometheus_client.registry import Collector
 
+    from rtq._api.context import Context
+
 P = ParamSpec("P")
 R = TypeVar("R")
+_Yields: TypeAlias = Iterator[object] | AsyncIterator[object]
+_Middleware = TypeVar("_Middleware", bound=Callable[["Context"], _Yields])
+_Lifespan = TypeVar("_Lifespan", bound=Callable[[], _Yields])
+_OnEnqueue = TypeVar("_OnEnqueue", bound=Callable[[Call[Any]], object])
 
 
 class _Decorator(Protocol):
@@ -60,7 +81,7 @@ class App:
 
     def __init__(self, url: str | None = None, *, namespace: str | None = None) -> None:
         self._client = Client(url, namespace)
-        self._registry = Registry()
+        self._registry = Registry(self._client.hooks, self._client.signatures)
         self.command = _command(self._client, encode_command)
         """The handler of command tasks: `app.command.enqueue(["my-agent", "--fix"], cwd=...)`."""
 
@@ -79,6 +100,7 @@ class App:
         *,
         name: str | None = None,
         mode: Literal["process", "async"] | None = None,
+        fatal_on: Matchers | None = None,
         **options: Unpack[Options],
     ) -> Handler[P, R]: ...
     @overload
@@ -88,6 +110,7 @@ class App:
         *,
         name: str | None = None,
         mode: Literal["process", "async"] | None = None,
+        fatal_on: Matchers | None = None,
         **options: Unpack[Options],
     ) -> _Decorator: ...
     def task(
@@ -97,22 +120,55 @@ class App:
         *,
         name: str | None = None,
         mode: Literal["process", "async"] | None = None,
+        fatal_on: Matchers | None = None,
         **options: Unpack[Options],
     ) -> Any:
-        """Declare a handler, as `@app.task` or `@app.task(needs=["llm"], timeout="2h")`."""
+        """Declare a handler, as `@app.task` or `@app.task(needs=["llm"], timeout="2h")`.
+
+        `fatal_on` takes exception types, or a function of the exception, that are not retried.
+        """
         checked = task_options.check(options)
 
         def declare(function: Callable[P, R], /) -> Handler[P, R]:
-            found = self._registry.define(function, name, mode, checked)
-            return Handler(self._client, found.template, found.encode, function)
+            found = self._registry.define(function, name, mode, fatal_on, checked)
+            return Handler(self._client, found.template, found.signature.encode, function)
 
         return declare if function is None else declare(function)
+
+    def middleware(self, function: _Middleware) -> _Middleware:
+        """Run a generator around each attempt. It takes the `Context`, and yields once.
+
+        The handler's exception is raised at the `yield`; it can be replaced, but not swallowed. A
+        plain generator wraps all handlers, and an async one the async handlers. The first to be
+        declared is outermost.
+        """
+        self._registry.hooks.middleware.append(
+            hooks.checked_generator("middleware", function, "the context")
+        )
+        return function
+
+    def lifespan(self, function: _Lifespan) -> _Lifespan:
+        """Run a generator around the life of each process that runs handlers. It yields once.
+
+        An async one runs on the event loop that handlers use.
+        """
+        self._registry.hooks.lifespans.append(hooks.checked_generator("lifespan", function))
+        return function
+
+    def on_enqueue(self, function: _OnEnqueue) -> _OnEnqueue:
+        """Have a function see each `Call` as it is enqueued, spawned or added as a follow-up.
+
+        It runs in the caller's context, and may change `call.headers`. If it raises, the caller
+        gets the exception, and nothing is enqueued.
+        """
+        self._registry.hooks.on_enqueue.append(hooks.checked_on_enqueue(function))
+        return function
 
     def resource(
         self,
         name: str,
         *,
-        trips_on: TripsOn | None = None,
+        trips_on: Matchers | None = None,
         threshold: int | None = 5,
         cooldown: Duration | None = None,
         max_cooldown: Duration | None = None,
@@ -159,7 +215,8 @@ class App:
     ) -> None:
         """Have the fleet enqueue `call` once per tick of `cron` (by default in UTC) or `every`.
 
-        Unless `overlap`, a tick is skipped while the last tick's task is unfinished.
+        Unless `overlap`, a tick is skipped while the last tick's task is unfinished. Workers
+        declare schedules as they import the app, so a call made only in a producer does nothing.
         """
         if len(units.name("a schedule's name", name)) > 100:
             raise units.refuse("a schedule's name", "at most 100 characters", name)
@@ -169,6 +226,12 @@ class App:
             raise InvalidInput(f"a schedule named {name!r} already exists")
         timetable = Timetable.checked(cron, timezone, every)
         self._registry.schedules[name] = Schedule(name, timetable, call, bool(overlap))
+        if not self._registry.is_being_imported():
+            log.warning(
+                "the schedule %r will not fire: workers declare schedules, so app.schedule() "
+                "belongs in code that runs when they import the app",
+                name,
+            )
 
     def retention(
         self,
@@ -197,10 +260,8 @@ class App:
         Enqueueing one that no worker has published raises `InvalidInput`, unless given a queue.
         """
         if found := self._registry.handlers.get(units.name("name", name)):
-            return Handler(self._client, found.template, found.encode, found.function)
-        return Handler(
-            self._client, Template(name, {}, by_name=True), values.encode_arguments, None
-        )
+            return Handler(self._client, found.template, found.signature.encode, found.function)
+        return Handler(self._client, Template(name, {}, by_name=True), encode_by_name, None)
 
     def enqueue_many(self, calls: Iterable[Call[R]]) -> builtins.list[Task[R]]:
         """Enqueue calls in order, after checking them all. Sending the same calls again is safe."""
@@ -212,7 +273,8 @@ class App:
     def _enqueue(self, calls: Iterable[Call[R]]) -> Op[builtins.list[Task[R]]]:
         if not isinstance(calls, Iterable):
             raise units.refuse("what enqueue_many takes", "a list of calls", calls)
-        ids = yield from enqueue.enqueue([require_call("enqueue_many", call) for call in calls])
+        checked = [require_call("enqueue_many", call) for call in calls]
+        ids = yield from self._client.enqueue(checked)
         return [Task(self._client, id) for id in ids]
 
     def get(self, id: str) -> Task[Any]:

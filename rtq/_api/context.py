@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import itertools
+import json
 import os
 import sys
 import threading
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
 from concurrent.futures import Future
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import datetime
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias, TypeVar, overload
@@ -25,7 +26,7 @@ from rtq._core.endings import AttemptEnded, Fatal, Outage, Suspended
 from rtq._core.errors import InvalidInput, InvalidState, Unstorable
 from rtq._core.handoff import Handoff, handoff_of
 from rtq._core.models import Answer, Signal, TaskInfo
-from rtq._core.options import MAX_FOLLOWUPS
+from rtq._core.options import DEFAULT_MAX_FAILURES, MAX_FOLLOWUPS
 from rtq._core.reports import Report
 from rtq._core.text import clip, storable
 from rtq._core.units import Amount, Duration
@@ -37,7 +38,7 @@ from rtq._replay.failures import is_replayed
 from rtq._replay.journal import Journal
 from rtq._store import actions
 from rtq._store.attempt_context import AttemptContext
-from rtq._store.ops import Op, pairs
+from rtq._store.ops import Op, pairs, parse_lane
 from rtq._store.rows import task_info
 
 R = TypeVar("R")
@@ -68,6 +69,7 @@ class Job(NamedTuple):
     attempt: int
     failures: int
     context: AttemptContext | None
+    details: dict[str, str] | None = None
 
 
 class Context:
@@ -98,11 +100,43 @@ class Context:
         self._over = False
         self._pid = os.getpid()
 
+    @property
+    def name(self) -> str:
+        """The handler's name."""
+        return parse_lane(self._job.lane.decode())[2]
+
+    @property
+    def queue(self) -> str:
+        return parse_lane(self._job.lane.decode())[0]
+
+    @property
+    def tenant(self) -> str | None:
+        return self._details.get("tenant")
+
+    @property
+    def run_id(self) -> str:
+        return self._details.get("run", self.id)
+
+    @property
+    def max_failures(self) -> int:
+        """A failure of this attempt is final if `failures + 1` reaches this."""
+        return int(self._details.get("max_failures", DEFAULT_MAX_FAILURES))
+
+    @cached_property
+    def headers(self) -> dict[str, str]:
+        """The task's headers, which its subtasks and follow-ups inherit."""
+        headers: dict[str, str] = json.loads(self._details.get("headers", "{}"))
+        return headers
+
+    @property
+    def _details(self) -> dict[str, str]:
+        return self._job.details or {}
+
     @cached_property
     def parents(self) -> dict[str, TaskInfo]:
         """The tasks named in `after`, by id and in that order. Many or large ones are read from
         Redis as they are used, a page at a time."""
-        return parents_of(self.id, self._job.context, self._read)
+        return parents_of(self.id, self._job.context, self._read, self._host.client)
 
     @cached_property
     def handoff(self) -> Handoff:
@@ -110,27 +144,76 @@ class Context:
         stored = self._job.context
         return handoff_of(task_info(stored["task"])) if stored else Handoff()
 
-    def step(self, name: str, function: Callable[..., R], *args: Any, cost: _Cost[R] = None) -> R:
+    @overload
+    def step(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        *args: Any,
+        returns: type[R],
+        cost: _Cost[R] = None,
+    ) -> R: ...
+    @overload
+    def step(
+        self,
+        name: str,
+        function: Callable[..., R],
+        *args: Any,
+        returns: object = None,
+        cost: _Cost[R] = None,
+    ) -> R: ...
+    def step(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        *args: Any,
+        returns: object = None,
+        cost: _Cost[Any] = None,
+    ) -> Any:
         """Call `function(*args)`, unless a step with this name and these arguments is stored.
 
         The result is stored together with `cost`, which is an amount or a function of the result.
+        It is rebuilt as the type `returns`, or else as the function's annotation says.
         An exception from the function is raised as `StepFailed`.
         """
-        result: R = self._run(steps.step, name, function, args, cost)
-        return result
+        return self._run(steps.step, name, function, args, returns, cost, self._around_step)
 
     @overload
     def astep(
-        self, name: str, function: Callable[..., Awaitable[R]], *args: Any, cost: _Cost[R] = None
+        self,
+        name: str,
+        function: Callable[..., Any],
+        *args: Any,
+        returns: type[R],
+        cost: _Cost[R] = None,
     ) -> _Awaited[R]: ...
     @overload
     def astep(
-        self, name: str, function: Callable[..., R], *args: Any, cost: _Cost[R] = None
+        self,
+        name: str,
+        function: Callable[..., Awaitable[R]],
+        *args: Any,
+        returns: object = None,
+        cost: _Cost[R] = None,
+    ) -> _Awaited[R]: ...
+    @overload
+    def astep(
+        self,
+        name: str,
+        function: Callable[..., R],
+        *args: Any,
+        returns: object = None,
+        cost: _Cost[R] = None,
     ) -> _Awaited[R]: ...
     def astep(
-        self, name: str, function: Callable[..., Any], *args: Any, cost: _Cost[Any] = None
+        self,
+        name: str,
+        function: Callable[..., Any],
+        *args: Any,
+        returns: object = None,
+        cost: _Cost[Any] = None,
     ) -> _Awaited[Any]:
-        return self._arun(steps.step, name, function, args, cost)
+        return self._arun(steps.step, name, function, args, returns, cost, self._around_step)
 
     def spawn(self, call: Call[R]) -> Task[R]:
         """Enqueue a subtask now, once however often the handler replays. In this handler, its
@@ -198,7 +281,8 @@ class Context:
             raise Fatal(f"no task can have more than {MAX_FOLLOWUPS:,} follow-ups")
         require_call("then", call)
         journal = self._journal
-        self._followups.append(steps.with_stored_parents(journal, call) if journal else call)
+        with self._sending(steps.with_stored_parents(journal, call) if journal else call) as final:
+            self._followups.append(final)
         return call
 
     def progress(self, message: str) -> None:
@@ -261,7 +345,26 @@ class Context:
         return self._write("spend", checked if self._is_new("spend", checked.encode()) else "0")
 
     def _spawn(self, journal: Journal, call: Call[R]) -> Flow[Task[R]]:
-        return _then(steps.spawn(journal, call), lambda id: Subtask(self, id))
+        return _then(
+            steps.spawn(journal, call, self._sending), lambda id: Subtask(self, id, call.name)
+        )
+
+    @contextmanager
+    def _sending(self, call: Call[R]) -> Iterator[Call[R]]:
+        with self._host.client.hooks.sending([call], self.headers) as (final,):
+            yield final
+
+    def _around_step(self, name: str) -> AbstractContextManager[None]:
+        hooks = self._host.client.hooks
+        return hooks.running_step(name) if hooks.around_step else nullcontext()
+
+    def _outcome_of(self, error: BaseException) -> str:
+        """How an exception would end the attempt. Only "error" is worth reporting as one."""
+        if self._journal and self._journal.activity.is_suspended:
+            return "suspended"
+        if isinstance(error, asyncio.CancelledError) and _is_being_cancelled():
+            return "interrupted"
+        return self._host.classify(error, self._job.lane).outcome
 
     def _run(self, begin: Callable[..., Flow[R]], *args: object) -> R:
         journal = self._open_journal()
@@ -343,6 +446,11 @@ class Context:
             raise InvalidState(
                 "a forked child cannot act for the attempt; return the value to the handler"
             )
+
+
+def _is_being_cancelled() -> bool:
+    task = asyncio.current_task() if asyncio._get_running_loop() else None
+    return bool(task and task.cancelling())
 
 
 def _encode(label: str, value: object) -> bytes:

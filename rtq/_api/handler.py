@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, Unpack, overload
 
+from rtq._api import wrapping
 from rtq._api.client import Client
 from rtq._api.task import Task
 from rtq._core import options as task_options
@@ -13,7 +14,6 @@ from rtq._core.calls import Call, Template
 from rtq._core.errors import InvalidState
 from rtq._core.options import Options
 from rtq._core.text import no_attribute
-from rtq._store import enqueue
 
 P = ParamSpec("P")
 R_co = TypeVar("R_co", covariant=True)
@@ -43,6 +43,7 @@ class Handler(Generic[P, R_co]):
         function: Callable[P, R_co] | None,
     ) -> None:
         if function:
+            self.__dict__ = wrapping.Attributes()
             functools.update_wrapper(self, function, updated=())
         self._client = client
         self._template = template
@@ -56,6 +57,15 @@ class Handler(Generic[P, R_co]):
     def __repr__(self) -> str:
         return f"<Handler {self.name}>"
 
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        return wrapping.by_reference(self, self._function)
+
+    def __copy__(self) -> Handler[P, R_co]:
+        return self.using()
+
+    def __deepcopy__(self, memo: object) -> Handler[P, R_co]:
+        return self.using()
+
     if not TYPE_CHECKING:  # Or type checkers would accept any name.
 
         def __getattr__(self, name: str) -> Any:
@@ -67,7 +77,7 @@ class Handler(Generic[P, R_co]):
         return self._function(*args, **kwargs)
 
     def using(self, **options: Unpack[Options]) -> Handler[P, R_co]:
-        """The same handler with other options. `needs` adds to the handler's; the rest replace."""
+        """The same handler with other options. `needs` and `headers` add; the rest replace."""
         template = self._template.using(task_options.check(options))
         return Handler(self._client, template, self._encode, self._function)
 
@@ -89,7 +99,7 @@ class Handler(Generic[P, R_co]):
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Task[R_co]: ...
     def enqueue(self, /, *args: Any, **kwargs: Any) -> Task[Any]:
         """Store a task. Raises `Unavailable`, `RedisFull`, or `TaskNotFound` for a parent."""
-        (id,) = self._client.link.run(enqueue.enqueue([self.prepare(*args, **kwargs)]))
+        (id,) = self._client.link.run(self._client.enqueue([self.prepare(*args, **kwargs)]))
         return Task(self._client, id)
 
     @overload
@@ -99,5 +109,5 @@ class Handler(Generic[P, R_co]):
     @overload
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Task[R_co]: ...
     async def aenqueue(self, /, *args: Any, **kwargs: Any) -> Task[Any]:
-        (id,) = await self._client.link.arun(enqueue.enqueue([self.prepare(*args, **kwargs)]))
+        (id,) = await self._client.link.arun(self._client.enqueue([self.prepare(*args, **kwargs)]))
         return Task(self._client, id)

@@ -1,4 +1,4 @@
-"""What an app declares: handlers, resources, schedules and retention."""
+"""What an app declares: handlers, hooks, resources, schedules and retention."""
 
 from __future__ import annotations
 
@@ -6,38 +6,57 @@ import inspect
 import traceback
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
-from rtq._core import calls, resources, units, values
-from rtq._core.calls import Parameters, Template
+from rtq._api.hooks import Hooks
+from rtq._core import calls, published, resources, units
+from rtq._core.calls import Template
 from rtq._core.errors import InvalidInput
+from rtq._core.logs import log
 from rtq._core.manifest import Manifest
+from rtq._core.matchers import matching
 from rtq._core.options import DEFAULT_QUEUE, Checked
 from rtq._core.resources import Resource
 from rtq._core.schedules import Schedule
+from rtq._core.signatures import Signature
 
 
 @dataclass(frozen=True)
 class Definition:
     function: Callable[..., Any]
     template: Template
-    parameters: Parameters
+    signature: Signature
     mode: str
+    is_fatal: Callable[[BaseException], object]
 
-    def encode(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
-        self.parameters.check(args, kwargs)
-        return values.encode_arguments(args, kwargs)
+    @cached_property
+    def is_async(self) -> bool:
+        return self.mode == "async" or inspect.iscoroutinefunction(self.function)
+
+    @cached_property
+    def publication(self) -> bytes:
+        return published.publication(self.template, self.signature, self.function)
 
 
 def _mode(function: Callable[..., Any], mode: object) -> str:
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise InvalidInput("a handler cannot be a generator; return a list, or use ctx.progress")
-    is_async = inspect.iscoroutinefunction(function)
     if mode not in (None, "process", "async"):
         raise units.refuse("mode", "'process' or 'async'", mode)
-    if mode == "async" and not is_async:
+    if inspect.iscoroutinefunction(function):
+        return str(mode or "async")
+    # Only its author knows whether a plain wrapper passes the coroutine on, or runs it.
+    wraps_async = inspect.iscoroutinefunction(inspect.unwrap(function))
+    if mode == "async" and not wraps_async:
         raise InvalidInput("mode='async' needs an `async def`; a plain def would block the loop")
-    return str(mode or ("async" if is_async else "process"))
+    if mode is None and wraps_async:
+        log.warning(
+            "%s is an `async def` inside a plain decorator, so each attempt gets a process; say "
+            "mode='async' if the decorator returns the coroutine, or else mode='process'",
+            _place(function),
+        )
+    return str(mode or "process")
 
 
 def _place(function: Callable[..., Any]) -> str:
@@ -78,12 +97,16 @@ async def _discard(result: Awaitable[object]) -> None:
 
 @dataclass
 class Registry:
+    hooks: Hooks
+    signatures: dict[str, Signature]
     handlers: dict[str, Definition] = field(default_factory=dict)
     resources: dict[str, Resource] = field(default_factory=dict)
     schedules: dict[str, Schedule] = field(default_factory=dict)
     retention: str = ""
 
-    def define(self, function: Any, name: str | None, mode: object, options: Checked) -> Definition:
+    def define(
+        self, function: Any, name: str | None, mode: object, fatal_on: object, options: Checked
+    ) -> Definition:
         _check_function(function, name)
         name = units.name("name", function.__name__ if name is None else name)
         if name.startswith("rtq."):
@@ -94,11 +117,26 @@ class Registry:
                 f"a handler named {name!r} already exists ({_place(taken.function)}); "
                 "give one of them another name=..."
             )
-        parameters = Parameters.of(name, calls.signature_of(function))
         self.handlers[name] = Definition(
-            function, Template(name, options), parameters, _mode(function, mode)
+            function,
+            Template(name, options),
+            Signature(name, function),
+            _mode(function, mode),
+            matching("fatal_on", fatal_on),
         )
+        self.signatures[name] = self.handlers[name].signature
         return self.handlers[name]
+
+    def is_being_imported(self) -> bool:
+        """Would a worker also run the code that is running now?"""
+        holds_the_app = any(
+            each.function.__module__ == "__main__" for each in self.handlers.values()
+        )
+        return any(
+            frame.f_code.co_name == "<module>"
+            and (holds_the_app or frame.f_globals.get("__name__") != "__main__")
+            for frame, _ in traceback.walk_stack(None)
+        )
 
     def call_probe(self, name: str) -> Awaitable[None] | None:
         """Call the probe function of a resource. What it returns means nothing."""
@@ -118,7 +156,7 @@ class Registry:
             namespace=namespace,
             modes=modes,
             queues=sorted(queues),
-            handlers={n: calls.publication(each.template, each.parameters) for n, each in handlers},
+            handlers={name: each.publication for name, each in handlers},
             resources={name: resource.encoded for name, resource in self.resources.items()},
             probe_timeouts_ms={
                 name: each.probe_timeout_ms for name, each in self.resources.items() if each.probe

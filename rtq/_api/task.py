@@ -9,7 +9,7 @@ from rtq._api import current
 from rtq._api.actor import actor
 from rtq._api.client import Client
 from rtq._api.current import refuse_inside_handler, refuse_to_block_the_loop
-from rtq._core import units
+from rtq._core import units, values
 from rtq._core.models import Step, StreamEntry, TaskInfo
 from rtq._core.text import no_attribute
 from rtq._store import actions, tasks
@@ -155,7 +155,9 @@ class Task(Generic[R_co]):
                 yield entry
 
     def _result(self, timeout: units.Duration | None) -> Op[R_co]:
-        result: Op[Any] = tasks.result(self._id, units.timeout_seconds(timeout))
+        seen = yield from tasks.completion(self._id, units.timeout_seconds(timeout))
+        stored = values.decode(seen.result, typed=True)
+        result: R_co = self._client.rebuild_result(seen.handler, stored)
         return result
 
     def _retry(

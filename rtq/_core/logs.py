@@ -14,6 +14,9 @@ _BUILT_IN = {*vars(logging.makeLogRecord({})), "message", "asctime", "rtq_task",
 
 log = logging.getLogger("rtq")
 
+FOR_THE_APP = "rtq.attempt"
+"""The logger of handlers' exceptions in a runner. rtq's own log has them from the worker."""
+
 running_task: ContextVar[tuple[str, str, int] | None] = ContextVar("running_task", default=None)
 """The id, handler and attempt number of the code that is running."""
 
@@ -58,5 +61,6 @@ class _Formatter(logging.Formatter):
 def configure(level: str, format: str, handler: logging.Handler | None = None) -> None:
     """Log to stderr, unless the app has set up logging of its own."""
     handler = handler or logging.StreamHandler()
+    handler.addFilter(lambda record: record.name != FOR_THE_APP)
     handler.setFormatter(_Formatter(as_json=format == "json"))
     logging.basicConfig(level=level.upper(), handlers=[handler])

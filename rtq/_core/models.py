@@ -77,6 +77,8 @@ class Attempt:
     worker: str
     started_at: datetime
     ended_at: datetime | None
+    error_type: str | None = None
+    """The full path of the exception's class, such as "httpx.ConnectError"."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -152,6 +154,7 @@ class TaskInfo:
     tenant: str | None = None
     weights: dict[str, int] = field(default_factory=dict)
     """Of those needs of which it takes more than 1."""
+    headers: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

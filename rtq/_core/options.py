@@ -7,14 +7,16 @@ from typing import Any, Literal, Protocol, TypeAlias, TypedDict
 
 from rtq._core import units
 from rtq._core.errors import InvalidInput
-from rtq._core.text import is_printable, quote, suggest
+from rtq._core.text import is_printable, quote, storable, suggest
 from rtq._core.units import Amount, Duration, Moment
 
 DEFAULT_QUEUE = "default"
+DEFAULT_MAX_FAILURES = 3  # As in lua/storage/tasks.lua.
 MAX_NEEDS = 16
 MAX_PARENTS = 100_000
 MAX_FOLLOWUPS = 1_000_000
 _MAX_UNIQUE = 512
+_MAX_HEADERS, _MAX_HEADER_CHARS = 64, 16_384  # W3C baggage alone may take half of that.
 _MAX_WITH_REPEATS = 1_000_000  # An endless iterator may never yield a new item.
 
 
@@ -47,6 +49,8 @@ class Options(TypedDict, total=False):
     max_followups: int
     max_steps: int
     capture_output: bool
+    headers: Mapping[str, str] | None
+    kill_after: Duration | None
 
 
 Checked: TypeAlias = dict[str, Any]
@@ -93,6 +97,19 @@ def _unique(option: str, value: object) -> str:
     return str.__str__(value)
 
 
+def _headers(option: str, value: object) -> dict[str, str]:
+    if not (isinstance(value, Mapping) and len(value) <= _MAX_HEADERS):
+        raise units.refuse(option, f"a dict of at most {_MAX_HEADERS} texts", value)
+    for name, text in value.items():
+        units.name("a header's name", name)
+        if not (isinstance(text, str) and storable(text) == text):
+            # The value may be a secret.
+            raise InvalidInput(f"the header {name!r} must be text, got a {type(text).__name__}")
+    if sum(len(name) + len(text) for name, text in value.items()) > _MAX_HEADER_CHARS:
+        raise InvalidInput(f"headers take at most {_MAX_HEADER_CHARS:,} characters in all")
+    return {str.__str__(name): str.__str__(text) for name, text in value.items()}
+
+
 def _on_parent_failure(option: str, value: object) -> str | None:
     if value not in ("fail", "run"):
         raise units.refuse(option, "'fail' or 'run'", value)
@@ -134,8 +151,11 @@ _RULES: dict[str, tuple[str, Callable[[str, object], object]]] = {
     "max_followups": ("max_followups", _whole(0, MAX_FOLLOWUPS)),
     "max_steps": ("max_steps", _whole(1, 1_000_000)),
     "capture_output": ("capture_output", _flag(default=True)),
+    "headers": ("headers", _headers),
+    "kill_after": ("kill_after_ms", units.positive_duration_ms),
 }
 _OPTIONAL = {"stall_timeout", "tenant", "id", "unique", "not_before", "delay", "after", "budget"}
+_OPTIONAL |= {"headers", "kill_after"}
 # What other tools call these options, in lower case and with no separators.
 _OTHER_NAMES = {
     "retries": "max_failures",
@@ -145,7 +165,7 @@ _OTHER_NAMES = {
     **dict.fromkeys(
         ["depends", "dependson", "dependencies", "deps", "requires", "parents"], "after"
     ),
-    "timelimit": "timeout",
+    **dict.fromkeys(["timelimit", "softtimelimit"], "timeout"),
 }
 
 NAMES = tuple(_RULES)
@@ -158,8 +178,10 @@ def suggest_name(unknown: str, known: Collection[str]) -> str:
 
 
 def _unknown(option: str) -> InvalidInput:
-    if option == "mode":
-        return InvalidInput("mode belongs on @app.task, since it depends on the handler's code")
+    if option in ("mode", "fatal_on"):
+        return InvalidInput(
+            f"{option} belongs on @app.task, since it depends on the handler's code"
+        )
     if option == "bind":
         return InvalidInput("unknown option 'bind'; in the handler, call rtq.current()")
     hint = suggest_name(option, NAMES)
@@ -185,10 +207,12 @@ def check(given: Mapping[str, object]) -> Checked:
 
 
 def layer(base: Checked, over: Checked) -> Checked:
-    """`over` replaces `base`, but adds to its needs and their weights."""
+    """`over` replaces `base`, but adds to its needs, their weights and its headers."""
     merged = base | over
     if "needs" in base and "needs" in over:
         merged["needs"] = _needs("needs", base["needs"] + over["needs"])
     if "weights" in base and "weights" in over:
         merged["weights"] = base["weights"] | over["weights"]
+    if base.get("headers") and over.get("headers"):
+        merged["headers"] = _headers("headers", base["headers"] | over["headers"])
     return merged

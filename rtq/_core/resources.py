@@ -3,29 +3,19 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 from rtq._core import units
 from rtq._core.calls import lines, signature_of
 from rtq._core.errors import InvalidInput
+from rtq._core.matchers import Matchers, matching
 from rtq._core.units import Duration
 
-_Matcher: TypeAlias = type[BaseException] | Callable[[Any], object]
-TripsOn: TypeAlias = _Matcher | Sequence[_Matcher]
 Probe: TypeAlias = Callable[[], object] | Callable[[str], object]
 
 _DEFAULT_COOLDOWN_MS = 30_000
 _DEFAULT_MAX_COOLDOWN_MS = 900_000
-
-
-def _predicate(trips_on: Any) -> Callable[[BaseException], object]:
-    given = tuple(trips_on) if isinstance(trips_on, list | tuple | set | frozenset) else (trips_on,)
-    kinds = tuple(e for e in given if isinstance(e, type) and issubclass(e, BaseException))
-    functions = [each for each in given if callable(each) and not isinstance(each, type)]
-    if len(kinds) + len(functions) < len(given):
-        raise units.refuse("trips_on", "exception types, or a function of the exception", trips_on)
-    return lambda error: any(each(error) for each in functions) or isinstance(error, kinds)
 
 
 def _taking_a_name(probe: Any) -> Callable[[str], object]:
@@ -67,7 +57,7 @@ class Resource:
         self,
         name: str,
         *,
-        trips_on: TripsOn | None,
+        trips_on: Matchers | None,
         threshold: int | None,
         cooldown: Duration | None,
         max_cooldown: Duration | None,
@@ -81,7 +71,7 @@ class Resource:
         self.name = units.name("a resource's name", name)
         if self.name.count("*") > 1:
             raise InvalidInput(f"a resource pattern takes one '*', got {name!r}")
-        self.trips_on = _predicate(() if trips_on is None else trips_on)
+        self.trips_on = matching("trips_on", trips_on)
         fields = {
             "threshold": 0 if threshold is None else units.whole("threshold", threshold, 1, 1000)
         }

@@ -6,7 +6,9 @@ import base64
 import json
 import math
 import threading
+from dataclasses import dataclass
 from datetime import datetime
+from enum import Enum
 from typing import Any
 
 import msgpack
@@ -17,22 +19,52 @@ from rtq._core.text import quote
 MAX_BYTES = 1024 * 1024
 MAX_DEPTH = 64
 
+_TYPED_CODE = 1
 _STRINGS = frozenset({str, bytes})
 _FIXED_SIZE = frozenset({int, float, bool, type(None)})
 _ALLOWED = "use None, bool, int, float, str, bytes, an aware datetime, or lists and dicts of these"
 
 
+@dataclass(frozen=True, slots=True)
+class Typed:
+    """Plain data that stands for a richer value, which an annotation rebuilds. It names no type."""
+
+    plain: Any
+
+
+def _pack_typed(value: object) -> msgpack.ExtType:
+    if not isinstance(value, Typed):
+        raise TypeError(f"a {type(value).__name__} is not plain data")
+    return msgpack.ExtType(_TYPED_CODE, msgpack.packb(value.plain, datetime=True))
+
+
+def _as_plain(code: int, data: bytes) -> Any:
+    return msgpack.unpackb(data, timestamp=3)
+
+
+def _as_typed(code: int, data: bytes) -> Typed:
+    return Typed(_as_plain(code, data))
+
+
+def _new_packer() -> msgpack.Packer:
+    return msgpack.Packer(datetime=True, default=_pack_typed)
+
+
 class _PerThread(threading.local):
     def __init__(self) -> None:
-        self.packer = msgpack.Packer(datetime=True)  # Making one costs more than a small value.
+        self.packer = _new_packer()  # Making one costs more than a small value.
 
 
 _local = _PerThread()
 
 
+class NotPlain(InvalidInput):
+    """A value of a type that only an annotation could rebuild."""
+
+
 class _Refused(Exception):
-    def __init__(self, problem: str) -> None:
-        self.problem = problem
+    def __init__(self, problem: str, kind: type[InvalidInput] = InvalidInput) -> None:
+        self.problem, self.kind = problem, kind
         self.path = ""
 
 
@@ -49,7 +81,8 @@ def _check_scalar(value: object) -> None:
         except UnicodeEncodeError:
             raise _Refused("is not valid Unicode; pass it as bytes") from None
     elif not (value is None or isinstance(value, float | bytes | bytearray)):
-        raise _Refused(f"is of type {type(value).__name__}, which cannot be stored; {_ALLOWED}")
+        problem = f"is of type {type(value).__name__}, which cannot be stored; {_ALLOWED}"
+        raise _Refused(problem, NotPlain)
 
 
 def _walk(value: object, room: int, depth: int, thorough: bool) -> int:
@@ -70,6 +103,8 @@ def _walk(value: object, room: int, depth: int, thorough: bool) -> int:
                 _check_scalar(key)
     elif isinstance(value, list | tuple) and not isinstance(value, msgpack.ExtType):
         items = enumerate(value)
+    elif isinstance(value, Typed):
+        return _walk(value.plain, room, depth, thorough=True)
     else:
         room -= len(value) if isinstance(value, str | bytes | bytearray) else 0
         if room >= 0:
@@ -93,6 +128,22 @@ def _walk(value: object, room: int, depth: int, thorough: bool) -> int:
     return room
 
 
+def _has_enum(value: object) -> bool:
+    if isinstance(value, dict):
+        return any(map(_has_enum, value)) or any(map(_has_enum, value.values()))
+    return (
+        any(map(_has_enum, value)) if isinstance(value, list | tuple) else isinstance(value, Enum)
+    )
+
+
+def is_plain(value: object) -> bool:
+    """Does it come back as it is, with no help? One that is too large counts, to be refused."""
+    try:
+        return _walk(value, MAX_BYTES, 0, thorough=True) < 0 or not _has_enum(value)
+    except _Refused:
+        return False
+
+
 def _too_large(label: str) -> InvalidInput:
     return InvalidInput(
         f"{label} is too large: the limit is 1 MiB; store it elsewhere and pass a key"
@@ -105,7 +156,7 @@ def _check(label: str, parts: dict[str, object], *, thorough: bool) -> None:
         try:
             room = _walk(part, room, 0, thorough)
         except _Refused as refused:
-            raise InvalidInput(f"{name}{refused.path} {refused.problem}") from None
+            raise refused.kind(f"{name}{refused.path} {refused.problem}") from None
     if room < 0:
         raise _too_large(label)
 
@@ -141,20 +192,22 @@ def _are_small_scalars(args: tuple[Any, ...]) -> bool:
     return size <= MAX_BYTES
 
 
-def encode_arguments(args: tuple[object, ...], kwargs: dict[str, object]) -> bytes:
+def encode_arguments(args: tuple[object, ...], kwargs: dict[str, Any]) -> bytes:
     parts: dict[str, object] = {"args": args, "kwargs": kwargs}
     if kwargs or not _are_small_scalars(args):
         _check("the payload", parts, thorough=False)
     return _encode((args, kwargs), "the payload", parts)
 
 
-def decode(data: bytes) -> Any:
-    return msgpack.unpackb(data, timestamp=3) if data else None
+def decode(data: bytes, *, typed: bool = False) -> Any:
+    """Unless `typed`, what is `Typed` comes as its plain data."""
+    hook = _as_typed if typed else _as_plain
+    return msgpack.unpackb(data, timestamp=3, ext_hook=hook) if data else None
 
 
-def decode_arguments(payload: bytes) -> tuple[list[Any], dict[str, Any]]:
+def decode_arguments(payload: bytes, *, typed: bool = False) -> tuple[list[Any], dict[str, Any]]:
     try:
-        args, kwargs = msgpack.unpackb(payload, timestamp=3)
+        args, kwargs = decode(payload, typed=typed)
         if type(args) is list and type(kwargs) is dict:
             return args, kwargs
     except (ValueError, TypeError, OverflowError):
@@ -166,7 +219,7 @@ def pack(value: object) -> bytes:
     """Encode rtq's own data, unchecked."""
     packed = _local.packer.pack(value)
     if len(packed) > 2 * MAX_BYTES:
-        _local.packer = msgpack.Packer(datetime=True)  # A packer never gives memory back.
+        _local.packer = _new_packer()  # A packer never gives memory back.
     return packed
 
 

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rtq._core import units, values
-from rtq._core.calls import Call, Published, Template
+from rtq._core.calls import Call, Template
 from rtq._core.errors import TaskNotFound, Unavailable
 from rtq._core.models import RunInfo
 from rtq._core.options import Checked
+from rtq._core.published import Published
 from rtq._operator import existing, queries
 from rtq._operator.words import call_text
 from rtq._store import enqueue

@@ -78,8 +78,8 @@ def _value(field: str, node: Node) -> Any:
         return [text_of(field, item) for item in node.value]
     if field in _TEXT_LISTS:
         return text_of(field, node)
-    if field == "env" and isinstance(node.value, dict):
-        return {name: text_of("env", item) for name, item in node.value.items()}
+    if field in ("env", "headers") and isinstance(node.value, dict):
+        return {name: text_of(field, item) for name, item in node.value.items()}
     if field in ("approval", "capture_output") and node.text:
         return _YES_OR_NO.get(node.text.lower(), node.value)
     return _whole(node) if field in _WHOLE else node.plain()

@@ -4,24 +4,30 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 from rtq._core import units, values
-from rtq._core.calls import Call, Published, require_call
+from rtq._core.calls import Call, require_call
 from rtq._core.errors import InvalidInput, InvalidState, StepFailed, Unstorable
+from rtq._core.published import Published
 from rtq._core.reports import MAX_ERROR
 from rtq._core.text import clip, describe, is_printable, storable
 from rtq._replay.activity import Flow, Work
 from rtq._replay.effects import enclosing_step
 from rtq._replay.failures import Failure
 from rtq._replay.journal import Entry, Journal
+from rtq._replay.results import StepResult
 from rtq._store import enqueue
 from rtq._store.rows import StepRow
 
 # The fields of a report that say how its task goes on. The others are for breakers, which hear
 # nothing from a replay.
 _REPLAYED_FIELDS = ("fatal ", "delay_ms ", "approval ")
+
+_Around: TypeAlias = Callable[[str], AbstractContextManager[object]]
+_Sending: TypeAlias = Callable[[Call[Any]], AbstractContextManager[Call[Any]]]
 
 
 def check_name(option: str, name: object) -> str:
@@ -31,33 +37,48 @@ def check_name(option: str, name: object) -> str:
 
 
 def step(
-    journal: Journal, name: object, function: object, args: Sequence[object], cost: object
+    journal: Journal,
+    name: object,
+    function: object,
+    args: Sequence[object],
+    returns: object,
+    cost: object,
+    around: _Around,
 ) -> Flow[Any]:
     name = check_name("a step's name", name)
     if not callable(function):
         rule = "a function, followed by its arguments, and not the result of calling it"
         raise units.refuse("what a step calls", rule, function)
     price = cost if cost is None or callable(cost) else units.amount("cost", cost)
-    return _step(journal, journal.find("step", name, name, args), partial(function, *args), price)
+    form = StepResult(name, function, returns)
+    entry = journal.find("step", name, name, args)
+    return _step(journal, entry, _work(partial(function, *args), around, name), form, price)
 
 
-def _step(journal: Journal, entry: Entry, function: Callable[[], Any], cost: Any) -> Flow[Any]:
+def _work(function: Callable[[], Any], around: _Around, name: str) -> Flow[Any]:
+    with around(name):
+        return (yield Work(function))
+
+
+def _step(
+    journal: Journal, entry: Entry, work: Flow[Any], form: StepResult, cost: Any
+) -> Flow[Any]:
     if entry.stored:
-        return _replay(journal, entry, entry.stored)
+        return form.decode(_replay(journal, entry, entry.stored))
     yield from journal.store_failures()
     if journal.room <= 0:  # Before the work is paid for.
         yield from journal.write("require_room", "")
     journal.activity.require_open()
     began, outer = time.monotonic(), enclosing_step.set(entry.key)
     try:
-        result = yield Work(function)
+        result = yield from work
     except Exception as error:
         raise _failure(journal, entry, error, _ms_since(began)) from error
     finally:
         enclosing_step.reset(outer)
     amount, problem = _cost_of(result, cost)
     try:
-        encoded = values.encode(f"the result of the step {entry.name!r}", result)
+        encoded = form.encode(result)
     except InvalidInput as error:
         if amount:
             yield from journal.write("spend", amount)
@@ -69,7 +90,7 @@ def _step(journal: Journal, entry: Entry, function: Callable[[], Any], cost: Any
         raise Unstorable(
             f"the step {entry.name!r} is stored, but not its cost: {describe(problem)}"
         )
-    return values.decode(encoded)
+    return form.decode(encoded)
 
 
 def _ms_since(began: float) -> int:
@@ -92,20 +113,20 @@ def _failure(journal: Journal, entry: Entry, error: Exception, took_ms: int) -> 
     return Failure(entry.key, original=error).attach_to(StepFailed(entry.name, words))
 
 
-def _replay(journal: Journal, entry: Entry, stored: StepRow) -> Any:
+def _replay(journal: Journal, entry: Entry, stored: StepRow) -> bytes:
     journal.effects.pass_step(int(stored.fields["attempt"]))
-    value = values.decode(stored.value)
     if "failed" in stored.fields:
+        value = values.decode(stored.value)
         failure = Failure(entry.key, value["outcome"], value["fields"])
         raise failure.attach_to(StepFailed(entry.name, value["error"]))
-    return value
+    return stored.value
 
 
-def spawn(journal: Journal, call: Call[Any]) -> Flow[str]:
+def spawn(journal: Journal, call: Call[Any], sending: _Sending) -> Flow[str]:
     """The flow returns the subtask's id."""
     name = require_call("spawn", call)._template.name
     arguments = values.decode_arguments(call._payload)
-    return _spawn(journal, journal.find("spawn", name, name, arguments), call)
+    return _spawn(journal, journal.find("spawn", name, name, arguments), call, sending)
 
 
 def with_stored_parents(journal: Journal, call: Call[Any]) -> Call[Any]:
@@ -117,8 +138,10 @@ def with_stored_parents(journal: Journal, call: Call[Any]) -> Call[Any]:
     return Call(template.using({"after": list(after)}), call._payload, call.id)
 
 
-def _spawn(journal: Journal, entry: Entry, call: Call[Any]) -> Flow[str]:
-    stored = entry.stored or (yield from _start(journal, entry, call))
+def _spawn(journal: Journal, entry: Entry, call: Call[Any], sending: _Sending) -> Flow[str]:
+    if not (stored := entry.stored):
+        with sending(call) as final:
+            stored = yield from _start(journal, entry, final)
     journal.effects.pass_step(int(stored.fields["attempt"]))
     journal.spawned_as[call.id] = stored.fields["task"]
     return stored.fields["task"]

@@ -159,6 +159,7 @@ def _require_existing(journal: Journal, ids: Sequence[str]) -> Flow[None]:
 
 
 def result(journal: Journal, id: str, timeout: object) -> Flow[Any]:
+    """The flow returns the result as it is stored, which may be `Typed`."""
     ms = _timeout_ms(timeout)
     entry = journal.find("result", id, id)
     return _result(journal, entry, partial(_look_at_subtask, journal, entry, ms))
@@ -183,7 +184,7 @@ def _look_at_subtask(journal: Journal, entry: Entry, ms: int | None) -> Flow[Ste
 
 def _result(journal: Journal, entry: Entry, look: _Look) -> Flow[Any]:
     row = yield from _wait(journal, entry, "task", look)
-    value, id = values.decode(row.value), entry.name
+    value, id = values.decode(row.value, typed=True), entry.name
     if "failed" not in row.fields:
         return value
     if "state" not in value:

@@ -57,7 +57,7 @@ class _Tee:
 
 class _Records(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        if record.name != "rtq" and current.find():
+        if record.name.partition(".")[0] != "rtq" and current.find():
             try:
                 _capture(f"{self.format(record)}\n")
             except Exception:

@@ -3,28 +3,40 @@
 from __future__ import annotations
 
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 
 from rtq._api.registry import Registry
 from rtq._core import resources
-from rtq._core.endings import AttemptEnded, Defer, Fatal, Outage
-from rtq._core.errors import Unstorable
+from rtq._core.endings import AttemptEnded, Defer, Fatal, Outage, Suspended
+from rtq._core.errors import InvalidInput, Unstorable
 from rtq._core.http_errors import noted_retry_after_ms
 from rtq._core.logs import log
 from rtq._core.reports import Report, failure_report
-from rtq._core.text import describe
+from rtq._core.text import clip, describe, printable
 from rtq._replay.failures import failure_of
+from rtq._runner.hooks import raised_by
 from rtq._store.ops import parse_lane
 
 _FATAL = (Fatal, Unstorable)
+_NOT_ERRORS = (AttemptEnded, Defer, Outage, Suspended)
 
 
 class EndAttempt(Exception):
     """Ends an attempt with a report made elsewhere."""
 
     def __init__(self, outcome: str, error: str, details: str = "", **fields: object) -> None:
+        super().__init__(error)
         self.outcome, self.error, self.details, self.fields = outcome, error, details, fields
+
+
+class BadValue(EndAttempt, InvalidInput):
+    """Arguments that cannot be rebuilt, or a result that cannot be stored. Running the work again
+    would cost as much and end the same way."""
+
+    def __init__(self, error: InvalidInput) -> None:
+        path = "rtq.InvalidInput"
+        super().__init__("error", str(error), kind="InvalidInput", error_type=path, fatal=1)
 
 
 @lru_cache(maxsize=1024)
@@ -34,7 +46,9 @@ def name_and_needs(lane: bytes) -> tuple[str, list[str]]:
 
 def _traceback(error: BaseException) -> str:
     frames = error.__traceback__
-    while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(("rtq.", "asyncio")):
+    while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(
+        ("rtq.", "asyncio", "contextlib")
+    ):
         frames = frames.tb_next
     try:
         return "".join(traceback.format_exception(type(error), error, frames))
@@ -53,27 +67,49 @@ def _leaves(error: BaseException) -> Iterator[BaseException]:
         yield error
 
 
+def _type_of(error: BaseException) -> dict[str, str]:
+    """Breakers and metrics go by the short name, and Django's tasks need the whole path."""
+    kind = type(error)
+    path = clip(printable(f"{kind.__module__}.{kind.__qualname__}"), 300)
+    return {"kind": kind.__name__, "error_type": path}
+
+
+def _words(error: BaseException) -> str:
+    hook = raised_by(error)
+    return f"{hook} raised {describe(error)}" if hook else describe(error)
+
+
+def _matches(option: str, matcher: Callable[[BaseException], object], error: BaseException) -> bool:
+    try:
+        return bool(matcher(error))
+    except Exception:
+        log.exception("%s raised, so the error counts as a failure", option)
+        return False
+
+
 class Classifier:
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
 
     def __call__(self, error: BaseException, lane: bytes) -> Report:
         try:
-            return self._classify(error, name_and_needs(lane)[1])
+            return self._classify(error, *name_and_needs(lane))
         except Exception:  # Such as for a subclass of Defer that skips its __init__.
-            return failure_report(
-                "error", describe(error), _traceback(error), kind=type(error).__name__
-            )
+            return failure_report("error", describe(error), _traceback(error), **_type_of(error))
 
     def _trips(self, need: str, error: BaseException) -> bool:
         resource = resources.find(self._registry.resources, need)
-        try:
-            return bool(resource and resource.trips_on(error))
-        except Exception:
-            log.exception("trips_on of %s raised, so the error counts as a failure", need)
-            return False
+        return bool(resource and _matches(f"trips_on of {need}", resource.trips_on, error))
 
-    def _classify(self, error: BaseException, needs: list[str]) -> Report:
+    def _is_fatal(self, handler: str, error: BaseException) -> bool:
+        if isinstance(error, _FATAL):
+            return True
+        definition = self._registry.handlers.get(handler)
+        if not definition or isinstance(error, _NOT_ERRORS) or failure_of(error):
+            return False
+        return _matches(f"fatal_on of {handler}", definition.is_fatal, error)
+
+    def _classify(self, error: BaseException, handler: str, needs: list[str]) -> Report:
         if isinstance(error, EndAttempt):
             is_outage = error.outcome == "outage"
             blamed = {"resources": " ".join(needs), "inferred": 1} if is_outage else {}
@@ -81,11 +117,10 @@ class Classifier:
                 error.outcome, error.error, error.details, **blamed, **error.fields
             )
         details, leaves = _traceback(error), list(_leaves(error))
-        for leaf in sorted(leaves, key=lambda leaf: not isinstance(leaf, _FATAL)):
-            if isinstance(leaf, _FATAL):
-                return failure_report(
-                    "error", describe(leaf), details, kind=type(leaf).__name__, fatal=1
-                )
+        for leaf in leaves:
+            if self._is_fatal(handler, leaf):
+                return failure_report("error", _words(leaf), details, **_type_of(leaf), fatal=1)
+        for leaf in leaves:
             if isinstance(leaf, AttemptEnded):
                 return failure_report("interrupted", "its claim was over")
             if isinstance(leaf, Defer):
@@ -94,19 +129,22 @@ class Classifier:
                     "deferred", str(leaf), delay_ms=leaf._delay_ms, approval=approval
                 )
             if isinstance(leaf, Outage):
-                fields = {
+                fields: dict[str, object] = {
+                    **_type_of(leaf),
+                    "kind": "Outage",
                     "resources": leaf.resource,
                     "retry_after_ms": leaf._retry_after_ms or None,
                 }
-                return failure_report("outage", describe(leaf), details, kind="Outage", **fields)
+                return failure_report("outage", describe(leaf), details, **fields)
             if failure := failure_of(leaf):  # From a wait or a replay, so no breaker hears of it.
-                report = failure_report(failure.outcome, describe(leaf), details)
+                path = _type_of(leaf)["error_type"]
+                report = failure_report(failure.outcome, describe(leaf), details, error_type=path)
                 return report._replace(fields=f"{report.fields}\n{failure.fields}")
             if tripped := " ".join(need for need in needs if self._trips(need, leaf)):
                 fields = {
-                    "kind": type(leaf).__name__,
+                    **_type_of(leaf),
                     "resources": tripped,
                     "retry_after_ms": noted_retry_after_ms(leaf),
                 }
-                return failure_report("outage", describe(leaf), details, inferred=1, **fields)
-        return failure_report("error", describe(leaves[0]), details, kind=type(leaves[0]).__name__)
+                return failure_report("outage", _words(leaf), details, inferred=1, **fields)
+        return failure_report("error", _words(leaves[0]), details, **_type_of(leaves[0]))

@@ -4,55 +4,67 @@ from __future__ import annotations
 
 import asyncio
 import inspect
+import logging
 import os
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 from rtq._api import current
 from rtq._api.app import App
 from rtq._api.context import Context, Host, Job
 from rtq._core import calls, values
 from rtq._core.errors import InvalidInput
-from rtq._core.logs import running_task
-from rtq._core.reports import Report, failure_report
+from rtq._core.logs import FOR_THE_APP, log, running_task
+from rtq._core.reports import Report
 from rtq._replay import branches
 from rtq._replay.channel import Channel
-from rtq._runner.classify import Classifier, EndAttempt, name_and_needs
+from rtq._runner import hooks
+from rtq._runner.classify import BadValue, Classifier, EndAttempt, name_and_needs
+
+_RunAsync: TypeAlias = Callable[[Coroutine[Any, Any, Any]], Any]
+_ANNOTATE = "annotate what the handler returns"
 
 
 class Executor:
+    """The one pipeline of runners and the sandbox: inside the middleware, the arguments are
+    decoded, the handler is called and its result is encoded. Then the ending is classified."""
+
     def __init__(
         self, app: App, channel: Channel, built_in: Mapping[str, Callable[..., Any]]
     ) -> None:
         self._handlers = app._registry.handlers
+        self._middleware = app._registry.hooks.middleware
         self._built_in = built_in
         self._host = Host(channel, app._client, Classifier(app._registry))
 
-    def run(
-        self, job: Job, run_async: Callable[[Coroutine[Any, Any, Any]], Any] = asyncio.run
-    ) -> Report:
+    def run(self, job: Job, run_async: _RunAsync = asyncio.run) -> Report:
         """Run an attempt that has the process to itself."""
-        context = self._enter(job)
+        context, name = self._enter(job)
         current.alone = context, threading.enumerate()
-        result, error = None, None
+        definition = self._handlers.get(name)
+        result, error = b"", None
         try:
             if _has_steps(job):
                 context._run(lambda journal: journal.load())
             try:
-                result = self._call(job)
-                if inspect.isawaitable(result):
-                    result = run_async(_on_own_loop(context, result))
+                if definition and definition.is_async:
+                    result = run_async(_on_own_loop(context, self._acall(context, name)))
+                elif self._middleware and (definition or name == calls.COMMAND):
+                    with hooks.entered("middleware", self._middleware, context):
+                        result = self._call(context, name, run_async)
+                else:
+                    result = self._call(context, name, run_async)
             except BaseException as raised:
                 error = raised
             _exit_if_forked(context, error)
             if journal := context._journal:
                 journal.close(error)
                 if report := journal.activity.run(journal.conclude(error)):
-                    return report
-            return self._report(context, job, result, error)
+                    return _overruled(report, error)
+            return self._report(context, result, error)
         except BaseException as raised:
-            return self._report(context, job, None, raised)
+            return self._report(context, b"", raised)
         finally:
             context._over, current.alone, error = True, None, None
             current.active.set(None)
@@ -60,57 +72,110 @@ class Executor:
 
     async def arun(self, job: Job) -> Report:
         """Run an attempt in an asyncio task of its own."""
-        context = self._enter(job)
-        result, error = None, None
+        context, name = self._enter(job)
+        result, error = b"", None
         try:
             if _has_steps(job):
                 await context._arun(lambda journal: journal.load())
             try:
-                result = self._call(job)
-                result = await result if inspect.isawaitable(result) else result
+                result = await self._acall(context, name)
             except BaseException as raised:
                 error = raised
             _exit_if_forked(context, error)
             if journal := context._journal:
                 await journal.aclose(error)
                 if report := await journal.activity.arun(journal.conclude(error)):
-                    return report
-            return self._report(context, job, result, error)
+                    return _overruled(report, error)
+            return self._report(context, result, error)
         except BaseException as raised:
-            return self._report(context, job, None, raised)
+            return self._report(context, b"", raised)
         finally:
             context._over, error = True, None
 
-    def _enter(self, job: Job) -> Context:
-        context = Context(self._host, job)
+    def _enter(self, job: Job) -> tuple[Context, str]:
+        context, name = Context(self._host, job), name_and_needs(job.lane)[0]
         context._root = branches.current()
         current.active.set(context)
-        running_task.set((job.id, name_and_needs(job.lane)[0], job.attempt))
-        return context
+        running_task.set((job.id, name, job.attempt))
+        return context, name
 
-    def _call(self, job: Job) -> Any:
-        name = name_and_needs(job.lane)[0]
+    def _call(self, context: Context, name: str, run_async: _RunAsync) -> bytes:
         try:
-            args, kwargs = values.decode_arguments(job.payload)
-        except InvalidInput as error:
-            raise EndAttempt("error", str(error), kind="InvalidInput", fatal=1) from None
+            result = self._begin(name, context._job.payload)
+            if inspect.isawaitable(result):
+                result = run_async(_on_own_loop(context, result))
+            _exit_if_forked(context, None)
+            return self._encode(name, result)
+        except BaseException as error:
+            _exit_if_forked(context, error)
+            self._log(context, error)
+            raise
+
+    def _acall(self, context: Context, name: str) -> Coroutine[Any, Any, bytes]:
+        has_middleware = self._middleware and name in self._handlers
+        return (self._acall_in_middleware if has_middleware else self._acall_handler)(context, name)
+
+    async def _acall_in_middleware(self, context: Context, name: str) -> bytes:
+        async with hooks.aentered("middleware", self._middleware, context):
+            return await self._acall_handler(context, name)
+
+    async def _acall_handler(self, context: Context, name: str) -> bytes:
+        try:
+            result = self._begin(name, context._job.payload)
+            result = await result if inspect.isawaitable(result) else result
+            _exit_if_forked(context, None)
+            return self._encode(name, result)
+        except BaseException as error:
+            _exit_if_forked(context, error)
+            self._log(context, error)
+            raise
+
+    def _begin(self, name: str, payload: bytes) -> Any:
         definition = self._handlers.get(name)
         function = definition.function if definition else self._built_in.get(name)
         if function is None:
             raise EndAttempt("error", f"the app on disk no longer has {name!r}; restart the worker")
+        decode = definition.signature.decode if definition else values.decode_arguments
+        try:
+            args, kwargs = decode(payload)
+        except InvalidInput as error:
+            raise BadValue(error) from None
         return function(*args, **kwargs)
 
-    def _report(
-        self, context: Context, job: Job, result: object, error: BaseException | None
-    ) -> Report:
-        if error is not None:
-            return self._host.classify(error, job.lane)
+    def _encode(self, name: str, result: object) -> bytes:
+        if result is None:
+            return b""
         try:
-            value = values.encode("result", result)
-        except InvalidInput as problem:
-            # Running the work again would cost as much and end the same way.
-            return failure_report("error", f"the {problem}", kind="InvalidInput", fatal=1)
-        return Report("completed", value, "", [calls.to_plain(call) for call in context._followups])
+            if definition := self._handlers.get(name):
+                return definition.signature.result.encode("the result", result, _ANNOTATE)
+            return values.encode("the result", result)
+        except InvalidInput as error:
+            raise BadValue(error) from None
+
+    def _report(self, context: Context, result: bytes, error: BaseException | None) -> Report:
+        if error is None:
+            return Report("completed", result, "", [*map(calls.to_plain, context._followups)])
+        if hooks.raised_by(error):
+            self._log(context, error)
+        return self._host.classify(error, context._job.lane)
+
+    def _log(self, context: Context, error: BaseException) -> None:
+        """For the app's own logging. Inside the middleware, so with its request ids and traces."""
+        if context.name not in self._handlers or context._outcome_of(error) != "error":
+            return
+        about = {"handler": context.name, "task_id": context.id, "attempt": context.attempt}
+        # Made only now, or a `dictConfig` in the app would have disabled it.
+        logger = logging.getLogger(FOR_THE_APP)
+        logger.error(
+            "%s failed (task %s, attempt %d)", *about.values(), exc_info=error, extra=about
+        )
+
+
+def _overruled(report: Report, error: BaseException | None) -> Report:
+    """A hook's error changes no suspension, but it must not go unseen."""
+    if error and (hook := hooks.raised_by(error)):
+        log.error("%s raised as the attempt ended", hook, exc_info=error)
+    return report
 
 
 def _has_steps(job: Job) -> bool:

@@ -7,8 +7,9 @@ from typing import Any
 
 from rtq._core import calls as core_calls
 from rtq._core import reports
-from rtq._core.calls import Call, Published
+from rtq._core.calls import Call
 from rtq._core.errors import InvalidInput, RedisFull, TaskNotFound, Unavailable
+from rtq._core.published import Published
 from rtq._core.reports import Report
 from rtq._store.ops import SLICE, SLICE_BYTES, Argument, Op, Run, chunks, pairs, read_hash, text
 from rtq._store.tasks import catch_up
@@ -33,7 +34,7 @@ def _batches(calls: Sequence[Call[Any]]) -> Iterator[list[Argument]]:
             batch, weight, size = [], 0, 0
         batch += encode(call)
         weight += own_weight
-        size += len(call._payload)
+        size += len(call._payload) + len(call._template.encoded[1])
     if batch:
         yield batch
 

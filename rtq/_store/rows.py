@@ -89,6 +89,7 @@ def _past_attempt(entry: bytes) -> Attempt:
         worker=fields["worker"],
         started_at=from_ms(int(fields["started_at"])),
         ended_at=from_ms(int(fields["ended_at"])),
+        error_type=fields.get("error_type"),
     )
 
 
@@ -186,6 +187,7 @@ def task_info(row: Row) -> TaskInfo:
         spawner=record.get("spawner"),
         tenant=record.get("tenant"),
         weights={name: int(n) for name, n in pairs(record.get("weights", "").split()).items()},
+        headers=json.loads(record.get("headers", "{}")),
     )
 
 

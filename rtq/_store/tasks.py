@@ -7,12 +7,11 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from rtq._core import values
 from rtq._core.errors import TaskCancelled, TaskFailed, TaskNotFound, Unavailable
 from rtq._core.models import FINISHED, State, TaskInfo, known
 from rtq._core.phrases import command
 from rtq._core.text import printable
-from rtq._store.ops import SLICE, AwaitEnd, Op, Run, pairs, read_hash, text
+from rtq._store.ops import SLICE, AwaitEnd, Op, Run, pairs, parse_lane, read_hash, text
 from rtq._store.rows import Row, StepPage, StepRow, has_all_parents, task_info
 
 T = TypeVar("T")
@@ -151,33 +150,41 @@ def deadline_after(timeout: float | None) -> float:
     return math.inf if timeout is None else time.monotonic() + timeout
 
 
-def _watch(id: str, deadline: float) -> Op[tuple[State, bytes]]:
+class Watched(NamedTuple):
+    state: State
+    handler: str
+    result: bytes
+
+
+def _watch(id: str, deadline: float) -> Op[Watched]:
     if not (reply := (yield Run("watch", [id]))):
         if not (yield from catch_up([id], deadline)):
             raise TimeoutError(f"task {id} is a follow-up that is still to be created")
         if not (reply := (yield Run("watch", [id]))):
             raise not_found(id)
     named = pairs(reply)
-    return known(State, text(named["state"])), named.get("result", b"")
+    handler = parse_lane(text(named["lane"]))[2]
+    return Watched(known(State, text(named["state"])), handler, named.get("result", b""))
 
 
-def wait(id: str, timeout: float | None) -> Op[tuple[State, bytes]]:
-    """Wait until the task has finished. Returns its state and its encoded result."""
+def wait(id: str, timeout: float | None) -> Op[Watched]:
+    """Wait until the task has finished."""
     deadline = deadline_after(timeout)
-    state, value = yield from until(
-        lambda: _watch(id, deadline), lambda seen: seen[0] in FINISHED, AwaitEnd(id), deadline
+    seen = yield from until(
+        lambda: _watch(id, deadline), lambda seen: seen.state in FINISHED, AwaitEnd(id), deadline
     )
-    if state not in FINISHED:
-        raise TimeoutError(f"task {id} is still {state}; `{command('why', id)}` says why")
-    return state, value
+    if seen.state not in FINISHED:
+        raise TimeoutError(f"task {id} is still {seen.state}; `{command('why', id)}` says why")
+    return seen
 
 
-def result(id: str, timeout: float | None) -> Op[Any]:
+def completion(id: str, timeout: float | None) -> Op[Watched]:
+    """Raises if the task ends in any other way."""
     while True:
-        state, value = yield from wait(id, timeout)
-        if state == State.COMPLETED:
-            return values.decode(value)
-        if state == State.CANCELLED:
+        seen = yield from wait(id, timeout)
+        if seen.state == State.COMPLETED:
+            return seen
+        if seen.state == State.CANCELLED:
             raise TaskCancelled(f"task {id} was cancelled")
         failed = yield from info(id)
         if failed.state == State.FAILED:  # Else it has just been retried.

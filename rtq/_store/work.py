@@ -30,6 +30,12 @@ class Claim(NamedTuple):
     alone: int
     has_context: int
     """It has earlier attempts, notes or parents to be told of."""
+    kill_after_ms: int
+    details: dict[str, str] | None
+    """Those of `_DETAILS` that the task has, for its `Context`."""
+
+
+_DETAILS = (b"run", b"tenant", b"headers", b"max_failures")
 
 
 class Update(NamedTuple):
@@ -75,7 +81,9 @@ def _seconds(ms: int | None) -> float | None:
 def _claim_fields(encoded: bytes) -> tuple[Any, ...]:
     try:
         fields = dict(line.split(b" ", 1) for line in encoded.split(b"\n"))
-        return fields[b"lane"], *(int(fields.get(name.encode(), 0)) for name in Claim._fields[4:])
+        numbers = (int(fields.get(name.encode(), 0)) for name in Claim._fields[4:-1])
+        details = {text(name): text(fields[name]) for name in _DETAILS if name in fields}
+        return fields[b"lane"], *numbers, details or None
     except ValueError:
         # A claim passes a damaged record's numbers on unread. Reading its context finds them out.
         return _claim_fields(encoded.partition(b"\n")[0] + b"\nhas_context 1")

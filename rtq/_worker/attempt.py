@@ -53,6 +53,7 @@ class Attempt:
             claim.attempt,
             claim.failures,
             self.context,
+            claim.details,
         )
 
     def about(self) -> dict[str, object]:

@@ -42,5 +42,5 @@ def test_the_handler_runs_and_its_text_arguments_are_still_known(app, sandbox, h
     task = app.handler(name).using(priority=1).enqueue("007", None)
     sandbox.drain()
     assert task.result() == "007"
-    parameters = app._registry.handlers[name].parameters
+    parameters = app._registry.handlers[name].signature.parameters
     assert (parameters.takes_text(0), parameters.takes_text(1)) == (True, False)

@@ -1,0 +1,163 @@
+"""Richer values to plain data and back, through pydantic. Only an annotation that needs this
+imports it, since pydantic takes longer to import than all of rtq."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import deque
+from collections.abc import Iterator, Mapping, Set
+from typing import Any, Literal
+
+from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import to_jsonable_python
+
+from rtq._core.text import clip, describe, quote
+from rtq._core.values import MAX_BYTES, MAX_DEPTH
+
+_PROBLEMS_SHOWN = 3
+
+
+class Misfit(Exception):
+    """A value and a type do not go together. The message holds no value, which may be secret."""
+
+
+class _Flattener:
+    def __init__(self) -> None:
+        self._room = MAX_BYTES
+
+    def __call__(self, value: Any, depth: int = 0) -> Any:
+        self._room -= 1
+        if self._room < 0 or depth > MAX_DEPTH:
+            raise Misfit("it is too large, or nested too deep")
+        if value is None or type(value) in (bool, int, float, str, bytes):
+            return value
+        if isinstance(value, Mapping):
+            return {_key(key): self(item, depth + 1) for key, item in value.items()}
+        if isinstance(value, Set):  # In one order, since a replay finds a spawn by its arguments.
+            return sorted((self(item, depth + 1) for item in value), key=repr)
+        if isinstance(value, list | tuple | deque):
+            return [self(item, depth + 1) for item in value]
+        if isinstance(value, BaseModel) or dataclasses.is_dataclass(value):
+            return self(TypeAdapter(type(value)).dump_python(value, warnings=False), depth)
+        if isinstance(value, Iterator) or hasattr(value, "get_secret_value"):
+            raise Misfit(f"a {type(value).__name__} is never stored")
+        return to_jsonable_python(value)
+
+
+def _key(key: object) -> str:
+    if type(key) is str:
+        return key
+    (text,) = to_jsonable_python({key: None})
+    return str(text)
+
+
+def flatten(value: object) -> Any:
+    """Plain data for a value whose annotation is elsewhere."""
+    try:
+        return _Flattener()(value)
+    except (TypeError, ValueError) as error:
+        raise Misfit(_first_line(error)) from None
+
+
+def _first_line(error: Exception) -> str:
+    return clip(describe(error).partition("\n")[0], 200)
+
+
+def _fields(value: Any) -> dict[str, Any] | None:
+    """Those that a model or a dataclass is made of. Its private attributes are not among them."""
+    if isinstance(value, BaseModel):
+        own = {name: vars(value).get(name) for name in type(value).model_fields}
+        return own | (value.model_extra or {})
+    if dataclasses.is_dataclass(value):
+        return {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.compare}
+    return None
+
+
+def _kind(value: object) -> type:
+    """`Page[Item](...)` and `Page(...)` make the same kind of thing."""
+    generic = getattr(value, "__pydantic_generic_metadata__", {})
+    return generic.get("origin") or type(value)
+
+
+def _difference(given: Any, back: Any, path: str = "") -> str | None:
+    pairs: list[tuple[str, Any, Any]] | None = None
+    if (fields := _fields(given)) is not None:
+        if _kind(given) is _kind(back) and fields.keys() == (theirs := _fields(back) or {}).keys():
+            pairs = [(f".{name}", fields[name], theirs[name]) for name in fields]
+    elif isinstance(given, Mapping) and isinstance(back, Mapping):
+        if given.keys() == back.keys():
+            pairs = [(f"[{quote(key)}]", given[key], back[key]) for key in given]
+    elif isinstance(given, list | tuple) and isinstance(back, list | tuple):
+        if len(given) == len(back):
+            pairs = [(f"[{at}]", each, back[at]) for at, each in enumerate(given)]
+    elif given == back or (given != given and back != back):  # NaN
+        return None
+    if pairs is not None:
+        return next(filter(None, (_difference(a, b, path + at) for at, a, b in pairs)), None)
+    now = "changed" if type(given) is type(back) else f"as {type(back).__name__}"
+    return f"the {type(given).__name__}{path and f' at {path}'} would come back {now}"
+
+
+class Adapter:
+    def __init__(self, annotation: Any) -> None:
+        try:
+            self._adapter = TypeAdapter[Any](annotation)
+            self._adapter.rebuild()
+        except Exception as error:
+            raise Misfit(f"pydantic cannot rebuild that type ({_first_line(error)})") from None
+
+    def rebuild(self, plain: Any) -> Any:
+        try:
+            return self._adapter.validate_python(plain, strict=False, by_alias=True, by_name=True)
+        except ValidationError as error:
+            problems = [
+                f"{'.'.join(map(str, each['loc']))}: {each['msg']}".removeprefix(": ")
+                for each in error.errors()[:_PROBLEMS_SHOWN]
+            ]
+            raise Misfit(clip("; ".join(problems), 500)) from None
+
+    def flatten(self, value: object) -> Any:
+        """Plain data from which `rebuild` makes the same value."""
+        try:
+            return self._flatten(value, "python")  # This keeps bytes, which JSON cannot hold.
+        except Misfit as misfit:
+            if isinstance(value, Iterator):  # It may be endless.
+                raise
+            try:
+                plain = self._flatten(value, "json")  # Some types have a serializer only for this.
+            except Misfit:
+                raise misfit from None
+        return sorted(plain, key=repr) if isinstance(value, Set) else plain
+
+    def _flatten(self, value: object, mode: Literal["python", "json"]) -> Any:
+        try:
+            dumped = self._adapter.dump_python(
+                value, mode=mode, by_alias=False, round_trip=True, warnings=False
+            )
+        except (TypeError, ValueError) as error:
+            raise Misfit(_first_line(error)) from None
+        plain = flatten(dumped)
+        if difference := _difference(value, self.rebuild(plain)):
+            raise Misfit(difference)
+        return plain
+
+
+class _Schemas(GenerateJsonSchema):
+    def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> dict[str, Any]:
+        return {}
+
+    def default_schema(self, schema: Any) -> dict[str, Any]:
+        """A default that is text is often a key, read from the environment."""
+        if isinstance(schema.get("default"), bool | int | float):
+            return super().default_schema(schema)
+        return self.generate_inner(schema["schema"])
+
+
+def json_schemas(adapters: Mapping[str, Adapter]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The JSON Schema of each, and the `$defs` that those refer to."""
+    schemas, shared = TypeAdapter.json_schemas(
+        [(name, "validation", each._adapter) for name, each in adapters.items()],
+        schema_generator=_Schemas,
+    )
+    return {name: schema for (name, _), schema in schemas.items()}, shared.get("$defs", {})

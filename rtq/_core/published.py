@@ -1,0 +1,183 @@
+"""What workers publish of their handlers, and the calls that are made from that alone."""
+
+from __future__ import annotations
+
+import inspect
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from rtq._core import values
+from rtq._core.calls import Call, Template
+from rtq._core.errors import InvalidInput
+from rtq._core.options import Checked
+from rtq._core.parameters import Parameters
+from rtq._core.signatures import Signature
+from rtq._core.text import clip, storable, suggest
+from rtq._core.values import Typed
+
+_MAX_DOC_CHARS, _MAX_SCHEMA_CHARS = 4000, 100_000
+
+
+@dataclass(frozen=True)
+class HandlerInfo:
+    name: str
+    options: Checked
+    """Those that it declares, under their stored names."""
+    parameters: Parameters
+    doc: str
+    schema: dict[str, Any]
+    """The JSON Schema of an object that has each argument by its parameter's name."""
+    rebuilt: list[str]
+    """The parameters whose values are converted, as from text to a UUID."""
+
+    @classmethod
+    def decode(cls, name: str, publication: bytes) -> HandlerInfo:
+        found = values.decode(publication)
+        parameters = Parameters(name, found["parameters"])
+        return cls(
+            name,
+            found["options"],
+            parameters,
+            found.get("doc", ""),
+            json.loads(found["schema"]) if "schema" in found else _any_values(parameters),
+            found.get("rebuilt", []),
+        )
+
+    @property
+    def queue(self) -> str:
+        return Template(self.name, self.options).queue
+
+    def schema_of(self, parameter: str) -> dict[str, Any]:
+        kind = next(row[1] for row in self.parameters.listed if row[0] == parameter)
+        return _one_value(self.schema, parameter, kind)
+
+
+def _one_value(schema: dict[str, Any], parameter: str, kind: str) -> dict[str, Any]:
+    """The schema of one argument that a parameter takes, complete in itself."""
+    own = schema["properties"].get(parameter, schema.get("additionalProperties")) or {}
+    own = own.get("items", {}) if kind == "VAR_POSITIONAL" else own
+    return {**own, "$defs": schema.get("$defs", {})}
+
+
+def _any_values(parameters: Parameters) -> dict[str, Any]:
+    """For what 1.0 published, which has no schema."""
+    named = [row for row in parameters.listed if not row[1].startswith("VAR_")]
+    return {
+        "type": "object",
+        "properties": {row[0]: {"type": "string"} if row[3] else {} for row in named},
+        "required": [row[0] for row in named if row[2]],
+    }
+
+
+def _kinds(schema: dict[str, Any], shared: dict[str, Any]) -> set[str]:
+    if "$ref" in schema:
+        return {str(shared.get(schema["$ref"].rpartition("/")[2], {}).get("type"))}
+    choices = (_kinds(each, shared) for each in schema.get("anyOf", ()))
+    return set[str]().union(*choices) or {str(schema.get("type"))}
+
+
+def _is_text(schema: dict[str, Any]) -> bool:
+    """A decimal may be a number too, but as a float it would lose digits."""
+    kinds = _kinds(schema, schema["$defs"])
+    return "string" in kinds and kinds <= {"string", "number", "null"}
+
+
+def publication(template: Template, signature: Signature, function: Callable[..., Any]) -> bytes:
+    schema = signature.schema
+    encoded = values.to_json(schema)
+    parameters = [
+        (
+            name,
+            kind,
+            required,
+            is_text or (name in signature.rebuilt and _is_text(_one_value(schema, name, kind))),
+        )
+        for name, kind, required, is_text in signature.parameters.listed
+    ]
+    doc = inspect.getdoc(function) if inspect.isroutine(function) else None
+    published = {
+        "options": template.options,
+        "parameters": parameters,
+        "doc": clip(storable(doc or ""), _MAX_DOC_CHARS),
+        "rebuilt": signature.rebuilt,
+    }
+    return values.pack(
+        published | ({"schema": encoded} if len(encoded) <= _MAX_SCHEMA_CHARS else {})
+    )
+
+
+def encode_by_name(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
+    """The arguments for a handler whose annotations are elsewhere."""
+    try:
+        return values.encode_arguments(args, kwargs)
+    except InvalidInput as refusal:
+        from rtq._core.adapters import Misfit, flatten
+
+        def stored(value: object) -> object:
+            return value if values.is_plain(value) else Typed(flatten(value))
+
+        try:
+            flat = tuple(map(stored, args)), {name: stored(each) for name, each in kwargs.items()}
+        except Misfit:
+            raise refusal from None
+    return values.encode_arguments(*flat)
+
+
+def _typed(value: object) -> Typed:
+    return value if isinstance(value, Typed) else Typed(value)
+
+
+class Published:
+    """Completes calls made by name: with the handler's options, and with marks on the arguments
+    that its annotations are to convert."""
+
+    def __init__(self, publications: Mapping[str, bytes]) -> None:
+        self._publications = publications
+        self._known: dict[str, HandlerInfo] = {}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._publications
+
+    def __getitem__(self, name: str) -> HandlerInfo:
+        if name not in self._known:
+            self._known[name] = HandlerInfo.decode(name, self._publications[name])
+        return self._known[name]
+
+    def parameters(self, name: str) -> Parameters:
+        return self[name].parameters if name in self else Parameters(name, [])
+
+    def complete(self, call: Call[Any]) -> Call[Any]:
+        own = call._template
+        if not own.by_name:
+            return call
+        args, kwargs = values.decode_arguments(call._payload, typed=True)
+        if own.name not in self:
+            if "queue" not in own.options:
+                hint = suggest(own.name, self._publications)
+                fix = hint or "; start a worker that has it, or give a queue"
+                raise InvalidInput(f"no worker has published a handler named {own.name!r}{fix}")
+            marked = tuple(map(_typed, args)), {name: _typed(v) for name, v in kwargs.items()}
+            return Call(Template(own.name, own.options), values.encode_arguments(*marked), call.id)
+        handler = self[own.name]
+        handler.parameters.check(args, kwargs)
+        args, kwargs = handler.parameters.each(partial(_checked, handler), args, kwargs)
+        payload = values.encode_arguments(tuple(args), kwargs) if handler.rebuilt else call._payload
+        return Call(Template(own.name, handler.options).using(own.options), payload, call.id)
+
+
+def _checked(handler: HandlerInfo, parameter: str, value: object) -> object:
+    if parameter not in handler.rebuilt and not isinstance(value, Typed):
+        return value
+    label = f"the argument {parameter} of {handler.name}"
+    if parameter not in handler.rebuilt:
+        raise InvalidInput(f"{label} takes only plain data, since no annotation would rebuild more")
+    if isinstance(value, Typed) and isinstance(value.plain, dict | list):
+        return value  # A model has checked itself, and its fields go by names, not aliases.
+    from rtq._core.schemas import problem_with
+
+    if problem := problem_with(_typed(value).plain, handler.schema_of(parameter)):
+        raise InvalidInput(f"{label} does not fit: {problem}")
+    return _typed(value)

@@ -1,0 +1,12 @@
+"""The handlers that workers have published."""
+
+from __future__ import annotations
+
+from rtq._core.published import HandlerInfo
+from rtq._store.ops import Op, read_hash
+
+
+def read() -> Op[list[HandlerInfo]]:
+    """By name. One stays after its last worker has gone."""
+    found = (yield from read_hash("handlers")).fields
+    return [HandlerInfo.decode(name, found[name]) for name in sorted(found)]

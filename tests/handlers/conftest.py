@@ -1,0 +1,3 @@
+from tests.durable.conftest import sandbox
+
+__all__ = ["sandbox"]
