@@ -113,8 +113,30 @@ def with_anthropic(url, timeout):
     list(client.messages.create(model="m", max_tokens=1, messages=MESSAGES, stream=stream))
 
 
+def with_pydantic_ai(sdk, url, timeout):
+    pydantic_ai = pytest.importorskip("pydantic_ai")
+    from pydantic_ai.models import anthropic, openai
+    from pydantic_ai.providers.anthropic import AnthropicProvider
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    name = "AsyncOpenAI" if sdk == "openai" else "AsyncAnthropic"
+    client = client_of(sdk, name).with_options(base_url=url, timeout=timeout)
+    if sdk == "openai":
+        model = openai.OpenAIChatModel("m", provider=OpenAIProvider(openai_client=client))
+    else:
+        model = anthropic.AnthropicModel("m", provider=AnthropicProvider(anthropic_client=client))
+
+    async def listen(ctx, events):
+        async for _ in events:
+            pass
+
+    handler = listen if "/stream/" in url else None
+    asyncio.run(pydantic_ai.Agent(model).run("hello", event_stream_handler=handler))
+
+
 SDKS = {"openai": with_openai, "anthropic": with_anthropic}
-CLIENTS = [with_urllib, with_httpx, with_requests, with_aiohttp, *SDKS.values()]
+AGENTS = {sdk: functools.partial(with_pydantic_ai, sdk) for sdk in SDKS}
+CLIENTS = [with_urllib, with_httpx, with_requests, with_aiohttp, *SDKS.values(), *AGENTS.values()]
 
 
 def error_of(client, url, timeout=30):
@@ -163,8 +185,9 @@ def test_retry_after(mock, client):
     ],
 )
 def test_quotas_and_errors_in_mid_stream(mock, sdk, path, expected):
-    error = error_of(SDKS[sdk], f"{mock}/{path}")
-    assert (type(error).__module__.split(".")[0], rtq.http_outage(error)) == (sdk, expected)
+    for package, client in [(sdk, SDKS[sdk]), ("pydantic_ai", AGENTS[sdk])]:
+        error = error_of(client, f"{mock}/{path}")
+        assert (type(error).__module__.split(".")[0], rtq.http_outage(error)) == (package, expected)
 
 
 @pytest.mark.parametrize("sdk", SDKS)
@@ -181,18 +204,19 @@ def test_the_manuals_example_works_with_the_sdks(mock, sdk):
 
 
 @pytest.mark.parametrize(
-    ("name", "fields", "expected"),
+    ("name", "expected"),
     [
-        ("ModelHTTPError", {"status_code": 529}, True),
-        ("ModelHTTPError", {"status_code": 400}, False),
-        ("ModelUnavailableError", {}, True),
-        ("ModelAPIError", {"provider_error_type": "overloaded_error"}, True),
-        ("ModelContextWindowExceededError", {}, False),
+        ("ModelRateLimitError", True),
+        ("ModelQuotaExceededError", True),
+        ("ModelOverloadedError", True),
+        ("ModelServerError", True),
+        ("ModelTimeoutError", True),
+        ("ModelAPIError", False),
+        ("ModelContextWindowExceededError", False),
     ],
 )
-def test_stand_ins_for_pydantic_ais_errors(name, fields, expected):
-    fields = {"__module__": "pydantic_ai.exceptions", "retry_after": 7.0, **fields}
-    error = type(name, (RuntimeError,), fields)()
+def test_pydantic_ais_errors_that_have_no_status(name, expected):
+    error = getattr(pytest.importorskip("pydantic_ai"), name)("m", "no", retry_after=7.0)
     assert rtq.http_outage(error) == expected
     assert noted_retry_after_ms(error) == (7000 if expected else None)
 
@@ -216,4 +240,6 @@ def test_it_follows_causes_and_groups_and_nothing_else():
 def test_it_imports_no_client():
     code = "import rtq, sys; rtq.http_outage(KeyError()); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"httpx", "requests", "aiohttp", "openai", "anthropic"}.intersection(loaded)
+    assert not {"httpx", "requests", "aiohttp", "openai", "anthropic", "pydantic_ai"}.intersection(
+        loaded
+    )
