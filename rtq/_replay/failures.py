@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from rtq._core.errors import StepFailed
 
@@ -20,6 +20,8 @@ class Failure:
     fields: str = ""
     """With `outcome`, how it ends the attempt, unless there is an `original` to go by."""
     original: BaseException | None = None
+    data: Any = None
+    """What `keep_with` gave the original. A replay has this too."""
     handled_with: list[str] = field(default_factory=list)
 
     def attach_to(self, error: E) -> E:
@@ -32,9 +34,19 @@ def failure_of(error: BaseException) -> Failure | None:
     return failure
 
 
+def keep_with(error: BaseException, data: object) -> None:
+    """If a step fails with this error, store this plain data too."""
+    vars(error)["_rtq_data"] = data
+
+
+def data_of(error: BaseException) -> Any:
+    return vars(error).get("_rtq_data")
+
+
 def is_replayed(error: BaseException | None) -> bool:
-    """Is this a step's failure that an earlier attempt stored?"""
-    failure = failure_of(error) if isinstance(error, StepFailed) else None
+    """Is this a step's failure that an earlier attempt stored, or an error raised from one?"""
+    failed = error if isinstance(error, StepFailed | None) else error.__cause__
+    failure = failure_of(failed) if isinstance(failed, StepFailed) else None
     return failure is not None and failure.original is None
 
 

@@ -16,7 +16,7 @@ from rtq._core.reports import MAX_ERROR
 from rtq._core.text import clip, describe, is_printable, storable
 from rtq._replay.activity import Flow, Work
 from rtq._replay.effects import enclosing_step
-from rtq._replay.failures import Failure
+from rtq._replay.failures import Failure, data_of
 from rtq._replay.journal import Entry, Journal
 from rtq._replay.results import StepResult
 from rtq._store import enqueue
@@ -109,15 +109,17 @@ def _failure(journal: Journal, entry: Entry, error: Exception, took_ms: int) -> 
     words, report = clip(storable(describe(error)), MAX_ERROR), journal.classify(error)
     kept = [line for line in report.fields.split("\n") if line.startswith(_REPLAYED_FIELDS)]
     detail = {"error": words, "outcome": report.outcome, "fields": "\n".join(kept)}
+    if (data := data_of(error)) is not None:
+        detail["data"] = data
     journal.note_failure(entry, detail, took_ms=took_ms)
-    return Failure(entry.key, original=error).attach_to(StepFailed(entry.name, words))
+    return Failure(entry.key, original=error, data=data).attach_to(StepFailed(entry.name, words))
 
 
 def _replay(journal: Journal, entry: Entry, stored: StepRow) -> bytes:
     journal.effects.pass_step(int(stored.fields["attempt"]))
     if "failed" in stored.fields:
         value = values.decode(stored.value)
-        failure = Failure(entry.key, value["outcome"], value["fields"])
+        failure = Failure(entry.key, value["outcome"], value["fields"], data=value.get("data"))
         raise failure.attach_to(StepFailed(entry.name, value["error"]))
     return stored.value
 
