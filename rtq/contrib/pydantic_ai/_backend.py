@@ -1,0 +1,154 @@
+"""Running each operation of an agent, such as a model call or a tool call, as a step."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pydantic_ai import RunContext, UserError
+from pydantic_ai.durable_exec import (
+    JSON_CODEC,
+    BoundDurableOperation,
+    CapabilityOperationId,
+    DurableOperation,
+    DurableOperationBackend,
+    DurableOperationId,
+    EventStreamHandlerId,
+    EventStreamHandlerParams,
+    JournalOperationNamer,
+    ModelCompactMessagesId,
+    ModelRequestId,
+    ToolsetCallToolId,
+    durable_unit_scope,
+    record_durable_unit,
+)
+from pydantic_ai.messages import ModelResponse
+
+from rtq._api import current
+from rtq._core import units
+from rtq._core.errors import InvalidState, StepFailed
+from rtq._core.text import clip, printable
+from rtq.contrib.pydantic_ai import _errors
+from rtq.contrib.pydantic_ai._attempt import Attempt
+from rtq.contrib.pydantic_ai._usage import Meter
+
+_Operation = DurableOperation[Any, Any, Any]
+
+
+@dataclass
+class Backend(DurableOperationBackend[None]):
+    agent: str
+    meter: Meter
+    stores_events: bool
+    """Is there a handler of the user's, which a replay must not give the same events again?"""
+
+    def bind(self, operation: _Operation) -> BoundDurableOperation[Any, Any, Any]:
+        return _Bound(self, operation)
+
+    def config_for_tool(
+        self, operation: _Operation, *, tool: Any, tool_name: str
+    ) -> Literal[False] | None:
+        setting = (tool.tool_def.metadata or {}).get("rtq", True) if tool else True
+        if not isinstance(setting, bool):
+            raise UserError(
+                f"the metadata 'rtq' of the tool {tool_name!r} must be True or False, "
+                f"not {setting!r}"
+            )
+        return None if setting else False
+
+    def registrations(self) -> Sequence[Any]:
+        return ()
+
+    def execution_attempt(self) -> int:
+        return current.current().attempt
+
+    async def run(self, operation: _Operation, params: Any) -> Any:
+        id = operation.operation_id
+        if isinstance(id, EventStreamHandlerId) and not self.stores_events:
+            return None
+        ctx: RunContext[Any] = getattr(params, "run_context", None) or params.ctx
+        attempt = Attempt.current()
+        run = attempt.run_of(self.agent, ctx)
+        is_billed = isinstance(id, ModelRequestId | ModelCompactMessagesId)
+        has_run = False
+
+        async def call(*identity: object) -> Any:
+            nonlocal has_run
+            has_run = True
+            with durable_unit_scope(), _errors.kept(), _advising_on_waits(id):
+                return operation.result_codec.dump(await operation.handler(params))
+
+        try:
+            stored = await attempt.context.astep(
+                self._name(operation, params, ctx),
+                call,
+                run.position(ctx),
+                _subject(params),
+                cost=(lambda stored: self.meter.cost(_response(stored))) if is_billed else None,
+            )
+        except StepFailed as failed:
+            _errors.raise_under_own_type(failed)
+        finally:
+            record_durable_unit(executed=has_run)
+        if is_billed:
+            response = _response(stored)
+            run.answered_at[ctx.run_step] = response.timestamp
+            if has_run:
+                await self.meter.count_tokens(attempt, response)
+            if not (isinstance(id, ModelRequestId) and id.streaming):
+                return response
+        return operation.result_codec.load(stored)
+
+    def _name(self, operation: _Operation, params: Any, ctx: RunContext[Any]) -> str:
+        """Such as `researcher.2.search`, for that tool in the second turn. Steps are found by
+        their names, so these must never change."""
+        match id := operation.operation_id:
+            case ModelRequestId():
+                what = "model"
+            case ToolsetCallToolId():
+                what = params.name
+            case CapabilityOperationId():
+                what = f"{id.capability_id}.{id.operation}"
+            case _:
+                what = JournalOperationNamer("").operation_name(id).lstrip("_").replace("__", ".")
+        return clip(printable(f"{self.agent}.{ctx.run_step}.{what}"), units.MAX_NAME)
+
+
+@dataclass
+class _Bound(BoundDurableOperation[Any, Any, Any]):
+    _backend: Backend
+    _operation: _Operation
+
+    @property
+    def operation(self) -> _Operation:
+        return self._operation
+
+    async def __call__(self, params: Any, *, config: object = None) -> Any:
+        return await self._backend.run(self._operation, params)
+
+
+@contextmanager
+def _advising_on_waits(id: DurableOperationId) -> Iterator[None]:
+    """rtq's own advice, to wait in the handler, does not fit a tool."""
+    try:
+        yield
+    except InvalidState as error:
+        problem, _, advice = str(error).partition("; ")
+        if isinstance(id, ToolsetCallToolId) and advice == "do that in the handler":
+            error.args = (f'{problem}; give the tool metadata={{"rtq": False}}',)
+        raise
+
+
+def _subject(params: Any) -> object:
+    """What tells apart like calls at one position, which may come in any order."""
+    if isinstance(params, EventStreamHandlerParams):
+        return params.event.event_kind, getattr(params.event, "tool_call_id", None)
+    return None
+
+
+def _response(stored: Any) -> ModelResponse:
+    """That of a stream may be wrapped, with more about it."""
+    response: ModelResponse = JSON_CODEC.load(ModelResponse, stored.get("response", stored))
+    return response

@@ -1,0 +1,158 @@
+"""The capability: its options, and its hooks into an agent's run."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterable, AsyncIterator, Mapping
+from contextvars import ContextVar
+from functools import partial
+from typing import Any, Self
+
+from pydantic_ai import AgentRunResult, RunContext
+from pydantic_ai.agent import EventStreamHandler
+from pydantic_ai.capabilities import WrapRunHandler
+from pydantic_ai.durable_exec import (
+    JSON_CODEC,
+    BaseDurabilityCapability,
+    DurabilityEngineSpec,
+    DurableOperationBackend,
+    conversation_id_from_run_id,
+    replay_scope,
+)
+from pydantic_ai.messages import (
+    AgentStreamEvent,
+    PartDeltaEvent,
+    PartStartEvent,
+    TextPart,
+    TextPartDelta,
+)
+from pydantic_ai.models import Model
+
+from rtq._api import current
+from rtq._core import units
+from rtq._core.endings import AttemptEnded, Suspended
+from rtq._core.errors import Unstorable
+from rtq._replay.effects import enclosing_step
+from rtq.contrib.pydantic_ai._attempt import Attempt
+from rtq.contrib.pydantic_ai._backend import Backend
+from rtq.contrib.pydantic_ai._usage import Meter, Price, dollars
+
+_running: ContextVar[RunContext[Any]] = ContextVar("rtq_agent_run")
+
+
+class Durable(BaseDurabilityCapability[Any]):
+    """Inside a task, makes each model call and tool call of a named agent a step. Outside one, the
+    agent runs as usual.
+
+    A tool with `metadata={"rtq": False}` is no step. It may wait, ask and spawn, and runs again at
+    every replay.
+
+    `cost` gives what a response counts against budgets; by default, its price in US dollars as
+    pydantic-ai knows it. `tokens` names a resource against whose rate the attempt's tokens count.
+    With `stream`, the model's text goes to the task's stream as it comes. `models`,
+    `event_stream_handler` and `name` are as for pydantic-ai's own durability capabilities.
+    """
+
+    engine_spec = DurabilityEngineSpec(
+        engine_name="rtq",
+        durable_unit_noun="step",
+        durable_container_noun="task",
+        codec=JSON_CODEC,
+        serialization_failure=lambda error: Unstorable(f"a result cannot be stored: {error}"),
+        tool_config_key="rtq",
+        # An MCP server is reached only from inside a step, so a replay does without it.
+        toolset_lifecycles={
+            "function": "enter-always",
+            "mcp": "enter-in-durable-unit",
+            "dynamic": "enter-never",
+        },
+        # Their tools would be no steps, and nothing would say so.
+        unsupported_runtime_toolset_kinds=frozenset({"function", "mcp", "dynamic"}),
+        control_flow_error_types=(Suspended, AttemptEnded),
+    )
+
+    def __init__(
+        self,
+        *,
+        cost: Price | None = None,
+        tokens: str | None = None,
+        stream: bool = False,
+        models: Mapping[str, Model] | None = None,
+        event_stream_handler: EventStreamHandler[Any] | None = None,
+        name: str | None = None,
+    ) -> None:
+        if not (cost is None or callable(cost)):
+            raise units.refuse("cost", "a function of the model's response", cost)
+        if not isinstance(stream, bool):
+            raise units.refuse("stream", "True or False", stream)
+        resource = None if tokens is None else units.resource_name("tokens", tokens)
+        handler = partial(_emit_text, event_stream_handler) if stream else event_stream_handler
+        super().__init__(models=models, event_stream_handler=handler, name=name)
+        self._meter = Meter(cost or dollars, resource)
+        self._stores_events = event_stream_handler is not None
+
+    @property
+    def in_durable_context(self) -> bool:
+        return current.find() is not None
+
+    def get_durable_operation_backend(self) -> DurableOperationBackend[Any]:
+        return Backend(self.name, self._meter, stores_events=self._stores_events)
+
+    def get_default_run_id(self) -> str | None:
+        return Attempt.current().next_run_id(self.name) if self.in_durable_context else None
+
+    def get_default_conversation_id(self, run_id: str) -> str | None:
+        return conversation_id_from_run_id(run_id) if self.in_durable_context else None
+
+    async def for_run(self, ctx: RunContext[Any]) -> Self:
+        if self.in_durable_context:
+            Attempt.current().begin_run(self.name, ctx)
+        return self
+
+    async def wrap_run(
+        self, ctx: RunContext[Any], *, handler: WrapRunHandler
+    ) -> AgentRunResult[Any]:
+        if not self.in_durable_context:
+            return await handler()
+        outer = _running.set(ctx)
+        try:
+            with replay_scope():  # So that a replayed call is not traced again.
+                return await super().wrap_run(ctx, handler=handler)
+        finally:
+            _running.reset(outer)
+
+    async def durable_sleep(self, seconds: float) -> None:
+        """pydantic-ai waits before it retries a request, and between looks at a batch."""
+        if enclosing_step.get():
+            await asyncio.sleep(seconds)
+        else:
+            attempt = Attempt.current()
+            run = attempt.run_of(self.name, _running.get())
+            await attempt.context.asleep(seconds, name=f"agent {run.key}")
+
+
+async def _emit_text(
+    handler: EventStreamHandler[Any] | None,
+    ctx: RunContext[Any],
+    events: AsyncIterable[AgentStreamEvent],
+) -> None:
+    async def emitting() -> AsyncIterator[AgentStreamEvent]:
+        async for event in events:
+            if (text := _text_of(event)) and (context := current.find()):
+                context.emit(text)
+            yield event
+
+    shared = emitting()
+    if handler:
+        await handler(ctx, shared)
+    async for _ in shared:
+        pass
+
+
+def _text_of(event: AgentStreamEvent) -> str:
+    match event:
+        case PartStartEvent(part=TextPart(content=text)):
+            return text
+        case PartDeltaEvent(delta=TextPartDelta(content_delta=text)):
+            return text
+    return ""
