@@ -1,9 +1,13 @@
 """Providers' errors keep pydantic-ai's types, and reach the breaker."""
 
+import asyncio
+
 import pytest
 from pydantic_ai import exceptions
-from pydantic_ai.capabilities import ModelFallback, RetryOnModelErrors
+from pydantic_ai.capabilities import ModelFallback, RetryOnModelErrors, SelectModel
+from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models.fallback import FallbackModel
+from pydantic_ai.models.function import FunctionModel
 
 import rtq
 from rtq._store import fleet
@@ -38,8 +42,7 @@ def falling_back(request, make_agent):
     def make(**options):
         if request.param == "FallbackModel":
             return make_agent(FallbackModel(first, second), durable=Durable(**options))
-        durable = Durable(models={"second": second}, **options)
-        return make_agent(first, capabilities=[ModelFallback(second)], durable=durable)
+        return make_agent(first, capabilities=[ModelFallback(second)], durable=Durable(**options))
 
     return make
 
@@ -178,3 +181,50 @@ def test_a_tools_own_error_is_a_steps_failure(make_agent, replayed):
         return caught.value.name, caught.value.error
 
     assert replayed(catch) == ("a.1.broken", "ZeroDivisionError: division by zero")
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_tools_that_fail_together_are_all_tried_again(sandbox, make_agent, guarded, nested):
+    outer, inner, together = make_agent(name="outer"), make_agent(name="inner"), asyncio.Barrier(4)
+
+    async def flaky() -> str:
+        if rtq.current().attempt == 1:
+            await together.wait()
+            raise KeyError
+        return "ok"
+
+    async def delegate() -> str:
+        return await output(inner, "flaky{} | RESULTS")
+
+    inner.tool_plain(flaky)
+    outer.tool_plain(name="work")(delegate if nested else flaky)
+    task = guarded(outer, " & ".join(["work{}"] * 4) + " | RESULTS")
+    sandbox.drain(skip_waits=True)
+    assert (task.result(timeout=0), outcomes(task)) == ("ok,ok,ok,ok", ["error", "completed"])
+
+
+def test_what_followed_another_response_is_not_replayed(app, sandbox, make_agent):
+    """A request that `request_timeout` cuts off leaves no step, so a replay makes it again."""
+    answers = []
+
+    async def respond(messages, info):
+        if len(messages) > 1:
+            return ModelResponse([TextPart(f"got {messages[-1].parts[0].content}")])
+        if not answers:
+            await asyncio.Event().wait()
+        return ModelResponse([ToolCallPart("add", {"a": 100})])
+
+    def select(ctx):
+        is_slow = not answers and ctx.run_step == 1
+        return FunctionModel(respond, settings={"request_timeout": 0.01} if is_slow else None)
+
+    agent = make_agent(capabilities=[SelectModel(select), ModelFallback(model_of("openai"))])
+
+    @app.task
+    async def run():
+        answers.append(await output(agent, TWO_TOOLS))
+        await rtq.current().asleep("1h")
+
+    run.enqueue()
+    sandbox.drain(skip_waits=True)
+    assert answers == ["got 2", "got 101"]

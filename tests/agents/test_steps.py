@@ -1,8 +1,10 @@
 """An agent's model calls and tool calls are steps."""
 
 import asyncio
+import gc
 import subprocess
 import sys
+import weakref
 
 import pytest
 from opentelemetry.sdk.trace import TracerProvider
@@ -12,9 +14,12 @@ from pydantic import BaseModel
 from pydantic_ai import FunctionToolset, InstrumentationSettings, ModelRetry
 from pydantic_ai.capabilities import Instrumentation
 from pydantic_ai.messages import ModelRequest, ModelResponse, TextPart
+from pydantic_ai.models.test import TestModel
 
 import rtq
 from rtq.contrib.pydantic_ai import Durable
+from tests.agents.models import model_of
+from tests.agents.provider import MODELS
 
 TWO_TOOLS = 'add{"a": 1} | add{"a": 10} | got RESULTS'
 
@@ -155,6 +160,31 @@ def test_ids_last_and_instructions_may_change(make_agent, replayed, provider):
 
     assert len(set(replayed(converse))) == 3
     assert len(provider.requests) == 2
+
+
+def test_any_model_object_will_do(make_agent, replayed, provider):
+    agent = make_agent()
+
+    async def with_others():
+        with agent.override(model=TestModel(call_tools=[], custom_output_text="a test")):
+            faked = await output(agent, "hello")
+        return faked, await output(agent, "hello", model=model_of("anthropic"))
+
+    assert replayed(with_others) == ("a test", "hello")
+    assert [request.model for request in provider.requests] == [MODELS["anthropic"]]
+
+
+def test_nothing_of_an_attempt_is_kept(make_agent, replayed):
+    agent, left = make_agent(), []
+
+    async def run():
+        model = TestModel()
+        left.extend(map(weakref.ref, [rtq.current(), model]))
+        return await output(agent, "hello", model=model)
+
+    replayed(run)
+    gc.collect()
+    assert [each() for each in left] == [None] * 4
 
 
 def test_a_retry_from_a_turn_asks_again_from_there(app, sandbox, make_agent, provider):

@@ -7,16 +7,16 @@ from collections import Counter
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
-from weakref import WeakKeyDictionary, proxy
 
 from pydantic_ai import RunContext
 
 from rtq._api import current
 from rtq._api.context import Context
+from rtq._core.errors import StepFailed
 from rtq._replay import branches, keys
 from rtq._replay.effects import enclosing_step
+from rtq._replay.failures import failure_of
 
-_attempts: WeakKeyDictionary[Context, Attempt] = WeakKeyDictionary()
 _lock = threading.Lock()
 
 
@@ -25,6 +25,7 @@ class AgentRun:
     key: str
     answered_at: dict[int, datetime] = field(default_factory=dict)
     """The stored time of the model's response in each turn."""
+    failed_tools: dict[int, list[BaseException]] = field(default_factory=dict)
 
     def position(self, ctx: RunContext[Any]) -> tuple[object, ...]:
         """Where in the run a call is made. The latest response is part of that: if it ever has to
@@ -33,10 +34,17 @@ class AgentRun:
         latest = self.answered_at.get(turn) or self.answered_at.get(turn - 1)
         return self.key, turn, latest, ctx.tool_call_id
 
+    def note_failed_tool(self, ctx: RunContext[Any], failed: StepFailed) -> None:
+        """Of the tools that fail in one turn, pydantic-ai raises one. The others must not stay
+        stored, or each would fail a later attempt without being tried again."""
+        if failure := failure_of(failed):
+            failure.alongside = self.failed_tools.setdefault(ctx.run_step, [])
+            failure.alongside.append(failed)
+
 
 class Attempt:
     def __init__(self, context: Context) -> None:
-        self.context: Context = proxy(context)
+        self.context = context
         self.tokens: Counter[str] = Counter()
         """What its own model calls have used of each resource."""
         self._runs: dict[tuple[str, str | None], AgentRun] = {}
@@ -46,9 +54,10 @@ class Attempt:
 
     @classmethod
     def current(cls) -> Attempt:
+        """It is kept on the context, since in a weak table it would keep its own key alive."""
         context = current.current()
-        with _lock:
-            return _attempts.get(context) or _attempts.setdefault(context, cls(context))
+        attempt: Attempt = vars(context).setdefault("_agents", cls(context))
+        return attempt
 
     def next_run_id(self, agent: str) -> str:
         self._here()  # From now on, it is known which asyncio task starts which.

@@ -18,7 +18,9 @@ from pydantic_ai.durable_exec import (
     EventStreamHandlerId,
     EventStreamHandlerParams,
     JournalOperationNamer,
+    ModelCancelSuspendedResponseId,
     ModelCompactMessagesId,
+    ModelCountTokensId,
     ModelRequestId,
     ToolsetCallToolId,
     durable_unit_scope,
@@ -89,6 +91,8 @@ class Backend(DurableOperationBackend[None]):
                 cost=(lambda stored: self.meter.cost(_response(stored))) if is_billed else None,
             )
         except StepFailed as failed:
+            if ctx.tool_call_id:
+                run.note_failed_tool(ctx, failed)
             _errors.raise_under_own_type(failed)
         finally:
             record_durable_unit(executed=has_run)
@@ -107,6 +111,12 @@ class Backend(DurableOperationBackend[None]):
         match id := operation.operation_id:
             case ModelRequestId():
                 what = "model"
+            case ModelCountTokensId():
+                what = "count_tokens"
+            case ModelCompactMessagesId():
+                what = "compact"
+            case ModelCancelSuspendedResponseId():
+                what = "cancel"
             case ToolsetCallToolId():
                 what = params.name
             case CapabilityOperationId():

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterable, AsyncIterator, Mapping
+from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, Self
+from weakref import WeakValueDictionary
 
-from pydantic_ai import AgentRunResult, RunContext
+from pydantic_ai import AgentRunResult, RunContext, UserError
 from pydantic_ai.agent import EventStreamHandler
 from pydantic_ai.capabilities import WrapRunHandler
 from pydantic_ai.durable_exec import (
@@ -90,6 +92,7 @@ class Durable(BaseDurabilityCapability[Any]):
         super().__init__(models=models, event_stream_handler=handler, name=name)
         self._meter = Meter(cost or dollars, resource)
         self._stores_events = event_stream_handler is not None
+        self._passing_models: WeakValueDictionary[str, Model] = WeakValueDictionary()
 
     @property
     def in_durable_context(self) -> bool:
@@ -129,6 +132,18 @@ class Durable(BaseDurabilityCapability[Any]):
             attempt = Attempt.current()
             run = attempt.run_of(self.name, _running.get())
             await attempt.context.asleep(seconds, name=f"agent {run.key}")
+
+    def _find_model_id(self, model: Model) -> str | None:
+        """pydantic-ai refuses a model object that was not declared, as another process could not
+        build it. A step runs in this one, so any will do, such as one from `agent.override`."""
+        with suppress(UserError):
+            return super()._find_model_id(model)
+        self._passing_models[key := f"rtq:{id(model)}"] = model
+        return key
+
+    @property
+    def _registered_models(self) -> dict[str, Model]:
+        return super()._registered_models | dict(self._passing_models.items())
 
 
 async def _emit_text(
