@@ -19,6 +19,8 @@ local claim = require("transitions.claim")
 local digits = require("storage.digits")
 local end_attempt = require("transitions.end_attempt")
 local entry_point = require("entry_point")
+local expire = require("transitions.expire")
+local expiries = require("scheduling.expiries")
 local format = require("storage.format")
 local idle = require("scheduling.idle")
 local names = require("storage.names")
@@ -73,13 +75,15 @@ local function record_endings(args, first_ending)
   return states
 end
 
--- When a gate, a timer or a backlog next needs a round.
+-- When a gate, a timer, an expiry or a backlog next needs a round.
 local function next_due()
-  return backlog.any() and tx.now or math.min(readiness.next_gate(), timers.next_at())
+  return backlog.any() and tx.now
+    or math.min(readiness.next_gate(), timers.next_at(), expiries.next_at())
 end
 
 local function do_what_is_due(free_group)
   readiness.open_gates()
+  expire()
   propagate.next_in_turn()
   unparking.review_due(free_group)
 end

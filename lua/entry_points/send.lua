@@ -11,16 +11,10 @@ local tasks = require("storage.tasks")
 local tx = require("storage.transaction")
 local waits = require("scheduling.waits")
 
--- A runner never sees its token, but an attempt's number names the claim as well.
-local function is_over(id, attempt)
-  local sender = tasks.load(id)
-  return not sender or sender.attempt ~= attempt or sender.index ~= "running" or sender.revoked
-end
-
 return entry_point.grow(function(args)
   local id, name, value, key, by, sender, attempt = unpack(args)
   local task = tasks.find(id)
-  if sender and is_over(sender, tonumber(attempt)) then
+  if sender and not tasks.load_if_running(sender, attempt) then
     return "stale"
   elseif not task then
     return "not_found"

@@ -6,6 +6,8 @@ local backlog = require("scheduling.backlog")
 local breakers = require("scheduling.breakers")
 local creating = require("storage.creating")
 local entry_point = require("entry_point")
+local expire = require("transitions.expire")
+local expiries = require("scheduling.expiries")
 local hashes = require("storage.hashes")
 local parking = require("scheduling.parking")
 local propagate = require("transitions.propagate")
@@ -21,12 +23,15 @@ return entry_point.write(function()
   for _, key in ipairs(COUNTERS) do
     hashes.unpack_if_large(key)
   end
-  alarm.ring_by(math.min(readiness.next_gate(), timers.next_at())) -- In case it was lost.
+  -- In case the alarm was lost.
+  alarm.ring_by(math.min(readiness.next_gate(), timers.next_at(), expiries.next_at()))
   readiness.open_gates()
+  expire()
   local more = parking.recheck_limits()
   more = retention.advance() or more
   more = breakers.forget_idle() or more
   propagate.next_in_turn()
-  more = more or backlog.any() or creating.unblocked(1)[1] or readiness.next_gate() <= tx.now
+  more = more or backlog.any() or creating.unblocked(1)[1]
+  more = more or math.min(readiness.next_gate(), expiries.next_at()) <= tx.now
   return more and 1 or 0
 end)

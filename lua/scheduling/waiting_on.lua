@@ -5,6 +5,7 @@ local limits = require("scheduling.limits")
 local names = require("storage.names")
 local questions = require("scheduling.questions")
 local steps = require("storage.steps")
+local tasks = require("storage.tasks")
 local tenants = require("scheduling.tenants")
 local text = require("storage.text")
 local tokens = require("storage.tokens")
@@ -89,9 +90,19 @@ local function with_next_tenant(rows, task)
   return rows
 end
 
+local function attempt_waits(task)
+  local rows = task.question and handler_waits(task) or {}
+  local is_blocked = task.index == "running" and (task.blocked_until or 0) > tx.now
+  local awaited = is_blocked and tasks.find(task.blocked_on)
+  if awaited and not tasks.FINISHED[awaited.state] then
+    rows[#rows + 1] = { kind = "result", subject = awaited.id }
+  end
+  return rows
+end
+
 return function(task)
   if task.state ~= "pending" and task.state ~= "ready" then
-    return task.question and handler_waits(task) or {}
+    return attempt_waits(task)
   end
   local rows = own_waits(task)
   -- A gate that is due opens with the next round, so what counts is the lane.

@@ -23,6 +23,7 @@ local NUMERIC = {
   free_restarts = true, forget_from = true, subtasks_from = true, failed_below = true, depth = true,
   unread = true, unread_bytes = true, emitted = true, size = true,
   stream_cursor = true, stream_bytes = true, stream_trimmed = true,
+  expires_at = true, blocked_until = true,
 }
 
 -- Records leave these out, so they are part of the stored format: a change needs a migration.
@@ -138,6 +139,13 @@ function tasks.load_if_claimed_by(id, token)
   return task and tasks.is_claimed_by(task, token) and task or nil
 end
 
+-- A runner never sees its token, but an attempt's number names the claim as well.
+function tasks.load_if_running(id, attempt)
+  local task = tasks.load(id)
+  local is_open = task and task.attempt == tonumber(attempt) and task.index == "running"
+  return is_open and not task.revoked and task or nil
+end
+
 -- The counters of the task's queue.
 function tasks.sums(task)
   return counters.of(names.lanes[task.lane].queue)
@@ -152,6 +160,10 @@ end
 -- Did `spawner` start the task, and not forget it since?
 function tasks.is_own_subtask(task, spawner)
   return not task.forgotten and tasks.spawner_of(task) == spawner
+end
+
+function tasks.has_expired(task)
+  return task.expires_at and task.expires_at <= tx.now
 end
 
 function tasks.forget_outages(task)

@@ -28,6 +28,7 @@ function tx.begin(keys)
   local flags = meta[5] -- See flags.lua.
   tx.any_idle = flags and string.find(flags, "i") ~= nil
   tx.any_tenants = flags and string.find(flags, "t") ~= nil
+  tx.any_expiries = flags and string.find(flags, "e") ~= nil
   tx.stored_ticket, tx.last_ticket = ticket, ticket
   -- Milliseconds on the server's clock. Only tests set the offset.
   tx.now = time[1] * 1000 + math.floor(time[2] / 1000) + (meta[3] or 0)

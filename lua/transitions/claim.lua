@@ -4,6 +4,7 @@ local breakers = require("scheduling.breakers")
 local cache = require("storage.cache")
 local counters = require("storage.counters")
 local digits = require("storage.digits")
+local expiries = require("scheduling.expiries")
 local finish = require("transitions.finish")
 local indexes = require("storage.indexes")
 local leases = require("storage.leases")
@@ -113,6 +114,7 @@ local function forget_last_attempt(task)
   task.last_update, task.progress, task.progress_at = nil, nil, nil
   task.claimed_at, task.claim_ticket, task.lease_ms = nil, nil, nil
   task.new_steps, task.emitted, task.used, task.doing_without = nil, nil, nil, nil
+  task.blocked_on, task.blocked_until = nil, nil
   if task.has_steps then
     waits.clear(task)
   end
@@ -151,6 +153,22 @@ local function start_in_run(task)
   return true
 end
 
+-- The options that end with a task's first start. Returns false if that comes too late.
+local function start_first(task)
+  if tasks.has_expired(task) then
+    finish.cancel_taken(task, "expired")
+    return false
+  elseif task.expires_at then
+    expiries.remove(task.id)
+  end
+  if task.unique_until and task.unique then
+    tasks.free_unique(task.unique)
+    task.unique = nil
+  end
+  task.expires_at, task.unique_until = nil, nil
+  return true
+end
+
 local function take(batch, lane, ids, count)
   local sums, claimed, used, now = counters.of(lane.queue), 0, 0, tx.now
   local has_needs = lane.has_needs
@@ -166,7 +184,11 @@ local function take(batch, lane, ids, count)
     end
     used = used + 1
     local is_ready = task.lane == lane.id and (task.state or "ready") == "ready"
-    if is_ready and (not task.run or start_in_run(tasks.load(id))) then
+    if
+      is_ready
+      and (not (task.expires_at or task.unique_until) or start_first(tasks.load(id)))
+      and (not task.run or start_in_run(tasks.load(id)))
+    then
       open_attempt(batch, id, task, lane)
       observe_wait(sums, now - numbers[task.ready_at or task.enqueued_at])
       claimed = claimed + 1

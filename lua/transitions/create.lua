@@ -6,6 +6,7 @@ local budgets = require("transitions.budgets")
 local cache = require("storage.cache")
 local counters = require("storage.counters")
 local digits = require("storage.digits")
+local expiries = require("scheduling.expiries")
 local finish = require("transitions.finish")
 local link_parents = require("transitions.link_parents")
 local names = require("storage.names")
@@ -29,12 +30,15 @@ local function parse_options(lines)
   local options = text.fields(lines)
   local delay_ms, not_before = tonumber(options.delay_ms), tonumber(options.not_before)
   local run, run_budget = options.run, options.run_budget
+  local expires_ms = tonumber(options.expires_ms)
   options.delay_ms, options.not_before, options.run, options.run_budget = nil, nil, nil, nil
+  options.expires_ms = nil
   return {
     fields = records.encode(options),
     options = options,
     delay_ms = delay_ms,
     not_before = not_before,
+    expires_ms = expires_ms,
     plan = run and { id = run, budget = run_budget },
   }
 end
@@ -56,6 +60,11 @@ local function new_template(lane_id, lines)
   if not_before then
     append(fields, "not_before", digits[not_before])
   end
+  local expires_at = options.expires_at
+  if parsed.expires_ms then
+    expires_at = digits[tx.now + parsed.expires_ms]
+    append(fields, "expires_at", expires_at)
+  end
   if index then
     append(fields, "state", "pending")
     append(fields, "index", index)
@@ -68,6 +77,7 @@ local function new_template(lane_id, lines)
     unique = options.unique,
     plan = parsed.plan,
     tenant = options.tenant,
+    expires_at = expires_at,
     created = 0,
   }
 end
@@ -152,6 +162,9 @@ function create.tasks(calls, limit, origin)
         readiness.enter(id, serial, template.lane, template.index, template.score or serial)
       end
       template.created = template.created + 1
+      if template.expires_at then
+        expiries.add(id, template.expires_at + 0)
+      end
       if origin then
         join_family(tasks.load(id), origin)
       elseif any_plan and template.plan then

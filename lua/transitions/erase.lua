@@ -58,7 +58,7 @@ end
 -- `is_creating` is what `creating.any` gives.
 function erase.expire(task, is_creating)
   sizes.forget(task)
-  local has_family = task.spawner or task.has_subtasks or task.followups > 0
+  local has_family = task.spawner or task.has_subtasks or task.followups > 0 or task.on_failure_due
   if has_family or task.holding or task.has_children or task.has_waiters or is_creating then
     task.expired = "1"
     finish.review_subtasks(task)

@@ -2,6 +2,7 @@
 local backlog = require("scheduling.backlog")
 local counters = require("storage.counters")
 local events = require("storage.events")
+local expiries = require("scheduling.expiries")
 local hints = require("storage.hints")
 local readiness = require("scheduling.readiness")
 local runs = require("storage.runs")
@@ -56,9 +57,21 @@ local function report_failure(task)
   end
 end
 
+-- Have on_failure.lua create its task. Until then, the run has not ended.
+local function call_on_failure(task)
+  if task.on_failure and not task.on_failure_due then
+    local run = runs.begin(task)
+    task.on_failure_due, run.creating = "1", run.creating + 1
+    backlog.add(task.id)
+  end
+end
+
 local function enter_final_state(task, state, reason, cause)
   if runs.is_cancelled(task) and (state == "cancelled" or reason == "dependency_failed") then
     state, reason, task.revive_with_spawner = "cancelled", nil, task.spawner and "1"
+  end
+  if state == "failed" then -- Before its state changes, so that a new run counts the failure.
+    call_on_failure(task)
   end
   states.set(task, state)
   task.finished_at, task.question = tx.now, nil
@@ -68,7 +81,13 @@ local function enter_final_state(task, state, reason, cause)
   finish.announce(task.id, task)
   task.cancels_subtasks = task.has_subtasks
   finish.review_subtasks(task)
-  if reason then
+  if task.expires_at then
+    expiries.remove(task.id)
+  end
+  if reason == "expired" then
+    task.reason, task.expires_at = reason, nil
+    counters.add(tasks.sums(task), "expired", 1)
+  elseif reason then
     task.reason, task.cause = reason, cause
     report_failure(task)
   end
@@ -83,8 +102,8 @@ function finish.as(task, state, reason, cause)
 end
 
 -- For a ready task that the caller takes out of its lane.
-function finish.cancel_taken(task)
-  enter_final_state(task, "cancelled")
+function finish.cancel_taken(task, reason)
+  enter_final_state(task, "cancelled", reason)
 end
 
 -- Finish a task from outside. An open attempt keeps its slots until it stops, but writes no more,
@@ -131,6 +150,9 @@ function finish.revive(task)
   states.set(task, "pending")
   if task.unique then
     tasks.hold_unique(task.id, task.unique)
+  end
+  if task.expires_at then
+    expiries.add(task.id, task.expires_at)
   end
   finish.review_subtasks(task)
   readiness.update(task)

@@ -68,6 +68,9 @@ return function(task, options)
   end
   task.failures, task.deferrals, task.free_restarts = nil, nil, nil
   tasks.forget_outages(task)
+  if not options.in_crowd and tasks.has_expired(task) then -- A person wants it all the same.
+    task.expires_at = nil
+  end
   if options.from_step then
     task.forget_from = math.min(options.from_step + 0, task.forget_from or math.huge)
     task.rewound_after = task.attempt

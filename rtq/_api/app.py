@@ -21,11 +21,9 @@ from rtq._api import hooks
 from rtq._api.breaker import Breaker
 from rtq._api.client import Client
 from rtq._api.handler import Handler
-from rtq._api.registry import Registry
 from rtq._api.run import Run
 from rtq._api.task import Task
 from rtq._core import calls as core_calls
-from rtq._core import options as task_options
 from rtq._core import units
 from rtq._core.calls import COMMAND, Call, Template, require_call
 from rtq._core.commands import encode_command
@@ -81,7 +79,7 @@ class App:
 
     def __init__(self, url: str | None = None, *, namespace: str | None = None) -> None:
         self._client = Client(url, namespace)
-        self._registry = Registry(self._client.hooks, self._client.signatures)
+        self._registry = self._client.registry
         self.command = _command(self._client, encode_command)
         """The handler of command tasks: `app.command.enqueue(["my-agent", "--fix"], cwd=...)`."""
 
@@ -127,7 +125,7 @@ class App:
 
         `fatal_on` takes exception types, or a function of the exception, that are not retried.
         """
-        checked = task_options.check(options)
+        checked = self._registry.checked(options)
 
         def declare(function: Callable[P, R], /) -> Handler[P, R]:
             found = self._registry.define(function, name, mode, fatal_on, checked)

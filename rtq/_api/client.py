@@ -1,4 +1,4 @@
-"""Where an app's tasks are stored, and what happens to values on the way there and back."""
+"""What an app's handles share: where its tasks are stored, and what it has declared."""
 
 from __future__ import annotations
 
@@ -6,11 +6,9 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from rtq._api.hooks import Hooks
+from rtq._api.registry import Registry
 from rtq._core import units
 from rtq._core.calls import Call
-from rtq._core.signatures import Signature
-from rtq._core.values import Typed
 from rtq._store import address, enqueue
 from rtq._store.ops import Op
 
@@ -20,9 +18,7 @@ if TYPE_CHECKING:
 
 class Client:
     def __init__(self, url: str | None, namespace: str | None) -> None:
-        self.hooks = Hooks()
-        self.signatures: dict[str, Signature] = {}
-        """Of the handlers whose code is in this process."""
+        self.registry = Registry()
         self.point_at(
             address.default_url() if url is None else url,
             address.default_namespace() if namespace is None else namespace,
@@ -41,13 +37,8 @@ class Client:
         return Link(self.address, self.namespace)
 
     def enqueue(self, calls: Sequence[Call[Any]]) -> Op[list[str]]:
-        if not self.hooks.see_enqueues:
+        hooks = self.registry.hooks
+        if not hooks.see_enqueues:
             return (yield from enqueue.enqueue(calls))
-        with self.hooks.sending(calls) as final:
+        with hooks.sending(calls) as final:
             return (yield from enqueue.enqueue(final))
-
-    def rebuild_result(self, handler: str, stored: object) -> Any:
-        """Without the handler's code, it stays plain data."""
-        if signature := self.signatures.get(handler):
-            return signature.result.rebuild(f"the result of {handler}", stored)
-        return stored.plain if isinstance(stored, Typed) else stored

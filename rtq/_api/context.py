@@ -136,7 +136,7 @@ class Context:
     def parents(self) -> dict[str, TaskInfo]:
         """The tasks named in `after`, by id and in that order. Many or large ones are read from
         Redis as they are used, a page at a time."""
-        return parents_of(self.id, self._job.context, self._read, self._host.client)
+        return parents_of(self.id, self._job.context, self._read, self._host.client.registry)
 
     @cached_property
     def handoff(self) -> Handoff:
@@ -351,11 +351,11 @@ class Context:
 
     @contextmanager
     def _sending(self, call: Call[R]) -> Iterator[Call[R]]:
-        with self._host.client.hooks.sending([call], self.headers) as (final,):
+        with self._host.client.registry.hooks.sending([call], self.headers) as (final,):
             yield final
 
     def _around_step(self, name: str) -> AbstractContextManager[None]:
-        hooks = self._host.client.hooks
+        hooks = self._host.client.registry.hooks
         return hooks.running_step(name) if hooks.around_step else nullcontext()
 
     def _outcome_of(self, error: BaseException) -> str:

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, Unpack, over
 from rtq._api import wrapping
 from rtq._api.client import Client
 from rtq._api.task import Task
-from rtq._core import options as task_options
 from rtq._core.calls import Call, Template
 from rtq._core.errors import InvalidState
 from rtq._core.options import Options
@@ -78,7 +77,7 @@ class Handler(Generic[P, R_co]):
 
     def using(self, **options: Unpack[Options]) -> Handler[P, R_co]:
         """The same handler with other options. `needs` and `headers` add; the rest replace."""
-        template = self._template.using(task_options.check(options))
+        template = self._template.using(self._client.registry.checked(options))
         return Handler(self._client, template, self._encode, self._function)
 
     @overload

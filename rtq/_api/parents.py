@@ -9,7 +9,7 @@ from dataclasses import fields, replace
 from functools import cached_property, partial
 from typing import Any, TypeAlias
 
-from rtq._api.client import Client
+from rtq._api.registry import Registry
 from rtq._core import values
 from rtq._core.errors import InvalidInput
 from rtq._core.models import TaskInfo
@@ -43,21 +43,22 @@ def _fields_of(info: TaskInfo) -> dict[str, Any]:
     return {field.name: getattr(info, field.name) for field in fields(info)}
 
 
-def _rebuilt(row: Row, client: Client) -> TaskInfo:
+def _rebuilt(row: Row, registry: Registry) -> TaskInfo:
     info = task_info(row)
-    if not (signature := client.signatures.get(info.name)):
+    if not (definition := registry.handlers.get(info.name)):
         return info
+    signature = definition.signature
     with suppress(InvalidInput):  # The parent may have failed for that, and this task is to say so.
         args, kwargs = signature.decode(row.get("payload", b""))
         info = replace(info, args=args, kwargs=kwargs)
     if signature.result.plain_schema is None and "result" in row:
         stored = values.decode(row["result"], typed=True)
-        info = replace(info, result=client.rebuild_result(info.name, stored))
+        info = replace(info, result=registry.rebuild_result(info.name, stored))
     return info
 
 
-def _info(row: Row, read: Read, client: Client) -> TaskInfo:
-    info = _rebuilt(row, client)
+def _info(row: Row, read: Read, registry: Registry) -> TaskInfo:
+    info = _rebuilt(row, registry)
     if has_all_parents(row):
         return info
     wide = object.__new__(_WideJoinInfo)
@@ -89,9 +90,9 @@ class _Items(ItemsView[str, Any]):
 class _PagedParents(dict[str, Any]):
     """A dict whose values are read in pages. Until it is set, each key holds its position."""
 
-    def __init__(self, ids: list[str], read: Read, client: Client) -> None:
+    def __init__(self, ids: list[str], read: Read, registry: Registry) -> None:
         super().__init__(zip(ids, map(_Position, range(len(ids))), strict=True))
-        self._ids, self._read, self._client = ids, read, client
+        self._ids, self._read, self._registry = ids, read, registry
         self._pages: OrderedDict[int, dict[str, TaskInfo]] = OrderedDict()
         self._page_size = SLICE
 
@@ -110,7 +111,7 @@ class _PagedParents(dict[str, Any]):
         rows = self._read("rows", self._ids[position : position + SLICE])
         if position + len(rows) < len(self._ids):
             self._page_size = len(rows)  # Large tasks make short pages.
-        infos = (_info(row, self._read, self._client) for row in rows if row)
+        infos = (_info(row, self._read, self._registry) for row in rows if row)
         page = self._pages[position] = {info.id: info for info in infos}
         if len(self._pages) > _PAGES_KEPT:
             self._pages.popitem(last=False)
@@ -162,10 +163,10 @@ class _PagedParents(dict[str, Any]):
 
 
 def parents_of(
-    id: str, context: AttemptContext | None, read: Read, client: Client
+    id: str, context: AttemptContext | None, read: Read, registry: Registry
 ) -> dict[str, TaskInfo]:
     if context is None:
         return {}
     if context["parents"] is None:
-        return _PagedParents(read("stored_parents", id), read, client)
-    return {info.id: info for info in (_info(row, read, client) for row in context["parents"])}
+        return _PagedParents(read("stored_parents", id), read, registry)
+    return {info.id: info for info in (_info(row, read, registry) for row in context["parents"])}

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import inspect
 import traceback
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 from rtq._api.hooks import Hooks
 from rtq._core import calls, published, resources, units
-from rtq._core.calls import Template
+from rtq._core import options as task_options
+from rtq._core.calls import Call, Template
 from rtq._core.errors import InvalidInput
 from rtq._core.logs import log
 from rtq._core.manifest import Manifest
@@ -20,6 +21,7 @@ from rtq._core.options import DEFAULT_QUEUE, Checked
 from rtq._core.resources import Resource
 from rtq._core.schedules import Schedule
 from rtq._core.signatures import Signature
+from rtq._core.values import Typed
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,9 @@ class Definition:
     @cached_property
     def is_async(self) -> bool:
         return self.mode == "async" or inspect.iscoroutinefunction(self.function)
+
+    def prepare(self) -> Call[Any]:
+        return Call(self.template, self.signature.encode((), {}))
 
     @cached_property
     def publication(self) -> bytes:
@@ -97,8 +102,7 @@ async def _discard(result: Awaitable[object]) -> None:
 
 @dataclass
 class Registry:
-    hooks: Hooks
-    signatures: dict[str, Signature]
+    hooks: Hooks = field(default_factory=Hooks)
     handlers: dict[str, Definition] = field(default_factory=dict)
     resources: dict[str, Resource] = field(default_factory=dict)
     schedules: dict[str, Schedule] = field(default_factory=dict)
@@ -124,8 +128,20 @@ class Registry:
             _mode(function, mode),
             matching("fatal_on", fatal_on),
         )
-        self.signatures[name] = self.handlers[name].signature
         return self.handlers[name]
+
+    def checked(self, options: Mapping[str, object]) -> Checked:
+        """An `on_failure` that is a name means the handler here, if there is one."""
+        name = options.get("on_failure")
+        if isinstance(name, str) and name in self.handlers:
+            options = {**options, "on_failure": self.handlers[name]}
+        return task_options.check(options)
+
+    def rebuild_result(self, handler: str, stored: object) -> Any:
+        """Without the handler's code, it stays plain data."""
+        if definition := self.handlers.get(handler):
+            return definition.signature.result.rebuild(f"the result of {handler}", stored)
+        return stored.plain if isinstance(stored, Typed) else stored
 
     def is_being_imported(self) -> bool:
         """Would a worker also run the code that is running now?"""

@@ -35,7 +35,7 @@ class Subtask(Task[R_co]):
         return self._rebuild(await self._spawner._arun(waits.result, self.id, timeout))
 
     def _rebuild(self, stored: object) -> R_co:
-        result: R_co = self._client.rebuild_result(self._handler, stored)
+        result: R_co = self._client.registry.rebuild_result(self._handler, stored)
         return result
 
     def _is_in_spawner(self) -> bool:

@@ -155,9 +155,12 @@ class Task(Generic[R_co]):
                 yield entry
 
     def _result(self, timeout: units.Duration | None) -> Op[R_co]:
-        seen = yield from tasks.completion(self._id, units.timeout_seconds(timeout))
+        context = current.find()
+        is_ours = context and context._host.client.namespace == self._client.namespace
+        waiter = (context.id, context.attempt) if context and is_ours else None
+        seen = yield from tasks.completion(self._id, units.timeout_seconds(timeout), waiter)
         stored = values.decode(seen.result, typed=True)
-        result: R_co = self._client.rebuild_result(seen.handler, stored)
+        result: R_co = self._client.registry.rebuild_result(seen.handler, stored)
         return result
 
     def _retry(

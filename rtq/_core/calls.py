@@ -61,6 +61,18 @@ class Template:
     def queue(self) -> str:
         return str(self.options.get("queue", DEFAULT_QUEUE))
 
+    @property
+    def on_failure(self) -> Template | None:
+        if not self.options.get("on_failure"):
+            return None
+        name, options, by_name = self.options["on_failure"]
+        return Template(name, options, by_name=by_name)
+
+    @cached_property
+    def unknown_handlers(self) -> list[str]:
+        """The names for which it needs what workers have published."""
+        return [each.name for each in (self, self.on_failure) if each and each.by_name]
+
     @cached_property
     def encoded(self) -> tuple[str, str, str]:
         """The lane, the options and the parents, as the scripts read them."""
@@ -71,6 +83,10 @@ class Template:
         if "weights" in fields:
             heavy = [f"{name} {weight}" for name, weight in fields["weights"].items() if weight > 1]
             fields["weights"] = " ".join(heavy) or None
+        if on_failure := self.on_failure:
+            # It gets no `on_failure` of its own, so that a failure sets off one task at most.
+            its_lane, its_options, _ = on_failure.replacing({"on_failure": None}).encoded
+            fields["on_failure"] = "\t".join([its_lane, *its_options.split("\n")])
         if "headers" in fields:
             fields["headers"] = json.dumps(fields["headers"]) if fields["headers"] else None
         if fields.get("backoff_ms", 0) > _DEFAULT_MAX_BACKOFF_MS:

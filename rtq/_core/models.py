@@ -51,7 +51,7 @@ class Outcome(_Word):
 
 
 class Reason(_Word):
-    """Why a task failed."""
+    """Why a task failed or, for `expired`, why it was cancelled."""
 
     FAILURES_EXHAUSTED = "failures_exhausted"
     DEFERRALS_EXHAUSTED = "deferrals_exhausted"
@@ -60,6 +60,7 @@ class Reason(_Word):
     BUDGET_EXCEEDED = "budget_exceeded"
     FOLLOWUPS_EXHAUSTED = "followups_exhausted"
     STEPS_EXHAUSTED = "steps_exhausted"
+    EXPIRED = "expired"
 
 
 FINISHED = (State.COMPLETED, State.FAILED, State.CANCELLED)
@@ -101,6 +102,7 @@ class Wait:
     rate, budget, turn, tenant, no_worker or slot. `subject` is the parent, resource, queue, tenant,
     handler or worker concerned.
     A suspended handler waits for a task, a signal, a sleep or a question, by its id or name.
+    A running one that is blocked in another task's `result()` waits for a `result`, by that id.
     """
 
     kind: str
@@ -155,6 +157,8 @@ class TaskInfo:
     weights: dict[str, int] = field(default_factory=dict)
     """Of those needs of which it takes more than 1."""
     headers: dict[str, str] = field(default_factory=dict)
+    expires_at: datetime | None = None
+    """When it is cancelled, unless it has started by then."""
 
 
 @dataclass(frozen=True)

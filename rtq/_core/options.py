@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping
+from datetime import date
 from typing import Any, Literal, Protocol, TypeAlias, TypedDict
 
 from rtq._core import units
@@ -15,6 +17,8 @@ DEFAULT_MAX_FAILURES = 3  # As in lua/storage/tasks.lua.
 MAX_NEEDS = 16
 MAX_PARENTS = 100_000
 MAX_FOLLOWUPS = 1_000_000
+NO_ARGUMENTS = "is called with no arguments, and finds the failed task in ctx.parents"
+_DATE = re.compile(r"\s*\d{4}-\d\d-")
 _MAX_UNIQUE = 512
 _MAX_HEADERS, _MAX_HEADER_CHARS = 64, 16_384  # W3C baggage alone may take half of that.
 _MAX_WITH_REPEATS = 1_000_000  # An endless iterator may never yield a new item.
@@ -23,6 +27,12 @@ _MAX_WITH_REPEATS = 1_000_000  # An endless iterator may never yield a new item.
 class _HasId(Protocol):
     @property
     def id(self) -> str: ...
+
+
+class _Handler(Protocol):
+    @property
+    def name(self) -> str: ...
+    def prepare(self) -> object: ...
 
 
 class Options(TypedDict, total=False):
@@ -51,6 +61,9 @@ class Options(TypedDict, total=False):
     capture_output: bool
     headers: Mapping[str, str] | None
     kill_after: Duration | None
+    on_failure: str | _Handler | None
+    expires: Duration | Moment | None
+    unique_until: Literal["finished", "started"]
 
 
 Checked: TypeAlias = dict[str, Any]
@@ -116,6 +129,35 @@ def _on_parent_failure(option: str, value: object) -> str | None:
     return "run" if value == "run" else None
 
 
+def _on_failure(option: str, value: Any) -> list[Any]:
+    """The handler's name, its options, and whether it is known only by that name."""
+    if isinstance(value, str):
+        return [units.name(option, value), {}, True]
+    if not hasattr(value, "prepare"):
+        raise units.refuse(option, "a handler, or the name of one", value)
+    try:
+        template = value.prepare()._template
+    except InvalidInput as error:
+        raise InvalidInput(f"{option} {NO_ARGUMENTS}, but {error}") from None
+    if template.options.get("id") or template.after:
+        raise InvalidInput(f"{option} takes a handler with no id or after: each failure has a task")
+    return [template.name, template.options, template.by_name]
+
+
+def _expires(option: str, value: object) -> Checked:
+    is_moment = isinstance(value, date) or (isinstance(value, str) and _DATE.match(value))
+    if is_moment:
+        return {"expires_ms": None, "expires_at": units.moment_ms(option, value)}
+    ms = None if value is None else units.positive_duration_ms(option, value)
+    return {"expires_ms": ms, "expires_at": None}
+
+
+def _unique_until(option: str, value: object) -> str | None:
+    if value not in ("finished", "started"):
+        raise units.refuse(option, "'finished' or 'started'", value)
+    return "started" if value == "started" else None
+
+
 def _flag(default: bool) -> Callable[[str, object], int | None]:
     def check(option: str, value: object) -> int | None:
         if not isinstance(value, bool):
@@ -153,14 +195,17 @@ _RULES: dict[str, tuple[str, Callable[[str, object], object]]] = {
     "capture_output": ("capture_output", _flag(default=True)),
     "headers": ("headers", _headers),
     "kill_after": ("kill_after_ms", units.positive_duration_ms),
+    "on_failure": ("on_failure", _on_failure),
+    "unique_until": ("unique_until", _unique_until),
 }
 _OPTIONAL = {"stall_timeout", "tenant", "id", "unique", "not_before", "delay", "after", "budget"}
-_OPTIONAL |= {"headers", "kill_after"}
+_OPTIONAL |= {"headers", "kill_after", "on_failure"}
 # What other tools call these options, in lower case and with no separators.
 _OTHER_NAMES = {
     "retries": "max_failures",
     "maxretries": "max_failures",
     "eta": "not_before",
+    **dict.fromkeys(["linkerror", "errback", "onerror"], "on_failure"),
     "countdown": "delay",
     **dict.fromkeys(
         ["depends", "dependson", "dependencies", "deps", "requires", "parents"], "after"
@@ -168,7 +213,7 @@ _OTHER_NAMES = {
     **dict.fromkeys(["timelimit", "softtimelimit"], "timeout"),
 }
 
-NAMES = tuple(_RULES)
+NAMES = (*_RULES, "expires")
 
 
 def suggest_name(unknown: str, known: Collection[str]) -> str:
@@ -193,17 +238,30 @@ def _unknown(option: str) -> InvalidInput:
 def check(given: Mapping[str, object]) -> Checked:
     checked: Checked = {}
     for option, value in given.items():
-        if option not in _RULES:
+        if option in _RULES:
+            field, rule = _RULES[option]
+            checked[field] = None if value is None and option in _OPTIONAL else rule(option, value)
+        elif option == "expires":
+            checked |= _expires(option, value)
+        else:
             raise _unknown(option)
-        field, rule = _RULES[option]
-        checked[field] = None if value is None and option in _OPTIONAL else rule(option, value)
     if weights := _weights(given.get("needs")):
         checked["weights"] = weights
     if checked.get("backoff_ms", 0) > checked.get("max_backoff_ms", float("inf")):
         raise units.refuse(
             "backoff", f"at most max_backoff ({given['max_backoff']!r})", given["backoff"]
         )
+    _require_time_to_start(checked)
     return checked
+
+
+def _require_time_to_start(options: Checked) -> None:
+    for gate, end in (("delay_ms", "expires_ms"), ("not_before", "expires_at")):
+        if options.get(gate) and options.get(end) and options[end] <= options[gate]:
+            raise InvalidInput(
+                f"expires must be later than {gate.removesuffix('_ms')}, or the task could never "
+                "start; a duration counts from the enqueue"
+            )
 
 
 def layer(base: Checked, over: Checked) -> Checked:
@@ -215,4 +273,5 @@ def layer(base: Checked, over: Checked) -> Checked:
         merged["weights"] = base["weights"] | over["weights"]
     if base.get("headers") and over.get("headers"):
         merged["headers"] = _headers("headers", base["headers"] | over["headers"])
+    _require_time_to_start(merged)
     return merged

@@ -12,7 +12,7 @@ from typing import Any
 from rtq._core import values
 from rtq._core.calls import Call, Template
 from rtq._core.errors import InvalidInput
-from rtq._core.options import Checked
+from rtq._core.options import NO_ARGUMENTS, Checked
 from rtq._core.parameters import Parameters
 from rtq._core.signatures import Signature
 from rtq._core.text import clip, storable, suggest
@@ -149,23 +149,47 @@ class Published:
     def parameters(self, name: str) -> Parameters:
         return self[name].parameters if name in self else Parameters(name, [])
 
+    def has_all_for(self, template: Template) -> bool:
+        """A handler's publication may name another, as its `on_failure`."""
+        names = template.unknown_handlers
+        if template.by_name and template.name in self:
+            names = [*names, *Template("", self[template.name].options).unknown_handlers]
+        return all(name in self for name in names)
+
     def complete(self, call: Call[Any]) -> Call[Any]:
-        own = call._template
-        if not own.by_name:
+        template, payload = call._template, call._payload
+        if not template.unknown_handlers:
             return call
-        args, kwargs = values.decode_arguments(call._payload, typed=True)
-        if own.name not in self:
-            if "queue" not in own.options:
-                hint = suggest(own.name, self._publications)
-                fix = hint or "; start a worker that has it, or give a queue"
-                raise InvalidInput(f"no worker has published a handler named {own.name!r}{fix}")
-            marked = tuple(map(_typed, args)), {name: _typed(v) for name, v in kwargs.items()}
-            return Call(Template(own.name, own.options), values.encode_arguments(*marked), call.id)
-        handler = self[own.name]
+        if template.by_name:
+            template = self._with_declared_options(template)
+            payload = self._marked(template.name, payload)
+        if (on_failure := template.on_failure) and on_failure.by_name:
+            found = self._with_declared_options(on_failure)
+            if any(row[2] and "VAR_" not in row[1] for row in self.parameters(found.name).listed):
+                raise InvalidInput(f"on_failure {NO_ARGUMENTS}, but {found.name} needs some")
+            template = template.replacing({"on_failure": [found.name, found.options, False]})
+        return Call(template, payload, call.id)
+
+    def _with_declared_options(self, own: Template) -> Template:
+        if own.name in self:
+            return Template(own.name, self[own.name].options).using(own.options)
+        if "queue" in own.options:
+            return Template(own.name, own.options)
+        hint = suggest(own.name, self._publications)
+        fix = hint or "; start a worker that has it, or give a queue"
+        raise InvalidInput(f"no worker has published a handler named {own.name!r}{fix}")
+
+    def _marked(self, name: str, payload: bytes) -> bytes:
+        if not payload:  # A plan's, which could not be read.
+            return payload
+        args, kwargs = values.decode_arguments(payload, typed=True)
+        if name not in self:  # Any of them may need converting.
+            marked = {keyword: _typed(value) for keyword, value in kwargs.items()}
+            return values.encode_arguments(tuple(map(_typed, args)), marked)
+        handler = self[name]
         handler.parameters.check(args, kwargs)
         args, kwargs = handler.parameters.each(partial(_checked, handler), args, kwargs)
-        payload = values.encode_arguments(tuple(args), kwargs) if handler.rebuilt else call._payload
-        return Call(Template(own.name, handler.options).using(own.options), payload, call.id)
+        return values.encode_arguments(tuple(args), kwargs) if handler.rebuilt else payload
 
 
 def _checked(handler: HandlerInfo, parameter: str, value: object) -> object:

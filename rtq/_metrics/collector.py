@@ -130,8 +130,10 @@ def _queue_counters(fleet: Fleet, labels: list[str]) -> Iterator[Metric]:
     yield _counter(
         "attempts", "Attempts ended, by outcome.", ["queue", "outcome"], by("attempts", Outcome)
     )
+    failures = by("failures", (reason for reason in Reason if reason != Reason.EXPIRED))
+    yield _counter("tasks_failed", "Final failures, by reason.", ["queue", "reason"], failures)
     yield _counter(
-        "tasks_failed", "Final failures, by reason.", ["queue", "reason"], by("failures", Reason)
+        "tasks_expired", "Tasks cancelled for not starting in time.", ["queue"], each("expired")
     )
     yield _counter(
         "orphans",

@@ -151,8 +151,11 @@ def _spawn(journal: Journal, entry: Entry, call: Call[Any], sending: _Sending) -
 
 def _start(journal: Journal, entry: Entry, call: Call[Any]) -> Flow[StepRow]:
     call = with_stored_parents(journal, call)
-    if call._template.by_name:
-        call = Published((yield from journal.read("handlers", entry.name))).complete(call)
+    if names := call._template.unknown_handlers:
+        handlers = Published((yield from journal.read("handlers", names)))
+        if not handlers.has_all_for(call._template):
+            handlers = Published((yield from journal.read("handlers", [])))
+        call = handlers.complete(call)
     if call._template.after:
         for id in (yield from journal.read("missing", call._template.after)):
             raise enqueue.unknown_parent(id)

@@ -178,7 +178,7 @@ def _look_at_subtask(journal: Journal, entry: Entry, ms: int | None) -> Flow[Ste
             State.FAILED,
             State.CANCELLED,
         ):  # Else it was retried.
-            error = info.error or f"task {id} was cancelled"
+            error = info.error or tasks.cancellation(id, info.reason)
             return _failed(journal, entry, error=error, state=info.state, reason=info.reason)
 
 

@@ -65,10 +65,9 @@ def _steps(subject: list[Any]) -> Op[dict[str, Any]]:
     return pairs((yield Run("read_steps", subject)))
 
 
-def _handlers(name: str) -> Op[dict[str, bytes]]:
-    """An unknown name's error suggests the closest of all."""
-    own = (yield from read_hash("handlers", [name])).fields
-    return own or (yield from read_hash("handlers")).fields
+def _handlers(names: list[str]) -> Op[dict[str, bytes]]:
+    """With no names, all."""
+    return (yield from read_hash("handlers", names)).fields
 
 
 _QUESTIONS: dict[str, Callable[[Any], Op[Any]]] = {

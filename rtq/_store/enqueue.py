@@ -45,12 +45,13 @@ def published() -> Op[Published]:
 
 def complete(calls: Sequence[Call[Any]]) -> Op[Sequence[Call[Any]]]:
     """Give calls made by name the options that workers have published."""
-    names = list({call._template.name for call in calls if call._template.by_name})
-    if not names:
+    templates = {call._template for call in calls if call._template.unknown_handlers}
+    if not templates:
         return calls
-    found = (yield from read_hash("handlers", names[:SLICE])).fields
-    # An unknown name's error suggests the closest of all.
-    handlers = Published(found) if len(found) == len(names) else (yield from published())
+    names = list({name for template in templates for name in template.unknown_handlers})
+    handlers = Published((yield from read_hash("handlers", names[:SLICE])).fields)
+    if not all(map(handlers.has_all_for, templates)):
+        handlers = yield from published()  # An unknown name's error suggests the closest of all.
     return [handlers.complete(call) for call in calls]
 
 

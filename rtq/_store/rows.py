@@ -188,6 +188,7 @@ def task_info(row: Row) -> TaskInfo:
         tenant=record.get("tenant"),
         weights={name: int(n) for name, n in pairs(record.get("weights", "").split()).items()},
         headers=json.loads(record.get("headers", "{}")),
+        expires_at=_time(record.get("expires_at")),
     )
 
 

@@ -5,16 +5,18 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from rtq._core.errors import TaskCancelled, TaskFailed, TaskNotFound, Unavailable
-from rtq._core.models import FINISHED, State, TaskInfo, known
+from rtq._core.models import FINISHED, Reason, State, TaskInfo, known
 from rtq._core.phrases import command
 from rtq._core.text import printable
 from rtq._store.ops import SLICE, AwaitEnd, Op, Run, pairs, parse_lane, read_hash, text
 from rtq._store.rows import Row, StepPage, StepRow, has_all_parents, task_info
 
 T = TypeVar("T")
+Waiter: TypeAlias = tuple[str, int]
+"""The task and the number of an attempt that blocks on another task."""
 
 _LOOK_AGAIN_SECONDS = 5.0  # In case a hint is lost.
 _PARENTS_PER_PAGE = 2000
@@ -152,43 +154,56 @@ def deadline_after(timeout: float | None) -> float:
 
 class Watched(NamedTuple):
     state: State
+    reason: str
     handler: str
     result: bytes
 
 
-def _watch(id: str, deadline: float) -> Op[Watched]:
-    if not (reply := (yield Run("watch", [id]))):
+def _watch(id: str, deadline: float, waiter: Waiter | None) -> Op[Watched]:
+    # A waiter counts as blocked until after its next look, so it need not say when it stops.
+    patience = min(deadline - time.monotonic(), 2 * _LOOK_AGAIN_SECONDS)
+    watch = Run("watch", [id, *waiter, round(patience * 1000)] if waiter else [id])
+    if not (reply := (yield watch)):
         if not (yield from catch_up([id], deadline)):
             raise TimeoutError(f"task {id} is a follow-up that is still to be created")
-        if not (reply := (yield Run("watch", [id]))):
+        if not (reply := (yield watch)):
             raise not_found(id)
     named = pairs(reply)
+    state, reason = known(State, text(named["state"])), text(named.get("reason", b""))
     handler = parse_lane(text(named["lane"]))[2]
-    return Watched(known(State, text(named["state"])), handler, named.get("result", b""))
+    return Watched(state, reason, handler, named.get("result", b""))
 
 
-def wait(id: str, timeout: float | None) -> Op[Watched]:
+def wait(id: str, timeout: float | None, waiter: Waiter | None = None) -> Op[Watched]:
     """Wait until the task has finished."""
     deadline = deadline_after(timeout)
     seen = yield from until(
-        lambda: _watch(id, deadline), lambda seen: seen.state in FINISHED, AwaitEnd(id), deadline
+        lambda: _watch(id, deadline, waiter),
+        lambda seen: seen.state in FINISHED,
+        AwaitEnd(id),
+        deadline,
     )
     if seen.state not in FINISHED:
         raise TimeoutError(f"task {id} is still {seen.state}; `{command('why', id)}` says why")
     return seen
 
 
-def completion(id: str, timeout: float | None) -> Op[Watched]:
+def completion(id: str, timeout: float | None, waiter: Waiter | None) -> Op[Watched]:
     """Raises if the task ends in any other way."""
     while True:
-        seen = yield from wait(id, timeout)
+        seen = yield from wait(id, timeout, waiter)
         if seen.state == State.COMPLETED:
             return seen
         if seen.state == State.CANCELLED:
-            raise TaskCancelled(f"task {id} was cancelled")
+            raise TaskCancelled(cancellation(id, seen.reason))
         failed = yield from info(id)
         if failed.state == State.FAILED:  # Else it has just been retried.
             raise failure_of(failed)
+
+
+def cancellation(id: str, reason: str | None) -> str:
+    why = ", since it expired before it could start" if reason == Reason.EXPIRED else ""
+    return f"task {id} was cancelled{why}"
 
 
 def failure_of(failed: TaskInfo) -> TaskFailed:

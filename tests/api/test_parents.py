@@ -20,7 +20,7 @@ class Reader:
     def __init__(self, rig, task):
         self._rig, self.questions = rig, []
         (context,) = rig.run(attempt_context.read([task.id]))
-        self.parents = parents_of(task.id, context, self._read, rig.app._client)
+        self.parents = parents_of(task.id, context, self._read, rig.app._registry)
 
     def _read(self, question, subject):
         self.questions.append(question)

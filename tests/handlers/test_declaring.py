@@ -7,12 +7,17 @@ import json
 import multiprocessing
 import subprocess
 import sys
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from pathlib import Path
 from unittest import mock
 
 import pytest
 
 import rtq
+from rtq._api import current
+from rtq._api.context import Host, Job
+from tests.support.rig import waits
+from tests.support.waiting import until
 
 module_app = rtq.App("redis://unused")
 
@@ -150,3 +155,38 @@ def test_an_attempt_records_the_full_path_of_its_errors_class(app, sandbox):
         "builtins.KeyError",
         None,
     ]
+
+
+def test_on_failure_finds_the_failed_task_in_its_parents(app, sandbox):
+    @app.task
+    async def tell() -> list[str]:
+        (failed,) = rtq.current().parents.values()
+        return [failed.args[0].name, failed.reason, failed.error, failed.attempts[-1].error_type]
+
+    @app.task(on_failure=tell)
+    def convert(path: Path):
+        raise OSError("disk full")
+
+    convert.enqueue(Path("a/b.txt"))
+    assert sandbox.drain(skip_waits=True) == 4
+    (told,) = app.list(name="tell")
+    assert told.result == ["b.txt", "failures_exhausted", "OSError: disk full", "builtins.OSError"]
+
+
+def test_a_handler_that_blocks_on_another_task_says_so(real_rig):
+    rig = real_rig
+    blocker, awaited = rig.add(), rig.add(queue="unserved")
+    claim = rig.one(blocker)
+    job = Job(0, blocker.id, claim.lane, b"", claim.attempt, 0, None)
+    context = rtq.Context(Host(None, rig.app._client, None), job)
+
+    def handler():
+        current.active.set(context)
+        return awaited.result()
+
+    with ThreadPoolExecutor() as thread:
+        result = thread.submit(handler)
+        assert until(lambda: waits(blocker)) == [("result", awaited.id)]
+        awaited.cancel()
+        assert waits(blocker) == []
+        assert isinstance(result.exception(), rtq.TaskCancelled)

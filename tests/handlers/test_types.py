@@ -142,7 +142,7 @@ def test_what_is_stored_is_plain_data_that_names_no_type(app, sandbox):
         "link": "https://example.org/",
     }
     assert (task.info().args, task.info().result) == ([plain], plain)
-    app._client.signatures.clear()  # As in a process that lacks the handler's code.
+    app._registry.handlers.clear()  # As in a process that lacks the handler's code.
     assert task.result(0) == plain
 
 

@@ -86,6 +86,9 @@ def assert_consistent(link):
     assert slots == {(need, id) for id, r in running.items() for need in r["lane"].split()[3:]}
     assert named("heartbeat") <= running.keys()
     unfinished = {id: r for id, r in records.items() if r["state"] not in FINISHED}
+    assert scores(link, "expiries") == {
+        id: int(r["expires_at"]) for id, r in unfinished.items() if "expires_at" in r
+    }
     assert fields(link, "unique") == {
         r["unique"]: id for id, r in unfinished.items() if "unique" in r
     }
@@ -113,7 +116,9 @@ def assert_runs_match(link, records, runs):
         expected["unhandled"] = sum(
             r["state"] == "failed" and not is_handled(r) for r in own.values()
         )
-        expected["creating"] = sum("spawning" in r for r in own.values())
+        expected["creating"] = sum(
+            ("spawning" in r) + ("on_failure_due" in r) for r in own.values()
+        )
         stored = fields(link, f"run:{run}")
         names = {*expected, *IMPLIED_INDEX, "pending", "ready"}
         assert {name: int(stored.get(name, 0)) for name in names} == {n: expected[n] for n in names}
@@ -204,6 +209,7 @@ def assert_summaries_match(link, every):
             true, True
         )
     due = [*scores(link, "timers").values(), *scores(link, "index:gated").values()]
+    due += scores(link, "expiries").values()
     if due:  # An alarm is never set for the past.
         alarm = fields(link, "meta").get("alarm")
         assert alarm

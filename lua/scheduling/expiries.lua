@@ -1,0 +1,34 @@
+-- `expiries` has the unfinished tasks that have yet to start and may expire, by when.
+local alarm = require("scheduling.alarm")
+local flags = require("storage.flags")
+local sorted_sets = require("storage.sorted_sets")
+local tx = require("storage.transaction")
+
+local expiries = {}
+
+function expiries.add(id, at)
+  sorted_sets.add("expiries", id, at)
+  flags.set("any_expiries", true)
+  alarm.ring_by(at)
+end
+
+function expiries.remove(id)
+  sorted_sets.remove("expiries", id)
+end
+
+-- When the next one is, or infinity.
+function expiries.next_at()
+  if not tx.any_expiries then
+    return math.huge
+  end
+  local id, at = sorted_sets.first("expiries")
+  flags.set("any_expiries", id ~= nil)
+  return at
+end
+
+-- A slice's worth of the ids that are due.
+function expiries.due()
+  return tx.any_expiries and sorted_sets.members_up_to("expiries", tx.now, tx.SLICE) or {}
+end
+
+return expiries
