@@ -179,4 +179,5 @@ class Registry:
             },
             retention=self.retention,
             schedules=list(self.schedules.values()),
+            has_on_killed=bool(self.hooks.on_killed),
         )

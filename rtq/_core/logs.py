@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from datetime import UTC, datetime
+from typing import Any
 
 from rtq._core.text import printable
 from rtq._core.values import to_json
@@ -58,9 +61,44 @@ class _Formatter(logging.Formatter):
         return "\n    ".join([line, *map(printable, traceback.splitlines())])
 
 
+def streams_of(record: logging.LogRecord, *, but: logging.Handler) -> Iterator[object]:
+    """The streams to which other handlers write this record."""
+    logger: logging.Logger | None = logging.getLogger(record.name)
+    while logger:
+        for handler in logger.handlers:
+            if handler is not but and record.levelno >= handler.level:
+                console = getattr(handler, "console", None)  # As rich's has.
+                yield getattr(handler, "stream", None) or getattr(console, "file", None)
+        logger = logger.parent if logger.propagate else None
+
+
+def _is_console(stream: Any) -> bool:
+    with suppress(AttributeError, OSError, ValueError):
+        return stream is not None and stream.fileno() in (1, 2)
+    return False
+
+
+def _fallback(format: str, handler: logging.Handler) -> logging.Handler:
+    """It leaves out what the app's own handlers print."""
+    handler.addFilter(lambda record: record.name != FOR_THE_APP)
+    handler.addFilter(lambda record: not any(map(_is_console, streams_of(record, but=handler))))
+    handler.setFormatter(_Formatter(as_json=format == "json"))
+    return handler
+
+
 def configure(level: str, format: str, handler: logging.Handler | None = None) -> None:
     """Log to stderr, unless the app has set up logging of its own."""
-    handler = handler or logging.StreamHandler()
-    handler.addFilter(lambda record: record.name != FOR_THE_APP)
-    handler.setFormatter(_Formatter(as_json=format == "json"))
-    logging.basicConfig(level=level.upper(), handlers=[handler])
+    handlers = [_fallback(format, handler or logging.StreamHandler())]
+    logging.basicConfig(level=level.upper(), handlers=handlers)
+
+
+@contextmanager
+def for_now(level: str, format: str) -> Iterator[None]:
+    """Log to stderr, in a way that lets the app still call `basicConfig`."""
+    last_resort, logging.lastResort = logging.lastResort, _fallback(format, logging.StreamHandler())
+    if not logging.root.handlers:
+        logging.root.setLevel(level.upper())
+    try:
+        yield
+    finally:
+        logging.lastResort = last_resort

@@ -8,6 +8,9 @@ from typing import Any
 from rtq._core import calls
 from rtq._core.schedules import Schedule, Timetable
 
+ON_KILLED = "rtq.killed"
+"""What a worker asks a runner to run, to have the app's `on_killed` hooks called."""
+
 
 @dataclass(frozen=True)
 class Manifest:
@@ -22,6 +25,7 @@ class Manifest:
     """For the resources that have probe functions."""
     retention: str
     schedules: list[Schedule]
+    has_on_killed: bool = False
 
     def to_plain(self) -> dict[str, Any]:
         schedules = [

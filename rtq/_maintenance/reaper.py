@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from rtq._core.logs import log
 from rtq._maintenance.alarm import Alarm
 from rtq._maintenance.retrying_store import RetryingStore
@@ -11,7 +13,13 @@ from rtq._store import work
 class Reaper:
     """Sleeps until the next deadline in the fleet, and for `interval` at most."""
 
-    def __init__(self, store: RetryingStore, interval: float) -> None:
+    def __init__(
+        self,
+        store: RetryingStore,
+        interval: float,
+        on_orphan: Callable[[str], object] | None = None,
+    ) -> None:
+        self._on_orphan = on_orphan
         self._store = store
         self._interval = interval
         self._as_of = 0
@@ -24,6 +32,8 @@ class Reaper:
             self._as_of = reaped.now
             for id in reaped.orphans:
                 log.warning("task %s was orphaned: its heartbeat stopped", id)
+                if self._on_orphan:
+                    self._on_orphan(id)
             if reaped.next_in != 0:
                 return min(reaped.next_in or self._interval, self._interval)
 

@@ -6,95 +6,134 @@ import io
 import os
 import socket
 import sys
-import sysconfig
 import traceback
-from contextlib import closing, suppress
-from pathlib import Path
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 from rtq._api.app import App
 from rtq._api.context import Job
 from rtq._core import logs
 from rtq._core.calls import COMMAND, PROBE
 from rtq._core.errors import InvalidInput
+from rtq._core.manifest import ON_KILLED
 from rtq._core.text import describe, storable
-from rtq._runner import memory
+from rtq._runner import app_code, baseline, hooks, interruption, memory, tracking
 from rtq._runner.async_mode import AsyncRunner
 from rtq._runner.capture import capturing
 from rtq._runner.command import Commands
 from rtq._runner.execute import Executor
+from rtq._runner.killed import calling_hooks
+from rtq._runner.lifespans import Lifespans
 from rtq._runner.loader import load_app
 from rtq._runner.loop import Loop
 from rtq._runner.pipe import Pipe
 from rtq._runner.process_mode import ProcessRunner
 
-_LIBRARIES = ("stdlib", "purelib", "platlib")
+
+class _Settings(NamedTuple):
+    app: str | None
+    url: str | None
+    namespace: str | None
+    log_level: str
+    log_format: str
+    concurrency: int
+    max_memory: int | None
+    scratch: str | None
+    is_first: bool
+
+    @property
+    def threads(self) -> int:
+        """Enough for each attempt to have one, beside as many as asyncio would allow."""
+        return self.concurrency + min(32, (os.cpu_count() or 1) + 4)
 
 
-def _load(spec: str | None, url: str | None, namespace: str | None) -> tuple[App, bool]:
+def _load(settings: _Settings) -> tuple[App, bool]:
     """The app, and whether importing it used Redis. --url and --namespace win over its own."""
-    overrides = {"RTQ_URL": url, "RTQ_NAMESPACE": namespace}
+    overrides = {"RTQ_URL": settings.url, "RTQ_NAMESPACE": settings.namespace}
     os.environ.update({name: value for name, value in overrides.items() if value})
-    app = load_app(spec) if spec else App()
+    app = load_app(settings.app) if settings.app else App()
     used_redis = "link" in vars(app._client)
-    app._client.point_at(url or app._client.url, namespace or app.namespace)
+    app._client.point_at(settings.url or app._client.url, settings.namespace or app.namespace)
+    modules = (getattr(each.function, "__module__", "") for each in app._registry.handlers.values())
+    app_code.packages.update({str(name).partition(".")[0] for name in modules} - {"rtq"})
     return app, used_redis
 
 
-def _broken(error: BaseException) -> tuple[str, str, str]:
+def _explain(error: BaseException) -> tuple[str, str]:
     """One line that says what went wrong and where in the user's code, and the traceback."""
-    libraries = ("<", str(Path(__file__).parents[1]), *map(sysconfig.get_path, _LIBRARIES))
     frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if not frame.filename.startswith(libraries)]
+    own = [frame for frame in frames if not app_code.is_library(frame.filename)]
     words = str(error) if isinstance(error, InvalidInput) else describe(error)
+    if hook := hooks.raised_by(error):
+        words = f"{hook} raised {words}"
     if own:
         words += f" ({own[-1].filename}, line {own[-1].lineno})"
     if not isinstance(error, InvalidInput | SyntaxError):
         words += "; --log-level debug shows the traceback"
-    return "broken", storable(words), storable("".join(traceback.format_exception(error)))
+    return storable(words), storable("".join(traceback.format_exception(error)))
 
 
-def _serve(pipe: Pipe, loop: Loop) -> None:
-    inbox: list[Any] = []
-    while not inbox:
-        inbox = pipe.receive()
-    _, settings = inbox.pop(0)
-    environment = dict(os.environ)
+def _serve(pipe: Pipe) -> None:
+    settings, environment = _Settings(**pipe.next()[1]), dict(os.environ)
+    baseline.track_changes()
+    tracking.track_pools(settings.threads)
     try:
-        app, used_redis = _load(settings["app"], settings["url"], settings["namespace"])
+        app, used_redis = _load(settings)
+        loop = Loop(settings.threads)
     except BaseException as error:
-        pipe.send(_broken(error))
+        pipe.send(("broken", *_explain(error)))
         return
-    logs.configure(settings["log_level"], settings["log_format"])
-    if used_redis and settings["is_first"]:
+    pipe.reopen()
+    if app._registry.hooks.lifespans:
+        pipe.send(("imported",))
+        pipe.next()  # From here on, the worker lets this runner exit in its own time.
+    with Lifespans(loop, lambda why: pipe.send(("retire", why))) as lifespans:
+        try:
+            with logs.for_now(settings.log_level, settings.log_format):
+                lifespans.enter(app._registry.hooks.lifespans)
+        except BaseException as error:
+            pipe.send(("lifespan_failed", *_explain(error)))
+        else:
+            logs.configure(settings.log_level, settings.log_format)
+            if settings.is_first:
+                _warn(settings, used_redis)
+            with capturing(), suppress(EOFError, BrokenPipeError):
+                _run_jobs(pipe, _get_ready(pipe, app, settings, environment), loop, settings)
+    pipe.send(("left",))
+    loop.finish()
+
+
+def _warn(settings: _Settings, used_redis: bool) -> None:
+    if used_redis:
         logs.log.warning(
             "importing the app used Redis, and every runner imports it; "
             "put enqueues under `if __name__ == '__main__':`"
         )
-    if settings["is_first"] and (excess := memory.excess(settings["max_memory"])):
+    if excess := memory.excess(settings.max_memory):
         logs.log.warning("every attempt will need a new runner: from the start, %s", excess)
-    scratch = settings["scratch"]
-    built_in = {COMMAND: Commands(environment, scratch).run} if scratch else {}
-    executor = Executor(app, pipe, {**built_in, PROBE: app._registry.call_probe})
-    manifest = app._registry.manifest(app._client.url, app.namespace, commands=bool(built_in))
+
+
+def _get_ready(pipe: Pipe, app: App, settings: _Settings, environment: dict[str, str]) -> Executor:
+    registry, client = app._registry, app._client
+    built_in: dict[str, Any] = {
+        PROBE: registry.call_probe,
+        ON_KILLED: calling_hooks(registry.hooks),
+    }
+    if settings.scratch:
+        built_in[COMMAND] = Commands(environment, settings.scratch).run
+    manifest = registry.manifest(client.url, app.namespace, commands=COMMAND in built_in)
     pipe.send(("ready", manifest.to_plain()))
-    with capturing():
-        _run_jobs(pipe, executor, loop, inbox, settings["max_memory"])
+    return Executor(app, pipe, built_in)
 
 
-def _run_jobs(
-    pipe: Pipe, executor: Executor, loop: Loop, inbox: list[Any], max_memory: int | None
-) -> None:
-    runner = ProcessRunner(pipe, executor, loop, max_memory)
-    while True:
-        while not inbox:
-            inbox = pipe.receive()
-        kind, *jobs = inbox.pop(0)
-        if kind == "share":
-            loop.run(AsyncRunner(pipe, executor, max_memory).serve(inbox))
-            return
-        for job in map(Job._make, jobs):
-            runner.run(job)
+def _run_jobs(pipe: Pipe, executor: Executor, loop: Loop, settings: _Settings) -> None:
+    tracking.track_threads_and_tasks(loop.native)
+    interruption.listen()
+    start = baseline.Baseline()
+    runner = ProcessRunner(pipe, executor, loop, start, settings.max_memory)
+    while (message := pipe.next())[0] == "run":
+        runner.run(Job._make(message[1]))
+    loop.run(AsyncRunner(pipe, executor, start, settings.max_memory).serve())
 
 
 def main() -> None:
@@ -104,8 +143,8 @@ def main() -> None:
         each.set_inheritable(False)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)  # What a handler printed survives a kill.
-    with suppress(EOFError, BrokenPipeError), closing(Loop()) as loop:
-        _serve(Pipe(*sockets), loop)
+    with suppress(EOFError, BrokenPipeError):
+        _serve(Pipe(*sockets))
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from typing import Any, TextIO
 
 from rtq._api import current
+from rtq._core.logs import streams_of
 
 _TAIL_BYTES = 256 * 1024
 
@@ -57,7 +58,9 @@ class _Tee:
 
 class _Records(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        if record.name.partition(".")[0] != "rtq" and current.find():
+        if record.name.partition(".")[0] == "rtq" or not current.find():
+            return
+        if not any(isinstance(stream, _Tee) for stream in streams_of(record, but=self)):
             try:
                 _capture(f"{self.format(record)}\n")
             except Exception:
@@ -66,7 +69,6 @@ class _Records(logging.Handler):
 
 @contextmanager
 def capturing() -> Iterator[None]:
-    """Log handlers that exist by now keep the streams underneath, so no line is captured twice."""
     streams, records = (sys.stdout, sys.stderr), _Records()
     records.setFormatter(logging.Formatter("%(levelname)s %(name)s: %(message)s"))
     sys.stdout, sys.stderr = map(_Tee, streams)

@@ -17,8 +17,10 @@ from typing import Any
 
 from rtq._api.context import Context
 from rtq._api.current import current
+from rtq._core.endings import AttemptEnded
 from rtq._core.text import describe_exit
 from rtq._core.values import to_json
+from rtq._runner import interruption
 from rtq._runner.classify import EndAttempt
 from rtq._runner.interface import Interface
 from rtq._runner.scratch import scratch_folder
@@ -74,8 +76,30 @@ def _write_task_files(context: Context, folder: Path) -> dict[str, str]:
     }
 
 
+class _Group:
+    """A program, and all that it has started."""
+
+    def __init__(self, process: subprocess.Popen[bytes]) -> None:
+        self._process = process
+        self.is_terminated = False
+
+    def signal(self, number: int) -> bool:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, number)
+            return True
+        return False
+
+    def terminate(self) -> None:
+        self.is_terminated = True
+        self.signal(signal.SIGTERM)
+
+    def is_running(self) -> bool:
+        """A shell dies of SIGTERM at once, while what it started may be cleaning up."""
+        return self._process.poll() is None or (self.is_terminated and self.signal(0))
+
+
 def _relay(
-    process: subprocess.Popen[bytes],
+    group: _Group,
     fd: int,
     output: _Output,
     interface: Interface,
@@ -91,7 +115,7 @@ def _relay(
 
         selector.register(fd, selectors.EVENT_READ, partial(output.read, fd))
         selector.register(server, selectors.EVENT_READ, accept)
-        while process.poll() is None:
+        while group.is_running():
             for key, _ in selector.select(_FLUSH_SECONDS if fd in selector.get_map() else 0.01):
                 if not key.data():
                     selector.unregister(key.fileobj)
@@ -135,16 +159,19 @@ class Commands:
             process = self._start(argv, cwd, {**self._environment, **(env or {}), **variables})
             assert process.stdout
             fd = stack.enter_context(process.stdout).fileno()
+            group = _Group(process)
             try:
-                _relay(process, fd, output, interface, server)
+                with interruption.calling(group.terminate):
+                    _relay(group, fd, output, interface, server)
             finally:
-                with suppress(ProcessLookupError, PermissionError):
-                    os.killpg(process.pid, signal.SIGKILL)
+                group.signal(signal.SIGKILL)
                 process.wait()
             os.set_blocking(fd, False)
             with suppress(BlockingIOError):
                 output.read(fd)
             output.flush(now=True)
+        if group.is_terminated:  # An exit status of 0 would not mean that the work is done.
+            raise AttemptEnded
         if interface.ending:
             raise interface.ending
         if process.returncode:

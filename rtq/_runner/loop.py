@@ -3,60 +3,82 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Coroutine
-from concurrent.futures import Future, ThreadPoolExecutor
+import warnings
+from collections.abc import Collection, Coroutine
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from contextvars import ContextVar
+from functools import partial
 from typing import Any, TypeVar
+
+from rtq._runner import interruption, side_work
 
 T = TypeVar("T")
 
-side_work: ContextVar[list[Callable[[], bool]]] = ContextVar("side_work")
-"""The attempt's threads and programs, which a cancel does not reach. Each says if it has ended."""
+
+def _loop_of_the_app() -> asyncio.AbstractEventLoop:
+    """The one that the app has set, to which its clients may be tied; or one by its policy."""
+    with suppress(RuntimeError), warnings.catch_warnings(action="ignore"):
+        loop = asyncio.get_event_loop()
+        if not (loop.is_closed() or loop.is_running()):
+            return loop
+    return asyncio.new_event_loop()
 
 
-def _note(has_ended: Callable[[], bool]) -> None:
-    noted = side_work.get([])
-    noted[:] = [*(each for each in noted if not each()), has_ended]
+class Loop:
+    """It is never closed, since the app's finalizers and `atexit` hooks may yet use it."""
 
+    def __init__(self, threads: int) -> None:
+        self.native = _loop_of_the_app()
+        if not getattr(self.native, "_default_executor", None):
+            self.native.set_default_executor(ThreadPoolExecutor(threads, "asyncio"))
+        asyncio.set_event_loop(self.native)
 
-class _Threads(ThreadPoolExecutor):
-    def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
-        future = super().submit(function, *args, **kwargs)
-        _note(future.done)
-        return future
-
-
-def _noting_program(started: tuple[Any, Any]) -> tuple[Any, Any]:
-    _note(lambda: started[0].get_returncode() is not None)
-    return started
-
-
-class Loop(asyncio.SelectorEventLoop):
-    def __init__(self) -> None:
-        super().__init__()
-        self.set_default_executor(_Threads(thread_name_prefix="asyncio"))
-
-    async def subprocess_exec(self, *args: Any, **kwargs: Any) -> tuple[Any, Any]:
-        return _noting_program(await super().subprocess_exec(*args, **kwargs))
-
-    async def subprocess_shell(self, *args: Any, **kwargs: Any) -> tuple[Any, Any]:
-        return _noting_program(await super().subprocess_shell(*args, **kwargs))
+    def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Past the app's task factory, which might run it at once."""
+        return asyncio.Task(work, loop=self.native)
 
     def run(self, work: Coroutine[Any, Any, T]) -> T:
-        """Like `asyncio.run`, this leaves no task behind."""
+        """Like `asyncio.run`, this leaves none of the attempt's tasks behind."""
+        task = self.start(work)
         try:
-            return self._finish(work)
+            with interruption.calling(partial(self.native.call_soon_threadsafe, task.cancel)):
+                self.wait([task])
+            while rest := _tasks_of_the_attempt():
+                self.cancel(rest)
+            return task.result()
         finally:
-            if rest := asyncio.all_tasks(self):
-                for task in rest:
-                    task.cancel()
-                self._finish(asyncio.wait(rest))
+            del task  # Or its error's traceback would keep it, and the handler's locals, alive.
 
-    def _finish(self, work: Coroutine[Any, Any, T]) -> T:
-        task = self.create_task(work)
-        while not task.done():
-            # `sys.exit` in any task breaks out of the loop, but also reaches whoever awaits it.
-            with suppress(SystemExit, KeyboardInterrupt):
-                self.run_until_complete(task)
-        return task.result()
+    def wait(self, futures: Collection[asyncio.Future[Any]]) -> None:
+        """Run the loop until one of these is done."""
+        # Playwright's sync driver marks its own loop as this thread's running one.
+        other = asyncio._get_running_loop()
+        asyncio._set_running_loop(None)
+        try:
+            waiter = self.start(asyncio.wait(futures, return_when=asyncio.FIRST_COMPLETED))
+            while not any(each.done() for each in futures) or not waiter.done():
+                if waiter.done():  # A handler has cancelled every task.
+                    waiter = self.start(asyncio.wait(futures, return_when=asyncio.FIRST_COMPLETED))
+                # `sys.exit` in any task breaks out of the loop, but also reaches whoever awaits it.
+                with suppress(SystemExit, KeyboardInterrupt, asyncio.CancelledError):
+                    self.native.run_until_complete(waiter)
+        finally:
+            asyncio._set_running_loop(other)
+
+    def cancel(self, tasks: Collection[asyncio.Task[Any]]) -> None:
+        for task in tasks:
+            task.cancel()
+        for task in tasks:
+            if not task.done():
+                self.wait([task])
+
+    def finish(self) -> None:
+        if not self.native.is_closed():
+            self.cancel(asyncio.all_tasks(self.native))
+            self.wait([self.start(self.native.shutdown_asyncgens())])
+
+
+def _tasks_of_the_attempt() -> list[asyncio.Task[Any]]:
+    work = side_work.current()
+    pieces = [each for each in work.pieces if isinstance(each, side_work.Task)] if work else []
+    return [task for each in pieces if each.is_working() and (task := each.task())]

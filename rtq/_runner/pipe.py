@@ -1,9 +1,24 @@
 """The runner's end of its two sockets. Each message is a msgpack list that begins with its kind.
 
-    from the worker:  load SETTINGS | share | run JOB... | stop JOB_ID
-    to the worker:    ready MANIFEST | broken WHY TRACEBACK | done JOB_ID REPORT...
-                      | update JOB_ID KIND VALUE NUMBER MORE REQUEST
-                      | read JOB_ID QUESTION SUBJECT REQUEST | retire WHY | needs_restart
+From the worker:
+    load SETTINGS | enter | share | run JOB... | stop JOB_ID KILL_AFTER
+
+To the worker, of the runner's life:
+    broken WHY TRACEBACK            the app did not import
+    imported                        it has lifespans, and waits for `enter`
+    lifespan_failed WHY TRACEBACK
+    ready MANIFEST
+    retire WHY                      it wants no more attempts
+    reserve LANE                    it wants those of that handler only
+    needs_restart                   its lingering attempt ends only when the process does
+    left                            it has left its lifespans, after the worker closed the socket
+
+To the worker, of an attempt:
+    update JOB_ID KIND VALUE NUMBER MORE REQUEST | read JOB_ID QUESTION SUBJECT REQUEST
+    starved JOB_ID                  when it was told to stop, it was waiting for a full pool
+    lingering JOB_ID REPORT...      its handler has ended, and its side work has not
+    broke_shared JOB_ID             its neighbours may have relied on side work that was stopped
+    done JOB_ID REPORT...
 
 Answers, as REQUEST VALUE, come on the second socket. A thread reads it, so that a sync call gets
 its answer even from inside a blocked event loop.
@@ -26,16 +41,33 @@ from rtq._core.values import pack
 _CHUNK = 64 * 1024
 
 
+def _reopened(old: socket.socket) -> socket.socket:
+    new = socket.socket(fileno=old.detach())
+    new.settimeout(None)  # The app may have set a default.
+    return new
+
+
 class Pipe:
     def __init__(self, main: socket.socket, answers: socket.socket) -> None:
         self.socket = main
         self._answers = answers
         self._unpacker = msgpack.Unpacker(max_buffer_size=0)
+        self.unread: list[Any] = []
         self._lock = threading.RLock()
         self._unsent: list[bytes] = []
         self._requests = itertools.count(1)
         self._waiting: dict[int, Future[Any]] = {}
         self._reader: threading.Thread | None = None
+
+    def reopen(self) -> None:
+        """If the app has let gevent patch sockets and threads, a plain one would block them all."""
+        self.socket = _reopened(self.socket)
+
+    def next(self) -> list[Any]:
+        while not self.unread:
+            self.unread = self.receive()
+        message: list[Any] = self.unread.pop(0)
+        return message
 
     def receive(self) -> list[Any]:
         """The messages that one read completes. Raises EOFError once the worker has gone."""
@@ -77,6 +109,7 @@ class Pipe:
         self._waiting[request] = answer
         with self._lock:
             if self._reader is None:
+                self._answers = _reopened(self._answers)
                 self._reader = threading.Thread(target=self._read_answers, daemon=True)
                 self._reader.start()
         self.send((*message, request))

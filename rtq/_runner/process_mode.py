@@ -2,49 +2,86 @@
 
 from __future__ import annotations
 
-import os
-import sys
-import threading
-from contextlib import suppress
+import asyncio
+import time
 
 from rtq._api.context import Job
-from rtq._runner import memory
+from rtq._core.endings import AttemptEnded
+from rtq._core.reports import Report, failure_report
+from rtq._runner import interruption, memory, programs, side_work, tracking
+from rtq._runner.baseline import Baseline
 from rtq._runner.execute import Executor
 from rtq._runner.loop import Loop
 from rtq._runner.pipe import Pipe
+from rtq._runner.side_work import COMPLETED_WAIT_SECONDS, SideWork
+
+# Side work that ends within this time of a failure spares its runner a restart.
+_FAILED_WAIT_SECONDS = 0.25
 
 
-def _has_children() -> bool:
-    with suppress(ChildProcessError, AttributeError):  # macOS has waitid only from Python 3.13.
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-        return True
-    return False
-
-
-def _streams_closed() -> bool:
-    return any(getattr(stream, "closed", False) for stream in (sys.stdout, sys.stderr))
+def _ends_within(seconds: float, work: SideWork, *, completed: bool) -> bool:
+    deadline = time.monotonic() + seconds
+    while work.unfinished(completed=completed):
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.005)
+    return True
 
 
 class ProcessRunner:
-    def __init__(self, pipe: Pipe, executor: Executor, loop: Loop, max_memory: int | None) -> None:
-        self._max_memory = max_memory
+    def __init__(
+        self, pipe: Pipe, executor: Executor, loop: Loop, baseline: Baseline, max_memory: int | None
+    ) -> None:
         self._pipe = pipe
         self._executor = executor
         self._loop = loop
-        self._folder = os.getcwd()
+        self._baseline = baseline
+        self._max_memory = max_memory
+        self._running_loop = asyncio._get_running_loop()
 
     def run(self, job: Job) -> None:
-        threads = threading.enumerate()
-        report = self._executor.run(job, self._loop.run)
-        with suppress(OSError):
-            os.chdir(self._folder)
-        # The retry must not run beside what this attempt has left running.
-        needs_restart = report.outcome != "completed" and (
-            _has_children() or any(not (t.daemon or t in threads) for t in threading.enumerate())
-        )
-        if excess := memory.excess(self._max_memory):
-            self._pipe.send(("retire", excess))
-        done = ("done", job.job_id, *report)
-        self._pipe.send(
-            *([("needs_restart",), done] if needs_restart or _streams_closed() else [done])
-        )
+        began, work = time.monotonic(), SideWork()
+        report = self._baseline.new_context().run(self._execute, job, work)
+        completed, problem = report.outcome == "completed", None
+        if not completed and self._has_left_work(job, report, work, began):
+            self._pipe.send(("lingering", job.job_id, *report), ("needs_restart",))
+            return
+        if work.pieces and work.unfinished(completed=True):
+            self._pipe.send(("lingering", job.job_id, *report))
+            if not _ends_within(COMPLETED_WAIT_SECONDS, work, completed=True):
+                problem = "a handler left a call running in a pool"
+        work.close()
+        if problem := problem or self._tidy():
+            self._pipe.send(("retire", problem))
+        elif asyncio._get_running_loop() is not self._running_loop:
+            # Such as Playwright's sync driver. This handler needs it, and it would break others.
+            self._running_loop = asyncio._get_running_loop()
+            self._pipe.send(("reserve", job.lane))
+        self._pipe.send(("done", job.job_id, *report))
+
+    def _execute(self, job: Job, work: SideWork) -> Report:
+        side_work.active.set(work)
+        try:
+            try:
+                interruption.is_welcome = True
+                return self._executor.run(job, self._loop.run)
+            finally:
+                interruption.is_welcome = False
+        except AttemptEnded:  # The signal came just before or after the handler.
+            return failure_report("interrupted", "it was told to stop")
+
+    def _has_left_work(self, job: Job, report: Report, work: SideWork, began: float) -> bool:
+        """The next attempt of a task must not run beside what this one has left running."""
+        if programs.started_since(began) - tracking.pool_processes:
+            return True
+        if not work.unfinished(completed=False):
+            return False
+        self._pipe.send(("lingering", job.job_id, *report))
+        return not _ends_within(_FAILED_WAIT_SECONDS, work, completed=False)
+
+    def _tidy(self) -> str | None:
+        """Returns why this runner should take no more attempts, if it should not."""
+        if self._loop.native.is_closed():
+            return "a handler closed its event loop"
+        asyncio.set_event_loop(self._loop.native)  # `asyncio.run` leaves the thread with none.
+        return self._baseline.restore() or memory.excess(self._max_memory)

@@ -36,6 +36,8 @@ class Attempt:
     """What to report in place of its own ending, once it has been told to stop."""
     is_stuck: bool = False
     """It has had its time to stop, and has not."""
+    excuse: str = ""
+    """Why a failure of it would be a neighbour's fault."""
     report: Report | None = None
     """Set once it runs no longer."""
     successor: Attempt | None = field(default=None, repr=False)

@@ -18,6 +18,7 @@ from rtq._store.ops import SLICE, SLICE_BYTES, Op
 from rtq._worker.attempt import Attempt
 from rtq._worker.heartbeat import Heartbeat
 from rtq._worker.held_attempts import HeldAttempts
+from rtq._worker.killed_attempts import OUTCOMES, KilledAttempts
 from rtq._worker.membership import Membership
 from rtq._worker.settings import Settings
 
@@ -59,7 +60,9 @@ class ClaimLoop:
         attempts: HeldAttempts,
         heartbeat: Heartbeat,
         alarm: Alarm,
+        killed: KilledAttempts | None,
     ) -> None:
+        self._killed = killed
         self._membership = membership
         self._worker = membership.worker
         self._settings = settings
@@ -104,6 +107,8 @@ class ClaimLoop:
             del attempts.held[attempt.job_id]
             if verbose or state != b"completed ":
                 _log_ending(attempt, report, state.decode())
+                if self._killed and report.outcome in OUTCOMES and state != b"stale":
+                    self._killed.add(attempt.id, attempt.claim.attempt)
         attempts.admit(exchanged.claims, self._asked_at)
         for claim in exchanged.claims:
             if claim.probe_alive_in_ms:

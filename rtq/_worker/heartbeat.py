@@ -56,8 +56,8 @@ class Heartbeat:
         renewed = await self._store.run(ask)
         for position in renewed.must_stop:
             self._attempts.abort(attempts[position])
-        for attempt in attempts:
-            if attempt.claim.stop_on_partition:
+        for position, attempt in enumerate(attempts):
+            if attempt.claim.stop_on_partition and position not in renewed.must_stop:
                 self._attempts.partition_guard.renewed(attempt, asked_at)
         if renewed.probe_alive_in is not None:
             self.beat_within(renewed.probe_alive_in)

@@ -51,7 +51,7 @@ class HeldAttempts:
         self._store = store
         self._scope = scope
         self._on_change = on_change
-        self._closed = False
+        self.is_closed = False
         self.partition_guard = PartitionGuard(pool, lease)
         self._job_ids = itertools.count()
         self._running: dict[str, Attempt] = {}
@@ -80,7 +80,7 @@ class HeldAttempts:
                 ready.append(attempt)
         if need_context:
             self._scope.start(self._add_context(need_context))
-        if self._closed:
+        if self.is_closed:
             self.close()
         if len(ready) > 1:  # Once the next round is on its way, so that Redis works meanwhile.
             asyncio.get_running_loop().call_soon(self._pool.submit, ready)
@@ -95,10 +95,15 @@ class HeldAttempts:
 
     def close(self) -> None:
         """Defer all that still runs, and whatever a round in flight may yet claim."""
-        self._closed = True
+        self.is_closed = True
         self._probes.close()
         for attempt in list(self.held.values()):
             self._pool.stop(attempt, failure_report("interrupted", "the worker shut down"))
+
+    def kill(self) -> None:
+        """Wait no longer for those that were told to stop."""
+        for attempt in self.held.values():
+            self._pool.stop_by_force(attempt)
 
     def ended(self, attempt: Attempt, report: Report) -> None:
         attempt.report = report

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable
 
+from rtq._worker.attempt import Attempt, handler_of
 from rtq._worker.runner import Runner
 
 _IDLE_SECONDS = 30.0
@@ -17,6 +18,7 @@ class IdleRunners:
         self._dismiss = dismiss
         self._loop = asyncio.get_running_loop()
         self._since: dict[Runner, float] = {}
+        self._any_reserved = False
         self._sweep: asyncio.TimerHandle | None = None
 
     def __bool__(self) -> bool:
@@ -24,6 +26,8 @@ class IdleRunners:
 
     def add(self, runner: Runner) -> None:
         self._since[runner] = self._loop.time()
+        if runner.reserved_for:
+            self._any_reserved = True
         if not self._sweep:
             self._sweep = self._loop.call_later(_IDLE_SECONDS, self._dismiss_old)
 
@@ -33,8 +37,18 @@ class IdleRunners:
     def take(self) -> Runner:
         return self._since.popitem()[0]
 
+    def take_for(self, attempt: Attempt) -> Runner | None:
+        if not self._any_reserved:
+            return self._since.popitem()[0]
+        handler = handler_of(attempt.claim.lane)
+        own = self._take_if(lambda runner: runner.reserved_for == handler)
+        return own or self._take_if(lambda runner: not runner.reserved_for)
+
     def take_unused(self) -> Runner | None:
-        runner = next((each for each in self._since if not each.attempts_given), None)
+        return self._take_if(lambda runner: not runner.attempts_given)
+
+    def _take_if(self, fits: Callable[[Runner], bool]) -> Runner | None:
+        runner = next(filter(fits, reversed(self._since)), None)
         if runner:
             del self._since[runner]
         return runner

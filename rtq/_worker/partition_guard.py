@@ -22,7 +22,7 @@ class PartitionGuard:
 
     def renewed(self, attempt: Attempt, asked_at: float) -> None:
         """The lease counts from when Redis was asked, since its answer may have been slow."""
-        if attempt.report or (attempt.stopped_with and attempt.partition_timer):
+        if attempt.report:
             return
         if attempt.partition_timer:
             attempt.partition_timer.cancel()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import math
+import signal
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -11,10 +12,10 @@ from typing import Any, Protocol
 
 from rtq._core.errors import InvalidInput
 from rtq._core.logs import log
-from rtq._core.reports import Report, failure_report
-from rtq._core.text import describe_exit
+from rtq._core.reports import Report
 from rtq._maintenance.task_scope import TaskScope
-from rtq._worker.attempt import Attempt
+from rtq._worker import endings
+from rtq._worker.attempt import Attempt, handler_of
 from rtq._worker.guardian import remove_scratch
 from rtq._worker.idle_runners import IdleRunners
 from rtq._worker.processes import Processes
@@ -24,6 +25,7 @@ from rtq._worker.starter import Starter
 
 # How long a cancelled coroutine gets to unwind before its process is given up.
 _UNWIND_SECONDS = 3.0
+_SIGNAL_AGAIN_SECONDS = 0.05
 
 
 class Listener(Protocol):
@@ -39,8 +41,8 @@ class Pool:
     """`on_broken` is called when runners cannot load the app."""
 
     listener: Listener
-    probe_listener: Listener
-    """Hears of the calls of probe functions, which run as attempts with negative job ids."""
+    side_listener: Listener
+    """Hears of calls that are for no task, which run as attempts with negative job ids."""
 
     def __init__(
         self,
@@ -71,11 +73,16 @@ class Pool:
         if attempt.report or attempt.stopped_with:
             return
         attempt.stopped_with, runner = report, attempt.runner
+        kill_after = attempt.claim.kill_after_ms / 1000
         if runner is None:
             self._listener_of(attempt).ended(attempt, report)
         elif runner.shared:
-            runner.send("stop", attempt.job_id)
-            self._loop.call_later(_UNWIND_SECONDS, self._give_up_on, runner, attempt)
+            runner.send("stop", attempt.job_id, kill_after)
+            self._loop.call_later(kill_after or _UNWIND_SECONDS, self._give_up_on, runner, attempt)
+        elif kill_after:
+            self._withdraw(runner)  # The exception may strike anywhere, inside a library too.
+            self._interrupt(runner, attempt)
+            self._loop.call_later(kill_after, self._give_up_on, runner, attempt)
         else:
             runner.kill()
 
@@ -89,7 +96,8 @@ class Pool:
         self._closed = self.starter.shutting_down = True
         runners = self.starter.runners
         for runner in runners:
-            runner.dismiss() if runner.ready and not runner.attempts else runner.kill()
+            is_free = (runner.ready or runner.in_lifespans) and not runner.attempts
+            runner.dismiss() if is_free or runner.is_dismissed else runner.kill()
         await asyncio.gather(*(runner.wait() for runner in runners))
         await self._processes.end({runner.pid for runner in runners})
 
@@ -97,7 +105,7 @@ class Pool:
         return Runner(self._processes, self._on_message, self._on_exit)
 
     def _listener_of(self, attempt: Attempt) -> Listener:
-        return self.probe_listener if attempt.job_id < 0 else self.listener
+        return self.side_listener if attempt.job_id < 0 else self.listener
 
     def _dispatch(self) -> None:
         if self._closed:
@@ -107,15 +115,21 @@ class Pool:
             room = self._max_tasks - runner.attempts_given
             self._for_shared = waiting[room:]
             self._run(runner, waiting[:room])
+        passed_over = []
         while self._for_own and self._idle:
-            attempt = self._for_own.popleft()
-            if not attempt.stopped_with:
-                self._run(self._idle.take(), [attempt])
+            if (attempt := self._for_own.popleft()).stopped_with:
+                continue
+            if runner := self._idle.take_for(attempt):
+                self._run(runner, [attempt])
+            else:
+                passed_over.append(attempt)
+        if passed_over:
+            self._for_own.extendleft(reversed(passed_over))
         if self._for_own or self._for_shared:
             sharing = sum(not each.stopped_with for each in self._for_shared)
             wanted = sum(not each.stopped_with for each in self._for_own)
             self.starter.provide(wanted + math.ceil(sharing / self._max_tasks))
-            if sharing and self._idle and self.starter.is_out_of_room:
+            if (sharing or wanted) and self._idle and self.starter.is_out_of_room:
                 self._retire(self._idle.take())
 
     def _share(self) -> Runner | None:
@@ -137,32 +151,50 @@ class Pool:
             self._retire(runner)
 
     def _on_message(self, runner: Runner, message: list[Any]) -> None:
-        kind = message[0]
+        kind, *rest = message
         if kind == "done":
-            self._on_done(runner, runner.attempts.pop(message[1]), Report(*message[2:]))
+            self._on_done(runner, runner.attempts.pop(rest[0]), Report(*rest[1:]))
         elif kind in ("update", "read"):
-            if attempt := runner.attempts.get(message[1]):
+            if attempt := runner.attempts.get(rest[0]):
                 listener = self._listener_of(attempt)
                 handle = listener.updated if kind == "update" else listener.asked
-                handle(attempt, *message[2:])
-            elif request := message[-1]:  # From something that the handler left running.
+                handle(attempt, *rest[1:])
+            elif request := rest[-1]:  # From something that the handler left running.
                 runner.answer(request, None)
-        elif kind == "retire":
-            if not runner.retiring:
-                log.info("replacing a runner: %s", message[1])
-                self._retire(runner)
-        elif kind == "ready":
-            self.starter.on_ready(runner, message[1])
-            self._release(runner)
-        elif kind == "broken":
-            self.starter.on_broken(runner, *message[1:])
+        else:
+            self._on_news(runner, message)
+
+    def _on_news(self, runner: Runner, message: list[Any]) -> None:
+        match message:
+            case "ready", manifest:
+                self.starter.on_ready(runner, manifest)
+                self._release(runner)
+            case "broken", why, traceback:
+                self.starter.on_broken(runner, why, traceback)
+            case "lifespan_failed", why, traceback:
+                self.starter.on_lifespan_failed(runner, why, traceback)
+            case "lingering", job_id, *report:
+                attempt = runner.attempts[job_id]
+                if not attempt.stopped_with:
+                    self._loop.call_later(_UNWIND_SECONDS, self._give_up_on, runner, attempt)
+                attempt.stopped_with = endings.of(attempt, Report(*report))
+            case "starved", job_id:
+                if endings.excuse_if_starved(runner.attempts[job_id]):
+                    self._replace(runner, "an attempt ran out of time in the queue of a pool")
+            case "broke_shared", job_id:
+                endings.excuse_neighbours(runner, job_id)
+                self._replace(runner, "a program or a task that a global holds had to be stopped")
+            case "retire", why:
+                self._replace(runner, why)
+            case "reserve", lane:
+                runner.reserved_for = handler_of(lane)
+            case ["needs_restart"]:
+                self._withdraw(runner)
+                runner.dismiss()
 
     def _on_done(self, runner: Runner, attempt: Attempt, report: Report) -> None:
-        told = attempt.stopped_with
-        # Work that was finished as the shutdown reached it is not thrown away.
-        has_finished = report.outcome in ("completed", "suspended")
-        if told and not (told.outcome == "interrupted" and has_finished):
-            report = told
+        if attempt.stopped_with or attempt.excuse:
+            report = endings.of(attempt, report)
         self._listener_of(attempt).ended(attempt, report)
         if runner.retiring:
             self._end_if_finished(runner)
@@ -180,6 +212,11 @@ class Pool:
         if runner is self._shared:
             self._shared = None
 
+    def _replace(self, runner: Runner, why: str) -> None:
+        if not runner.retiring:
+            log.info("replacing a runner: %s", why)
+            self._retire(runner)
+
     def _retire(self, runner: Runner) -> None:
         """It takes no more attempts, and leaves when those that it has have ended."""
         self._withdraw(runner)
@@ -191,8 +228,14 @@ class Pool:
         elif all(attempt.is_stuck for attempt in runner.attempts.values()):
             runner.kill()
 
+    def _interrupt(self, runner: Runner, attempt: Attempt) -> None:
+        """rtq/_runner/interruption.py says why this signal, and why it is repeated."""
+        if not attempt.report:
+            runner.signal(signal.SIGURG)
+            self._loop.call_later(_SIGNAL_AGAIN_SECONDS, self._interrupt, runner, attempt)
+
     def _give_up_on(self, runner: Runner, attempt: Attempt) -> None:
-        if attempt.report:
+        if attempt.report or runner.is_dismissed:
             return
         if not any(each.is_stuck for each in runner.attempts.values()):
             log.warning("it will not stop, so its process is replaced", extra=attempt.about())
@@ -208,22 +251,10 @@ class Pool:
     async def _clean_up(self, runner: Runner, status: int) -> None:
         await runner.clean_up()
         attempts, runner.attempts = runner.attempts, {}
+        death = endings.of_death(runner, status, len(attempts), self.starter.shutting_down)
         for attempt in attempts.values():
-            report = attempt.stopped_with or self._death(runner, status, alone=len(attempts) == 1)
-            self._listener_of(attempt).ended(attempt, report)
+            self._listener_of(attempt).ended(attempt, endings.of(attempt, death))
         if scratch := self._processes.scratch:
             remove_scratch(f"{scratch}{runner.pid}-")
         self.starter.on_gone(runner, status)
         self._dispatch()
-
-    def _death(self, runner: Runner, status: int, *, alone: bool) -> Report:
-        died = f"its process {describe_exit(status)}"
-        if runner.killed:
-            return failure_report(
-                "interrupted", "its process was killed because a neighbour would not stop"
-            )
-        if self.starter.shutting_down and status == -15:  # A supervisor that signals every process.
-            return failure_report("interrupted", "the worker shut down")
-        if alone:
-            return failure_report("crashed", died)
-        return failure_report("interrupted", f"{died} with several attempts in it", alone=1)

@@ -7,6 +7,8 @@ import math
 from dataclasses import dataclass, field
 from functools import partial
 
+from rtq._core import values
+from rtq._core.calls import PROBE
 from rtq._core.logs import log
 from rtq._core.manifest import Manifest
 from rtq._core.reports import Report
@@ -15,9 +17,9 @@ from rtq._maintenance.probe_functions import ProbeFunctions, confirmed, fields_o
 from rtq._maintenance.retrying_store import RetryingStore
 from rtq._maintenance.task_scope import TaskScope
 from rtq._store import probe_calls
-from rtq._worker.pool import Pool
-from rtq._worker.probe_runner import MAX_CALLS, ProbeRunner
+from rtq._worker.side_calls import SideCalls
 
+MAX_CALLS = 4
 _LOOK_AGAIN_SECONDS = 5.0  # In case a hint is lost, or the worker that made the last call is.
 _ANSWER_SECONDS = 1.0
 
@@ -34,10 +36,12 @@ class _Question:
 
 class Probes:
     def __init__(
-        self, manifest: Manifest, pool: Pool, store: RetryingStore, scope: TaskScope
+        self, manifest: Manifest, calls: SideCalls, store: RetryingStore, scope: TaskScope
     ) -> None:
         self.functions = ProbeFunctions(manifest)
-        self._runner = ProbeRunner(pool)
+        self._calls = calls
+        self._turns = asyncio.Semaphore(MAX_CALLS)
+        self._closed = False
         self._store = store
         self._scope = scope
         self._alarm = Alarm()
@@ -45,8 +49,8 @@ class Probes:
         self._questions: dict[str, _Question] = {}
 
     def close(self) -> None:
-        self._room = -MAX_CALLS
-        self._runner.close()
+        self._room, self._closed = -MAX_CALLS, True
+        self._calls.interrupt(PROBE)
 
     async def run(self) -> None:
         """Take this worker's share of the calls for open breakers."""
@@ -79,10 +83,22 @@ class Probes:
         return confirmed(report, [n for n, down in zip(suspects, answers, strict=True) if down])
 
     async def _call(self, name: str) -> str | None:
-        timeout_ms = self.functions.timeout_ms(name)
-        problem = await self._runner.call(name, timeout_ms) if timeout_ms else ""
-        if problem:
-            log.info("the probe function of %s failed: %s", name, problem)
+        """What the function raised; empty if it passed; None if a shutdown came first."""
+        if not (timeout_ms := self.functions.timeout_ms(name)):
+            return ""
+        async with self._turns:
+            if self._closed:
+                return None
+            report = await self._calls.call(PROBE, name, name, timeout_ms)
+        if report.outcome == "completed":
+            return ""
+        if report.outcome != "interrupted":
+            problem = str(values.decode(report.value)[0])
+        elif self._calls.shutting_down:
+            return None
+        else:
+            problem = "it used rtq.current(), but runs for no task"
+        log.info("the probe function of %s failed: %s", name, problem)
         return problem
 
     async def _call_for_breaker(self, name: str, token: str) -> None:

@@ -14,8 +14,6 @@ from contextlib import suppress
 from rtq._worker import guardian
 
 _PR_SET_CHILD_SUBREAPER = 36
-# A process in an uninterruptible wait can outlast SIGKILL. It will run no more of its own code.
-_EXIT_WAIT_SECONDS = 2.0
 
 
 def start_guardian(scratch: str | None) -> subprocess.Popen[bytes]:
@@ -65,8 +63,11 @@ class Processes:
 
     async def end(self, leaders: Collection[int]) -> None:
         """Kill the sessions that these children lead, and wait until they are empty."""
-        deadline = asyncio.get_running_loop().time() + _EXIT_WAIT_SECONDS
-        while guardian.kill_sessions(leaders) and asyncio.get_running_loop().time() < deadline:
+        deadline = asyncio.get_running_loop().time() + guardian.EXIT_WAIT_SECONDS
+        while True:
+            is_early = asyncio.get_running_loop().time() < deadline
+            if not (guardian.kill_sessions(leaders, spare_cleaners=is_early) and is_early):
+                break
             await asyncio.sleep(0.01)
         for leader in leaders:
             self._track(leader, False)

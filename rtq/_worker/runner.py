@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+import os
+import signal
 import socket
 import sys
 from collections.abc import Callable
@@ -11,15 +13,16 @@ from typing import TYPE_CHECKING, Any
 
 import msgpack
 
+from rtq._core.logs import log
 from rtq._core.values import pack
-from rtq._worker.guardian import kill_group
 from rtq._worker.processes import Processes
 
 if TYPE_CHECKING:
     from rtq._worker.attempt import Attempt
 
 _CHUNK = 128 * 1024
-_EXIT_SECONDS = 3.0
+# For a dismissed runner to leave its lifespans, and then to run its atexit hooks.
+_LEAVE_SECONDS, _EXIT_SECONDS = 10.0, 3.0
 
 
 class _SocketWriter:
@@ -73,6 +76,9 @@ class Runner:
     ) -> None:
         self.attempts: dict[int, Attempt] = {}
         self.attempts_given = 0
+        self.reserved_for: str | None = None
+        """The one handler that it may run from now on."""
+        self.in_lifespans = False
         self.ready = False
         self.shared = False
         self.retiring = False
@@ -96,6 +102,10 @@ class Runner:
         self._main, self._answers = _SocketWriter(main), _SocketWriter(answers)
         self._loop.add_reader(main, self._read)
 
+    @property
+    def is_dismissed(self) -> bool:
+        return self._deadline is not None
+
     def send(self, *message: object) -> None:
         self._main.write(pack(message))
 
@@ -103,9 +113,10 @@ class Runner:
         self._answers.write(pack((request, value)))
 
     def dismiss(self) -> None:
-        """Ask an idle runner to exit, which lets its atexit hooks run."""
+        """Ask a runner to exit, which lets its lifespans end and its atexit hooks run."""
         if not self._deadline:
-            self._deadline = self._loop.call_later(_EXIT_SECONDS, self.kill)
+            seconds = _LEAVE_SECONDS if self.in_lifespans else _EXIT_SECONDS
+            self._deadline = self._loop.call_later(seconds, self._kill_if_late)
             with suppress(OSError):
                 self._main.socket.shutdown(socket.SHUT_WR)
 
@@ -113,17 +124,32 @@ class Runner:
         if not self._exited.done():
             self.killed = True
             self._held_messages = self._held_messages or []
-            kill_group(self.pid)
+            self.signal(signal.SIGKILL)
+
+    def signal(self, number: int) -> None:
+        if not self._exited.done():  # Until then, the pid cannot be another's.
+            with suppress(ProcessLookupError, PermissionError):
+                os.kill(self.pid, number)
 
     async def wait(self) -> None:
         """Wait for a runner that was dismissed or killed. SIGKILL too can take its time."""
-        await asyncio.wait([self._exited], timeout=_EXIT_SECONDS + 1)
+        await asyncio.wait([self._exited], timeout=_LEAVE_SECONDS + _EXIT_SECONDS + 1)
 
     async def clean_up(self) -> None:
         """After its exit: end all that it started, and only then pass on its last messages."""
         await self._processes.end({self.pid})
         for message in self._held_messages or ():
             self._on_message(self, message)
+
+    def _kill_if_late(self) -> None:
+        if self.in_lifespans and not self._exited.done():
+            log.warning("a runner is killed, as its lifespans did not end in %d s", _LEAVE_SECONDS)
+        self.kill()
+
+    def _note_left(self) -> None:
+        self.in_lifespans = False
+        # An attempt that is still here has left something running, which an exit would wait for.
+        self._loop.call_later(0 if self.attempts else _EXIT_SECONDS, self.kill)
 
     def _note_exit(self, status: int) -> None:
         self._exited.set_result(None)
@@ -146,8 +172,11 @@ class Runner:
             return False
         self._unpacker.feed(data)
         for message in self._unpacker:
-            if message[0] == "needs_restart":
-                self.kill()
+            if message[0] == "imported":
+                self.in_lifespans = True
+                self.send("enter")
+            elif message[0] == "left":
+                self._note_left()
             elif self._held_messages is None:
                 self._on_message(self, message)
             else:

@@ -64,7 +64,9 @@ class Starter:
         began = self._loop.time()
         self._boot()
         if not (await asyncio.wait([self._manifest], timeout=_SLOW_BOOT_SECONDS))[0]:
-            log.warning("still importing the app; does its module wait for something?")
+            log.warning(
+                "still importing the app; does its module, or a lifespan, wait for something?"
+            )
         manifest = await self._manifest
         seconds, times = _BOOT_LIMIT
         self._boot_limit = max(seconds, times * (self._loop.time() - began))
@@ -93,6 +95,16 @@ class Starter:
             self._try_later(why)
         else:
             self._give_up(why)
+
+    def on_lifespan_failed(self, runner: Runner, why: str, traceback: str) -> None:
+        """What it needs, such as a database, may soon be back."""
+        log.debug("a lifespan raised", extra={"rtq_traceback": traceback})
+        self._booting.discard(runner)
+        runner.dismiss()
+        if self._settings.burst and self._failed_boots + 1 >= _MAX_FAILED_BOOTS:
+            self._give_up(why)
+        else:
+            self._try_later(why)
 
     def on_gone(self, runner: Runner, status: int) -> None:
         self.runners.remove(runner)
@@ -126,7 +138,7 @@ class Starter:
 
     def _kill_if_booting(self, runner: Runner) -> None:
         if runner in self._booting:
-            log.error("a runner hangs on importing the app, so it is replaced")
+            log.error("a runner hangs on importing the app, or in a lifespan, so it is replaced")
             runner.kill()
 
     def _on_refused(self, error: OSError) -> None:

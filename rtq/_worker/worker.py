@@ -24,11 +24,13 @@ from rtq._store import address, work
 from rtq._worker.claim_loop import ClaimLoop
 from rtq._worker.heartbeat import Heartbeat
 from rtq._worker.held_attempts import HeldAttempts
+from rtq._worker.killed_attempts import KilledAttempts
 from rtq._worker.membership import Membership
 from rtq._worker.pool import Pool
 from rtq._worker.probes import Probes
 from rtq._worker.processes import Processes
 from rtq._worker.settings import Settings
+from rtq._worker.side_calls import SideCalls
 
 _UPKEEP_SECONDS = 10.0
 # After the grace: time for attempts to stop, and for Redis to hear of it.
@@ -89,17 +91,21 @@ class Worker:
 
     async def _work(self, manifest: Manifest, store: RetryingStore) -> None:
         settings, lease, alarm = self._settings, self._settings.heartbeat_ttl, Alarm()
-        reaper, scheduler = Reaper(store, _UPKEEP_SECONDS), Scheduler(store, manifest.schedules)
+        calls, scheduler = SideCalls(self._pool), Scheduler(store, manifest.schedules)
+        killed = KilledAttempts(calls, store, self._scope) if manifest.has_on_killed else None
+        reaper = Reaper(store, _UPKEEP_SECONDS, killed.add if killed else None)
         membership = Membership(
             self._id, settings, manifest, store, scheduler.declare_again, self._on_outdated
         )
         _warn_of_typos(membership.queues, manifest)
-        probes = Probes(manifest, self._pool, store, self._scope)
+        probes = Probes(manifest, calls, store, self._scope)
         attempts = self._pool.listener = HeldAttempts(
             manifest.modes, self._pool, probes, store, self._scope, lease, alarm.ring
         )
         heartbeat = Heartbeat(self._id, lease, store.dedicated(), attempts, membership.join_again)
-        claim_loop = ClaimLoop(membership, settings, store.dedicated(), attempts, heartbeat, alarm)
+        claim_loop = ClaimLoop(
+            membership, settings, store.dedicated(), attempts, heartbeat, alarm, killed
+        )
 
         await membership.join()
         self._working = claim_loop, attempts
@@ -121,6 +127,8 @@ class Worker:
         await claim_loop.run()
         for task in loops:
             task.cancel()
+        if killed:
+            await killed.finish()
 
     async def _until_outdated(self, run: Callable[[], Awaitable[None]]) -> None:
         try:
@@ -156,13 +164,13 @@ class Worker:
             log.info("%s will finish on the old code", plural(len(attempts.held), "attempt"))
 
     def shut_down(self) -> None:
-        """The first call begins the grace, and the next ends it."""
+        """The first call begins the grace, the next ends it, and a third ends `kill_after`."""
         if self._working is None:
             self._scope.finish()
             return
         claim_loop, attempts = self._working
         if self._stopping:
-            self._end_grace(attempts)
+            attempts.kill() if attempts.is_closed else self._end_grace(attempts)
             return
         self._stopping = self._pool.starter.shutting_down = True
         claim_loop.stop_claiming()
@@ -175,7 +183,8 @@ class Worker:
 
     def _end_grace(self, attempts: HeldAttempts) -> None:
         attempts.close()
-        self._loop.call_later(_REPORT_SECONDS, self._abandon, attempts)
+        unwinding = max((each.claim.kill_after_ms for each in attempts.held.values()), default=0)
+        self._loop.call_later(unwinding / 1000 + _REPORT_SECONDS, self._abandon, attempts)
 
     def _abandon(self, attempts: HeldAttempts) -> None:
         unreported = plural(len(attempts.held), "attempt")

@@ -1,0 +1,79 @@
+"""Endings that no code in a runner saw, which the app's integrations want to hear of."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import deque
+from contextlib import suppress
+from functools import partial
+
+from rtq._api.hooks import KilledAttempt
+from rtq._core import values
+from rtq._core.errors import Damaged, Error
+from rtq._core.logs import log
+from rtq._core.manifest import ON_KILLED
+from rtq._core.models import Outcome, TaskInfo
+from rtq._core.text import plural
+from rtq._maintenance.retrying_store import RetryingStore
+from rtq._maintenance.task_scope import TaskScope
+from rtq._store import tasks
+from rtq._store.ops import SLICE
+from rtq._worker.side_calls import SideCalls
+
+OUTCOMES = ("timeout", "stalled", "crashed")
+
+_MAX_WAITING = 10_000
+_CALL_SECONDS = 30
+_LAST_CALLS_SECONDS = 10.0
+
+
+def _killed(info: TaskInfo, number: int | None) -> KilledAttempt | None:
+    """None if Redis gave the attempt another outcome, as it does after a cancel."""
+    wanted = OUTCOMES if number else (Outcome.ORPHANED,)
+    for each in reversed(info.attempts):
+        if each.outcome in wanted and number in (None, each.number):
+            outcome, error = str(each.outcome), each.error or ""
+            return KilledAttempt(
+                info.id, info.name, info.queue, each.number, outcome, error, dict(info.headers)
+            )
+    return None
+
+
+class KilledAttempts:
+    """One call at a time reports a batch. What fails, or piles up, is dropped."""
+
+    def __init__(self, calls: SideCalls, store: RetryingStore, scope: TaskScope) -> None:
+        self._calls = calls
+        self._store = store
+        self._scope = scope
+        self._waiting: deque[tuple[str, int | None]] = deque(maxlen=_MAX_WAITING)
+        self._reporting: asyncio.Task[None] | None = None
+
+    def add(self, id: str, attempt: int | None = None) -> None:
+        """Redis has recorded the ending. With no number, it is the task's latest orphan."""
+        self._waiting.append((id, attempt))
+        if not self._reporting:
+            self._reporting = self._scope.start(self._report_all())
+
+    async def finish(self) -> None:
+        if self._reporting:
+            await asyncio.wait([self._reporting], timeout=_LAST_CALLS_SECONDS)
+
+    async def _report_all(self) -> None:
+        while self._waiting:
+            with suppress(Error):
+                size = min(len(self._waiting), SLICE)
+                await self._report([self._waiting.popleft() for _ in range(size)])
+        self._reporting = None
+
+    async def _report(self, batch: list[tuple[str, int | None]]) -> None:
+        read = partial(tasks.infos, list({id for id, _ in batch}))
+        infos = {info.id: info for info in await self._store.run(read, fatal=Damaged)}
+        found = [_killed(infos[id], number) for id, number in batch if id in infos]
+        rows = [list(each) for each in found if each]
+        if not rows:
+            return
+        report = await self._calls.call(ON_KILLED, "-", rows, _CALL_SECONDS * 1000)
+        if report.outcome != "completed":
+            why = values.decode(report.value)[0]
+            log.warning("reporting %s failed: %s", plural(len(rows), "killed attempt"), why)

@@ -1,0 +1,70 @@
+"""Calling the app's code for no task: in a runner, where it can hang or crash and harm nothing."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+from typing import Any
+
+from rtq._core import values
+from rtq._core.reports import Report, failure_report
+from rtq._core.units import format_duration
+from rtq._store.work import Claim
+from rtq._worker.attempt import Attempt, handler_of
+from rtq._worker.pool import Pool
+
+_NO_CLAIM = Claim._make(["", b"", b"", b"", *[0] * len(Claim._fields[4:])])
+
+
+class SideCalls:
+    """Each call takes a process, but none of the worker's slots."""
+
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+        self._loop = asyncio.get_running_loop()
+        self._job_ids = itertools.count(-1, -1)
+        self._reports: dict[Attempt, asyncio.Future[Report]] = {}
+        pool.side_listener = self
+
+    @property
+    def shutting_down(self) -> bool:
+        return self._pool.starter.shutting_down
+
+    async def call(self, function: str, label: str, argument: object, timeout_ms: int) -> Report:
+        """`function` names one that runners have built in. Logs show `label` as its task."""
+        claim = _NO_CLAIM._replace(
+            lane=f"side 0 {function}".encode(),
+            payload=values.encode_arguments((argument,), {}),
+            timeout_ms=timeout_ms,
+        )
+        attempt = Attempt(next(self._job_ids), label, claim, shares_a_loop=False)
+        ending = self._reports[attempt] = asyncio.Future[Report]()
+        self._pool.submit([attempt])
+        return await ending
+
+    def interrupt(self, function: str) -> None:
+        for attempt in list(self._reports):
+            if handler_of(attempt.claim.lane) == function:
+                self._pool.stop(attempt, failure_report("interrupted", "the worker shut down"))
+
+    def started(self, attempt: Attempt) -> None:
+        timeout = attempt.claim.timeout_ms / 1000
+        report = failure_report("timeout", f"it timed out after {format_duration(timeout)}")
+        attempt.timer = self._loop.call_later(timeout, self._pool.stop, attempt, report)
+
+    def ended(self, attempt: Attempt, report: Report) -> None:
+        attempt.report = report
+        if attempt.timer:
+            attempt.timer.cancel()
+        if not (ending := self._reports.pop(attempt)).done():
+            ending.set_result(report)
+
+    def updated(
+        self, attempt: Attempt, kind: str, value: Any, number: int, more: Any, request: int
+    ) -> None:
+        """There is no task to write to."""
+        if request and attempt.runner:
+            attempt.runner.answer(request, None)
+
+    def asked(self, attempt: Attempt, question: str, subject: Any, request: int) -> None:
+        self.updated(attempt, question, subject, 0, (), request)
