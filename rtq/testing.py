@@ -15,8 +15,8 @@ import contextvars
 import itertools
 import math
 import os
-from collections.abc import Awaitable, Coroutine, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Awaitable, Iterator, Sequence
+from concurrent.futures import Future
 from datetime import datetime
 from typing import Any, Self
 
@@ -30,9 +30,10 @@ from rtq._core.reports import Report
 from rtq._core.text import describe
 from rtq._maintenance.probe_functions import ProbeFunctions, confirmed
 from rtq._maintenance.scheduler import fire_due
+from rtq._runner import hooks, inline
 from rtq._runner.capture import capturing
 from rtq._runner.command import Commands
-from rtq._runner.execute import Executor
+from rtq._runner.execute import Executor, RunAsync
 from rtq._runner.scratch import scratch_prefix
 from rtq._store import attempt_context, clock, enqueue, fleet, probe_calls, work
 from rtq._store.link import Link
@@ -48,13 +49,6 @@ _WORKER = "sandbox"
 _LEASE_SECONDS = 30
 _MOMENT_SECONDS = 0.1  # How long a lane has its turn to probe.
 _MAX_FAILED_PROBE_CALLS = 100
-
-
-def _run_async(work: Coroutine[Any, Any, Any]) -> Any:
-    if asyncio._get_running_loop() is None:
-        return asyncio.run(work)
-    with ThreadPoolExecutor(1) as thread:  # An async test has called `drain`.
-        return thread.submit(contextvars.copy_context().run, asyncio.run, work).result()
 
 
 class _Inline:
@@ -96,7 +90,8 @@ class Sandbox:
     """While it is entered, `app` stores its tasks in memory, and only `drain` runs them.
 
     Attempts run one at a time in this process, so `timeout` and `stall_timeout` are not enforced.
-    Command tasks run their programs only with `allow_commands`.
+    Each `drain` is the life of one runner, as the app's lifespans see it. Command tasks run their
+    programs only with `allow_commands`.
     """
 
     def __init__(self, app: App, *, allow_commands: bool = False) -> None:
@@ -126,24 +121,20 @@ class Sandbox:
         up on an outage once probe functions have raised 100 times with no attempt between.
         """
         ran = 0
-        for claim in self._claims(skip_waits, limit):
-            self._end(claim, self._run(claim))
-            ran += 1
+        with inline.inside(self._app._registry.hooks.lifespans) as run_async:
+            for claim in self._claims(skip_waits, limit):
+                self._end(claim, self._run(claim, run_async))
+                ran += 1
         return ran
 
     async def adrain(self, *, skip_waits: bool = False, limit: int = 1000) -> int:
         """Like `drain`, with async handlers on the running event loop."""
-        ran = 0
-        for claim in self._claims(skip_waits, limit):
-            definition = self._app._registry.handlers.get(parse_lane(claim.lane.decode())[2])
-            if definition and definition.mode == "async":
-                with capturing():
-                    attempt = self._executor(claim, {}).arun(self._job(claim))
-                    report = await asyncio.create_task(attempt)
-            else:
-                report = await asyncio.to_thread(self._run, claim)
-            self._end(claim, report)
-            ran += 1
+        ran, lifespans = 0, self._app._registry.hooks.lifespans
+        run_async = inline.runner_for(lifespans, asyncio.get_running_loop())
+        async with hooks.aentered("lifespan", lifespans):
+            for claim in self._claims(skip_waits, limit):
+                self._end(claim, await self._arun(claim, run_async))
+                ran += 1
         return ran
 
     def advance(self, duration: units.Duration) -> None:
@@ -176,7 +167,8 @@ class Sandbox:
         if claim is None:
             raise InvalidState("no task is ready for a worker to lose")
         if lose_after := {kind: count for kind, count in counts.items() if count}:
-            self._run(claim, lose_after)
+            with inline.inside(self._app._registry.hooks.lifespans) as run_async:
+                self._run(claim, run_async, lose_after)
         self.advance(_LEASE_SECONDS + 0.01)
         self._link.run(work.reap(self._link.run(fleet.now_ms()), steady_for=float("inf")))
         return self._app.get(claim.id.decode())
@@ -236,7 +228,7 @@ class Sandbox:
 
         try:
             if work := self._app._registry.call_probe(name):
-                _run_async(finish(work))
+                inline.on_a_new_loop(finish(work))
         except Exception as error:
             return describe(error)
         return ""
@@ -252,10 +244,19 @@ class Sandbox:
         commands = Commands(os.environ, scratch_prefix())
         return Executor(self._app, _Inline(self._link, claim, lose_after), {COMMAND: commands.run})
 
-    def _run(self, claim: Claim, lose_after: dict[str, int] | None = None) -> Report:
+    def _run(
+        self, claim: Claim, run_async: RunAsync, lose_after: dict[str, int] | None = None
+    ) -> Report:
         executor = self._executor(claim, lose_after or {})
         with capturing():
-            return contextvars.copy_context().run(executor.run, self._job(claim), _run_async)
+            return contextvars.copy_context().run(executor.run, self._job(claim), run_async)
+
+    async def _arun(self, claim: Claim, run_async: RunAsync) -> Report:
+        definition = self._app._registry.handlers.get(parse_lane(claim.lane.decode())[2])
+        if not (definition and definition.mode == "async"):
+            return await asyncio.to_thread(self._run, claim, run_async)
+        with capturing():
+            return await asyncio.create_task(self._executor(claim, {}).arun(self._job(claim)))
 
     def _end(self, claim: Claim, report: Report) -> None:
         if suspects := self._probes.suspects(claim.lane, report):

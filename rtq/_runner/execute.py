@@ -22,7 +22,8 @@ from rtq._replay.channel import Channel
 from rtq._runner import hooks
 from rtq._runner.classify import BadValue, Classifier, EndAttempt, name_and_needs
 
-_RunAsync: TypeAlias = Callable[[Coroutine[Any, Any, Any]], Any]
+RunAsync: TypeAlias = Callable[[Coroutine[Any, Any, Any]], Any]
+
 _ANNOTATE = "annotate what the handler returns"
 
 
@@ -38,7 +39,7 @@ class Executor:
         self._built_in = built_in
         self._host = Host(channel, app._client, Classifier(app._registry))
 
-    def run(self, job: Job, run_async: _RunAsync = asyncio.run) -> Report:
+    def run(self, job: Job, run_async: RunAsync = asyncio.run) -> Report:
         """Run an attempt that has the process to itself."""
         context, name = self._enter(job)
         current.alone = context, threading.enumerate()
@@ -99,7 +100,7 @@ class Executor:
         running_task.set((job.id, name, job.attempt))
         return context, name
 
-    def _call(self, context: Context, name: str, run_async: _RunAsync) -> bytes:
+    def _call(self, context: Context, name: str, run_async: RunAsync) -> bytes:
         try:
             result = self._begin(name, context._job.payload)
             if inspect.isawaitable(result):

@@ -277,3 +277,44 @@ def test_a_handlers_exception_is_logged_inside_the_middleware(app, sandbox, capl
     (record,) = caplog.records
     assert (record.levelno, record.exc_info[0]) == (logging.ERROR, KeyError)
     assert (record.task_id, record.request) == (task.id, "r1")
+
+
+@pytest.mark.parametrize("drain", ["drain", "adrain", "drain in a loop"])
+def test_a_drain_runs_inside_the_lifespans_and_on_their_loop(app, rtq_sandbox, drain):
+    sandbox, log, state = rtq_sandbox(app), [], {}
+
+    @app.lifespan
+    def plain():
+        log.append("plain in")
+        yield
+        log.append("plain out")
+
+    @app.lifespan
+    async def engine():
+        state["loop"] = asyncio.get_running_loop()
+        yield
+        log.append("engine out")
+
+    async def uses_engine():
+        log.append(asyncio.get_running_loop() is state["loop"])
+
+    for mode in ("async", "process"):
+        app.task(uses_engine, name=mode, mode=mode).enqueue()
+
+    async def in_a_loop():
+        return await sandbox.adrain() if drain == "adrain" else sandbox.drain()
+
+    assert (sandbox.drain() if drain == "drain" else asyncio.run(in_a_loop())) == 2
+    assert log == ["plain in", True, True, "engine out", "plain out"]
+
+
+def test_a_lifespan_that_raises_in_the_sandbox_reaches_the_test_and_charges_nothing(app, sandbox):
+    @app.lifespan
+    async def engine():
+        raise OSError("no database")
+        yield
+
+    task = app.task(print).enqueue()
+    with pytest.raises(OSError, match="no database"):
+        sandbox.drain()
+    assert (task.info().state, task.info().attempts) == ("ready", [])

@@ -9,6 +9,10 @@ def _text(value):
     return value.decode("latin-1") if isinstance(value, bytes) else value
 
 
+def _score(score):
+    return int(score) if score.is_integer() else repr(score)
+
+
 def dump(client, now_ms):
     """The commands that rebuild every key, and the namespace's time."""
     commands = []
@@ -26,7 +30,9 @@ def dump(client, now_ms):
                 commands.append(["SADD", key, *client.smembers(key)])
             case b"zset":
                 scored = client.zrange(key, 0, -1, withscores=True, score_cast_func=float)
-                commands.append(["ZADD", key, *(x for m, score in scored for x in (int(score), m))])
+                commands.append(
+                    ["ZADD", key, *(x for m, score in scored for x in (_score(score), m))]
+                )
             case b"stream":
                 for id, fields in client.xrange(key):
                     commands.append(
