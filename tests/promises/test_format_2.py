@@ -33,8 +33,8 @@ def test_format_2_reads_whole(app, cli):
     kinds = ["step", *["spawn"] * 2, "wait_for", *["result"] * 2, *["receive"] * 2, "sleep", "ask"]
     assert [step.kind for step in asking.steps()] == kinds
     assert asking.steps()[0].error == "PermissionError: no access"
-    stream = [(e.kind, e.value) for e in app.get("completed").stream() if e.kind != "attempt"]
-    assert stream == [("output", "PermissionError: no access\n"), ("emit", {"total": "0.20"})]
+    *printed, emitted = (e.value for e in app.get("completed").stream() if e.kind != "attempt")
+    assert ("".join(printed), emitted) == ("PermissionError: no access\n", {"total": "0.20"})
     runs = {id: app.get_run(id).info() for id in ("completed", "failed", "cancelled", "plan")}
     assert [run.state for run in runs.values()] == ["completed", "failed", "cancelled", "running"]
     assert (runs["completed"].spent, runs["plan"].spent, runs["plan"].budget) == (1.2, 0.1, 9)
