@@ -24,6 +24,14 @@ def _loop_of_the_app() -> asyncio.AbstractEventLoop:
     return asyncio.new_event_loop()
 
 
+async def _catching(work: Coroutine[Any, Any, Any], errors: list[BaseException]) -> Any:
+    """An error that a task held would keep the task alive, and the handler's locals with it."""
+    try:
+        return await work
+    except BaseException as error:
+        errors.append(error)
+
+
 class Loop:
     """It is never closed, since the app's finalizers and `atexit` hooks may yet use it."""
 
@@ -39,15 +47,16 @@ class Loop:
 
     def run(self, work: Coroutine[Any, Any, T]) -> T:
         """Like `asyncio.run`, this leaves none of the attempt's tasks behind."""
-        task = self.start(work)
-        try:
-            with interruption.calling(partial(self.native.call_soon_threadsafe, task.cancel)):
-                self.wait([task])
-            while rest := _tasks_of_the_attempt():
-                self.cancel(rest)
-            return task.result()
-        finally:
-            del task  # Or its error's traceback would keep it, and the handler's locals, alive.
+        errors: list[BaseException] = []
+        task = self.start(_catching(work, errors))
+        with interruption.calling(partial(self.native.call_soon_threadsafe, task.cancel)):
+            self.wait([task])
+        while rest := _tasks_of_the_attempt():
+            self.cancel(rest)
+        if errors:
+            raise errors.pop()
+        result: T = task.result()
+        return result
 
     def wait(self, futures: Collection[asyncio.Future[Any]]) -> None:
         """Run the loop until one of these is done."""
@@ -55,13 +64,12 @@ class Loop:
         other = asyncio._get_running_loop()
         asyncio._set_running_loop(None)
         try:
-            waiter = self.start(asyncio.wait(futures, return_when=asyncio.FIRST_COMPLETED))
-            while not any(each.done() for each in futures) or not waiter.done():
-                if waiter.done():  # A handler has cancelled every task.
-                    waiter = self.start(asyncio.wait(futures, return_when=asyncio.FIRST_COMPLETED))
-                # `sys.exit` in any task breaks out of the loop, but also reaches whoever awaits it.
-                with suppress(SystemExit, KeyboardInterrupt, asyncio.CancelledError):
-                    self.native.run_until_complete(waiter)
+            while not any(each.done() for each in futures):
+                waiter = self.start(asyncio.wait(futures, return_when=asyncio.FIRST_COMPLETED))
+                while not waiter.done():
+                    # `sys.exit` in a task breaks out of the loop, but also reaches who awaits it.
+                    with suppress(SystemExit, KeyboardInterrupt, asyncio.CancelledError):
+                        self.native.run_until_complete(waiter)
         finally:
             asyncio._set_running_loop(other)
 

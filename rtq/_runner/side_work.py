@@ -126,6 +126,14 @@ class Task(Piece):
         return self.task
 
 
+class Greenlet(Piece):
+    def __init__(self, greenlet: Any) -> None:
+        self._greenlet = ref(greenlet)
+
+    def has_ended(self) -> bool:
+        return (greenlet := self._greenlet()) is None or greenlet.dead
+
+
 class Program(Piece):
     def __init__(self, handle: T, pid: int, status_of: Callable[[T], int | None]) -> None:
         self._handle: Any = handle

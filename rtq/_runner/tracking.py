@@ -15,7 +15,7 @@ from typing import Any, TypeAlias
 
 from rtq._runner import app_code, side_work
 from rtq._runner.patching import when_imported, wrap
-from rtq._runner.side_work import PoolCall, PoolJob, Program, Task, Thread, untracked
+from rtq._runner.side_work import Greenlet, PoolCall, PoolJob, Program, Task, Thread, untracked
 
 _Original: TypeAlias = Callable[..., Any]
 
@@ -25,10 +25,11 @@ pool_processes: set[int] = set()
 """The pids of process pools' workers, which are idle once their calls have ended."""
 
 
-def _caller() -> FrameType:
-    """Who called the wrapped function, looking past asyncio's helpers, such as `gather`."""
-    frames = app_code.stack(sys._getframe(3))
-    return next((f for f in frames if app_code.package_of(f) != "asyncio"), sys._getframe())
+def _caller(depth: int = 3) -> FrameType:
+    """Who called the wrapped function, looking past go-betweens such as `asyncio.gather`."""
+    frames = app_code.stack(sys._getframe(depth))
+    others = (each for each in frames if app_code.package_of(each) not in ("asyncio", "gevent"))
+    return next(others, sys._getframe())
 
 
 def _submit_to_threads(
@@ -103,6 +104,11 @@ def _start_thread(start: _Original, thread: threading.Thread) -> None:
         work.add(Thread(thread, _caller()))
 
 
+def _on_greenlet(greenlet: Any) -> None:
+    if (work := side_work.current()) and app_code.runs_in(_caller(2)):
+        work.add(Greenlet(greenlet))
+
+
 def _start_program(init: _Original, program: Any, /, *args: Any, **kwargs: Any) -> None:
     init(program, *args, **kwargs)
     if work := side_work.current():
@@ -140,6 +146,7 @@ def track_pools(threads: int) -> None:
         {
             "anyio.to_thread": lambda module: _track_anyio(module, threads),
             "concurrent.futures.process": lambda m: wrap(m.ProcessPoolExecutor, "submit", _submit),
+            "gevent": lambda module: module.Greenlet.add_spawn_callback(_on_greenlet),
             "multiprocessing.pool": _track_multiprocessing_pools,
             "multiprocessing.process": lambda m: wrap(m.BaseProcess, "start", _start_process),
         }

@@ -1,0 +1,3 @@
+import os
+
+os.environ["SET_ON_IMPORT"] = "kept"

@@ -1,0 +1,125 @@
+"""No retry overlaps what the attempt before it set going, and no neighbour pays for that."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.support.processes import is_running
+from tests.support.waiting import finished, outcomes, until
+
+APP = "tests.workers.apps.side_work:app"
+PLACES = ["thread", "executor", "nested", "processes", "multiprocessing"]
+ONE_AT_A_TIME = ["begin", "end"] * 2
+
+
+def marks(fleet, task):
+    return [what for _, what in fleet.ledger("work", task)]
+
+
+def test_a_failed_async_attempt_is_over_only_when_its_side_work_is(fleet):
+    fleet.worker(app=APP)
+    tasks = [fleet.task("araise_beside", where, max_failures=2) for where in [*PLACES, "gather"]]
+    for task in tasks:
+        assert (finished(task).error, marks(fleet, task)) == ("ValueError", ONE_AT_A_TIME)
+
+
+@pytest.mark.parametrize("where", PLACES)
+def test_a_failed_plain_attempt_takes_its_side_work_with_it(fleet, where):
+    fleet.worker(app=APP)
+    task = fleet.task("raise_beside", where, max_failures=1)
+    assert finished(task).error == "ValueError"
+    assert "end" in marks(fleet, task) or not is_running(fleet.started(task))
+
+
+@pytest.mark.parametrize("library", ["starlette", "asgiref"])
+def test_a_retry_does_not_overlap_a_thread_that_timed_out(fleet, library):
+    pytest.importorskip(library)
+    fleet.worker(app=APP)
+    fleet.task("work_in", library, 0).result(30)  # The import is not to use up the timeout.
+    task = fleet.task("work_in", library, 1.5, timeout=0.5, max_failures=2)
+    assert [each.outcome for each in finished(task).attempts] == ["timeout"] * 2
+    assert marks(fleet, task) == ONE_AT_A_TIME
+
+
+def test_a_hung_sync_to_async_call_costs_its_runner_and_charges_nobody_else(fleet):
+    pytest.importorskip("asgiref")
+    fleet.worker(app=APP)
+    hung = fleet.task("work_in", "asgiref", 600, max_failures=1)
+    until(lambda: marks(fleet, hung))
+    behind = fleet.tasks(3, "work_in", "asgiref", 0, timeout=2, max_failures=1)
+    for task in behind:
+        assert (finished(task).failures, outcomes(task)) == (0, ["interrupted", "completed"])
+    hung.cancel()
+    finished(hung)
+    assert not is_running(fleet.started(hung))
+
+
+@pytest.mark.parametrize("library", ["asyncio", "starlette"])
+def test_every_slot_can_be_in_a_thread_at_once(fleet, library):
+    pytest.importorskip(library)
+    fleet.worker("--concurrency", 100, app=APP)
+    tasks = fleet.tasks(100, "meet_in", library, 100)
+    assert {finished(task).state for task in tasks} == {"completed"}
+
+
+@pytest.mark.parametrize("handler", ["complete_beside", "acomplete_beside"])
+def test_a_call_left_in_a_pool_never_reaches_the_next_attempt(fleet, handler):
+    fleet.worker("--concurrency", 1, app=APP)
+    brief = fleet.task(handler, 0.2)
+    first = brief.result(30)
+    assert marks(fleet, brief) == ["begin", "end"]
+    assert fleet.task(handler, 600, timeout=1.5, max_failures=1).result(30) == first
+    assert fleet.task(handler, 0).result(30) != first
+
+
+@pytest.mark.parametrize("how", ["asyncio", "subprocess"])
+def test_a_program_that_a_failed_async_attempt_left_is_killed_and_nothing_else(fleet, how):
+    worker = fleet.worker(app=APP)
+    pid = fleet.started(neighbour := fleet.task("ahold"))
+    assert finished(fleet.task("start_a_program_and_raise", how)).error == "ValueError"
+    assert [is_running(int(line[-1])) for line in fleet.ledger("spawned")] == [False] * 3
+    assert {int(line[2]) for line in fleet.ledger("spawned")} == {pid}, worker.log
+    fleet.flag("go")
+    assert neighbour.result(30) == 1
+
+
+def test_a_program_whose_parent_has_gone_is_killed_too(fleet):
+    fleet.worker(app=APP)
+    finished(fleet.task("orphan_a_program_and_raise", max_failures=1))
+    assert [is_running(int(line[-1])) for line in fleet.ledger("spawned")] == [False]
+
+
+def test_killing_a_program_that_neighbours_share_charges_them_nothing(fleet):
+    fleet.worker(app=APP)
+    fleet.started(first := fleet.task("use_a_shared_program", "raise", max_failures=1))
+    fleet.started(neighbour := fleet.task("use_a_shared_program", "go", max_failures=1))
+    fleet.flag("raise")
+    assert finished(first).error == "ValueError"
+    fleet.started(neighbour, 2)
+    fleet.flag("go")
+    assert (neighbour.result(30), outcomes(neighbour)) == (None, ["interrupted", "completed"])
+
+
+@pytest.mark.parametrize("handler", ["raise_among_helpers", "araise_among_helpers"])
+def test_helpers_that_a_failing_attempt_happened_to_start_cost_no_restart(fleet, handler):
+    pytest.importorskip("opentelemetry.sdk")
+    pytest.importorskip("starlette")
+    fleet.worker("--concurrency", 1, app=APP)
+    assert finished(fleet.task(handler)).error == "ValueError"
+    first, *others = (line[2] for line in fleet.ledger())
+    assert others == [first] * 2
+
+
+@pytest.mark.parametrize("ending", ["raises", "is cancelled", "loses its worker"])
+def test_joblib_leaves_no_semaphore(fleet, ending):
+    pytest.importorskip("joblib")
+    worker = fleet.worker(app=APP)
+    pid = fleet.started(task := fleet.task("use_joblib", "go", max_failures=1))
+
+    def semaphores():
+        return list(Path("/dev/shm").glob(f"sem.loky-{pid}-*"))
+
+    assert semaphores()
+    endings = {"raises": lambda: fleet.flag("go"), "is cancelled": task.cancel}
+    endings.get(ending, worker.kill)()
+    until(lambda: not semaphores())
