@@ -19,12 +19,14 @@ from rtq._core.text import printable, suggest
 
 # Each section of the help, with the module of each command.
 _SECTIONS = {
-    "Run": {"demo": "demo", "dev": "dev", "worker": "run", "monitor": "run", "submit": "submit"},
+    "Run": {"demo": "demo", "dev": "dev", "worker": "run", "monitor": "run"}
+    | {"submit": "submit", "mcp": "mcp"},
     "Watch the fleet": {
         "status": "status",
         "top": "status",
         "web": "web",
         "resources": "resources",
+        "handlers": "handlers",
         **dict.fromkeys(["workers", "events", "schedules", "doctor"], "fleet"),
     },
     "Look at tasks": {

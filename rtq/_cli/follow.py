@@ -9,11 +9,10 @@ import click
 
 from rtq._cli import output, params
 from rtq._core.models import StreamEntry
-from rtq._core.text import printable
 from rtq._core.values import to_json
 from rtq._operator import queries
 from rtq._operator.advice import step
-from rtq._operator.transcript import Follower, OutputReader, Piece, plain
+from rtq._operator.transcript import Follower, OutputReader, Piece, emitted_text, plain
 
 if TYPE_CHECKING:
     from rtq._store.link import Link
@@ -86,10 +85,8 @@ class _Transcript:
             if entry.kind == "output":
                 self._add(plain(entry.value))
             elif entry.kind == "emit":
-                value = entry.value
-                words = value if isinstance(value, str) else to_json(value, ascii_only=False)
                 self._end_line()
-                self._add(printable(words.removesuffix("\n"), keep="\n\t") + "\n")
+                self._add(emitted_text(entry.value) + "\n")
             elif entry.kind == "gap":
                 self._remark("[some entries are no longer stored]")
             elif entry.attempt > 1:

@@ -40,9 +40,11 @@ def _facts(link: Link, info: TaskInfo, now: datetime) -> Iterator[tuple[str, obj
     yield "error", one_line(info.error, 1000)
     yield "queue", info.queue + (f", priority {info.priority}" if info.priority else "")
     yield "tenant", info.tenant
+    yield "headers", value_text(info.headers, 500) if info.headers else ""
     weights = {name: f" ({weight:,})" for name, weight in info.weights.items()}
     yield "needs", ", ".join(name + weights.get(name, "") for name in info.needs)
     yield "enqueued", f"{stamp(info.enqueued_at)}, {relative(info.enqueued_at, now)}"
+    yield "expires", stamp(info.expires_at) if info.expires_at and not info.attempts else ""
     yield "run", info.run_id
     yield "spawner", info.spawner
     yield "follows up", info.origin

@@ -37,6 +37,7 @@ _task_options = params.together(
         "--weight", metavar="RESOURCE=N", multiple=True, help="Need so much of it; repeatable."
     ),
     click.option("--tenant", metavar="NAME", help="Tenants share a queue fairly."),
+    click.option("--header", metavar="NAME=VALUE", multiple=True, help="Repeatable."),
     click.option("--after", metavar="ID", multiple=True, help="Wait for this task; repeatable."),
     click.option("--on-parent-failure", type=click.Choice(["fail", "run"])),
     click.option("--not-before", metavar="MOMENT", help="Such as 2027-01-04T09:00Z."),
@@ -44,8 +45,12 @@ _task_options = params.together(
     click.option("--approval", is_flag=True, default=None, help="Wait for `rtq approve`."),
     click.option("--id", metavar="ID", help="Submitting an id that exists changes nothing."),
     click.option("--unique", metavar="KEY", help="One unfinished task per key."),
+    click.option("--unique-until", type=click.Choice(["finished", "started"])),
+    click.option("--expires", metavar="DURATION|MOMENT", help="Cancel it unless it has started."),
+    click.option("--on-failure", metavar="HANDLER", help="Run this if it fails for good."),
     click.option("--timeout", metavar="DURATION"),
     click.option("--stall-timeout", metavar="DURATION"),
+    click.option("--kill-after", metavar="DURATION", help="Time to clean up, once it must stop."),
     click.option("--max-failures", type=int, metavar="N"),
     click.option("--max-deferrals", type=int, metavar="N"),
     click.option("--backoff", metavar="DURATION"),
@@ -84,6 +89,9 @@ def _with_weights(given: dict[str, Any]) -> dict[str, Any]:
 
 def _checked(given: dict[str, Any]) -> task_options.Checked:
     given = _with_weights(given) if "weight" in given else given
+    if "header" in given:
+        given = dict(given)
+        given["headers"] = _pairs("--header", given.pop("header"))
     try:
         return task_options.check(given)
     except InvalidInput as error:
@@ -106,7 +114,7 @@ def _argument(word: str, *, is_text: bool) -> object:
 def _pairs(flag: str, pairs: Sequence[str]) -> dict[str, str]:
     for pair in pairs:
         if "=" not in pair[1:]:
-            raise units.refuse(flag, "NAME=VALUE", "***" if flag == "--env" else pair)
+            raise units.refuse(flag, "NAME=VALUE", pair if flag == "--kwarg" else "***")
     return dict(pair.split("=", 1) for pair in pairs)
 
 
@@ -148,6 +156,14 @@ def _tell(receipt: Receipt) -> None:
         output.show(output.line(f"{words}. ", output.next_step(next)), stderr=True)
 
 
+def _print_schema(ctx: click.Context, param: click.Parameter, is_wanted: bool) -> None:
+    if is_wanted and not ctx.resilient_parsing:
+        from rtq._plans import schema
+
+        click.echo(json.dumps(schema.document(), indent=2))
+        ctx.exit()
+
+
 def _only_with(what: str, **given: object) -> None:
     for name, value in given.items():
         if value not in (None, ()):
@@ -176,6 +192,14 @@ def _only_with(what: str, **given: object) -> None:
 @_task_options
 @click.option("--dry-run", is_flag=True, help="Check and draw the tasks, but submit nothing.")
 @click.option("--wait", is_flag=True, help="Then wait, and exit as `rtq wait` does.")
+@click.option(
+    "--schema",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_print_schema,
+    help="Print the JSON Schema of a plan, for an editor.",
+)
 @params.reporting
 def submit(
     link: Link,

@@ -20,8 +20,6 @@ if TYPE_CHECKING:
     from rtq._store.link import Link
 
 _REVIEW_SECONDS, _REVIEWED = 1.0, 200
-# A review of a run reads all of it, so a large one is reviewed less often.
-_RUN_TASKS_PER_SECOND = 2000
 
 
 def exit_status(infos: Iterable[TaskInfo | RunInfo]) -> int:
@@ -47,7 +45,7 @@ def _news(info: TaskInfo) -> tuple[object, ...] | None:
     if wait := first.get("signal"):
         names = " or ".join(waits.subjects(info, "signal"))
         return f"waits for the signal {names}. ", output.next_step(waits.ending_step(info, wait))
-    if "task" in first:
+    if "task" in first or "result" in first:
         return "waits for other tasks. ", output.next_step(step("why", id=info.id))
     if (wait := first.get("sleep")) and wait.until:
         return (f"sleeps until {stamp(wait.until)}",)
@@ -107,7 +105,7 @@ def _wait_for_run(link: Link, id: str, timeout: float | None) -> RunInfo:
             if time.monotonic() >= review_at:
                 for info in link.run(runs.in_trouble(id)):
                     teller.tell(info)
-                review_at = time.monotonic() + total / _RUN_TASKS_PER_SECOND
+                review_at = time.monotonic() + runs.review_seconds(run)
             if (left := deadline - time.monotonic()) <= 0:
                 break
             run = link.run(queries.await_run(id, min(left, _REVIEW_SECONDS)))

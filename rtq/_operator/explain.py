@@ -19,7 +19,6 @@ from rtq._store.ops import Op
 
 INDENT = "  "
 _ATTEMPTS_SHOWN = 10
-_WAITS_READ = 10
 _UNSUCCESSFUL = (State.FAILED, State.CANCELLED)
 
 
@@ -72,6 +71,8 @@ class _Explainer:
         else:  # Its own question or signal is nearer to hand than what holds another task.
             yield from self._own_waits(info)
             yield from self._other_tasks(info)
+        if info.expires_at and not (info.attempts or info.finished_at):
+            self._say(f"Unless it starts first, it expires {self._when(info.expires_at)}.")
         self.steps.append(step("show" if info.finished_at else "wait", id=info.id))
 
     def _root(self, root: TaskInfo) -> Op[None]:
@@ -95,6 +96,7 @@ class _Explainer:
         if info.progress:
             self._say(f"Its last progress was {self._when(info.progress_at)}: {info.progress}")
         yield from self._own_waits(info)
+        yield from self._other_tasks(info)
         if info.name == COMMAND:
             self.steps.append(step("logs", id=info.id, follow=True))
 
@@ -114,7 +116,9 @@ class _Explainer:
 
     def _cancelled(self, info: TaskInfo, back: revival.Revival) -> Op[None]:
         when, above = self._when(info.finished_at), (yield from _must_return_first(info, back))
-        if above and above.id == info.spawner:
+        if info.reason == Reason.EXPIRED:
+            self._say(f"It expired {when}, before it could start. A retry runs it all the same.")
+        elif above and above.id == info.spawner:
             self._say(f"It was cancelled {when} with its spawner, {above.id}.")
             self._say("It comes back when that does.")
         else:
@@ -156,13 +160,16 @@ class _Explainer:
             self._say(f"{INDENT}attempt {each.number}, {each.outcome}: {one_line(each.error)}")
 
     def _other_tasks(self, info: TaskInfo) -> Op[None]:
-        awaited = waits.subjects(info, "parent", "task")
+        awaited = waits.subjects(info, *waits.ON_TASKS)
         if not awaited:
             return
-        more = " and perhaps more" if len(info.waiting_on) >= _WAITS_READ else ""
+        more = " and perhaps more" if len(info.waiting_on) >= waits.MAX_LISTED else ""
         own = next((wait for wait in info.waiting_on if wait.kind == "task"), None)
         who, until = ("Its handler", deadline(own, self._now)) if own else ("It", "")
-        self._say(f"{who} waits for {', '.join(awaited)}{more}.{until}")
+        if waits.subjects(info, "result"):
+            self._say(f"Its handler is blocked in result() of {awaited[0]}, and keeps its slot.")
+        else:
+            self._say(f"{who} waits for {', '.join(awaited)}{more}.{until}")
         if self.root_cause:
             return
         root, circle = yield from waits.root_of(info)
@@ -175,7 +182,7 @@ class _Explainer:
 
     def _own_waits(self, info: TaskInfo) -> Op[None]:
         for wait in info.waiting_on:
-            if wait.kind not in ("parent", "task"):
+            if wait.kind not in waits.ON_TASKS:
                 self._say(*(yield from explain_wait(info, wait, self._now)))
 
 

@@ -7,13 +7,14 @@ from datetime import datetime
 from rtq._core import phrases
 from rtq._core.calls import COMMAND
 from rtq._core.models import TaskInfo, Wait
-from rtq._operator import resources, waits
-from rtq._operator.advice import Advice, step
+from rtq._operator import deadlock, resources, waits
+from rtq._operator.advice import Advice, NextStep, step
 from rtq._operator.words import one_line, relative, stamp
 from rtq._store.ops import Op
 
 _MAX_QUESTION = 2000
 _HOLDERS_NAMED = 3
+_USE_SPAWN = "Start such tasks with ctx.spawn, whose result() holds nothing while it waits."
 
 
 def deadline(wait: Wait, now: datetime) -> str:
@@ -26,6 +27,8 @@ def explain_wait(info: TaskInfo, wait: Wait, now: datetime) -> Op[Advice]:
         return (yield from _breaker(wait.subject or "", now))
     if wait.kind in ("concurrency", "rate", "budget"):
         return (yield from _limit(wait, when))
+    if wait.kind == "slot":
+        return (yield from _slot(info))
     return _of_the_task(info, wait, when, now) or _of_the_fleet(info, wait, when)
 
 
@@ -36,6 +39,22 @@ def _breaker(name: str, now: datetime) -> Op[Advice]:
         f"The breaker of {name} was opened by {cause}. It {probe}.",
         step("breaker reset", resource=name),
     )
+
+
+def _slot(info: TaskInfo) -> Op[Advice]:
+    if not (yield from deadlock.over_slots(info)):
+        words = "Nothing blocks it. It waits for a worker to have a free slot."
+        return Advice(words, step("workers"))
+    words = (
+        "This is a deadlock: every slot that could run it is held by a handler that is blocked in "
+        "result(), waiting for a task that needs one of those slots."
+    )
+    return Advice(f"{words} {_USE_SPAWN} For now, add a worker.", _start_worker(info))
+
+
+def _start_worker(info: TaskInfo) -> NextStep:
+    how = {"allow_commands": True} if info.name == COMMAND else {"app": None}
+    return step("worker", **how, queue=info.queue)
 
 
 def _limit(wait: Wait, when: str) -> Op[Advice]:
@@ -50,7 +69,13 @@ def _limit(wait: Wait, when: str) -> Op[Advice]:
         return Advice(f"{name} is at its rate limit{use}. More of it frees {when}.", look)
     more = " and others" * (len(wait.tasks) > _HOLDERS_NAMED)
     holders = ", ".join(sorted(wait.tasks)[:_HOLDERS_NAMED])
-    return Advice(f"{name} is at its concurrency limit{use}, held by {holders}{more}.", look)
+    words = f"{name} is at its concurrency limit{use}, held by {holders}{more}."
+    are_all = len(wait.tasks) < waits.MAX_LISTED
+    if are_all and (yield from deadlock.over_limit(name, wait.tasks)):
+        why = f"each holder is blocked in result(), waiting for a task that needs {name} too"
+        cancel = step("cancel", id=min(wait.tasks))
+        return Advice(f"{words} This is a deadlock: {why}. {_USE_SPAWN}", cancel)
+    return Advice(words, look)
 
 
 def _of_the_task(info: TaskInfo, wait: Wait, when: str, now: datetime) -> Advice | None:
@@ -97,10 +122,6 @@ def _of_the_fleet(info: TaskInfo, wait: Wait, when: str) -> Advice:
             whose = f"the tenant {subject}" if subject else "the tasks with no tenant"
             return Advice(f"It is the turn of {whose}, with task {wait.tasks[0]}.")
         case "no_worker":
-            how = {"allow_commands": True} if info.name == COMMAND else {"app": None}
             words = f"No live worker has the handler {subject} and takes the queue {info.queue}."
-            return Advice(words, step("worker", **how, queue=info.queue))
-        case "slot":
-            words = "Nothing blocks it. It waits for a worker to have a free slot."
-            return Advice(words, step("workers"))
+            return Advice(words, _start_worker(info))
     return Advice(f"It waits for: {' '.join(filter(None, [wait.kind, subject, when]))}.")

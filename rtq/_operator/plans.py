@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from rtq._core.errors import Error
 from rtq._operator.submission import Submission, Vertex
 from rtq._plans.formats import MAX_BYTES as MAX_BYTES
@@ -10,17 +12,25 @@ from rtq._store import enqueue
 from rtq._store.ops import Op
 
 
-def read(data: bytes, filename: str) -> Op[Submission]:
-    """Raises `InvalidInput`, with a line for each problem."""
-    plan = Plan(data, filename)
-    # A plan of commands that names nothing outside itself can be checked with no server.
-    if plan.outside() or any(task.call._template.by_name for task in plan.tasks):
-        try:
+def read(
+    data: bytes,
+    filename: str,
+    *,
+    default_budget: str | None = None,
+    vet: Callable[[Plan], Op[None]] | None = None,
+) -> Op[Submission]:
+    """Raises `InvalidInput`, with a line for each problem. `vet` may add problems of its own."""
+    plan = Plan(data, filename, default_budget)
+    try:
+        # A plan of commands that names nothing outside itself can be checked with no server.
+        if plan.outside() or any(task.call._template.by_name for task in plan.tasks):
             missing = set((yield from enqueue.missing(plan.outside())))
             plan.resolve((yield from enqueue.published()), missing)
-        except Error:
-            plan.problems.raise_any()  # These can be mended while Redis is away.
-            raise
+        if vet:
+            yield from vet(plan)
+    except Error:
+        plan.problems.raise_any()  # These can be mended while Redis is away.
+        raise
     plan.problems.raise_any()
     ordered = [
         Vertex(task.label, task.call, [parent.label for parent in task.parents] + task.outside)

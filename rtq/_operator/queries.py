@@ -38,15 +38,20 @@ def find(id: str | None) -> Op[TaskInfo | None]:
     return next(iter((yield from tasks([id]))), None) if id else None
 
 
-def task(id: str, verb: str = "show") -> Op[TaskInfo]:
-    """A plan's id is easily given where a task's is wanted. The error then suggests `verb`."""
+def task_or_run(id: str) -> Op[TaskInfo | RunInfo]:
+    """The task with that id or, if there is none, the run."""
     try:
         return masked((yield from stored.info(id)))
-    except TaskNotFound as error:
-        try:
-            yield from run(id)
-        except TaskNotFound:
-            raise error from None
+    except TaskNotFound:
+        with suppress(TaskNotFound):
+            return (yield from run(id))
+        raise
+
+
+def task(id: str, verb: str = "show") -> Op[TaskInfo]:
+    """A plan's id is easily given where a task's is wanted. The error then suggests `verb`."""
+    if isinstance(found := (yield from task_or_run(id)), TaskInfo):
+        return found
     instead = command(verb, None, "--run", id)
     raise TaskNotFound(f"there is no task {id!r}, but there is such a run; try `{instead}`")
 

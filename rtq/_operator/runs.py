@@ -14,6 +14,7 @@ from rtq._operator.queries import Member
 from rtq._store.ops import Op
 
 _REVIEWED = 20
+_REVIEWED_PER_SECOND = 2000
 
 
 def urgency(task: Member) -> int:
@@ -34,6 +35,11 @@ def in_trouble(run: str) -> Op[list[TaskInfo]]:
     urgent = sorted((yield from queries.members(run)), key=urgency)[:_REVIEWED]
     found = yield from queries.tasks([each.id for each in urgent])
     return [info for info in found if info.state == State.FAILED or waits.needs_help(info)]
+
+
+def review_seconds(run: RunInfo) -> float:
+    """How long to leave between calls of `in_trouble`, so that a large run is read less often."""
+    return sum(run.counts.values()) / _REVIEWED_PER_SECOND
 
 
 def _failures(members: Sequence[Member]) -> list[Member]:

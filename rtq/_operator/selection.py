@@ -69,5 +69,13 @@ class Search:
         page = [] if self.done else (yield from self._listing.next_page(size))
         return [(masked(info), position) for info, position in page if self._matches(info)]
 
+    def take(self, count: int) -> Op[tuple[list[TaskInfo], str | None]]:
+        """The next `count` tasks, and the cursor of the rest if there are more."""
+        found: list[tuple[TaskInfo, Position]] = []
+        while len(found) <= count and not self.done:
+            found += yield from self.next_page(count + 1)
+        cursor = found[count - 1][1].cursor() if len(found) > count else None
+        return [info for info, _ in found[:count]], cursor
+
     def _matches(self, info: TaskInfo) -> bool:
         return not self._error or self._error in f"{info.reason} {info.error}"

@@ -28,6 +28,8 @@ def _waiting(info: TaskInfo, now: datetime) -> str:
         subject = " or ".join(waits.subjects(info, "signal"))
     elif wait.kind == "task" and len(waits.subjects(info, "task")) > 1:
         subject = f"{subject} and others"
+    elif wait.kind == "result":
+        return f"blocked in result() of {subject}"
     if when and wait.kind in ("question", "signal", "task"):
         when = f"(times out {when})"
     return " ".join(filter(None, (wait.kind.replace("_", " "), subject, when)))
@@ -39,7 +41,7 @@ def detail(info: TaskInfo, now: datetime) -> str:
         return _waiting(info, now)
     if info.state == State.COMPLETED:
         return "" if info.result is None else value_text(info.result, 60)
-    return one_line(info.error or info.progress, 120)
+    return one_line(info.error or info.reason or info.progress, 120)
 
 
 def step_result(step: Step) -> str:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from rtq._core.models import FINISHED
 from rtq._core.text import printable
+from rtq._core.values import to_json
 from rtq._store import logs, tasks
 from rtq._store.ops import Op
 from rtq._store.streams import Follower as Follower
@@ -19,6 +20,12 @@ def plain(output: str) -> str:
     """Without colours, or anything else that would steer a terminal."""
     lines = _ESCAPES.sub("", output).replace("\r\n", "\n").replace("\r", "\n")
     return printable(lines, keep="\n\t")
+
+
+def emitted_text(value: object) -> str:
+    """Text as it is, and anything else as JSON."""
+    words = value if isinstance(value, str) else to_json(value, ascii_only=False)
+    return printable(words.removesuffix("\n"), keep="\n\t")
 
 
 class Piece(NamedTuple):

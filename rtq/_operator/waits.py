@@ -9,6 +9,9 @@ from rtq._operator.words import one_line
 from rtq._store.ops import Op
 
 MAX_DEPTH = 20_000
+MAX_LISTED = 10
+"""A task's waits, and a limit's holders, are a sample once there are this many."""
+ON_TASKS = ("parent", "task", "result")
 _FROM_OUTSIDE = ("question", "signal")
 
 
@@ -28,6 +31,11 @@ def question_id(info: TaskInfo) -> str:
 
 def quoted(question: Wait, limit: int) -> str:
     return f'"{one_line(question.text, limit)}"'
+
+
+def needs_a_person(info: TaskInfo) -> bool:
+    """It asks a question, or waits for nothing but approval."""
+    return bool(question(info)) or [wait.kind for wait in info.waiting_on] == ["approval"]
 
 
 def needs_help(info: TaskInfo) -> bool:
@@ -50,7 +58,7 @@ def _urgency(info: TaskInfo) -> int:
         return 0
     if subjects(info, "signal", "no_worker", "paused", "breaker"):
         return 1
-    return 2 if subjects(info, "parent", "task") else 3
+    return 2 if subjects(info, *ON_TASKS) else 3
 
 
 def root_of(info: TaskInfo) -> Op[tuple[TaskInfo, list[str]]]:
@@ -60,7 +68,7 @@ def root_of(info: TaskInfo) -> Op[tuple[TaskInfo, list[str]]]:
     """
     root, path = info, {info.id: None}
     while len(path) < MAX_DEPTH and (root is info or not subjects(root, *_FROM_OUTSIDE)):
-        awaited = yield from queries.tasks(subjects(root, "parent", "task"))
+        awaited = yield from queries.tasks(subjects(root, *ON_TASKS))
         if not awaited:
             break
         root = min(awaited, key=lambda each: (_urgency(each), each.enqueued_at))

@@ -47,9 +47,9 @@ def call_text(name: str, args: Sequence[Any], kwargs: dict[str, Any], limit: int
     return f"{name}({clip(', '.join(words), limit)})"
 
 
-def occupied(counts: Mapping[str, int]) -> dict[str, int]:
+def occupied(counts: Mapping[Any, int]) -> dict[str, int]:
     """The states that have tasks, in the order of a task's life."""
-    return {state: counts[state] for state in [*State, *counts] if counts.get(state)}
+    return {str(state): counts[state] for state in [*State, *counts] if counts.get(state)}
 
 
 def tally(counts: Mapping[str, int]) -> str:

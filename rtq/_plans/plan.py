@@ -31,7 +31,7 @@ from rtq._plans.problems import Problems
 _MAX_PAYLOAD_BYTES = 256 * 1024 * 1024
 _LIST_HINT = "; write several as a list: [a, b]"
 PLAN_FIELDS = ("id", "tasks", "defaults", "budget")
-_DEFAULTS = (
+DEFAULT_FIELDS = (
     *(name for name in task_options.NAMES if name not in ("id", "unique", "after")),
     *COMMAND_FIELDS,
 )
@@ -50,13 +50,13 @@ class PlannedTask:
 class Plan:
     """What could be read of a plan. It is fit to submit only if it has no `problems`."""
 
-    def __init__(self, data: bytes, filename: str) -> None:
+    def __init__(self, data: bytes, filename: str, default_budget: str | None = None) -> None:
         self._by_name: dict[str, PlannedTask] = {}
         self._payload_bytes = 0
         self.problems = Problems(filename)
         self.run_id = os.urandom(10).hex()
         """Its own id, if it has one."""
-        self.budget: str | None = None
+        self.budget = default_budget
         self.tasks: list[PlannedTask] = []
         """In the file's order."""
         self.ordered: list[PlannedTask] = []
@@ -124,7 +124,7 @@ class Plan:
     def _defaults(self, node: Node) -> Defaults:
         fields: dict[str, Node] = {}
         with self.problems.noting():
-            fields = fields_of("defaults", node, _DEFAULTS, self.problems)
+            fields = fields_of("defaults", node, DEFAULT_FIELDS, self.problems)
         return Defaults(fields, options_of(fields, self.problems))
 
     def _add(self, entry: Entry, number: int, plan_id: str | None) -> None:

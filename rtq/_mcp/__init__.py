@@ -1,0 +1,1 @@
+"""`rtq mcp`: the operator layer as tools for an assistant."""

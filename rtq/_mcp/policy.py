@@ -1,0 +1,15 @@
+"""What the person who starts the server lets an assistant do."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+GRANTS = ("retry", "approve", "commands")
+
+
+@dataclass(frozen=True)
+class Policy:
+    grants: frozenset[str] = frozenset()
+    max_budget: str | None = None
+    """For each run that it submits."""
+    read_only: bool = False

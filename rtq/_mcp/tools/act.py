@@ -1,0 +1,118 @@
+"""Acting on a task or a run: send, cancel, retry, approve and reject."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, TypeAlias
+
+from pydantic import BaseModel, Field
+
+from rtq._core import units
+from rtq._core.errors import InvalidInput, InvalidState
+from rtq._core.models import Reason, RunInfo, TaskInfo
+from rtq._mcp.answers import EitherId, RunId, TaskId, subject
+from rtq._mcp.tool import Request, tool
+from rtq._operator import changes, controls, queries, waits
+from rtq._operator.advice import NO_QUESTION
+from rtq._operator.changes import Change, Result, Targets
+from rtq._store.ops import Op
+
+Note: TypeAlias = Annotated[str | None, Field(description="For the task to read.")]
+Question: TypeAlias = Annotated[
+    str,
+    Field(description="The question's id, from explain. Leave it out for a plain approval."),
+]
+
+
+class Done(BaseModel):
+    done: str
+
+
+def _done(result: Result) -> Done:
+    for refusal in result.refused.values():
+        raise refusal
+    return Done(done=result.words)
+
+
+async def _apply(request: Request, change: Change, found: TaskInfo | RunInfo) -> Done:
+    if isinstance(found, RunInfo):
+        return _done(await request.run(changes.apply_to_run(change, found.id, request.by)))
+    return _done(await request.run(changes.apply(change, Targets([found.id]), request.by)))
+
+
+@tool("adds")
+async def send(
+    request: Request,
+    id: TaskId,
+    name: Annotated[str, Field(description="The signal's name.")],
+    value: Any = None,
+    key: Annotated[str | None, Field(description="A second one with this key is dropped.")] = None,
+) -> Done:
+    """Send a task a signal, which is kept until its handler receives it. A signal answers no
+    question, and approves nothing."""
+    sending = controls.send(units.name("id", id), name, value, request.by, key=key)
+    return _done(await request.run(sending))
+
+
+@tool("alters")
+async def cancel(request: Request, id: EitherId = None, run: RunId = None) -> Done:
+    """Cancel a task or a whole run, and stop its attempts. What depends on it fails."""
+    return await _apply(request, changes.cancel(), await request.run(subject(id, run)))
+
+
+def _passed_bound(found: TaskInfo | RunInfo) -> Op[str | None]:
+    """One that a retry would get round: it lifts an expiry, and a budget stops a task only after
+    the spend that passes it."""
+    if isinstance(found, RunInfo):
+        reasons = {each.reason for each in (yield from queries.members(found.id))}
+    else:
+        reasons = {found.reason or ""}
+        if found.expires_at and found.expires_at <= (yield from queries.now()):
+            return "its expiry"
+    if Reason.BUDGET_EXCEEDED in reasons:
+        return "a budget"
+    return "its expiry" if Reason.EXPIRED in reasons else None
+
+
+@tool("alters", grant="retry")
+async def retry(
+    request: Request,
+    id: EitherId = None,
+    run: RunId = None,
+    note: Note = None,
+    from_step: Annotated[
+        str | None, Field(description="Forget this step and all after it, so that they run again.")
+    ] = None,
+) -> Done:
+    """Give a failed or cancelled task, or a run, a new allowance. What failed because of it comes
+    back too. Use it only once the cause of the failure has been mended."""
+    change, found = changes.retry(note, None, from_step), await request.run(subject(id, run))
+    if isinstance(found, RunInfo) and (note, from_step) != (None, None):
+        raise InvalidInput("note and from_step go only with a task's id")
+    if bound := await request.run(_passed_bound(found)):
+        raise InvalidState(f"it has passed {bound}, so only the user can retry it; see explain")
+    return await _apply(request, change, found)
+
+
+async def _answer(request: Request, change: Change, id: str, question: str) -> Done:
+    info = await request.run(queries.task(units.name("id", id)))
+    if question == NO_QUESTION and waits.question(info):
+        raise InvalidInput(f"task {id} asks a question; read it with explain, and pass its id")
+    return await _apply(request, change, info)
+
+
+@tool("alters", grant="approve")
+async def approve(
+    request: Request, id: TaskId, question: Question = NO_QUESTION, note: Note = None
+) -> Done:
+    """Answer a task's question with yes, or let a task that waits for approval run. Do so only when
+    the user has said to."""
+    return await _answer(request, changes.approve(note, question), id, question)
+
+
+@tool("alters", grant="approve")
+async def reject(
+    request: Request, id: TaskId, question: Question = NO_QUESTION, note: Note = None
+) -> Done:
+    """Answer a task's question with no, or cancel a task that waits for approval. Do so only when
+    the user has said to."""
+    return await _answer(request, changes.reject(note, question), id, question)

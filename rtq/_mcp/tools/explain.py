@@ -1,0 +1,146 @@
+"""The tool explain."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from rtq._core.models import RunInfo, TaskInfo
+from rtq._core.text import clip, clip_middle
+from rtq._core.values import to_json
+from rtq._mcp.answers import (
+    PAGE_CHARS,
+    Brief,
+    EitherId,
+    Next,
+    RunId,
+    Untrusted,
+    brief,
+    next_call,
+    subject,
+)
+from rtq._mcp.tool import Request, tool
+from rtq._operator import explain as tasks
+from rtq._operator import queries, run_tree, runs, waits
+from rtq._operator.explain import Explanation
+from rtq._operator.words import call_text, occupied
+
+_LINES_SHOWN, _LINE_CHARS = 30, 2200
+_TRACEBACK_CHARS = 3000
+_RESULT_CHARS = PAGE_CHARS // 2
+
+
+class Story(BaseModel):
+    explanation: list[str]
+    call: str | None = None
+    result: Any = None
+    result_start: str | None = Field(
+        default=None, description="Of a long one; read_output has the rest."
+    )
+    traceback: str | None = Field(
+        default=None, description="The latest, of the root cause if it has one."
+    )
+
+
+class Explained(BaseModel):
+    kind: Literal["task", "run"]
+    id: str
+    state: str
+    handler: str | None = None
+    run: str | None = None
+    reason: str | None = None
+    question: str | None = Field(default=None, description="The id of the question that it asks.")
+    root_cause: str | None = Field(
+        default=None, description="The task that the trouble comes from."
+    )
+    spent: float
+    budget: float | None = None
+    counts: dict[str, int] | None = Field(default=None, description="A run's tasks, by state.")
+    tasks: list[Brief] | None = Field(default=None, description="A run's most urgent tasks.")
+    untrusted: Untrusted[Story]
+    next: Next | None = None
+
+
+def _traceback(info: TaskInfo | None) -> str | None:
+    attempts = info.attempts if info and info.state != "completed" else []
+    latest = next((each.traceback for each in reversed(attempts) if each.traceback), None)
+    return latest and clip_middle(latest, _TRACEBACK_CHARS)
+
+
+def _story(why: Explanation, blamed: TaskInfo | None) -> Story:
+    lines = [*why.lines[:_LINES_SHOWN], *([f"{why.also.words}."] if why.also else [])]
+    shown = [clip(line, _LINE_CHARS) for line in lines]
+    return Story(explanation=shown, traceback=_traceback(blamed))
+
+
+def _next(request: Request, why: Explanation, id: str) -> Next | None:
+    is_itself = why.next.verb == "show" and id in why.next.arguments.values()
+    return None if is_itself else next_call(request, why.next)
+
+
+async def _of_task(request: Request, info: TaskInfo, now: datetime) -> Explained:
+    why = await request.run(tasks.explain(info, now))
+    story = _story(why, await request.run(queries.find(why.root_cause)) or info)
+    story.call = call_text(info.name, info.args, info.kwargs, 1000)
+    if len(result := to_json(info.result, ascii_only=False)) <= _RESULT_CHARS:
+        story.result = json.loads(result)
+    else:
+        story.result_start = clip(result, _RESULT_CHARS)
+    posed = waits.question(info)
+    return Explained(
+        kind="task",
+        id=info.id,
+        state=info.state,
+        handler=info.name,
+        run=info.run_id,
+        reason=info.reason,
+        question=posed.subject if posed else None,
+        root_cause=why.root_cause,
+        spent=info.spent,
+        budget=info.budget,
+        untrusted=story,
+        next=_next(request, why, info.id),
+    )
+
+
+def _flattened(level: Sequence[run_tree.Branch | run_tree.Fold]) -> Iterator[TaskInfo]:
+    for each in level:
+        if isinstance(each, run_tree.Branch):
+            yield from filter(None, [each.info])
+            yield from _flattened(each.below)
+
+
+async def _of_run(request: Request, run: RunInfo, now: datetime) -> Explained:
+    why = await request.run(runs.explain_run(run, now))
+    members = await request.run(queries.members(run.id))
+    shown = list(_flattened(await request.run(run_tree.tree(members))))
+    return Explained(
+        kind="run",
+        id=run.id,
+        state=run.state,
+        root_cause=why.root_cause,
+        spent=run.spent,
+        budget=run.budget,
+        counts=occupied(run.counts),
+        tasks=[brief(info, now, _RESULT_CHARS // len(shown)) for info in shown],
+        untrusted=_story(why, await request.run(queries.find(why.root_cause))),
+        next=_next(request, why, run.id),
+    )
+
+
+async def explained(request: Request, found: TaskInfo | RunInfo) -> Explained:
+    now = await request.run(queries.now())
+    if isinstance(found, RunInfo):
+        return await _of_run(request, found, now)
+    return await _of_task(request, found, now)
+
+
+@tool("reads")
+async def explain(request: Request, id: EitherId = None, run: RunId = None) -> Explained:
+    """Say why a task or a run is in its state, down to the root cause, and what would help. It also
+    gives the result of one that has completed."""
+    return await explained(request, await request.run(subject(id, run)))

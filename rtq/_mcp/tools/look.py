@@ -1,0 +1,123 @@
+"""Looking around: list_handlers, status and list_tasks."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field
+
+from rtq._core.models import State
+from rtq._mcp.answers import PAGE_CHARS, Brief, Cursor, Next, RunId, brief, next_call
+from rtq._mcp.tool import Request, tool
+from rtq._operator import handlers, queries
+from rtq._operator import status as fleet_status
+from rtq._operator.selection import Search, Selection
+from rtq._operator.words import occupied
+
+_QUEUES_SHOWN, _CONCERNS_SHOWN = 50, 20
+
+
+class Handler(BaseModel):
+    name: str
+    signature: str
+    doc: str | None = None
+    arguments: dict[str, Any] | None = Field(
+        default=None, description="Their JSON Schema, unless huge."
+    )
+    options: dict[str, Any] = Field(description="A plan may tighten these, but not loosen them.")
+    workers: int = Field(description="How many can run it now. With none, its tasks wait.")
+
+
+class Handlers(BaseModel):
+    handlers: list[Handler]
+    cursor: str | None = None
+
+
+def _handler(found: handlers.Handler) -> Handler:
+    return Handler(
+        name=found.name,
+        signature=found.signature,
+        doc=found.doc or None,
+        arguments=found.schema if len(str(found.schema)) < PAGE_CHARS else None,
+        options={"queue": found.queue} | found.options,
+        workers=found.workers,
+    )
+
+
+@tool("reads")
+async def list_handlers(
+    request: Request,
+    name: Annotated[str, Field(description="Only those whose names hold this.")] = "",
+    cursor: Cursor = None,
+) -> Handlers:
+    """List what a plan can run: each handler, with what it does, its arguments and its bounds."""
+    page, room = list[Handler](), PAGE_CHARS
+    for each in await request.run(handlers.published()):
+        if name in each.name and each.name >= (cursor or ""):
+            room -= len((handler := _handler(each)).model_dump_json())
+            if page and room < 0:
+                return Handlers(handlers=page, cursor=each.name)
+            page.append(handler)
+    return Handlers(handlers=page)
+
+
+class Queue(BaseModel):
+    name: str
+    workers: int
+    tasks: dict[str, int]
+
+
+class Concern(BaseModel):
+    words: str
+    next: Next
+
+
+class Status(BaseModel):
+    workers: int
+    tasks: dict[str, int] = Field(description="How many are in each state.")
+    queues: list[Queue] = Field(description=f"The {_QUEUES_SHOWN} with the most tasks.")
+    needs_attention: list[Concern]
+
+
+@tool("reads")
+async def status(request: Request) -> Status:
+    """Count tasks by queue and state, and say what needs attention, such as failures, questions,
+    outages and missing workers."""
+    fleet = await request.run(fleet_status.snapshot())
+    fullest = sorted(fleet.queues, key=lambda queue: -sum(queue.counts.values()))[:_QUEUES_SHOWN]
+    # Those of the whole fleet come last, and matter most.
+    concerns = list(fleet_status.concerns(fleet))[-_CONCERNS_SHOWN:]
+    return Status(
+        workers=len(fleet.workers),
+        tasks=occupied(fleet.counts()),
+        queues=[Queue(name=q.name, workers=q.workers, tasks=occupied(q.counts)) for q in fullest],
+        needs_attention=[
+            Concern(words=each.words, next=next_call(request, each.next)) for each in concerns
+        ],
+    )
+
+
+class Tasks(BaseModel):
+    tasks: list[Brief]
+    cursor: str | None = None
+
+
+@tool("reads")
+async def list_tasks(
+    request: Request,
+    state: State | None = None,
+    queue: str | None = None,
+    handler: str | None = None,
+    run: RunId = None,
+    tenant: str | None = None,
+    error: Annotated[str | None, Field(description="Failed tasks whose error holds this.")] = None,
+    unapproved: Annotated[bool, Field(description="Only tasks that wait for a person.")] = False,
+    limit: Annotated[int, Field(ge=1, le=100)] = 20,
+    cursor: Cursor = None,
+) -> Tasks:
+    """Find tasks, each with a line on what it waits for, is doing, returned or died of. Finished
+    tasks come newest first."""
+    selection = Selection((state,) if state else (), queue, handler, error, unapproved, run, tenant)
+    found, more = await request.run(Search(selection, cursor=cursor).take(limit))
+    now = await request.run(queries.now())
+    return Tasks(tasks=[brief(info, now) for info in found], cursor=more)

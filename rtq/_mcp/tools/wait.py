@@ -1,0 +1,70 @@
+"""The tool wait."""
+
+from __future__ import annotations
+
+import time
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from rtq._core.models import FINISHED, RunInfo, TaskInfo
+from rtq._mcp.answers import EitherId, RunId, subject
+from rtq._mcp.tool import Request, tool
+from rtq._mcp.tools.explain import Explained, explained
+from rtq._operator import queries, runs, waits
+from rtq._operator.words import tally
+from rtq._store.ops import Op
+
+_MAX_SECONDS = 600
+_LOOK_SECONDS = 1.0
+
+
+class Waited(Explained):
+    stopped_by: Literal["end", "person", "timeout"] = Field(
+        description="It has finished, a task waits for a person, or the time is up."
+    )
+
+
+def _needs_a_person(found: TaskInfo | RunInfo) -> Op[bool]:
+    if isinstance(found, RunInfo):
+        return any(map(waits.needs_a_person, (yield from runs.in_trouble(found.id))))
+    root, _ = yield from waits.root_of(found)
+    return waits.needs_a_person(found) or waits.needs_a_person(root)
+
+
+def _later(found: TaskInfo | RunInfo, seconds: float) -> Op[TaskInfo | RunInfo]:
+    if isinstance(found, RunInfo):
+        return (yield from queries.await_run(found.id, seconds))
+    yield from queries.await_task(found.id, seconds)
+    return (yield from queries.task(found.id))
+
+
+@tool("reads")
+async def wait(
+    request: Request,
+    id: EitherId = None,
+    run: RunId = None,
+    timeout: Annotated[float, Field(ge=0, le=_MAX_SECONDS, description="In seconds.")] = 30,
+    stop_for_people: Annotated[
+        bool, Field(description="Return as soon as a question or an approval holds it up.")
+    ] = True,
+) -> Waited:
+    """Wait for a task or a run to finish, and then answer as explain does. A timeout stops nothing:
+    the work goes on, and you can wait again, or leave it."""
+    found, began = await request.run(subject(id, run)), time.monotonic()
+    stopped_by, review_at = "end", 0.0
+    while found.state not in FINISHED:
+        if stop_for_people and time.monotonic() >= review_at:
+            if await request.run(_needs_a_person(found)):
+                stopped_by = "person"
+                break
+            if isinstance(found, RunInfo):
+                review_at = time.monotonic() + runs.review_seconds(found)
+        if (waited := time.monotonic() - began) >= timeout:
+            stopped_by = "timeout"
+            break
+        # A task's own words stay out of this, where nothing could mark them as untrusted.
+        words = tally(found.counts) if isinstance(found, RunInfo) else found.state
+        await request.report_progress(waited, timeout, words)
+        found = await request.run(_later(found, min(timeout - waited, _LOOK_SECONDS)))
+    return Waited.model_validate(dict(await explained(request, found), stopped_by=stopped_by))
