@@ -25,7 +25,7 @@ def pages_with(language):
 
 
 def test_the_readmes_example_prints_what_the_readme_says(fleet):
-    (fleet.folder / "tasks.py").write_text(blocks("README.md", "python")[0])
+    (fleet.folder / "tasks.py").write_text(blocks("README.md", "python")[1])
     fleet.worker(app="tasks:app", cwd=fleet.folder)
     script = fleet.start(python=["tasks.py"], cwd=fleet.folder)
     assert script.wait(60) == 0
@@ -42,7 +42,7 @@ def test_python_examples_run(page, rtq_sandbox, monkeypatch):
         return app
 
     def drain():
-        return sandboxes[0].drain(skip_waits=True)
+        return sandboxes[-1].drain(skip_waits=True)
 
     monkeypatch.setattr(rtq, "App", sandboxed_app)
     monkeypatch.setattr(rtq.Task, "result", lambda task, **kw: (drain(), result(task, **kw))[1])
