@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import getpass
 import os
-import socket
 
 from rtq._api import current
 
@@ -14,8 +12,10 @@ def actor() -> str:
     context = current.find()
     if task_id := context.id if context else os.environ.get("RTQ_TASK_ID"):
         return f"task {task_id}"
+    import getpass
+
     try:
         user = getpass.getuser()
     except (KeyError, OSError):  # A container may run as a user who has no name.
         user = str(os.getuid())
-    return f"{user}@{socket.gethostname()}"
+    return f"{user}@{os.uname().nodename}"

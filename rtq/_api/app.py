@@ -28,14 +28,12 @@ from rtq._core import units
 from rtq._core.calls import COMMAND, Call, Template, require_call
 from rtq._core.commands import encode_command
 from rtq._core.errors import InvalidInput
-from rtq._core.logs import log
 from rtq._core.matchers import Matchers
 from rtq._core.models import TaskInfo
 from rtq._core.options import Options
 from rtq._core.parameters import Parameters
 from rtq._core.published import encode_by_name
 from rtq._core.resources import Probe, Resource
-from rtq._core.schedules import Schedule, Timetable
 from rtq._core.units import Duration
 from rtq._store import tasks
 from rtq._store.listing import Listing
@@ -220,16 +218,10 @@ class App:
             raise units.refuse("a schedule's name", "at most 100 characters", name)
         if require_call("schedule", call)._template.options.keys() & {"id", "after"}:
             raise InvalidInput("a scheduled call takes no id or after: each tick is a new task")
-        if name in self._registry.schedules:
-            raise InvalidInput(f"a schedule named {name!r} already exists")
+        from rtq._core.schedules import Schedule, Timetable
+
         timetable = Timetable.checked(cron, timezone, every)
-        self._registry.schedules[name] = Schedule(name, timetable, call, bool(overlap))
-        if not self._registry.is_being_imported():
-            log.warning(
-                "the schedule %r will not fire: workers declare schedules, so app.schedule() "
-                "belongs in code that runs when they import the app",
-                name,
-            )
+        self._registry.add_schedule(Schedule(name, timetable, call, bool(overlap)))
 
     def retention(
         self,

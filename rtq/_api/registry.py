@@ -7,21 +7,28 @@ import traceback
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rtq._api.hooks import Hooks
 from rtq._core import calls, published, resources, units
 from rtq._core import options as task_options
 from rtq._core.calls import Call, Template
 from rtq._core.errors import InvalidInput
-from rtq._core.logs import log
-from rtq._core.manifest import Manifest
 from rtq._core.matchers import matching
 from rtq._core.options import DEFAULT_QUEUE, Checked
 from rtq._core.resources import Resource
-from rtq._core.schedules import Schedule
 from rtq._core.signatures import Signature
 from rtq._core.values import Typed
+
+if TYPE_CHECKING:
+    from rtq._core.manifest import Manifest
+    from rtq._core.schedules import Schedule
+
+
+def _warn(message: str, *args: object) -> None:
+    from rtq._core.logs import log  # `import rtq` does without logging, and without time zones.
+
+    log.warning(message, *args)
 
 
 @dataclass(frozen=True)
@@ -56,7 +63,7 @@ def _mode(function: Callable[..., Any], mode: object) -> str:
     if mode == "async" and not wraps_async:
         raise InvalidInput("mode='async' needs an `async def`; a plain def would block the loop")
     if mode is None and wraps_async:
-        log.warning(
+        _warn(
             "%s is an `async def` inside a plain decorator, so each attempt gets a process; say "
             "mode='async' if the decorator returns the coroutine, or else mode='process'",
             _place(function),
@@ -143,7 +150,18 @@ class Registry:
             return definition.signature.result.rebuild(f"the result of {handler}", stored)
         return stored.plain if isinstance(stored, Typed) else stored
 
-    def is_being_imported(self) -> bool:
+    def add_schedule(self, schedule: Schedule) -> None:
+        if schedule.name in self.schedules:
+            raise InvalidInput(f"a schedule named {schedule.name!r} already exists")
+        self.schedules[schedule.name] = schedule
+        if not self._is_being_imported():
+            _warn(
+                "the schedule %r will not fire: workers declare schedules, so app.schedule() "
+                "belongs in code that runs when they import the app",
+                schedule.name,
+            )
+
+    def _is_being_imported(self) -> bool:
         """Would a worker also run the code that is running now?"""
         holds_the_app = any(
             each.function.__module__ == "__main__" for each in self.handlers.values()
@@ -161,6 +179,8 @@ class Registry:
         return _discard(result) if inspect.isawaitable(result) else None
 
     def manifest(self, url: str, namespace: str, *, commands: bool) -> Manifest:
+        from rtq._core.manifest import Manifest
+
         handlers = self.handlers.items()
         modes = {name: each.mode for name, each in handlers}
         queues = {each.template.queue for _, each in handlers}

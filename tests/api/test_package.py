@@ -30,8 +30,10 @@ def test_declaring_running_and_help_do_not_import_redis(code):
     assert python("-c", f"{code}\nimport sys; print('redis' in sys.modules)").endswith("False\n")
 
 
-def test_importing_rtq_does_not_import_asyncio():
-    assert python("-c", "import rtq, sys; print('asyncio' in sys.modules)") == "False\n"
+def test_importing_rtq_leaves_out_what_is_slow_or_optional():
+    loaded = python("-c", "import rtq, sys; print(*sys.modules)").split()
+    slow = {"asyncio", "logging", "socket", "zoneinfo", "pydantic", "jsonschema", "rtq.contrib"}
+    assert slow & set(loaded) == set()
 
 
 def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path, monkeypatch, shared_server):

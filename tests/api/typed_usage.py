@@ -1,6 +1,8 @@
 """Checked by mypy in test_package.py. An ignore that is not needed is an error too."""
 
+from collections.abc import AsyncIterator, Iterator
 from typing import assert_type
+from uuid import UUID
 
 import rtq
 
@@ -51,3 +53,29 @@ async def use_durably(ctx: rtq.Context) -> None:
     assert_type(app.get_run("id").wait(), rtq.RunInfo)
 
     ctx.spawn(add)  # type: ignore[arg-type]
+
+
+@app.middleware
+def timing(ctx: rtq.Context) -> Iterator[None]:
+    assert_type(ctx.headers, dict[str, str])
+    assert_type(ctx.step("id", lambda: "text", returns=UUID), UUID)
+    yield
+
+
+@app.lifespan
+async def engine() -> AsyncIterator[None]:
+    yield
+
+
+@app.on_enqueue
+def stamp(call: rtq.Call[object]) -> None:
+    call.headers["name"] = call.name
+
+
+@app.task
+async def tell() -> None:
+    assert_type(await rtq.current().astep("ids", list, returns=list[UUID]), list[UUID])
+
+
+@app.task(on_failure=tell, fatal_on=(KeyError, OSError), expires="1h", unique_until="started")
+def careful() -> None: ...

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import logging
 import shutil
 import sys
 import tempfile
@@ -58,6 +59,7 @@ def count_survivors(part, mutants, *setting):
 
 
 def main():
+    logging.disable()  # The models declare schedules as they go, which a real app is warned of.
     original = scripts.LUA
     with tempfile.TemporaryDirectory() as folder:
         server = Server(folder)
