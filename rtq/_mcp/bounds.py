@@ -15,11 +15,13 @@ from rtq._core.errors import TaskNotFound
 from rtq._core.options import Checked
 from rtq._core.published import Published
 from rtq._mcp.policy import Policy
-from rtq._operator import queries, submission
+from rtq._operator import queries
 from rtq._operator.options import as_written
 from rtq._operator.words import value_text
 from rtq._plans.plan import Plan
 from rtq._store.ops import Op
+
+SEE_HANDLERS = "list_handlers shows those that there are"
 
 UNLESS_DECLARED: Checked = {
     "queue": "default",
@@ -95,12 +97,11 @@ def _problems(template: Template, published: Published, policy: Policy) -> Itera
     elif name in published and name != COMMAND:
         yield from _loosenings(name, asked, _bounds(published[name].options))
     elif "queue" in asked or name in published:  # Otherwise the plan's reader has said so.
-        yield f"no worker has published a handler named {name!r}; list_handlers shows them"
+        yield f"no worker has published a handler named {name!r}; {SEE_HANDLERS}"
 
 
-def check(policy: Policy, plan: Plan) -> Op[None]:
+def check(policy: Policy, plan: Plan, published: Published) -> Op[None]:
     """Add to the plan's problems."""
-    published = yield from submission.published()
     for task in plan.tasks:
         if task.entry.payload is None:  # It could not be read, which is problem enough.
             continue

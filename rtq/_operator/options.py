@@ -6,7 +6,6 @@ from typing import Any
 
 from rtq._core.options import Checked
 from rtq._core.units import format_duration, from_ms, signed_duration_ms
-from rtq._operator.secrets import masked_headers
 
 
 def _duration(ms: int) -> str | float:
@@ -31,6 +30,6 @@ def as_written(options: Checked) -> dict[str, Any]:
         elif name in ("approval", "capture_output"):
             value = bool(value)
         elif name == "headers":
-            value = masked_headers(value)
+            value = dict.fromkeys(value, "***")  # Code often takes these from its environment.
         written[name] = value
     return written

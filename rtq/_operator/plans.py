@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from rtq._core.errors import Error
+from rtq._core.published import Published
 from rtq._operator.submission import Submission, Vertex
 from rtq._plans.formats import MAX_BYTES as MAX_BYTES
 from rtq._plans.plan import Plan
@@ -17,17 +18,18 @@ def read(
     filename: str,
     *,
     default_budget: str | None = None,
-    vet: Callable[[Plan], Op[None]] | None = None,
+    vet: Callable[[Plan, Published], Op[None]] | None = None,
 ) -> Op[Submission]:
     """Raises `InvalidInput`, with a line for each problem. `vet` may add problems of its own."""
     plan = Plan(data, filename, default_budget)
     try:
         # A plan of commands that names nothing outside itself can be checked with no server.
-        if plan.outside() or any(task.call._template.by_name for task in plan.tasks):
+        if vet or plan.outside() or any(t.call._template.unknown_handlers for t in plan.tasks):
             missing = set((yield from enqueue.missing(plan.outside())))
-            plan.resolve((yield from enqueue.published()), missing)
-        if vet:
-            yield from vet(plan)
+            published = yield from enqueue.published()
+            plan.resolve(published, missing)
+            if vet:
+                yield from vet(plan, published)
     except Error:
         plan.problems.raise_any()  # These can be mended while Redis is away.
         raise

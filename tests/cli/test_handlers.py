@@ -51,7 +51,10 @@ def test_a_wrong_name_or_namespace_gets_a_hint(cli):
 def test_options_are_shown_as_a_plan_would_give_them():
     checked = options.check(TIGHTER | {"timeout": 3601.5, "not_before": "2027-01-04"})
     given = {name: value for name, value in checked.items() if value is not None}
-    assert options.check(as_written(checked)).items() >= given.items()
+    assert (
+        options.check(as_written(checked)).items()
+        >= (given | {"headers": {"trace": "***"}}).items()
+    )
 
 
 def test_headers_are_flags_and_those_like_credentials_stay_hidden(rig, cli):
@@ -60,6 +63,12 @@ def test_headers_are_flags_and_those_like_credentials_stay_hidden(rig, cli):
     assert '{"trace": "a=1", "Cookie": "***"}' in cli("show", "a").stdout
     assert "hunter2" not in cli("list", "--json").stdout
     assert "hunter2" not in cli("submit", "job", "--header", "hunter2", status=2).stderr
+
+
+def test_a_plan_of_commands_has_its_on_failure_checked(cli):
+    plan = "- {command: [make], on_failure: triag}"
+    refusal = cli("submit", "--file", "-", "--dry-run", input=plan, status=2).stderr
+    assert "did you mean 'triage'" in refusal
 
 
 def test_every_option_is_a_flag(cli):

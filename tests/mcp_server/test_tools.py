@@ -87,6 +87,8 @@ def test_a_plan_may_be_text_and_is_harmless_to_repeat(plain):
         ({"plan": {}}, "from 1 to 10,000 tasks"),
         ({"plan": {"tasks": [{"handler": "echo", "args": [1]}], "budgit": 1}}, "plan: unknown"),
         ({"plan": [{"handler": "echo", "args": [1]}, {"handler": "ecko"}]}, "task 2: no worker"),
+        ({"plan": {"tasks": {"a": {"handler": "listen"}, "b": {}}}}, "task 2: a task takes"),
+        ({"plan": [{"handler": "zzz"}]}, "named 'zzz'; list_handlers shows"),
         ({"plan": [{"handler": "weekday", "args": ["soon"]}]}, "not a valid date"),
         ({"plan": [{"handler": "echo", "args": [1], "retries": 2}]}, "'max_failures'"),
         ({"plan": [{"args": [1]}]}, "task 1: a task takes either handler or command"),

@@ -54,29 +54,39 @@ class Submitted(BaseModel):
 def _as_file(plan: dict[str, Any] | list[Any]) -> tuple[str, int]:
     """JSON in which the Nth task is on line N, and the number of those lines."""
     head = {"tasks": plan} if isinstance(plan, list) else dict(plan)
-    if not (isinstance(tasks := head.pop("tasks", None), list) and tasks):
+    tasks = head.pop("tasks", None)
+    if not (tasks and isinstance(tasks, list | dict)):
         return json.dumps(plan), 0
-    rest = "".join(f", {json.dumps(name)}: {json.dumps(value)}" for name, value in head.items())
-    return '{"tasks": [' + ",\n".join(map(json.dumps, tasks)) + f"]\n{rest}}}", len(tasks)
+    if isinstance(tasks, list):
+        listed = "[" + ",\n".join(map(json.dumps, tasks)) + "]"
+    else:
+        listed = "{" + ",\n".join(_members(tasks)) + "}"
+    return "{" + ",\n".join([f'"tasks": {listed}', *_members(head)]) + "}", len(tasks)
 
 
-async def _read(request: Request, text: str) -> Submission:
+def _members(mapping: dict[str, Any]) -> list[str]:
+    return [f"{json.dumps(name)}: {json.dumps(value)}" for name, value in mapping.items()]
+
+
+async def _read(request: Request, plan: str | dict[str, Any] | list[Any]) -> Submission:
+    text, task_lines = (plan, None) if isinstance(plan, str) else _as_file(plan)
     vet, budget = partial(bounds.check, request.policy), request.policy.max_budget
-    data = text.encode(errors="surrogatepass")
-    return await request.run(plans.read(data, "plan", default_budget=budget, vet=vet))
-
-
-async def _read_object(request: Request, plan: dict[str, Any] | list[Any]) -> Submission:
-    """The model wrote no lines, so a problem names its task instead."""
-    text, task_lines = _as_file(plan)
-
-    def place(match: re.Match[str]) -> str:
-        return f"task {match[1]}:" if int(match[1]) <= task_lines else "plan:"
-
     try:
-        return await _read(request, text)
+        return await request.run(plans.read(text.encode(), "plan", default_budget=budget, vet=vet))
     except InvalidInput as error:
-        raise InvalidInput(re.sub(r"(?m)^plan:(\d+):", place, str(error))) from None
+        raise InvalidInput(_for_the_model(str(error), task_lines)) from None
+
+
+def _for_the_model(problems: str, task_lines: int | None) -> str:
+    """It may not give a queue. And if it wrote an object, it knows tasks rather than lines."""
+    problems = problems.replace("start a worker that has it, or give a queue", bounds.SEE_HANDLERS)
+    if task_lines is None:
+        return problems
+    return re.sub(
+        r"(?m)^plan:(\d+):",
+        lambda place: f"task {place[1]}:" if int(place[1]) <= task_lines else "plan:",
+        problems,
+    )
 
 
 def _planned(work: Submission, id_of: dict[str, str]) -> list[Planned]:
@@ -104,7 +114,7 @@ async def submit(
     the options that you do not need: each handler has its own."""
     if not isinstance(plan, str | dict | list):
         raise InvalidInput("plan must be an object with the field tasks, or the text of one")
-    work = await (_read(request, plan) if isinstance(plan, str) else _read_object(request, plan))
+    work = await _read(request, plan)
     answer = partial(Submitted, dry_run=dry_run, count=len(work.calls))
     if dry_run:
         remarks = [*work.warnings(), *await request.run(submission.rehearse(work))]
