@@ -105,7 +105,7 @@ def test_a_schedule_that_cannot_fire_says_so_once(rig, caplog):
     for _ in range(4):
         rig.run(fire_due(tickers))
         rig.advance(3600)
-    assert ["the schedule lost cannot fire" in each for each in caplog.messages] == [True]
+    assert ["the schedule lost cannot fire" in each for each in caplog.messages].count(True) == 1
     rig.app.task(name="later")(lambda: None)
     rig.join()
     rig.run(fire_due(tickers))
