@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from rtq._core.calls import lines
 from rtq._core.manifest import Manifest
+from rtq._core.options import DEFAULT_MAX_FAILURES
 from rtq._core.reports import Report
 from rtq._core.version import VERSION
 from rtq._store.ops import Argument, Op, Run, pairs, text
@@ -82,6 +83,8 @@ def _claim_fields(encoded: bytes) -> tuple[Any, ...]:
     try:
         fields = dict(line.split(b" ", 1) for line in encoded.split(b"\n"))
         numbers = (int(fields.get(name.encode(), 0)) for name in Claim._fields[4:-1])
+        if int(fields.get(b"max_failures", 0)) == DEFAULT_MAX_FAILURES:
+            del fields[b"max_failures"]  # A repeated round spells it out.
         details = {text(name): text(fields[name]) for name in _DETAILS if name in fields}
         return fields[b"lane"], *numbers, details or None
     except ValueError:
