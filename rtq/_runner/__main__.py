@@ -129,7 +129,7 @@ def _get_ready(pipe: Pipe, app: App, settings: _Settings, environment: dict[str,
 def _run_jobs(pipe: Pipe, executor: Executor, loop: Loop, settings: _Settings) -> None:
     tracking.track_threads_and_tasks(loop.native)
     interruption.listen()
-    start = baseline.Baseline()
+    start = baseline.Baseline(loop.native)
     runner = ProcessRunner(pipe, executor, loop, start, settings.max_memory)
     while (message := pipe.next())[0] == "run":
         runner.run(Job._make(message[1]))

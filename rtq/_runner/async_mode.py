@@ -6,6 +6,7 @@ import asyncio
 import os
 import time
 from contextlib import suppress
+from functools import partial
 from typing import Any
 from weakref import ref
 
@@ -23,6 +24,8 @@ _CANCEL_AGAIN_SECONDS = 1.0
 _SHORT_SECONDS = 0.005
 # For a suspended handler's branches to unwind by themselves, and for stopped side work to end.
 _SETTLE_SECONDS = 1.0
+
+_job_of = partial(tuple.__new__, Job)  # `Job._make` costs a hundredth of a short attempt.
 
 
 class AsyncRunner:
@@ -64,7 +67,7 @@ class AsyncRunner:
                 self._loop.call_soon(self._stop, *rest)
                 continue
             self._attempts += len(rest)
-            for job in map(Job._make, rest):
+            for job in map(_job_of, rest):
                 work, context = SideWork(), self._baseline.new_context()
                 # Past the app's task factory, which might run it at once.
                 task = asyncio.Task(self._run(job, work), loop=self._loop, context=context)
@@ -85,22 +88,26 @@ class AsyncRunner:
         side_work.active.set(work)
         report = await self._executor.arun(job)
         del self._handlers[job.job_id]
-        if work.pieces and work.unfinished(completed=report.outcome == "completed"):
-            self._pipe.send(("lingering", job.job_id, *report))
+        if work.pieces:
             await self._end_side_work(job, report, work)
-        work.close()
+            work.close()
+        work.is_over = True
         self._attempts -= 1
         # What attempts share can be put back only while none is running.
         if not self._attempts and (problem := self._baseline.restore()):
             self._pipe.send(("retire", problem))
-        self._done.append(("done", job.job_id, *report))
+        self._done.append((job.job_id, *report))
         if time.monotonic() - began > _SHORT_SECONDS:
             self._flush()
         elif len(self._done) == 1:
             self._loop.call_soon(self._flush)
 
     async def _end_side_work(self, job: Job, report: Report, work: SideWork) -> None:
-        if report.outcome == "completed":
+        completed = report.outcome == "completed"
+        if not work.unfinished(completed=completed):
+            return
+        self._pipe.send(("lingering", job.job_id, *report))
+        if completed:
             if not await self._ends_within(COMPLETED_WAIT_SECONDS, work, completed=True):
                 self._pipe.send(("retire", "a handler left a call running in a pool"))
             return
@@ -133,8 +140,8 @@ class AsyncRunner:
         if self._done and not (self._doubts or self._closed.is_set()):
             done, self._done = self._done, []
             if excess := memory.excess(self._max_memory):
-                done.insert(0, ("retire", excess))
-            self._pipe.send(*done)
+                self._pipe.send(("retire", excess))
+            self._pipe.send(("done", *done))
 
 
 async def _sleep(seconds: float) -> None:

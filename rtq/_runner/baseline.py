@@ -1,7 +1,11 @@
-"""The process as the app's import and lifespans left it, which is how each attempt finds it."""
+"""The process as the app's import and lifespans left it, which is how each attempt finds it.
+
+Changes are noted as they are made, since comparing everything would tax every attempt.
+"""
 
 from __future__ import annotations
 
+import asyncio
 import contextvars
 import decimal
 import locale
@@ -16,10 +20,13 @@ from functools import partial
 from typing import Any
 
 from rtq._runner import app_code
+from rtq._runner.capture import underlying
 from rtq._runner.patching import wrap
 
-# How to undo each change since the baseline, by the variable's name or the signal's number.
+# How to undo each change since the baseline, by what it changed.
 _undo: dict[object, Callable[[], object]] = {}
+
+_set_timer = signal.setitimer
 
 
 def _note(key: object, undo: Callable[[], object]) -> None:
@@ -42,8 +49,8 @@ def _put_back(name: bytes, value: bytes | None) -> None:
 
 
 def _change_variable(change: Callable[..., None], name: str | bytes, *value: str | bytes) -> None:
-    key = os.fsencode(name)
     change(name, *value)
+    key = os.fsencode(name)
     _note(key, partial(_put_back, key, os.environb.get(key)))
 
 
@@ -54,61 +61,71 @@ def _change_handler(change: Callable[..., Any], signalnum: int, handler: object)
     return before
 
 
+def _change_umask(change: Callable[[int], int], mask: int) -> int:
+    before = change(mask)
+    _note("umask", partial(change, before))
+    return before
+
+
+def _track(owner: object, name: str, undoing: Callable[[Any], Callable[[], object]]) -> None:
+    """`undoing` is given the function before each call, and says how to get back to that state."""
+
+    def noting(change: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        _note(name, undoing(change))
+        return change(*args, **kwargs)
+
+    wrap(owner, name, noting)
+
+
 def track_changes() -> None:
     """Call this before the app is imported, since that may keep references to the functions."""
     wrap(os, "putenv", _change_variable)
     wrap(os, "unsetenv", _change_variable)
+    wrap(os, "umask", _change_umask)
     wrap(signal, "signal", _change_handler)
-
-
-def _settings() -> tuple[Any, ...]:
-    return (
-        sys.stdin,
-        sys.stdout,
-        sys.stderr,
-        socket.getdefaulttimeout(),
-        logging.root.manager.disable,
-        locale.setlocale(locale.LC_ALL),
+    for name in ("alarm", "setitimer"):
+        _track(signal, name, lambda _: partial(_set_timer, signal.ITIMER_REAL, 0))
+    _track(socket, "setdefaulttimeout", lambda change: partial(change, socket.getdefaulttimeout()))
+    _track(sys, "setrecursionlimit", lambda change: partial(change, sys.getrecursionlimit()))
+    _track(logging, "disable", lambda change: partial(change, logging.root.manager.disable))
+    _track(
+        locale, "setlocale", lambda change: partial(change, locale.LC_ALL, change(locale.LC_ALL))
     )
 
 
 class Baseline:
-    def __init__(self) -> None:
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        for module in (asyncio, asyncio.events):  # `asyncio.run` leaves its thread with no loop.
+            _track(module, "set_event_loop", lambda change: partial(change, loop))
         _undo.clear()
         self._context = contextvars.copy_context()
         self._decimals = next(
             (each for each in self._context.values() if isinstance(each, decimal.Context)), None
         )
-        self._folder = os.getcwd()
-        self._umask = os.umask(0o077)
-        os.umask(self._umask)
-        self._has_alarm = any(signal.getitimer(signal.ITIMER_REAL))
-        self._settings = _settings()
+        self._folder = os.fsencode(os.getcwd())
+        self._streams = sys.stdin, sys.stdout, sys.stderr
+        self._outputs = underlying(sys.stdout), underlying(sys.stderr)
+        self.new_context = self._with_own_decimals if self._decimals else self._context.copy
 
-    def new_context(self) -> contextvars.Context:
+    def _with_own_decimals(self) -> contextvars.Context:
+        """Programs change that one in place."""
+        assert self._decimals
         context = self._context.copy()
-        if self._decimals:  # Programs change it in place.
-            context.run(decimal.setcontext, self._decimals.copy())
+        context.run(decimal.setcontext, self._decimals.copy())
         return context
 
     def restore(self) -> str | None:
         """Returns what cannot be undone, if there is any such thing."""
-        os.umask(self._umask)
-        if not self._has_alarm:
-            signal.alarm(0)
         if _undo:
             for undo in list(_undo.values()):
                 undo()
             _undo.clear()
-        if _settings() != self._settings:
-            sys.stdin, sys.stdout, sys.stderr, timeout, disabled, language = self._settings
-            socket.setdefaulttimeout(timeout)
-            logging.disable(disabled)
-            locale.setlocale(locale.LC_ALL, language)
+        sys.stdin, sys.stdout, sys.stderr = self._streams
         try:
             os.chdir(self._folder)
         except OSError:
             return "its working folder has gone"
-        if getattr(sys.stdout, "closed", False) or getattr(sys.stderr, "closed", False):
-            return "a handler closed its output"
+        for stream in self._outputs:
+            if getattr(stream, "closed", False):
+                return "a handler closed its output"
         return None

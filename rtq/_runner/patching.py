@@ -51,4 +51,6 @@ def wrap(owner: object, name: str, wrapper: Callable[..., Any]) -> None:
     def replacement(*args: Any, **kwargs: Any) -> Any:
         return wrapper(original, *args, **kwargs)
 
+    if isinstance(owner, ModuleType):  # Where pickle will look for it.
+        replacement.__module__ = owner.__name__
     setattr(owner, name, replacement)

@@ -18,7 +18,7 @@ To the worker, of an attempt:
     starved JOB_ID                  when it was told to stop, it was waiting for a full pool
     lingering JOB_ID REPORT...      its handler has ended, and its side work has not
     broke_shared JOB_ID             its neighbours may have relied on side work that was stopped
-    done JOB_ID REPORT...
+    done [JOB_ID REPORT...]...
 
 Answers, as REQUEST VALUE, come on the second socket. A thread reads it, so that a sync call gets
 its answer even from inside a blocked event loop.

@@ -57,7 +57,7 @@ class ProcessRunner:
             # Such as Playwright's sync driver. This handler needs it, and it would break others.
             self._running_loop = asyncio._get_running_loop()
             self._pipe.send(("reserve", job.lane))
-        self._pipe.send(("done", job.job_id, *report))
+        self._pipe.send(("done", (job.job_id, *report)))
 
     def _execute(self, job: Job, work: SideWork) -> Report:
         side_work.active.set(work)
@@ -83,5 +83,4 @@ class ProcessRunner:
         """Returns why this runner should take no more attempts, if it should not."""
         if self._loop.native.is_closed():
             return "a handler closed its event loop"
-        asyncio.set_event_loop(self._loop.native)  # `asyncio.run` leaves the thread with none.
         return self._baseline.restore() or memory.excess(self._max_memory)

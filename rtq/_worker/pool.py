@@ -153,7 +153,7 @@ class Pool:
     def _on_message(self, runner: Runner, message: list[Any]) -> None:
         kind, *rest = message
         if kind == "done":
-            self._on_done(runner, runner.attempts.pop(rest[0]), Report(*rest[1:]))
+            self._on_done(runner, rest)
         elif kind in ("update", "read"):
             if attempt := runner.attempts.get(rest[0]):
                 listener = self._listener_of(attempt)
@@ -192,10 +192,12 @@ class Pool:
                 self._withdraw(runner)
                 runner.dismiss()
 
-    def _on_done(self, runner: Runner, attempt: Attempt, report: Report) -> None:
-        if attempt.stopped_with or attempt.excuse:
-            report = endings.of(attempt, report)
-        self._listener_of(attempt).ended(attempt, report)
+    def _on_done(self, runner: Runner, rows: list[list[Any]]) -> None:
+        for job_id, outcome, value, fields, followups in rows:
+            attempt, report = runner.attempts.pop(job_id), Report(outcome, value, fields, followups)
+            if attempt.stopped_with or attempt.excuse:
+                report = endings.of(attempt, report)
+            self._listener_of(attempt).ended(attempt, report)
         if runner.retiring:
             self._end_if_finished(runner)
         elif not runner.shared:
