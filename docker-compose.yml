@@ -1,5 +1,6 @@
 # A whole fleet under an example load: docker compose up --build --scale worker=3
 # Grafana is then at http://127.0.0.1:3000, and Prometheus at http://127.0.0.1:9090.
+# `docker compose logs web` has the link to the console.
 name: rtq
 
 x-rtq: &rtq
@@ -9,6 +10,7 @@ x-rtq: &rtq
   environment:
     RTQ_URL: redis://redis:6379/0
     RTQ_WEBHOOK: ${RTQ_WEBHOOK:-}
+    RTQ_WEB_URL: http://127.0.0.1:9465
   depends_on:
     redis: {condition: service_healthy}
 
@@ -48,6 +50,21 @@ services:
     <<: *rtq
     command: [rtq, monitor, --metrics, "0.0.0.0:9464"]
     healthcheck: *healthz
+
+  web:
+    <<: *rtq
+    command: [rtq, web, --listen, "0.0.0.0:9465"]
+    ports: ["127.0.0.1:9465:9465"]
+    environment:
+      RTQ_URL: redis://redis:6379/0
+      RTQ_WEB_TOKEN: ${RTQ_WEB_TOKEN:-}
+    healthcheck:
+      <<: *often
+      test:
+        - CMD
+        - python
+        - -c
+        - import urllib.request as u; u.build_opener(u.ProxyHandler({})).open('http://127.0.0.1:9465/livez')
 
   load:
     <<: *rtq

@@ -1,17 +1,18 @@
 -- Enqueue a schedule's task now, between its ticks. The timetable goes on as before.
 --
--- Arguments: the schedule's name, a call
+-- Arguments: the schedule's name, who asks, a call
 -- Reply: task, the id of the new task or of the one that holds its unique key; or unfinished, the
 --   id of the last task, which it may not overlap. It is empty if there is no such schedule.
 local create = require("transitions.create")
 local entry_point = require("entry_point")
+local events = require("storage.events")
 local schedules = require("storage.schedules")
 local tasks = require("storage.tasks")
 local text = require("storage.text")
 local tx = require("storage.transaction")
 
 return entry_point.grow(function(args)
-  local name, id = args[1], args[2]
+  local name, by, id = unpack(args, 1, 3)
   local schedule = schedules.find(name)
   if not schedule then
     return {}
@@ -20,8 +21,9 @@ return entry_point.grow(function(args)
   elseif schedule.overlap ~= "1" and schedules.is_running(schedule) then
     return text.named({ unfinished = schedule.last_task })
   end
-  local _, holder = unpack(create.tasks({ unpack(args, 2) }, tx.SLICE))
+  local _, holder = unpack(create.tasks({ unpack(args, 3) }, tx.SLICE))
   schedule.last_task = holder or id
   schedules.save(name, schedule)
+  events.emit("schedule_triggered", name, { task = schedule.last_task, by = by })
   return text.named({ task = schedule.last_task })
 end)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 import signal
 import subprocess
@@ -167,53 +168,75 @@ def _stop(worker: subprocess.Popen[bytes]) -> None:
     worker.kill()
 
 
+class _Workers(ExitStack):
+    """They run in `folder`, and log to a file there."""
+
+    def __init__(self, url: str, namespace: str, folder: Path) -> None:
+        super().__init__()
+        self.processes: list[subprocess.Popen[bytes]] = []
+        self._folder = folder
+        self._env = os.environ | {"RTQ_URL": url, "RTQ_NAMESPACE": namespace}
+
+    def start(self, app: str, *flags: str) -> None:
+        argv = [sys.executable, "-P", "-m", "rtq", "worker", app, "--grace", "0", *flags]
+        with (self._folder / "workers.log").open("a") as log:
+            worker = subprocess.Popen(argv, cwd=self._folder, env=self._env, stdout=log, stderr=log)
+        self.processes.append(worker)
+        self.callback(_stop, worker)
+
+
+def _tour(app: App, workers: _Workers, folder: Path) -> None:
+    def start_worker() -> None:
+        flags = ("--concurrency", "2", "--heartbeat-ttl", _HEARTBEAT_TTL)
+        workers.start("rtq._cli.demo_app:app", *flags)
+
+    start_worker()
+    start_worker()
+    output.show("Two workers, with two slots each.")
+    _finished(app.handler("fetch").using(queue="default").enqueue("warm-up"))
+
+    _bounded_retries(app)
+    _isolated_failure(app, folder / "llm-is-down")
+    _readiness(app)
+    _loud_failure(app, workers.processes)
+    start_worker()
+    _durable_agent(app, workers.processes, folder / "bill")
+
+
+def _sample_fleet(app: App, url: str, workers: _Workers, folder: Path) -> None:
+    from rtq._cli import demo_traffic
+    from rtq._cli.web import local_console
+
+    with suppress(KeyboardInterrupt), local_console(url, app.namespace) as link:
+        for _ in range(2):
+            workers.start("rtq._cli.demo_fleet:app")
+        output.show("Two workers run a sample load until Ctrl-C. The console is at:", link)
+        demo_traffic.run(app, folder)
+
+
 @click.command()
+@click.option("--web", is_flag=True, help="Keep a sample fleet running behind the web console.")
 @click.option("--url", metavar="URL", help="Where on loopback to listen. [default: a free port]")
 @params.namespace
-def demo(url: str | None, namespace: str | None) -> None:
+def demo(web: bool, url: str | None, namespace: str | None) -> None:
     """See retries, a breaker, a crash and an agent, in under 30 s.
 
     It runs on a private server of its own, and touches nothing else.
     """
     from rtq._cli.local_server import local_server
 
+    if web:
+        importlib.import_module("rtq.web")  # Before anything starts, in case the extra is missing.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with ExitStack() as stack:
-        folder = Path(
-            stack.enter_context(
-                tempfile.TemporaryDirectory(prefix="rtq-demo-", dir=temporary_root())
-            )
-        )
-        log = stack.enter_context((folder / "workers.log").open("w"))
-        server = stack.enter_context(local_server(url, None))
+    with (
+        tempfile.TemporaryDirectory(prefix="rtq-demo-", dir=temporary_root()) as folder,
+        local_server(url, None) as server,
+    ):
         app = rtq.App(server.url, namespace=namespace or "demo")
-        argv = [
-            sys.executable,
-            "-P",
-            "-m",
-            "rtq",
-            "worker",
-            "rtq._cli.demo_app:app",
-            "--concurrency",
-            "2",
-        ]
-        argv += ["--heartbeat-ttl", _HEARTBEAT_TTL, "--grace", "0"]
-        env = os.environ | {"RTQ_URL": server.url, "RTQ_NAMESPACE": app.namespace}
-        workers: list[subprocess.Popen[bytes]] = []
-
-        def start_worker() -> None:
-            workers.append(subprocess.Popen(argv, cwd=folder, env=env, stdout=log, stderr=log))
-            stack.callback(_stop, workers[-1])
-
-        start_worker()
-        start_worker()
-        output.show(server.description, "Two workers, with two slots each.")
-        _finished(app.handler("fetch").using(queue="default").enqueue("warm-up"))
-
-        _bounded_retries(app)
-        _isolated_failure(app, folder / "llm-is-down")
-        _readiness(app)
-        _loud_failure(app, workers)
-        start_worker()
-        _durable_agent(app, workers, folder / "bill")
+        output.show(server.description)
+        with _Workers(server.url, app.namespace, Path(folder)) as workers:
+            if web:
+                _sample_fleet(app, server.url, workers, Path(folder))
+            else:
+                _tour(app, workers, Path(folder))
     output.show("", output.next_step("write a handler, and run it with `rtq dev tasks:app`"))

@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+import importlib
+import os
 import shlex
 import signal
+import subprocess
+import sys
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +18,27 @@ from rtq._cli import params
 from rtq._cli.run import work, worker_options
 from rtq._core import extras
 from rtq._store import address
+
+_PRINT_NAMESPACE = (
+    "import os, sys; from rtq._runner.loader import load_app; "
+    "print('\\n' + load_app(sys.argv[1]).namespace, flush=True); os._exit(0)"
+)
+
+
+def _namespace_of(app: str | None, url: str) -> str | None:
+    """An app may name its own. Like a worker, this process never imports the app's code.
+
+    If the app is broken, the worker will say how.
+    """
+    if not app:
+        return None
+    asked = subprocess.run(
+        [sys.executable, "-P", "-c", _PRINT_NAMESPACE, app],
+        env=os.environ | {"RTQ_URL": url},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+    )
+    return asked.stdout.split()[-1].decode() if asked.returncode == 0 else None
 
 
 def _exports(url: str, namespace: str | None) -> str:
@@ -26,6 +52,7 @@ def _exports(url: str, namespace: str | None) -> str:
 @click.command()
 @worker_options
 @click.option("--reload", is_flag=True, help="Restart the worker when a Python file changes.")
+@click.option("--web", is_flag=True, help="Also serve the web console.")
 @click.option(
     "--dir",
     "folder",
@@ -38,25 +65,32 @@ def _exports(url: str, namespace: str | None) -> str:
     "--url", metavar="URL", help="Where on loopback to listen. [default: port 6379, or a free one]"
 )
 @params.namespace
-def dev(folder: Path, url: str | None, **settings: Any) -> None:
+def dev(folder: Path, url: str | None, web: bool, **settings: Any) -> None:
     """Run a private local Redis, and a worker for your app.
 
     Tasks survive a restart. The server's URL is printed on stdout.
     """
     from rtq._cli import output
     from rtq._cli.local_server import local_server
+    from rtq._cli.web import local_console
 
     if settings["reload"]:
         if not settings["app"]:
             raise click.UsageError("--reload needs an app, as in `rtq dev tasks:app --reload`")
         extras.require("reload", "watchfiles")
+    if web:
+        importlib.import_module("rtq.web")  # Before anything starts, in case the extra is missing.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        with local_server(url, folder) as server:
+        with local_server(url, folder) as server, ExitStack() as stack:
             click.echo(server.url)
             output.show(server.description, stderr=True)
             if exports := _exports(server.url, settings["namespace"]):
                 output.show(output.next_step(f"export {exports}"), stderr=True)
+            if web:
+                namespace = settings["namespace"] or _namespace_of(settings["app"], server.url)
+                link = stack.enter_context(local_console(server.url, namespace))
+                output.show(f"The console is at {link}", stderr=True)
             if settings["app"] or settings["allow_commands"]:
                 work(url=server.url, **settings)
             else:

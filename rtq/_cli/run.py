@@ -118,12 +118,19 @@ def worker(**settings: Any) -> None:
     envvar="RTQ_WEBHOOK",
     help="Post notifications there; repeatable. [default: $RTQ_WEBHOOK]",
 )
+@click.option(
+    "--web-url",
+    metavar="URL",
+    envvar="RTQ_WEB_URL",
+    help="The console's address, for notifications to link to. [default: $RTQ_WEB_URL]",
+)
 @params.logging
 @params.url
 @params.namespace
 def monitor(
     metrics: tuple[str, int] | None,
     webhooks: tuple[str, ...],
+    web_url: str | None,
     log_level: str,
     log_format: str,
     url: str | None,
@@ -139,4 +146,4 @@ def monitor(
     client = Client(url, namespace)
     with closing(LogWriter()) as writer:
         logs.configure(log_level, log_format, writer)
-        monitor.run(client.address, client.namespace, metrics, webhooks, url)
+        monitor.run(client.address, client.namespace, metrics, webhooks, url, web_url)

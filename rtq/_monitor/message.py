@@ -10,6 +10,7 @@ from rtq._core import phrases
 from rtq._core.fleet import Event
 from rtq._core.target import Target
 from rtq._core.text import plural, printable
+from rtq._monitor.console_links import ConsoleLinks
 
 NOTABLE = {
     "task_failed",
@@ -25,14 +26,24 @@ _SHOWN_PER_KIND = 5
 _MAX_TEXT = 2000  # Discord refuses a longer message.
 
 
-def _line(words: str, command: str | None, target: Target) -> str:
+def _line(words: str, command: str | None, target: Target, link: str | None = None) -> str:
+    words = f"{words} ( {link} )" if link else words  # Spaced, so that no bracket joins the link.
     line = printable(f"{words}. Next: {target.add_to(command)}" if command else words)
     # Escaped, so that a task's id cannot mention a Slack channel or pose as a link.
     return html.escape(line, quote=False)
 
 
-def _text(events: Sequence[Event], listed: Sequence[Event], dropped: int, target: Target) -> str:
-    lines = [_line(*phrases.describe(event), target) for event in listed]
+def _text(
+    events: Sequence[Event],
+    listed: Sequence[Event],
+    dropped: int,
+    target: Target,
+    console: ConsoleLinks | None,
+) -> str:
+    lines = [
+        _line(*phrases.describe(event), target, console.to(event) if console else None)
+        for event in listed
+    ]
     if len(listed) < len(events):
         lines.append(_line(f"and {len(events) - len(listed):,} more", "rtq events", target))
     if len(events) > 1:
@@ -46,7 +57,11 @@ def _text(events: Sequence[Event], listed: Sequence[Event], dropped: int, target
 
 
 def compose(
-    events: Sequence[Event], namespace: str, dropped: int, url_flag: str | None = None
+    events: Sequence[Event],
+    namespace: str,
+    dropped: int,
+    url_flag: str | None = None,
+    console: ConsoleLinks | None = None,
 ) -> dict[str, object]:
     """Several events make a digest: their counts, and the first few of each kind."""
     # The reader's shell does not have the monitor's $RTQ_NAMESPACE.
@@ -58,7 +73,7 @@ def compose(
         if counts[event.kind] <= _SHOWN_PER_KIND:
             shown.append(event)
     for listed in range(len(shown), -1, -1):
-        text = f"rtq [{namespace}]: {_text(events, shown[:listed], dropped, target)}"
+        text = f"rtq [{namespace}]: {_text(events, shown[:listed], dropped, target, console)}"
         if len(text) <= _MAX_TEXT:
             break
     return {
@@ -66,5 +81,5 @@ def compose(
         "mrkdwn": False,
         "namespace": namespace,
         "counts": dict(counts),
-        "events": shown,
+        "events": [vars(each) | {"url": console.to(each)} for each in shown] if console else shown,
     }

@@ -14,6 +14,7 @@ from rtq._maintenance.reaper import Reaper
 from rtq._maintenance.retrying_store import RetryingStore
 from rtq._maintenance.task_scope import TaskScope
 from rtq._metrics.server import serve
+from rtq._monitor.console_links import ConsoleLinks
 from rtq._monitor.notifier import Notifier
 from rtq._monitor.webhook import Webhook
 from rtq._store import fleet
@@ -33,10 +34,14 @@ async def _watch_for_unserved(store: RetryingStore) -> None:
 
 
 async def _monitor(
-    address: Address, namespace: str, webhooks: Sequence[Webhook], url_flag: str | None
+    address: Address,
+    namespace: str,
+    webhooks: Sequence[Webhook],
+    url_flag: str | None,
+    console: ConsoleLinks | None,
 ) -> None:
     scope, store = TaskScope(), RetryingStore(address, namespace, _LEASE_SECONDS)
-    notifiers = [Notifier(store, webhook, url_flag) for webhook in webhooks]
+    notifiers = [Notifier(store, webhook, url_flag, console) for webhook in webhooks]
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, scope.finish)
 
@@ -60,10 +65,12 @@ def run(
     metrics: tuple[str, int] | None,
     urls: Sequence[str],
     url_flag: str | None,
+    web_url: str | None,
 ) -> None:
     """`url_flag` is the --url that was given, which the commands in notifications repeat."""
     webhooks = [Webhook(url) for url in dict.fromkeys(urls)]
+    console = ConsoleLinks(web_url) if web_url else None
     with ExitStack() as stack:
         if metrics:
             stack.enter_context(serve(*metrics, address, namespace))
-        asyncio.run(_monitor(address, namespace, webhooks, url_flag))
+        asyncio.run(_monitor(address, namespace, webhooks, url_flag, console))

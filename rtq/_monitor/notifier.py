@@ -15,6 +15,7 @@ from rtq._core.logs import log
 from rtq._core.text import plural
 from rtq._maintenance.retrying_store import RetryingStore
 from rtq._monitor import message
+from rtq._monitor.console_links import ConsoleLinks
 from rtq._monitor.webhook import Undelivered, Webhook
 from rtq._store import fleet
 
@@ -36,11 +37,13 @@ class Notifier:
         store: RetryingStore,
         webhook: Webhook,
         url_flag: str | None = None,
+        console: ConsoleLinks | None = None,
         pauses: Sequence[float] = RETRY_PAUSES,
     ) -> None:
         self._store = store
         self._webhook = webhook
         self._url_flag = url_flag
+        self._console = console
         self._pauses = pauses
         self._id = os.urandom(8).hex()
         self._dropped = 0
@@ -103,7 +106,9 @@ class Notifier:
             task.cancel()
 
     async def _post(self, events: list[Event]) -> None:
-        body = message.compose(events, self._store.link.namespace, self._dropped, self._url_flag)
+        body = message.compose(
+            events, self._store.link.namespace, self._dropped, self._url_flag, self._console
+        )
         for pause in (*self._pauses, None):
             await self._lease()
             try:

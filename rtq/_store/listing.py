@@ -109,6 +109,9 @@ class Listing:
         queue, _, name, _ = parse_lane(lane)
         return self._queue in (None, queue) and self._name in (None, name)
 
+    def _is_newest_first(self, index: str) -> bool:
+        return index in _NEWEST_FIRST
+
     def _scan_lanes(self, at: Position) -> Op[Position | None]:
         args: list[Argument] = [self._queue or "", self._name or "", _PAGE, at.lane, at.score]
         reply = pairs((yield Run("scan_lanes", args)))
@@ -121,7 +124,8 @@ class Listing:
 
     def _scan_index(self, at: Position) -> Op[Position | None]:
         after = [at.score, at.member] if at.score else []
-        flat = yield Run("scan_index", [at.source, int(at.source in _NEWEST_FIRST), _PAGE, *after])
+        reverse = int(self._is_newest_first(at.source))
+        flat = yield Run("scan_index", [at.source, reverse, _PAGE, *after])
         for entry, score in pairs(flat).items():
             at = Position(at.source, "", text(score), entry)
             _, id, lane = entry.split(" ", 2)

@@ -9,13 +9,14 @@ from cronsim import CronSimError
 from rtq._core import calls, units, values
 from rtq._core.errors import InvalidInput, InvalidState
 from rtq._core.schedules import Schedule, ScheduleInfo, Timetable
-from rtq._core.text import quote
+from rtq._core.text import clip, printable, quote
 from rtq._core.units import from_ms
 from rtq._store import enqueue
 from rtq._store.ops import Argument, Op, Run, pairs, read_hash, text
 
 _REMEMBER_MS = 30 * 86_400_000
 _OVERDUE_MS = 10_000
+_MAX_BY = 200
 
 
 class Ticker:
@@ -56,7 +57,7 @@ class Ticker:
         return self._next_tick
 
 
-def run_now(name: str) -> Op[str]:
+def run_now(name: str, by: str) -> Op[str]:
     """Enqueue a schedule's call between its ticks. Returns the task's id."""
     unknown = InvalidInput(f"no worker has declared a schedule named {quote(name)}")
     now, stored = yield from read_hash("schedule_calls", [units.name("a schedule's name", name)])
@@ -65,7 +66,8 @@ def run_now(name: str) -> Op[str]:
     _, *plain = values.decode(stored[name])
     id = f"{name}@{from_ms(now):%Y-%m-%dT%H:%M:%SZ}~{os.urandom(3).hex()}"
     (call,) = yield from enqueue.complete([calls.from_plain([id, *plain])])
-    reply = pairs((yield Run("run_schedule", [name, *enqueue.encode(call)], replicate=True)))
+    args = [name, clip(printable(by), _MAX_BY), *enqueue.encode(call)]
+    reply = pairs((yield Run("run_schedule", args, replicate=True)))
     if "unfinished" in reply:
         last = text(reply["unfinished"])
         raise InvalidState(f"schedule {name} may not overlap, and its task {last} is unfinished")

@@ -1,20 +1,40 @@
-"""What all of a console's visitors share. Pages run on threads, so it is locked."""
+"""What all of a console's visitors share."""
 
 from __future__ import annotations
 
+import math
+import threading
+import time
 from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
 
 from rtq._api.app import App
-from rtq._store.link import Link
+from rtq._operator import attention, failures, throughput
+from rtq._operator.attention import Attention
+from rtq._operator.throughput import Flow
+
+if TYPE_CHECKING:
+    from rtq._store.link import Link
 
 # A page should say that Redis is away rather than wait for it, as the script will ask again.
 _TIMEOUT_SECONDS, _PATIENCE_SECONDS = 2.0, 0.3
+_SHARED_SECONDS = 2.0
+
+
+class Overview(NamedTuple):
+    attention: Attention
+    flows: dict[str, Flow]
 
 
 class Console:
     def __init__(self, app: App, *, read_only: bool) -> None:
         self.read_only = read_only
         self._client = app._client
+        self._lock = threading.Lock()  # Pages run on threads.
+        self._tally = failures.Tally()
+        self._samples = throughput.Samples()
+        self._overview: Overview | None = None
+        self._read_at = -math.inf
 
     @property
     def namespace(self) -> str:
@@ -26,3 +46,18 @@ class Console:
         link = self._client.link.dedicated(_TIMEOUT_SECONDS)
         link.patience = _PATIENCE_SECONDS
         return link
+
+    def overview(self, *, may_share: bool) -> Overview:
+        """Open pages share one reading, so that many cost Redis about as much as one."""
+        with self._lock:
+            is_recent = time.monotonic() - self._read_at < _SHARED_SECONDS
+            if not (self._overview and is_recent and may_share):
+                began, found = time.monotonic(), self.link.run(attention.read(self._tally))
+                self._samples.add(found.fleet)
+                self._overview, self._read_at = Overview(found, self._samples.flows()), began
+            return self._overview
+
+    def note_change(self) -> None:
+        """A person who has just acted should see the effect at once."""
+        with self._lock:
+            self._read_at = -math.inf

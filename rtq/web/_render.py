@@ -36,6 +36,7 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
 )
 _templates.filters |= _wording.FILTERS
+_templates.globals["RUNNING"] = ["claimed", "in_progress"]
 
 
 def page(request: Request, template: str, status: int = 200, /, **context: object) -> Response:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from typing import TypeAlias
 
 from starlette.concurrency import run_in_threadpool
@@ -13,23 +15,55 @@ from starlette.routing import Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from rtq._core.errors import Error, InvalidInput, InvalidState, TaskNotFound, Unavailable
+from rtq._core.logs import log
 from rtq._operator.secrets import error_text
 from rtq.web import _render, _wording
 from rtq.web._console import Console
 from rtq.web._links import own_path
-from rtq.web._pages import fleet
+from rtq.web._pages import actions, bulk, fleet, overview, run, submit, task, tasks
 from rtq.web._visit import Visit
 
 _Page: TypeAlias = Callable[[Visit], Response]
 
 _ROUTES: dict[str, _Page] = {
-    "GET /": fleet.workers,
+    "GET /": overview.home,
+    "GET /queues": overview.queues,
+    "GET /tasks": tasks.listing,
+    "GET /find": tasks.find,
+    "GET /task": task.page,
+    "GET /task.json": task.as_json,
+    "GET /stream": task.stream,
+    "GET /run": run.page,
+    "GET /resources": fleet.resources,
     "GET /workers": fleet.workers,
+    "GET /schedules": fleet.schedules,
+    "GET /events": fleet.events,
+    "GET /bulk": bulk.count,
+    "GET /submit": submit.form,
+    "POST /bulk": bulk.apply,
+    "POST /submit": submit.submit,
+    "POST /task/retry": actions.retry,
+    "POST /task/cancel": actions.cancel,
+    "POST /task/approve": actions.approve,
+    "POST /task/reject": actions.reject,
+    "POST /task/send": actions.send,
+    "POST /run/retry": actions.retry_run,
+    "POST /run/cancel": actions.cancel_run,
+    "POST /queue/pause": actions.pause,
+    "POST /queue/resume": actions.resume,
+    "POST /breaker/open": actions.open_breaker,
+    "POST /breaker/reset": actions.reset_breaker,
+    "POST /schedule/run": actions.run_schedule,
 }
+_SAMPLE_SECONDS = 15
 _MAX_FORM_BYTES = 4 * 1024 * 1024  # A megabyte of arguments, percent-encoded.
 
 
 class _NoSuchPage(Error):
+    pass
+
+
+class _Bug(Error):
     pass
 
 
@@ -39,6 +73,7 @@ _PROBLEMS: list[tuple[type[Error], int, str]] = [
     (InvalidInput, 400, "That does not look right"),
     (InvalidState, 409, "That cannot be done now"),
     (Unavailable, 503, "Redis is away"),
+    (_Bug, 500, "The console has failed"),
     (Error, 503, "Redis cannot do that"),
 ]
 
@@ -78,6 +113,27 @@ async def _answer(console: Console, request: Request) -> Response:
         return _problem(console, request, error)
     except ClientDisconnect:
         return Response(status_code=400)
+    except Exception:
+        log.exception("the console could not answer %s %s", request.method, own_path(request))
+        return _problem(console, request, _Bug("this is a bug in rtq, and its log has the details"))
+
+
+@asynccontextmanager
+async def _sampling(console: Console) -> AsyncIterator[None]:
+    """So that the queues' charts have a past when a page opens. A mounted app gets no lifespan,
+    so there they begin with the first visit."""
+
+    async def sample() -> None:
+        while True:
+            with suppress(Error):
+                await run_in_threadpool(console.overview, may_share=True)
+            await asyncio.sleep(_SAMPLE_SECONDS)
+
+    sampler = asyncio.create_task(sample())
+    try:
+        yield
+    finally:
+        sampler.cancel()
 
 
 def router(console: Console) -> ASGIApp:
@@ -85,4 +141,4 @@ def router(console: Console) -> ASGIApp:
         response = await _answer(console, Request(scope, receive))
         await response(scope, receive, send)
 
-    return Router(default=pages)
+    return Router(default=pages, lifespan=lambda _: _sampling(console))

@@ -67,6 +67,7 @@ class Visit:
     def done(self, words: str, page: str, *, go_there: bool = False) -> Response:
         """A change was made, which `page` shows. With the script, the person stays where they are,
         unless they are to `go_there`."""
+        self.console.note_change()
         if _render.wants_json(self._request):
             return _render.message(words, location=page if go_there else None)
         return RedirectResponse(page, 303)

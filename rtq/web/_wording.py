@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from rtq._core import phrases
 from rtq._core.models import TaskInfo
-from rtq._core.text import clip, plural
+from rtq._core.text import clip, clip_middle, plural
 from rtq._core.units import format_duration
 from rtq._core.values import to_json
-from rtq._operator import resources, summaries, transcript, words
+from rtq._operator import resources, runs, summaries, transcript, waits, words
+from rtq._operator.advice import step
+from rtq._operator.explain import INDENT
+from rtq._operator.queries import Member
+from rtq.web._drawing import charts
 
 _UNITS = (("d", 86_400), ("h", 3600), ("m", 60), ("s", 1))
 _TONES = {
@@ -21,7 +26,7 @@ _TONES = {
     "calm": "ready",
     "wait": "pending probing outage deferred interrupted suspended paused",
     "bad": "failed open error timeout stalled crashed orphaned",
-    "ask": "asking",
+    "ask": "needs_a_person",
 }
 _TONE_OF = {word: tone for tone, listed in _TONES.items() for word in listed.split()}
 
@@ -66,25 +71,77 @@ def pretty(value: object) -> str:
     return value if isinstance(value, str) else to_json(value, ascii_only=False, indent=2)
 
 
+def standing(info: TaskInfo) -> str:
+    """Its state, unless it waits for a person, which matters more."""
+    return "needs_a_person" if waits.subjects(info, "question", "approval") else info.state
+
+
+def member_standing(task: Member) -> str:
+    return "needs_a_person" if runs.urgency(task) == 0 else task.state
+
+
+def arguments(info: TaskInfo) -> str:
+    """One to a line, as in a call."""
+    named = [*(("", arg) for arg in info.args), *((f"{n} = ", v) for n, v in info.kwargs.items())]
+    return "\n".join(name + _literal(value) for name, value in named)
+
+
+def _literal(value: object) -> str:
+    if isinstance(value, str) and "\n" in value:  # Such as a prompt.
+        return f'"""{value}"""'
+    return to_json(value, ascii_only=False, indent=2)
+
+
+def event_tone(kind: str) -> str:
+    if kind.endswith(("failed", "opened", "lost", "orphaned", "no_worker")):
+        return "bad"
+    return {"approval_needed": "ask", "breaker_closed": "good"}.get(kind, "plain")
+
+
+def worker_command(queue: str) -> str:
+    return step("worker", app=None, queue=queue).command_line()
+
+
+def clip_start(text: str, limit: int) -> str:
+    """Ids of one run tend to begin alike."""
+    return text if len(text) <= limit else "…" + text[1 - limit :]
+
+
+def sum_of(counts: Mapping[str, int], states: Iterable[str]) -> int:
+    return sum(counts[state] for state in states)
+
+
+class Line(NamedTuple):
+    depth: int
+    words: str
+    moment: datetime | None
+    """The time that it ends with, which the reader should get in their own zone."""
+
+
+def explained(line: str) -> Line:
+    """A line of an explanation."""
+    depth = (len(line) - len(line.lstrip(" "))) // len(INDENT)
+    if match := re.fullmatch(
+        r"(It sleeps.*, at |Its date gate.*, at )(.{19}Z)\.", line.lstrip(" ")
+    ):
+        return Line(depth, match[1], datetime.fromisoformat(match[2]))
+    return Line(depth, line.lstrip(" "), None)
+
+
 def key(value: object) -> str:
     """An element's id, from any text. By it, a live update knows which element is which."""
     return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
 
 
-FILTERS: dict[str, Callable[..., Any]] = {
-    **{each.__name__: each for each in (tone, label, sentence, number, rate, ago, call, pretty)},
-    "key": key,
-    "clip": clip,
-    "plural": plural,
+_BY_THEIR_OWN_NAMES: list[Callable[..., Any]] = [
+    *(tone, event_tone, label, sentence, number, rate, ago, call, pretty, arguments, explained),
+    *(standing, member_standing, worker_command, clip_start, sum_of, key),
+    *(clip, clip_middle, plural, charts.sparkline, charts.shares, transcript.plain),
+    *(words.stamp, words.one_line, words.value_text, words.occupied, words.tally),
+    *(summaries.detail, phrases.breaker_cause, resources.next_probe),
+]
+FILTERS = {each.__name__: each for each in _BY_THEIR_OWN_NAMES} | {
     "duration": format_duration,
-    "stamp": words.stamp,
-    "one_line": words.one_line,
-    "value_text": words.value_text,
-    "occupied": words.occupied,
-    "detail": summaries.detail,
-    "step_result": summaries.step_result,
-    "plain": transcript.plain,
-    "breaker_cause": phrases.breaker_cause,
-    "next_probe": resources.next_probe,
+    "json": to_json,
     "limit_size": resources.size,
 }

@@ -244,3 +244,23 @@ def test_each_question_is_announced_once_and_without_its_text(fleet, hook, cli):
     assert hook.kinds() == ["approval_needed"] * 2
     assert hook.posts[0]["text"].endswith("asks a question. Next: rtq why '&lt;!here&gt;'")
     assert "PRIVATE" not in json.dumps(hook.posts)
+
+
+def test_notifications_link_to_the_console_and_never_carry_its_token(fleet, hook):
+    fleet.start("monitor", "--webhook", hook.url, "--web-url", "https://ops.test/rtq/?token=TOKEN")
+    fleet.task("echo", id="a/b?c#d&e", approval=True)
+    fleet.app.breaker("llm").open("1h")
+    until(lambda: {"approval_needed", "breaker_opened"} <= set(hook.kinds()))
+    links = {event["kind"]: event["url"] for post in hook.posts for event in post["events"]}
+    assert links == {
+        "approval_needed": "https://ops.test/rtq/task?id=a%2Fb%3Fc%23d%26e",
+        "breaker_opened": "https://ops.test/rtq/",
+    }
+    assert set(links.values()) <= {word for post in hook.posts for word in post["text"].split()}
+    assert "TOKEN" not in json.dumps(hook.posts)
+
+
+def test_a_console_address_that_is_no_url_is_refused_without_being_repeated(cli):
+    said = cli("monitor", "--web-url", "ops.test/?token=TOKEN", status=2).stderr
+    assert "--web-url must be" in said
+    assert "TOKEN" not in said

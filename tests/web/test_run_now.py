@@ -3,20 +3,19 @@
 import pytest
 
 import rtq
-from rtq._maintenance.scheduler import fire_due
 from rtq._store import schedules
 from rtq._store.ops import Run
+from tests.web import scenes
 
 
 def declare(rig, call=None, name="nightly", **options):
-    rig.app.schedule(name, call or rig.job.prepare("report"), every="400d", **options)
-    rig.run(fire_due([schedules.Ticker(rig.app._registry.schedules[name])]))
+    scenes.schedule(rig, name, call or rig.job.prepare("report"), **options)
 
 
 def test_it_enqueues_the_declared_call_and_leaves_the_timetable_alone(rig):
     declare(rig, rig.job.using(priority=3, tenant="acme").prepare("report"))
     (before,) = rig.run(schedules.listing(1))
-    info = rig.app.get(rig.run(schedules.run_now("nightly"))).info()
+    info = rig.app.get(rig.run(schedules.run_now("nightly", "ada"))).info()
     assert (info.name, info.args, info.priority, info.tenant) == ("job", ["report"], 3, "acme")
     (after,) = rig.run(schedules.listing(1))
     assert (after.last_task, after.next_runs) == (info.id, before.next_runs)
@@ -25,12 +24,12 @@ def test_it_enqueues_the_declared_call_and_leaves_the_timetable_alone(rig):
 def test_it_does_not_overlap_unless_the_schedule_may(rig):
     declare(rig)
     declare(rig, name="eager", overlap=True)
-    first = rig.run(schedules.run_now("nightly"))
+    first = rig.run(schedules.run_now("nightly", "ada"))
     with pytest.raises(rtq.InvalidState, match=first):
-        rig.run(schedules.run_now("nightly"))
-    assert rig.run(schedules.run_now("eager")) != rig.run(schedules.run_now("eager"))
+        rig.run(schedules.run_now("nightly", "ada"))
+    assert rig.run(schedules.run_now("eager", "ada")) != rig.run(schedules.run_now("eager", "ada"))
     rig.drain()
-    assert rig.run(schedules.run_now("nightly")) != first
+    assert rig.run(schedules.run_now("nightly", "ada")) != first
 
 
 def test_a_repeated_call_makes_one_task(rig):
@@ -46,7 +45,7 @@ def test_a_repeated_call_makes_one_task(rig):
             return done.value
 
     declare(rig)
-    id = rig.run(twice(schedules.run_now("nightly")))
+    id = rig.run(twice(schedules.run_now("nightly", "ada")))
     assert [info.id for info in rig.app.list()] == [id]
 
 
@@ -55,5 +54,5 @@ def test_an_unknown_or_forgotten_schedule_is_refused(rig):
     rig.advance(500 * 86_400)
     for name in ("nightly", "other"):
         with pytest.raises(rtq.InvalidInput, match="no worker has declared"):
-            rig.run(schedules.run_now(name))
+            rig.run(schedules.run_now(name, "ada"))
     assert rig.app.counts()["ready"] == 0

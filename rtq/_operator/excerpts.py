@@ -1,0 +1,111 @@
+"""As much as one page can show: of a task's steps or stream, of resources, of an explanation."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple, TypeVar
+
+from rtq._core import units
+from rtq._core.errors import Error
+from rtq._core.fleet import BreakerInfo, ResourceInfo
+from rtq._core.models import Step, StreamEntry
+from rtq._store import excerpts as stored
+from rtq._store import fleet, limits
+from rtq._store.ops import SLICE, Op
+from rtq._store.streams import Follower
+
+T = TypeVar("T")
+
+_STREAM_TAIL = 200
+_RESOURCES = 100
+
+
+class Steps(NamedTuple):
+    numbered: dict[int, Step]
+    """Oldest first."""
+    earlier: int
+    later: int
+
+
+class Stream(NamedTuple):
+    entries: list[StreamEntry]
+    cursor: int
+    """Where to go on from."""
+    is_over: bool
+
+
+class Resource(NamedTuple):
+    usage: ResourceInfo
+    breaker: BreakerInfo | None
+    """A pattern has none, as each of its names has its own."""
+
+
+def steps(id: str, count: int, up_to: int | None = None) -> Op[Steps]:
+    """At most `count`, which end with the newest, or with the one numbered `up_to`."""
+    rows, earlier, total = yield from stored.last_steps(id, count, up_to)
+    numbered = {int(row.fields["number"]): row.info() for row in rows}
+    return Steps(numbered, earlier, total - earlier - len(rows))
+
+
+def stream_after(id: str, cursor: int, count: int) -> Op[Stream]:
+    follower = Follower(id, cursor)
+    entries = yield from follower.read()
+    cursor = entries[:count][-1].cursor if entries else cursor
+    return Stream(_said(entries[:count]), cursor, follower.done and len(entries) <= count)
+
+
+def stream_tail(id: str) -> Op[Stream]:
+    cursor = yield from stored.stream_tail(id, _STREAM_TAIL)
+    follower = Follower(id, cursor)
+    entries = yield from follower.read()
+    cursor = entries[-1].cursor if entries else cursor
+    return Stream(_said(entries)[-_STREAM_TAIL:], cursor, follower.done)
+
+
+def _said(entries: list[StreamEntry]) -> list[StreamEntry]:
+    """With the pieces of a printed line joined, and without the beginnings of attempts."""
+    said: list[StreamEntry] = []
+    for entry in entries:
+        if said and said[-1].kind == entry.kind == "output" and said[-1].value[-1:] != "\n":
+            said[-1] = replace(said[-1], value=said[-1].value + entry.value)
+        else:
+            said.append(entry)
+    return [each for each in said if each.kind != "attempt" and not _is_blank(each)]
+
+
+def _is_blank(entry: StreamEntry) -> bool:
+    return entry.kind == "output" and not entry.value.strip()
+
+
+def within(calls: int, op: Op[T]) -> Op[T | None]:
+    """Gives up on an operation that takes more calls, such as explaining a very long chain."""
+    try:
+        request = next(op)
+        for _ in range(calls):
+            try:
+                reply = yield request
+            except Error as error:
+                request = op.throw(error)
+            else:
+                request = op.send(reply)
+    except StopIteration as done:
+        value: T = done.value
+        return value
+    op.close()
+    return None
+
+
+def some_resources(name: str | None = None) -> Op[tuple[list[Resource], bool]]:
+    """The one named; or else those in trouble, declared or in use, and whether there are more."""
+    if name:
+        usage, more = (yield from limits.read([units.resource_name("name", name)])), False
+    else:
+        tripped = [each.name for each in (yield from fleet.tripped_breakers(limit=1))]
+        declared = sorted((yield from fleet.declared_resources()))
+        in_use = sorted(each.name for each in (yield from limits.some_in_use()))
+        names = [*dict.fromkeys([*tripped, *sorted([*declared, *in_use])])]
+        usage = yield from limits.read(names[:_RESOURCES])
+        more = len(names) > _RESOURCES or len(tripped) >= SLICE
+    breakers = yield from fleet.breakers([each.name for each in usage if "*" not in each.name])
+    by_name = {each.name: each for each in breakers}
+    return [Resource(each, by_name.get(each.name)) for each in usage], more

@@ -1,0 +1,64 @@
+"""Bar charts and sparklines, in a box of 100 by 100 that CSS stretches."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from rtq._operator.throughput import Period
+
+_BAR_SHARE = 0.72
+_LEAST_HEIGHT = 2.0  # One failure among thousands of completions should still be seen.
+
+
+class Bar(NamedTuple):
+    period: Period
+    x: float
+    completed: float
+    failed: float
+
+
+class BarChart(NamedTuple):
+    bars: list[Bar]
+    bar_width: float
+    top: int
+    """The count at its full height."""
+
+
+def _round_up(count: int) -> int:
+    """To a number that reads well on an axis, as its half does."""
+    unit: int = 10 ** int(math.log10(max(count, 1)))
+    return next(unit * step for step in (2, 4, 6, 8, 10) if unit * step >= count)
+
+
+def bar_chart(periods: Sequence[Period]) -> BarChart:
+    top = _round_up(max(each.completed + each.failed for each in periods))
+    pitch = 100 / len(periods)
+
+    def height(count: int) -> float:
+        return round(max(100 * count / top, _LEAST_HEIGHT), 2) if count else 0
+
+    bars = [
+        Bar(each, round(number * pitch, 2), height(each.completed), height(each.failed))
+        for number, each in enumerate(periods)
+    ]
+    return BarChart(bars, round(pitch * _BAR_SHARE, 2), top)
+
+
+def shares(counts: Mapping[str, int]) -> Iterator[tuple[str, float, float]]:
+    """For a bar from 0 to 1 that they divide: each name, where it starts, and its length."""
+    total, before = sum(counts.values()), 0
+    for name, count in counts.items():
+        yield name, before / total, count / total
+        before += count
+
+
+def sparkline(values: Sequence[float]) -> str:
+    """The points of a polyline."""
+    values = [*values] * 2 if len(values) == 1 else values
+    top = max(values, default=0) or 1
+    return " ".join(
+        f"{100 * number / (len(values) - 1):.1f},{100 - 100 * value / top:.1f}"
+        for number, value in enumerate(values)
+    )

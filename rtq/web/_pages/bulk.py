@@ -1,0 +1,104 @@
+"""Retrying, cancelling or purging many tasks: first they are counted, then they are changed.
+
+Both go in pieces, and each piece's form holds all that the next needs. So the server remembers
+nothing, and any of a host's processes can take the next piece.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from starlette.responses import Response
+
+from rtq._core import units
+from rtq._core.errors import InvalidInput
+from rtq._core.models import FINISHED, UNFINISHED, State
+from rtq._operator import changes, queries, sift
+from rtq._operator.secrets import error_text
+from rtq._operator.sift import Filter, Piece
+from rtq.web._pages import filters
+from rtq.web._visit import Visit
+
+_STATES = {"retry": (State.FAILED, State.CANCELLED), "cancel": UNFINISHED, "purge": FINISHED}
+_COUNTED_AT_ONCE, _CHANGED_AT_ONCE = 10_000, 500
+_EXAMPLES = 5
+
+
+def verbs_for(wanted: Filter) -> list[str]:
+    return [verb for verb, states in _STATES.items() if {*states} & {*wanted.possible_states}]
+
+
+def _verb(visit: Visit) -> str:
+    if (verb := visit.name("verb")) not in _STATES:
+        raise units.refuse("verb", " or ".join(_STATES), verb)
+    return verb
+
+
+def _narrowed(verb: str, wanted: Filter, until_ms: int) -> Filter:
+    """To the tasks that the change applies to. What happens after `until_ms` was not counted."""
+    if verb not in verbs_for(wanted):
+        raise InvalidInput(f"to {verb} a task, its state must be {' or '.join(_STATES[verb])}")
+    # As in the CLI, a retry takes cancelled tasks only if they are asked for.
+    asked = [State.FAILED] if verb == "retry" and not wanted.states else wanted.possible_states
+    states = tuple(state for state in asked if state in _STATES[verb])
+    return replace(wanted, states=states, until_ms=until_ms, own_failures=verb == "retry")
+
+
+def count(visit: Visit) -> Response:
+    verb, wanted, now = _verb(visit), filters.read(visit), visit.run(queries.now())
+    until_ms = visit.number("until") or round(now.timestamp() * 1000)
+    narrowed, ids = _narrowed(verb, wanted, until_ms), [*dict.fromkeys(visit.fields.getlist("id"))]
+    total, passed = visit.number("total") or 0, visit.number("passed") or 0
+    if ids:
+        piece, total = Piece([units.name("id", id) for id in ids], 0, None), len(ids)
+    elif narrowed.is_counted:
+        totals = visit.run(sift.totals(narrowed))
+        piece = visit.run(sift.next_piece(narrowed, None, _EXAMPLES))._replace(cursor=None)
+        total = sum(totals[state] for state in narrowed.states)
+    else:
+        piece = visit.run(sift.next_piece(narrowed, visit.text("cursor"), _COUNTED_AT_ONCE))
+        total += len(piece.ids)
+    examples = (visit.fields.getlist("example") + piece.ids)[:_EXAMPLES]
+    return visit.page(
+        "bulk_count.html",
+        verb=verb,
+        fields=filters.fields(wanted),
+        states=narrowed.states,
+        ids=ids,
+        until=until_ms,
+        total=total,
+        passed=passed + piece.passed,
+        extent=visit.run(sift.extent(narrowed)),
+        cursor=piece.cursor,
+        examples=visit.run(queries.tasks(examples)),
+        now=now,
+    )
+
+
+def apply(visit: Visit) -> Response:
+    verb, wanted, note = _verb(visit), filters.read(visit), visit.text("note")
+    if (until_ms := visit.number("until")) is None:
+        raise InvalidInput("the tasks must be counted before they are changed")
+    narrowed = _narrowed(verb, wanted, until_ms)
+    if verb == "retry":
+        change = changes.retry(note, visit.text("budget"), with_cancelled=True)
+    else:
+        change = changes.cancel() if verb == "cancel" else changes.purge()
+    total, changed, refused = (visit.number(name) or 0 for name in ("total", "changed", "refused"))
+    if ids := visit.fields.getlist("id"):
+        piece = Piece(ids, 0, None)
+    else:
+        piece = visit.run(sift.next_piece(narrowed, visit.text("cursor"), _CHANGED_AT_ONCE))
+    targets = visit.run(changes.named(change, piece.ids))
+    result = visit.run(changes.apply(change, targets, visit.person))
+    reasons = [*visit.fields.getlist("reason"), *map(error_text, result.refused.values())]
+    return visit.page(
+        "bulk_apply.html",
+        verb=verb,
+        fields=filters.fields(wanted),
+        carried={"until": until_ms, "total": total, "note": note, "budget": visit.text("budget")},
+        changed=changed + len(result.changed),
+        refused=refused + len(result.refused),
+        reasons=reasons[:_EXAMPLES],
+        cursor=piece.cursor,
+    )

@@ -1,0 +1,81 @@
+"""One task: its page, its stream, and its values in full."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import TypeVar
+
+from starlette.responses import RedirectResponse, Response
+
+from rtq._core.errors import TaskNotFound
+from rtq._core.models import RunInfo, TaskInfo
+from rtq._operator import attention, excerpts, queries, waits
+from rtq._operator.explain import explain
+from rtq._store.ops import Op
+from rtq.web._drawing import timeline
+from rtq.web._visit import Visit
+
+T = TypeVar("T")
+
+_STEPS_SHOWN, _ATTEMPTS_SHOWN, _RELATIVES_SHOWN, _ENTRIES_AT_ONCE = 50, 25, 8, 500
+_CALLS_TO_EXPLAIN = 40
+
+
+def briefly(visit: Visit, explanation: Op[T]) -> T | None:
+    """None if it would take long, unless the person has asked to wait for it."""
+    if visit.text("thorough"):
+        return visit.run(explanation)
+    return visit.run(excerpts.within(_CALLS_TO_EXPLAIN, explanation))
+
+
+def _run_of(visit: Visit, info: TaskInfo) -> RunInfo | None:
+    """Unless the task is all that there is of it."""
+    with suppress(TaskNotFound):
+        run = visit.run(queries.run(info.run_id))
+        if run.id != info.id or sum(run.counts.values()) > 1:
+            return run
+    return None
+
+
+def page(visit: Visit) -> Response:
+    id = visit.name("id")
+    try:
+        info = visit.run(queries.task(id))
+    except TaskNotFound:
+        with suppress(TaskNotFound):  # A plan's id is easily taken for a task's.
+            return RedirectResponse(visit.links.run(visit.run(queries.run(id)).id), 303)
+        raise
+    now = visit.run(queries.now())
+    steps = visit.run(excerpts.steps(id, _STEPS_SHOWN, visit.number("step")))
+    most_attempts = len(info.attempts) if visit.text("all_attempts") else _ATTEMPTS_SHOWN
+    return visit.page(
+        "task.html",
+        info=info,
+        now=now,
+        explanation=briefly(visit, explain(info, now)),
+        is_thorough=bool(visit.text("thorough")),
+        request=attention.request_of(info),
+        signals=waits.subjects(info, "signal"),
+        steps=steps,
+        timeline=timeline.draw(info, steps, now, most_attempts),
+        run=_run_of(visit, info),
+        children=visit.run(queries.children(id, _RELATIVES_SHOWN)),
+        # An open page follows the stream by itself, from where it has got to.
+        stream=None if visit.is_refresh else visit.run(excerpts.stream_tail(id)),
+    )
+
+
+def stream(visit: Visit) -> Response:
+    id, after = visit.name("id"), visit.number("after") or 0
+    found = visit.run(excerpts.stream_after(id, after, _ENTRIES_AT_ONCE))
+    return visit.page("stream.html", id=id, stream=found, said=visit.number("said"))
+
+
+def as_json(visit: Visit) -> Response:
+    """The page clips long values."""
+    id, number = visit.name("id"), visit.number("step")
+    if number is None:
+        return visit.json(visit.run(queries.task(id)))
+    if step := visit.run(excerpts.steps(id, 1, number)).numbered.get(number):
+        return visit.json(step)
+    raise TaskNotFound(f"task {id} has no step numbered {number}")

@@ -1,0 +1,54 @@
+"""Listing and searching tasks."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from starlette.responses import RedirectResponse, Response
+
+from rtq._core import units
+from rtq._core.errors import InvalidInput, TaskNotFound
+from rtq._operator import queries, sift
+from rtq.web._pages import bulk, filters
+from rtq.web._visit import Visit
+
+_PAGE = 50
+_CHEAP_TO_REPEAT = 1000
+"""A list is live unless it had to pass over more tasks than this."""
+
+
+def listing(visit: Visit) -> Response:
+    wanted = filters.read(visit)
+    fields, totals = filters.fields(wanted), visit.run(sift.totals(wanted))
+    # A search fills one page from several pieces, and these say how far it has come.
+    shown, passed = min(visit.number("shown") or 0, _PAGE - 1), visit.number("passed") or 0
+    piece = visit.run(sift.next_piece(wanted, visit.text("cursor"), _PAGE - shown))
+    shown, passed = shown + len(piece.ids), passed + piece.passed
+    is_searching = bool(piece.cursor) and shown < _PAGE
+    return visit.page(
+        "tasks.html",
+        tasks=visit.run(queries.tasks(piece.ids)),
+        now=visit.run(queries.now()),
+        wanted=wanted,
+        fields=fields,
+        # The queue keeps counts by queue and by run, and they would mislead under other filters.
+        totals=totals if fields.keys() - {"state"} in ({"queue"}, {"run"}, set()) else None,
+        suggestions={} if visit.is_refresh or visit.text("passed") else visit.run(sift.names()),
+        verbs=bulk.verbs_for(wanted),
+        cursor=piece.cursor,
+        is_first_page=not visit.text("cursor"),
+        shown=shown,
+        passed=passed,
+        extent=visit.run(sift.extent(wanted)) if is_searching else None,
+        is_live=not is_searching and piece.passed <= _CHEAP_TO_REPEAT,
+    )
+
+
+def find(visit: Visit) -> Response:
+    """An id leads to its task or run. Anything else is looked for in arguments."""
+    text = visit.text("text") or ""
+    with suppress(InvalidInput, TaskNotFound):
+        if visit.run(queries.find(units.name("id", text))):
+            return RedirectResponse(visit.links.task(text), 303)
+        return RedirectResponse(visit.links.run(visit.run(queries.run(text)).id), 303)
+    return RedirectResponse(visit.links.tasks(text=text), 303)

@@ -1,0 +1,46 @@
+"""States of a queue for pages to show, made with a `Rig`."""
+
+import json
+
+from rtq._core import values
+from rtq._core.calls import lines
+from rtq._core.reports import failure_report
+from rtq._maintenance.scheduler import fire_due
+from rtq._store.schedules import Ticker
+from tests.support import writes
+
+PAGES = ["/", "/queues", "/tasks", "/resources", "/workers", "/schedules", "/events", "/submit"]
+
+
+def fail(rig, error, count=1, **options):
+    """`error` may hold {n}."""
+    tasks = rig.add_many(count, **options)
+    ended = [
+        (claim, failure_report("error", error.format(n=n), f"Traceback\n{error}", fatal=1))
+        for n, claim in enumerate(rig.claim(count))
+    ]
+    for start in range(0, count, 64):
+        rig.exchange(ended=ended[start : start + 64])
+    return tasks
+
+
+def ask(rig, question, task=None, **options):
+    """Returns a task that is suspended at the question."""
+    task = task or rig.add(**options)
+    claim, key = rig.one(task), f"ask-{len(task.steps())}"
+    writes.send(
+        rig, claim, ("ask", "", [key, lines({"kind": "ask", "name": json.dumps(question)})])
+    )
+    rig.end(claim, writes.suspension(key))
+    return task
+
+
+def emit(rig, claim, *emitted, before=0):
+    """`before` is how many values the attempt has emitted already."""
+    packed = b"".join(map(values.pack, emitted))
+    rig.write(claim, "emit", packed, before + len(emitted), [len(emitted)])
+
+
+def schedule(rig, name, call, **options):
+    rig.app.schedule(name, call, every="400d", **options)
+    rig.run(fire_due([Ticker(rig.app._registry.schedules[name])]))

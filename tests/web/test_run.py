@@ -1,0 +1,102 @@
+"""A run's page, and its graph."""
+
+import itertools
+import random
+
+from rtq._operator import run_graph
+from rtq._store import runs
+from rtq.web._drawing import graph
+from tests.support import writes
+from tests.support.meter import measure
+
+
+def nodes(page):
+    return [each.one(".name").text for each in page.all(".node")]
+
+
+def fan_out(rig, width):
+    rig.add(id="root", max_followups=width + 1)
+    parts = [rig.other.prepare(n) for n in range(width)]
+    rig.complete(rig.one(), then=[*parts, rig.job.using(id="join", after=parts).prepare()])
+    while rig.exchange().next_in == 0:
+        pass
+
+
+def graph_of(rig, id):
+    return rig.run(run_graph.read(rig.run(runs.info(id))))
+
+
+def test_a_small_run_is_drawn_whole_with_states_and_costs(ada, site):
+    site.add(id="root")
+    claim = site.one()
+    writes.send(site, claim, writes.step("plan", cost=1))
+    writes.spawn_all(site, claim, [site.other.using(id=id).prepare() for id in ("a", "b")])
+    subtask = site.one()
+    writes.send(site, subtask, writes.step("read", cost=0.25))
+    site.complete(subtask)
+    page = ada.open("/run", id="root")
+    drawn = [[each.text for each in node.all("text")] for node in page.all(".node")]
+    assert drawn == [
+        ["job", "1.25", "root", "in progress"],
+        ["other", "0.25", "a", "completed"],
+        ["other", "", "b", "ready"],
+    ]
+    assert len(page.all(".edge")) == 2
+    assert ada.open("/run", id="a").url.query == b"id=root"
+
+
+def test_a_wide_fan_out_folds_and_its_failures_stand_out(ada, site):
+    fan_out(site, 40)
+    site.complete(site.one())
+    site.fail(site.one(), fatal=1)
+    page = ada.open("/run", id="root")
+    assert nodes(page) == ["job", "other \xd7 39", "other", "job"]
+    fold = page.all(".node")[1]
+    assert fold.one(".tally").text == "38 ready, 1 completed"
+    assert len(ada.open(fold["href"]).one("#rows").all(".id")) == 40
+    assert graph_of(site, "root").edges == {
+        (0, 1): "started",
+        (0, 2): "started",
+        (1, 3): "parent",
+        (2, 3): "parent",
+    }
+
+
+def test_a_huge_run_costs_no_more_than_a_large_one_and_keeps_its_join(ada, site, server):
+    fan_out(site, 5000)
+    with measure(server) as cost:
+        page = ada.open("/run", id="root")
+    assert cost.commands < 3000
+    assert nodes(page) == ["job", "other \xd7 1,248+", "job"]
+    assert "3,752 more tasks are not drawn" in page.text
+
+
+def test_a_long_chain_of_follow_ups_folds(site):
+    site.add(id="root")
+    for _ in range(100):
+        site.complete(site.one(), then=[site.job.prepare()])
+    assert [len(node.tasks) for node in graph_of(site, "root").nodes] == [1, 100]
+
+
+def test_a_run_is_cancelled_retried_and_purged(ada, site):
+    fan_out(site, 3)
+    run = site.app.get_run("root")
+    page = ada.press(ada.open("/run", id="root"), "Cancel the run")
+    assert run.info().state == "cancelled"
+    ada.press(page, "Retry the run")
+    site.drain()
+    ada.press(ada.follow(ada.open("/run", id="root"), "Purge"), "Purge 5 tasks")
+    assert sum(site.app.counts().values()) == 0
+
+
+def test_in_any_graph_boxes_keep_apart_and_edges_run_forward():
+    for seed in range(50):
+        chance, size = random.Random(seed), 2 + seed
+        pairs = itertools.combinations(range(size), 2)
+        edges = {run_graph.Edge(*pair): "parent" for pair in pairs if chance.random() < 3 / size}
+        drawing = graph.draw(run_graph.Graph([None] * size, edges, 0))
+        boxes = drawing.boxes
+        assert all(boxes[a].x + graph.WIDTH < boxes[b].x for a, b in edges)
+        assert all(0 < box.y < drawing.height - graph.HEIGHT for box in boxes)
+        for a, b in itertools.combinations(boxes, 2):
+            assert a.x != b.x or abs(a.y - b.y) > graph.HEIGHT

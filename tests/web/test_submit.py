@@ -1,0 +1,108 @@
+"""The form that submits a handler's task."""
+
+import enum
+from dataclasses import dataclass
+from decimal import Decimal
+from uuid import UUID
+
+import pytest
+
+
+class Tone(enum.Enum):
+    DRY = "dry"
+    WARM = "warm"
+
+
+@dataclass
+class Address:
+    city: str
+    floor: int = 0
+
+
+def post(
+    text: str,
+    copies: int,
+    to: Address | None = None,
+    *,
+    tone: Tone = Tone.DRY,
+    urgent: bool = False,
+    tags: list[str] | None = None,
+    price: Decimal | None = None,
+    order: UUID | None = None,
+    extra=None,
+):
+    """Post a letter."""
+
+
+@pytest.fixture
+def submit(ada, site):
+    site.app.task(name="post", priority=2)(post)
+    site.join()
+
+    def submit(arguments, status=200, handler="post", **options):
+        page = ada.open("/submit", handler=handler)
+        typed = {f"argument.{name}": value for name, value in arguments.items()}
+        return ada.press(page, "Submit", status, **typed, **options)
+
+    return submit
+
+
+def test_the_form_follows_the_schema(ada, submit):
+    page = ada.open("/submit", handler="post")
+    controls = {e["name"].removeprefix("argument."): e for e in page.all("[name]")}
+    assert "Post a letter." in page.text
+    assert [name for name in controls if "required" in controls[name].attrs] == ["text", "copies"]
+    assert [each["value"] for each in controls["tone"].all("option")] == ["", '"dry"', '"warm"']
+    assert {"to.city", "to.floor"} <= controls.keys()
+
+
+def test_what_is_typed_arrives_as_its_type(site, submit):
+    typed = {"text": "42\r\nlines", "copies": "2", "to.city": "Oslo", "tone": '"warm"'}
+    typed |= {"urgent": "true", "tags": '["a"]', "price": "0.10", "extra": "[1"}
+    page = submit(typed, id="letter", tenant="acme", approval="on")
+    info = site.app.get("letter").info()
+    assert info.args == ["42\nlines", 2, {"city": "Oslo"}]
+    assert info.kwargs == {
+        "tone": "warm",
+        "urgent": True,
+        "tags": ["a"],
+        "price": "0.10",
+        "extra": "[1",
+    }
+    assert (info.priority, info.tenant, info.state) == (2, "acme", "pending")
+    assert page.url.query == b"id=letter"
+
+
+def test_starred_parameters_take_json(site, submit):
+    submit({"args": '[1, "two"]'}, handler="job", id="t")
+    assert site.app.get("t").info().args == [1, "two"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "options", "words"),
+    [
+        ({"text": ""}, {}, "Text needs a value"),
+        ({"copies": "two"}, {}, "Copies must be of type integer"),
+        ({"copies": "1.5"}, {}, "Copies must be of type integer"),
+        ({"copies": "9" * 30}, {}, "64 bits"),
+        ({"to.floor": "3"}, {}, "City needs a value"),
+        ({"tags": "a, b"}, {}, "written as JSON"),
+        ({"order": "12"}, {}, "not a valid uuid"),
+        ({}, {"delay": "soon"}, "Delay must be"),
+        ({}, {"priority": "high"}, "Priority must be"),
+    ],
+)
+def test_a_mistake_is_named_and_nothing_is_enqueued(site, submit, arguments, options, words):
+    assert words in submit({"text": "hi", "copies": "1"} | arguments, 400, **options).text
+    assert sum(site.app.counts().values()) == 0
+
+
+def test_an_id_that_is_taken_is_not_passed_off_as_a_new_task(site, submit):
+    site.add(id="taken")
+    assert "taken" in submit({"text": "hi", "copies": "1"}, 409, id="taken").text
+
+
+def test_no_command_can_be_submitted(ada, site):
+    fields = {"handler": "rtq.command", "queue": "default", "argument.argv": '["true"]'}
+    assert ada.client.post("/submit", data=fields).status_code == 400
+    assert sum(site.app.counts().values()) == 0

@@ -1,0 +1,138 @@
+"""One task's page."""
+
+from datetime import timedelta
+
+import pytest
+
+from rtq._core import values
+from rtq._core.reports import Report
+from rtq.web._drawing import timeline
+from tests.support import writes
+from tests.support.meter import measure
+from tests.web import scenes
+
+
+def rows(page):
+    return [each.text for each in page.one("#timeline").all("summary")]
+
+
+def entries(page):
+    return [each.text for each in page.one("#log").all("pre")]
+
+
+def test_it_tells_the_whole_story(ada, site):
+    task = site.job.using(budget=5).enqueue("report", {"pages": 3})
+    claim = site.one()
+    writes.send(site, claim, writes.step("plan", {"topics": ["law"]}, cost=1.25))
+    site.update(claim, "checkpoint", values.pack({"page": 2}))
+    site.fail(claim)
+    site.complete(site.one(), {"words": 900})
+    page = ada.open("/task", id=task.id)
+    assert "It completed" in page.one("#why").text
+    first, step, second = rows(page)
+    assert (first[:15], second[:19]) == ("Attempt 1 error", "Attempt 2 completed")
+    assert (step.split()[0], step.split()[-1]) == ("plan", "1.25")
+    assert "Traceback" in page.one("#attempt-1").text
+    for section, words in [("arguments", '"pages": 3'), ("result", "900"), ("step-1", "law")]:
+        assert words in page.one(f"#{section}").text
+    assert "1.25 of 5" in page.one("aside").text
+
+
+def test_a_checkpoint_is_shown(ada, site):
+    task = site.add()
+    site.update(site.one(), "checkpoint", values.pack({"page": 2}))
+    assert '"page": 2' in ada.open("/task", id=task.id).one("#checkpoint").text
+
+
+def test_a_retry_takes_a_note_a_budget_and_a_step(ada, site):
+    task = site.add(budget=1)
+    writes.send(site, site.one(), writes.step("plan"), writes.step("write", cost=2))
+    site.advance(31)
+    site.reap()
+    page = ada.open("/task", id=task.id)
+    assert "Retry with a budget of 4" in page.one("#why").text
+    dialog = page.one("#retry")
+    assert "at least the 2" in ada.press(dialog, "Retry", 400, budget="1.5").text
+    page = ada.press(dialog, "Retry", note="be brief", budget="9", from_step="write")
+    assert (task.info().budget, [step.name for step in task.steps()]) == (9, ["plan"])
+    assert "Retried by ada" in page.one("#timeline").text
+    assert "be brief" in page.one("#timeline").text
+
+
+def test_the_button_for_a_failed_dependant_retries_the_root_cause(ada, site):
+    parent = site.add(id="parent")
+    child = site.add(after=parent)
+    site.kill(parent)
+    ada.press(ada.open("/task", id=child.id), "Retry parent")
+    assert (parent.info().state, child.info().state) == ("ready", "pending")
+
+
+@pytest.mark.parametrize(("typed", "sent"), [('{"a": 1}', {"a": 1}), ("hi", "hi"), ("", None)])
+def test_a_signal_is_sent_under_the_name_that_the_task_waits_for(ada, site, typed, sent):
+    task = site.add()
+    writes.suspend(site, site.one(), writes.receive("r", "payment"))
+    ada.press(ada.open("/task", id=task.id), "Send", value=typed)
+    writes.send(site, site.one(task), writes.receive("r", "payment"))
+    signal = task.steps()[0].result
+    assert (signal.name, signal.value) == ("payment", sent)
+
+
+def test_a_cancel_that_comes_too_late_says_so(ada, site):
+    first, second = site.add_many(2)
+    late = ada.open("/task", id=first.id)
+    site.complete(site.one(first))
+    assert "is completed" in ada.press(late, "Cancel the task", 409).text
+    ada.press(ada.open("/task", id=second.id), "Cancel the task")
+    assert second.info().state == "cancelled"
+
+
+def test_a_stream_goes_on_from_where_the_page_left_it(ada, site):
+    task, claim = site.add(), site.one()
+    scenes.emit(site, claim, *range(300))
+    page = ada.open("/task", id=task.id)
+    assert entries(page) == [str(n) for n in range(100, 300)]
+    scenes.emit(site, claim, "more", before=300)
+    site.fail(claim)
+    printed = b"\x1b[31mred\x1b[0m\n"
+    site.update(site.one(), "output", printed, len(printed))
+    more = ada.press(page, "Read on")
+    assert entries(more) == ["more", "red"]
+    assert [each.text for each in more.one("#log").all("h3")] == ["Attempt 2"]
+    assert entries(ada.press(more, "Read on")) == []
+    assert entries(ada.follow(page, "From the start"))[:2] == ["0", "1"]
+
+
+def test_many_steps_are_paged_and_a_long_value_is_a_link_away(ada, site, server):
+    task, claim = site.add(), site.one()
+    for start in range(0, 1000, 100):
+        writes.send(site, claim, *(writes.step(f"s{start + n}") for n in range(100)))
+    writes.send(site, claim, writes.step("long", "x" * 50_000))
+    with measure(server) as cost:
+        page = ada.open("/task", id=task.id)
+    assert (cost.commands < 200, len(page.source) < 100_000) == (True, True)
+    assert rows(ada.follow(page, "951 earlier steps"))[-1].startswith("s950")
+    whole = next(a for a in page.all("a") if a.text == "See all of it")["href"]
+    assert ada.client.get(whole).json()["result"] == "x" * 50_000
+
+
+def test_a_long_chain_is_followed_to_its_root_only_on_request(ada, site):
+    chain = [site.job.using(id="root", approval=True).prepare()]
+    for _ in range(100):
+        chain.append(site.job.using(after=chain[-1]).prepare())
+    last = site.app.enqueue_many(chain)[-1]
+    page = ada.follow(ada.open("/task", id=last.id), "Find the root cause")
+    assert "The root cause is task root" in page.one("#why").text
+
+
+def test_a_long_wait_leaves_the_work_wide_enough_to_see(site):
+    task = site.add()
+    for _ in range(2):
+        claim = site.one()
+        site.advance(10)
+        site.end(claim, Report("deferred", b"", "jitter 0\ndelay_ms 0"))
+        site.advance(86_400)
+    info = task.info()
+    drawn = timeline.draw(info, timeline.Steps({}, 0, 0), info.enqueued_at + timedelta(days=3), 25)
+    first, second = drawn.rows
+    assert drawn.is_squeezed
+    assert 30 < first.width < second.x < 70
