@@ -227,7 +227,8 @@ def demo(web: bool, url: str | None, namespace: str | None) -> None:
 
     if web:
         importlib.import_module("rtq.web")  # Before anything starts, in case the extra is missing.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
     with (
         tempfile.TemporaryDirectory(prefix="rtq-demo-", dir=temporary_root()) as folder,
         local_server(url, None) as server,

@@ -43,10 +43,22 @@ async def research(question: str, depth: Literal["quick", "thorough"] = "quick")
     subtasks = [await ctx.aspawn(investigate.prepare(angle)) for angle in angles]
     findings = [await each.aresult() for each in await ctx.await_for(subtasks)]
     await ctx.astep("draft", _think, "the draft", 3, cost=0.65)
-    if not await ctx.aask(f"Publish the report on “{question}”, with {len(findings)} findings?"):
+    try:
+        answer = await ctx.aask(f"Publish the report on “{question}”?", timeout="5m")
+    except rtq.WaitTimeout:
+        return "Nobody answered."
+    if not answer:
         return "Not published."
     await ctx.astep("polish", _think, "the final text", 3, cost=0.3)
     return f"Published: {'; '.join(findings)}."
+
+
+@app.task(queue="agents", needs=["llm"], backoff="1s", max_failures=2)
+async def answer_ticket(ticket: int) -> str:
+    """Draft a reply. A few threads are too long for the model."""
+    if ticket % 29 == 0:
+        raise OverflowError(f"the prompt has {200_000 + ticket:,} tokens, which is too many")
+    return await rtq.current().astep("reply", _think, f"ticket {ticket}", 4, cost=0.05)
 
 
 @app.task(queue="ingest", needs=["search-api"], backoff="1s")
@@ -103,6 +115,11 @@ async def deploy(version: str, canary: bool = True) -> str:
     """Ship a release, once a person has approved."""
     await asyncio.sleep(3)
     return f"{version} is live" + (" for 5% of users." if canary else ".")
+
+
+@app.task
+async def send_receipt(order: int) -> None:
+    await asyncio.sleep(random.uniform(0.1, 0.6))
 
 
 @app.task

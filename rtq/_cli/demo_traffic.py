@@ -35,6 +35,10 @@ def _calls_at(second: int, app: App, invoices: Iterator[int]) -> Iterator[Call[A
     for _ in range(round(4 + 2.5 * math.sin(second / 25) + random.uniform(-1, 1))):
         yield fleet.parse_invoice.using(tenant=tenant).prepare(next(invoices))
     yield fleet.fetch_page.prepare(f"https://example.com/articles/{second}")
+    if random.random() < 0.6 + 0.3 * math.sin(second / 40):
+        yield fleet.answer_ticket.using(tenant=tenant).prepare(8_100 + second)
+    for _ in range(round(1.5 + 1.5 * math.sin(second / 60))):
+        yield fleet.send_receipt.prepare(random.randrange(10_000, 99_999))
     if second % 8 == 0 and _has_room(app, "research", _MOST_FOR_A_PERSON):
         question = _QUESTIONS[second // 8 % len(_QUESTIONS)]
         yield fleet.research.using(tenant=tenant).prepare(question, "thorough")

@@ -63,10 +63,13 @@ def web(
 
     app = App(url, namespace=namespace)
     logs.configure("warning", "text")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
     with (
         suppress(KeyboardInterrupt),
         serve(app, listen(*address), hosts=[address[0], *hosts], read_only=read_only) as link,
     ):
         click.echo(link)
+        if address[0] not in (_HOST, "localhost", "::1"):
+            click.echo("This is plain HTTP. Beyond this machine, put TLS in front.", err=True)
         signal.pause()

@@ -10,7 +10,8 @@ from typing import NamedTuple
 from rtq._core.fleet import Fleet
 from rtq._core.models import TaskInfo, Wait
 from rtq._core.units import from_ms
-from rtq._operator import failures, queries, status, waits
+from rtq._operator import failures, status, waits
+from rtq._operator.secrets import masked
 from rtq._store import excerpts
 from rtq._store.ops import Op, read_hash
 
@@ -60,7 +61,7 @@ def _oldest_requests() -> Op[list[Request]]:
     since: dict[str, int] = {}
     for index in ("asking", "unapproved"):
         since.update((yield from excerpts.index_head(index, _OLDEST_OF_EACH_KIND)))
-    found = yield from queries.tasks(list(since))
+    found = [masked(each.info) for each in (yield from excerpts.glances(list(since)))]
     return [*filter(None, (request_of(info, from_ms(since[info.id])) for info in found))]
 
 

@@ -1,22 +1,24 @@
-"""As much as one page can show: of a task's steps or stream, of resources, of an explanation."""
+"""As much as one page can show: of a task, its steps and its stream, and of the resources."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 from rtq._core import units
 from rtq._core.errors import Error
 from rtq._core.fleet import BreakerInfo, ResourceInfo
-from rtq._core.models import Step, StreamEntry
+from rtq._core.models import Step, StreamEntry, TaskInfo
+from rtq._operator import queries
+from rtq._operator.secrets import masked
 from rtq._store import excerpts as stored
 from rtq._store import fleet, limits
 from rtq._store.ops import SLICE, Op
-from rtq._store.streams import Follower
 
 T = TypeVar("T")
 
-_STREAM_TAIL = 200
+_STREAM_TAIL, _ENTRIES_AT_ONCE = 200, 500
 _RESOURCES = 100
 
 
@@ -40,6 +42,19 @@ class Resource(NamedTuple):
     """A pattern has none, as each of its names has its own."""
 
 
+def tasks(ids: Sequence[str]) -> Op[list[TaskInfo]]:
+    """As `queries.tasks`, but with only the first parents of each."""
+    return [masked(info) for info, _ in (yield from stored.glances(ids))]
+
+
+def task(id: str) -> Op[tuple[TaskInfo, int]]:
+    """With its first parents, and how many it has."""
+    for info, parent_count in (yield from stored.glances([id])):
+        return masked(info), parent_count
+    info = yield from queries.task(id)  # It may be a follow-up that is still to be created.
+    return info, len(info.parents)
+
+
 def steps(id: str, count: int, up_to: int | None = None) -> Op[Steps]:
     """At most `count`, which end with the newest, or with the one numbered `up_to`."""
     rows, earlier, total = yield from stored.last_steps(id, count, up_to)
@@ -47,19 +62,16 @@ def steps(id: str, count: int, up_to: int | None = None) -> Op[Steps]:
     return Steps(numbered, earlier, total - earlier - len(rows))
 
 
-def stream_after(id: str, cursor: int, count: int) -> Op[Stream]:
-    follower = Follower(id, cursor)
-    entries = yield from follower.read()
-    cursor = entries[:count][-1].cursor if entries else cursor
-    return Stream(_said(entries[:count]), cursor, follower.done and len(entries) <= count)
+def stream_after(id: str, cursor: int) -> Op[Stream]:
+    follower = stored.FewEntries(id, cursor, _ENTRIES_AT_ONCE)
+    read = yield from follower.read()
+    entries = read[:_ENTRIES_AT_ONCE]
+    cursor = entries[-1].cursor if entries else cursor
+    return Stream(_said(entries), cursor, follower.done and entries == read)
 
 
 def stream_tail(id: str) -> Op[Stream]:
-    cursor = yield from stored.stream_tail(id, _STREAM_TAIL)
-    follower = Follower(id, cursor)
-    entries = yield from follower.read()
-    cursor = entries[-1].cursor if entries else cursor
-    return Stream(_said(entries)[-_STREAM_TAIL:], cursor, follower.done)
+    return (yield from stream_after(id, (yield from stored.stream_tail(id, _STREAM_TAIL))))
 
 
 def _said(entries: list[StreamEntry]) -> list[StreamEntry]:

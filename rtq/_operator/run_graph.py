@@ -15,7 +15,7 @@ from rtq._store.ops import Op
 
 _FIRST_READ, _LAST_READ, _PARENTS_READ = 1000, 250, 16
 _MAX_NODES = 60
-_WIDEST_UNFOLDED = 8
+_WIDEST_UNFOLDED = 12
 _SINGLED_OUT = 3
 _NEEDS_A_PERSON = 1
 """The `urgency` of a failure. A question's is lower still."""
@@ -88,10 +88,12 @@ def _grouped(tasks: Iterable[Member], key: Callable[[Member], Hashable]) -> list
     return list(groups.values())
 
 
-def _roles(members: Sequence[Member], parents: Mapping[str, list[str]]) -> dict[str, int]:
+def _by_role(
+    members: Sequence[Member], parents: Mapping[str, list[str]], *, fold_chains: bool
+) -> list[list[Member]]:
     """Tasks have one role if they have one handler, and follow from tasks with the same roles.
 
-    A handler that follows itself keeps its role, so that a long chain folds too.
+    To `fold_chains`, a handler that follows itself keeps its role.
     """
     known: dict[tuple[str, frozenset[int]], int] = {}
     roles: dict[str, int] = {}
@@ -101,9 +103,9 @@ def _roles(members: Sequence[Member], parents: Mapping[str, list[str]]) -> dict[
         upstream = frozenset(roles[id] for id in sources if id in roles)
         role = next((each for each in upstream if repeatable.get(each) == name), None)
         roles[task.id] = known.setdefault((name, upstream), len(known)) if role is None else role
-        if upstream:
+        if upstream and fold_chains:
             repeatable[roles[task.id]] = name
-    return roles
+    return _grouped(members, lambda task: roles[task.id])
 
 
 def _split(alike: list[Member]) -> list[list[Member]]:
@@ -116,12 +118,11 @@ def _split(alike: list[Member]) -> list[list[Member]]:
 
 def _fold(members: Sequence[Member], parents: Mapping[str, list[str]]) -> list[list[Member]]:
     """No more than is needed. Each group comes after those that its first task follows from."""
-    roles = _roles(members, parents)
-    by_role = _grouped(members, lambda task: roles[task.id])
-    unfolded = [group for alike in by_role for group in _split(alike)]
-    for groups in (unfolded, by_role):
-        if len(groups) <= _MAX_NODES:
-            return groups
+    for fold_chains in (False, True):
+        by_role = _by_role(members, parents, fold_chains=fold_chains)
+        for groups in ([group for alike in by_role for group in _split(alike)], by_role):
+            if len(groups) <= _MAX_NODES:
+                return groups
     return _grouped(members, lambda task: task.name)
 
 

@@ -14,7 +14,7 @@ from rtq._core.models import Reason, State, TaskInfo
 from rtq._operator import queries
 from rtq._operator.failures import cause_key
 from rtq._operator.selection import Selection
-from rtq._store import sweep
+from rtq._store import excerpts, sweep
 from rtq._store.listing import check_state
 from rtq._store.ops import SLICE, Op, parse_lane, read_hash
 from rtq._store.sweep import Brief, Sweep
@@ -129,8 +129,8 @@ class _Sieve:
         fitting = {id for id, brief in read.items() if brief and self._fits(id, brief)}
         if fitting and self._wanted.reads_errors:
             self.work += _PER_WHOLE_TASK * len(fitting)
-            failures = yield from queries.tasks(list(fitting))
-            fitting = {info.id for info in failures if self._has_the_error(info)}
+            failures = yield from excerpts.glances(list(fitting))
+            fitting = {info.id for info, _ in failures if self._has_the_error(info)}
         return [id in fitting for id in read]
 
     def _fits(self, id: str, task: Brief) -> bool:

@@ -15,7 +15,7 @@ finished_in = excerpts.finished_in
 
 SPAN_SECONDS = 600
 _POINTS = 40
-_RATE_SECONDS = 30
+_RATE_SECONDS, _LEAST_GAP_SECONDS = 30, 1
 
 
 class Flow(NamedTuple):
@@ -39,6 +39,8 @@ class Samples:
 
     def add(self, fleet: Fleet) -> None:
         new = _Sample(fleet.now.timestamp(), Counter(), Counter())
+        if self._samples and 0 <= new.at - self._samples[-1].at < _LEAST_GAP_SECONDS:
+            return
         for queue in fleet.queue_labels:
             new.enqueued[queue] = fleet.metrics.get((queue, "enqueued"), 0)
             new.completed[queue] = fleet.metrics.get((queue, "attempts", "completed"), 0)

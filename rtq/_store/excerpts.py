@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
+from itertools import islice
 from typing import NamedTuple
 
+from rtq._core.models import StreamEntry, TaskInfo
 from rtq._core.units import from_ms
-from rtq._store import outline
+from rtq._store import outline, tasks
 from rtq._store.ops import SLICE, Op, Run, chunks, pairs, text
 from rtq._store.outline import Member
-from rtq._store.rows import StepRow
+from rtq._store.rows import StepRow, task_info
+from rtq._store.streams import Follower
 
 
 def index_head(name: str, count: int, *, newest_first: bool = False) -> Op[list[tuple[str, int]]]:
@@ -34,13 +37,34 @@ def finished_in(periods: int, period_ms: int) -> Op[list[Period]]:
     ]
 
 
-def _tail_after(key: str, count: int) -> Op[int]:
-    return int((yield Run("find_tail", [key, count])))
+def stream_tail(id: str, count: int) -> Op[int]:
+    """The cursor after which a stream has its last entries."""
+    return int((yield Run("find_stream_tail", [id, count])))
 
 
-def stream_tail(id: str, rows: int) -> Op[int]:
-    """The cursor after which a stream has its last rows, each of one or more entries."""
-    return _tail_after(f"stream:{id}", rows)
+class FewEntries(Follower):
+    """It decodes little more than `count` entries, though a read may bring a hundred thousand."""
+
+    def __init__(self, id: str, after: int, count: int) -> None:
+        super().__init__(id, after)
+        self._room = count + 1
+
+    def _entries_of(self, fields: dict[str, str], body: bytes) -> Iterator[StreamEntry]:
+        for entry in islice(super()._entries_of(fields, body), self._room):
+            self._room -= 1
+            yield entry
+
+
+class Glance(NamedTuple):
+    info: TaskInfo
+    """It has only the first of its parents, of which a join may have a hundred thousand."""
+    parent_count: int
+
+
+def glances(ids: Sequence[str]) -> Op[list[Glance]]:
+    """Of those tasks that exist."""
+    rows = filter(None, (yield from tasks.rows(ids)))
+    return [Glance(task_info(row), row.get("parent_count", 0)) for row in rows]
 
 
 def run_ends(run: str, first: int, last: int) -> Op[tuple[list[Member], list[Member]]]:
@@ -51,7 +75,7 @@ def run_ends(run: str, first: int, last: int) -> Op[tuple[list[Member], list[Mem
         head += more
     tail: list[Member] = []
     if after:
-        after = str(max(int(after), (yield from _tail_after(f"run_tasks:{run}", last))))
+        after = str(max(int(after), int((yield Run("find_run_tail", [run, last])))))
     while after and len(tail) < last:
         more, after = yield from outline.page(run, after)
         tail += more

@@ -10,6 +10,7 @@ from markupsafe import Markup
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, Response
 
+from rtq._core.calls import COMMAND
 from rtq._core.text import storable
 from rtq.web import _assets, _wording
 from rtq.web._links import Links
@@ -36,7 +37,7 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
 )
 _templates.filters |= _wording.FILTERS
-_templates.globals["RUNNING"] = ["claimed", "in_progress"]
+_templates.globals |= {"RUNNING": ["claimed", "in_progress"], "COMMAND": COMMAND}
 
 
 def page(request: Request, template: str, status: int = 200, /, **context: object) -> Response:

@@ -95,9 +95,9 @@ def _problem(console: Console, request: Request, error: Error) -> Response:
     if _render.wants_json(request):
         return _render.message(words, status)
     # A task may yet be enqueued, and Redis may come back.
-    may_pass = request.method == "GET" and (status == 503 or isinstance(error, TaskNotFound))
+    may_pass = request.method == "GET" and (status >= 500 or isinstance(error, TaskNotFound))
     return Visit(console, request, QueryParams()).page(
-        "problem.html", status, title=title, words=words, may_pass=may_pass, is_away=status == 503
+        "problem.html", status, title=title, words=words, may_pass=may_pass, is_away=status >= 500
     )
 
 

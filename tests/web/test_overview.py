@@ -148,3 +148,10 @@ def test_a_schedule_runs_now(ada, site):
     assert "may not overlap" in ada.press(page, "Run now", 409).text
     assert "Schedule nightly triggered by ada." in ada.open("/events").text
     assert "ready" in ada.open("/schedules").one("tbody").text
+
+
+def test_a_question_that_is_cut_short_cannot_be_answered_there(ada, site):
+    scenes.ask(site, "Shall I tidy up? " * 50 + "That deletes everything.")
+    request = ada.open("/").one(".request")
+    assert request.all("form") == []
+    assert "deletes everything" in ada.follow(request, "Read all of it").one(".request").text

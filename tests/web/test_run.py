@@ -100,3 +100,14 @@ def test_in_any_graph_boxes_keep_apart_and_edges_run_forward():
         assert all(0 < box.y < drawing.height - graph.HEIGHT for box in boxes)
         for a, b in itertools.combinations(boxes, 2):
             assert a.x != b.x or abs(a.y - b.y) > graph.HEIGHT
+
+
+def test_a_plan_of_commands_keeps_its_shape(ada, site):
+    command, calls = site.app.command, []
+    for stage in range(7):
+        calls += [
+            command.using(id=f"{name}{stage}", after=calls[-2:]).prepare(["true"]) for name in "ab"
+        ]
+    site.add(id="root")
+    site.complete(site.one(), then=calls)
+    assert nodes(ada.open("/run", id="root")) == ["job", *(call.id for call in calls)]

@@ -4,12 +4,14 @@ from datetime import timedelta
 
 import pytest
 
+import rtq.web
 from rtq._core import values
 from rtq._core.reports import Report
 from rtq.web._drawing import timeline
 from tests.support import writes
 from tests.support.meter import measure
 from tests.web import scenes
+from tests.web.visitor import Visitor
 
 
 def rows(page):
@@ -136,3 +138,33 @@ def test_a_long_wait_leaves_the_work_wide_enough_to_see(site):
     first, second = drawn.rows
     assert drawn.is_squeezed
     assert 30 < first.width < second.x < 70
+
+
+def test_a_page_begins_at_the_end_of_a_stream_that_came_in_large_rows(ada, site):
+    task, claim = site.add(), site.one()
+    for before in range(0, 90_000, 30_000):
+        scenes.emit(site, claim, *range(before, before + 30_000), before=before)
+    site.fail(claim)
+    scenes.emit(site, site.one(), "again")
+    page = ada.open("/task", id=task.id)
+    assert entries(page) == [*map(str, range(89_801, 90_000)), "again"]
+    first = ada.follow(page, "From the start")
+    both = entries(first) + entries(ada.press(first, "Read on"))
+    assert both == [*map(str, range(999))]
+
+
+def test_a_join_names_its_first_parents_and_counts_the_rest(ada, site):
+    join = site.add(after=site.add_many(100))
+    assert "and 92 more" in ada.open("/task", id=join.id).one("aside").text
+
+
+def test_the_pages_work_on_every_backend(rig):
+    visitor = Visitor(rtq.web.create(rig.app, authenticate=lambda request: "ada"))
+    task, claim = rig.add(), rig.one()
+    writes.send(rig, claim, writes.step("plan"))
+    scenes.emit(rig, claim, "hello")
+    rig.complete(claim, then=[rig.other.prepare()])
+    for path in [*scenes.PAGES, "/run"]:
+        assert visitor.open(path, id=task.id).one("h1").text
+    page = visitor.open("/task", id=task.id)
+    assert (entries(page), rows(page)[1]) == (["hello"], "plan")

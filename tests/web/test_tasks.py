@@ -120,3 +120,12 @@ def test_ticked_tasks_are_changed_alone_and_refusals_are_told(ada, site):
     assert "Purged 1 task" in result
     assert f"Task {ready.id} is ready; only a finished task can be purged" in result
     assert site.app.counts()["failed"] == 2
+
+
+def test_no_more_are_changed_than_were_counted(ada, site):
+    site.add()
+    site.add(approval=True, id="late")
+    question = ada.open("/bulk", verb="cancel", state="ready")
+    site.app.get("late").approve()
+    ada.pieces(ada.press(question, "Cancel 1 task"))
+    assert site.app.get("late").info().state == "ready"

@@ -13,7 +13,7 @@ from starlette.responses import Response
 from rtq._core import units
 from rtq._core.errors import InvalidInput
 from rtq._core.models import FINISHED, UNFINISHED, State
-from rtq._operator import changes, queries, sift
+from rtq._operator import changes, excerpts, queries, sift
 from rtq._operator.secrets import error_text
 from rtq._operator.sift import Filter, Piece
 from rtq.web._pages import filters
@@ -70,7 +70,7 @@ def count(visit: Visit) -> Response:
         passed=passed + piece.passed,
         extent=visit.run(sift.extent(narrowed)),
         cursor=piece.cursor,
-        examples=visit.run(queries.tasks(examples)),
+        examples=visit.run(excerpts.tasks(examples)),
         now=now,
     )
 
@@ -88,7 +88,9 @@ def apply(visit: Visit) -> Response:
     if ids := visit.fields.getlist("id"):
         piece = Piece(ids, 0, None)
     else:
-        piece = visit.run(sift.next_piece(narrowed, visit.text("cursor"), _CHANGED_AT_ONCE))
+        # Never more than the person agreed to, though a task may have come to match since.
+        room = min(max(total - changed - refused, 0), _CHANGED_AT_ONCE)
+        piece = visit.run(sift.next_piece(narrowed, visit.text("cursor"), room))
     targets = visit.run(changes.named(change, piece.ids))
     result = visit.run(changes.apply(change, targets, visit.person))
     reasons = [*visit.fields.getlist("reason"), *map(error_text, result.refused.values())]
@@ -100,5 +102,5 @@ def apply(visit: Visit) -> Response:
         changed=changed + len(result.changed),
         refused=refused + len(result.refused),
         reasons=reasons[:_EXAMPLES],
-        cursor=piece.cursor,
+        cursor=piece.cursor if changed + refused + len(targets.ids) < total else None,
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from starlette.responses import RedirectResponse, Response
 
 from rtq._core.errors import TaskNotFound
-from rtq._operator import attention, queries, run_graph, runs
+from rtq._operator import attention, excerpts, queries, run_graph, runs
 from rtq._operator.explain import explain
 from rtq.web._drawing import graph
 from rtq.web._pages.task import briefly
@@ -26,7 +26,7 @@ def page(visit: Visit) -> Response:
         raise
     now, found = visit.run(queries.now()), visit.run(run_graph.read(run))
     urgent = sorted((task for node in found.nodes for task in node.tasks), key=runs.urgency)
-    foremost = visit.run(queries.tasks([task.id for task in urgent[:_TASKS_LISTED]]))
+    foremost = visit.run(excerpts.tasks([task.id for task in urgent[:_TASKS_LISTED]]))
     is_thorough, size = bool(visit.text("thorough")), sum(run.counts.values())
     is_whole = is_thorough or size <= _EXPLAINED_WHOLE or run.state in ("completed", "cancelled")
     subject = None if is_whole else next(iter(foremost), None)

@@ -17,7 +17,7 @@ from rtq.web._visit import Visit
 
 T = TypeVar("T")
 
-_STEPS_SHOWN, _ATTEMPTS_SHOWN, _RELATIVES_SHOWN, _ENTRIES_AT_ONCE = 50, 25, 8, 500
+_STEPS_SHOWN, _ATTEMPTS_SHOWN, _RELATIVES_SHOWN = 50, 25, 8
 _CALLS_TO_EXPLAIN = 40
 
 
@@ -40,7 +40,7 @@ def _run_of(visit: Visit, info: TaskInfo) -> RunInfo | None:
 def page(visit: Visit) -> Response:
     id = visit.name("id")
     try:
-        info = visit.run(queries.task(id))
+        info, parent_count = visit.run(excerpts.task(id))
     except TaskNotFound:
         with suppress(TaskNotFound):  # A plan's id is easily taken for a task's.
             return RedirectResponse(visit.links.run(visit.run(queries.run(id)).id), 303)
@@ -59,6 +59,7 @@ def page(visit: Visit) -> Response:
         steps=steps,
         timeline=timeline.draw(info, steps, now, most_attempts),
         run=_run_of(visit, info),
+        parents=(parent_count, info.parents[:_RELATIVES_SHOWN]),
         children=visit.run(queries.children(id, _RELATIVES_SHOWN)),
         # An open page follows the stream by itself, from where it has got to.
         stream=None if visit.is_refresh else visit.run(excerpts.stream_tail(id)),
@@ -67,7 +68,7 @@ def page(visit: Visit) -> Response:
 
 def stream(visit: Visit) -> Response:
     id, after = visit.name("id"), visit.number("after") or 0
-    found = visit.run(excerpts.stream_after(id, after, _ENTRIES_AT_ONCE))
+    found = visit.run(excerpts.stream_after(id, after))
     return visit.page("stream.html", id=id, stream=found, said=visit.number("said"))
 
 

@@ -8,7 +8,7 @@ from starlette.responses import RedirectResponse, Response
 
 from rtq._core import units
 from rtq._core.errors import InvalidInput, TaskNotFound
-from rtq._operator import queries, sift
+from rtq._operator import excerpts, queries, sift
 from rtq.web._pages import bulk, filters
 from rtq.web._visit import Visit
 
@@ -27,7 +27,7 @@ def listing(visit: Visit) -> Response:
     is_searching = bool(piece.cursor) and shown < _PAGE
     return visit.page(
         "tasks.html",
-        tasks=visit.run(queries.tasks(piece.ids)),
+        tasks=visit.run(excerpts.tasks(piece.ids)),
         now=visit.run(queries.now()),
         wanted=wanted,
         fields=fields,
@@ -48,7 +48,7 @@ def find(visit: Visit) -> Response:
     """An id leads to its task or run. Anything else is looked for in arguments."""
     text = visit.text("text") or ""
     with suppress(InvalidInput, TaskNotFound):
-        if visit.run(queries.find(units.name("id", text))):
+        if visit.run(excerpts.tasks([units.name("id", text)])):
             return RedirectResponse(visit.links.task(text), 303)
         return RedirectResponse(visit.links.run(visit.run(queries.run(text)).id), 303)
     return RedirectResponse(visit.links.tasks(text=text), 303)
