@@ -41,6 +41,7 @@ class Provider(ThreadingHTTPServer):
 
     def reset(self):
         self.requests, self.trouble = [], lambda request: None
+        self.reports_usage = True
 
     @property
     def turns(self):
@@ -91,6 +92,8 @@ class Handler(BaseHTTPRequestHandler):
         text = "" if calls else line.replace("RESULTS", ",".join(results_in(messages)))
         if not body.get("stream"):
             whole = protocol.whole(request.model, text, calls)
+            if not self.server.reports_usage:
+                del whole["usage"]
             return self.reply(200, "application/json", json.dumps(whole))
         events = list(protocol.events(request.model, re.findall(r"\S+ ?", text), calls))
         if trouble:

@@ -84,6 +84,32 @@ def test_tokens_count_once_against_a_rate(app, sandbox, make_agent, spare, fits)
     assert (task.info().state, waiting.info().state == "completed") == ("completed", fits)
 
 
+def test_the_estimate_stands_if_the_provider_reports_no_usage(app, sandbox, make_agent, provider):
+    app.resource("tokens", rate="100/day")
+    agent, provider.reports_usage = make_agent(durable=Durable(tokens="tokens")), False
+
+    @app.task(needs={"tokens": 100})
+    async def run():
+        await agent.run("hello")
+
+    tasks = [run.enqueue(), run.enqueue()]
+    sandbox.drain()
+    assert [task.info().state for task in tasks] == ["completed", "ready"]
+
+
+def test_a_bad_price_does_not_lose_the_response(app, sandbox, make_agent):
+    agent = make_agent(durable=Durable(cost=lambda response: None))
+
+    @app.task
+    async def run():
+        await agent.run("hello")
+
+    task = run.enqueue()
+    sandbox.drain()
+    assert "cost must be a number" in task.info().error
+    assert [step.name for step in task.steps()] == ["a.1.model"]
+
+
 def test_text_is_streamed_once(model, make_agent, replayed):
     agent = make_agent(durable=Durable(stream=True))
     replayed(lambda: output(agent, TWO_TOOLS))

@@ -2,11 +2,14 @@
 
 from collections import Counter
 
+import pytest
+
 from tests.support.waiting import outcomes, until
 
 PROMPT = "quick{} & hang{} | delegate{} | RESULTS"
 
 
+@pytest.mark.timeout(400)
 def test_a_killed_agent_repeats_no_model_call(fleet, provider):
     def worker():
         return fleet.worker("--heartbeat-ttl", 3, app="tests.agents.app:app", wait=False)

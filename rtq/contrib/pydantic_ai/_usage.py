@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 from pydantic_ai.messages import ModelResponse
 
+from rtq._core import units
 from rtq._core.logs import log
 from rtq._core.units import Amount
 from rtq.contrib.pydantic_ai._attempt import Attempt
@@ -22,7 +23,8 @@ class Meter(NamedTuple):
     resource: str | None
 
     def cost(self, response: ModelResponse) -> Decimal:
-        return sum((Decimal(str(self.price(each))) for each in _billed(response)), Decimal())
+        amounts = (units.amount("cost", self.price(each)) for each in _billed(response))
+        return sum(map(Decimal, amounts), Decimal())
 
     async def count_tokens(self, attempt: Attempt, response: ModelResponse) -> None:
         # If the provider reports none, the task's estimate stands.
