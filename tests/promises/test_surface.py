@@ -6,6 +6,7 @@ A release may add lines to it. It may never remove one, or change what one means
 import enum
 import inspect
 import json
+import re
 from pathlib import Path
 
 import click
@@ -145,13 +146,20 @@ def outputs(rig, cli):
             yield f"metric {sample.name}{{{','.join(sample.labels)}}} {family.type}"
 
 
+def without_position(line):
+    """That of `**options` moves with each new keyword, and no program can depend on it."""
+    return re.sub(r"var_keyword \d+", "var_keyword", line)
+
+
 def test_the_public_surface_is_as_promised(real_rig, cli, tmp_path):
     found = {*python_names(), *flags(), *outputs(real_rig, cli)}
     found |= {f"plan field {name}" for name in FIELDS}
     found |= {f"plan top-level field {name}" for name in PLAN_FIELDS}
     found |= {f"url option {name}" for name in address._OPTIONS}
     found |= {f"url scheme {name}" for name in address._SCHEMES}
-    (tmp_path / "surface.txt").write_text("".join(f"{line}\n" for line in sorted(found)))
     pinned = set(PINNED.read_text().splitlines())
+    as_pinned = {without_position(line): line for line in pinned}
+    found = {as_pinned.get(without_position(line), line) for line in found}
+    (tmp_path / "surface.txt").write_text("".join(f"{line}\n" for line in sorted(found)))
     assert pinned - found == set(), "this would break users' programs"
     assert found - pinned == set(), f"to promise these for good, copy {tmp_path}/surface.txt"
