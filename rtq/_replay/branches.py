@@ -77,5 +77,34 @@ class Place(NamedTuple):
         return not other or _has_ended(other[0][0])
 
 
+class LooseEnds:
+    """Failures in branches after which the handler has made no call. `gather` raises only the first
+    of its branches' failures, so nothing has handled the others."""
+
+    def __init__(self) -> None:
+        self._failures: dict[str, Place] = {}
+        self._went_on_at: dict[Branch | None, int] = {}
+        """When each branch last made a call, or began a branch that did. None is the root."""
+
+    def note_failure(self, key: str, root: Branch) -> None:
+        if (place := Place.here(root)).line:
+            self._failures[key] = place
+
+    def note_call(self, root: Branch) -> None:
+        if not self._failures:
+            return
+        at, line = Place.here(root)
+        for branch, began in (*line, (None, 0)):
+            self._went_on_at[branch] = max(self._went_on_at.get(branch, 0), at)
+            at = began
+
+    def keys(self) -> list[str]:
+        return [
+            key
+            for key, (at, line) in self._failures.items()
+            if all(self._went_on_at.get(branch, 0) < at for branch, _ in (*line, (None, 0)))
+        ]
+
+
 def _has_ended(branch: Branch) -> bool:
     return branch.done() if isinstance(branch, asyncio.Task) else not branch.is_alive()

@@ -75,6 +75,7 @@ class Journal:
         self._occurrences: Counter[str] = Counter()
         self._places: dict[str, branches.Place] = {}
         self._unstored_failures: dict[str, tuple[str, bytes]] = {}
+        self._loose_ends = branches.LooseEnds()
         self._fatal: Fatal | None = None
 
     def load(self) -> Flow[None]:
@@ -101,6 +102,7 @@ class Journal:
         with self._lock:
             if kind in _IN_ORDER:
                 self._require_order(digest, kind, name)
+            self._loose_ends.note_call(self.activity.root)
             self._occurrences[digest] += 1
             self.waits_going += kind not in ("step", "spawn")
             key = f"{digest}-{self._occurrences[digest]}"
@@ -140,7 +142,13 @@ class Journal:
     def note_failure(self, entry: Entry, detail: dict[str, Any], **fields: object) -> None:
         """It is stored only once the handler goes on from it, so most failures never are."""
         self.effects.pass_step(self.attempt)
+        self.note_raised(entry)
         self._unstored_failures[entry.key] = entry.lines(failed=1, **fields), values.pack(detail)
+
+    def note_raised(self, entry: Entry) -> None:
+        """A failure, new or replayed, is about to be raised in the handler."""
+        with self._lock:
+            self._loose_ends.note_failure(entry.key, self.activity.root)
 
     def store_failures(self) -> Flow[None]:
         for key, (fields, detail) in list(self._unstored_failures.items()):
@@ -180,6 +188,8 @@ class Journal:
     def _forget(self, escaping: list[Failure]) -> Flow[None]:
         # Newest first, so that signals are put back in order.
         forgotten = [key for each in escaping for key in (*reversed(each.handled_with), each.key)]
+        if escaping:  # Or each of them would fail an attempt of its own, without being tried again.
+            forgotten += self._loose_ends.keys()
         for chunk in chunks(forgotten, SLICE):
             yield from self.write("forget", "", *chunk)
         for key in forgotten:

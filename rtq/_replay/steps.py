@@ -118,6 +118,7 @@ def _failure(journal: Journal, entry: Entry, error: Exception, took_ms: int) -> 
 def _replay(journal: Journal, entry: Entry, stored: StepRow) -> bytes:
     journal.effects.pass_step(int(stored.fields["attempt"]))
     if "failed" in stored.fields:
+        journal.note_raised(entry)
         value = values.decode(stored.value)
         failure = Failure(entry.key, value["outcome"], value["fields"], data=value.get("data"))
         raise failure.attach_to(StepFailed(entry.name, value["error"]))

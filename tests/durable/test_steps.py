@@ -362,3 +362,53 @@ def test_an_unstorable_result_is_fatal_and_its_cost_still_counts(app, sandbox):
     task = app.task(name="agent")(lambda: rtq.current().step("s", object, cost=2)).enqueue()
     sandbox.drain()
     assert (task.info().reason, task.info().spent) == ("fatal", 2)
+
+
+@pytest.mark.parametrize("how", ["a list", "branches that go on at their own pace"])
+def test_concurrent_steps_that_fail_together_cost_one_attempt(app, sandbox, how):
+    async def fetch(n):
+        await asyncio.sleep(0.001 * n)
+        if rtq.current().attempt == 1 and n < 4:
+            raise ConnectionError
+        return n
+
+    async def branch(ctx, n):
+        try:
+            return await ctx.astep("fetch", fetch, n)
+        except rtq.StepFailed:
+            await asyncio.sleep(0.2)  # Meanwhile a neighbour's next step stores this failure.
+            raise
+
+    async def neighbour(ctx):
+        await ctx.astep("fetch", fetch, 20)
+        return await ctx.astep("fetch", fetch, 4)
+
+    @app.task(backoff=0)
+    async def agent():
+        ctx = rtq.current()
+        if how == "a list":
+            return await asyncio.gather(*[ctx.astep("fetch", fetch, n) for n in range(5)])
+        return await asyncio.gather(*[branch(ctx, n) for n in range(4)], neighbour(ctx))
+
+    task = agent.enqueue()
+    sandbox.drain()
+    assert (task.result(0), outcomes(task)) == ([0, 1, 2, 3, 4], ["error", "completed"])
+
+
+def test_a_concurrent_failure_that_was_handled_stays_when_a_later_one_escapes(app, sandbox, calls):
+    def optional():
+        calls("optional")
+        raise LookupError
+
+    def required():
+        return 1 / (rtq.current().attempt - 1)
+
+    @app.task(backoff=0)
+    async def agent():
+        ctx = rtq.current()
+        await asyncio.gather(ctx.astep("optional", optional), return_exceptions=True)
+        return await asyncio.gather(ctx.astep("required", required))
+
+    task = agent.enqueue()
+    sandbox.drain()
+    assert (task.result(0), calls) == ([1], ["optional"])
