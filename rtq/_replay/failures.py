@@ -23,8 +23,6 @@ class Failure:
     data: Any = None
     """What `keep_with` gave the original. A replay has this too."""
     handled_with: list[str] = field(default_factory=list)
-    alongside: list[BaseException] = field(default_factory=list)
-    """Failures of concurrent steps, which are dropped in favour of this one, and share its fate."""
 
     def attach_to(self, error: E) -> E:
         vars(error)["_rtq_failure"] = self
@@ -53,8 +51,8 @@ def is_replayed(error: BaseException | None) -> bool:
 
 
 def related(error: BaseException | None) -> Iterator[tuple[BaseException, bool]]:
-    """The error, those that it groups or stands for, and those that led to it. Each comes with
-    whether it was merely being handled when another was raised."""
+    """The error, those that it groups, and those that led to it. Each comes with whether it was
+    merely being handled when another was raised."""
     seen, stack = set[int](), [(error, False)]
     while stack:
         each, is_incidental = stack.pop()
@@ -65,8 +63,6 @@ def related(error: BaseException | None) -> Iterator[tuple[BaseException, bool]]
         stack += (each.__context__, True), (each.__cause__, is_incidental)
         if isinstance(each, BaseExceptionGroup):
             stack += ((inner, is_incidental) for inner in each.exceptions)
-        if failure := failure_of(each):
-            stack += ((other, is_incidental) for other in failure.alongside)
 
 
 def escaping_with(error: BaseException | None) -> list[Failure]:

@@ -12,10 +12,8 @@ from pydantic_ai import RunContext
 
 from rtq._api import current
 from rtq._api.context import Context
-from rtq._core.errors import StepFailed
 from rtq._replay import branches, keys
 from rtq._replay.effects import enclosing_step
-from rtq._replay.failures import failure_of
 
 _lock = threading.Lock()
 
@@ -25,7 +23,6 @@ class AgentRun:
     key: str
     answered_at: dict[int, datetime] = field(default_factory=dict)
     """The stored time of the model's response in each turn."""
-    failed_tools: dict[int, list[BaseException]] = field(default_factory=dict)
 
     def position(self, ctx: RunContext[Any]) -> tuple[object, ...]:
         """Where in the run a call is made. The latest response is part of that: if it ever has to
@@ -33,13 +30,6 @@ class AgentRun:
         turn = ctx.run_step
         latest = self.answered_at.get(turn) or self.answered_at.get(turn - 1)
         return self.key, turn, latest, ctx.tool_call_id
-
-    def note_failed_tool(self, ctx: RunContext[Any], failed: StepFailed) -> None:
-        """Of the tools that fail in one turn, pydantic-ai raises one. The others must not stay
-        stored, or each would fail a later attempt without being tried again."""
-        if failure := failure_of(failed):
-            failure.alongside = self.failed_tools.setdefault(ctx.run_step, [])
-            failure.alongside.append(failed)
 
 
 class Attempt:

@@ -91,8 +91,6 @@ class Backend(DurableOperationBackend[None]):
                 cost=(lambda stored: self.meter.cost(_response(stored))) if is_billed else None,
             )
         except StepFailed as failed:
-            if ctx.tool_call_id:
-                run.note_failed_tool(ctx, failed)
             _errors.raise_under_own_type(failed)
         finally:
             record_durable_unit(executed=has_run)
