@@ -11,7 +11,6 @@ from typing import Any, TypeAlias
 
 from rtq._api.registry import Registry
 from rtq._core import values
-from rtq._core.errors import InvalidInput
 from rtq._core.models import TaskInfo
 from rtq._store.attempt_context import AttemptContext
 from rtq._store.ops import SLICE
@@ -48,7 +47,7 @@ def _rebuilt(row: Row, registry: Registry) -> TaskInfo:
     if not (definition := registry.handlers.get(info.name)):
         return info
     signature = definition.signature
-    with suppress(InvalidInput):  # The parent may have failed for that, and this task is to say so.
+    with suppress(Exception):  # The parent may have failed for that, and this task is to say so.
         args, kwargs = signature.decode(row.get("payload", b""))
         info = replace(info, args=args, kwargs=kwargs)
     if signature.result.plain_schema is None and "result" in row:

@@ -6,9 +6,10 @@ from __future__ import annotations
 import dataclasses
 from collections import deque
 from collections.abc import Iterator, Mapping, Set
+from enum import Flag
 from typing import Any, Literal
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import BaseModel, PydanticSchemaGenerationError, TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_jsonable_python
 
@@ -99,17 +100,32 @@ def _difference(given: Any, back: Any, path: str = "") -> str | None:
     return f"the {type(given).__name__}{path and f' at {path}'} would come back {now}"
 
 
+def _whole(made: Any, given: Any) -> Any:
+    """pydantic drops the keys that a TypedDict does not name, and makes an Iterable lazy."""
+    if isinstance(made, Iterator) and type(given) is list:
+        made = list(made)
+    if type(made) is list and type(given) is list and len(made) == len(given):
+        return list(map(_whole, made, given))
+    if type(made) is dict and type(given) is dict and made.keys() <= given.keys():
+        kept = {key: _whole(item, given[key]) for key, item in made.items()}
+        return kept | {key: item for key, item in given.items() if key not in kept}
+    return made
+
+
 class Adapter:
     def __init__(self, annotation: Any) -> None:
         try:
             self._adapter = TypeAdapter[Any](annotation)
             self._adapter.rebuild()
+        except PydanticSchemaGenerationError:  # Its advice, to allow any type, would not help.
+            raise Misfit("pydantic cannot rebuild that type; use a dataclass or a model") from None
         except Exception as error:
             raise Misfit(f"pydantic cannot rebuild that type ({_first_line(error)})") from None
 
     def rebuild(self, plain: Any) -> Any:
         try:
-            return self._adapter.validate_python(plain, strict=False, by_alias=True, by_name=True)
+            value = self._adapter.validate_python(plain, strict=False, by_alias=True, by_name=True)
+            return _whole(value, plain)
         except ValidationError as error:
             problems = [
                 f"{'.'.join(map(str, each['loc']))}: {each['msg']}".removeprefix(": ")
@@ -135,10 +151,13 @@ class Adapter:
             dumped = self._adapter.dump_python(
                 value, mode=mode, by_alias=False, round_trip=True, warnings=False
             )
-        except (TypeError, ValueError) as error:
+            plain = flatten(_whole(dumped, value))
+            difference = _difference(value, self.rebuild(plain))
+        except Misfit:
+            raise
+        except Exception as error:  # From a type's own code. A retry would only repeat the work.
             raise Misfit(_first_line(error)) from None
-        plain = flatten(dumped)
-        if difference := _difference(value, self.rebuild(plain)):
+        if difference:
             raise Misfit(difference)
         return plain
 
@@ -146,6 +165,12 @@ class Adapter:
 class _Schemas(GenerateJsonSchema):
     def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> dict[str, Any]:
         return {}
+
+    def enum_schema(self, schema: Any) -> dict[str, Any]:
+        if not issubclass(schema["cls"], Flag):
+            return super().enum_schema(schema)
+        flags = ", ".join(f"{each.value} ({each.name})" for each in schema["cls"])
+        return {"type": "integer", "description": f"A sum of any of {flags}."}
 
     def default_schema(self, schema: Any) -> dict[str, Any]:
         """A default that is text is often a key, read from the environment."""

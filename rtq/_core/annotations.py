@@ -60,10 +60,22 @@ def _plain_schema(hint: Any) -> dict[str, Any]:
     raise _NotPlain
 
 
-def _names_an_enum(hint: Any) -> bool:
-    if isinstance(hint, Enum) or (isinstance(hint, type) and issubclass(hint, Enum)):
-        return True
-    return any(map(_names_an_enum, get_args(hint)))
+def _behind(hint: Any) -> Any:
+    """What a NewType or a `type` statement stands for."""
+    with suppress(NameError):  # A `type` statement may name what only a type checker imports.
+        return getattr(hint, "__supertype__", getattr(hint, "__value__", hint))
+    return hint
+
+
+def _enums_in(hint: Any, *outer: Any) -> list[type[Enum]]:
+    if isinstance(hint, Enum):
+        return [type(hint)]
+    if isinstance(hint, type) and issubclass(hint, Enum):
+        return [hint]
+    if any(hint is each for each in outer):  # An alias may name itself.
+        return []
+    inner = (_behind(hint), *get_args(hint))
+    return [enum for each in inner for enum in _enums_in(each, hint, *outer)]
 
 
 def _is_made_of_members(value: object, plain: object) -> bool:
@@ -96,12 +108,15 @@ def _new_adapter(hint: Any) -> Adapter | str:
         return str(misfit)
 
 
-_known_adapter = functools.lru_cache(maxsize=1024)(_new_adapter)
+@functools.lru_cache(maxsize=1024)
+def _known_adapter(hint: Any, spelling: str) -> Adapter | str:
+    """`A | B` equals `B | A`, but what fits both is rebuilt as the first."""
+    return _new_adapter(hint)
 
 
 def _adapter_for(hint: Any) -> Adapter | str:
     try:
-        return _known_adapter(hint)
+        return _known_adapter(hint, repr(hint))
     except TypeError:  # It cannot be hashed.
         return _new_adapter(hint)
 
@@ -141,11 +156,12 @@ class Annotation:
     @cached_property
     def adapter(self) -> Adapter | str:
         """Or else why there is none."""
-        return _adapter_for(self._hint)
+        hint = self._hint
+        return f"it cannot be found ({self._unknown})" if self._unknown else _adapter_for(hint)
 
     @cached_property
-    def names_an_enum(self) -> bool:
-        return self.plain_schema is None and _names_an_enum(self._hint)
+    def _enums(self) -> list[type[Enum]]:
+        return _enums_in(self._hint)
 
     def flatten(self, label: str, value: object) -> object:
         """What to store. A value that this cannot help with is left for `values` to refuse."""
@@ -166,7 +182,13 @@ class Annotation:
             return stored
         if self.plain_schema is not None:
             return stored.plain
-        return self.convert(label, stored.plain)
+        value = self.convert(label, stored.plain)
+        if type(value) in (str, int):  # Of `Tier | str`, pydantic prefers the text.
+            members = (
+                each for enum in self._enums if issubclass(enum, type(value)) for each in enum
+            )
+            return next((each for each in members if each == value), value)
+        return value
 
     def convert(self, label: str, plain: object) -> Any:
         from rtq._core.adapters import Misfit
@@ -179,7 +201,7 @@ class Annotation:
     def with_members(self, plain: object) -> Any:
         """An enum's members in place of their values. Any other value stays as it is."""
         with suppress(InvalidInput):
-            if _is_made_of_members(converted := self.convert("", plain), plain):
+            if self._enums and _is_made_of_members(converted := self.convert("", plain), plain):
                 return converted
         return plain
 

@@ -54,6 +54,18 @@ class HandlerInfo:
         kind = next(row[1] for row in self.parameters.listed if row[0] == parameter)
         return _one_value(self.schema, parameter, kind)
 
+    def require_fit(self, parameter: str, plain: object) -> None:
+        from rtq._core.schemas import problem_with
+
+        if not self.is_default_none(parameter, plain) and (
+            problem := problem_with(plain, self.schema_of(parameter))
+        ):
+            raise InvalidInput(f"the argument {parameter} of {self.name} does not fit: {problem}")
+
+    def is_default_none(self, parameter: str, value: object) -> bool:
+        """`day: date = None` takes None, though its annotation does not say so."""
+        return value is None and self.schema_of(parameter).get("default", ...) is None
+
 
 def _one_value(schema: dict[str, Any], parameter: str, kind: str) -> dict[str, Any]:
     """The schema of one argument that a parameter takes, complete in itself."""
@@ -85,6 +97,12 @@ def _is_text(schema: dict[str, Any]) -> bool:
     return "string" in kinds and kinds <= {"string", "number", "null"}
 
 
+def _doc(function: Callable[..., Any]) -> str:
+    while isinstance(function, partial) and "__doc__" not in vars(function):
+        function = function.func
+    return inspect.cleandoc(function.__doc__ or "")
+
+
 def publication(template: Template, signature: Signature, function: Callable[..., Any]) -> bytes:
     schema = signature.schema
     encoded = values.to_json(schema)
@@ -97,11 +115,10 @@ def publication(template: Template, signature: Signature, function: Callable[...
         )
         for name, kind, required, is_text in signature.parameters.listed
     ]
-    doc = inspect.getdoc(function) if inspect.isroutine(function) else None
     published = {
         "options": template.options,
         "parameters": parameters,
-        "doc": clip(storable(doc or ""), _MAX_DOC_CHARS),
+        "doc": clip(storable(_doc(function)), _MAX_DOC_CHARS),
         "rebuilt": signature.rebuilt,
     }
     return values.pack(
@@ -193,15 +210,16 @@ class Published:
 
 
 def _checked(handler: HandlerInfo, parameter: str, value: object) -> object:
-    if parameter not in handler.rebuilt and not isinstance(value, Typed):
-        return value
-    label = f"the argument {parameter} of {handler.name}"
     if parameter not in handler.rebuilt:
-        raise InvalidInput(f"{label} takes only plain data, since no annotation would rebuild more")
-    if isinstance(value, Typed) and isinstance(value.plain, dict | list):
-        return value  # A model has checked itself, and its fields go by names, not aliases.
-    from rtq._core.schemas import problem_with
-
-    if problem := problem_with(_typed(value).plain, handler.schema_of(parameter)):
-        raise InvalidInput(f"{label} does not fit: {problem}")
+        if isinstance(value, Typed):
+            raise InvalidInput(
+                f"the argument {parameter} of {handler.name} takes only plain data, "
+                "since no annotation would rebuild more"
+            )
+        return value
+    if handler.is_default_none(parameter, value):
+        return None
+    # A model has checked itself, and its fields go by names, not aliases.
+    if not (isinstance(value, Typed) and isinstance(value.plain, dict | list)):
+        handler.require_fit(parameter, _typed(value).plain)
     return _typed(value)

@@ -66,14 +66,11 @@ class Signature:
         return self.parameters.each(self._rebuild, *values.decode_arguments(payload, typed=True))
 
     def _rebuild(self, name: str, stored: object) -> object:
-        annotation = self._annotations.get(name)
+        annotation = self._typed.get(name)
         if not isinstance(stored, Typed):
-            has_enum = annotation and annotation.names_an_enum
-            return annotation.with_members(stored) if annotation and has_enum else stored
-        if annotation is None or annotation.plain_schema is not None:
-            return stored.plain
+            return annotation.with_members(stored) if annotation else stored
         # A caller that had only the handler's name cannot know that nothing rebuilds this type.
-        if isinstance(annotation.adapter, str):
+        if annotation is None or isinstance(annotation.adapter, str):
             return stored.plain
         return annotation.rebuild(self._label(name), stored)
 

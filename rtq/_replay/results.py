@@ -19,10 +19,9 @@ class StepResult:
     def __init__(self, name: str, function: Callable[..., Any], returns: Any) -> None:
         self._label = f"the result of the step {name!r}"
         self._function, self._returns = function, returns
+        # Refused before the work is paid for.
         if returns is not None and isinstance(problem := self._annotation.adapter, str):
-            raise InvalidInput(
-                f"returns takes a type, but {problem}"
-            )  # Before the work is paid for.
+            raise InvalidInput(f"returns takes a type, but {problem}")
 
     @cached_property
     def _annotation(self) -> Annotation:
