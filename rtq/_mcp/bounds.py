@@ -10,10 +10,11 @@ from collections.abc import Callable, Iterator
 from decimal import Decimal
 from typing import Any, NamedTuple
 
+from rtq._core import values
 from rtq._core.calls import COMMAND, Template
 from rtq._core.errors import TaskNotFound
 from rtq._core.options import Checked
-from rtq._core.published import Published
+from rtq._core.published import HandlerInfo, Published
 from rtq._mcp.policy import Policy
 from rtq._operator import queries
 from rtq._operator.options import as_written
@@ -54,6 +55,7 @@ RULES = {
     **dict.fromkeys(["backoff_ms", "max_backoff_ms", "delay_ms", "not_before"], _AT_LEAST),
     # Another queue would get round a pause, another key round "one at a time", and so on.
     **dict.fromkeys(["queue", "tenant", "id", "unique", "approval", "capture_output"], _SAME),
+    "on_parent_failure": _Rule("", lambda asked, declared: asked in (None, declared)),
     "unique_until": _Rule("", lambda asked, declared: asked in (None, declared)),
     "on_failure": _Rule("", lambda asked, declared: asked[0] == declared[0]),
     "after": _Rule("all of", lambda asked, declared: set(asked) >= set(declared)),
@@ -62,7 +64,7 @@ RULES = {
     ),
     "headers": _Rule("none of", lambda asked, declared: not asked.keys() & declared.keys()),
     # Needs only add to the handler's. The run and its budget are the plan's.
-    **dict.fromkeys(["priority", "on_parent_failure", "needs", "run", "run_budget"], _FREE),
+    **dict.fromkeys(["priority", "needs", "run", "run_budget"], _FREE),
 }
 
 
@@ -70,6 +72,8 @@ def _bounds(declared: Checked) -> Checked:
     implied = {
         "max_backoff_ms": declared.get("backoff_ms"),  # A low cap would shorten the backoff itself.
         "unique_until": "finished" if declared.get("unique") else None,
+        # Or it could cancel the task that the handler waits for, and go ahead.
+        "on_parent_failure": "fail" if declared.get("after") else None,
     }
     return UNLESS_DECLARED | implied | {k: v for k, v in declared.items() if v is not None}
 
@@ -100,6 +104,16 @@ def _problems(template: Template, published: Published, policy: Policy) -> Itera
         yield f"no worker has published a handler named {name!r}; {SEE_HANDLERS}"
 
 
+def _check_plain_arguments(handler: HandlerInfo, payload: bytes) -> None:
+    """Nothing else checks these, and the text "false" would be true to the handler."""
+
+    def require_fit(parameter: str, value: object) -> None:
+        if parameter and parameter not in handler.rebuilt:
+            handler.require_fit(parameter, value)
+
+    handler.parameters.each(require_fit, *values.decode_arguments(payload))
+
+
 def check(policy: Policy, plan: Plan, published: Published) -> Op[None]:
     """Add to the plan's problems."""
     for task in plan.tasks:
@@ -107,6 +121,9 @@ def check(policy: Policy, plan: Plan, published: Published) -> Op[None]:
             continue
         for problem in _problems(task.entry.template, published, policy):
             plan.problems.add(task.entry.line, problem)
+        if task.entry.payload and task.call.name in published:
+            with plan.problems.noting(task.entry.line):
+                _check_plain_arguments(published[task.call.name], task.entry.payload)
     yield from _check_budget(policy, plan)
 
 

@@ -82,3 +82,8 @@ def chatter(lines):
 )
 def guarded():
     pass
+
+
+@app.task(after="sign-off")
+def gated():
+    pass

@@ -186,3 +186,15 @@ def test_a_retry_does_not_get_round_a_rejection(fleet, trusted):
     fleet.app.get("refused").reject()
     trusted("retry", id="refused")
     assert trusted("wait", id="refused")["stopped_by"] == "person"
+
+
+def test_a_plan_cannot_go_ahead_without_the_parent_that_a_handler_waits_for(plain):
+    task = {"handler": "gated", "on_parent_failure": "run"}
+    assert 'on_parent_failure must be "fail"' in plain.refusal("submit", plan=[task])
+
+
+@pytest.mark.usefixtures("nothing_is_written")
+def test_plain_arguments_must_fit_their_annotations(plain):
+    task = {"handler": "weekday", "args": ["2026-01-01"], "kwargs": {"short": "false"}}
+    said = plain.refusal("submit", plan=[task])
+    assert said == "task 1: the argument short of weekday does not fit: it must be of type boolean"
