@@ -1,13 +1,17 @@
 """on_failure, expires and unique_until."""
 
+import itertools
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from random import Random
 
 import pytest
 
 import rtq
 from rtq._core import units
 from rtq._core.reports import failure_report
-from rtq._store import fleet
+from rtq._store import actions, fleet
+from tests.support import audit, writes
 from tests.support.rig import ids
 
 
@@ -221,3 +225,93 @@ def test_unique_until_started_frees_the_key_at_the_first_start(rig):
     first.retry()
     assert sync.enqueue() == second  # Neither the first's end nor its retry touched the key.
     assert rig.drain() == ids([second, first])
+
+
+class _NoClaim(Exception):
+    pass
+
+
+def _any_options(rig, random, known):
+    choices = {
+        "on_failure": [
+            rig.other,
+            rig.other.using(unique="alarm"),
+            rig.other.using(expires=5, needs="llm"),
+        ],
+        "expires": [5, 40],
+        "unique": ["a", "b"],
+        "unique_until": ["started"],
+        "max_failures": [1],
+        "needs": ["llm"],
+        "tenant": ["acme", "zenith"],
+        "budget": [1],
+        "max_followups": [1],
+        "approval": [True],
+        "headers": [{"trace": "1"}],
+        "after": known[-4:],
+        "on_parent_failure": ["run"],
+    }
+    likely = {"on_failure": 0.7, "approval": 0.1}
+    return {
+        name: random.choice(values)
+        for name, values in choices.items()
+        if values and random.random() < likely.get(name, 0.3)
+    }
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_these_options_stay_consistent_among_other_operations(rig, seed):
+    random, claims, keys = Random(seed), [], itertools.count()
+    rig.resource("llm", concurrency=2)
+    rig.app.retention(completed=60, failed=60)
+    rig.join()
+
+    def known():
+        return sorted(rig.app.list(), key=lambda info: info.id) or [
+            rig.add(id=f"t{next(keys):03}").info()
+        ]
+
+    def call():
+        return rig.job.using(
+            id=f"t{next(keys):03}", **_any_options(rig, random, ids(known()))
+        ).prepare()
+
+    def some():
+        return random.choice(known())
+
+    def held():
+        claims.extend(rig.claim(2))
+        if not claims:
+            raise _NoClaim
+        return claims.pop(random.randrange(len(claims)))
+
+    def spawn():
+        claims.append(claim := held())
+        kind, value, more = writes.spawn(f"spawn-{next(keys)}", call())
+        rig.write(claim, kind, value, more=more)
+
+    def fail_and_lose_the_reply():
+        ending = held(), failure_report("error", "boom", kind="ValueError", fatal=1)
+        for _ in range(2):
+            rig.exchange(ended=[ending])
+
+    operations = [
+        *[lambda: rig.app.enqueue_many([call()])] * 4,
+        spawn,
+        fail_and_lose_the_reply,
+        lambda: rig.fail(held()),
+        lambda: rig.complete(held(), then=[call()] if random.random() < 0.5 else []),
+        lambda: rig.update(held(), "spend", "2"),
+        lambda: rig.app.get(some().id).cancel(),
+        lambda: rig.app.get(some().id).retry(),
+        lambda: rig.app.get(some().id).approve(),
+        lambda: rig.app.get_run(some().run_id or "none").cancel(),
+        lambda: rig.app.get_run(some().run_id or "none").retry(),
+        lambda: rig.run(actions.purge([some().id])),
+        lambda: (rig.advance(random.choice([3, 31, 400])), rig.reap(), rig.tidy()),
+    ]
+    for step in range(120):
+        with suppress(rtq.InvalidState, rtq.TaskNotFound, _NoClaim):
+            random.choice(operations)()
+        if step % 20 == 0:
+            audit.assert_consistent(rig.link)
