@@ -135,7 +135,15 @@ class Registry:
             _mode(function, mode),
             matching("fatal_on", fatal_on),
         )
+        self._bind_on_failure(name)
         return self.handlers[name]
+
+    def _bind_on_failure(self, name: str) -> None:
+        """Or handlers that named it earlier could not be enqueued until a worker had run."""
+        for each in self.handlers.values():
+            named = each.template.on_failure
+            if named and named.by_name and named.name == name:
+                each.template.revise(self.checked({"on_failure": name}))
 
     def checked(self, options: Mapping[str, object]) -> Checked:
         """An `on_failure` that is a name means the handler here, if there is one."""

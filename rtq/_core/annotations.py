@@ -200,7 +200,7 @@ class Annotation:
 
     def with_members(self, plain: object) -> Any:
         """An enum's members in place of their values. Any other value stays as it is."""
-        with suppress(InvalidInput):
+        with suppress(Exception):  # A validator may raise anything.
             if self._enums and _is_made_of_members(converted := self.convert("", plain), plain):
                 return converted
         return plain

@@ -57,6 +57,12 @@ class Template:
     def replacing(self, options: Checked) -> Template:
         return Template(self.name, self.options | options, by_name=self.by_name)
 
+    def revise(self, options: Checked) -> None:
+        """In place, for a template that a handler already holds."""
+        self.options = self.options | options
+        for cached in ("unknown_handlers", "encoded"):
+            vars(self).pop(cached, None)
+
     @property
     def queue(self) -> str:
         return str(self.options.get("queue", DEFAULT_QUEUE))

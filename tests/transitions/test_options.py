@@ -120,6 +120,15 @@ def test_on_failure_may_be_a_name(rig):
         rig.add(on_failure="alrt")
 
 
+def test_on_failure_may_name_a_later_handler_that_no_worker_has_published(rig):
+    early = rig.app.task(lambda: None, name="early", on_failure="late")
+    rig.app.task(lambda: None, name="late", queue="alerts", on_failure=early)
+    task = early.enqueue()
+    rig.join()
+    rig.kill(task)
+    assert [info.name for info in rig.app.list(queue="alerts")] == ["late"]
+
+
 def test_on_failure_takes_a_handler_that_needs_no_arguments(real_rig):
     rig = real_rig
     needy = rig.app.task(lambda error: None, name="needy")
