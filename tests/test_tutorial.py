@@ -11,9 +11,21 @@ import pytest
 from tests.support.processes import ROOT
 from tests.support.rig import waits
 from tests.support.servers import free_port
-from tests.support.waiting import outcomes, until
+from tests.support.waiting import until
 
 PAGE = (ROOT / "docs/tutorial.md").read_text()
+
+# For model.py: it thinks only in the call that the reader is to kill, and then until it is killed.
+HASTE = """
+import sys, types, rtq
+
+def think(seconds, sleep=time.sleep):
+    ctx, prompt = rtq.current(), sys._getframe(1).f_locals["prompt"]
+    if (ctx.id, ctx.attempt) == ("crash", 1) and prompt.startswith("expand"):
+        sleep(600)
+
+time = types.SimpleNamespace(sleep=think)
+"""
 
 
 class Reader:
@@ -23,18 +35,20 @@ class Reader:
         self._files = iter(re.findall(r"^```python (\S+)\n(.*?)^```", PAGE, re.M | re.S))
         self._commands = iter(re.findall(r"^\$ (.*)", PAGE[PAGE.index("## 2.") :], re.M))
 
-    def save(self, *, in_place_of=None):
+    def save(self, *, in_place_of=None, plus=""):
         name, code = next(self._files)
         file = self.folder / name
         before = file.read_text() if file.exists() else ""
-        file.write_text((before.partition(in_place_of)[0] if in_place_of else before) + code)
+        file.write_text((before.partition(in_place_of)[0] if in_place_of else before) + code + plus)
 
     def command(self):
         return shlex.split(next(self._commands))
 
-    def type(self):
+    def type(self, command=None):
         options = {"env": os.environ | self.fleet.env, "cwd": self.folder, "text": True}
-        return subprocess.check_output(self.command(), stderr=subprocess.STDOUT, **options)
+        return subprocess.check_output(
+            command or self.command(), stderr=subprocess.STDOUT, **options
+        )
 
 
 @pytest.fixture
@@ -50,10 +64,9 @@ def test_the_tutorial_does_what_it_says(reader):
         reader.save(**how)
         until(lambda: dev.log.count(" is ready") > restarts)
 
+    reader.save(plus=HASTE)
     reader.save()
-    reader.save()
-    addresses = "--url", fleet.url, "--listen", f"127.0.0.1:{free_port()}"
-    dev = fleet.start(*reader.command()[1:], *addresses, cwd=reader.folder, env={"THINK": "1"})
+    dev = fleet.start(*reader.command()[1:], "--url", fleet.url, cwd=reader.folder)
     try:
         dev.says("?token=")
         dev.says(" is ready")
@@ -71,8 +84,8 @@ def test_the_tutorial_does_what_it_says(reader):
         save_and_reload()
         reader.type()
         reader.type()
-        until(lambda: "outage" in outcomes(app.get("storm")))
-        assert "breaker of llm" in reader.type()
+        why = reader.command()
+        until(lambda: "breaker of llm" in reader.type(why))
         reader.type()
         reader.type()
         assert app.get("storm").info().failures == 0
