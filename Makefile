@@ -6,7 +6,7 @@ export PATH := $(abspath $(BIN)):$(PATH):$(CURDIR)/.tools/bin
 # Tests start hundreds of Python processes, and without bytecode each takes a second longer.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint format chaos mutants floors matrix bench redis
+.PHONY: demo test lint format chaos mutants floors django-tasks matrix bench redis
 
 demo: $(VENV)/.embedded
 	$(BIN)/rtq demo
@@ -36,6 +36,10 @@ mutants: $(VENV)/.dev redis
 # A short suite on the oldest release of each dependency that pyproject.toml allows.
 floors: .tools/venv-floors/.installed redis
 	$(<D)/bin/pytest -q -n 3 --dist worksteal -p tests.support.old_click $(FLOOR_TESTS) $(ARGS)
+
+# The backend for django.tasks, which needs Django 6, and so a newer Python than rtq does.
+django-tasks: .tools/venv-django/.installed redis
+	$(<D)/bin/pytest -q tests/integrations/test_django_tasks.py $(ARGS)
 
 # The suite on Redis 8, on Valkey 9 and on Python 3.13 and 3.14, each from conda-forge.
 matrix: .tools/redis .tools/valkey .tools/python-3.13 .tools/python-3.14
@@ -81,6 +85,12 @@ FLOOR_TESTS := tests/cli tests/api/test_cron.py tests/api/test_input.py \
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --editable '.[testing]' \
 		$(FLOORS) hypothesis pytest pytest-timeout pytest-xdist
+	@touch $@
+
+.tools/venv-django/.installed: pyproject.toml | .tools/python-3.13
+	.tools/python-3.13/bin/python -m venv --clear $(@D)
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check \
+		--editable '.[django,testing]' 'django>=6' pytest pytest-timeout
 	@touch $@
 
 PACKAGE_redis := redis-server=8

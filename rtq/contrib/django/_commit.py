@@ -1,0 +1,47 @@
+"""Enqueueing once the database has what the task will read."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Coroutine
+from typing import Any, ParamSpec, TypeVar, overload
+
+from django.db import transaction
+
+from rtq._api.handler import Handler
+from rtq._api.task import Task
+from rtq._core import units
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+@overload
+def enqueue_on_commit(
+    handler: Handler[P, Coroutine[Any, Any, R]], /, *args: P.args, **kwargs: P.kwargs
+) -> Task[R]: ...
+@overload
+def enqueue_on_commit(handler: Handler[P, R], /, *args: P.args, **kwargs: P.kwargs) -> Task[R]: ...
+def enqueue_on_commit(handler: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Task[Any]:
+    """Enqueue when the default database commits, or at once outside a transaction.
+
+    The arguments are checked and copied now. After a rollback, the task never exists. An error
+    from Redis, such as `Unavailable`, is raised where the transaction ends, which stays committed.
+    """
+    if not isinstance(handler, Handler):
+        rule = "a handler made by @app.task, followed by its arguments"
+        raise units.refuse("what enqueue_on_commit takes", rule, type(handler))
+    call, client = handler.prepare(*args, **kwargs), handler._client
+    task: Task[Any] = Task(client, call.id)
+
+    def enqueue() -> None:
+        try:
+            (task._id,) = client.link.run(client.enqueue([call]))  # `unique` may give another id.
+        except Exception as error:
+            error.add_note(
+                f"The transaction is committed, but its task {call.id} ({call.name}) "
+                "may not be enqueued."
+            )
+            raise
+
+    transaction.on_commit(enqueue)
+    return task

@@ -1,0 +1,88 @@
+"""Database connections in a worker. Django tends them between requests, and here there are none."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Callable, Iterator
+from functools import cache
+from typing import Any
+
+from asgiref.sync import SyncToAsync, ThreadSensitiveContext, sync_to_async
+from django import db
+from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.backends.signals import connection_created
+
+from rtq._api.context import Context
+from rtq._runner.pipe import Pipe
+
+
+def around_plain(ctx: Context) -> Iterator[None]:
+    if not _is_in_worker(ctx) or _is_async(ctx):
+        yield
+        return
+    _watch_new_connections()
+    _tidy()
+    try:
+        yield
+    finally:
+        _tidy()
+
+
+async def around_async(ctx: Context) -> AsyncIterator[None]:
+    """As under ASGI, each gets a thread of its own for the ORM, and so its own connections.
+    With one for all, a slow query would hold up the rest, and none could close it safely."""
+    if not _is_in_worker(ctx):
+        yield
+        return
+    _watch_new_connections()
+    async with ThreadSensitiveContext() as scope:
+        try:
+            yield
+        finally:
+            if scope in SyncToAsync.context_to_thread_executor:  # Or it has needed no thread.
+                await sync_to_async(db.connections.close_all)()
+
+
+def _is_in_worker(ctx: Context) -> bool:
+    """In the sandbox the connections are a test's, and may hold its transaction."""
+    return isinstance(ctx._host.channel, Pipe)
+
+
+def _is_async(ctx: Context) -> bool:
+    definition = ctx._host.client.registry.handlers.get(ctx.name)
+    return bool(definition and definition.is_async)
+
+
+def _tidy() -> None:
+    db.reset_queries()
+    for connection in db.connections.all(initialized_only=True):
+        if connection.in_atomic_block:  # It was never left, and Django would not reconnect.
+            connection.close()
+            del db.connections[connection.alias]
+        else:
+            connection.close_if_unusable_or_obsolete()
+            # One that is kept may idle for hours. It is checked only once an attempt uses it.
+            connection.health_check_enabled = True
+
+
+@cache
+def _watch_new_connections() -> None:
+    """Those in other threads, such as `asyncio.to_thread`'s, cannot be closed from outside."""
+    connection_created.connect(_watch)
+
+
+def _watch(connection: BaseDatabaseWrapper, **_: object) -> None:
+    if _close_if_broken not in connection.execute_wrappers:
+        connection.execute_wrappers.insert(0, _close_if_broken)  # Django pops the app's own.
+
+
+def _close_if_broken(
+    execute: Callable[..., Any], sql: str, params: Any, many: bool, context: dict[str, Any]
+) -> Any:
+    try:
+        return execute(sql, params, many, context)
+    except (db.OperationalError, db.InterfaceError):
+        connection = context["connection"]
+        # In a transaction, the rollback does this.
+        if connection.autocommit and not connection.is_usable():
+            connection.close()
+        raise
