@@ -81,11 +81,13 @@ def _kind(value: object) -> type:
     return generic.get("origin") or type(value)
 
 
-def _difference(given: Any, back: Any, path: str = "") -> str | None:
+def _difference(given: Any, back: Any, as_base: bool, path: str = "") -> str | None:
     pairs: list[tuple[str, Any, Any]] | None = None
     if (fields := _fields(given)) is not None:
-        if _kind(given) is _kind(back) and fields.keys() == (theirs := _fields(back) or {}).keys():
-            pairs = [(f".{name}", fields[name], theirs[name]) for name in fields]
+        theirs = _fields(back)
+        is_alike = _kind(given) is _kind(back) and fields.keys() == (theirs or {}).keys()
+        if theirs is not None and (is_alike or (as_base and isinstance(given, _kind(back)))):
+            pairs = [(f".{name}", fields.get(name), theirs[name]) for name in theirs]
     elif isinstance(given, Mapping) and isinstance(back, Mapping):
         if given.keys() == back.keys():
             pairs = [(f"[{quote(key)}]", given[key], back[key]) for key in given]
@@ -95,7 +97,9 @@ def _difference(given: Any, back: Any, path: str = "") -> str | None:
     elif given == back or (given != given and back != back):  # NaN
         return None
     if pairs is not None:
-        return next(filter(None, (_difference(a, b, path + at) for at, a, b in pairs)), None)
+        return next(
+            filter(None, (_difference(a, b, as_base, path + at) for at, a, b in pairs)), None
+        )
     now = "changed" if type(given) is type(back) else f"as {type(back).__name__}"
     return f"the {type(given).__name__}{path and f' at {path}'} would come back {now}"
 
@@ -133,26 +137,27 @@ class Adapter:
             ]
             raise Misfit(clip("; ".join(problems), 500)) from None
 
-    def flatten(self, value: object) -> Any:
-        """Plain data from which `rebuild` makes the same value."""
+    def flatten(self, value: object, as_base: bool) -> Any:
+        """Plain data from which `rebuild` makes the same value. With `as_base`, an instance of a
+        subclass may come back as the annotated class."""
         try:
-            return self._flatten(value, "python")  # This keeps bytes, which JSON cannot hold.
+            return self._flatten(value, "python", as_base)  # This keeps bytes, as JSON cannot.
         except Misfit as misfit:
             if isinstance(value, Iterator):  # It may be endless.
                 raise
             try:
-                plain = self._flatten(value, "json")  # Some types have a serializer only for this.
+                plain = self._flatten(value, "json", as_base)  # Some types serialize only so.
             except Misfit:
                 raise misfit from None
         return sorted(plain, key=repr) if isinstance(value, Set) else plain
 
-    def _flatten(self, value: object, mode: Literal["python", "json"]) -> Any:
+    def _flatten(self, value: object, mode: Literal["python", "json"], as_base: bool) -> Any:
         try:
             dumped = self._adapter.dump_python(
                 value, mode=mode, by_alias=False, round_trip=True, warnings=False
             )
             plain = flatten(_whole(dumped, value))
-            difference = _difference(value, self.rebuild(plain))
+            difference = _difference(value, self.rebuild(plain), as_base)
         except Misfit:
             raise
         except Exception as error:  # From a type's own code. A retry would only repeat the work.

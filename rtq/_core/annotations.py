@@ -163,14 +163,14 @@ class Annotation:
     def _enums(self) -> list[type[Enum]]:
         return _enums_in(self._hint)
 
-    def flatten(self, label: str, value: object) -> object:
+    def flatten(self, label: str, value: object, *, as_base: bool = False) -> object:
         """What to store. A value that this cannot help with is left for `values` to refuse."""
         if self.plain_schema is not None or values.is_plain(value):
             return value
         from rtq._core.adapters import Misfit
 
         try:
-            return Typed(self._require_adapter().flatten(value))
+            return Typed(self._require_adapter().flatten(value, as_base))
         except Misfit as misfit:
             with suppress(InvalidInput):
                 values.encode(label, value)
@@ -218,8 +218,8 @@ class Annotation:
             raise Misfit(self.adapter)
         return self.adapter
 
-    def encode(self, label: str, value: object, how: str) -> bytes:
+    def encode(self, label: str, value: object, how: str, *, as_base: bool = False) -> bytes:
         try:
-            return values.encode(label, self.flatten(label, value))
+            return values.encode(label, self.flatten(label, value, as_base=as_base))
         except values.NotPlain as error:
             raise InvalidInput(f"{error}{self.advice(how)}") from None

@@ -30,7 +30,8 @@ class StepResult:
     def encode(self, result: object) -> bytes:
         if values.is_plain(result):
             return values.encode(self._label, result)
-        return self._annotation.encode(self._label, result, _HOW)
+        # SDKs return subclasses. The handler sees at once what it gets, and the call is paid for.
+        return self._annotation.encode(self._label, result, _HOW, as_base=True)
 
     def decode(self, encoded: bytes) -> Any:
         stored = values.decode(encoded, typed=True)

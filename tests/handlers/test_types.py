@@ -394,3 +394,16 @@ def test_annotations_may_be_text_and_name_what_comes_later(app, sandbox):
 @dataclasses.dataclass(frozen=True)
 class Afterwards:
     n: int
+
+
+def test_a_step_that_returns_a_subclass_gives_the_annotated_class(app, sandbox):
+    def order() -> Order:
+        return Rush(orderId=ID, total=Decimal(1), by=date.min)
+
+    @app.task
+    def job() -> Order:
+        return rtq.current().step("order", order)
+
+    task = job.enqueue()
+    sandbox.drain()
+    assert_same(task.result(0), Order(orderId=ID, total=Decimal(1)))
