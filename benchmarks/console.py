@@ -39,6 +39,7 @@ PAGES = {
     "A piece of a bulk count": "/bulk?verb=retry",
     "The long task": "/task?id=long",
     "The wide run": "/run?id=wide",
+    "Its join": "/task?id=join",
     "Resources": "/resources",
     "Events": "/events",
 }
@@ -72,7 +73,7 @@ def _long_task(rig: Rig, steps: int) -> None:
 def _wide_run(rig: Rig, width: int) -> None:
     rig.add(id="wide", max_followups=width + 1)
     parts = [rig.other.using(queue="wide").prepare(n) for n in range(width)]
-    rig.complete(rig.one(), then=[*parts, rig.job.using(after=parts).prepare()])
+    rig.complete(rig.one(), then=[*parts, rig.job.using(id="join", after=parts).prepare()])
     while rig.exchange().next_in == 0:
         pass
 

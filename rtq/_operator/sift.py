@@ -99,9 +99,8 @@ def next_piece(wanted: Filter, cursor: str | None, most: int) -> Op[Piece]:
     sieve, found = _Sieve(wanted), list[str]()
     while not tasks.done and tasks.passed + sieve.work < _BUDGET:
         # A plain list wants just a page, and one more to know whether there is a next.
-        ids = yield from tasks.upcoming(
-            sieve.batch if found or tasks.passed else min(most + 1, SLICE)
-        )
+        count = sieve.batch if tasks.passed else min(most + 1, SLICE)
+        ids = yield from tasks.upcoming(count)
         for id, matches in zip(ids, (yield from sieve.judge(ids)), strict=False):
             if matches and len(found) == most:
                 return Piece(found, tasks.passed, tasks.cursor)

@@ -28,6 +28,7 @@ _TONES = {
     "bad": "failed open error timeout stalled crashed orphaned",
     "ask": "needs_a_person",
 }
+_ENDS_WITH_A_TIME = re.compile(r"((?:It sleeps|Its date gate).*, at )(.{19}Z)\.")
 _TONE_OF = {word: tone for tone, listed in _TONES.items() for word in listed.split()}
 
 
@@ -121,9 +122,7 @@ class Line(NamedTuple):
 def explained(line: str) -> Line:
     """A line of an explanation."""
     depth = (len(line) - len(line.lstrip(" "))) // len(INDENT)
-    if match := re.fullmatch(
-        r"(It sleeps.*, at |Its date gate.*, at )(.{19}Z)\.", line.lstrip(" ")
-    ):
+    if match := _ENDS_WITH_A_TIME.fullmatch(line.lstrip(" ")):
         return Line(depth, match[1], datetime.fromisoformat(match[2]))
     return Line(depth, line.lstrip(" "), None)
 

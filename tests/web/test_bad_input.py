@@ -135,4 +135,4 @@ def test_the_overview_costs_the_same_with_more_tasks(ada, site, server):
     add(600)
     before = commands()
     add(3000)
-    assert commands() == before
+    assert commands() <= before

@@ -142,6 +142,10 @@ def test_a_dialog_outlives_refreshes_and_refusals(tab, shared):
     dialog = tab.get_by_role("dialog")
     dialog.get_by_label("Note").fill("use the subtotal")
     dialog.get_by_label("Budget").fill("lots")
+    behind = button(tab.locator("#why"), "Retry").bounding_box()
+    tab.mouse.click(behind["x"] + 5, behind["y"] + 5)  # This only dismisses the dialog.
+    expect(dialog).to_be_hidden()
+    button(tab, "Retry with changes…").click()
     with tab.expect_response(lambda response: "rtq-refresh" in response.request.headers):
         button(dialog, "Retry").click()
     expect(tab.locator("#toast")).to_contain_text("Budget must be")

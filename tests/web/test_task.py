@@ -168,3 +168,9 @@ def test_the_pages_work_on_every_backend(rig):
         assert visitor.open(path, id=task.id).one("h1").text
     page = visitor.open("/task", id=task.id)
     assert (entries(page), rows(page)[1]) == (["hello"], "plan")
+
+
+def test_a_time_in_an_explanation_is_left_for_the_browser_to_localise(ada, site):
+    task = site.add(not_before="2099-01-04T09:00Z")
+    moment = ada.open("/task", id=task.id).one("#why").one("time")
+    assert moment["datetime"] == "2099-01-04T09:00:00+00:00"

@@ -60,5 +60,6 @@ addEventListener("DOMContentLoaded", () => {
 });
 
 addEventListener("click", ({ target }) => {
-  if (target.matches("[data-stop]")) target.closest("[data-continue]").removeAttribute("data-continue");
+  if (!target.matches("[data-stop]")) return;
+  target.closest("[data-continue]").removeAttribute("data-continue");
 });
