@@ -70,7 +70,7 @@ def _report_errors(ctx: Context) -> Iterator[None]:
 def _capture(error: BaseException) -> None:
     event, hint = event_from_exception(error, mechanism={"type": "rtq", "handled": False})
     sentry_sdk.capture_event(event, hint)
-    if current.alone:  # If the attempt has left work running, its runner is about to be killed.
+    if current.alone:  # The next attempt may crash the runner. An event loop must not wait.
         sentry_sdk.flush()
 
 

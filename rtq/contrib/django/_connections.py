@@ -19,7 +19,7 @@ def around_plain(ctx: Context) -> Iterator[None]:
     if not _is_in_worker(ctx) or _is_async(ctx):
         yield
         return
-    _watch_new_connections()
+    _prepare_once()
     _tidy()
     try:
         yield
@@ -33,7 +33,7 @@ async def around_async(ctx: Context) -> AsyncIterator[None]:
     if not _is_in_worker(ctx):
         yield
         return
-    _watch_new_connections()
+    _prepare_once()
     async with ThreadSensitiveContext() as scope:
         try:
             yield
@@ -60,17 +60,19 @@ def _tidy() -> None:
             del db.connections[connection.alias]
         else:
             connection.close_if_unusable_or_obsolete()
-            # One that is kept may idle for hours. It is checked only once an attempt uses it.
-            connection.health_check_enabled = True
+            connection.health_check_enabled = True  # The app's import may have opened it.
 
 
 @cache
-def _watch_new_connections() -> None:
-    """Those in other threads, such as `asyncio.to_thread`'s, cannot be closed from outside."""
+def _prepare_once() -> None:
+    # Or after a restart, each dead connection in a pool would cost an attempt.
+    for settings in db.connections.settings.values():
+        settings["CONN_HEALTH_CHECKS"] = True
     connection_created.connect(_watch)
 
 
 def _watch(connection: BaseDatabaseWrapper, **_: object) -> None:
+    """One in another thread, such as `asyncio.to_thread`'s, cannot be closed from outside."""
     if _close_if_broken not in connection.execute_wrappers:
         connection.execute_wrappers.insert(0, _close_if_broken)  # Django pops the app's own.
 
