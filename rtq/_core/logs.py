@@ -78,24 +78,26 @@ def _is_console(stream: Any) -> bool:
     return False
 
 
-def _fallback(format: str, handler: logging.Handler) -> logging.Handler:
+def _stderr_handler() -> logging.Handler:
     """It leaves out what the app's own handlers print."""
+    handler = logging.StreamHandler()
     handler.addFilter(lambda record: record.name != FOR_THE_APP)
     handler.addFilter(lambda record: not any(map(_is_console, streams_of(record, but=handler))))
-    handler.setFormatter(_Formatter(as_json=format == "json"))
     return handler
 
 
 def configure(level: str, format: str, handler: logging.Handler | None = None) -> None:
     """Log to stderr, unless the app has set up logging of its own."""
-    handlers = [_fallback(format, handler or logging.StreamHandler())]
-    logging.basicConfig(level=level.upper(), handlers=handlers)
+    handler = handler or _stderr_handler()
+    handler.setFormatter(_Formatter(as_json=format == "json"))
+    logging.basicConfig(level=level.upper(), handlers=[handler])
 
 
 @contextmanager
 def for_now(level: str, format: str) -> Iterator[None]:
     """Log to stderr, in a way that lets the app still call `basicConfig`."""
-    last_resort, logging.lastResort = logging.lastResort, _fallback(format, logging.StreamHandler())
+    last_resort, logging.lastResort = logging.lastResort, _stderr_handler()
+    logging.lastResort.setFormatter(_Formatter(as_json=format == "json"))
     if not logging.root.handlers:
         logging.root.setLevel(level.upper())
     try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import sys
 import warnings
 from collections.abc import Collection, Coroutine
 from concurrent.futures import ThreadPoolExecutor
@@ -32,11 +33,22 @@ async def _catching(work: Coroutine[Any, Any, Any], errors: list[BaseException])
         errors.append(error)
 
 
+def _among_greenlets(loop: asyncio.AbstractEventLoop) -> asyncio.AbstractEventLoop:
+    """gevent's threads share the loop's own, so it must wait in a way that lets them run, and
+    they cannot tell that they have to wake it."""
+    if not isinstance(loop, asyncio.BaseEventLoop):
+        loop = asyncio.SelectorEventLoop()
+    vars(loop)["call_soon"] = loop.call_soon_threadsafe
+    return loop
+
+
 class Loop:
     """It is never closed, since the app's finalizers and `atexit` hooks may yet use it."""
 
     def __init__(self, threads: int) -> None:
         self.native = _loop_of_the_app()
+        if (monkey := sys.modules.get("gevent.monkey")) and monkey.is_module_patched("threading"):
+            self.native = _among_greenlets(self.native)
         if not getattr(self.native, "_default_executor", None):
             self.native.set_default_executor(ThreadPoolExecutor(threads, "asyncio"))
         asyncio.set_event_loop(self.native)

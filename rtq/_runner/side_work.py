@@ -10,6 +10,7 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import gc
+import os
 import sys
 import threading
 import time
@@ -34,6 +35,7 @@ _CONDITION_WAIT = threading.Condition.wait.__code__
 active: contextvars.ContextVar[SideWork | None] = contextvars.ContextVar("side_work", default=None)
 _of_threads: WeakKeyDictionary[threading.Thread, SideWork] = WeakKeyDictionary()
 _lock = threading.RLock()
+os.register_at_fork(after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 class Piece:

@@ -47,6 +47,12 @@ def test_a_checkpoint_from_finally_reaches_the_retry(fleet):
     assert (task.result(30), outcomes(task)) == ("saved", ["timeout", "completed"])
 
 
+def test_a_step_that_was_interrupted_runs_again(fleet):
+    fleet.worker(app=APP)
+    task = fleet.task("hang_in_a_step", timeout=1, kill_after=60)
+    assert (task.result(30), outcomes(task)) == ("ran again", ["timeout", "completed"])
+
+
 def test_a_handler_that_does_not_stop_is_killed(fleet):
     fleet.worker(app=APP)
     task = fleet.task("stubborn", timeout=0.5, kill_after=0.3, max_failures=1)

@@ -14,6 +14,11 @@ import sys
 sys.path.append({str(ROOT)!r})
 from tests.support.handlers import app, note, wait_for
 
+@app.lifespan
+def life():
+    yield
+    print("left the lifespan")
+
 @app.task
 def version(flag=None):
     note("start")
@@ -51,6 +56,7 @@ def test_a_save_brings_new_code_and_interrupts_nothing(fleet):
     fleet.flag("go")
     assert (running.result(30), outcomes(running)) == (1, ["completed"])
     until(lambda: len(fleet.snapshot().workers) == 1)
+    process.says("left the lifespan")
     assert process.stop() == 0
 
 

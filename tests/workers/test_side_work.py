@@ -1,9 +1,13 @@
 """No retry overlaps what the attempt before it set going, and no neighbour pays for that."""
 
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
+from rtq._runner import programs
 from tests.support.processes import is_running
 from tests.support.waiting import finished, outcomes, until
 
@@ -17,10 +21,11 @@ def marks(fleet, task):
 
 
 def test_a_failed_async_attempt_is_over_only_when_its_side_work_is(fleet):
-    fleet.worker(app=APP)
+    worker = fleet.worker(app=APP)
     tasks = [fleet.task("araise_beside", where, max_failures=2) for where in [*PLACES, "gather"]]
     for task in tasks:
         assert (finished(task).error, marks(fleet, task)) == ("ValueError", ONE_AT_A_TIME)
+    assert "a global holds" not in worker.log
 
 
 @pytest.mark.parametrize("where", PLACES)
@@ -87,6 +92,16 @@ def test_a_program_whose_parent_has_gone_is_killed_too(fleet):
     fleet.worker(app=APP)
     finished(fleet.task("orphan_a_program_and_raise", max_failures=1))
     assert [is_running(int(line[-1])) for line in fleet.ledger("spawned")] == [False]
+
+
+@pytest.mark.skipif(not shutil.which("ps") or sys.platform != "linux", reason="needs ps and /proc")
+def test_ps_finds_a_program_as_proc_does():
+    with subprocess.Popen(["sleep", "600"]) as program:
+        tables = list(programs._from_ps()), list(programs._from_proc())
+        program.kill()
+    (by_ps,), (by_proc,) = ([p for p in table if p.pid == program.pid] for table in tables)
+    assert (by_ps.parent, by_ps.command) == (by_proc.parent, "sleep 600")
+    assert -1 <= by_ps.age <= by_proc.age + 1 < 60
 
 
 def test_killing_a_program_that_neighbours_share_charges_them_nothing(fleet):

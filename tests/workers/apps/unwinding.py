@@ -63,6 +63,12 @@ def save_on_the_way_out():
 
 
 @app.task
+def hang_in_a_step():
+    ctx = rtq.current()
+    return ctx.step("sleep", lambda: time.sleep(600) if ctx.attempt == 1 else "ran again")
+
+
+@app.task
 def stubborn():
     note("start")
     while True:
