@@ -21,7 +21,7 @@ from datetime import datetime
 from typing import Any, Self
 
 from rtq._api.app import App
-from rtq._api.context import Job
+from rtq._api.job import Job
 from rtq._api.task import Task
 from rtq._core import units
 from rtq._core.calls import COMMAND

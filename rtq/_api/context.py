@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import itertools
 import json
 import os
 import sys
@@ -13,12 +12,12 @@ from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import datetime
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias, TypeVar, overload
+from typing import Any, TypeAlias, TypeVar, overload
 
 from rtq._api import current
-from rtq._api.client import Client
+from rtq._api.job import Host, Job
 from rtq._api.parents import parents_of
-from rtq._api.subtask import Subtask
+from rtq._api.subtask import Subtask, wait_for_tasks
 from rtq._api.task import Task
 from rtq._core import units, values
 from rtq._core.calls import Call, require_call
@@ -27,17 +26,14 @@ from rtq._core.errors import InvalidInput, InvalidState, Unstorable
 from rtq._core.handoff import Handoff, handoff_of
 from rtq._core.models import Answer, Signal, TaskInfo
 from rtq._core.options import DEFAULT_MAX_FAILURES, MAX_FOLLOWUPS
-from rtq._core.reports import Report
 from rtq._core.text import clip, storable
 from rtq._core.units import Amount, Duration
 from rtq._replay import branches, steps, waits
-from rtq._replay.activity import Flow
-from rtq._replay.channel import Channel
+from rtq._replay.activity import Flow, mapped
 from rtq._replay.effects import Effects, enclosing_step
 from rtq._replay.failures import is_replayed
 from rtq._replay.journal import Journal
 from rtq._store import actions
-from rtq._store.attempt_context import AttemptContext
 from rtq._store.ops import Op, pairs, parse_lane
 from rtq._store.rows import task_info
 
@@ -48,28 +44,6 @@ _Awaited: TypeAlias = Coroutine[Any, Any, R]
 
 _MAX_PROGRESS = 500
 _lock = threading.Lock()
-
-
-class Host(NamedTuple):
-    """What an attempt needs of whatever runs it."""
-
-    channel: Channel
-    client: Client
-    classify: Callable[[BaseException, bytes], Report]
-    """How an exception would end an attempt from a lane."""
-
-
-class Job(NamedTuple):
-    """An attempt, as the worker hands it to a runner."""
-
-    job_id: int
-    id: str
-    lane: bytes
-    payload: bytes
-    attempt: int
-    failures: int
-    context: AttemptContext | None
-    details: dict[str, str] | None = None
 
 
 class Context:
@@ -228,12 +202,12 @@ class Context:
     ) -> list[Task[R]]:
         """Wait until all the tasks, or `count`, have ended in any way, or until the timeout.
         Returns those that have, in the order given."""
-        return self._run(_wait_for, tasks, count, timeout)
+        return self._run(wait_for_tasks, tasks, count, timeout)
 
     def await_for(
         self, tasks: Iterable[Task[R]], *, count: int | None = None, timeout: Duration | None = None
     ) -> _Awaited[list[Task[R]]]:
-        return self._arun(_wait_for, tasks, count, timeout)
+        return self._arun(wait_for_tasks, tasks, count, timeout)
 
     def receive(self, *names: str, timeout: Duration | None = None) -> Signal:
         """Wait for the next signal with one of these names. Raises `WaitTimeout`."""
@@ -345,7 +319,7 @@ class Context:
         return self._write("spend", checked if self._is_new("spend", checked.encode()) else "0")
 
     def _spawn(self, journal: Journal, call: Call[R]) -> Flow[Task[R]]:
-        return _then(
+        return mapped(
             steps.spawn(journal, call, self._sending), lambda id: Subtask(self, id, call.name)
         )
 
@@ -458,30 +432,6 @@ def _encode(label: str, value: object) -> bytes:
         return values.encode(label, value)
     except InvalidInput as error:
         raise Unstorable(*error.args) from None
-
-
-def _then(flow: Flow[Any], convert: Callable[[Any], R]) -> Flow[R]:
-    return convert((yield from flow))
-
-
-def _wait_for(
-    journal: Journal, tasks: Iterable[Task[R]], count: object, timeout: object
-) -> Flow[list[Task[R]]]:
-    if not isinstance(tasks, Iterable):
-        raise units.refuse("what wait_for takes", "a list of tasks", tasks)
-    listed = list(itertools.islice(tasks, waits.MAX_TASKS + 1))
-    if len(listed) > waits.MAX_TASKS:
-        raise InvalidInput(f"wait_for takes at most {waits.MAX_TASKS:,} tasks, and got more")
-    for task in listed:
-        if not isinstance(task, Task):
-            raise units.refuse("each item of wait_for", "a task, as from ctx.spawn", task)
-    by_id = {task.id: task for task in listed}
-
-    def in_order(ended: list[str]) -> list[Task[R]]:
-        wanted = set(ended)
-        return [task for id, task in by_id.items() if id in wanted]
-
-    return _then(waits.wait_for(journal, list(by_id), count, timeout), in_order)
 
 
 def _wait(answer: Future[Any]) -> Any:

@@ -1,22 +1,29 @@
-"""What `ctx.spawn` returns."""
+"""Waiting for other tasks from inside a handler."""
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, TypeVar
 
 from rtq._api import current
 from rtq._api.task import Task
+from rtq._core import units
+from rtq._core.errors import InvalidInput
 from rtq._core.units import Duration
 from rtq._replay import waits
+from rtq._replay.activity import Flow, mapped
+from rtq._replay.journal import Journal
 
 if TYPE_CHECKING:
     from rtq._api.context import Context
 
+R = TypeVar("R")
 R_co = TypeVar("R_co", covariant=True)
 
 
 class Subtask(Task[R_co]):
-    """In its spawner's handler, `result` is a durable wait."""
+    """What `ctx.spawn` returns. In its spawner's handler, `result` is a durable wait."""
 
     __slots__ = ("_handler", "_spawner")
 
@@ -40,3 +47,23 @@ class Subtask(Task[R_co]):
 
     def _is_in_spawner(self) -> bool:
         return not self._spawner._over and current.find() in (self._spawner, None)
+
+
+def wait_for_tasks(
+    journal: Journal, tasks: Iterable[Task[R]], count: object, timeout: object
+) -> Flow[list[Task[R]]]:
+    if not isinstance(tasks, Iterable):
+        raise units.refuse("what wait_for takes", "a list of tasks", tasks)
+    listed = list(itertools.islice(tasks, waits.MAX_TASKS + 1))
+    if len(listed) > waits.MAX_TASKS:
+        raise InvalidInput(f"wait_for takes at most {waits.MAX_TASKS:,} tasks, and got more")
+    for task in listed:
+        if not isinstance(task, Task):
+            raise units.refuse("each item of wait_for", "a task, as from ctx.spawn", task)
+    by_id = {task.id: task for task in listed}
+
+    def in_order(ended: list[str]) -> list[Task[R]]:
+        wanted = set(ended)
+        return [task for id, task in by_id.items() if id in wanted]
+
+    return mapped(waits.wait_for(journal, list(by_id), count, timeout), in_order)

@@ -41,6 +41,10 @@ class Block(NamedTuple):
 Flow: TypeAlias = Generator["Future[Any] | Work | Block", Any, T]
 
 
+def mapped(flow: Flow[Any], convert: Callable[[Any], T]) -> Flow[T]:
+    return convert((yield from flow))
+
+
 class Activity:
     def __init__(self, root: branches.Branch) -> None:
         self.root = root

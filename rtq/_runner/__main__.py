@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from rtq._api.app import App
-from rtq._api.context import Job
+from rtq._api.job import Job
 from rtq._core import logs
 from rtq._core.calls import COMMAND, PROBE
 from rtq._core.errors import InvalidInput

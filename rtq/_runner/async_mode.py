@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 from weakref import ref
 
-from rtq._api.context import Job
+from rtq._api.job import Job
 from rtq._core.reports import Report
 from rtq._runner import memory, side_work
 from rtq._runner.baseline import Baseline

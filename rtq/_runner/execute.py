@@ -12,7 +12,8 @@ from typing import Any, TypeAlias
 
 from rtq._api import current
 from rtq._api.app import App
-from rtq._api.context import Context, Host, Job
+from rtq._api.context import Context
+from rtq._api.job import Host, Job
 from rtq._core import calls, values
 from rtq._core.errors import InvalidInput
 from rtq._core.logs import FOR_THE_APP, log, running_task

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 
-from rtq._api.context import Job
+from rtq._api.job import Job
 from rtq._core.endings import AttemptEnded
 from rtq._core.reports import Report, failure_report
 from rtq._runner import interruption, memory, programs, side_work, tracking

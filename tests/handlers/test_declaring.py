@@ -15,7 +15,7 @@ import pytest
 
 import rtq
 from rtq._api import current
-from rtq._api.context import Host, Job
+from rtq._api.job import Host, Job
 from tests.support.rig import waits
 from tests.support.waiting import until
 

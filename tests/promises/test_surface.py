@@ -4,26 +4,34 @@ A release may add lines to it. It may never remove one, or change what one means
 """
 
 import enum
+import importlib
 import inspect
 import json
+import pkgutil
 import re
+import tomllib
 from pathlib import Path
 
 import click
 
 import rtq
+import rtq.contrib
 import rtq.testing
-from rtq._api.context import Job
+from rtq._api.job import Job
 from rtq._cli import main
 from rtq._core.reports import Report
 from rtq._maintenance.scheduler import fire_due
+from rtq._mcp.tools import TOOLS
 from rtq._monitor import message
 from rtq._plans.entries import FIELDS
 from rtq._plans.plan import PLAN_FIELDS
 from rtq._store import address, fleet
 from rtq._store.schedules import Ticker
+from rtq.web._routes import _ROUTES
+from tests.support.processes import ROOT
 
 PINNED = Path(__file__).with_name("surface.txt")
+FREE_FORM = (".kwargs", ".details", "[].options", "[].schema")
 MADE_BY_USERS = (rtq.App, rtq.Outage, rtq.Defer, rtq.Fatal, rtq.testing.Sandbox)
 
 
@@ -75,6 +83,24 @@ def python_names():
         yield from (f"rtq.{type(each).__name__}.{name}" for name in vars(each) if name[0] != "_")
 
 
+def extras():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    yield from (f"extra {name}" for name in project["optional-dependencies"] if name != "dev")
+    contrib = (f"rtq.contrib.{each.name}" for each in pkgutil.iter_modules(rtq.contrib.__path__))
+    for path in ("rtq.web", *contrib):
+        module = importlib.import_module(path)
+        for name in module.__all__:
+            if name == "Backend":  # Django makes it, and sets its signature.
+                yield f"{path}.{name}"
+            else:
+                yield from parameters(f"{path}.{name}", getattr(module, name))
+    yield from (f"route {route}?id=" for route in ("GET /task", "GET /run") if route in _ROUTES)
+    for name, tool in TOOLS.items():
+        yield f"mcp {name}" + (f" by --allow {tool.grant}" if tool.grant else "")
+        yield from (f"mcp {name}({each})" for each in tool.input_schema()["properties"])
+        yield from (f"mcp {name}: .{each}" for each in tool.output_schema()["properties"])
+
+
 def commands(command=main, path="rtq"):
     yield path, command
     for name in command.list_commands(None) if isinstance(command, click.Group) else ():
@@ -96,7 +122,7 @@ def json_fields(path, value):
     if isinstance(value, list):
         for item in value:
             yield from json_fields(f"{path}[]", item)
-    elif isinstance(value, dict) and not path.endswith((".kwargs", ".details")):
+    elif isinstance(value, dict) and not path.endswith(FREE_FORM):
         for name, item in value.items():
             yield f"{path}.{name}"
             yield from json_fields(f"{path}.{name}", item)
@@ -121,7 +147,7 @@ def outputs(rig, cli):
     for line in (
         *("breaker open llm --for 1h", "breaker list", "status", "workers", "events", "schedules"),
         *("doctor", "show t", "why t", "logs command", "retry failed --dry-run", "pause q"),
-        "resources",
+        *("resources", "handlers"),
     ):
         words = line.split()
         title = " ".join(words[: 1 + (words[0] == "breaker")])
@@ -152,7 +178,7 @@ def without_position(line):
 
 
 def test_the_public_surface_is_as_promised(real_rig, cli, tmp_path):
-    found = {*python_names(), *flags(), *outputs(real_rig, cli)}
+    found = {*python_names(), *extras(), *flags(), *outputs(real_rig, cli)}
     found |= {f"plan field {name}" for name in FIELDS}
     found |= {f"plan top-level field {name}" for name in PLAN_FIELDS}
     found |= {f"url option {name}" for name in address._OPTIONS}

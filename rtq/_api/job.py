@@ -1,0 +1,33 @@
+"""What a runner is given for an attempt, and what it gives the attempt in turn."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from rtq._api.client import Client
+from rtq._core.reports import Report
+from rtq._replay.channel import Channel
+from rtq._store.attempt_context import AttemptContext
+
+
+class Host(NamedTuple):
+    """What an attempt needs of whatever runs it."""
+
+    channel: Channel
+    client: Client
+    classify: Callable[[BaseException, bytes], Report]
+    """How an exception would end an attempt from a lane."""
+
+
+class Job(NamedTuple):
+    """An attempt, as the worker hands it to a runner."""
+
+    job_id: int
+    id: str
+    lane: bytes
+    payload: bytes
+    attempt: int
+    failures: int
+    context: AttemptContext | None
+    details: dict[str, str] | None = None
