@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import traceback
 from collections.abc import Callable, Iterator
 from functools import lru_cache
@@ -20,6 +21,8 @@ from rtq._store.ops import parse_lane
 
 _FATAL = (Fatal, Unstorable)
 _NOT_ERRORS = (AttemptEnded, Defer, Outage, Suspended)
+# The modules whose frames come before the handler's. The demo's handlers are in `_cli`.
+_PLUMBING = re.compile(r"rtq\.(?!_cli)|(asyncio|contextlib)\b")
 
 
 class EndAttempt(Exception):
@@ -46,9 +49,7 @@ def name_and_needs(lane: bytes) -> tuple[str, list[str]]:
 
 def _traceback(error: BaseException) -> str:
     frames = error.__traceback__
-    while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(
-        ("rtq.", "asyncio", "contextlib")
-    ):
+    while frames and _PLUMBING.match(frames.tb_frame.f_globals.get("__name__", "")):
         frames = frames.tb_next
     try:
         return "".join(traceback.format_exception(type(error), error, frames))

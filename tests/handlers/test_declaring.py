@@ -190,3 +190,13 @@ def test_a_handler_that_blocks_on_another_task_says_so(real_rig):
         awaited.cancel()
         assert waits(blocker) == []
         assert isinstance(result.exception(), rtq.TaskCancelled)
+
+
+@pytest.mark.parametrize("module", ["asyncio_jobs", "rtq_jobs", "rtq._cli.demo_fleet"])
+def test_a_traceback_begins_at_the_handler_whatever_its_module_is_called(rtq_sandbox, module):
+    names = {"__name__": module}
+    exec("def boom(): raise ValueError", names)
+    sandbox = rtq_sandbox(app := rtq.App())
+    task = app.task(names["boom"]).enqueue()
+    sandbox.drain()
+    assert task.info().attempts[0].traceback.splitlines()[1].endswith("in boom")
