@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import fcntl
-import importlib.util
 import shutil
 import socket
 import subprocess
@@ -16,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+from rtq._core import extras
 from rtq._core.errors import InvalidInput, Misconfigured, Unavailable
 from rtq._operator import queries
 from rtq._store import address
@@ -71,10 +71,10 @@ def _command(port: int, folder: Path, *, durable: bool) -> tuple[list[str], str]
         return argv, f"A private {Path(program).name}" + (
             f", with its data in {folder}." if durable else "."
         )
-    if not (importlib.util.find_spec("fakeredis") and importlib.util.find_spec("lupa")):
+    if not extras.is_installed("fakeredis", "lupa"):
         raise Misconfigured(
-            "found neither redis-server nor valkey-server on PATH; install one, "
-            "or install rtq with the `embedded` extra for an in-memory stand-in"
+            "found neither redis-server nor valkey-server on PATH; install one, or for an "
+            f"in-memory stand-in, the extra rtq[embedded]: {extras.install_command('embedded')}"
         )
     return [sys.executable, "-m", "rtq._store.embedded", str(port)], (
         "No redis-server or valkey-server is on PATH, so this is fakeredis: "

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import json
+import re
 import shlex
-from importlib import metadata
 from importlib.util import find_spec
-from urllib.parse import urlsplit
 
 from rtq._core.errors import Misconfigured
 
@@ -15,26 +13,25 @@ class MissingExtra(Misconfigured, ImportError):
     pass
 
 
-def _source() -> str:
-    """Where rtq was installed from. On PyPI, its name belongs to another project."""
+def install_command(extra: str) -> str:
+    """It names the extra's own libraries, since on PyPI the name rtq is another project's."""
+    from importlib import metadata
+
     try:
-        origin = json.loads(metadata.distribution("rtq").read_text("direct_url.json") or "")
-        url = urlsplit(str(origin["url"]))
-    except (metadata.PackageNotFoundError, ValueError, KeyError):
-        return "git+URL"
-    address = url._replace(netloc=url.netloc.rpartition("@")[2]).geturl()
-    if vcs := origin.get("vcs_info"):
-        return f"{vcs['vcs']}+{address}@{vcs['commit_id']}"
-    return address
+        listed = "\n".join(metadata.requires("rtq") or ())
+    except metadata.PackageNotFoundError:
+        listed = ""
+    wanted = re.findall(rf"^(.+); extra == ['\"]{extra}['\"]$", listed, re.MULTILINE)
+    return shlex.join(["pip", "install", *(wanted or [f"rtq[{extra}] @ git+URL"])])
+
+
+def is_installed(*modules: str) -> bool:
+    try:
+        return all(map(find_spec, modules))
+    except ModuleNotFoundError:  # A parent package is missing.
+        return False
 
 
 def require(extra: str, *modules: str) -> None:
-    """Raise an error that gives the install command, unless these modules can be imported."""
-    for module in modules:
-        try:
-            is_installed = find_spec(module) is not None
-        except ModuleNotFoundError:  # Its parent package is missing.
-            is_installed = False
-        if not is_installed:
-            wanted = shlex.quote(f"rtq[{extra}] @ {_source()}")
-            raise MissingExtra(f"this needs {module}, from the extra {extra}: pip install {wanted}")
+    if not is_installed(*modules):
+        raise MissingExtra(f"this needs the extra rtq[{extra}]: {install_command(extra)}")

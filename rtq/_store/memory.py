@@ -9,7 +9,8 @@ from typing import Any, NoReturn, TypeVar
 
 import hiredis
 
-from rtq._core.errors import InvalidState, Misconfigured
+from rtq._core import extras
+from rtq._core.errors import InvalidState
 from rtq._store import address, tasks
 from rtq._store.connections import Connections
 from rtq._store.link import Link
@@ -21,11 +22,9 @@ T = TypeVar("T")
 
 
 def _fake_connection() -> Any:
-    try:
-        import fakeredis
-        import lupa  # type: ignore[import-untyped]  # noqa: F401
-    except ImportError:
-        raise Misconfigured("this needs fakeredis: install rtq with the `testing` extra") from None
+    extras.require("testing", "fakeredis", "lupa")
+    import fakeredis
+
     pool: Any = fakeredis.FakeRedis(server=fakeredis.FakeServer(), protocol=2).connection_pool
     return pool.connection_class(**pool.connection_kwargs)
 

@@ -250,4 +250,4 @@ def test_bad_options_are_refused(options):
 def test_a_missing_extra_names_its_install_command():
     code = "import sys; sys.modules['pydantic_ai'] = None; import rtq.contrib.pydantic_ai"
     ended = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert "pip install 'rtq[pydantic-ai] @ " in ended.stderr
+    assert "rtq[pydantic-ai]: pip install 'pydantic-ai-slim" in ended.stderr

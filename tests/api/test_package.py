@@ -4,7 +4,9 @@ import zipfile
 
 import pytest
 
+import rtq
 from rtq._store import scripts
+from rtq.testing import Sandbox
 from tests.support.processes import ROOT
 
 
@@ -68,3 +70,9 @@ def test_a_bad_require_is_reported_by_file_and_line(tmp_path, monkeypatch, modul
     monkeypatch.setattr(scripts, "LUA", tmp_path)
     with pytest.raises(ImportError, match=f"loop.lua:2: .*{problem}"):
         scripts.script("bad")
+
+
+def test_a_sandbox_without_its_extra_names_the_install_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "lupa", None)
+    with pytest.raises(rtq.Misconfigured, match=r"rtq\[testing\]: pip install 'fakeredis"):
+        Sandbox(rtq.App()).__enter__()

@@ -21,5 +21,5 @@ def test_import_rtq_loads_none():
 def test_a_missing_library_names_its_install_command(extra, library, monkeypatch):
     monkeypatch.setitem(sys.modules, library, None)
     monkeypatch.delitem(sys.modules, f"rtq.contrib.{extra}", raising=False)
-    with pytest.raises(rtq.Misconfigured, match=rf"pip install 'rtq\[{extra}\] @ "):
+    with pytest.raises(rtq.Misconfigured, match=rf"rtq\[{extra}\]: pip install '{extra}"):
         importlib.import_module(f"rtq.contrib.{extra}")

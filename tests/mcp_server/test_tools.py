@@ -247,4 +247,4 @@ def test_the_flags_are_checked_before_it_serves(run_cli, monkeypatch):
     assert "contradict" in run_cli("mcp", "--read-only", "--allow", "retry", status=2).stderr
     assert "--max-budget must" in run_cli("mcp", "--max-budget", "lots", status=2).stderr
     monkeypatch.setattr("rtq._core.extras.find_spec", lambda name: None)
-    assert "pip install 'rtq[mcp] @ " in run_cli("mcp", status=2).stderr
+    assert "rtq[mcp]: pip install 'mcp<" in run_cli("mcp", status=2).stderr

@@ -59,7 +59,7 @@ def test_a_missing_extra_names_its_install_command(run_cli, monkeypatch, command
     for name in [name for name in sys.modules if name.startswith("rtq.web")]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "jinja2", None)
-    assert "pip install 'rtq[web]" in run_cli(*command, status=2).stderr
+    assert "rtq[web]: pip install 'jinja2<" in run_cli(*command, status=2).stderr
 
 
 def test_dev_serves_the_console_of_the_apps_own_namespace(fleets):
