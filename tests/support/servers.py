@@ -64,7 +64,9 @@ class Server:
         config.write_text("\n".join([*basics, *lines, ""]))
         chosen = program(*SERVER_NAMES)
         self._argv = [chosen, str(config), *(["--sentinel"] if sentinel else [])]
-        self.client = redis.Redis("127.0.0.1", self.port, protocol=2, retry=Retry(NoBackoff(), 0))
+        self.client = redis.Redis(
+            "127.0.0.1", self.port, protocol=2, socket_timeout=60, retry=Retry(NoBackoff(), 0)
+        )
         self.start()
 
     def start(self):
