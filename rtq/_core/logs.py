@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -61,15 +62,34 @@ class _Formatter(logging.Formatter):
         return "\n    ".join([line, *map(printable, traceback.splitlines())])
 
 
-def streams_of(record: logging.LogRecord, *, but: logging.Handler) -> Iterator[object]:
-    """The streams to which other handlers write this record."""
+def _handlers_of(record: logging.LogRecord, *, but: logging.Handler) -> Iterator[logging.Handler]:
     logger: logging.Logger | None = logging.getLogger(record.name)
     while logger:
         for handler in logger.handlers:
             if handler is not but and record.levelno >= handler.level:
-                console = getattr(handler, "console", None)  # As rich's has.
-                yield getattr(handler, "stream", None) or getattr(console, "file", None)
+                yield handler
         logger = logger.parent if logger.propagate else None
+
+
+def _stream_of(handler: logging.Handler) -> object:
+    console = getattr(handler, "console", None)  # As rich's has.
+    return getattr(handler, "stream", None) or getattr(console, "file", None)
+
+
+def streams_of(record: logging.LogRecord, *, but: logging.Handler) -> Iterator[object]:
+    """The streams to which other handlers write this record at once."""
+    return map(_stream_of, _handlers_of(record, but=but))
+
+
+def _behind_queue(handler: logging.Handler, level: int) -> Iterator[logging.Handler]:
+    """Those of a `QueueHandler`'s listener, to which only the listener's thread leads."""
+    queue = getattr(handler, "queue", None)
+    for thread in () if queue is None else threading.enumerate():
+        listener: Any = getattr(getattr(thread, "_target", None), "__self__", None)
+        if hasattr(listener, "respect_handler_level") and listener.queue is queue:
+            for each in listener.handlers:
+                if level >= each.level or not listener.respect_handler_level:
+                    yield each
 
 
 def _is_console(stream: Any) -> bool:
@@ -78,11 +98,19 @@ def _is_console(stream: Any) -> bool:
     return False
 
 
+def _is_printed(record: logging.LogRecord, *, but: logging.Handler) -> bool:
+    return any(
+        _is_console(_stream_of(each))
+        for handler in _handlers_of(record, but=but)
+        for each in (handler, *_behind_queue(handler, record.levelno))
+    )
+
+
 def _stderr_handler() -> logging.Handler:
     """It leaves out what the app's own handlers print."""
     handler = logging.StreamHandler()
     handler.addFilter(lambda record: record.name != FOR_THE_APP)
-    handler.addFilter(lambda record: not any(map(_is_console, streams_of(record, but=handler))))
+    handler.addFilter(lambda record: not _is_printed(record, but=handler))
     return handler
 
 

@@ -76,7 +76,7 @@ def _explain(error: BaseException) -> tuple[str, str]:
 def _serve(pipe: Pipe) -> None:
     settings, environment = _Settings(**pipe.next()[1]), dict(os.environ)
     baseline.track_changes()
-    tracking.track_pools(settings.threads)
+    tracking.track_before_import(settings.threads)
     try:
         app, used_redis = _load(settings)
         loop = Loop(settings.threads)
@@ -127,7 +127,7 @@ def _get_ready(pipe: Pipe, app: App, settings: _Settings, environment: dict[str,
 
 
 def _run_jobs(pipe: Pipe, executor: Executor, loop: Loop, settings: _Settings) -> None:
-    tracking.track_threads_and_tasks(loop.native)
+    tracking.track_after_import(loop.native)
     interruption.listen()
     start = baseline.Baseline(loop.native)
     runner = ProcessRunner(pipe, executor, loop, start, settings.max_memory)

@@ -39,8 +39,8 @@ class AsyncRunner:
         self._handlers: dict[int, tuple[asyncio.Task[None], SideWork]] = {}
         self._attempts = 0
         """Those whose handlers are running, and those that have only side work left."""
-        self._doubts = 0
-        """While it is unknown whether stopped side work was shared, reports are held back."""
+        self._in_doubt: set[SideWork] = set()
+        """Stopped side work, while it is unknown whether other attempts were relying on it."""
         self._done: list[object] = []
 
     async def serve(self) -> None:
@@ -92,6 +92,8 @@ class AsyncRunner:
             await self._end_side_work(job, report, work)
             work.close()
         work.is_over = True
+        if self._in_doubt and report.outcome != "completed":
+            await self._wait_for_doubts()
         self._attempts -= 1
         # What attempts share can be put back only while none is running.
         if not self._attempts and (problem := self._baseline.restore()):
@@ -120,13 +122,18 @@ class AsyncRunner:
 
     async def _check_if_shared(self, job: Job, work: SideWork, stopped: list[ref[Any]]) -> None:
         """The attempt may have been the first to need a browser, say, that a global holds."""
-        self._doubts += 1
+        self._in_doubt.add(work)
         has_ended = await self._ends_within(_SETTLE_SECONDS, work)
         await _sleep(0.02)  # For the loop to let go of them.
         if has_ended and side_work.any_kept(stopped):
             self._pipe.send(("broke_shared", job.job_id))
-        self._doubts -= 1
-        self._flush()
+        self._in_doubt.remove(work)
+
+    async def _wait_for_doubts(self) -> None:
+        """They may excuse this failure. Later ones cannot, and in an outage they never cease."""
+        earlier = set(self._in_doubt)
+        while earlier & self._in_doubt:
+            await _sleep(0.01)
 
     async def _ends_within(self, seconds: float, work: SideWork, completed: bool = False) -> bool:
         deadline, pause = time.monotonic() + seconds, 0.001
@@ -137,7 +144,7 @@ class AsyncRunner:
         return True
 
     def _flush(self) -> None:
-        if self._done and not (self._doubts or self._closed.is_set()):
+        if self._done and not self._closed.is_set():
             done, self._done = self._done, []
             if excess := memory.excess(self._max_memory):
                 self._pipe.send(("retire", excess))

@@ -6,22 +6,24 @@ Changes are noted as they are made, since comparing everything would tax every a
 from __future__ import annotations
 
 import asyncio
-import contextvars
-import decimal
 import locale
 import logging
 import os
 import signal
 import socket
 import sys
+import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from rtq._runner import app_code
+from rtq._api import current
+from rtq._runner import app_code, side_work
 from rtq._runner.capture import underlying
 from rtq._runner.patching import wrap
+from rtq._runner.variables import Variables
 
 # How to undo each change since the baseline, by what it changed.
 _undo: dict[object, Callable[[], object]] = {}
@@ -29,13 +31,20 @@ _undo: dict[object, Callable[[], object]] = {}
 _set_timer = signal.setitimer
 
 
-def _note(key: object, undo: Callable[[], object]) -> None:
-    """A module that a handler imports will not run again, so what it sets up has to stay."""
+def _is_an_attempts_change() -> bool:
+    """Those of the app's own threads and tasks have to stay, such as a token that is kept fresh.
+    So do those of a module that a handler imports, since it will not run again."""
+    if not (side_work.current() or (current.alone and current.find())):
+        return False
     frames = app_code.stack(sys._getframe())
-    if any(frame.f_code.co_name == "_find_and_load" for frame in frames):
-        _undo.pop(key, None)
-    else:
+    return not any(frame.f_code.co_name == "_find_and_load" for frame in frames)
+
+
+def _note(key: object, undo: Callable[[], object]) -> None:
+    if _is_an_attempts_change():
         _undo.setdefault(key, undo)
+    else:
+        _undo.pop(key, None)
 
 
 def _put_back(name: bytes, value: bytes | None) -> None:
@@ -67,6 +76,13 @@ def _change_umask(change: Callable[[int], int], mask: int) -> int:
     return before
 
 
+def _change_loop(own: object, change: Callable[..., None], loop: object) -> None:
+    """`asyncio.run` leaves its thread with no loop. Each thread has a setting of its own."""
+    if threading.current_thread() is threading.main_thread():
+        _note("loop", partial(change, own))
+    change(loop)
+
+
 def _track(owner: object, name: str, undoing: Callable[[Any], Callable[[], object]]) -> None:
     """`undoing` is given the function before each call, and says how to get back to that state."""
 
@@ -95,24 +111,13 @@ def track_changes() -> None:
 
 class Baseline:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        for module in (asyncio, asyncio.events):  # `asyncio.run` leaves its thread with no loop.
-            _track(module, "set_event_loop", lambda change: partial(change, loop))
+        for module in (asyncio, asyncio.events):
+            wrap(module, "set_event_loop", partial(_change_loop, loop))
         _undo.clear()
-        self._context = contextvars.copy_context()
-        self._decimals = next(
-            (each for each in self._context.values() if isinstance(each, decimal.Context)), None
-        )
-        self._folder = os.fsencode(os.getcwd())
+        self.new_context = Variables().new_context
+        self._folder, self._folder_stat = os.fsencode(os.getcwd()), os.stat(".")
         self._streams = sys.stdin, sys.stdout, sys.stderr
         self._outputs = underlying(sys.stdout), underlying(sys.stderr)
-        self.new_context = self._with_own_decimals if self._decimals else self._context.copy
-
-    def _with_own_decimals(self) -> contextvars.Context:
-        """Programs change that one in place."""
-        assert self._decimals
-        context = self._context.copy()
-        context.run(decimal.setcontext, self._decimals.copy())
-        return context
 
     def restore(self) -> str | None:
         """Returns what cannot be undone, if there is any such thing."""
@@ -124,8 +129,14 @@ class Baseline:
         try:
             os.chdir(self._folder)
         except OSError:
-            return "its working folder has gone"
+            if not self._is_in_folder():  # A deploy may have moved or removed it.
+                return "its working folder has gone"
         for stream in self._outputs:
             if getattr(stream, "closed", False):
                 return "a handler closed its output"
         return None
+
+    def _is_in_folder(self) -> bool:
+        with suppress(OSError):
+            return os.path.samestat(os.stat("."), self._folder_stat)
+        return False

@@ -13,9 +13,10 @@ from rtq._core.endings import AttemptEnded
 from rtq._runner import app_code
 from rtq._runner.pipe import Pipe
 
-SIGNAL = signal.SIGURG
-"""Apps have no use for it, and by default it is ignored. So the worker can repeat it until it
-comes at a good moment, and a signal also reaches a handler that is blocked in a system call."""
+SIGNAL = signal.SIGWINCH
+"""A runner has no terminal to send it, and by default it is ignored. So the worker can repeat it
+until it comes at a good moment, and a signal also reaches a handler that is blocked in a system
+call. SIGURG would not do: libraries written in Go send that to themselves."""
 
 is_welcome = False
 _instead: list[Callable[[], object]] = []

@@ -19,7 +19,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from types import FrameType
 from typing import Any, TypeVar
-from weakref import WeakKeyDictionary, ref
+from weakref import WeakKeyDictionary, WeakSet, ref
 
 from rtq._runner import app_code, programs
 
@@ -33,12 +33,15 @@ _QUEUED_SECONDS = 0.25
 _CONDITION_WAIT = threading.Condition.wait.__code__
 
 active: contextvars.ContextVar[SideWork | None] = contextvars.ContextVar("side_work", default=None)
+shielded: WeakSet[asyncio.Future[Any]] = WeakSet()
 _of_threads: WeakKeyDictionary[threading.Thread, SideWork] = WeakKeyDictionary()
 _lock = threading.RLock()
 os.register_at_fork(after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 class Piece:
+    """One call, thread, task or program."""
+
     may_be_helper = True
     """If so, an attempt that completes may leave it running."""
 
@@ -46,6 +49,7 @@ class Piece:
         raise NotImplementedError
 
     def is_working(self) -> bool:
+        """Is it running, and the attempt's own rather than a helper?"""
         return not self.has_ended()
 
     def stop(self) -> ref[Any] | None:
@@ -85,6 +89,14 @@ class PoolJob(Piece):
         return self._is_over()
 
 
+def _is_waiting_for_work(frame: FrameType) -> bool:
+    """Is this thread waiting on a queue or an event, or idle in a server or an endless loop?"""
+    if app_code.package_of(frame) != "selectors":
+        return frame.f_code is _CONDITION_WAIT
+    callers = {each.f_code.co_name for each in app_code.stack(frame)}
+    return bool(callers & {"run_forever", "serve_forever"}) and "run_until_complete" not in callers
+
+
 class Thread(Piece):
     def __init__(self, thread: threading.Thread, starter: FrameType) -> None:
         self._thread = ref(thread)
@@ -97,8 +109,8 @@ class Thread(Piece):
         if not ((thread := self._thread()) and thread.is_alive()):
             return False
         frame = sys._current_frames().get(thread.ident or 0)
-        is_waiting = frame and frame.f_code is _CONDITION_WAIT  # As for a queue or an event.
-        if is_waiting and thread.daemon and not isinstance(thread, threading.Timer):
+        can_idle = thread.daemon and not isinstance(thread, threading.Timer)
+        if can_idle and frame and _is_waiting_for_work(frame):
             return False
         return self._is_own or any(map(app_code.runs_in, app_code.stack(frame)))
 
@@ -167,7 +179,7 @@ class SideWork:
     pieces: tuple[()] | list[Piece] = ()
     is_over = False
     _prune_at = 16
-    _contexts: dict[int, contextvars.Context] | None = None
+    _contexts: dict[ref[threading.Thread], contextvars.Context] | None = None
 
     def add(self, piece: Piece) -> None:
         with _lock:
@@ -185,8 +197,9 @@ class SideWork:
         """Make a call in a pool's thread, which is not to keep the context variables it sets."""
         with _lock:
             self._contexts = contexts = self._contexts or {}
-        if (context := contexts.get(threading.get_ident())) is None:
-            context = contexts[threading.get_ident()] = contextvars.copy_context()
+        thread = ref(threading.current_thread())  # Its number may be reused in another pool.
+        if (context := contexts.get(thread)) is None:
+            context = contexts[thread] = contextvars.copy_context()
             context.run(active.set, self)
         return context.run(function, *args, **kwargs)
 
@@ -198,7 +211,11 @@ class SideWork:
     def stop(self) -> list[ref[Any]]:
         """Stop what can be stopped. Returns the handles that others may be relying on."""
         with untracked():
-            return [*filter(None, [each.stop() for each in self.unfinished(completed=False)])]
+            pieces = self.unfinished(completed=False)
+            # A shielded task is to run to its end, and any of the others may be its own.
+            if any(isinstance(each, Task) and each.task() in shielded for each in pieces):
+                return []
+            return [*filter(None, [each.stop() for each in pieces])]
 
     def is_starved(self) -> bool:
         """Is it waiting for a pool that is full of others' calls?"""

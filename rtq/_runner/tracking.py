@@ -25,11 +25,13 @@ pool_processes: set[int] = set()
 """The pids of process pools' workers, which are idle once their calls have ended."""
 
 
-def _caller(depth: int = 3) -> FrameType:
+def _caller() -> FrameType:
     """Who called the wrapped function, looking past go-betweens such as `asyncio.gather`."""
-    frames = app_code.stack(sys._getframe(depth))
-    others = (each for each in frames if app_code.package_of(each) not in ("asyncio", "gevent"))
-    return next(others, sys._getframe())
+    for frame in app_code.stack(sys._getframe()):
+        is_wrapper = frame.f_globals.get("__name__") in (__name__, wrap.__module__)
+        if not is_wrapper and app_code.package_of(frame) not in ("asyncio", "gevent"):
+            return frame
+    return sys._getframe()
 
 
 def _submit_to_threads(
@@ -105,7 +107,7 @@ def _start_thread(start: _Original, thread: threading.Thread) -> None:
 
 
 def _on_greenlet(greenlet: Any) -> None:
-    if (work := side_work.current()) and app_code.runs_in(_caller(2)):
+    if (work := side_work.current()) and app_code.runs_in(_caller()):
         work.add(Greenlet(greenlet))
 
 
@@ -138,10 +140,17 @@ def _create_task(create: _Original, *args: Any, **kwargs: Any) -> Any:
     return task
 
 
-def track_pools(threads: int) -> None:
-    """Call this before the app is imported, since that may keep references to the functions."""
+def _shield(shield: _Original, arg: Any) -> Any:
+    future = asyncio.ensure_future(arg)
+    side_work.shielded.update(getattr(future, "_children", [future]))  # Those of a `gather`.
+    return shield(future)
+
+
+def track_before_import(threads: int) -> None:
+    """The app, as it is imported, may keep references to these functions."""
     wrap(ThreadPoolExecutor, "submit", _submit_to_threads)
     wrap(subprocess.Popen, "__init__", _start_program)
+    wrap(asyncio, "shield", _shield)
     when_imported(
         {
             "anyio.to_thread": lambda module: _track_anyio(module, threads),
@@ -153,8 +162,8 @@ def track_pools(threads: int) -> None:
     )
 
 
-def track_threads_and_tasks(loop: asyncio.AbstractEventLoop) -> None:
-    """Call this last, so that no other wrapper, such as Sentry's, hides who the caller is."""
+def track_after_import(loop: asyncio.AbstractEventLoop) -> None:
+    """These come last, so that no other wrapper, such as Sentry's, hides who the caller is."""
     wrap(threading.Thread, "start", _start_thread)
     wrap(loop, "create_task", _create_task)
     wrap(loop, "subprocess_exec", _start_on_loop)

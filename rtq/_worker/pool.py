@@ -233,14 +233,15 @@ class Pool:
     def _interrupt(self, runner: Runner, attempt: Attempt) -> None:
         """rtq/_runner/interruption.py says why this signal, and why it is repeated."""
         if not attempt.report:
-            runner.signal(signal.SIGURG)
+            runner.signal(signal.SIGWINCH)
             self._loop.call_later(_SIGNAL_AGAIN_SECONDS, self._interrupt, runner, attempt)
 
     def _give_up_on(self, runner: Runner, attempt: Attempt) -> None:
         if attempt.report or runner.is_dismissed:
             return
         if not any(each.is_stuck for each in runner.attempts.values()):
-            log.warning("it will not stop, so its process is replaced", extra=attempt.about())
+            why = "it, or what it set going, will not stop"
+            log.warning("%s, so its process is replaced", why, extra=attempt.about())
         attempt.is_stuck = True
         self._loop.call_later(self._grace, self.stop_by_force, attempt)
         self._retire(runner)

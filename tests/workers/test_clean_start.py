@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.processes import rss_kib
+from tests.support.processes import ROOT, rss_kib
 from tests.support.waiting import finished
 
 APP = "tests.workers.apps.untidy:app"
@@ -17,9 +17,29 @@ def test_what_one_attempt_changes_is_put_back(fleet, a):
     assert (before["user"], before["precision"]) == ("nobody", 20)
 
 
-def test_what_a_late_import_sets_up_stays(fleet):
+@pytest.mark.parametrize("handler", ["import_late", "aimport_late"])
+def test_what_a_late_import_sets_up_stays_and_nothing_else_of_its_attempt(fleet, handler):
     fleet.worker("--concurrency", 1, app=APP)
-    assert [fleet.task("import_late").result(30) for _ in range(2)] == ["kept"] * 2
+    for _ in range(2):
+        assert fleet.task(handler).result(30) == ["nobody", 20, "kept", "kept", "ROUND_UP"]
+
+
+def test_what_a_thread_of_the_app_changes_stays(fleet):
+    fleet.worker("--concurrency", 1, app=APP)
+    assert [fleet.task("rotate_the_token", new).result(30) for new in "ab"] == [None, "a"]
+
+
+def test_each_pool_has_the_context_that_its_initializer_set(fleet):
+    fleet.worker(app=APP)
+    assert fleet.task("ask_pools_in_turn", [*"abcdef"]).result(30) == [*"abcdef"]
+
+
+def test_a_runner_works_on_when_a_deploy_has_removed_its_folder(fleet):
+    (release := fleet.folder / "release").mkdir()
+    fleet.worker("--concurrency", 1, cwd=release, env={"PYTHONPATH": str(ROOT)})
+    release.rmdir()
+    first, second = (fleet.started(fleet.task("echo")) for _ in range(2))
+    assert first == second
 
 
 @pytest.mark.parametrize(
@@ -38,5 +58,14 @@ def test_a_line_is_logged_once_whatever_handlers_the_app_adds(fleet, run_cli):
     task = fleet.task("log_through_own_handlers")
     (worker := fleet.worker("--burst", app=APP)).wait(30)
     stored = run_cli("logs", task.id, "--url", fleet.url).stdout
-    for name in ("early.child", "late", "plain"):
+    for name in ("early.child", "late", "queued", "plain"):
         assert (worker.log.count(f"said by {name}"), stored.count(f"said by {name}")) == (1, 1)
+
+
+def test_the_apps_own_log_file_has_each_exception_once(fleet):
+    tasks = [fleet.task(name, "raise", max_failures=1) for name in ("bad", "abad")]
+    path = fleet.folder / "app.log"
+    fleet.worker("--burst", app=APP, env={"LOG_FILE": str(path)}).wait(30)
+    text = path.read_text()
+    assert [text.count(task.id) for task in tasks] == [1, 1]
+    assert text.count("ValueError: boom") == 2

@@ -53,6 +53,12 @@ def test_a_step_that_was_interrupted_runs_again(fleet):
     assert (task.result(30), outcomes(task)) == ("ran again", ["timeout", "completed"])
 
 
+def test_the_signal_with_which_libraries_in_go_preempt_themselves_stops_nothing(fleet):
+    fleet.worker(app=APP)
+    task = fleet.task("signal_itself", "SIGURG", max_failures=1, max_deferrals=0)
+    assert task.result(30) == "carried on"
+
+
 def test_a_handler_that_does_not_stop_is_killed(fleet):
     fleet.worker(app=APP)
     task = fleet.task("stubborn", timeout=0.5, kill_after=0.3, max_failures=1)

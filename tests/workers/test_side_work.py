@@ -28,6 +28,29 @@ def test_a_failed_async_attempt_is_over_only_when_its_side_work_is(fleet):
     assert "a global holds" not in worker.log
 
 
+@pytest.mark.parametrize("as_task", [False, True])
+def test_what_a_stopped_attempt_shielded_is_waited_for(fleet, as_task):
+    fleet.worker(app=APP)
+    fleet.started(task := fleet.task("save_behind_a_shield", as_task))
+    task.cancel()
+    assert finished(task).state == "cancelled"
+    assert fleet.ledger("saved", task)
+
+
+def test_no_result_waits_for_the_side_work_of_failing_neighbours(fleet):
+    fleet.worker("--concurrency", 1000, app=APP)
+
+    def completes_among_failures():
+        fleet.task("raise_beside_a_slow_clean_up", max_failures=1)
+        return task.info().state == "completed"
+
+    fleet.started(task := fleet.task("ahold"))
+    fleet.task("raise_beside_a_slow_clean_up", max_failures=1)
+    until(lambda: fleet.ledger("cleaning"))
+    fleet.flag("go")
+    until(completes_among_failures, every=0.1)
+
+
 @pytest.mark.parametrize("where", PLACES)
 def test_a_failed_plain_attempt_takes_its_side_work_with_it(fleet, where):
     fleet.worker(app=APP)

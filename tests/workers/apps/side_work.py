@@ -4,6 +4,7 @@ import asyncio
 import multiprocessing.pool
 import os
 import queue
+import socketserver
 import subprocess
 import threading
 import time
@@ -85,6 +86,34 @@ async def araise_beside(where):
     await (asyncio.gather(awork(ctx.id), fail()) if where == "gather" else fail())
 
 
+@app.task
+async def save_behind_a_shield(as_task):
+    async def save():
+        note("start")
+        while not is_up("go"):
+            await asyncio.sleep(0.01)
+        note("saved")
+
+    try:
+        await asyncio.shield(asyncio.create_task(save()) if as_task else save())
+    finally:
+        asyncio.get_running_loop().call_later(0.1, (LEDGER.parent / "go").touch)
+
+
+@app.task
+async def raise_beside_a_slow_clean_up():
+    async def linger():
+        try:
+            await asyncio.sleep(600)
+        finally:
+            note("cleaning")
+            await asyncio.sleep(1.5)
+
+    task = asyncio.create_task(linger())
+    await asyncio.sleep(0)
+    raise ValueError(task.get_name())
+
+
 def in_thread(library, function, *args):
     if library == "starlette":
         from starlette.concurrency import run_in_threadpool
@@ -158,6 +187,9 @@ def start_helpers():
     from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExporter
 
     threading.Thread(target=lambda: queue.Queue().get(), daemon=True).start()
+    threading.Thread(target=asyncio.new_event_loop().run_forever, daemon=True).start()
+    server = socketserver.TCPServer(("127.0.0.1", 0), socketserver.BaseRequestHandler)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
     pools = [ThreadPoolExecutor(2), ProcessPoolExecutor(1)]
     for pool in pools:
         pool.submit(abs, 1).result()

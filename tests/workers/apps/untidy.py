@@ -5,11 +5,14 @@ import contextvars
 import decimal
 import io
 import logging
+import logging.handlers
 import os
+import queue
 import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -93,9 +96,46 @@ async def adisturb():
 
 @app.task
 def import_late():
-    import tests.workers.apps.sets_up_on_import  # noqa: F401
+    found = [user.get(), decimal.getcontext().prec]
+    user.set("ada")
+    decimal.getcontext().prec = 3
+    from tests.workers.apps.sets_up_on_import import setting
 
-    return os.environ.get("SET_ON_IMPORT")
+    return [*found, os.getenv("SET_ON_IMPORT"), setting.get(None), decimal.getcontext().rounding]
+
+
+@app.task
+async def aimport_late():
+    return import_late()
+
+
+tokens = queue.Queue()
+
+
+def keep_the_token_fresh():
+    while True:
+        os.environ["TOKEN"] = tokens.get()
+        tokens.task_done()
+
+
+threading.Thread(target=keep_the_token_fresh, daemon=True).start()
+
+
+@app.task
+def rotate_the_token(token):
+    old = os.getenv("TOKEN")
+    tokens.put(token)
+    tokens.join()
+    return old
+
+
+@app.task
+def ask_pools_in_turn(names):
+    def ask(name):
+        with ThreadPoolExecutor(1, initializer=user.set, initargs=[name]) as pool:
+            return pool.submit(user.get).result()
+
+    return list(map(ask, names))
 
 
 @app.task(mode="process")
@@ -119,10 +159,16 @@ async def afail_with_a_big_local():
 
 
 logging.getLogger("early").addHandler(logging.StreamHandler())
+records = queue.Queue()
+logging.getLogger("queued").addHandler(logging.handlers.QueueHandler(records))
+logging.handlers.QueueListener(records, logging.StreamHandler()).start()
+if log_file := os.getenv("LOG_FILE"):
+    logging.basicConfig(filename=log_file)
 
 
 @app.task
 def log_through_own_handlers():
     logging.getLogger("late").addHandler(logging.StreamHandler(sys.stdout))
-    for name in ("early.child", "late", "plain"):
+    for name in ("early.child", "late", "queued", "plain"):
         logging.getLogger(name).warning("said by %s", name)
+    records.join()

@@ -1,6 +1,7 @@
 """Handlers that have something to clean up."""
 
 import asyncio
+import signal
 import socket
 import time
 from contextlib import suppress
@@ -74,3 +75,9 @@ def stubborn():
     while True:
         with suppress(BaseException):
             time.sleep(600)
+
+
+@app.task
+def signal_itself(name):
+    signal.raise_signal(signal.Signals[name])
+    return "carried on"
