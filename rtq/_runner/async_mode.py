@@ -16,7 +16,7 @@ from rtq._runner import memory, side_work
 from rtq._runner.baseline import Baseline
 from rtq._runner.execute import Executor
 from rtq._runner.pipe import Pipe
-from rtq._runner.side_work import COMPLETED_WAIT_SECONDS, SideWork
+from rtq._runner.side_work import CALL_LEFT, COMPLETED_WAIT_SECONDS, SideWork
 
 # Libraries can swallow a cancel, so it is sent again; but not so soon as to cut a clean-up short.
 _CANCEL_AGAIN_SECONDS = 1.0
@@ -111,7 +111,7 @@ class AsyncRunner:
         self._pipe.send(("lingering", job.job_id, *report))
         if completed:
             if not await self._ends_within(COMPLETED_WAIT_SECONDS, work, completed=True):
-                self._pipe.send(("retire", "a handler left a call running in a pool"))
+                self._pipe.send(("retire", CALL_LEFT))
             return
         if report.outcome == "suspended":
             await self._ends_within(_SETTLE_SECONDS, work)

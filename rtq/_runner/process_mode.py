@@ -13,7 +13,7 @@ from rtq._runner.baseline import Baseline
 from rtq._runner.execute import Executor
 from rtq._runner.loop import Loop
 from rtq._runner.pipe import Pipe
-from rtq._runner.side_work import COMPLETED_WAIT_SECONDS, SideWork
+from rtq._runner.side_work import CALL_LEFT, COMPLETED_WAIT_SECONDS, SideWork
 
 # Side work that ends within this time of a failure spares its runner a restart.
 _FAILED_WAIT_SECONDS = 0.25
@@ -49,7 +49,7 @@ class ProcessRunner:
         if work.pieces and work.unfinished(completed=True):
             self._pipe.send(("lingering", job.job_id, *report))
             if not _ends_within(COMPLETED_WAIT_SECONDS, work, completed=True):
-                problem = "a handler left a call running in a pool"
+                problem = CALL_LEFT
         work.close()
         if problem := problem or self._tidy():
             self._pipe.send(("retire", problem))

@@ -28,6 +28,8 @@ T = TypeVar("T")
 COMPLETED_WAIT_SECONDS = 2.0
 """How long a result waits for calls in pools. The worker's patience is longer."""
 
+CALL_LEFT = "a handler left a call running in a pool, which may be cut short; await or enqueue it"
+
 # A call that has not started after this long is behind others, and not just on its way.
 _QUEUED_SECONDS = 0.25
 _CONDITION_WAIT = threading.Condition.wait.__code__
