@@ -1,14 +1,10 @@
 import itertools
 import json
 
-import django
 import pytest
 
 from rtq._core.models import UNFINISHED
 from tests.support.waiting import until
-
-# `make django-tasks` runs these where Python is too old for Django 6.
-collect_ignore = ["test_django_tasks.py"] if django.VERSION < (6,) else []
 
 _databases = (f"test{n}" for n in itertools.count())
 

@@ -17,17 +17,49 @@ def echo(value):
     return value
 
 
-class InATestsTransaction(TestCase):
+@app.task
+def count():
+    return Order.objects.count()
+
+
+@app.task
+async def acount():
+    return await Order.objects.acount()
+
+
+class SeenByEveryKindOfHandler:
+    """A connection that any left open would also keep Django from dropping its test database."""
+
+    def test_with_drain(self):
+        Order.objects.create(item="tea")
+        tasks = [count.enqueue(), acount.enqueue()]
+        self.sandbox.drain()
+        assert [task.result(0) for task in tasks] == [1, 1]
+
+    async def test_with_adrain(self):
+        await Order.objects.acreate(item="tea")
+        tasks = [await count.aenqueue(), await acount.aenqueue()]
+        await self.sandbox.adrain()
+        assert [task.result(0) for task in tasks] == [1, 1]
+
+
+class InATestsTransaction(SeenByEveryKindOfHandler, TestCase):
+    databases = "__all__"
+
+    def setUp(self):
+        self.sandbox = self.enterContext(Sandbox(app))
+
     def test_the_sandbox_leaves_the_transaction_alone(self):
-        sandbox = self.enterContext(Sandbox(app))
         order = Order.objects.create(item="tea")
         with self.captureOnCommitCallbacks(execute=True):
             enqueue_on_commit(write_receipt, order.id)
-        assert sandbox.drain() == 1
+        assert self.sandbox.drain() == 1
         assert Order.objects.get().receipt == "Thank you for buying tea."
 
 
-class OnCommit(TransactionTestCase):
+class OnCommit(SeenByEveryKindOfHandler, TransactionTestCase):
+    databases = "__all__"
+
     def setUp(self):
         self.sandbox = self.enterContext(Sandbox(app))
 
@@ -45,6 +77,17 @@ class OnCommit(TransactionTestCase):
                 enqueue_on_commit(echo, "dropped")
                 transaction.set_rollback(True)
         assert [info.id for info in app.list()] == [kept.id]
+
+    def test_it_waits_for_each_database_that_is_in_a_transaction(self):
+        with transaction.atomic("other"):
+            enqueue_on_commit(echo, "other")
+            with transaction.atomic():
+                enqueue_on_commit(echo, "both")
+            assert list(app.list()) == []
+        with transaction.atomic(), transaction.atomic("other"):
+            enqueue_on_commit(echo, "dropped")
+            transaction.set_rollback(True, "other")
+        assert sorted(info.args for info in app.list()) == [["both"], ["other"]]
 
     def test_the_handle_of_a_duplicate_is_the_first_tasks(self):
         first = enqueue_on_commit(echo.using(unique="key"), 1)

@@ -1,5 +1,7 @@
 """Django's connections in real workers, on a real PostgreSQL."""
 
+import shutil
+
 import pytest
 
 import rtq
@@ -20,6 +22,16 @@ def sessions(postgres, database):
         return len(postgres.query(f"select 1 from pg_stat_activity where {rule}"))
 
     return count
+
+
+@pytest.fixture
+def project(tmp_path):
+    """A copy of the example."""
+    return shutil.copytree(ROOT / "examples" / "django", tmp_path / "site")
+
+
+def append(path, line):
+    path.write_text(f"{path.read_text()}\n{line}\n")
 
 
 def after_a_restart(fleet, postgres, **env):
@@ -54,6 +66,12 @@ def test_queries_that_a_restart_cuts_off_are_retried(fleet, postgres, sessions):
     until(lambda: sessions() == 0)
 
 
+def test_a_second_cancel_behind_a_hung_query_does_not_block_the_loop(fleet, database):
+    fleet.worker(app=APP)
+    fleet.task("be_cancelled_behind_a_query")
+    until(lambda: fleet.ledger("the-loop-runs") == [[]])
+
+
 def test_a_connection_is_kept_for_its_age_but_not_in_a_transaction(fleet, postgres, database):
     fleet.worker("-c", 1, app=APP, env={"CONN_MAX_AGE": "600"})
     first = fleet.task("plain").result(30)
@@ -63,12 +81,35 @@ def test_a_connection_is_kept_for_its_age_but_not_in_a_transaction(fleet, postgr
     assert postgres.query("select to_regclass('half_done')", database) == [(None,)]
 
 
-def test_commits_and_the_sandbox_under_djangos_test_runner(fleet, server, database):
+def test_commits_and_the_sandbox_under_djangos_test_runner(fleet, server, project, database):
     server.kill()
+    other = {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}
+    append(project / "project/settings.py", f"DATABASES['other'] = {other}")
     command, env = ["manage.py", "test", "tests.integrations.in_django"], {"PYTHONPATH": str(ROOT)}
-    run = fleet.start(python=command, cwd=ROOT / "examples" / "django", env=env)
+    run = fleet.start(python=command, cwd=project, env=env)
     assert run.wait(120) == 0
-    assert "Ran 6 tests" in run.log
+    assert "Ran 11 tests" in run.log
+
+
+def test_the_projects_package_may_import_the_app_as_with_celery(fleet, project, database):
+    append(project / "project/__init__.py", "from project.queue import app")
+    append(project / "shop/models.py", "from project import app")
+    assert fleet.start("migrate", python=["manage.py"], cwd=project).wait(60) == 0
+    # As `wsgi.py` may, once the package has been imported.
+    late = "import os, project; os.environ['PGDATABASE'] = 'late'; from django.conf import settings"
+    script = fleet.start(python=["-c", f"{late}; print(settings.DATABASES)"], cwd=project)
+    assert script.wait(60) == 0
+    assert "'NAME': 'late'" in script.log
+    fleet.worker(app="project:app", cwd=project)
+    assert "DoesNotExist" in finished(fleet.task("write_receipt", 1, max_failures=1)).error
+
+
+def test_a_broken_tasks_module_stops_the_worker_and_is_named(fleet, project):
+    append(project / "shop/tasks.py", "def (")
+    worker = fleet.worker(app="project.queue:app", cwd=project, env={"PGDATABASE": "x"}, wait=False)
+    assert worker.wait(60) == 2
+    assert "loads the Django project raised SyntaxError" in worker.log
+    assert "tasks.py, line" in worker.log
 
 
 def test_the_backend_says_which_django_it_needs():

@@ -5,6 +5,9 @@ import sys
 from datetime import UTC, datetime, timedelta
 
 import pytest
+
+pytest.importorskip("django.tasks", reason="needs Django 6; `make django-tasks` installs it")
+
 from django.tasks import TaskResultStatus, default_task_backend
 from django.tasks.exceptions import InvalidTask, TaskResultDoesNotExist, TaskResultMismatch
 from django.tasks.signals import task_enqueued

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Coroutine
+from functools import partial
 from typing import Any, ParamSpec, TypeVar, overload
 
-from django.db import transaction
+from django.db import DEFAULT_DB_ALIAS, connections, transaction
 
 from rtq._api.handler import Handler
 from rtq._api.task import Task
 from rtq._core import units
+from rtq.contrib.django._sandbox import is_a_tests
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -22,7 +24,7 @@ def enqueue_on_commit(
 @overload
 def enqueue_on_commit(handler: Handler[P, R], /, *args: P.args, **kwargs: P.kwargs) -> Task[R]: ...
 def enqueue_on_commit(handler: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Task[Any]:
-    """Enqueue when the default database commits, or at once outside a transaction.
+    """Enqueue once each database that is in a transaction has committed, or at once if none is.
 
     The arguments are checked and copied now. After a rollback, the task never exists. An error
     from Redis, such as `Unavailable`, is raised where the transaction ends, which stays committed.
@@ -33,7 +35,12 @@ def enqueue_on_commit(handler: Callable[..., Any], /, *args: Any, **kwargs: Any)
     call, client = handler.prepare(*args, **kwargs), handler._client
     task: Task[Any] = Task(client, call.id)
 
-    def enqueue() -> None:
+    waiting = _databases_in_a_transaction() or {DEFAULT_DB_ALIAS}
+
+    def on_commit(database: str) -> None:
+        waiting.discard(database)
+        if waiting:
+            return
         try:
             (task._id,) = client.link.run(client.enqueue([call]))  # `unique` may give another id.
         except Exception as error:
@@ -43,5 +50,12 @@ def enqueue_on_commit(handler: Callable[..., Any], /, *args: Any, **kwargs: Any)
             )
             raise
 
-    transaction.on_commit(enqueue)
+    for database in list(waiting):
+        transaction.on_commit(partial(on_commit, database), database)
     return task
+
+
+def _databases_in_a_transaction() -> set[str]:
+    """Not counting a `TestCase`'s, or a test would have to run the callbacks of every database."""
+    used = connections.all(initialized_only=True)
+    return {each.alias for each in used if not all(map(is_a_tests, each.atomic_blocks))}

@@ -2,23 +2,37 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from functools import cache
 from typing import Any
 
-from asgiref.sync import SyncToAsync, ThreadSensitiveContext, sync_to_async
+from asgiref.sync import SyncToAsync, ThreadSensitiveContext
 from django import db
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.signals import connection_created
 
 from rtq._api.context import Context
 from rtq._runner.pipe import Pipe
+from rtq.contrib.django._sandbox import awith_the_tests_connections, with_the_tests_connections
 
 
 def around_plain(ctx: Context) -> Iterator[None]:
-    if not _is_in_worker(ctx) or _is_async(ctx):
+    if _is_async(ctx):
         yield
         return
+    with _tidied() if _is_in_worker(ctx) else with_the_tests_connections():
+        yield
+
+
+async def around_async(ctx: Context) -> AsyncIterator[None]:
+    async with _own_thread() if _is_in_worker(ctx) else awith_the_tests_connections():
+        yield
+
+
+@contextmanager
+def _tidied() -> Iterator[None]:
     _prepare_once()
     _tidy()
     try:
@@ -27,23 +41,23 @@ def around_plain(ctx: Context) -> Iterator[None]:
         _tidy()
 
 
-async def around_async(ctx: Context) -> AsyncIterator[None]:
-    """As under ASGI, each gets a thread of its own for the ORM, and so its own connections.
+@asynccontextmanager
+async def _own_thread() -> AsyncIterator[None]:
+    """As under ASGI, each attempt gets a thread for the ORM, and so its own connections.
     With one for all, a slow query would hold up the rest, and none could close it safely."""
-    if not _is_in_worker(ctx):
-        yield
-        return
     _prepare_once()
     async with ThreadSensitiveContext() as scope:
         try:
             yield
         finally:
-            if scope in SyncToAsync.context_to_thread_executor:  # Or it has needed no thread.
-                await sync_to_async(db.connections.close_all)()
+            # Older asgiref would block the loop until the thread ends, behind any hung query.
+            if thread := SyncToAsync.context_to_thread_executor.pop(scope, None):
+                closed = thread.submit(db.connections.close_all)
+                thread.shutdown(wait=False)
+                await asyncio.shield(asyncio.wrap_future(closed))
 
 
 def _is_in_worker(ctx: Context) -> bool:
-    """In the sandbox the connections are a test's, and may hold its transaction."""
     return isinstance(ctx._host.channel, Pipe)
 
 

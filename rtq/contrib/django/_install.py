@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from functools import partial
+import os
+import traceback
+from collections.abc import Callable, Iterator
 
 import django
 from django.apps import apps
+from django.conf import ENVIRONMENT_VARIABLE
 from django.utils.module_loading import autodiscover_modules
 
 from rtq._api.app import App
@@ -16,25 +18,47 @@ HAS_TASKS = django.VERSION >= (6,)
 
 
 def install(app: App) -> None:
-    """Set Django up, unless that is done or under way.
+    """Make the app's workers set Django up, import the module `tasks` of each installed app, and
+    treat database connections around an attempt as Django does around a request.
 
-    Workers then import the module `tasks` of each installed app, and treat database connections
-    around an attempt as Django does around a request.
+    Django is also set up now, unless it is the settings or their package that import this code.
     """
     hooks = app._registry.hooks
     if _connections.around_plain not in hooks.middleware:
-        # Outermost, since the app's own hooks may use the ORM too.
+        # Outside the app's own hooks, which may use the ORM too.
         hooks.middleware[:0] = _connections.around_plain, _connections.around_async
-        hooks.lifespans.insert(0, partial(_discover_tasks, app))
+        hooks.lifespans.insert(0, _lifespan_for(app))
+    if not _is_importing_settings():
+        _set_up()
+
+
+def _is_importing_settings() -> bool:
+    """As from `project/__init__.py`, which runs before `wsgi.py` has prepared the environment, and
+    inside Django's own loading of the settings."""
+    settings = os.environ.get(ENVIRONMENT_VARIABLE, "")
+    return any(
+        frame.f_code.co_name == "<module>"
+        and f"{settings}.".startswith(f"{frame.f_globals.get('__name__')}.")
+        for frame, _ in traceback.walk_stack(None)
+    )
+
+
+def _set_up() -> None:
     if not (apps.ready or apps.loading):
         django.setup()
 
 
-def _discover_tasks(app: App) -> Iterator[None]:
-    """Not at import: one of these modules may be what imports the app, and others import it."""
-    autodiscover_modules("tasks")
-    if HAS_TASKS:
-        from rtq.contrib.django._backend import declare_tasks
+def _lifespan_for(app: App) -> Callable[[], Iterator[None]]:
+    """Not at import: a `tasks` module may be what imports the app, and the others import it."""
 
-        declare_tasks(app)
-    yield
+    def load_project() -> Iterator[None]:
+        _set_up()
+        autodiscover_modules("tasks")
+        if HAS_TASKS:
+            from rtq.contrib.django._backend import declare_tasks
+
+            declare_tasks(app)
+        yield
+
+    load_project.__qualname__ = "that loads the Django project"  # Errors say "the lifespan NAME".
+    return load_project

@@ -3,6 +3,7 @@
 import asyncio
 import os
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import django
 from asgiref.sync import sync_to_async
@@ -57,6 +58,17 @@ def slow_at_first():
 @app.task
 async def aslow_at_first():
     return await sync_to_async(slow_at_first)()
+
+
+@app.task
+async def be_cancelled_behind_a_query():
+    query = asyncio.ensure_future(sync_to_async(slow_at_first)())
+    await asyncio.sleep(0)  # So that it is in its thread.
+    query.cancel()
+    loop = asyncio.get_running_loop()
+    loop.call_soon(asyncio.current_task().cancel)
+    loop.call_later(0.1, Path(os.environ["LEDGER"]).write_text, "the-loop-runs")
+    raise asyncio.CancelledError
 
 
 @app.task
