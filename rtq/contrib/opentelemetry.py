@@ -26,6 +26,7 @@ __all__ = ["install"]
 
 _OUTCOME = "messaging.rtq.outcome"
 _FLUSH_MS = 5_000
+_MAX_HEADER_CHARS = 8192  # Baggage comes from a request, and too much would make the enqueue fail.
 
 _tracer = trace.get_tracer("rtq", VERSION)
 
@@ -36,10 +37,10 @@ def install(app: App) -> None:
     if _process in hooks.middleware:
         return
     hooks.around_send.append(_send)
-    hooks.middleware.append(_process)
+    hooks.middleware.insert(0, _process)  # The app's own may add to the span, or raise.
     hooks.around_step.append(_step)
     hooks.on_killed.append(_settle)
-    hooks.lifespans.insert(0, _flush)
+    hooks.lifespans.append(_flush)  # A lifespan may be what calls this, as Django sets up.
 
 
 @contextmanager
@@ -66,6 +67,7 @@ def _send(calls: Sequence[Call[Any]]) -> Iterator[None]:
     ) as span:
         headers: dict[str, str] = {}
         propagate.inject(headers, trace.set_span_in_context(span, parent))
+        headers = {key: text for key, text in headers.items() if len(text) <= _MAX_HEADER_CHARS}
         for call in calls:
             call.headers.update(headers)
         try:

@@ -26,6 +26,7 @@ __all__ = ["install"]
 
 _TRACE = "sentry-trace"
 _BAGGAGE = "sentry-baggage"  # OpenTelemetry writes the header `baggage`.
+_MAX_BAGGAGE_CHARS = 2048  # It comes from a request, and too much would make the enqueue fail.
 
 
 def install(app: App) -> None:
@@ -34,14 +35,16 @@ def install(app: App) -> None:
     if _report_errors in hooks.middleware:
         return
     hooks.on_enqueue.append(_pass_on_trace)
-    hooks.middleware.append(_report_errors)
+    hooks.middleware.insert(0, _report_errors)  # The app's own may set a user, or raise.
     hooks.on_killed.append(_report_killed)
-    hooks.lifespans.insert(0, _flush)
+    hooks.lifespans.append(_flush)  # A lifespan may be what calls this, as Django sets up.
 
 
 def _pass_on_trace(call: Call[Any]) -> None:
     if sentry_sdk.is_initialized() and (trace := sentry_sdk.get_traceparent()):
-        call.headers.update({_TRACE: trace, _BAGGAGE: sentry_sdk.get_baggage() or ""})
+        baggage = sentry_sdk.get_baggage() or ""
+        call.headers[_TRACE] = trace
+        call.headers[_BAGGAGE] = baggage if len(baggage) <= _MAX_BAGGAGE_CHARS else ""
 
 
 def _report_errors(ctx: Context) -> Iterator[None]:

@@ -68,12 +68,15 @@ def test_a_run_is_one_trace_from_the_request_on(fleet, drained):
 def test_runs_with_no_sender_are_a_trace_each_and_only_errors_are_errors(fleet, drained):
     bumpy = fleet.task("bumpy")
     fleet.task("typed", "hunter2")
+    fleet.task("boom", 1, max_failures=1, headers={"refuse": "yes"})
     spans = drained(APP, "spans")
     expected = ["deferred", "outage", "suspended", "completed"]
     assert outcomes(bumpy) == expected
     assert endings(named(spans, "process default", "bumpy")) == [(o, "UNSET") for o in expected]
     assert endings(named(spans, "process default", "typed")) == [("error", "ERROR")]
-    assert len(traces(spans)) == 2
+    (refused,) = named(spans, "process default", "boom")
+    assert attribute(refused, "error.type") == "builtins.PermissionError"
+    assert len(traces(spans)) == 3
     assert "hunter2" not in str(spans)
 
 

@@ -19,6 +19,7 @@ def test_each_failure_is_one_event_in_a_scope_of_its_own(fleet, drained, env):
         fleet.task("typed", "hunter2"),
         fleet.task("boom_in_a_step", max_failures=1),
         fleet.task("boom_beside_a_thread", max_failures=1),
+        fleet.task("echo", max_failures=1, headers={"refuse": "yes"}),
     ]
     events = drained(APP, "events", **env)
     assert sorted((e["tags"]["rtq.task_id"], e["transaction"]) for e in events) == sorted(
@@ -27,6 +28,7 @@ def test_each_failure_is_one_event_in_a_scope_of_its_own(fleet, drained, env):
     assert {event["exception"]["values"][0]["type"] for event in events} == {
         "KeyError",
         "BadValue",
+        "PermissionError",
         "ZeroDivisionError",
     }
     assert {event["tags"]["service"] for event in events} == {"shop"}

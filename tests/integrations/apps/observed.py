@@ -18,6 +18,13 @@ def record(name, entries):
         file.write("".join(json.dumps(each, default=str) + "\n" for each in entries).encode())
 
 
+@app.middleware
+def declared_before_install(ctx):
+    if "refuse" in ctx.headers:
+        raise PermissionError
+    yield
+
+
 @app.task
 def echo(value=None):
     return value

@@ -49,3 +49,7 @@ if __name__ == "__main__":
         app.handler("boom").using(max_failures=2, backoff=0).enqueue("hunter2")
         app.handler("crash").using(max_failures=1).enqueue()
         print(span.trace_id)
+    sentry_sdk.continue_trace(
+        {"sentry-trace": f"{'a' * 32}-{'b' * 16}-1", "baggage": f"sentry-padding={'!' * 8000}"}
+    )
+    app.handler("echo").enqueue()

@@ -36,6 +36,8 @@ if __name__ == "__main__":
 
     context.attach(baggage.set_baggage("user", "7"))
     with trace.get_tracer("web").start_as_current_span("request"):
+        token = context.attach(baggage.set_baggage("padding", "/" * 8000))
         app.handler("agent").using(id="agent", backoff=0).enqueue()
+        context.detach(token)
         app.enqueue_many([whose.using(id="whose").prepare(), echo.prepare("hunter2")])
     provider.force_flush()
