@@ -40,7 +40,7 @@ def install(app: App) -> None:
     hooks.middleware.insert(0, _process)  # The app's own may add to the span, or raise.
     hooks.around_step.append(_step)
     hooks.on_killed.append(_settle)
-    hooks.lifespans.append(_flush)  # A lifespan may be what calls this, as Django sets up.
+    hooks.lifespans.append(_flush_at_exit)  # Not first: a lifespan may be what calls this.
 
 
 @contextmanager
@@ -106,14 +106,19 @@ def _settle(attempt: KilledAttempt) -> None:
     span = _tracer.start_span(f"settle {attempt.queue}", parent, SpanKind.CLIENT, attributes)
     span.set_status(StatusCode.ERROR)
     span.end()
+    _flush()  # The task's retry may kill this runner too.
 
 
-def _flush() -> Iterator[None]:
+def _flush_at_exit() -> Iterator[None]:
     try:
         yield
     finally:
-        if force_flush := getattr(trace.get_tracer_provider(), "force_flush", None):
-            force_flush(_FLUSH_MS)
+        _flush()
+
+
+def _flush() -> None:
+    if force_flush := getattr(trace.get_tracer_provider(), "force_flush", None):
+        force_flush(_FLUSH_MS)
 
 
 @contextmanager

@@ -37,7 +37,7 @@ def install(app: App) -> None:
     hooks.on_enqueue.append(_pass_on_trace)
     hooks.middleware.insert(0, _report_errors)  # The app's own may set a user, or raise.
     hooks.on_killed.append(_report_killed)
-    hooks.lifespans.append(_flush)  # A lifespan may be what calls this, as Django sets up.
+    hooks.lifespans.append(_flush_at_exit)  # Not first: a lifespan may be what calls this.
 
 
 def _pass_on_trace(call: Call[Any]) -> None:
@@ -82,9 +82,10 @@ def _report_killed(attempt: KilledAttempt) -> None:
         scope.set_tag("rtq.outcome", attempt.outcome)
         scope.fingerprint = ["rtq", attempt.name, attempt.outcome]
         sentry_sdk.capture_message(f"{attempt.name}: {attempt.error}", "error")
+    sentry_sdk.flush()  # The task's retry may kill this runner too.
 
 
-def _flush() -> Iterator[None]:
+def _flush_at_exit() -> Iterator[None]:
     try:
         yield
     finally:

@@ -34,14 +34,17 @@ def database(postgres, fleet):
 
 @pytest.fixture
 def drained(fleet):
-    """Call it to run an app's tasks in a worker, and read what its runners then left in a file."""
+    """Call it to run an app's tasks in a worker, and read what its runners then left in a file.
+    The texts in `flushed` must get there while the worker still runs."""
 
-    def drain(module, file, **env):
+    def drain(module, file, flushed=(), **env):
+        path = fleet.folder / file
+        path.touch()
         worker = fleet.worker("-c", 1, app=f"{module}:app", env=env)
         until(lambda: not any(map(fleet.app.counts().get, UNFINISHED)), 60)
+        until(lambda: all(text in path.read_text() for text in flushed))
         assert worker.stop() == 0
         assert "Failed to detach" not in worker.log
-        path = fleet.folder / file
-        return list(map(json.loads, path.read_text().splitlines())) if path.exists() else []
+        return list(map(json.loads, path.read_text().splitlines()))
 
     return drain

@@ -84,7 +84,7 @@ def test_a_killed_attempt_leaves_a_span_in_its_trace(fleet, drained):
     parent = {"traceparent": f"00-{'a' * 32}-{'b' * 16}-01"}
     fleet.task("crash", max_failures=1, headers=parent, priority=1)
     fleet.task("ahang", max_failures=1, headers=parent, timeout=0.1)
-    spans = drained(APP, "spans")
+    spans = drained(APP, "spans", flushed=['"crashed"', '"timeout"'])
     assert sorted(endings(named(spans, "settle default"))) == [
         ("crashed", "ERROR"),
         ("timeout", "ERROR"),

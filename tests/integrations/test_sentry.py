@@ -42,7 +42,10 @@ def test_retries_and_crashes_continue_the_senders_trace_and_timeouts_are_events(
     producer = fleet.start(python=["-m", APP])
     assert producer.wait(60) == 0
     fleet.task("ahang", timeout=0.1, max_failures=1, priority=-1)
-    events = sorted(drained(APP, "events"), key=lambda event: event["transaction"])
+    events = drained(
+        APP, "events", flushed=['"rtq.outcome": "crashed"', '"rtq.outcome": "timeout"']
+    )
+    events.sort(key=lambda event: event["transaction"])
     timeout, *traced = events
     assert [event["transaction"] for event in events] == ["ahang", "boom", "boom", "crash"]
     assert set(map(trace_of, traced)) == {producer.log.strip()}
