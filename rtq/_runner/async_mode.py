@@ -15,6 +15,7 @@ from rtq._core.reports import Report
 from rtq._runner import memory, side_work
 from rtq._runner.baseline import Baseline
 from rtq._runner.execute import Executor
+from rtq._runner.leftovers import Leftovers
 from rtq._runner.pipe import Pipe
 from rtq._runner.side_work import CALL_LEFT, COMPLETED_WAIT_SECONDS, SideWork
 
@@ -42,6 +43,7 @@ class AsyncRunner:
         self._in_doubt: set[SideWork] = set()
         """Stopped side work, while it is unknown whether other attempts were relying on it."""
         self._done: list[object] = []
+        self._leftovers = Leftovers(pipe)
 
     async def serve(self) -> None:
         self._loop = asyncio.get_running_loop()
@@ -90,6 +92,7 @@ class AsyncRunner:
         del self._handlers[job.job_id]
         if work.pieces:
             await self._end_side_work(job, report, work)
+            self._leftovers.take_from(work)
             work.close()
         work.is_over = True
         if self._in_doubt and report.outcome != "completed":

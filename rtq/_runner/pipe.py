@@ -10,6 +10,7 @@ To the worker, of the runner's life:
     ready MANIFEST
     retire WHY                      it wants no more attempts
     reserve LANE                    it wants those of that handler only
+    leftovers ANY                   whether completed attempts have left it work to finish
     needs_restart                   its lingering attempt ends only when the process does
     left                            it has left its lifespans, after the worker closed the socket
 

@@ -11,6 +11,7 @@ from rtq._core.reports import Report, failure_report
 from rtq._runner import interruption, memory, programs, side_work, tracking
 from rtq._runner.baseline import Baseline
 from rtq._runner.execute import Executor
+from rtq._runner.leftovers import Leftovers
 from rtq._runner.loop import Loop
 from rtq._runner.pipe import Pipe
 from rtq._runner.side_work import CALL_LEFT, COMPLETED_WAIT_SECONDS, SideWork
@@ -38,6 +39,7 @@ class ProcessRunner:
         self._baseline = baseline
         self._max_memory = max_memory
         self._running_loop = asyncio._get_running_loop()
+        self._leftovers = Leftovers(pipe)
 
     def run(self, job: Job) -> None:
         began, work = time.monotonic(), SideWork()
@@ -50,6 +52,8 @@ class ProcessRunner:
             self._pipe.send(("lingering", job.job_id, *report))
             if not _ends_within(COMPLETED_WAIT_SECONDS, work, completed=True):
                 problem = CALL_LEFT
+        if work.pieces:
+            self._leftovers.take_from(work)
         work.close()
         if problem := problem or self._tidy():
             self._pipe.send(("retire", problem))

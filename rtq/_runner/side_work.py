@@ -28,7 +28,7 @@ T = TypeVar("T")
 COMPLETED_WAIT_SECONDS = 2.0
 """How long a result waits for calls in pools. The worker's patience is longer."""
 
-CALL_LEFT = "a handler left a call running in a pool, which may be cut short; await or enqueue it"
+CALL_LEFT = "a handler left a call running in a pool; await or enqueue it"
 
 # A call that has not started after this long is behind others, and not just on its way.
 _QUEUED_SECONDS = 0.25
@@ -46,6 +46,8 @@ class Piece:
 
     may_be_helper = True
     """If so, an attempt that completes may leave it running."""
+    delays_exit = False
+    """If so, its runner waits for it before leaving."""
 
     def has_ended(self) -> bool:
         raise NotImplementedError
@@ -60,7 +62,7 @@ class Piece:
 
 
 class PoolCall(Piece):
-    may_be_helper = False
+    may_be_helper, delays_exit = False, True
 
     def __init__(self, future: Future[Any]) -> None:
         self._future = ref(future)  # Its result may be large.
@@ -82,7 +84,7 @@ class PoolCall(Piece):
 class PoolJob(Piece):
     """In a pool of `multiprocessing`, which has no futures."""
 
-    may_be_helper = False
+    may_be_helper, delays_exit = False, True
 
     def __init__(self, is_over: Callable[[], bool]) -> None:
         self._is_over = is_over
@@ -102,6 +104,7 @@ def _is_waiting_for_work(frame: FrameType) -> bool:
 class Thread(Piece):
     def __init__(self, thread: threading.Thread, starter: FrameType) -> None:
         self._thread = ref(thread)
+        self.delays_exit = not thread.daemon
         self._is_own = app_code.runs_in(starter)
 
     def has_ended(self) -> bool:

@@ -18,6 +18,7 @@ from rtq._worker import endings
 from rtq._worker.attempt import Attempt, handler_of
 from rtq._worker.guardian import remove_scratch
 from rtq._worker.idle_runners import IdleRunners
+from rtq._worker.leaving_runners import LeavingRunners
 from rtq._worker.processes import Processes
 from rtq._worker.runner import Runner
 from rtq._worker.settings import Settings
@@ -58,6 +59,7 @@ class Pool:
         self._scope = scope
         self._loop = asyncio.get_running_loop()
         self._idle = IdleRunners(self._retire)
+        self._leaving = LeavingRunners()
         self._shared: Runner | None = None
         self._for_shared: list[Attempt] = []
         self._for_own: deque[Attempt] = deque()
@@ -129,8 +131,14 @@ class Pool:
             sharing = sum(not each.stopped_with for each in self._for_shared)
             wanted = sum(not each.stopped_with for each in self._for_own)
             self.starter.provide(wanted + math.ceil(sharing / self._max_tasks))
-            if (sharing or wanted) and self._idle and self.starter.is_out_of_room:
-                self._retire(self._idle.take())
+            if (sharing or wanted) and self.starter.is_out_of_room:
+                self._make_room()
+
+    def _make_room(self) -> None:
+        if self._idle:
+            self._retire(self._idle.take())
+        elif self._leaving:
+            self._leaving.make_room()
 
     def _share(self) -> Runner | None:
         """A `def` handler may have left something on its thread that no event loop can run with."""
@@ -186,6 +194,10 @@ class Pool:
                 self._replace(runner, "a program or a task that a global holds had to be stopped")
             case "retire", why:
                 self._replace(runner, why)
+            case "leftovers", has_any:
+                runner.has_leftovers = has_any
+                if runner.retiring and not has_any:
+                    self._end_if_finished(runner)
             case "reserve", lane:
                 runner.reserved_for = handler_of(lane)
             case ["needs_restart"]:
@@ -226,7 +238,7 @@ class Pool:
 
     def _end_if_finished(self, runner: Runner) -> None:
         if not runner.attempts:
-            runner.dismiss()
+            self._leaving.add(runner)
         elif all(attempt.is_stuck for attempt in runner.attempts.values()):
             runner.kill()
 
@@ -248,6 +260,7 @@ class Pool:
 
     def _on_exit(self, runner: Runner, status: int) -> None:
         self._withdraw(runner)
+        self._leaving.discard(runner)
         if not self._closed:
             self._scope.start(self._clean_up(runner, status))
 

@@ -82,6 +82,7 @@ class Runner:
         self.ready = False
         self.shared = False
         self.retiring = False
+        self.has_leftovers = False
         self.killed = False
         self._processes = processes
         self._on_message = on_message

@@ -100,6 +100,33 @@ def test_a_call_left_in_a_pool_never_reaches_the_next_attempt(fleet, handler):
     assert fleet.task(handler, 0).result(30) != first
 
 
+def hurried(**limits):
+    """A worker that kills a runner as soon as it has sent it away."""
+    code = f"""from rtq._worker import leaving_runners, runner; import rtq._cli
+vars(leaving_runners).update({limits}); runner._EXIT_SECONDS = 0; rtq._cli.main()"""
+    return {"python": ("-c", code), "app": APP}
+
+
+@pytest.mark.parametrize("handler", ["complete_and_leave", "acomplete_and_leave"])
+@pytest.mark.parametrize("where", ["executor", "thread"])
+def test_a_runner_finishes_what_a_completed_attempt_left_before_it_leaves(fleet, handler, where):
+    fleet.worker("--max-tasks", 1, "--concurrency", 1, **hurried())
+    pid = (task := fleet.task(handler, where)).result(30)
+    assert fleet.task("echo", 1).result(30) == 1
+    fleet.flag("go")
+    until(lambda: not is_running(pid))
+    assert marks(fleet, task) == ["end"]
+
+
+@pytest.mark.parametrize("limit", [{"_MAX_RUNNERS": 1}, {"_MAX_SECONDS": 0.1}])
+def test_leftovers_that_never_end_keep_only_so_many_runners_for_so_long(fleet, limit):
+    worker = fleet.worker("--max-tasks", 1, **hurried(**limit))
+    first, _ = (fleet.task("complete_and_leave", "thread").result(30) for _ in range(2))
+    until(lambda: not is_running(first))
+    worker.says("is cut short")
+    assert worker.stop() == 0
+
+
 @pytest.mark.parametrize("how", ["asyncio", "subprocess"])
 def test_a_program_that_a_failed_async_attempt_left_is_killed_and_nothing_else(fleet, how):
     worker = fleet.worker(app=APP)

@@ -217,3 +217,22 @@ def use_joblib(then):
     note("start")
     wait_for(then)
     raise ValueError
+
+
+def work_until_told(task):
+    wait_for("go")
+    mark("end", task)
+
+
+@app.task
+def complete_and_leave(where):
+    if where == "executor":
+        threads.submit(work_until_told, rtq.current().id)
+    else:
+        threading.Thread(target=work_until_told, args=[rtq.current().id]).start()
+    return os.getpid()
+
+
+@app.task
+async def acomplete_and_leave(where):
+    return complete_and_leave(where)
