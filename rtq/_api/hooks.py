@@ -20,6 +20,7 @@ class KilledAttempt(NamedTuple):
     """An attempt that was ended from outside, so that no middleware saw how."""
 
     id: str
+    run_id: str
     name: str
     queue: str
     attempt: int

@@ -32,9 +32,15 @@ def _killed(info: TaskInfo, number: int | None) -> KilledAttempt | None:
     wanted = OUTCOMES if number else (Outcome.ORPHANED,)
     for each in reversed(info.attempts):
         if each.outcome in wanted and number in (None, each.number):
-            outcome, error = str(each.outcome), each.error or ""
             return KilledAttempt(
-                info.id, info.name, info.queue, each.number, outcome, error, dict(info.headers)
+                id=info.id,
+                run_id=info.run_id,
+                name=info.name,
+                queue=info.queue,
+                attempt=each.number,
+                outcome=str(each.outcome),
+                error=each.error or "",
+                headers=dict(info.headers),
             )
     return None
 

@@ -102,7 +102,7 @@ def _settle(attempt: KilledAttempt) -> None:
     attributes = _attributes("settle", attempt.queue, attempt.name, attempt.id)
     attributes["messaging.rtq.attempt"] = attempt.attempt
     attributes[_OUTCOME] = attributes["error.type"] = attempt.outcome
-    parent = _parent(attempt.headers, attempt.id)
+    parent = _parent(attempt.headers, attempt.run_id)
     span = _tracer.start_span(f"settle {attempt.queue}", parent, SpanKind.CLIENT, attributes)
     span.set_status(StatusCode.ERROR)
     span.end()

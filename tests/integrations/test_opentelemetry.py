@@ -90,3 +90,11 @@ def test_a_killed_attempt_leaves_a_span_in_its_trace(fleet, drained):
         ("timeout", "ERROR"),
     ]
     assert traces(spans) == {f"0x{'a' * 32}"}
+
+
+def test_a_killed_attempt_stays_in_the_trace_of_a_run_with_no_sender(fleet, drained):
+    crash = fleet.handler("crash", max_failures=1)
+    crash.using(id="first", on_failure=crash).enqueue()
+    spans = drained(APP, "spans", flushed=['"first"', '"on-failure'])
+    assert len(named(spans, "settle default")) == 2
+    assert len(traces(spans)) == 1

@@ -68,7 +68,7 @@ def bumpy():
 
 
 @app.task
-def crash():
+def crash(*_):
     os.kill(os.getpid(), signal.SIGKILL)
 
 
