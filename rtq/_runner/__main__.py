@@ -54,8 +54,6 @@ def _load(settings: _Settings) -> tuple[App, bool]:
     app = load_app(settings.app) if settings.app else App()
     used_redis = "link" in vars(app._client)
     app._client.point_at(settings.url or app._client.url, settings.namespace or app.namespace)
-    modules = (getattr(each.function, "__module__", "") for each in app._registry.handlers.values())
-    app_code.packages.update({str(name).partition(".")[0] for name in modules} - {"rtq"})
     return app, used_redis
 
 
@@ -115,6 +113,8 @@ def _warn(settings: _Settings, used_redis: bool) -> None:
 
 def _get_ready(pipe: Pipe, app: App, settings: _Settings, environment: dict[str, str]) -> Executor:
     registry, client = app._registry, app._client
+    modules = (getattr(each.function, "__module__", "") for each in registry.handlers.values())
+    app_code.packages.update({str(name).partition(".")[0] for name in modules} - {"rtq"})
     built_in: dict[str, Any] = {
         PROBE: registry.call_probe,
         ON_KILLED: calling_hooks(registry.hooks),

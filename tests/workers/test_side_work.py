@@ -28,6 +28,41 @@ def test_a_failed_async_attempt_is_over_only_when_its_side_work_is(fleet):
     assert "a global holds" not in worker.log
 
 
+INSTALLED = """
+import asyncio
+from tests.support.handlers import app, note
+
+async def beside():
+    try:
+        await asyncio.Event().wait()
+    finally:
+        note("stopped")
+
+@app.task(name="installed")
+async def installed():
+    task = asyncio.create_task(beside())
+    await asyncio.sleep(0)
+    raise ValueError(task.done())
+"""
+DISCOVERING = """
+from tests.support.handlers import app
+
+@app.lifespan
+def discover():
+    import installed
+    yield
+"""
+
+
+def test_an_installed_package_is_the_apps_code_even_if_a_lifespan_finds_its_handlers(fleet):
+    (libraries := fleet.folder / "site-packages").mkdir()
+    (libraries / "installed.py").write_text(INSTALLED)
+    (libraries / "discovering.py").write_text(DISCOVERING)
+    fleet.worker(app="discovering:app", env={"PYTHONPATH": str(libraries)})
+    assert finished(task := fleet.task("installed", max_failures=1)).state == "failed"
+    assert fleet.ledger("stopped", task)
+
+
 @pytest.mark.parametrize("as_task", [False, True])
 def test_what_a_stopped_attempt_shielded_is_waited_for(fleet, as_task):
     fleet.worker(app=APP)
