@@ -63,6 +63,7 @@ class Journal:
         self.effects = effects
         self.attempt = attempt
         self.room: int = task.get("step_room", 1)
+        self.has_checked_budget = False
         self.waits_going = 0
         self.has_cancelled_a_wait = False
         self.newly_spawned: set[str] = set()

@@ -66,8 +66,7 @@ def _step(
     if entry.stored:
         return form.decode(_replay(journal, entry, entry.stored))
     yield from journal.store_failures()
-    if journal.room <= 0:  # Before the work is paid for.
-        yield from journal.write("require_room", "")
+    yield from _check_limits(journal, has_cost=cost is not None)
     journal.activity.require_open()
     began, outer = time.monotonic(), enclosing_step.set(entry.key)
     try:
@@ -91,6 +90,15 @@ def _step(
             f"the step {entry.name!r} is stored, but not its cost: {describe(problem)}"
         )
     return form.decode(encoded)
+
+
+def _check_limits(journal: Journal, *, has_cost: bool) -> Flow[None]:
+    """Before the work is paid for. Budgets need it once, since each cost checks them again."""
+    if journal.room <= 0:
+        yield from journal.write("require_room", "")
+    if has_cost and not journal.has_checked_budget:
+        yield from journal.write("spend", "0")
+        journal.has_checked_budget = True
 
 
 def _ms_since(began: float) -> int:

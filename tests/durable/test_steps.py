@@ -277,9 +277,33 @@ def test_a_step_that_passes_the_budget_is_stored_first(app, sandbox, calls):
     task = agent.enqueue()
     sandbox.drain()
     assert (task.info().reason, calls, task.info().spent) == ("budget_exceeded", [0, 1], 8)
+    task.retry()
+    sandbox.drain()
+    assert (task.info().reason, calls) == ("budget_exceeded", [0, 1])
     task.retry(budget=20)
     sandbox.drain()
     assert (task.result(), calls, task.info().spent) == ([0, 1, 2], [0, 1, 2], 12)
+
+
+def test_once_a_shared_budget_is_passed_no_other_task_pays(app, sandbox, calls):
+    @app.task
+    def buyer(n):
+        rtq.current().step("buy", calls, n, cost=2)
+
+    @app.task
+    def reporter():
+        return rtq.current().step("report", str, "free")
+
+    @app.task(budget=5)
+    def boss():
+        for n in range(20):
+            rtq.current().then(buyer.prepare(n))
+        rtq.current().then(reporter.using(id="report").prepare())
+
+    run = app.get_run(boss.enqueue().id)
+    sandbox.drain()
+    assert (calls, run.info().spent, run.info().counts["failed"]) == ([0, 1, 2], 6, 18)
+    assert app.get("report").result() == "free"
 
 
 def test_max_steps_ends_a_loop_before_the_next_step_is_paid_for(app, sandbox, calls):

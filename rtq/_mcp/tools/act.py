@@ -60,8 +60,8 @@ async def cancel(request: Request, id: EitherId = None, run: RunId = None) -> Do
 
 
 def _passed_bound(found: TaskInfo | RunInfo) -> Op[str | None]:
-    """One that a retry would get round: it lifts an expiry, and a budget stops a task only after
-    the spend that passes it."""
+    """One that a retry would get round: it lifts an expiry, and a budget hears of a `ctx.spend`
+    only once it is paid."""
     if isinstance(found, RunInfo):
         reasons = {each.reason for each in (yield from queries.members(found.id))}
     else:
