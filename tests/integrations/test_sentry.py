@@ -52,3 +52,17 @@ def test_retries_and_crashes_continue_the_senders_trace_and_timeouts_are_events(
     assert timeout["fingerprint"] == ["rtq", "ahang", "timeout"]
     assert "timed out" in timeout["message"]
     assert traced[-1]["tags"]["rtq.outcome"] == "crashed"
+
+
+def test_a_stall_and_an_orphan_are_an_event_each(fleet, drained):
+    doomed = fleet.worker("--heartbeat-ttl", 1)
+    fleet.started(orphan := fleet.task("hold", max_failures=1))
+    doomed.kill()
+    stalled = fleet.task("ahang", stall_timeout=0.1, max_failures=1)
+    events = drained(
+        APP, "events", flushed=['"rtq.outcome": "orphaned"', '"rtq.outcome": "stalled"']
+    )
+    assert sorted((e["tags"]["rtq.outcome"], e["tags"]["rtq.task_id"]) for e in events) == [
+        ("orphaned", orphan.id),
+        ("stalled", stalled.id),
+    ]
