@@ -64,13 +64,6 @@ local usual_fields = cache(function(lane_id)
   return "lane " .. lane_id .. "\nattempt 1\ntimeout_ms " .. DEFAULTS.timeout_ms
 end)
 
-local function with_fields(lines, task, name, ...)
-  if not name then
-    return lines
-  end
-  return with_fields(task[name] and lines .. "\n" .. name .. " " .. task[name] or lines, task, ...)
-end
-
 -- Add to `claims` what a worker needs to run the attempt: the id, the payload, and lines of
 -- "name value", of which the last for a name counts. Returns the size of the payload.
 function claim.describe(claims, id, task, lane, attempt)
@@ -86,12 +79,13 @@ function claim.describe(claims, id, task, lane, attempt)
       .. (task.failures or 0)
     fields = task.alone and fields .. "\nalone 1" or fields
   end
-  if task.stall_timeout_ms or task.kill_after_ms or task.max_failures then
-    fields = with_fields(fields, task, "stall_timeout_ms", "kill_after_ms", "max_failures")
-  end
-  if task.run or task.tenant or task.headers then
-    fields = with_fields(fields, task, "run", "tenant", "headers")
-  end
+  fields = task.stall_timeout_ms and fields .. "\nstall_timeout_ms " .. task.stall_timeout_ms
+    or fields
+  fields = task.kill_after_ms and fields .. "\nkill_after_ms " .. task.kill_after_ms or fields
+  fields = task.max_failures and fields .. "\nmax_failures " .. task.max_failures or fields
+  fields = task.run and fields .. "\nrun " .. task.run or fields
+  fields = task.tenant and fields .. "\ntenant " .. task.tenant or fields
+  fields = task.headers and fields .. "\nheaders " .. task.headers or fields
   if lane.has_needs then
     fields = fields .. fields_for_needs(id, lane)
   end
