@@ -78,7 +78,7 @@ def _command(port: int, folder: Path, *, durable: bool) -> tuple[list[str], str]
         )
     return [sys.executable, "-m", "rtq._store.embedded", str(port)], (
         "No redis-server or valkey-server is on PATH, so this is fakeredis: "
-        "in memory only, and tasks are lost when it stops."
+        "in memory only, and tasks are lost when it stops. Advice on its settings does not apply."
     )
 
 
