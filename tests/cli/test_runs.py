@@ -225,7 +225,8 @@ def test_the_advice_is_enough_for_every_budget_that_was_passed(app, play, submit
     plan = "{id: p, budget: 10, tasks: {a: {handler: pay, args: [9]}, b: %s, c: %s}}"
     submit(plan % ("{handler: pay, args: [2], budget: 1}", "{handler: pay, args: [1]}"))
     play.drain()
-    assert follow_advice("p/b") == "rtq retry p/b --budget 24"
+    assert app.get_run("p").info().spent == 11  # The last task was stopped before it paid.
+    assert follow_advice("p/b") == "rtq retry p/b --budget 22"
     assert follow_advice("p/c") == "rtq retry p/c"
     play.drain()
     assert states(app) == ["completed"] * 3
