@@ -52,7 +52,8 @@ class Chaos:
         self.server = Server(folder, "appendonly yes", "appendfsync always")
         self.proxy = Proxy(self.server)
         self.fleet = Fleet(self.proxy.url, folder)
-        self.direct = rtq.App(self.server.url, namespace="default")
+        # The audit lists every key in one command.
+        self.direct = rtq.App(f"{self.server.url}?socket_timeout=60", namespace="default")
         self.workers = [self.worker() for _ in range(WORKERS)]
         self.acknowledged, self.harms = [], Counter()
 
@@ -112,7 +113,7 @@ class Chaos:
         elif kind == "redis_killed":
             self.server.kill()
             time.sleep(pause)
-            self.server.start()
+            self.server.start(timeout=120)  # It replays its log, which grows with the run.
         elif kind == "connections_cut":
             self.proxy.cut()
         elif kind == "replies_dropped":

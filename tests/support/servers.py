@@ -69,9 +69,9 @@ class Server:
         )
         self.start()
 
-    def start(self):
+    def start(self, timeout=30):
         self.process = subprocess.Popen(self._argv, stdout=subprocess.DEVNULL)
-        until(self._answers, every=0.005)
+        until(self._answers, timeout, every=0.005)
 
     def _answers(self):
         assert self.process.poll() is None, (self.folder / "log").read_text()
