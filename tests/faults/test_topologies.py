@@ -11,7 +11,7 @@ import rtq
 from rtq._store.ops import Ask
 from tests.support.audit import assert_consistent
 from tests.support.servers import free_port, tls_lines
-from tests.support.topologies import Cluster, Sentinels, replica_of
+from tests.support.topologies import Cluster, Sentinels, await_replication, replica_of
 from tests.support.waiting import finished, in_state, outcomes, until
 
 
@@ -66,6 +66,7 @@ def test_an_enqueue_that_no_replica_confirms_says_so_and_can_be_repeated(servers
     with pytest.raises(rtq.NotReplicated):
         app._client.link.run(repeat_that_writes_nothing())
     replica.process.send_signal(signal.SIGCONT)
+    await_replication(primary)
     app.enqueue_many(calls)
     assert rtq.App(replica.url).counts()["ready"] == 1
 
