@@ -6,6 +6,7 @@ import rtq
 from rtq._operator import queries
 from rtq._operator.explain import explain
 from rtq._store.ops import Run
+from tests.support.rig import waits
 from tests.support.waiting import until
 
 SLOTS = 10
@@ -25,7 +26,7 @@ def outer():
 def test_handlers_that_fill_every_slot_are_found_out_and_the_advice_works(fleet, cli):
     tasks = [fleet.task("outer", id=id) for id in "ab"]
     fleet.worker("--concurrency", 2, app=f"{__name__}:app")
-    until(lambda: all(task.info().waiting_on for task in tasks))
+    until(lambda: all(waits(task) == [("result", f"{task.id}.inner")] for task in tasks))
     for subject in (["a"], ["b.inner"], ["--run", "a"]):
         printed = cli("why", *subject).stdout
         assert "This is a deadlock" in printed
