@@ -39,8 +39,8 @@ from rtq._store import attempt_context, clock, enqueue, fleet, probe_calls, work
 from rtq._store.link import Link
 from rtq._store.memory import MemoryLink
 from rtq._store.ops import SLICE, Argument, parse_lane
-from rtq._store.rows import StepRow
 from rtq._store.schedules import Ticker
+from rtq._store.step_rows import StepRow
 from rtq._store.work import Claim
 
 __all__ = ["Sandbox"]
@@ -242,7 +242,9 @@ class Sandbox:
 
     def _executor(self, claim: Claim, lose_after: dict[str, int]) -> Executor:
         commands = Commands(os.environ, scratch_prefix())
-        return Executor(self._app, _Inline(self._link, claim, lose_after), {COMMAND: commands.run})
+        return Executor(
+            self._app, _Inline(self._link, claim, lose_after), {COMMAND: commands.run}, ""
+        )
 
     def _run(
         self, claim: Claim, run_async: RunAsync, lose_after: dict[str, int] | None = None

@@ -18,6 +18,7 @@ class Host(NamedTuple):
     client: Client
     classify: Callable[[BaseException, bytes], Report]
     """How an exception would end an attempt from a lane."""
+    build: str
 
 
 class Job(NamedTuple):

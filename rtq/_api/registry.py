@@ -186,7 +186,7 @@ class Registry:
         result = resource.probe(name) if resource and resource.probe else None
         return _discard(result) if inspect.isawaitable(result) else None
 
-    def manifest(self, url: str, namespace: str, *, commands: bool) -> Manifest:
+    def manifest(self, url: str, namespace: str, *, commands: bool, build: str = "") -> Manifest:
         from rtq._core.manifest import Manifest
 
         handlers = self.handlers.items()
@@ -208,4 +208,5 @@ class Registry:
             retention=self.retention,
             schedules=list(self.schedules.values()),
             has_on_killed=bool(self.hooks.on_killed),
+            build=build,
         )

@@ -26,6 +26,8 @@ class Manifest:
     retention: str
     schedules: list[Schedule]
     has_on_killed: bool = False
+    build: str = ""
+    """Identifies the code of the app."""
 
     def to_plain(self) -> dict[str, Any]:
         schedules = [

@@ -48,6 +48,7 @@ class Outcome(_Word):
     INTERRUPTED = "interrupted"
     CANCELLED = "cancelled"
     SUSPENDED = "suspended"
+    HELD = "held"
 
 
 class Reason(_Word):
@@ -102,6 +103,7 @@ class Wait:
     rate, budget, turn, tenant, no_worker or slot. `subject` is the parent, resource, queue, tenant,
     handler or worker concerned.
     A suspended handler waits for a task, a signal, a sleep or a question, by its id or name.
+    One that is held waits for a `fix`, whose `subject` is the cause and `text` the problem.
     A running one that is blocked in another task's `result()` waits for a `result`, by that id.
     """
 
@@ -112,6 +114,23 @@ class Wait:
     """What a question asks."""
     tasks: list[str] = field(default_factory=list)
     """Some of the tasks that hold a limit, or the one whose turn it is."""
+    about: Any = None
+    """The data that a question is about."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hold:
+    """Why a task is held for a fix: its code no longer fits what it has stored."""
+
+    cause: str
+    """A short id, shared by all tasks that are held for the same reason."""
+    problem: str
+    """One or two sentences, which name the stored call and the new one."""
+    builds: list[str]
+    """The builds that have tried the task, oldest first."""
+    can_choose: bool
+    """Whether `retry(reuse=True)` and `retry(as_new=True)` apply."""
+    since: datetime
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -159,6 +178,12 @@ class TaskInfo:
     headers: dict[str, str] = field(default_factory=dict)
     expires_at: datetime | None = None
     """When it is cancelled, unless it has started by then."""
+    hold: Hold | None = None
+    """Set while it is held for a fix."""
+    needs_from_step: bool = False
+    """It completed a step in answer to the failure that ended it, so a plain retry is refused."""
+    unread_signals: int = 0
+    """How many signals were sent to it and not received."""
 
 
 @dataclass(frozen=True)
@@ -184,8 +209,9 @@ class Answer:
 class Step:
     """Something that a handler has stored, so that a replay finds it.
 
-    `kind` is step, spawn, result, wait_for, receive, ask or sleep. A wait that is not over has no
-    `ended_at`. A failure that the handler went on from has an `error`.
+    `kind` is step, spawn, result, wait_for, receive, ask, sleep or changed. A wait that is not over
+    has no `ended_at`. A call that failed or was cancelled, and that the handler went on from, has
+    an `error`.
     """
 
     name: str
@@ -196,6 +222,10 @@ class Step:
     attempt: int
     started_at: datetime
     ended_at: datetime | None
+    key: str | int | float | None = None
+    """The `key` that the call was given."""
+    about: Any = None
+    """The data that a question was about."""
 
 
 @dataclass(frozen=True, kw_only=True)

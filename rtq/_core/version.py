@@ -1,3 +1,3 @@
 """This release's number, which workers publish."""
 
-VERSION = "1.1.0"
+VERSION = "2.0.0"

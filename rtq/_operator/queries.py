@@ -15,7 +15,7 @@ from rtq._store import fleet, outline, runs
 from rtq._store import tasks as stored
 from rtq._store.ops import Op
 from rtq._store.outline import Member as Member
-from rtq._store.rows import StepRow as StepRow
+from rtq._store.step_rows import StepRow as StepRow
 
 children = stored.children
 deadline_after = stored.deadline_after

@@ -24,7 +24,8 @@ from rtq._replay.channel import Channel
 from rtq._replay.effects import Effects, enclosing_step
 from rtq._replay.failures import Failure
 from rtq._store.ops import SLICE, Argument, chunks, pairs
-from rtq._store.rows import Row, StepPage, StepRow
+from rtq._store.rows import Row
+from rtq._store.step_rows import StepPage, StepRow
 
 # Like spawns, or waits for the same tasks, can stand in for each other.
 _IN_ORDER = ("step", "receive", "ask", "sleep")

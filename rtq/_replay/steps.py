@@ -20,7 +20,7 @@ from rtq._replay.failures import Failure, data_of
 from rtq._replay.journal import Entry, Journal
 from rtq._replay.results import StepResult
 from rtq._store import enqueue
-from rtq._store.rows import StepRow
+from rtq._store.step_rows import StepRow
 
 # The fields of a report that say how its task goes on. The others are for breakers, which hear
 # nothing from a replay.

@@ -18,7 +18,8 @@ from rtq._replay.journal import Entry, Journal
 from rtq._replay.steps import check_name
 from rtq._store import tasks
 from rtq._store.ops import SLICE, chunks, text
-from rtq._store.rows import StepRow, task_info
+from rtq._store.rows import task_info
+from rtq._store.step_rows import StepRow
 
 MAX_TASKS = 100_000
 _MAX_NAMES, _MAX_QUESTION = 100, 2000

@@ -123,7 +123,7 @@ def _get_ready(pipe: Pipe, app: App, settings: _Settings, environment: dict[str,
         built_in[COMMAND] = Commands(environment, settings.scratch).run
     manifest = registry.manifest(client.url, app.namespace, commands=COMMAND in built_in)
     pipe.send(("ready", manifest.to_plain()))
-    return Executor(app, pipe, built_in)
+    return Executor(app, pipe, built_in, manifest.build)
 
 
 def _run_jobs(pipe: Pipe, executor: Executor, loop: Loop, settings: _Settings) -> None:

@@ -33,12 +33,12 @@ class Executor:
     decoded, the handler is called and its result is encoded. Then the ending is classified."""
 
     def __init__(
-        self, app: App, channel: Channel, built_in: Mapping[str, Callable[..., Any]]
+        self, app: App, channel: Channel, built_in: Mapping[str, Callable[..., Any]], build: str
     ) -> None:
         self._handlers = app._registry.handlers
         self._middleware = app._registry.hooks.middleware
         self._built_in = built_in
-        self._host = Host(channel, app._client, Classifier(app._registry))
+        self._host = Host(channel, app._client, Classifier(app._registry), build)
 
     def run(self, job: Job, run_async: RunAsync = asyncio.run) -> Report:
         """Run an attempt that has the process to itself."""

@@ -12,7 +12,8 @@ from rtq._core.units import from_ms
 from rtq._store import outline, tasks
 from rtq._store.ops import SLICE, Op, Run, chunks, pairs, text
 from rtq._store.outline import Member
-from rtq._store.rows import StepRow, task_info
+from rtq._store.rows import task_info
+from rtq._store.step_rows import StepRow
 from rtq._store.streams import Follower
 
 

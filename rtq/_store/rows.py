@@ -9,19 +9,16 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 from rtq._core import values
 from rtq._core.errors import InvalidInput
 from rtq._core.models import (
     Action,
-    Answer,
     Attempt,
     Outcome,
     Reason,
-    Signal,
     State,
-    Step,
     TaskInfo,
     Wait,
     known,
@@ -50,11 +47,11 @@ def has_all_parents(row: Row) -> bool:
     return bool(len(row.get("parents", ())) >= row.get("parent_count", 0))
 
 
-def _time(value: Any) -> datetime | None:
+def time_or_none(value: Any) -> datetime | None:
     return from_ms(int(value)) if value else None
 
 
-def _value(data: bytes) -> Any:
+def value_or_bytes(data: bytes) -> Any:
     try:
         return values.decode(data)
     except (ValueError, OverflowError):
@@ -72,7 +69,7 @@ def _entry(entry: bytes, old_names: Sequence[str]) -> tuple[dict[str, str], byte
 def _error_and_traceback(outcome: str, detail: bytes) -> tuple[str | None, str | None]:
     if words := _ERRORS.get(text(detail) or outcome):
         return words, None
-    match _value(detail):
+    match value_or_bytes(detail):
         case [str(error), str(traceback), *_]:
             return error, traceback or None
     return text(detail) or None, None
@@ -109,7 +106,7 @@ def _attempts(history: Sequence[bytes], record: dict[str, str]) -> list[Attempt]
             traceback=None,
             worker=worker,
             started_at=from_ms(int(claimed_at)),
-            ended_at=_time(record["finished_at"]) if completed else None,
+            ended_at=time_or_none(record["finished_at"]) if completed else None,
         )
         attempts.append(latest)
     return attempts
@@ -131,7 +128,7 @@ def _wait(named: Sequence[Any]) -> Wait:
     return Wait(
         kind=text(fields["kind"]),
         subject=text(fields.get("subject", b"")) or None,
-        until=_time(fields.get("ends_at")),
+        until=time_or_none(fields.get("ends_at")),
         text=json.loads(fields["text"]) if "text" in fields else None,
         tasks=[*map(text, fields.get("tasks", ()))],
     )
@@ -171,76 +168,22 @@ def task_info(row: Row) -> TaskInfo:
         deferrals=int(record["deferrals"]),
         max_deferrals=int(record["max_deferrals"]),
         progress=record.get("progress"),
-        progress_at=_time(record.get("progress_at")),
-        checkpoint=_value(row.get("checkpoint", b"")),
+        progress_at=time_or_none(record.get("progress_at")),
+        checkpoint=value_or_bytes(row.get("checkpoint", b"")),
         spent=float(record["spent"]),
         budget=float(record["budget"]) if "budget" in record else None,
-        result=_value(row.get("result", b"")),
+        result=value_or_bytes(row.get("result", b"")),
         attempts=attempts,
         actions=[_action(entry) for entry in row.get("notes", ())],
         parents=[text(parent) for parent in row.get("parents", ())],
         origin=record.get("origin"),
         enqueued_at=from_ms(int(record["enqueued_at"])),
-        heartbeat_at=_time(row.get("heartbeat_at")),
-        finished_at=_time(record.get("finished_at")),
+        heartbeat_at=time_or_none(row.get("heartbeat_at")),
+        finished_at=time_or_none(record.get("finished_at")),
         run_id=record.get("run", record["id"]),
         spawner=record.get("spawner"),
         tenant=record.get("tenant"),
         weights={name: int(n) for name, n in pairs(record.get("weights", "").split()).items()},
         headers=json.loads(record.get("headers", "{}")),
-        expires_at=_time(record.get("expires_at")),
+        expires_at=time_or_none(record.get("expires_at")),
     )
-
-
-class StepRow(NamedTuple):
-    """A row of lua/storage/steps.lua."""
-
-    fields: dict[str, str]
-    value: bytes
-
-    @classmethod
-    def of(cls, row: bytes) -> StepRow:
-        return cls(*split_row(row))
-
-    @property
-    def name(self) -> str:
-        return str(json.loads(self.fields["name"]))
-
-    @property
-    def has_ended(self) -> bool:
-        return "ended_at" in self.fields
-
-    def result(self) -> Any:
-        """Of one that has ended, and did not fail."""
-        match self.fields["kind"]:
-            case "spawn":
-                return self.fields["task"]
-            case "receive":
-                return Signal(self.fields["signal"], _value(self.value))
-            case "ask":
-                return Answer("approved" in self.fields, text(self.value) or None)
-        return _value(self.value)
-
-    def info(self) -> Step:
-        failed = "failed" in self.fields
-        return Step(
-            name=self.name,
-            kind=self.fields["kind"],
-            result=self.result() if self.has_ended and not failed else None,
-            error=_value(self.value)["error"] if failed else None,
-            cost=float(self.fields.get("cost", 0)),
-            attempt=int(self.fields["attempt"]),
-            started_at=from_ms(int(self.fields["started_at"])),
-            ended_at=_time(self.fields.get("ended_at")),
-        )
-
-
-class StepPage(NamedTuple):
-    rows: dict[str, StepRow]
-    next: int | None
-    """The number at which the next page begins."""
-
-    @classmethod
-    def of(cls, named: dict[str, Any]) -> StepPage:
-        rows = {key: StepRow.of(row) for key, row in pairs(named.get("rows", ())).items() if row}
-        return cls(rows, named.get("next") and int(named["next"]))

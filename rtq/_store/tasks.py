@@ -12,7 +12,8 @@ from rtq._core.models import FINISHED, Reason, State, TaskInfo, known
 from rtq._core.phrases import command
 from rtq._core.text import printable
 from rtq._store.ops import SLICE, AwaitEnd, Op, Run, pairs, parse_lane, read_hash, text
-from rtq._store.rows import Row, StepPage, StepRow, has_all_parents, task_info
+from rtq._store.rows import Row, has_all_parents, task_info
+from rtq._store.step_rows import StepPage, StepRow
 
 T = TypeVar("T")
 Waiter: TypeAlias = tuple[str, int]

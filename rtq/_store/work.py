@@ -96,8 +96,9 @@ def join(
     worker: str, manifest: Manifest, *, queues: Sequence[str], slots: int, lease: float
 ) -> Op[None]:
     names = " ".join(queues), " ".join(manifest.modes)
-    group = hashlib.sha256("\n".join(names).encode()).hexdigest()[:24]
+    group = hashlib.sha256("\n".join([*names, manifest.build]).encode()).hexdigest()[:24]
     fields = {"group": group, "lease_ms": round(lease * 1000), "slots": slots, "version": VERSION}
+    fields["build"] = manifest.build
     args: list[Argument] = [worker, lines(fields), *names, manifest.retention]
     for name, publication in manifest.handlers.items():
         args += ["handler", name, publication]

@@ -1,0 +1,65 @@
+"""Decoding the rows in which a task's steps, spawns and waits are stored."""
+
+from __future__ import annotations
+
+import json
+from typing import Any, NamedTuple
+
+from rtq._core.models import Answer, Signal, Step
+from rtq._core.units import from_ms
+from rtq._store.ops import pairs, split_row, text
+from rtq._store.rows import time_or_none, value_or_bytes
+
+
+class StepRow(NamedTuple):
+    """A row of lua/storage/steps.lua."""
+
+    fields: dict[str, str]
+    value: bytes
+
+    @classmethod
+    def of(cls, row: bytes) -> StepRow:
+        return cls(*split_row(row))
+
+    @property
+    def name(self) -> str:
+        return str(json.loads(self.fields["name"]))
+
+    @property
+    def has_ended(self) -> bool:
+        return "ended_at" in self.fields
+
+    def result(self) -> Any:
+        """Of one that has ended, and did not fail."""
+        match self.fields["kind"]:
+            case "spawn":
+                return self.fields["task"]
+            case "receive":
+                return Signal(self.fields["signal"], value_or_bytes(self.value))
+            case "ask":
+                return Answer("approved" in self.fields, text(self.value) or None)
+        return value_or_bytes(self.value)
+
+    def info(self) -> Step:
+        failed = "failed" in self.fields
+        return Step(
+            name=self.name,
+            kind=self.fields["kind"],
+            result=self.result() if self.has_ended and not failed else None,
+            error=value_or_bytes(self.value)["error"] if failed else None,
+            cost=float(self.fields.get("cost", 0)),
+            attempt=int(self.fields["attempt"]),
+            started_at=from_ms(int(self.fields["started_at"])),
+            ended_at=time_or_none(self.fields.get("ended_at")),
+        )
+
+
+class StepPage(NamedTuple):
+    rows: dict[str, StepRow]
+    next: int | None
+    """The number at which the next page begins."""
+
+    @classmethod
+    def of(cls, named: dict[str, Any]) -> StepPage:
+        rows = {key: StepRow.of(row) for key, row in pairs(named.get("rows", ())).items() if row}
+        return cls(rows, named.get("next") and int(named["next"]))
