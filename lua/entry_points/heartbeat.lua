@@ -2,7 +2,8 @@
 --
 -- Arguments: worker; then id and token of each attempt
 -- Reply: joined, unless the worker must join again; must_stop, the positions (from 0) of attempts
---   whose claims are over; probe_alive_in_ms, when a probe's breaker wants the next heartbeat
+--   whose claims are over; must_wind_down, of those that may still store their steps in flight;
+--   probe_alive_in_ms, when a probe's breaker wants the next heartbeat
 local claim = require("transitions.claim")
 local entry_point = require("entry_point")
 local names = require("storage.names")
@@ -12,7 +13,7 @@ local tx = require("storage.transaction")
 local workers = require("storage.workers")
 
 return entry_point.write(function(args)
-  local worker, must_stop, next_at = workers.load(args[1]), {}, math.huge
+  local worker, must_stop, must_wind_down, next_at = workers.load(args[1]), {}, {}, math.huge
   if worker then
     workers.renew(worker)
   end
@@ -25,6 +26,8 @@ return entry_point.write(function(args)
     end
     if stands and not task.revoked then
       next_at = math.min(next_at, claim.probe_alive(id, names.lanes[task.lane]) or math.huge)
+    elseif stands and task.finishes_steps then
+      must_wind_down[#must_wind_down + 1] = (at - 2) / 2
     else
       must_stop[#must_stop + 1] = (at - 2) / 2
     end
@@ -32,6 +35,7 @@ return entry_point.write(function(args)
   return text.named({
     joined = worker ~= nil,
     must_stop = must_stop,
+    must_wind_down = must_wind_down,
     probe_alive_in_ms = next_at < math.huge and next_at - tx.now,
   })
 end, "or_newer")

@@ -25,6 +25,12 @@ def _max_memory(flag: str, value: object) -> int:
     return size
 
 
+def _build(flag: str, value: object) -> str:
+    from rtq._runner import builds
+
+    return builds.checked(f"{flag} or $RTQ_BUILD", value)
+
+
 worker_options = params.together(
     click.argument("app", metavar="[MODULE:APP]", required=False),
     click.option(
@@ -43,6 +49,12 @@ worker_options = params.together(
         default=10,
         show_default=True,
         help="Attempts at a time.",
+    ),
+    click.option(
+        "--build",
+        type=params.Checked("name", _build),
+        envvar="RTQ_BUILD",
+        help="Names this version of the code. [default: $RTQ_BUILD, or a digest of the source]",
     ),
     click.option(
         "--heartbeat-ttl",
@@ -98,7 +110,8 @@ def worker(**settings: Any) -> None:
     """Run tasks.
 
     MODULE:APP names your app, as in `rtq worker tasks:app`. --url and --namespace override the
-    app's own. SIGTERM or Ctrl-C lets running attempts finish within --grace.
+    app's own. SIGTERM or Ctrl-C lets running attempts finish within --grace. A durable handler
+    stops at its next call, and resumes on another worker.
     """
     if not (settings["app"] or settings["allow_commands"]):
         raise click.UsageError(

@@ -22,6 +22,11 @@ class Report(NamedTuple):
     """What lua/transitions/end_attempt.lua reads for this outcome."""
     followups: Sequence[Sequence[Any]] = ()
 
+    @property
+    def is_pause(self) -> bool:
+        """Whether the attempt ended at a safe point, from which its task goes on uncharged."""
+        return self.outcome in ("suspended", "held") or "uncharged 1" in self.fields.splitlines()
+
 
 def failure_report(outcome: str, error: str, traceback: str = "", **fields: object) -> Report:
     """The report of an attempt that did not complete."""

@@ -17,14 +17,14 @@ from rtq._core.calls import COMMAND, PROBE
 from rtq._core.errors import InvalidInput
 from rtq._core.manifest import ON_KILLED
 from rtq._core.text import describe, storable
-from rtq._runner import app_code, baseline, hooks, interruption, memory, tracking
+from rtq._runner import app_code, baseline, builds, hooks, interruption, memory, tracking
 from rtq._runner.async_mode import AsyncRunner
 from rtq._runner.capture import capturing
 from rtq._runner.command import Commands
 from rtq._runner.execute import Executor
 from rtq._runner.killed import calling_hooks
 from rtq._runner.lifespans import Lifespans
-from rtq._runner.loader import load_app
+from rtq._runner.loader import app_in, load_module
 from rtq._runner.loop import Loop
 from rtq._runner.pipe import Pipe
 from rtq._runner.process_mode import ProcessRunner
@@ -34,6 +34,7 @@ class _Settings(NamedTuple):
     app: str | None
     url: str | None
     namespace: str | None
+    build: str | None
     log_level: str
     log_format: str
     concurrency: int
@@ -47,14 +48,15 @@ class _Settings(NamedTuple):
         return self.concurrency + min(32, (os.cpu_count() or 1) + 4)
 
 
-def _load(settings: _Settings) -> tuple[App, bool]:
-    """The app, and whether importing it used Redis. --url and --namespace win over its own."""
+def _load(settings: _Settings) -> tuple[App, str, bool]:
+    """The app, its build, and whether importing it used Redis. The worker's flags win."""
     overrides = {"RTQ_URL": settings.url, "RTQ_NAMESPACE": settings.namespace}
     os.environ.update({name: value for name, value in overrides.items() if value})
-    app = load_app(settings.app) if settings.app else App()
+    module = load_module(settings.app) if settings.app else None
+    app = app_in(module, settings.app or "") if module else App()
     used_redis = "link" in vars(app._client)
     app._client.point_at(settings.url or app._client.url, settings.namespace or app.namespace)
-    return app, used_redis
+    return app, settings.build or builds.build_of(app, module), used_redis
 
 
 def _explain(error: BaseException) -> tuple[str, str]:
@@ -76,7 +78,7 @@ def _serve(pipe: Pipe) -> None:
     baseline.track_changes()
     tracking.track_before_import(settings.threads)
     try:
-        app, used_redis = _load(settings)
+        app, build, used_redis = _load(settings)
         loop = Loop(settings.threads)
     except BaseException as error:
         pipe.send(("broken", *_explain(error)))
@@ -96,7 +98,8 @@ def _serve(pipe: Pipe) -> None:
             if settings.is_first:
                 _warn(settings, used_redis)
             with capturing(), suppress(EOFError, BrokenPipeError):
-                _run_jobs(pipe, _get_ready(pipe, app, settings, environment), loop, settings)
+                executor = _get_ready(pipe, app, build, settings, environment)
+                _run_jobs(pipe, executor, loop, settings)
     pipe.send(("left",))
     loop.finish()
 
@@ -111,7 +114,9 @@ def _warn(settings: _Settings, used_redis: bool) -> None:
         logs.log.warning("every attempt will need a new runner: from the start, %s", excess)
 
 
-def _get_ready(pipe: Pipe, app: App, settings: _Settings, environment: dict[str, str]) -> Executor:
+def _get_ready(
+    pipe: Pipe, app: App, build: str, settings: _Settings, environment: dict[str, str]
+) -> Executor:
     registry, client = app._registry, app._client
     modules = (getattr(each.function, "__module__", "") for each in registry.handlers.values())
     app_code.packages.update({str(name).partition(".")[0] for name in modules} - {"rtq"})
@@ -121,7 +126,9 @@ def _get_ready(pipe: Pipe, app: App, settings: _Settings, environment: dict[str,
     }
     if settings.scratch:
         built_in[COMMAND] = Commands(environment, settings.scratch).run
-    manifest = registry.manifest(client.url, app.namespace, commands=COMMAND in built_in)
+    manifest = registry.manifest(
+        client.url, app.namespace, commands=COMMAND in built_in, build=build
+    )
     pipe.send(("ready", manifest.to_plain()))
     return Executor(app, pipe, built_in, manifest.build)
 

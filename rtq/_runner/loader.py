@@ -39,8 +39,15 @@ def _import(target: str) -> ModuleType:
 
 def load_app(spec: str) -> App:
     """`spec` is a module or a file, then perhaps ":" and the app's name in it."""
+    return app_in(load_module(spec), spec)
+
+
+def load_module(spec: str) -> ModuleType:
+    return _import(spec.partition(":")[0])
+
+
+def app_in(module: ModuleType, spec: str) -> App:
     target, _, attribute = spec.partition(":")
-    module = _import(target)
     apps = {name: value for name, value in vars(module).items() if isinstance(value, App)}
     if not attribute and len(set(apps.values())) == 1:
         return next(iter(apps.values()))

@@ -21,6 +21,8 @@ To the worker, of an attempt:
     broke_shared JOB_ID             its neighbours may have relied on side work that was stopped
     done [JOB_ID REPORT...]...
 
+The worker answers the questions `notice` and `stop` itself; see rtq/_worker/notices.py.
+
 Answers, as REQUEST VALUE, come on the second socket. A thread reads it, so that a sync call gets
 its answer even from inside a blocked event loop.
 """

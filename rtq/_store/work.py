@@ -47,6 +47,8 @@ class Update(NamedTuple):
     value: Argument
     number: int = 0
     more: Sequence[Argument] = ()
+    previous: int = 0
+    """The number of the attempt's last awaited write. Without that, Redis refuses this one."""
 
 
 class Exchanged(NamedTuple):
@@ -65,6 +67,7 @@ class Exchanged(NamedTuple):
 class Renewed(NamedTuple):
     joined: bool
     must_stop: list[int]
+    must_wind_down: list[int]
     probe_alive_in: float | None
 
 
@@ -146,7 +149,8 @@ def heartbeat(worker: str, claims: Sequence[Claim]) -> Op[Renewed]:
     for claim in claims:
         args += claim.id, claim.token
     reply = pairs((yield Run("heartbeat", args)))
-    return Renewed("joined" in reply, reply["must_stop"], _seconds(reply.get("probe_alive_in_ms")))
+    probe_alive_in = _seconds(reply.get("probe_alive_in_ms"))
+    return Renewed("joined" in reply, reply["must_stop"], reply["must_wind_down"], probe_alive_in)
 
 
 def update(updates: Sequence[Update]) -> Op[list[dict[str, Any] | None]]:
@@ -154,8 +158,8 @@ def update(updates: Sequence[Update]) -> Op[list[dict[str, Any] | None]]:
     replies: list[Any] = []
     while len(replies) < len(updates):
         args: list[Argument] = []
-        for claim, kind, value, number, more in updates[len(replies) :]:
-            args += claim.id, claim.token, kind, value, number, len(more), *more
+        for claim, kind, value, number, more, previous in updates[len(replies) :]:
+            args += claim.id, claim.token, previous, kind, value, number, len(more), *more
         replies += yield Run("update", args)
     return [None if reply == 0 else pairs(reply) for reply in replies]
 

@@ -28,9 +28,18 @@ class Attempt:
     context: AttemptContext | None = None
     runner: Runner | None = None
     started_at: float = 0.0
+    """When its timeout began: at its start, or when it last rested at a wait."""
     heard_at: float = 0.0
     """When it last gave a sign of progress; infinity while it waits for Redis."""
     emitted: int = 0
+    last_update: int = 0
+    """The number of its last awaited write that Redis has acknowledged."""
+    takes_notices: bool = False
+    """Its handler is durable, and will end the attempt at a safe point; see notices.py."""
+    notice_request: int = 0
+    """Its request for a notice, while that is unanswered."""
+    is_revoked: bool = False
+    """Its task has ended, but its steps in flight may still be stored."""
     timer: asyncio.TimerHandle | None = None
     stopped_with: Report | None = None
     """What to report in place of its own ending, once it has been told to stop."""

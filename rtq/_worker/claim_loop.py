@@ -44,6 +44,8 @@ def _log_ending(attempt: Attempt, report: Report, result: str) -> None:
         about["rtq_traceback"] = traceback if report.outcome == "error" else ""
         if report.outcome == "cancelled":
             level, words = logging.INFO, f"stopped; {fate}"
+        elif report.outcome == "held":
+            words = f"held for a fix: {error}" + ("" if state == "pending" else f"; {fate}")
         elif report.outcome in ("deferred", "interrupted"):
             level = logging.INFO
     log.log(logging.ERROR if reason else level, "%s", words, extra=about)

@@ -14,7 +14,7 @@ def of(attempt: Attempt, report: Report) -> Report:
     """`report` is how it ended in its runner."""
     told = attempt.stopped_with
     # Work that was finished as the shutdown reached it is not thrown away.
-    has_finished = report.outcome in ("completed", "suspended")
+    has_finished = report.outcome == "completed" or report.is_pause
     if told and not (told.outcome == "interrupted" and has_finished):
         report = told
     is_failure = report.outcome in ("error", "timeout", "stalled", "outage")

@@ -56,6 +56,8 @@ class Heartbeat:
         renewed = await self._store.run(ask)
         for position in renewed.must_stop:
             self._attempts.abort(attempts[position])
+        for position in renewed.must_wind_down:
+            self._attempts.wind_down(attempts[position])
         for position, attempt in enumerate(attempts):
             if attempt.claim.stop_on_partition and position not in renewed.must_stop:
                 self._attempts.partition_guard.renewed(attempt, asked_at)

@@ -18,11 +18,14 @@ from rtq._maintenance.task_scope import TaskScope
 from rtq._store import attempt_context, enqueue
 from rtq._store.work import Claim
 from rtq._worker.attempt import Attempt, handler_of
+from rtq._worker.notices import Notices
 from rtq._worker.partition_guard import PartitionGuard
 from rtq._worker.pool import Pool
 from rtq._worker.probes import Probes
 from rtq._worker.updates import Updates
 from rtq._worker.watchdog import Watchdog
+
+_LOST_WRITES = "Redis has lost some of its writes, as after a failover or a restore"
 
 
 def _damage_report(error: Damaged) -> Report:
@@ -55,7 +58,8 @@ class HeldAttempts:
         self.partition_guard = PartitionGuard(pool, lease)
         self._job_ids = itertools.count()
         self._running: dict[str, Attempt] = {}
-        self._updates = Updates(store, self.abort)
+        self._updates = Updates(store, self)
+        self._notices = Notices()
         scope.start(self._updates.run())
         self.updated = self._updates.add
         self.started = Watchdog(self._report_start, pool.stop).watch
@@ -93,6 +97,25 @@ class HeldAttempts:
             log.info("stopping it: its claim is over", extra=attempt.about())
             self._pool.stop(attempt, failure_report("cancelled", "its claim was over"))
 
+    def wind_down(self, attempt: Attempt) -> None:
+        """Its task has ended, but Redis still takes the results of its steps in flight."""
+        attempt.is_revoked = True
+        if attempt.takes_notices:
+            # If it has had the notice of a shutdown instead, it is winding down already.
+            self._notices.give(attempt, "revoked")
+        else:
+            self.abort(attempt)
+
+    def lost_writes(self, attempt: Attempt) -> None:
+        """Its handler has acted on what Redis no longer has, so it must replay what Redis has."""
+        if not (attempt.report or attempt.stopped_with):
+            log.warning("stopping it: %s", _LOST_WRITES, extra=attempt.about())
+            self._pool.stop(attempt, failure_report("interrupted", _LOST_WRITES, uncharged=1))
+
+    def shut_down(self) -> None:
+        """The grace begins. Durable handlers stop at their next calls."""
+        self._notices.shut_down(self.held.values())
+
     def close(self) -> None:
         """Defer all that still runs, and whatever a round in flight may yet claim."""
         self.is_closed = True
@@ -107,6 +130,7 @@ class HeldAttempts:
 
     def ended(self, attempt: Attempt, report: Report) -> None:
         attempt.report = report
+        self._notices.give(attempt, None)
         if attempt.timer:
             attempt.timer.cancel()
             attempt.timer = None
@@ -132,7 +156,14 @@ class HeldAttempts:
             self._report_end(attempt, report)
 
     def asked(self, attempt: Attempt, question: str, subject: Any, request: int) -> None:
-        self._scope.start(self._answer(attempt, question, subject, request))
+        if question == "notice":
+            self._notices.ask(attempt, request)
+        elif question == "stop":
+            self.abort(attempt)
+            if attempt.runner:
+                attempt.runner.answer(request, None)
+        else:
+            self._scope.start(self._answer(attempt, question, subject, request))
 
     def _report_start(self, attempt: Attempt) -> None:
         log.debug("started", extra=attempt.about())
@@ -142,9 +173,12 @@ class HeldAttempts:
     def _report_end(self, attempt: Attempt, report: Report) -> None:
         if report.followups:
             self._scope.start(self._stage(attempt, report))
-        else:
-            self.unreported_ends.append((attempt, report))
-            self._on_change()
+            return
+        if attempt.last_update:  # So that Redis refuses an ending that rests on lost writes.
+            fields = f"{report.fields}\nlast_update {attempt.last_update}".lstrip()
+            report = report._replace(fields=fields)
+        self.unreported_ends.append((attempt, report))
+        self._on_change()
 
     async def _stage(self, attempt: Attempt, report: Report) -> None:
         stage = partial(enqueue.stage, attempt.id, attempt.claim.token, report)

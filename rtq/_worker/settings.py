@@ -11,6 +11,7 @@ class Settings:
     url: str | None
     """Set only to override the app's own; likewise `namespace`."""
     namespace: str | None
+    build: str | None = None
     queues: tuple[str, ...] = ()
     concurrency: int
     heartbeat_ttl: float

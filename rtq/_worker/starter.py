@@ -22,7 +22,10 @@ _SLOW_BOOT_SECONDS = 5.0
 _BOOT_LIMIT = 120, 20
 _PAUSE_SECONDS, _MAX_PAUSE_SECONDS = 1.0, 8.0
 
-_RUNNER_SETTINGS = "app", "url", "namespace", "log_level", "log_format", "concurrency", "max_memory"
+_RUNNER_SETTINGS = (
+    *("app", "url", "namespace", "build"),
+    *("log_level", "log_format", "concurrency", "max_memory"),
+)
 
 
 class Starter:

@@ -9,7 +9,7 @@ from collections import OrderedDict, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 from rtq._maintenance.alarm import Alarm
 from rtq._maintenance.retrying_store import RetryingStore
@@ -37,9 +37,14 @@ class _Update:
     request: int
     """What the runner calls it, if the runner waits for the answer."""
 
-    def to_write(self) -> work.Update:
+    @property
+    def holds_up_handler(self) -> bool:
+        """A `due` that is not "resting" only polls for signals, beside a step that may be stuck."""
+        return bool(self.request) and (self.kind != "due" or self.value == "resting")
+
+    def to_write(self, previous: int) -> work.Update:
         value = bytes(self.value) if isinstance(self.value, bytearray) else self.value
-        return work.Update(self.attempt.claim, self.kind, value, self.number, self.more)
+        return work.Update(self.attempt.claim, self.kind, value, self.number, self.more, previous)
 
     def absorb(self, later: _Update) -> bool:
         """Merge a later update of the same kind into this one, if that can be done."""
@@ -74,12 +79,28 @@ def _merge(queue: deque[_Update], update: _Update) -> None:
             queue.remove(rows[0])
 
 
+def _writes(batch: Sequence[_Update]) -> list[work.Update]:
+    """Each names its attempt's previous awaited write, which may be earlier in this batch."""
+    writes, latest = [], {update.attempt: update.attempt.last_update for update in batch}
+    for update in batch:
+        writes.append(update.to_write(latest[update.attempt]))
+        if update.request:
+            latest[update.attempt] = update.number
+    return writes
+
+
+class Listener(Protocol):
+    def abort(self, attempt: Attempt) -> None: ...
+    def wind_down(self, attempt: Attempt) -> None: ...
+    def lost_writes(self, attempt: Attempt) -> None: ...
+
+
 class Updates:
     """One call at a time writes the updates of many attempts, each attempt's in order."""
 
-    def __init__(self, store: RetryingStore, on_refused: Callable[[Attempt], object]) -> None:
+    def __init__(self, store: RetryingStore, listener: Listener) -> None:
         self._store = store
-        self._on_refused = on_refused
+        self._listener = listener
         self._loop = asyncio.get_running_loop()
         self._numbers = itertools.count(1)
         self._queues: OrderedDict[Attempt, deque[_Update]] = OrderedDict()
@@ -96,7 +117,10 @@ class Updates:
         self._any.set()
         if request:  # Not numbered by the runner, whose threads may send out of order.
             queue.append(_Update(attempt, kind, value, next(self._numbers), more, request))
-            attempt.heard_at = math.inf
+            if queue[-1].holds_up_handler:
+                attempt.heard_at = math.inf  # Waiting for Redis is no stall.
+                if kind == "due":  # Had the task been suspended, its next attempt would start anew.
+                    attempt.started_at = self._loop.time()
             self._pause.ring()
             return
         if kind != "print":  # A handler that is stuck in a loop may well go on logging.
@@ -141,8 +165,7 @@ class Updates:
 
     async def _write(self, batch: list[_Update]) -> None:
         self._writing = {update.attempt for update in batch}
-        writes = [update.to_write() for update in batch]
-        answers = await self._store.run(partial(work.update, writes))
+        answers = await self._store.run(partial(work.update, _writes(batch)))
         for update, reply in zip(batch, answers, strict=True):
             self._answer(update, reply)
         written, self._writing = self._writing, set()
@@ -153,8 +176,18 @@ class Updates:
     def _answer(self, update: _Update, reply: dict[str, Any] | None) -> None:
         attempt = update.attempt
         if reply is None:
-            self._on_refused(attempt)
+            self._listener.abort(attempt)
+        elif "lost" in reply:
+            self._listener.lost_writes(attempt)
+            reply = None
+        else:
+            if update.request:
+                attempt.last_update = update.number
+            if "over" in reply:
+                self._listener.wind_down(attempt)
+                reply = reply if attempt.takes_notices else None
         if update.request and attempt.runner:
             attempt.runner.answer(update.request, reply)
-            if not any(each.request for each in self._queues.get(attempt, ())):
-                attempt.heard_at = self._loop.time()
+        queued = self._queues.get(attempt, ())
+        if update.holds_up_handler and not any(each.holds_up_handler for each in queued):
+            attempt.heard_at = self._loop.time()

@@ -110,9 +110,9 @@ class Worker:
         await membership.join()
         self._working = claim_loop, attempts
         log.info(
-            "worker %s is ready: %s, queues %s, handlers %s; namespace %s at %s",
+            "worker %s is ready: %s, queues %s, handlers %s; build %s; namespace %s at %s",
             *(self._id, plural(settings.concurrency, "slot"), ", ".join(membership.queues)),
-            *(", ".join(manifest.modes), manifest.namespace, store.link.address),
+            *(", ".join(manifest.modes), manifest.build, manifest.namespace, store.link.address),
         )
         loops = [self._scope.start(heartbeat.run())]
         if settings.burst:  # What these make ready belongs to the burst.
@@ -174,6 +174,7 @@ class Worker:
             return
         self._stopping = self._pool.starter.shutting_down = True
         claim_loop.stop_claiming()
+        attempts.shut_down()
         if attempts.held:
             waiting = plural(len(attempts.held), "attempt"), format_duration(self._settings.grace)
             log.info("shutting down: %s may run for %s more; signal again to stop now", *waiting)
