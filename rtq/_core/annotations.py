@@ -32,6 +32,10 @@ _DICTS = (dict, abc.Mapping, abc.MutableMapping)
 _ANYTHING = (Any, object, bytes, bytearray, inspect.Parameter.empty)
 
 
+class NoLongerFits(InvalidInput):
+    """A value fitted its annotation when it was stored, and the annotation has changed since."""
+
+
 class _NotPlain(Exception):
     pass
 

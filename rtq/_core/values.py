@@ -199,10 +199,18 @@ def encode_arguments(args: tuple[object, ...], kwargs: dict[str, Any]) -> bytes:
     return _encode((args, kwargs), "the payload", parts)
 
 
-def decode(data: bytes, *, typed: bool = False) -> Any:
-    """Unless `typed`, what is `Typed` comes as its plain data."""
+def decode(data: bytes, *, typed: bool = False, secrets: bool = False) -> Any:
+    """Unless `typed`, what is `Typed` comes as its plain data. A handler's own code gets
+    `secrets`."""
     hook = _as_typed if typed else _as_plain
     return msgpack.unpackb(data, timestamp=3, ext_hook=hook) if data else None
+
+
+def decode_all(data: bytes) -> list[Any]:
+    """Values that are stored one after another, as in a stream."""
+    unpacker = msgpack.Unpacker(timestamp=3, ext_hook=_as_plain)
+    unpacker.feed(data)
+    return list(unpacker)
 
 
 def decode_arguments(payload: bytes, *, typed: bool = False) -> tuple[list[Any], dict[str, Any]]:
@@ -213,6 +221,11 @@ def decode_arguments(payload: bytes, *, typed: bool = False) -> tuple[list[Any],
     except (ValueError, TypeError, OverflowError):
         pass
     raise InvalidInput("the stored payload is damaged and cannot be decoded; enqueue the task anew")
+
+
+def arguments_for_digest(payload: bytes) -> tuple[list[Any], dict[str, Any]]:
+    """The arguments by which a replay finds a spawn. They hold secrets, so never show them."""
+    return decode_arguments(payload)
 
 
 def pack(value: object) -> bytes:
