@@ -112,14 +112,15 @@ local function ids_in(claims)
   return table.concat(ids, " ")
 end
 
--- Returns the claims, their token, and whether the worker should come back at once for more.
+-- Returns the claims, their token, whether the worker should come back at once for more, and when
+-- it should look for held tasks again, if it should.
 local function claim_for(worker, round, free, busy)
   local rounds_since = round - worker.round
   if rounds_since <= 0 then
     local claims, token = repeat_claims(rounds_since == 0 and worker.claims or "")
     return claims, token, true
   end
-  local claims, token, more, last_queue =
+  local claims, token, more, last_queue, trials_at =
     claim.batch(worker, round, free < tx.SLICE and free or tx.SLICE)
   local count = #claims / claim.DESCRIPTION_WIDTH
   local is_idle = free > count and not more
@@ -130,7 +131,7 @@ local function claim_for(worker, round, free, busy)
   end
   local claimed = token and token .. "\n" .. ids_in(claims) or ""
   workers.record_round(worker.id, round, busy + count, last_queue, is_idle, claimed)
-  return claims, token, free > count and more
+  return claims, token, free > count and more, free > count and trials_at
 end
 
 return entry_point.write(function(args)
@@ -146,12 +147,16 @@ return entry_point.write(function(args)
   if not worker then
     return { "states", states, "outdated", outdated }
   end
-  local claims, token, more = claim_for(worker, round, outdated and 0 or free, busy)
+  local claims, token, more, trials_at = claim_for(worker, round, outdated and 0 or free, busy)
   local next_at, expected = math.huge, false
   if not outdated then
     -- The alarm may be early, as after a cancel. That matters only to a worker that is to sleep.
     next_at = (was_due or not claims[1] or backlog.any_recent()) and next_due() or alarm.time()
     expected = alarm.offer_to(id, next_at)
+  end
+  -- No alarm rings for a trial, since only this worker's group could answer it.
+  if trials_at and (trials_at < next_at or not expected) then
+    next_at, expected = trials_at, true
   end
   local reply = { "states", states, "claims", claims, "token", token or false }
   if more or next_at < math.huge then

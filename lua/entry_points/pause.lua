@@ -6,6 +6,7 @@ local blockers = require("scheduling.blockers")
 local entry_point = require("entry_point")
 local events = require("storage.events")
 local routes = require("scheduling.routes")
+local trials = require("scheduling.trials")
 
 return entry_point.write(function(args)
   local queue, pause = args[1], args[2] == "1"
@@ -15,6 +16,7 @@ return entry_point.write(function(args)
     routes.pause(queue)
   else
     routes.resume(queue)
+    trials.offer_queue(queue)
   end
   events.emit(pause and "queue_paused" or "queue_resumed", queue, { by = args[3] })
   return 1

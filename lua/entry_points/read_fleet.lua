@@ -1,6 +1,7 @@
 -- Read the fleet's counts and metrics. The cost follows queues and handlers, not tasks or needs.
 --
 -- Reply: now; counts; metrics; paused; queue_labels; resource_labels; unapproved; suspended;
+--   awaiting_fix: the number of held tasks in each queue
 --   queues: for each with ready tasks, its name, ready_since, and held (see scheduling/waiting.lua)
 --   tripped: for each label of resources, the label, and how many breakers are open and probing
 local counters = require("storage.counters")
@@ -45,6 +46,7 @@ return entry_point.read(function()
     resource_labels = resource_labels,
     unapproved = tx.read("ZCARD", indexes.keys.unapproved),
     suspended = tx.read("HGETALL", "suspended"),
+    awaiting_fix = tx.read("HGETALL", "held_counts"),
     queues = queues(),
     tripped = tripped(resource_labels),
   })

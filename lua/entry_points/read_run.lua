@@ -1,8 +1,9 @@
 -- Read a run, at the same cost for any size.
 --
 -- Arguments: id
--- Reply: state, counts, spent and perhaps budget. Or member_of, the run that has the task with that
---   id. It is empty if there is neither a run nor a task.
+-- Reply: state, counts, spent, and perhaps budget and left_failed (see storage/runs.lua). Or
+--   member_of, the run that has the task with that id.
+--   It is empty if there is neither a run nor a task.
 local entry_point = require("entry_point")
 local run_actions = require("transitions.run_actions")
 local runs = require("storage.runs")
@@ -33,6 +34,7 @@ return entry_point.read(function(args)
     state = state,
     counts = text.named(counts),
     spent = record.spent,
+    left_failed = record.left_failed,
     budget = record.budget or first and first.run == args[1] and first.budget,
   })
 end)

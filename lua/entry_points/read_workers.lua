@@ -1,6 +1,6 @@
 -- Read the live workers.
 --
--- Reply: workers: for each, its id, group, version, slots, busy, joined_at and heartbeat_at;
+-- Reply: workers: for each, its id, group, version, build, slots, busy, joined_at and heartbeat_at;
 --   groups: for each, its id, queues and handlers
 local entry_point = require("entry_point")
 local groups = require("storage.groups")

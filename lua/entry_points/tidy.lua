@@ -9,11 +9,13 @@ local entry_point = require("entry_point")
 local expire = require("transitions.expire")
 local expiries = require("scheduling.expiries")
 local hashes = require("storage.hashes")
+local heal_holds = require("transitions.heal_holds")
 local parking = require("scheduling.parking")
 local propagate = require("transitions.propagate")
 local readiness = require("scheduling.readiness")
 local retention = require("transitions.retention")
 local timers = require("scheduling.timers")
+local trials = require("scheduling.trials")
 local tx = require("storage.transaction")
 
 -- Every round adds to these, and they grow with queues and handlers.
@@ -30,7 +32,9 @@ return entry_point.write(function()
   local more = parking.recheck_limits()
   more = retention.advance() or more
   more = breakers.forget_idle() or more
+  more = heal_holds() or more
   propagate.next_in_turn()
+  trials.forget_groups()
   more = more or backlog.any() or creating.unblocked(1)[1]
   more = more or math.min(readiness.next_gate(), expiries.next_at()) <= tx.now
   return more and 1 or 0

@@ -1,7 +1,8 @@
 -- What keeps a ready task from being claimed. Claims, `rtq status` and `rtq why` all ask here.
 --
 -- A blocker has a `kind`, a `subject` and, if it ends by itself, `ends_at`. One of the kind "turn"
--- has the lane that is `ahead`. It may end unannounced, so it also has a time to `look_at` it.
+-- has the lane that is `ahead`, or the id of a `trial`. It may end unannounced, so it also has a
+-- time to `look_at` it.
 local breakers = require("scheduling.breakers")
 local groups = require("storage.groups")
 local lanes = require("scheduling.lanes")
@@ -13,8 +14,12 @@ local sets = require("storage.sets")
 local sorted_sets = require("storage.sorted_sets")
 local tasks = require("storage.tasks")
 local tenants = require("scheduling.tenants")
+local trial_turns = require("scheduling.trial_turns")
 local turns = require("scheduling.turns")
 local tx = require("storage.transaction")
+
+-- The rank of a held task whose turn is due: ahead of every lane.
+local TRIAL_RANK = -math.huge
 
 local blockers = {}
 
@@ -120,6 +125,10 @@ local function of_room(lane, name, weight, rank)
   if kind then
     return { kind = kind, subject = name, ends_at = free_at }
   end
+  local trial = rank ~= TRIAL_RANK and trial_turns.due(name)
+  if trial and limits.reached(name, weight, trial.weight) then
+    return { kind = "turn", subject = name, trial = trial.id, look_at = tx.now + turns.TURN_MS }
+  end
   local reserver = turns.reserver(name) and blockers.reserver(name, rank or lanes.rank_of(lane))
   if reserver and limits.reached(name, weight, blockers.weight_of(reserver, name)) then
     local look_at = blockers.look_again_at(reserver)
@@ -141,9 +150,10 @@ local function of_limit(lane, name, task, rank)
 end
 
 -- The breakers and limits that hold a lane, in the order of its needs. Then a resource whose
--- breaker waits for a probe, if there is one. `rank` is given only for a lane that is to probe.
-local function of_needs(lane, rank)
-  local found, wants_probe, task = {}, nil, nil
+-- breaker waits for a probe, if there is one. `rank` is given only for a lane that is to probe, or
+-- with a `task` that is not in the lane.
+local function of_needs(lane, rank, task)
+  local found, wants_probe = {}, nil
   for _, need in ipairs(lane.needs) do
     local breaker, is_probing = of_breaker(need)
     found[#found + 1], wants_probe = breaker, wants_probe or is_probing and need or nil
@@ -156,8 +166,8 @@ local function of_needs(lane, rank)
 end
 
 -- The one to wait for first: a breaker, then a budget, then any other. Then as for `of_needs`.
-function blockers.first_of_needs(lane, rank)
-  local found, wants_probe = of_needs(lane, rank)
+function blockers.first_of_needs(lane, rank, task)
+  local found, wants_probe = of_needs(lane, rank, task)
   local first = found[1]
   for _, blocker in ipairs(found) do
     if blocker.kind == "breaker" then
@@ -166,6 +176,16 @@ function blockers.first_of_needs(lane, rank)
     first = blocker.kind == "budget" and blocker or first
   end
   return first, wants_probe
+end
+
+-- The first breaker or limit that keeps a held task from being tried. Until its turn is due, the
+-- task yields to every lane that is in line.
+function blockers.of_trial(lane, task)
+  local rank = math.huge
+  for _, need in ipairs(lane.needs) do
+    rank = trial_turns.due(need) and TRIAL_RANK or rank
+  end
+  return (blockers.first_of_needs(lane, rank, task))
 end
 
 -- Can this task of a lane start, after others of it have?

@@ -1,5 +1,5 @@
--- All that a task waits for, as rows with a `kind`, and perhaps `subject`, `ends_at`, `text`
--- and the ids of other `tasks`.
+-- All that a task waits for, as rows with a `kind`, and perhaps `subject`, `ends_at`, `text`,
+-- `about` and the ids of other `tasks`.
 local blockers = require("scheduling.blockers")
 local limits = require("scheduling.limits")
 local names = require("storage.names")
@@ -34,6 +34,7 @@ local function handler_waits(task)
   if posed then
     local id = questions.id_of(posed)
     rows[1] = { kind = "question", subject = id, text = posed.name, ends_at = posed.ends_at }
+    rows[1].about = posed.about
   end
   for _, key in ipairs(task.suspended and waits.first(task, MAX_WAITS) or {}) do
     add_wait(rows, task, steps.load(task, key) or { kind = "sleep" })
@@ -43,6 +44,9 @@ end
 
 local function own_waits(task)
   local rows = handler_waits(task)
+  if task.index == "held" then
+    table.insert(rows, 1, { kind = "fix", subject = task.fix_cause })
+  end
   if task.awaiting then
     for _, id in ipairs(tx.read("SRANDMEMBER", "awaited:" .. task.id, MAX_WAITS)) do
       rows[#rows + 1] = { kind = "parent", subject = id }
@@ -71,7 +75,8 @@ local lane_waits = tx.memo(function(id)
     if row.kind == "concurrency" then
       row.tasks = limits.holders(row.subject, MAX_WAITS)
     elseif row.kind == "turn" then
-      row.tasks, row.ahead, row.look_at = { blockers.next_in(row.ahead) }, nil, nil
+      row.tasks = { row.trial or blockers.next_in(row.ahead) }
+      row.ahead, row.trial, row.look_at = nil, nil, nil
     end
   end
   rows[1] = rows[1] or { kind = "slot", subject = lane.queue }

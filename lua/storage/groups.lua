@@ -1,4 +1,4 @@
--- A group is the workers that have the same queues and handlers. Its id is a digest of those.
+-- A group is the workers with the same queues, handlers and build. Its id is a digest of those.
 --
 -- `groups` lists them. `group:<id>` has the names, and `members:<id>` the workers by deadline.
 local cache = require("storage.cache")
@@ -27,7 +27,7 @@ groups.by_id = cache(function(id)
   local handlers = text.words(hashes.get("group:" .. id, "handlers"))
   local group = { id = id, queues = text.words(queues), handlers = handlers, handler_pages = {} }
   group.queue_positions, group.has_handler = positions(group.queues), positions(handlers)
-  group.handler_count = #handlers
+  group.handler_count, group.build = #handlers, hashes.get("group:" .. id, "build")
   for from = 1, #handlers, tx.MAX_VALUES do
     local last = math.min(from + tx.MAX_VALUES - 1, #handlers)
     table.insert(group.handler_pages, { unpack(handlers, from, last) })
@@ -35,7 +35,8 @@ groups.by_id = cache(function(id)
   return group
 end)
 
-function groups.declare(id, queues, handlers)
+function groups.declare(id, queues, handlers, build)
+  hashes.set("group:" .. id, "build", build)
   hashes.set("group:" .. id, "queues", queues)
   hashes.set("group:" .. id, "handlers", handlers)
   sets.add("groups", id)

@@ -10,10 +10,30 @@ local tx = require("storage.transaction")
 
 local MAX_ATTEMPTS, MAX_NOTES = 200, 50
 
+local FAILURES = { error = true, timeout = true, stalled = true, crashed = true, orphaned = true }
+
 local history = {}
 
 local function row(first_line, fields, value)
   return first_line .. "\n" .. text.lines(fields) .. "\n\n" .. value
+end
+
+local function is_failure(stored)
+  local lines = string.match(stored, "^(attempt .-)\n\n")
+  return FAILURES[lines and text.fields(lines).outcome or string.match(stored, "^%d+ (%a+)")]
+end
+
+-- In a full history, the oldest attempt that did not fail makes room. Failures go only if there is
+-- nothing else. `oldest_failures` counts those that lead the list, so that each is read only once.
+local function make_room(task, key)
+  for position = task.oldest_failures or 0, MAX_ATTEMPTS - 1 do
+    local stored = tx.read("LINDEX", key, position)
+    if not is_failure(stored) then
+      task.oldest_failures = position > 0 and position or nil
+      return lists.remove(key, stored)
+    end
+  end
+  task.oldest_failures = MAX_ATTEMPTS - 1
 end
 
 -- A completed attempt needs no row: it is always the last, and the record itself describes it.
@@ -26,13 +46,16 @@ function history.add_attempt(task, outcome, detail, error_type)
     worker = claim.worker,
     error_type = error_type,
   }
-  local first_line = "attempt " .. digits[task.attempt]
-  lists.append("history:" .. task.id, row(first_line, fields, detail), MAX_ATTEMPTS)
+  local key, first_line = "history:" .. task.id, "attempt " .. digits[task.attempt]
+  if task.attempt > MAX_ATTEMPTS and tx.read("LLEN", key) >= MAX_ATTEMPTS then
+    make_room(task, key)
+  end
+  lists.append(key, row(first_line, fields, detail), MAX_ATTEMPTS)
   task.has_history = "1"
 end
 
-function history.add_note(task, action, by, note)
-  local fields = { at = tx.now, after_attempt = task.attempt, by = by }
+function history.add_note(task, action, by, note, choice)
+  local fields = { at = tx.now, after_attempt = task.attempt, by = by, choice = choice }
   lists.append("notes:" .. task.id, row("action " .. action, fields, note or ""), MAX_NOTES)
   task.has_notes = "1"
 end

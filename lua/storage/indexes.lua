@@ -2,6 +2,7 @@
 --
 --   blocked, unapproved              by when it began to wait for parents, or for a person
 --   suspended                        by when its handler began a wait that has no deadline
+--   held                             by when it was held for a fix (see holds.lua)
 --   gated                            by when it is due
 --   running                          by lease deadline, while an attempt is open
 --   completed, failed, cancelled     by when it finished

@@ -4,11 +4,15 @@ local tx = require("storage.transaction")
 
 local lists = {}
 
--- For each key: the values that are added, how many are `dropped`, and perhaps a `max_length`.
+-- For each key: the values that are added, how many are `dropped`, and perhaps a `max_length`
+-- and one stored value that is `removed`.
 local get_changes = tx.table(function(keys, prefix)
   for key, list in next, keys do
     if list.dropped > 0 then
       tx.send("LTRIM", prefix .. key, digits[list.dropped], "-1")
+    end
+    if list.removed then
+      tx.send("LREM", prefix .. key, "1", list.removed)
     end
     tx.send_all("RPUSH", key, list, #list)
     if list.max_length then
@@ -27,6 +31,11 @@ end
 function lists.append(key, value, max_length)
   local list = open(key)
   list[#list + 1], list.max_length = value, max_length
+end
+
+-- Remove a stored value, to make room for one that this call appends.
+function lists.remove(key, value)
+  open(key).removed = value
 end
 
 function lists.length(key)

@@ -4,10 +4,14 @@
 --
 --   unhandled        how many have failed with no spawner above them that completed
 --   creating         how many have follow-ups still to be created
+--   held             how many are held for a fix
 --   spent, budget    as for a task
 --   is_cancelled     nothing more of it may start
 --   walk_from        where its cancel or retry goes on (see transitions/run_actions.lua)
 --   walk_by          who asked for that
+--   left_failed      a task that its last retry left, because it needs a retry from a step
+--   finishes_steps   an attempt of it has been allowed to finish its steps
+--   stop_from        after it has failed, how far a cancel has come in stopping such attempts
 local hints = require("storage.hints")
 local records = require("storage.records")
 local sorted_sets = require("storage.sorted_sets")
@@ -15,8 +19,8 @@ local tasks = require("storage.tasks")
 
 local STATES = { "pending", "ready", "claimed", "in_progress", "completed", "failed", "cancelled" }
 
-local numeric, defaults = { walk_from = true }, { spent = "0" }
-for _, name in ipairs({ "unhandled", "creating", unpack(STATES) }) do
+local numeric, defaults = { walk_from = true, stop_from = true }, { spent = "0" }
+for _, name in ipairs({ "unhandled", "creating", "held", unpack(STATES) }) do
   numeric[name], defaults[name] = true, 0
 end
 

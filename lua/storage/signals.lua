@@ -54,18 +54,41 @@ function signals.add(task, signal, key)
   put(task, signal, position)
 end
 
+local function signal_at(task, name, position)
+  local stored = get(task, slot(name, position)) or ""
+  local ticket, at, value_at = string.match(stored, "^(%d+) (%d+) ()")
+  return ticket
+    and { name = name, ticket = ticket + 0, at = at + 0, value = string.sub(stored, value_at) }
+end
+
 -- The oldest unread signal with one of these names.
 function signals.oldest(task, names)
   local oldest
   for _, name in ipairs(task.unread > 0 and names or {}) do
-    local stored = get(task, slot(name, first(task, name))) or ""
-    local ticket, at, value_at = string.match(stored, "^(%d+) (%d+) ()")
-    if ticket and ticket + 0 < (oldest and oldest.ticket or math.huge) then
-      oldest =
-        { name = name, ticket = ticket + 0, at = at + 0, value = string.sub(stored, value_at) }
+    local signal = signal_at(task, name, first(task, name))
+    if signal and signal.ticket < (oldest and oldest.ticket or math.huge) then
+      oldest = signal
     end
   end
   return oldest
+end
+
+-- Up to `per_name` unread signals of each name that one step of a scan finds, and its next cursor.
+function signals.page(task, cursor, per_name)
+  local key, found, bytes = "signals:" .. task.id, {}, 0
+  local page = tx.read("HSCAN", key, cursor, "MATCH", "last *", "COUNT", 8 * tx.SLICE)
+  for i = 1, #page[2], 2 do
+    local name = string.match(page[2][i], "^last (.*)$")
+    local from = first(task, name)
+    for position = from, math.min(page[2][i + 1] + 0, from + per_name - 1) do
+      local signal = bytes < tx.SLICE_BYTES and signal_at(task, name, position)
+      if not signal then
+        break
+      end
+      found[#found + 1], bytes = signal, bytes + #signal.value + 1000 -- Each read is work too.
+    end
+  end
+  return found, page[1]
 end
 
 -- Remove what `oldest` gave.

@@ -23,7 +23,8 @@ local NUMERIC = {
   free_restarts = true, forget_from = true, subtasks_from = true, failed_below = true, depth = true,
   unread = true, unread_bytes = true, emitted = true, size = true,
   stream_cursor = true, stream_bytes = true, stream_trimmed = true,
-  expires_at = true, blocked_until = true,
+  expires_at = true, blocked_until = true, held_at = true, held_attempt = true,
+  oldest_failures = true,
 }
 
 -- Records leave these out, so they are part of the stored format: a change needs a migration.

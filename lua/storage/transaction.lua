@@ -19,8 +19,11 @@ local writers, ALL_UNUSED, NOTHING = {}, {}, {}
 -- slot moves, Redis answers TRYAGAIN to a call with a missing key before running it. That keeps
 -- calls away from a half-moved namespace, whose other keys they could not declare.
 function tx.begin(keys)
-  local meta =
-    redis.call("HMGET", keys[1], "format", "ticket", "clock_offset_ms", "alarm", "flags", "labels")
+  -- stylua: ignore
+  local meta = redis.call(
+    "HMGET", keys[1], "format", "ticket", "clock_offset_ms", "alarm", "flags", "labels",
+    "newest_held_lane"
+  )
   local time = redis.call("TIME")
   local ticket = (meta[2] or 0) + 0
   tx.prefix, tx.absent = string.sub(keys[1], 1, -5), keys[2]
@@ -29,6 +32,8 @@ function tx.begin(keys)
   tx.any_idle = flags and string.find(flags, "i") ~= nil
   tx.any_tenants = flags and string.find(flags, "t") ~= nil
   tx.any_expiries = flags and string.find(flags, "e") ~= nil
+  -- Set only while a task is held. It is no flag, since release 1.1 erases those it does not know.
+  tx.newest_held_lane = meta[7]
   tx.stored_ticket, tx.last_ticket = ticket, ticket
   -- Milliseconds on the server's clock. Only tests set the offset.
   tx.now = time[1] * 1000 + math.floor(time[2] / 1000) + (meta[3] or 0)

@@ -7,6 +7,7 @@ local groups = require("storage.groups")
 local numbers = require("storage.numbers")
 local records = require("storage.records")
 local sorted_sets = require("storage.sorted_sets")
+local text = require("storage.text")
 local tx = require("storage.transaction")
 
 local LAST_ROUND, NO_ROUND = "^(%d+) (%d+) (%d+) (%d) (.*)$", "0 0 0 0 "
@@ -53,6 +54,13 @@ end
 function workers.activity(worker)
   local _, busy, _, idle = string.match(worker.last_round, LAST_ROUND)
   return busy + 0, idle == "1"
+end
+
+-- The build that made a claim. It is unknown if the worker has since gone, or changed its build.
+function workers.build_of(claim)
+  local worker = workers.load(claim.worker)
+  local about = text.fields(worker and worker.about or "")
+  return about.build_ticket and about.build_ticket + 0 < claim.ticket and about.build or nil
 end
 
 function workers.remove(id)

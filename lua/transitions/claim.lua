@@ -19,6 +19,8 @@ local streams = require("storage.streams")
 local strings = require("storage.strings")
 local tasks = require("storage.tasks")
 local tokens = require("storage.tokens")
+local trial_turns = require("scheduling.trial_turns")
+local trials = require("scheduling.trials")
 local tx = require("storage.transaction")
 local waits = require("scheduling.waits")
 
@@ -97,6 +99,9 @@ end
 local function take_resources(id, task, lane)
   for _, need in ipairs(lane.needs) do
     limits.take(need, id, limits.weight(task, need))
+    if tx.newest_held_lane then
+      trial_turns.make_due(need)
+    end
     if breakers.state(need) == "probing" then
       breakers.begin_probe(need, tasks.load(id))
     end
@@ -109,6 +114,7 @@ local function forget_last_attempt(task)
   task.claimed_at, task.claim_ticket, task.lease_ms = nil, nil, nil
   task.new_steps, task.emitted, task.used, task.doing_without = nil, nil, nil, nil
   task.blocked_on, task.blocked_until = nil, nil
+  task.needs_from_step, task.finishes_steps = nil, nil
   if task.has_steps then
     waits.clear(task)
   end
@@ -196,8 +202,17 @@ local function take(batch, lane, ids, count)
   return used
 end
 
+local function fill_with_trials(batch, worker)
+  local more, last_queue
+  local trials_at = trials.fill(batch, function()
+    more, last_queue = selection.fill(batch, worker.group, worker.last_queue)
+  end)
+  return more or trials_at <= tx.now, last_queue, trials_at < math.huge and trials_at
+end
+
 -- Claim up to `count` tasks for a worker, as `workers.for_round` gives it. Returns the claims,
--- their token, whether more may be claimable, and the position of the last queue that had its turn.
+-- their token, whether more may be claimable, the position of the last queue that had its turn, and
+-- when to look for held tasks again, if at all.
 function claim.batch(worker, round, count)
   local batch = {
     room = count,
@@ -210,11 +225,13 @@ function claim.batch(worker, round, count)
     round = round,
     first_attempt_fields = false,
   }
-  local more, last_queue = false, worker.last_queue
-  if count > 0 then
+  local more, last_queue, trials_at = false, worker.last_queue, false
+  if count > 0 and tx.newest_held_lane then
+    more, last_queue, trials_at = fill_with_trials(batch, worker)
+  elseif count > 0 then
     more, last_queue = selection.fill(batch, worker.group, last_queue)
   end
-  return batch.claims, batch.token, more, last_queue
+  return batch.claims, batch.token, more, last_queue, trials_at
 end
 
 return claim

@@ -2,7 +2,9 @@
 local backlog = require("scheduling.backlog")
 local counters = require("storage.counters")
 local digits = require("storage.digits")
+local events = require("storage.events")
 local finish = require("transitions.finish")
+local holds = require("storage.holds")
 local indexes = require("storage.indexes")
 local sorted_sets = require("storage.sorted_sets")
 local states = require("storage.states")
@@ -17,6 +19,7 @@ local fields = {} -- Those that the last completion wrote. A batch shares them.
 local function forget_failures(task)
   task.error_kind = nil
   tasks.forget_outages(task)
+  holds.resolve(task)
 end
 
 -- `task` is as `tasks.peek` gives it. Its index `entry` has been taken out of `running`.
@@ -38,6 +41,9 @@ return function(id, task, entry, sums, result)
   end
   if task.has_history or task.index then -- Format 1 stores even an implied index.
     forget_failures(tasks.load(id))
+  end
+  if task.unread and task.unread + 0 > 0 then
+    events.about_task("signals_unread", tasks.load(id), { count = task.unread })
   end
   finish.announce(id, task)
   if task.holding then

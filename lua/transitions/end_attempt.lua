@@ -7,6 +7,8 @@ local fail_count_and_requeue = require("transitions.fail_count_and_requeue")
 local finish = require("transitions.finish")
 local follow_ups = require("transitions.follow_ups")
 local history = require("storage.history")
+local hold = require("transitions.hold")
+local holds = require("storage.holds")
 local indexes = require("storage.indexes")
 local leases = require("storage.leases")
 local limits = require("scheduling.limits")
@@ -14,13 +16,17 @@ local names = require("storage.names")
 local narrower = require("scheduling.narrower")
 local outage = require("transitions.outage")
 local readiness = require("scheduling.readiness")
+local requeue = require("transitions.requeue")
 local streams = require("storage.streams")
 local suspend = require("transitions.suspend")
 local tasks = require("storage.tasks")
 local tenants = require("scheduling.tenants")
 local tokens = require("storage.tokens")
+local trial_turns = require("scheduling.trial_turns")
 local tx = require("storage.transaction")
 local verdicts = require("scheduling.verdicts")
+
+local WRITES_LOST = { outcome = "interrupted", uncharged = "1" }
 
 local observe_run = counters.histogram("run")
 
@@ -36,7 +42,9 @@ end
 
 -- Failures of one kind in many tasks may be the resource's fault, so its breaker hears of them.
 local function fail_and_tell_breakers(task, report)
-  local subtask = report.subtask and tasks.find(report.subtask)
+  -- The handler has answered this failure with a step, so no retry of a subtask may undo it.
+  task.needs_from_step = report.fatal and report.needs_from_step
+  local subtask = report.subtask and not task.needs_from_step and tasks.find(report.subtask)
   if subtask then
     return fail_with_subtask(task, subtask)
   elseif report.kind and not report.fatal then
@@ -63,9 +71,16 @@ local TRANSITIONS = {
   end,
   interrupted = function(task, report)
     task.alone = task.alone or report.alone
+    if report.uncharged then
+      return requeue.after(task, 0)
+    end
     defer.by(task, 0, task.new_steps > 0)
   end,
-  suspended = suspend,
+  suspended = function(task, report, effects)
+    holds.resolve(task)
+    return suspend(task, report, effects)
+  end,
+  held = hold,
   -- Its handler completed, but its follow-ups are all of them or none.
   completed = function(task, report)
     local capped_by = follow_ups.capped_by(task, report.followups + 0)
@@ -91,7 +106,7 @@ end
 -- The task was cancelled, or passed a limit, while the attempt ran. Its report does not count.
 local function apply_revocation(task)
   local outcome, limit = task.revoked, task.passed_limit or "budget_exceeded"
-  task.revoked, task.passed_limit = nil, nil
+  task.revoked, task.passed_limit, task.finishes_steps = nil, nil, nil
   readiness.place(task)
   return outcome, outcome == "error" and limit or ""
 end
@@ -118,12 +133,17 @@ local function release_resources(id, lane)
   for _, need in ipairs(lane.needs) do
     limits.release(need, id)
     breakers.release(need, id)
+    trial_turns.announce_room(need)
   end
 end
 
 -- `task` is as `tasks.peek` gives it. `value` is opaque: the result, or what went wrong. `report`
 -- has the `outcome`, and the fields which that reads. Returns whether the task has completed.
 return function(id, task, value, report)
+  -- Redis has lost a write that it had acknowledged, so the outcome rests on steps that are gone.
+  if report.last_update and report.last_update + 0 > (task.last_update or 0) + 0 then
+    value, report = "writes_lost", WRITES_LOST
+  end
   local outcome, lane, entry = report.outcome, names.lanes[task.lane], indexes.entry(id, task)
   local sums, completes = counters.of(lane.queue), outcome == "completed" and not task.revoked
   leases.release(id, entry)

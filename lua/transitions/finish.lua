@@ -4,6 +4,7 @@ local counters = require("storage.counters")
 local events = require("storage.events")
 local expiries = require("scheduling.expiries")
 local hints = require("storage.hints")
+local holds = require("storage.holds")
 local readiness = require("scheduling.readiness")
 local runs = require("storage.runs")
 local sizes = require("storage.sizes")
@@ -12,6 +13,9 @@ local streams = require("storage.streams")
 local tasks = require("storage.tasks")
 local tokens = require("storage.tokens")
 local tx = require("storage.transaction")
+
+-- The value of `cancels_subtasks` when a failure is behind the cancel, and not a person.
+local AFTER_FAILURE = "after_failure"
 
 local finish = {}
 
@@ -53,7 +57,11 @@ local function report_failure(task)
   if task.reason == "dependency_failed" then
     events.cascade(task.cause)
   else
-    events.about_task("task_failed", task, { reason = task.reason, error = task.error_kind })
+    events.about_task("task_failed", task, {
+      reason = task.reason,
+      error = task.error_kind,
+      unread_signals = task.unread > 0 and task.unread,
+    })
   end
 end
 
@@ -75,11 +83,14 @@ local function enter_final_state(task, state, reason, cause)
   end
   states.set(task, state)
   task.finished_at, task.question = tx.now, nil
+  if task.fix_cause then
+    holds.finish(task)
+  end
   if task.index ~= "running" then
     readiness.place(task)
   end
   finish.announce(task.id, task)
-  task.cancels_subtasks = task.has_subtasks
+  task.cancels_subtasks = task.has_subtasks and (state == "failed" and AFTER_FAILURE or "1")
   finish.review_subtasks(task)
   if task.expires_at then
     expiries.remove(task.id)
@@ -106,38 +117,73 @@ function finish.cancel_taken(task, reason)
   enter_final_state(task, "cancelled", reason)
 end
 
--- Finish a task from outside. An open attempt keeps its slots until it stops, but writes no more,
--- and will be recorded as `outcome`.
-function finish.revoke(task, outcome, state, reason, cause)
+local function tell_worker(task)
+  hints.add("worker:" .. tokens.claim_of(task).worker, "revoked")
+end
+
+-- An attempt that was allowed to finish its steps must now stop at once. Returns whether there was
+-- such an attempt.
+function finish.stop_steps(task)
+  local was_finishing = task.finishes_steps and task.index == "running"
+  task.finishes_steps = nil
+  if was_finishing then
+    tell_worker(task)
+  end
+  return was_finishing
+end
+
+-- Call this before revoking an attempt whose steps in flight should finish and be stored. They may
+-- have had their effects already, and a retry would repeat them.
+local function let_steps_finish(task)
+  if task.index == "running" and not task.revoked and not runs.is_cancelled(task) then
+    task.finishes_steps = "1"
+    local run = runs.of(task)
+    if run then
+      run.finishes_steps = "1"
+    end
+  end
+end
+
+-- Finish a task from outside. An open attempt keeps its slots until it stops, and will be recorded
+-- as `outcome`. It writes no more, unless it `finishes_steps`.
+local function revoke(task, outcome, state, reason, cause)
   if task.index == "running" and not task.revoked then
     task.revoked = outcome
-    hints.add("worker:" .. tokens.claim_of(task).worker, "revoked")
+    tell_worker(task)
   end
   finish.as(task, state, reason, cause)
 end
 
 function finish.cancel(task)
-  finish.revoke(task, "cancelled", "cancelled")
+  finish.stop_steps(task)
+  revoke(task, "cancelled", "cancelled")
 end
 
 -- Cancel an unfinished subtask, if its spawner has just been cancelled or failed for good.
 function finish.cancel_with_spawner(task)
   local spawner = tasks.spawner_of(task)
-  if spawner and spawner.cancels_subtasks and not tasks.FINISHED[task.state] then
+  if not (spawner and spawner.cancels_subtasks) or tasks.FINISHED[task.state] then
+    return
+  elseif spawner.cancels_subtasks == AFTER_FAILURE then
+    let_steps_finish(task)
+    revoke(task, "cancelled", "cancelled")
+    task.cancels_subtasks = task.has_subtasks and AFTER_FAILURE
+  else
     finish.cancel(task)
-    task.revive_with_spawner = "1"
   end
+  task.revive_with_spawner = "1"
 end
 
 -- A running attempt has passed a limit, which fails its task at once.
 function finish.stop_at_limit(task, reason, cause)
   task.failures, task.error_kind, task.passed_limit = task.failures + 1, nil, reason
-  finish.revoke(task, "error", "failed", reason, cause)
+  let_steps_finish(task)
+  revoke(task, "error", "failed", reason, cause)
 end
 
 -- What it failed for may have been retried on its own. That undoes no cancel, of a step or a run.
 function finish.revive(task)
-  if task.forgotten then
+  if task.forgotten or task.needs_from_step then
     return
   end
   task.finished_at, task.reason, task.cause, task.due_at = nil, nil, nil, nil

@@ -53,13 +53,19 @@ function operator.reject(task, options)
   return answer(task, options, "reject")
 end
 
--- Refusals: "wrong_state", state
+-- Refusals: "wrong_state", state | "stopped", if it had failed but was still finishing its steps
 function operator.cancel(task, options)
   if not tasks.FINISHED[task.state] then
     history.add_note(task, "cancel", options.by)
     finish.cancel(task)
-  elseif task.state ~= "cancelled" then
-    return "wrong_state", task.state
+    return
+  end
+  local was_finishing = finish.stop_steps(task)
+  if was_finishing then
+    history.add_note(task, "cancel", options.by)
+  end
+  if task.state ~= "cancelled" then
+    return was_finishing and "stopped" or "wrong_state", task.state
   end
 end
 
@@ -77,7 +83,7 @@ end
 function operator.retry(task, options)
   local refusal, subject = retry(task, options)
   if not refusal then
-    history.add_note(task, "retry", options.by, options.note)
+    history.add_note(task, "retry", options.by, options.note, options.choice)
   end
   return refusal, subject
 end
@@ -87,6 +93,7 @@ end
 local function announce(action, task, options)
   if options.announce then
     local details = { by = options.by, among = options.announce ~= "1" and options.announce }
+    details.choice = options.choice
     events.about_task("task_" .. PAST[action], task, details)
     options.announce, options.is_announced = nil, true
   end
@@ -119,7 +126,8 @@ local function apply_to(id, action, options)
 end
 
 -- Apply an action to those of `ids[from]` on. `lines` may have `by`, `to_runs`, `budget`,
--- `from_step` and `question`; and `announce`, the size of a request that has no event yet.
+-- `from_step`, `choice`, `cause` and `question`; and `announce`, the size of a request that has no
+-- event yet.
 --
 -- Returns a line for each: "ok", "not_found", or the refusal and its subject. A last line of
 -- "announced" says that the request now has its event.

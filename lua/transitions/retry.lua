@@ -1,7 +1,9 @@
--- A failed or cancelled task gets a new allowance.
+-- A failed or cancelled task gets a new allowance. A held task is offered to every build again.
 local backlog = require("scheduling.backlog")
 local budgets = require("transitions.budgets")
 local finish = require("transitions.finish")
+local holds = require("storage.holds")
+local readiness = require("scheduling.readiness")
 local release_dependants = require("transitions.release_dependants")
 local runs = require("storage.runs")
 local sets = require("storage.sets")
@@ -24,13 +26,29 @@ local function reconsider_parents(child)
   end
 end
 
-local function obstacle(task, waits_anew)
-  if task.state ~= "failed" and task.state ~= "cancelled" then
+local function obstacle_to_choice(task, options)
+  if task.index ~= "held" then
+    return (options.choice or options.cause) and "not_held", task.state
+  elseif options.cause and options.cause ~= task.fix_cause then
+    return "other_cause", task.fix_cause
+  end
+  return options.choice and not task.can_choose and "no_choice"
+end
+
+local function obstacle(task, options, waits_anew)
+  local refusal, subject = obstacle_to_choice(task, options)
+  if refusal then
+    return refusal, subject
+  elseif task.state ~= "failed" and task.state ~= "cancelled" and task.index ~= "held" then
     return "wrong_state", task.state
   elseif task.forgotten then
     return "forgotten", task.spawner
   elseif runs.is_cancelled(task) then
     return "run_cancelled", task.run
+  elseif task.index == "held" then
+    return nil
+  elseif task.needs_from_step and not options.from_step then
+    return "needs_from_step"
   end
   if not waits_anew then
     reconsider_parents(task)
@@ -51,14 +69,31 @@ local function must_wait_anew(task, options)
     and (options.in_crowd or task.on_parent_failure == "run")
 end
 
+local function rewind(task, from_step)
+  task.forget_from = math.min(from_step + 0, task.forget_from or math.huge)
+  task.rewound_after, task.needs_from_step = task.attempt, nil
+  finish.stop_steps(task)
+  holds.resolve(task)
+  backlog.add(task.id)
+end
+
+-- A held task has not failed, so its counts stay as they are.
+local function release(task, choice)
+  holds.release(task.id)
+  task.choice, task.tried_by = choice, nil
+  readiness.update(task)
+end
+
 -- `options` may have a new `budget`; `from_step`, the number of the first step to forget; and
--- `in_crowd`, if it comes back with its run or its spawner.
+-- `in_crowd`, if it comes back with its run or its spawner. For a held task, it may have a
+-- `choice`, and the `cause` that the person had in mind.
 --
 -- Refusals: "wrong_state", state | "forgotten", spawner | "run_cancelled", run |
--- "parent_failed", root cause | "unique_held", holder | "budget_too_low", spent
+-- "parent_failed", root cause | "unique_held", holder | "budget_too_low", spent |
+-- "needs_from_step" | "not_held", state | "other_cause", its cause | "no_choice"
 return function(task, options)
   local waits_anew = must_wait_anew(task, options)
-  local refusal, subject = obstacle(task, waits_anew)
+  local refusal, subject = obstacle(task, options, waits_anew)
   if refusal then
     return refusal, subject
   end
@@ -66,15 +101,16 @@ return function(task, options)
   if spent then
     return "budget_too_low", spent
   end
+  if options.from_step then
+    rewind(task, options.from_step)
+  end
+  if task.index == "held" then
+    return release(task, options.choice)
+  end
   task.failures, task.deferrals, task.free_restarts = nil, nil, nil
   tasks.forget_outages(task)
   if not options.in_crowd and tasks.has_expired(task) then -- A person wants it all the same.
     task.expires_at = nil
-  end
-  if options.from_step then
-    task.forget_from = math.min(options.from_step + 0, task.forget_from or math.huge)
-    task.rewound_after = task.attempt
-    backlog.add(task.id)
   end
   if waits_anew then
     task.awaiting, task.recheck_from = "1", 0

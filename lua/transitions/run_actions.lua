@@ -37,6 +37,10 @@ end
 function run_actions.cancel(run, options)
   local state = run_actions.state_of(run)
   if state == "completed" or state == "failed" then
+    if run.finishes_steps then -- Its tasks have finished, but their attempts may not have.
+      run.finishes_steps, run.stop_from = nil, 0
+      backlog.add(BACKLOG_PREFIX .. run.id)
+    end
     return "wrong_state", state
   end
   run.is_cancelled = "1"
@@ -46,15 +50,19 @@ end
 -- Refusals: "wrong_state", state
 function run_actions.retry(run, options)
   local state = run_actions.state_of(run)
-  if state == "completed" or run.failed + run.cancelled == 0 and not run.is_cancelled then
+  if
+    state == "completed" or run.failed + run.cancelled + run.held == 0 and not run.is_cancelled
+  then
     return "wrong_state", state
   end
-  run.is_cancelled = nil
+  run.is_cancelled, run.left_failed, run.stop_from = nil, nil, nil
   begin_walk(run, options.by)
 end
 
 local function needs_retry(task)
-  if task.state == "completed" or not tasks.FINISHED[task.state] then
+  if task.index == "held" then
+    return true
+  elseif task.state == "completed" or not tasks.FINISHED[task.state] then
     return false
   elseif task.revive_with_spawner then -- A spawner that is still forgetting may yet drop it.
     local spawner = tasks.spawner_of(task)
@@ -71,11 +79,22 @@ local function visit(run, id)
   elseif run.is_cancelled and not tasks.FINISHED[task.state] then
     history.add_note(task, "cancel", run.walk_by)
     finish.cancel(task)
-  elseif not (run.is_cancelled or task.erasing) and needs_retry(task) then
+  elseif run.is_cancelled then
+    finish.stop_steps(task)
+  elseif not task.erasing and needs_retry(task) then
     local refusal = retry(task, { in_crowd = true })
     if not refusal then
       history.add_note(task, "retry", run.walk_by)
+    elseif refusal == "needs_from_step" then
+      run.left_failed = run.left_failed or id
     end
+  end
+end
+
+local function stop_steps(run, id)
+  local task = tasks.load(id)
+  if task and task.run == run.id then
+    finish.stop_steps(task)
   end
 end
 
@@ -87,8 +106,10 @@ end
 
 -- Go on until the work done reaches `limit`. Returns whether every task has been visited.
 function run_actions.advance(run, limit)
-  run.walk_from = run.walk_from and walk("run_tasks:" .. run.id, run.walk_from, limit, visit, run)
-  return not run.walk_from
+  local key = "run_tasks:" .. run.id
+  run.walk_from = run.walk_from and walk(key, run.walk_from, limit, visit, run)
+  run.stop_from = run.stop_from and walk(key, run.stop_from, limit, stop_steps, run)
+  return not (run.walk_from or run.stop_from)
 end
 
 return run_actions

@@ -283,9 +283,14 @@ class App:
         name: str | None = None,
         run: str | None = None,
         tenant: str | None = None,
+        held: bool | str = False,
     ) -> Iterator[TaskInfo]:
-        """The tasks that match, read a page at a time. This is no snapshot."""
-        listing = Listing([] if state is None else [state], queue, name, run=run, tenant=tenant)
+        """The tasks that match, read a page at a time. This is no snapshot.
+
+        `held=True` lists the tasks that are held for a fix, and `held=cause` those of one cause.
+        """
+        states = [] if state is None else [state]
+        listing = Listing(states, queue, name, run=run, tenant=tenant, held=held)
 
         def pages() -> Iterator[TaskInfo]:
             while not listing.done:
@@ -301,8 +306,10 @@ class App:
         name: str | None = None,
         run: str | None = None,
         tenant: str | None = None,
+        held: bool | str = False,
     ) -> AsyncIterator[TaskInfo]:
-        listing = Listing([] if state is None else [state], queue, name, run=run, tenant=tenant)
+        states = [] if state is None else [state]
+        listing = Listing(states, queue, name, run=run, tenant=tenant, held=held)
         while not listing.done:
             for info, _ in await self._client.link.arun(listing.next_page()):
                 yield info

@@ -53,9 +53,10 @@ class Run:
         return await self._client.link.arun(actions.cancel_run(self._id, actor()))
 
     def retry(self) -> None:
-        """Retry its failed and cancelled tasks, but for subtasks whose spawner completed.
+        """Retry its held, failed and cancelled tasks, except failures that a spawner has handled.
 
-        Raises `InvalidState` if it has none, and inside a handler.
+        Raises `InvalidState` if it has none, and inside a handler. A task with `needs_from_step`
+        is left failed: the others are retried, and then `InvalidState` names it.
         """
         self._client.link.run(self._retry())
 

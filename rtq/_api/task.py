@@ -85,14 +85,22 @@ class Task(Generic[R_co]):
         *,
         budget: units.Amount | None = None,
         from_step: str | None = None,
+        reuse: bool = False,
+        as_new: bool = False,
     ) -> None:
         """Give a failed or cancelled task a new allowance, and revive what failed because of it.
 
         The next attempt finds `note` in its handoff. `budget` replaces the budget that was passed.
         `from_step` forgets the first step of that name, and all stored after it.
-        Raises `InvalidState` in any other state, and inside a handler.
+
+        A task that is held for a fix is offered to every build again, and keeps its failure count.
+        `reuse` says that the calls at which it stopped are the stored ones, whose results they get.
+        `as_new` says that they are other work, so they run.
+
+        Raises `InvalidState` in any other state, and inside a handler. It also does if the task
+        has `needs_from_step` and no `from_step` is given.
         """
-        self._client.link.run(self._retry(note, budget, from_step))
+        self._client.link.run(self._retry(note, budget, from_step, reuse, as_new))
 
     async def aretry(
         self,
@@ -100,8 +108,10 @@ class Task(Generic[R_co]):
         *,
         budget: units.Amount | None = None,
         from_step: str | None = None,
+        reuse: bool = False,
+        as_new: bool = False,
     ) -> None:
-        await self._client.link.arun(self._retry(note, budget, from_step))
+        await self._client.link.arun(self._retry(note, budget, from_step, reuse, as_new))
 
     def approve(self, note: str | None = None, *, question: str | None = None) -> None:
         """Answer the task's question with yes, or let it run. `question` is a question's id.
@@ -164,10 +174,19 @@ class Task(Generic[R_co]):
         return result
 
     def _retry(
-        self, note: str | None, budget: units.Amount | None, from_step: str | None
+        self,
+        note: str | None,
+        budget: units.Amount | None,
+        from_step: str | None,
+        reuse: bool,
+        as_new: bool,
     ) -> Op[None]:
         refuse_inside_handler("retry")
-        return actions.one(actions.retry([self._id], note, budget, from_step, by=actor()))
+        return actions.one(
+            actions.retry(
+                [self._id], note, budget, from_step, reuse=reuse, as_new=as_new, by=actor()
+            )
+        )
 
     def _approve(self, note: str | None, question: str | None) -> Op[None]:
         refuse_inside_handler("approve")

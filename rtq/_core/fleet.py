@@ -13,6 +13,8 @@ from rtq._core.models import State
 class WorkerInfo:
     id: str
     version: str
+    build: str | None = None
+    """None for a worker of release 1.1."""
     queues: list[str]
     handlers: list[str]
     slots: int
@@ -63,7 +65,23 @@ class QueueInfo:
     """Ready tasks by what holds them: paused, no_worker, breaker or limit."""
     suspended: Counter[str]
     """Pending tasks by what their handlers wait for: question, signal, task or sleep."""
+    awaiting_fix: int = 0
+    """Pending tasks that are held for a fix."""
     oldest_ready_seconds: float = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class HoldCause:
+    """One reason for which tasks are held, as the task `sample` shows it."""
+
+    cause: str
+    handler: str
+    queue: str
+    problem: str
+    count: int
+    since: datetime
+    sample: str
+    can_choose: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,6 +101,10 @@ class Fleet:
     declared_resources: set[str]
     resources: list[ResourceInfo]
     """The first of the declared ones."""
+
+    @property
+    def awaiting_fix(self) -> int:
+        return sum(queue.awaiting_fix for queue in self.queues)
 
     def counts(self) -> dict[State, int]:
         return {state: sum(queue.counts[state] for queue in self.queues) for state in State}

@@ -13,14 +13,15 @@ from rtq._core.values import to_json
 _ATTEMPTS_SHOWN, _ERROR_CHARS = 5, 200
 _NOTES_SHOWN, _NOTE_CHARS = 3, 400
 _CHECKPOINT_CHARS = 1200
+_LEFT_OUT = (Outcome.SUSPENDED, Outcome.HELD)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Handoff:
     """The last checkpoint, how earlier attempts ended, and people's notes, oldest first.
 
-    Attempts that ended at a wait are left out. `str(handoff)` is a briefing of under 4,000
-    characters. With nothing to hand over, the briefing is empty and the handoff is false.
+    Attempts that ended at a wait, or were held, are left out. `str(handoff)` is a briefing of under
+    4,000 characters. With nothing to hand over, the briefing is empty and the handoff is false.
     """
 
     checkpoint: Any = None
@@ -51,6 +52,6 @@ class Handoff:
 def handoff_of(info: TaskInfo) -> Handoff:
     return Handoff(
         checkpoint=info.checkpoint,
-        attempts=[a for a in info.attempts if a.ended_at and a.outcome != Outcome.SUSPENDED],
+        attempts=[a for a in info.attempts if a.ended_at and a.outcome not in _LEFT_OUT],
         notes=[action.note for action in info.actions if action.note],
     )

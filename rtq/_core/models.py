@@ -93,6 +93,8 @@ class Action:
     after_attempt: int
     by: str | None = None
     """Who did it, as their tool named them."""
+    choice: str | None = None
+    """For a retry of a held task: "reuse" or "as_new", if they chose."""
 
 
 @dataclass(frozen=True, kw_only=True)

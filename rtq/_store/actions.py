@@ -13,7 +13,7 @@ from rtq._core.endings import AttemptEnded
 from rtq._core.errors import Error, InvalidInput, InvalidState, TaskNotFound
 from rtq._core.phrases import command
 from rtq._core.text import clip, printable, quote, storable, suggest
-from rtq._store import runs, tasks
+from rtq._store import holds, runs, tasks
 from rtq._store.ops import SLICE, Argument, Op, Run, chunks, pairs, text
 from rtq._store.tasks import catch_up, not_found
 
@@ -31,7 +31,7 @@ Refusals = dict[str, Error]
 
 _ONLY = {
     "cancel": "only an unfinished task can be cancelled",
-    "retry": "only a failed or cancelled task can be retried",
+    "retry": "only a failed, cancelled or held task can be retried",
     "approve": "it does not wait for approval, and asks no question",
     "reject": "it does not wait for approval, and asks no question",
     "purge": "only a finished task can be purged, so cancel it first",
@@ -51,6 +51,7 @@ def _refusal(action: str, id: str, code: str, subject: str = "") -> Error:
         return InvalidInput(
             f"budget must be at least the {float(subject):g} that task {id} has spent"
         )
+    from_step = command("retry", id, "--from-step", "STEP")
     problem = {
         "wrong_state": f"is {subject}; {_ONLY[action]}",
         "parent_failed": f"depends on task {subject}, which did not complete; retry that one",
@@ -58,6 +59,13 @@ def _refusal(action: str, id: str, code: str, subject: str = "") -> Error:
         "still_stopping": "has an attempt that is still stopping; try again in a moment",
         "forgotten": f"was cancelled for good when its spawner, {subject}, forgot that step",
         "run_cancelled": f"is in a cancelled run; use `{command('retry', None, '--run', subject)}`",
+        "stopped": "had already failed; the steps that it was still finishing are now stopped",
+        "needs_from_step": "completed a step in answer to the failure that ended it, so a plain "
+        f"retry is not safe; choose where it starts again with `{from_step}`",
+        "not_held": f"is {subject}, not held for a fix; --reuse and --as-new are for held tasks",
+        "other_cause": f"is now held for another cause, {subject}; `{command('why', id)}` shows it",
+        "no_choice": "is held for a cause that --reuse and --as-new cannot settle; deploy a fix, "
+        f"or use `{from_step}`",
         "stale_question": "no longer asks that question"
         + (f", but {subject}; `{command('why', id)}` shows it" if subject else ""),
     }
@@ -163,7 +171,7 @@ def _step_number(id: str, name: str) -> Op[str]:
 
 
 def _retry_from_step(
-    request: _Request, ids: Sequence[str], budget: str | None, name: str
+    request: _Request, ids: Sequence[str], name: str, **options: object
 ) -> Op[Refusals]:
     refusals: Refusals = {}
     for id in ids:
@@ -172,8 +180,25 @@ def _retry_from_step(
         except (InvalidInput, TaskNotFound) as error:
             refusals[id] = error
         else:
-            refusals |= yield from request.apply([id], budget=budget, from_step=number)
+            refusals |= yield from request.apply([id], from_step=number, **options)
     return refusals
+
+
+def _choice(reuse: object, as_new: object, from_step: object) -> str | None:
+    for option, value in ("reuse", reuse), ("as_new", as_new):
+        if not isinstance(value, bool):
+            raise units.refuse(option, "True or False", value)
+    if reuse and as_new:
+        raise InvalidInput(
+            "reuse and as_new contradict each other: the calls are either the stored ones or other "
+            "work; give one of them"
+        )
+    choice = "reuse" if reuse else "as_new" if as_new else None
+    if choice and from_step is not None:
+        raise InvalidInput(
+            f"{choice} cannot go with from_step, which forgets stored calls; give one of them"
+        )
+    return choice
 
 
 def retry(
@@ -181,15 +206,22 @@ def retry(
     note: str | None = None,
     budget: object = None,
     from_step: object = None,
+    *,
+    reuse: bool = False,
+    as_new: bool = False,
+    cause: str | None = None,
     **manner: Unpack[Manner],
 ) -> Op[Refusals]:
+    """With a `cause`, a task is refused unless it is still held for that cause."""
+    choice = _choice(reuse, as_new, from_step)
+    cause = None if cause is None else holds.check_cause("cause", cause)
     amount = None if budget is None else units.amount("budget", budget)
     request = _Request("retry", len(ids), manner, note)
     if from_step is None:
-        return request.apply(ids, budget=amount)
+        return request.apply(ids, budget=amount, choice=choice, cause=cause)
     if not isinstance(from_step, str):
         raise units.refuse("from_step", "the name of a step", from_step)
-    return _retry_from_step(request, ids, amount, from_step)
+    return _retry_from_step(request, ids, from_step, budget=amount, cause=cause)
 
 
 def _answer(request: _Request, ids: Sequence[str], question: Question) -> Op[Refusals]:
@@ -222,8 +254,15 @@ def act_on_run(action: str, id: str, **manner: Unpack[Manner]) -> Op[None]:
         if (state == "completed" or action == "cancel") and state != "running":
             raise InvalidState(f"run {id} has {state}, so there is nothing to {action}")
         if state == "running":
-            raise InvalidState(f"run {id} has no failed or cancelled task")
+            raise InvalidState(f"run {id} has no failed, cancelled or held task")
         raise refusal
+    if (
+        action == "retry"
+        and not manner.get("dry_run")
+        and (left := (yield from runs.left_failed(id)))
+    ):
+        problem = _refusal(action, left, "needs_from_step")
+        raise InvalidState(f"run {id} was retried only in part: {problem}")
 
 
 def cancel_run(id: str, by: str) -> Op[bool]:

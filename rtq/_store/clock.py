@@ -19,6 +19,7 @@ def advance(prefix: str, ms: int) -> Op[None]:
         "usage",
         "spending",
         "turn",
+        "trial_turn",
         "reserved",
     ):
         for key in map(text, (yield Ask(("KEYS", f"{prefix}{kind}:*")))):

@@ -72,6 +72,7 @@ def workers() -> Op[list[WorkerInfo]]:
         info = WorkerInfo(
             id=text(row["id"]),
             version=text(row["version"]),
+            build=text(row["build"]) if "build" in row else None,
             queues=[*map(text, group.get("queues", ()))],
             handlers=[*map(text, group.get("handlers", ()))],
             slots=int(row["slots"]),
@@ -104,6 +105,8 @@ def _queues(reply: dict[str, Any], live: Sequence[WorkerInfo]) -> list[QueueInfo
     for field, count in pairs(reply["suspended"]).items():
         name, waiting_for = field.split(" ")
         queue(name).suspended[waiting_for] = int(count)
+    for name, count in pairs(reply["awaiting_fix"]).items():
+        queue(name).awaiting_fix = int(count)
     for name in reply["paused"]:
         queue(text(name)).paused = True
     for worker in live:

@@ -12,7 +12,7 @@ from rtq._core import units
 from rtq._core.errors import InvalidInput
 from rtq._core.models import State, TaskInfo
 from rtq._core.text import suggest
-from rtq._store import outline, tasks
+from rtq._store import holds, outline, tasks
 from rtq._store.ops import Argument, Op, Run, pairs, parse_lane, text
 
 _PAGE = 500
@@ -21,6 +21,7 @@ _INDEXES = {
     "blocked": {State.PENDING},
     "unapproved": {State.PENDING},
     "suspended": {State.PENDING},
+    "held": {State.PENDING},
     "gated": {State.PENDING},
     "lanes": {State.READY},
     # A cancelled or retried task stays here until its attempt has stopped.
@@ -77,6 +78,7 @@ class Listing:
         start: Position | None = None,
         *,
         unapproved: bool = False,
+        held: bool | str = False,
         run: str | None = None,
         tenant: str | None = None,
     ) -> None:
@@ -87,7 +89,10 @@ class Listing:
         self._run = None if run is None else units.name("run", run)
         self._tenant = None if tenant is None else units.name("tenant", tenant)
         self._unapproved = unapproved
-        indexes = ["run"] if run else ["unapproved", "asking"] if unapproved else _EVERY_TASK
+        self._cause = None if isinstance(held, bool) else holds.check_cause("held", held)
+        self._held = bool(held)
+        indexes = ["held"] if held else ["unapproved", "asking"] if unapproved else _EVERY_TASK
+        indexes = ["run"] if run else indexes
         wanted = [index for index in indexes if _INDEXES[index] & self._states]
         self._sources = deque(self._from_start(wanted))
         self._found: deque[tuple[str, Position]] = deque()
@@ -125,7 +130,8 @@ class Listing:
     def _scan_index(self, at: Position) -> Op[Position | None]:
         after = [at.score, at.member] if at.score else []
         reverse = int(self._is_newest_first(at.source))
-        flat = yield Run("scan_index", [at.source, reverse, _PAGE, *after])
+        index = f"held:{self._cause}" if self._cause else at.source
+        flat = yield Run("scan_index", [index, reverse, _PAGE, *after])
         for entry, score in pairs(flat).items():
             at = Position(at.source, "", text(score), entry)
             _, id, lane = entry.split(" ", 2)
@@ -137,8 +143,8 @@ class Listing:
         members, last = yield from outline.page(self._run or "", at.score)
         unwanted = set(State) - self._states
         for each in members:
-            may_ask = each.state == State.PENDING or not self._unapproved
-            if may_ask and each.state not in unwanted and self._matches(each.lane):
+            may_match = each.state == State.PENDING or not (self._unapproved or self._held)
+            if may_match and each.state not in unwanted and self._matches(each.lane):
                 self._found.append((each.id, Position(at.source, "", each.serial, each.id)))
         return Position(at.source, "", last) if last else None
 
@@ -148,6 +154,8 @@ class Listing:
         if self._unapproved and not any(
             w.kind in ("approval", "question") for w in info.waiting_on
         ):
+            return False
+        if self._held and not (info.hold and self._cause in (None, info.hold.cause)):
             return False
         if self._tenant not in (None, info.tenant):
             return False

@@ -6,16 +6,19 @@ and values are passed on as plain text.
 
 from __future__ import annotations
 
+import base64
 import json
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, TypeAlias
+from urllib.parse import unquote
 
 from rtq._core import values
 from rtq._core.errors import InvalidInput
 from rtq._core.models import (
     Action,
     Attempt,
+    Hold,
     Outcome,
     Reason,
     State,
@@ -34,6 +37,7 @@ _ERRORS = {
     "orphaned": "its heartbeat stopped: the worker died, froze or lost Redis",
     "cancelled": "the task was cancelled",
     "interrupted": "Redis lost some of its follow-ups, so it runs again",
+    "writes_lost": "Redis lost some of its writes, as in a failover, so it runs again",
     "budget_exceeded": "a spend passed the budget",
     "followups_exhausted": "its follow-ups and subtasks would pass max_followups, or 100 deep",
     "steps_exhausted": "its steps would pass max_steps, or 256 MiB; split the work into subtasks",
@@ -75,7 +79,7 @@ def _error_and_traceback(outcome: str, detail: bytes) -> tuple[str | None, str |
     return text(detail) or None, None
 
 
-def _past_attempt(entry: bytes) -> Attempt:
+def past_attempt(entry: bytes) -> Attempt:
     fields, detail = _entry(entry, _OLD_ATTEMPT)
     error, traceback = _error_and_traceback(fields["outcome"], detail)
     return Attempt(
@@ -91,7 +95,7 @@ def _past_attempt(entry: bytes) -> Attempt:
 
 
 def _attempts(history: Sequence[bytes], record: dict[str, str]) -> list[Attempt]:
-    attempts = [_past_attempt(entry) for entry in history]
+    attempts = [past_attempt(entry) for entry in history]
     completed, revoked = record["state"] == "completed", record.get("revoked")
     if completed or record.get("index") == "running":
         outcome = "completed" if completed else revoked
@@ -120,17 +124,33 @@ def _action(entry: bytes) -> Action:
         at=from_ms(int(fields["at"])),
         after_attempt=int(fields["after_attempt"]),
         by=fields.get("by"),
+        choice=fields.get("choice"),
     )
 
 
-def _wait(named: Sequence[Any]) -> Wait:
+def _hold(record: dict[str, str], attempts: list[Attempt]) -> Hold | None:
+    if record.get("index") != "held":
+        return None
+    return Hold(
+        cause=record["fix_cause"],
+        problem=(attempts[-1].error or "") if attempts else "",
+        builds=[*map(unquote, record["tried_by"].split(",")[:-1])],
+        can_choose="can_choose" in record,
+        since=from_ms(int(record["held_at"])),
+    )
+
+
+def _wait(named: Sequence[Any], hold: Hold | None) -> Wait:
     fields = pairs(named)
+    if hold and fields["kind"] == b"fix":
+        return Wait(kind="fix", subject=hold.cause, until=None, text=hold.problem)
     return Wait(
         kind=text(fields["kind"]),
         subject=text(fields.get("subject", b"")) or None,
         until=time_or_none(fields.get("ends_at")),
         text=json.loads(fields["text"]) if "text" in fields else None,
         tasks=[*map(text, fields.get("tasks", ()))],
+        about=value_or_bytes(base64.b64decode(fields["about"])) if "about" in fields else None,
     )
 
 
@@ -150,6 +170,7 @@ def task_info(row: Row) -> TaskInfo:
     except InvalidInput:
         args, kwargs = [], {}
     attempts = _attempts(row.get("history", ()), record)
+    hold = _hold(record, attempts)
     return TaskInfo(
         id=record["id"],
         name=name,
@@ -162,7 +183,7 @@ def task_info(row: Row) -> TaskInfo:
         reason=known(Reason, record["reason"]) if "reason" in record else None,
         error=_error(record, attempts),
         cause=record.get("cause"),
-        waiting_on=[_wait(wait) for wait in row.get("waits", ())],
+        waiting_on=[_wait(wait, hold) for wait in row.get("waits", ())],
         failures=int(record["failures"]),
         max_failures=int(record["max_failures"]),
         deferrals=int(record["deferrals"]),
@@ -186,4 +207,7 @@ def task_info(row: Row) -> TaskInfo:
         weights={name: int(n) for name, n in pairs(record.get("weights", "").split()).items()},
         headers=json.loads(record.get("headers", "{}")),
         expires_at=time_or_none(record.get("expires_at")),
+        hold=hold,
+        needs_from_step="needs_from_step" in record,
+        unread_signals=int(record["unread"]),
     )

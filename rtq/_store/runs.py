@@ -28,6 +28,12 @@ def info(id: str) -> Op[RunInfo]:
     )
 
 
+def left_failed(id: str) -> Op[str | None]:
+    """A task that the run's last retry left failed, because it needs a retry from a step."""
+    reply = pairs((yield Run("read_run", [id])))
+    return text(reply["left_failed"]) if "left_failed" in reply else None
+
+
 def _watch(id: str) -> Op[RunInfo]:
     yield Run("watch_run", [id])
     return (yield from info(id))

@@ -51,13 +51,13 @@ def assert_consistent(link):
     for record in records.values():
         if implied := IMPLIED_INDEX.get(record.setdefault("state", "ready")):
             record.setdefault("index", implied)
-    indexes = named("index") - {"asking"}
+    indexes = {name for name in named("index") - {"asking"} if not name.startswith("held:")}
     places = [(e.split()[1], ix) for ix in indexes for e in members(link, f"index:{ix}")]
     places += [(id, lane) for lane in named("lane") for id in members(link, f"lane:{lane}")]
     assert sorted(places) == sorted((id, r.get("index", r["lane"])) for id, r in records.items())
     for record in records.values():
         suitable = {
-            "pending": {"blocked", "unapproved", "suspended", "gated"},
+            "pending": {"blocked", "unapproved", "suspended", "held", "gated"},
             "ready": {None},
             "claimed": {"running"},
             "in_progress": {"running"},
@@ -76,6 +76,7 @@ def assert_consistent(link):
     assert_summaries_match(link, every)
     assert_runs_match(link, records, named("run"))
     assert_waits_match(link, records)
+    assert_holds_match(link, records, every)
     assert_tenants_match(link, records)
     assert_nothing_is_half_done(link, records)
 
@@ -119,6 +120,7 @@ def assert_runs_match(link, records, runs):
         expected["creating"] = sum(
             ("spawning" in r) + ("on_failure_due" in r) for r in own.values()
         )
+        expected["held"] = sum(r.get("index") == "held" for r in own.values())
         stored = fields(link, f"run:{run}")
         names = {*expected, *IMPLIED_INDEX, "pending", "ready"}
         assert {name: int(stored.get(name, 0)) for name in names} == {n: expected[n] for n in names}
@@ -164,6 +166,42 @@ def assert_waits_match(link, records):
             if is_settled and key in keys:
                 assert records[other]["state"] not in FINISHED
                 assert f"{id} {key}" in members(link, f"waiters:{other}")
+
+
+def assert_holds_match(link, records, every):
+    """Each held task is listed once under its cause and its held lane, and no other task is."""
+
+    def counts(key):
+        return {name: int(count) for name, count in fields(link, key).items()}
+
+    def listed(prefix):
+        names = [key.removeprefix(prefix) for key in every if key.startswith(prefix)]
+        return sorted((e.split()[1], name) for name in names for e in members(link, prefix + name))
+
+    held = {id: r for id, r in records.items() if r.get("index") == "held"}
+    held_lanes = {id: f"{r['tried_by']} {r['lane']}" for id, r in held.items()}
+    assert listed("index:held:") == sorted((id, r["fix_cause"]) for id, r in held.items())
+    assert listed("held_lane:") == sorted(held_lanes.items())
+    assert counts("held_counts") == Counter(r["lane"].split()[0] for r in held.values())
+    by_age = sorted(held.values(), key=lambda r: -int(r["held_at"]))
+    assert scores(link, "causes") == {r["fix_cause"]: int(r["held_at"]) for r in by_age}
+    tickets, newest = scores(link, "held_lanes"), fields(link, "meta").get("newest_held_lane")
+    assert tickets.keys() == set(held_lanes.values())
+    assert int(newest) >= max(tickets.values()) if held else newest is None
+    listings = {
+        id: dict(line.split(" ", 1) for line in lines.split("\n"))
+        for id, lines in fields(link, "holds").items()
+    }
+    assert {id: each["held_lane"] for id, each in listings.items() if "held_lane" in each} == (
+        held_lanes
+    )
+    assert counts("cause_sizes") == Counter(each["cause"] for each in listings.values())
+    for id, each in listings.items():
+        assert records[id]["fix_cause"] == each["cause"]
+        assert records[id]["state"] not in FINISHED
+    for record in records.values():
+        assert "finishes_steps" not in record or "revoked" in record, record
+        assert not (record.get("index") == "held" and record.keys() & {"suspended", "choice"})
 
 
 def assert_nothing_is_half_done(link, records):

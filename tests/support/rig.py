@@ -17,14 +17,15 @@ class Rig:
         self.job = self.app.task(name="job", backoff=0)(lambda *args: None)
         self.other = self.app.task(name="other", backoff=0)(lambda *args: None)
         self._rounds = itertools.count(1)
-        self._queues = {}
+        self._queues, self._builds = {}, {}
         self.join()
 
     def run(self, op):
         return self.link.run(op)
 
-    def join(self, worker="w", queues=None, handlers=None):
-        manifest = self.app._registry.manifest("", "", commands=False)
+    def join(self, worker="w", queues=None, handlers=None, build=None):
+        self._builds[worker] = build = self._builds.get(worker, "") if build is None else build
+        manifest = self.app._registry.manifest("", "", commands=False, build=build)
         for name in set(manifest.modes) - set(handlers or manifest.modes):
             del manifest.modes[name]
         self._queues[worker] = queues or self._queues.get(worker, ["default"])
@@ -89,6 +90,10 @@ class Rig:
 
     def defer(self, claim, **fields):
         return self.end(claim, failure_report("deferred", "later", **fields))
+
+    def hold(self, claim, cause="c" * 12, problem="it diverged", **fields):
+        fields = {"cause": cause, "call": "ca11", "can_choose": 1} | fields
+        return self.end(claim, failure_report("held", problem, **fields))
 
     def write(self, claim, kind, value, number=None, more=()):
         """The reply's fields, or None if the claim is over."""

@@ -1,0 +1,143 @@
+-- The keys that list and count the tasks which are held for a fix.
+--
+-- A task is held while it is in `index:held`. These keys follow from that:
+--
+--   index:held:<cause>         the held tasks of one cause, by when each was first held for it
+--   causes                     the causes that have held tasks, by the oldest of those
+--   held_counts                the number of held tasks in each queue; a run's record has `held`
+--   held_lane:<builds> <lane>  the held tasks of a lane that just these builds have tried
+--   held_lanes                 the names "<builds> <lane>", by the ticket at which each appeared
+--
+-- While a build tries a task, the task is in none of them, but it still belongs to its cause.
+-- `cause_sizes` counts the tasks that belong to each cause, so that a cause is announced only once.
+--
+-- The hash `holds` says where each task is listed. Release 1.1 can cancel and purge a held task
+-- without knowing these keys, so entries must be removable after the task's record has gone.
+local events = require("storage.events")
+local hashes = require("storage.hashes")
+local indexes = require("storage.indexes")
+local runs = require("storage.runs")
+local sorted_sets = require("storage.sorted_sets")
+local text = require("storage.text")
+local tx = require("storage.transaction")
+
+local holds = {}
+
+-- A task's listing has its `cause`, its index `entry`, perhaps its `run` and, while it is held,
+-- the name of its `held_lane`.
+function holds.listing(id)
+  local lines = hashes.get("holds", id)
+  return lines and text.fields(lines)
+end
+
+-- Returns the new count.
+local function count(key, field, change)
+  local total = (hashes.get(key, field) or 0) + change
+  hashes.set(key, field, total > 0 and total or nil)
+  return total
+end
+
+local function count_held(listing, change)
+  count("held_counts", select(2, indexes.parse(listing.entry)).queue, change)
+  local run = listing.run and runs.load(listing.run)
+  if run then
+    run.held = math.max(run.held + change, 0)
+  end
+end
+
+-- With a `since` of false, the task is removed.
+local function list_under_cause(listing, since)
+  local key = indexes.keys["held:" .. listing.cause]
+  sorted_sets.add(key, listing.entry, since)
+  local oldest, oldest_since = sorted_sets.first(key)
+  sorted_sets.add("causes", listing.cause, oldest ~= nil and oldest_since)
+end
+
+local function set_newest_held_lane(ticket)
+  tx.newest_held_lane = ticket
+  hashes.set("meta", "newest_held_lane", ticket)
+end
+
+local function enter_held_lane(name, entry)
+  local ticket = tx.ticket()
+  sorted_sets.add("held_lane:" .. name, entry, ticket)
+  if not sorted_sets.score("held_lanes", name) then
+    sorted_sets.add("held_lanes", name, ticket)
+    set_newest_held_lane(ticket)
+  end
+end
+
+function holds.leave_held_lane(name, entry)
+  sorted_sets.remove("held_lane:" .. name, entry)
+  if not sorted_sets.first("held_lane:" .. name) then
+    sorted_sets.remove("held_lanes", name)
+    if not sorted_sets.first("held_lanes") then
+      set_newest_held_lane(nil)
+    end
+  end
+end
+
+local function unlist(listing)
+  if listing.held_lane then
+    holds.leave_held_lane(listing.held_lane, listing.entry)
+    list_under_cause(listing, false)
+    count_held(listing, -1)
+    listing.held_lane = nil
+  end
+end
+
+-- The task is no longer held, but belongs to its cause until an attempt shows that it is mended.
+function holds.release(id)
+  local listing = holds.listing(id)
+  if listing then
+    unlist(listing)
+    hashes.set("holds", id, text.lines(listing))
+  end
+end
+
+-- Remove the task from all of these keys.
+function holds.remove(id)
+  local listing = holds.listing(id)
+  if listing then
+    unlist(listing)
+    count("cause_sizes", listing.cause, -1)
+    hashes.set("holds", id, nil)
+  end
+end
+
+-- List a task that has just been held.
+function holds.add(task)
+  local listing = {
+    cause = task.fix_cause,
+    entry = indexes.entry(task.id, task),
+    run = task.run,
+    held_lane = task.tried_by .. " " .. task.lane,
+  }
+  -- Counting before the old listing goes keeps a cause from emptying when its task is held again.
+  if count("cause_sizes", listing.cause, 1) == 1 then
+    local lane = select(2, indexes.parse(listing.entry))
+    local details = { task = task.id, queue = lane.queue, name = lane.handler }
+    events.emit("tasks_held", listing.cause, details)
+  end
+  holds.remove(task.id)
+  hashes.set("holds", task.id, text.lines(listing))
+  enter_held_lane(listing.held_lane, listing.entry)
+  list_under_cause(listing, task.held_at)
+  count_held(listing, 1)
+end
+
+-- The task has finished. It keeps a person's choice, in case it is retried.
+function holds.finish(task)
+  holds.remove(task.id)
+  task.held_at, task.held_attempt, task.tried_by, task.can_choose = nil, nil, nil, nil
+end
+
+-- The task has got past the call at which it was held, or will not make that call again.
+function holds.resolve(task)
+  if task.fix_cause then
+    holds.finish(task)
+    task.fix_cause, task.fix_call, task.choice = nil, nil, nil
+  end
+end
+
+return holds

@@ -1,0 +1,47 @@
+"""Reading why tasks are held for a fix."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from rtq._core import units
+from rtq._core.fleet import HoldCause
+from rtq._store.ops import Op, Run, pairs, parse_lane, text
+from rtq._store.rows import past_attempt
+
+MAX_CAUSES = 200
+
+
+class Causes(NamedTuple):
+    total: int
+    """How many causes have held tasks, whether they are shown or not."""
+    shown: list[HoldCause]
+
+
+def check_cause(option: str, cause: object) -> str:
+    if not (isinstance(cause, str) and re.fullmatch("[0-9a-f]{12}", cause)):
+        raise units.refuse(option, "the id of a cause: 12 hex digits, as `rtq why` shows", cause)
+    return cause
+
+
+def _cause(named: Sequence[Any]) -> HoldCause:
+    row = pairs(named)
+    queue, _, handler, _ = parse_lane(text(row["lane"]))
+    return HoldCause(
+        cause=text(row["cause"]),
+        handler=handler,
+        queue=queue,
+        problem=(past_attempt(row["last_attempt"]).error or "") if "last_attempt" in row else "",
+        count=row["count"],
+        since=units.from_ms(int(row["since"])),
+        sample=text(row["id"]),
+        can_choose="can_choose" in row,
+    )
+
+
+def causes(limit: int = 50) -> Op[Causes]:
+    """The causes that have held a task longest. The cost does not grow with their tasks."""
+    reply = pairs((yield Run("read_causes", [min(max(limit, 1), MAX_CAUSES)])))
+    return Causes(reply["total"], [*map(_cause, reply["causes"])])

@@ -1,0 +1,38 @@
+"""Reading the signals that a task has not received."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from rtq._core.units import from_ms
+from rtq._store import tasks
+from rtq._store.ops import SLICE_BYTES, Op, Run, pairs, text
+from rtq._store.rows import value_or_bytes
+
+# A task also stores the key of every signal that it was ever sent, and a scan passes over those.
+_MAX_PAGES = 200
+
+
+class UnreadSignal(NamedTuple):
+    name: str
+    value: Any
+    sent_at: datetime
+
+
+def unread(id: str, limit: int = 20) -> Op[list[UnreadSignal]]:
+    """Up to `limit` of them, oldest first. There are fewer if their values come to megabytes."""
+    found: dict[int, dict[str, Any]] = {}
+    cursor, size = b"0", 0
+    for _ in range(_MAX_PAGES):
+        reply = yield from tasks.look_up(id, Run("read_signals", [id, cursor, limit]))
+        for row in map(pairs, reply["signals"]):
+            found[row["ticket"]] = row
+            size += len(row["value"])
+        cursor = reply["cursor"]
+        if int(cursor) == 0 or len(found) >= reply["unread"] or size >= SLICE_BYTES:
+            break
+    return [
+        UnreadSignal(text(row["name"]), value_or_bytes(row["value"]), from_ms(row["at"]))
+        for _, row in sorted(found.items())[:limit]
+    ]
