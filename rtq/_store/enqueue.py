@@ -142,4 +142,5 @@ def stage(id: str, token: str, report: Report) -> Op[Report]:
         if (yield Run("stage", [id, token, len(followups), sent, *batch])) != b"ok":
             break
         sent += len(batch) // _WIDTH
-    return Report(report.outcome, report.value, f"followups {len(followups)}")
+    fields = filter(None, [report.fields, f"followups {len(followups)}"])
+    return Report(report.outcome, report.value, "\n".join(fields))

@@ -9,9 +9,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
-import msgpack
-
-from rtq._core import units
+from rtq._core import units, values
 from rtq._core.models import StreamEntry
 from rtq._store import tasks
 from rtq._store.ops import AwaitEnd, Op, Run, split_row
@@ -19,12 +17,6 @@ from rtq._store.ops import AwaitEnd, Op, Run, split_row
 _CURSORS_PER_ATTEMPT = 2**32
 _SILENCE_SECONDS = 2.0
 _Decoder = codecs.getincrementaldecoder("utf-8")
-
-
-def _values(packed: bytes) -> list[Any]:
-    unpacker = msgpack.Unpacker(timestamp=3)
-    unpacker.feed(packed)
-    return list(unpacker)
 
 
 class Follower:
@@ -100,7 +92,7 @@ class Follower:
         yield from self._starts_up_to(last // _CURSORS_PER_ATTEMPT)
         yield from self._gap_up_to(first - 1)
         if fields["kind"] == "emit":
-            for cursor, value in enumerate(_values(body), first):
+            for cursor, value in enumerate(values.decode_all(body), first):
                 if cursor > self._cursor:
                     yield self._entry(cursor, "emit", value, at)
         elif fields["kind"] == "output" and body:

@@ -101,7 +101,9 @@ class Rig:
         return self.run(work.update([update]))[0]
 
     def update(self, claim, kind, value, number=None):
-        return self.write(claim, kind, value, number) is not None
+        """Whether the attempt may go on."""
+        reply = self.write(claim, kind, value, number)
+        return reply is not None and "over" not in reply
 
     def beat(self, *claims, worker="w"):
         return self.run(work.heartbeat(worker, claims))

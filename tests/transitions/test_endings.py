@@ -40,9 +40,11 @@ def test_no_outcome_counts_if_redis_has_lost_a_write(rig, outcome, stored):
     claim = rig.one()
     if stored:
         rig.update(claim, "checkpoint", b"\x01", stored)
-    report = Report(outcome, values.encode("result", 1), "", [calls.to_plain(rig.job.prepare())])
+    report = Report(
+        outcome, values.encode("result", 1), "last_update 10", [calls.to_plain(rig.job.prepare())]
+    )
     report = rig.run(enqueue.stage(task.id, claim.token, report))
-    assert rig.end(claim, report._replace(fields=f"{report.fields}\nlast_update 10")) == "ready"
+    assert rig.end(claim, report) == "ready"
     info = task.info()
     assert (info.result, info.failures, info.deferrals) == (None, 0, 0)
     assert info.attempts[0].outcome == "interrupted"

@@ -122,7 +122,7 @@ def test_an_open_breaker_stops_only_its_own_trials_and_then_lets_one_probe(rig):
     rig.app.breaker("llm").open("10m")
     reply = rig.exchange(5, "old")
     assert (ids(reply.claims), reply.expected) == (ids(free), True)
-    assert 500 < reply.next_in <= 600
+    assert 500 < reply.next_in < 601
     rig.advance(601)
     (probe,) = rig.claim(worker="old")
     rig.complete(probe)
@@ -141,7 +141,7 @@ def test_trials_keep_to_a_rate(rig):
     held(rig, 5, needs="api")
     rig.resource("api", rate="2/h")
     assert len(rig.claim(worker="old")) == 2
-    assert 3000 < rig.exchange(5, "old").next_in <= 3601
+    assert 3000 < rig.exchange(5, "old").next_in < 3602
     rig.advance(3601)
     assert len(rig.claim(worker="old")) == 2
 
