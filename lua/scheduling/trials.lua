@@ -191,7 +191,8 @@ function trials.fill(batch, take_ordinary)
     hashes.set("trial_groups", group.id, text.lines(state))
   end
   local look_at = has_more and tx.now or select(2, sorted_sets.first("trials:" .. group.id))
-  if batch.room == 0 and look_at < math.huge and tx.any_idle then
+  local is_awaited = look_at <= tx.now or worker.is_idle and look_at < math.huge
+  if batch.room == 0 and is_awaited and tx.any_idle then
     idle.leave(group.id, worker.id, true) -- A peer with a free slot takes over.
   end
   return look_at

@@ -93,11 +93,13 @@ class AgentMachine(Machine):
         task, replies = self.owner(claim), self.rig.run(work.update(updates))
         late = []
         for call, reply in zip(batch, replies, strict=True):
-            is_paid_for = task and task.reason == "budget_exceeded" and call.write[0] == "step"
+            is_paid_for = task and task.finishes_steps and call.write[0] in ("step", "forget")
             outcome = task and (not task.revoked or is_paid_for) and call.apply(task)
             self.model.propagate()
-            assert (reply is not None) == bool(task and not task.revoked), call.key
+            may_write = task and (not task.revoked or task.finishes_steps)
+            assert (reply is not None) == bool(may_write), call.key
             if reply is not None:
+                assert ("over" in reply) == task.revoked, call.key
                 assert ("timed_out" in reply) == (outcome == "timed_out"), call.key
                 late += [call.key] * (outcome == "timed_out")
         return late

@@ -12,15 +12,15 @@ class FamilyModel(Model):
     def run(self, first):
         return [task for task in self.tasks.values() if task.first is first]
 
-    def finish(self, task, state, reason=None):
-        super().finish(task, state, reason)
+    def finish(self, task, state, reason=None, gently=False):
+        super().finish(task, state, reason, gently)
         if state != "completed":
-            self._sweep_along(self.subtasks(task))
+            self._sweep_along(self.subtasks(task), gently or state == "failed")
 
-    def _sweep_along(self, tasks):
+    def _sweep_along(self, tasks, gently=False):
         for task in tasks:
             if not task.ended:
-                self.finish(task, "cancelled")
+                self.finish(task, "cancelled", gently=gently)
                 task.was_swept_along = bool(task.spawner)
 
     def revive(self, task):
@@ -84,6 +84,8 @@ class FamilyModel(Model):
     def cancel_run(self, first):
         if not first.has_company:
             return self.cancel(first)
+        for task in self.run(first):
+            task.finishes_steps = False
         if self.run_state(first) in ("completed", "failed"):
             return False
         first.run_is_cancelled = True

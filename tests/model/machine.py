@@ -49,7 +49,7 @@ def pick(items, n):
 
 
 class Machine(RuleBasedStateMachine):
-    """The rules that queue_machine.py and agent_machine.py share."""
+    """The rules that the machines of queues, agents and holds share."""
 
     STEPS = 40
 
@@ -113,8 +113,9 @@ class Machine(RuleBasedStateMachine):
                 assert task, f"{claim.id} should not exist"
                 assert model.can_start(task), f"{task.id} may not start"
                 free = [t for t in model.tasks.values() if not t.needs and model.can_start(t)]
+                rivals = [] if task.is_held else [t for t in free if not t.is_held]
                 model.start(task, claim.token)
-                assert model.probe is task or all(t.priority <= task.priority for t in free)
+                assert model.probe is task or all(t.priority <= task.priority for t in rivals)
                 self.claims.append(claim)
             count -= len(reply.claims)
             if not reply.joined:
@@ -158,8 +159,10 @@ class Machine(RuleBasedStateMachine):
         rig.advance(seconds)
         model.now += seconds
         for claim in filter(None, map(self.held, survivors)):
-            assert bool(rig.beat(claim).must_stop) == self.owner(claim).revoked
-            model.beat(self.owner(claim))
+            task, reply = self.owner(claim), rig.beat(claim)
+            assert bool(reply.must_wind_down) == task.finishes_steps
+            assert bool(reply.must_stop) == (task.revoked and not task.finishes_steps)
+            model.beat(task)
         if reap:
             assert sorted(rig.reap()) == sorted(ids(model.reap()))
         model.propagate()

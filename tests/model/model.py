@@ -36,6 +36,9 @@ class Model:
         waits = not task.released or task.unapproved or max(task.due, task.not_before) > self.now
         return "pending" if waits or task.suspended else "ready"
 
+    def may_be_claimed(self, task):
+        return self.state(task) == "ready"
+
     def can_start(self, task):
         running = [each for each in self.tasks.values() if each.token]
         blocked = {
@@ -44,7 +47,7 @@ class Model:
             "api": sum(at > self.now - PERIOD for at in self.api_starts) >= RATE,
         }
         return (
-            self.state(task) == "ready"
+            self.may_be_claimed(task)
             and not self.paused
             and not any(blocked[n] for n in task.needs)
         )
@@ -82,7 +85,12 @@ class Model:
     def broken(self, task):
         return not task.runs_anyway and any(parent.is_down for parent in task.parents)
 
-    def finish(self, task, state, reason=None):
+    def finish(self, task, state, reason=None, gently=False):
+        """If it ends `gently`, its attempt may finish the steps that it has begun."""
+        if gently and task.token and not task.revoked:
+            task.finishes_steps = True
+        elif state == "cancelled" and not gently:
+            task.finishes_steps = False
         task.ended, task.reason, task.revoked = state, reason, bool(task.token)
 
     def revive(self, task):
@@ -145,7 +153,7 @@ class Model:
             if outcome != "outage" or task.new_steps:
                 task.last_outage, task.outages = None, 0
             self.conclude(task, outcome, followups=followups, **how)
-        task.token, task.revoked = None, False
+        task.token, task.revoked, task.finishes_steps = None, False, False
         if self.probe is task:
             self.probe = None
 
@@ -229,7 +237,7 @@ class Model:
     def pass_limit(self, task, reason):
         if not task.revoked:
             task.failures += 1
-            self.finish(task, "failed", reason)
+            self.finish(task, "failed", reason, gently=True)
             self.propagate()
 
     def spend(self, task, amount):
@@ -240,6 +248,7 @@ class Model:
             self.pass_limit(task, "budget_exceeded")
 
     def cancel(self, task):
+        task.finishes_steps = False
         if not task.ended:
             self.finish(task, "cancelled")
             self.propagate()

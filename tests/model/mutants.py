@@ -12,6 +12,7 @@ from pathlib import Path
 from rtq._store import scripts
 from tests.model import blame_machine, machine, mutations, scenarios
 from tests.model.admission_machine import AdmissionMachine
+from tests.model.hold_machine import HoldMachine
 from tests.model.queue_machine import QueueMachine
 from tests.support.servers import Server
 
@@ -21,12 +22,14 @@ EXPLORERS = {
     "agents": scenarios.explore,
     "admission": partial(machine.explore, AdmissionMachine),
     "blame": blame_machine.explore,
+    "holds": partial(machine.explore, HoldMachine),
 }
 MUTANTS = {
     "queue": mutations.QUEUE,
     "agents": mutations.AGENTS,
     "admission": mutations.ADMISSION,
     "blame": mutations.BLAME,
+    "holds": mutations.HOLDS,
 }
 
 

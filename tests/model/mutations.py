@@ -64,6 +64,12 @@ AGENTS = {
         "task.finishes_steps",
         "false",
     ),
+    "a failure cuts deeper subtasks' steps short": (
+        "transitions/finish",
+        "task.cancels_subtasks = task.has_subtasks and AFTER_FAILURE",
+        "",
+    ),
+    "a cancel lets subtasks' steps finish": ("transitions/finish", 'state == "failed" and A', "A"),
     "a suspension is a deferral": ("transitions/suspend", "charge(task, true)", "charge(task)"),
     "restarts are free without end": ("transitions/defer", "task.free_restarts + 1", "0"),
     "progress does not excuse an outage": ("transitions/outage", "task.new_steps > 0", "false"),
@@ -83,7 +89,7 @@ AGENTS = {
     "a late signal counts": ("transitions/wait", "not is_late(step, signal.at - 1)", "true"),
     "signals overtake": (
         "storage/signals",
-        "ticket + 0 < (oldest and oldest.ticket or math.huge)",
+        "signal.ticket < (oldest and oldest.ticket or math.huge)",
         "true",
     ),
     "a signal's key is ignored": ("storage/signals", 'set(task, "key " .. key, "1")', ""),
@@ -213,4 +219,31 @@ BLAME = {
     ),
     "a pass shortens a hold": ("scheduling/probe_calls", "= breaker.held_until", "= tx.now"),
     "a stale answer counts": ("scheduling/probe_calls", " and breaker.call == token", ""),
+}
+
+HOLDS = {
+    "a build tries a held task again": (
+        "scheduling/trials",
+        " and not builds.has(tried_by, group.build)",
+        "",
+    ),
+    "a build is known by part of its name": ("storage/builds", '"," .. encode(build)', "build"),
+    "an error in a trial counts as a try": (
+        "transitions/hold",
+        "task.held_attempt == task.attempt - 1 and ",
+        "",
+    ),
+    "a hold is blamed on a later build": ("storage/workers", "+ 0 < claim.ticket", "+ 0 > 0"),
+    "trials ignore limits": ("scheduling/trials", "blockers.of_trial(lane, task)", "false"),
+    "trials ignore a pause": ("scheduling/trials", "if blockers.paused(lane.queue)", "if false"),
+    "a resumed queue has no trials": (
+        "scheduling/trials",
+        "if not blockers.paused(queue)",
+        "if false",
+    ),
+    "a trial empties its cause": ("scheduling/trials", "holds.release(", "holds.remove("),
+    "a cancelled task stays listed": ("transitions/finish", "holds.finish(task)", ""),
+    "a choice outlives its hold": ("transitions/complete", "holds.resolve(task)", ""),
+    "a retry keeps the builds": ("transitions/retry", "= choice, nil", "= choice, task.tried_by"),
+    "a shutdown is charged": ("transitions/end_attempt", "if report.uncharged", "if false"),
 }

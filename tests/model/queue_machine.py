@@ -104,7 +104,7 @@ class QueueMachine(Machine):
             ("output", b"x", spend),
         ]:
             assert self.rig.update(claim, *update) == stands
-        if stands:
+        if stands or (task and task.finishes_steps):
             task.checkpoint = spend
             self.model.progress(task)
             self.model.spend(task, Fraction(tenths, 10))

@@ -65,6 +65,8 @@ class Task:
     result: object = None
     token: str | None = None
     revoked: bool = False
+    finishes_steps: bool = False
+    """Its attempt is revoked, but may store the steps that it has begun."""
     lease_ends: float = 0
     began: int = 0
     last_outage: tuple | None = None
@@ -89,6 +91,13 @@ class Task:
     forgotten: bool = False
     has_company: bool = False
     run_is_cancelled: bool = False
+
+    is_held: bool = False
+    cause: str | None = None
+    tried_by: list = field(default_factory=list)
+    claimed_by: str | None = None
+    """The build of its latest claim, unless the worker has changed its build since."""
+    choice: str | None = None
 
     def __repr__(self):
         return self.id

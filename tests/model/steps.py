@@ -14,9 +14,9 @@ class StepModel(FamilyModel):
         super().start(task, token)
         task.waits, task.new_steps = [], set()
 
-    def finish(self, task, state, reason=None):
+    def finish(self, task, state, reason=None, gently=False):
         task.suspended, task.question = False, None
-        super().finish(task, state, reason)
+        super().finish(task, state, reason, gently)
 
     def propagate(self):
         super().propagate()
@@ -144,7 +144,7 @@ class StepModel(FamilyModel):
     def retry_from(self, task, key):
         if not self.can_retry(task):
             return False
-        steps = list(task.steps.values())
+        steps, task.finishes_steps = list(task.steps.values()), False
         for step in steps[list(task.steps).index(key) :]:
             self.forget(task, step.key)
             task.steps_counted -= 1

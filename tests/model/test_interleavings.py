@@ -24,6 +24,7 @@ ACTIONS = [
     *[("cancel", ""), ("retry", ""), ("purge", "")] * 2,
     *[("cancel", "to_runs 1"), ("retry", "to_runs 1")],
     *[("retry", "from_step 1"), ("retry", "from_step 3"), ("approve", "")],
+    ("retry", "choice reuse"),
 ]
 
 
@@ -64,6 +65,9 @@ class Meddler:
     def claim(self):
         self.claims += self.rig.exchange(2).claims
 
+    def deploy(self):
+        self.rig.join(build=self.random.choice("abc"))
+
     def any_write(self):
         n = self.random.randrange(6)
         others = [
@@ -83,7 +87,7 @@ class Meddler:
         if not self.claims:
             return
         rig, choose = self.rig, self.random.randrange
-        claim, way = self.claims.pop(choose(len(self.claims))), choose(3)
+        claim, way = self.claims.pop(choose(len(self.claims))), choose(4)
         if way == 0:
             rig.complete(claim, then=[self.call() for _ in range(choose(3))])
         elif way == 1:
@@ -91,6 +95,8 @@ class Meddler:
                 s.result for s in rig.app.get(claim.id.decode()).steps() if s.kind == "spawn"
             ]
             rig.fail(claim, fatal=1, subtask=self.random.choice([None, *spawned]))
+        elif way == 2:
+            rig.hold(claim, self.random.choice("cd") * 12)
         else:
             rig.end(claim, writes.suspension())
 
@@ -116,7 +122,7 @@ class Meddler:
 
     def meddle(self):
         moves = {self.enqueue: 6, self.claim: 15, self.write: 25, self.end: 15, self.act: 33}
-        moves |= {self.signal: 2, self.let_some_expire: 3, self.settle: 1}
+        moves |= {self.signal: 2, self.let_some_expire: 3, self.settle: 1, self.deploy: 3}
         for move in self.random.choices(list(moves), moves.values(), k=90):
             with suppress(rtq.TaskNotFound, rtq.InvalidState):
                 move()
