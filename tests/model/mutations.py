@@ -142,8 +142,8 @@ AGENTS = {
     "a forgotten subtask goes on": ("transitions/subtasks", "finish.cancel(subtask)", ""),
     "a forgotten subtask comes back": (
         "transitions/finish",
-        "if task.forgotten then",
-        "if false then",
+        "if task.forgotten or",
+        "if",
     ),
     "a retry keeps the step that it names": (
         "transitions/retry",
