@@ -4,11 +4,16 @@
 -- Reply: "ok"
 local entry_point = require("entry_point")
 local remove_worker = require("transitions.remove_worker")
+local strings = require("storage.strings")
 local workers = require("storage.workers")
+
+-- A worker that leaves holds no claim. The reaper must know that if a failover brings one back.
+local REMEMBER_MS = 3600 * 1000
 
 return entry_point.write(function(args)
   if workers.load(args[1]) then
     remove_worker(args[1], "worker_left")
+    strings.set_expiring("left", args[1], "1", REMEMBER_MS)
   end
   return "ok"
 end, "or_newer")

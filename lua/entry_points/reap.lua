@@ -5,7 +5,7 @@
 -- stall, so it reaps only what was overdue at the time that the reaper's last call returned.
 --
 -- Arguments: that time, milliseconds for which contact has been steady, a random number below 1
--- Reply: now; orphans, their ids; next_in_ms, until the next deadline, if there is one
+-- Reply: now; orphans and lost_endings, their ids; next_in_ms, until the next deadline, if any
 local backlog = require("scheduling.backlog")
 local digits = require("storage.digits")
 local end_attempt = require("transitions.end_attempt")
@@ -17,6 +17,7 @@ local leases = require("storage.leases")
 local lost = require("scheduling.lost")
 local propagate = require("transitions.propagate")
 local remove_worker = require("transitions.remove_worker")
+local strings = require("storage.strings")
 local text = require("storage.text")
 local tokens = require("storage.tokens")
 local tx = require("storage.transaction")
@@ -56,6 +57,22 @@ local function each_overdue(sweep, key, reap)
   come_back_by(sweep, removed == tx.SLICE and tx.now or tonumber(after[2]) or math.huge)
 end
 
+-- When a member of a sorted set of deadlines was last renewed.
+local function renewed_at(key, member, lease_ms)
+  return (tonumber(tx.read("ZSCORE", key, member)) or -math.huge) - lease_ms
+end
+
+-- A worker renews every claim that it holds. If it has renewed itself on the new server, or has
+-- shut down cleanly, without renewing this claim, then it reported an ending that Redis has lost.
+local function has_lost_ending(sweep, task, entry)
+  local worker = tokens.claim_of(task).worker
+  if renewed_at(indexes.keys.running, entry, task.lease_ms) > sweep.server_since then
+    return false
+  end
+  return renewed_at(workers.DEADLINES, worker, task.lease_ms) > sweep.server_since
+    or strings.get_expiring("left", worker)
+end
+
 local function reap_attempt(sweep, entry)
   local task = lost.task_at("running", entry)
   if not task then
@@ -65,6 +82,10 @@ local function reap_attempt(sweep, entry)
     return false
   elseif in_grace(sweep, task.lease_ms) then
     return false
+  elseif has_lost_ending(sweep, task, entry) then
+    end_attempt(task.id, task, "writes_lost", { outcome = "interrupted", uncharged = "1" })
+    table.insert(sweep.lost_endings, task.id)
+    return true
   end
   events.about_task("task_orphaned", task, { worker = tokens.claim_of(task).worker })
   -- The golden ratio spreads one random number evenly over the batch.
@@ -84,11 +105,14 @@ local function reap_worker(sweep, id)
 end
 
 return entry_point.write(function(args)
+  local server_since = server_steady_since()
   local sweep = {
     as_of = math.min(tonumber(args[1]), tx.now),
-    steady_since = math.max(server_steady_since(), tx.now - args[2]),
+    server_since = server_since,
+    steady_since = math.max(server_since, tx.now - args[2]),
     jitter = tonumber(args[3]),
     orphans = {},
+    lost_endings = {},
     next_at = math.huge,
   }
   each_overdue(sweep, workers.DEADLINES, reap_worker)
@@ -97,6 +121,7 @@ return entry_point.write(function(args)
   return text.named({
     now = tx.now,
     orphans = sweep.orphans,
+    lost_endings = sweep.lost_endings,
     next_in_ms = sweep.next_at < math.huge and math.max(sweep.next_at - tx.now, 0),
   })
 end)

@@ -34,6 +34,8 @@ class Reaper:
                 log.warning("task %s was orphaned: its heartbeat stopped", id)
                 if self._on_orphan:
                     self._on_orphan(id)
+            for id in reaped.lost_endings:
+                log.warning("task %s runs again: Redis lost the ending of its attempt", id)
             if reaped.next_in != 0:
                 return min(reaped.next_in or self._interval, self._interval)
 

@@ -6,11 +6,12 @@ import asyncio
 import copy
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
 from rtq._core.errors import Error, Misconfigured, NewerFormat, Unavailable, WritesRefused
+from rtq._core.fleet import Finding
 from rtq._core.logs import log
 from rtq._core.units import format_duration
 from rtq._store import checks
@@ -69,6 +70,7 @@ class RetryingStore:
         make_op: Callable[[], Op[T]],
         *,
         fatal: type[Error] | tuple[type[Error], ...] = (),
+        after_error: Callable[[Error], Awaitable[None]] | None = None,
     ) -> T:
         """Run an operation until it succeeds, or raises `NewerFormat` or one of `fatal`."""
         call, pause = _Call(), 0.02
@@ -87,6 +89,8 @@ class RetryingStore:
                         self._note_outage(call, error)
                     else:
                         self._note_error(call, error)
+                    if after_error:
+                        await after_error(error)
                 await asyncio.sleep(pause)
                 pause = min(pause * 2, self._lease / 6, 1)
         finally:
@@ -128,11 +132,20 @@ class RetryingStore:
 
     async def check_server(self, *, wait: bool) -> None:
         """Log what is unsafe about the server, and raise if rtq cannot work on it."""
+        log_findings(await self.examine_server(wait=wait))
+
+    async def examine_server(self, *, wait: bool) -> list[Finding]:
+        """Raises if rtq cannot work on the server."""
         fatal = Misconfigured if wait else Error
-        for finding in await self.run(lambda: checks.examine(self.link.prefix), fatal=fatal):
-            if finding.level == "error":
-                if wait and finding.check == "writes":
-                    continue  # It may pass. The first write waits for that, and says so.
+        findings = await self.run(lambda: checks.examine(self.link.prefix), fatal=fatal)
+        for finding in findings:
+            # A refusal of writes may pass. The first write waits for that, and says so.
+            if finding.level == "error" and not (wait and finding.check == "writes"):
                 raise Misconfigured(finding.message)
-            if finding.level != "ok":
-                (log.warning if finding.level == "warning" else log.info)("%s", finding.message)
+        return findings
+
+
+def log_findings(findings: list[Finding]) -> None:
+    for finding in findings:
+        if finding.level not in ("ok", "error"):
+            (log.warning if finding.level == "warning" else log.info)("%s", finding.message)

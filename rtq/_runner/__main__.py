@@ -41,6 +41,8 @@ class _Settings(NamedTuple):
     max_memory: int | None
     scratch: str | None
     is_first: bool
+    must_locate: bool
+    has_shared_seed: bool
 
     @property
     def threads(self) -> int:
@@ -74,7 +76,10 @@ def _explain(error: BaseException) -> tuple[str, str]:
 
 
 def _serve(pipe: Pipe) -> None:
-    settings, environment = _Settings(**pipe.next()[1]), dict(os.environ)
+    settings = _Settings(**pipe.next()[1])
+    if settings.has_shared_seed:  # It is for this process, and not for the programs that it starts.
+        del os.environ["PYTHONHASHSEED"]
+    environment = dict(os.environ)
     baseline.track_changes()
     tracking.track_before_import(settings.threads)
     try:
@@ -84,6 +89,11 @@ def _serve(pipe: Pipe) -> None:
         pipe.send(("broken", *_explain(error)))
         return
     pipe.reopen()
+    if settings.must_locate:
+        registry = app._registry
+        is_empty = not (registry.handlers or registry.hooks.lifespans or settings.scratch)
+        pipe.send(("located", app._client.url, app.namespace, is_empty))
+        pipe.next()  # The worker hangs up instead if the namespace has another hash seed.
     if app._registry.hooks.lifespans:
         pipe.send(("imported",))
         pipe.next()  # From here on, the worker lets this runner exit in its own time.

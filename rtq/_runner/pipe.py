@@ -1,10 +1,11 @@
 """The runner's end of its two sockets. Each message is a msgpack list that begins with its kind.
 
 From the worker:
-    load SETTINGS | enter | share | run JOB... | stop JOB_ID KILL_AFTER
+    load SETTINGS | go_on | enter | share | run JOB... | stop JOB_ID KILL_AFTER
 
 To the worker, of the runner's life:
     broken WHY TRACEBACK            the app did not import
+    located URL NAMESPACE IS_EMPTY  from the first runner, which waits for `go_on`
     imported                        it has lifespans, and waits for `enter`
     lifespan_failed WHY TRACEBACK
     ready MANIFEST

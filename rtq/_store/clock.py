@@ -21,6 +21,7 @@ def advance(prefix: str, ms: int) -> Op[None]:
         "turn",
         "trial_turn",
         "reserved",
+        "left",
     ):
         for key in map(text, (yield Ask(("KEYS", f"{prefix}{kind}:*")))):
             left = (yield Ask(("PTTL", key))) - ms

@@ -13,7 +13,10 @@ from rtq._core.manifest import Manifest
 from rtq._core.options import DEFAULT_MAX_FAILURES
 from rtq._core.reports import Report
 from rtq._core.version import VERSION
-from rtq._store.ops import Argument, Op, Run, pairs, text
+from rtq._store.ops import Argument, Ask, Op, Run, pairs, text
+
+NO_ROUND = 0
+"""Redis takes this for a repeat of an old round, so it reports news and claims nothing."""
 
 
 class Claim(NamedTuple):
@@ -74,6 +77,8 @@ class Renewed(NamedTuple):
 class Reaped(NamedTuple):
     now: int
     orphans: list[str]
+    lost_endings: list[str]
+    """Tasks whose endings Redis has lost, while their workers lived on."""
     next_in: float | None
 
 
@@ -110,6 +115,15 @@ def join(
     yield Run("join", args)
 
 
+def agree_on_hash_seed(proposed: int) -> Op[int]:
+    return int((yield Run("agree_on_hash_seed", [proposed])))
+
+
+def read_hash_seed(prefix: str) -> Op[int]:
+    """0 if there is none. It is a plain read, which migrates nothing."""
+    return int((yield Ask(("HGET", f"{prefix}meta", "hash_seed"))) or 0)
+
+
 def leave(worker: str) -> Op[None]:
     yield Run("leave", [worker])
 
@@ -144,6 +158,14 @@ def exchange(
     )
 
 
+def report_endings(worker: str, ended: Sequence[tuple[Claim, Report]]) -> Op[list[bytes]]:
+    """Outside a round. Returns the state of each."""
+    states = (yield from exchange(worker, NO_ROUND, 0, ended=ended)).states
+    while len(states) < len(ended):
+        states += (yield from exchange(worker, NO_ROUND, 0, ended=ended[len(states) :])).states
+    return states
+
+
 def heartbeat(worker: str, claims: Sequence[Claim]) -> Op[Renewed]:
     args: list[Argument] = [worker]
     for claim in claims:
@@ -164,11 +186,17 @@ def update(updates: Sequence[Update]) -> Op[list[dict[str, Any] | None]]:
     return [None if reply == 0 else pairs(reply) for reply in replies]
 
 
+def ping() -> Op[None]:
+    """Succeeds if Redis takes attempts' writes at all."""
+    yield Run("update", [])
+
+
 def reap(as_of: int, steady_for: float) -> Op[Reaped]:
     """`as_of` is the `now` of the last call, or 0."""
     steady_ms = int(min(steady_for, 1e9) * 1000)
     reply = pairs((yield Run("reap", [as_of, steady_ms, random.random()])))
-    return Reaped(reply["now"], [*map(text, reply["orphans"])], _seconds(reply.get("next_in_ms")))
+    orphans, lost_endings = ([*map(text, reply[name])] for name in ("orphans", "lost_endings"))
+    return Reaped(reply["now"], orphans, lost_endings, _seconds(reply.get("next_in_ms")))
 
 
 def tidy() -> Op[bool]:

@@ -25,6 +25,8 @@ class Attempt:
     id: str
     claim: Claim
     shares_a_loop: bool
+    build: str = ""
+    """The build with which its worker had joined when it was claimed."""
     context: AttemptContext | None = None
     runner: Runner | None = None
     started_at: float = 0.0
@@ -34,6 +36,9 @@ class Attempt:
     emitted: int = 0
     last_update: int = 0
     """The number of its last awaited write that Redis has acknowledged."""
+    has_logged_refusal: bool = False
+    refused_ending: Report | None = None
+    """Its own ending, once Redis has refused that and an error is sent instead."""
     takes_notices: bool = False
     """Its handler is durable, and will end the attempt at a safe point; see notices.py."""
     notice_request: int = 0

@@ -6,15 +6,19 @@ import asyncio
 import itertools
 import logging
 import math
+from collections.abc import Sequence
 from functools import partial
+from typing import TypeAlias
 
 from rtq._core import values
+from rtq._core.errors import Error
 from rtq._core.logs import log
 from rtq._core.reports import Report
 from rtq._maintenance.alarm import Alarm
 from rtq._maintenance.retrying_store import RetryingStore
 from rtq._store import migration, work
 from rtq._store.ops import SLICE, SLICE_BYTES, Op
+from rtq._worker import refusals
 from rtq._worker.attempt import Attempt
 from rtq._worker.heartbeat import Heartbeat
 from rtq._worker.held_attempts import HeldAttempts
@@ -24,6 +28,12 @@ from rtq._worker.settings import Settings
 
 _LOOK_AGAIN_SECONDS = 5.0  # In case a hint is lost.
 _BURST_PATIENCE_SECONDS = 0.25  # Long enough for a probe's turn to pass to the next lane.
+
+_Ending: TypeAlias = tuple[Attempt, Report]
+
+
+def _size(ending: _Ending) -> int:
+    return len(ending[1].value)
 
 
 def _log_ending(attempt: Attempt, report: Report, result: str) -> None:
@@ -74,7 +84,7 @@ class ClaimLoop:
         self._alarm = alarm
         self._claiming = True
         self._loop = asyncio.get_running_loop()
-        self._asked_at = 0.0
+        self._asked_at, self._asked_as = 0.0, ""
 
     def stop_claiming(self) -> None:
         self._claiming = False
@@ -102,16 +112,11 @@ class ClaimLoop:
             attempts.unreported_starts.popleft()
             for _ in range(min(len(attempts.unreported_starts), SLICE))
         ]
-        exchanged = await self._store.run(partial(self._exchange, round, starts))
-        verbose = log.isEnabledFor(logging.INFO)
-        for state in exchanged.states:
-            attempt, report = attempts.unreported_ends.popleft()
-            del attempts.held[attempt.job_id]
-            if verbose or state != b"completed ":
-                _log_ending(attempt, report, state.decode())
-                if self._killed and report.outcome in OUTCOMES and state != b"stale":
-                    self._killed.add(attempt.id, attempt.claim.attempt)
-        attempts.admit(exchanged.claims, self._asked_at)
+        exchanged = await self._store.run(
+            partial(self._exchange, round, starts), after_error=partial(self._report_apart, starts)
+        )
+        self._note_reported(exchanged.states)
+        attempts.admit(exchanged.claims, self._asked_at, self._asked_as)
         for claim in exchanged.claims:
             if claim.probe_alive_in_ms:
                 self._heartbeat.beat_within(claim.probe_alive_in_ms / 1000)
@@ -122,14 +127,52 @@ class ClaimLoop:
             return exchanged._replace(next_in=0, expected=True)
         return exchanged
 
-    def _exchange(self, round: int, starts: list[Attempt]) -> Op[work.Exchanged]:
-        attempts, ended, size = self._attempts, [], 0
-        for attempt, report in itertools.islice(attempts.unreported_ends, SLICE):
-            ended.append((attempt.claim, report))
-            if (size := size + len(report.value)) > SLICE_BYTES:
+    def _note_reported(self, states: list[bytes]) -> None:
+        attempts, verbose = self._attempts, log.isEnabledFor(logging.INFO)
+        for state in states:
+            attempt, report = attempts.unreported_ends.popleft()
+            del attempts.held[attempt.job_id]
+            if verbose or state != b"completed ":
+                _log_ending(attempt, report, state.decode())
+                if self._killed and report.outcome in OUTCOMES and state != b"stale":
+                    self._killed.add(attempt.id, attempt.claim.attempt)
+
+    def _next_endings(self) -> list[_Ending]:
+        endings, size = [], 0
+        for ending in itertools.islice(self._attempts.unreported_ends, SLICE):
+            endings.append(ending)
+            if (size := size + len(ending[1].value)) > SLICE_BYTES:
                 break
+        return endings
+
+    def _exchange(self, round: int, starts: list[Attempt]) -> Op[work.Exchanged]:
+        attempts = self._attempts
+        ended = [(attempt.claim, report) for attempt, report in self._next_endings()]
         busy = len(attempts.held) - len(ended)
         free = self._settings.concurrency - busy if self._claiming else 0
         started = [attempt.claim for attempt in starts if not attempt.report]
-        self._asked_at = self._loop.time()
+        self._asked_at, self._asked_as = self._loop.time(), self._membership.build
         return work.exchange(self._worker, round, max(free, 0), busy, started, ended)
+
+    async def _report_apart(self, starts: list[Attempt], error: Error) -> None:
+        """A round has failed. If one attempt's news may be why, send that without the round."""
+        endings = self._next_endings()
+        if isinstance(error, refusals.suspicious(sum(map(_size, endings)))):
+            # A start only changes the state that people see, so one that is refused is dropped.
+            await refusals.send_all(self._store, starts, self._send_starts, lambda *_: None)
+            starts.clear()
+            await refusals.send_all(self._store, endings, self._send_ends, self._refuse, _size)
+
+    async def _send_starts(self, starts: Sequence[Attempt], errors: refusals.ErrorTypes) -> None:
+        started = [attempt.claim for attempt in starts]
+        send = partial(work.exchange, self._worker, work.NO_ROUND, 0, started=started)
+        await self._store.run(send, fatal=errors)
+
+    async def _send_ends(self, endings: Sequence[_Ending], errors: refusals.ErrorTypes) -> None:
+        ended = [(attempt.claim, report) for attempt, report in endings]
+        send = partial(work.report_endings, self._worker, ended)
+        self._note_reported(await self._store.run(send, fatal=errors))
+
+    def _refuse(self, ending: _Ending, error: Error) -> None:
+        self._attempts.unreported_ends.popleft()
+        self._attempts.refuse_ending(*ending, error)

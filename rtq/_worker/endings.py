@@ -23,6 +23,13 @@ def of(attempt: Attempt, report: Report) -> Report:
     return report
 
 
+def of_hold(attempt: Attempt, report: Report) -> Report:
+    """Redis notes which build has tried a held task, so that must be the code that really ran."""
+    if attempt.runner and attempt.runner.build == attempt.build:
+        return report
+    return failure_report("interrupted", "the app's code on disk has changed", uncharged=1)
+
+
 def of_death(runner: Runner, status: int, attempts: int, shutting_down: bool) -> Report:
     died = f"its process {describe_exit(status)}"
     if runner.killed:

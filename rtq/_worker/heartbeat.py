@@ -5,10 +5,12 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 
+from rtq._core.errors import Error
 from rtq._maintenance.alarm import Alarm
 from rtq._maintenance.retrying_store import RetryingStore
 from rtq._store import work
 from rtq._store.ops import SLICE, Op, chunks
+from rtq._worker import refusals
 from rtq._worker.attempt import Attempt
 from rtq._worker.held_attempts import HeldAttempts
 
@@ -30,6 +32,7 @@ class Heartbeat:
         self._attempts = attempts
         self._join_again = join_again
         self._alarm = Alarm()
+        self._is_joined = True
 
     def beat_within(self, seconds: float) -> None:
         self._alarm.ring_within(seconds)
@@ -40,11 +43,17 @@ class Heartbeat:
                 await self._alarm.sleep(self._lease / 3)
                 held = list(chunks(list(self._attempts.held.values()), 2 * SLICE)) or [[]]
                 # All at once: on a busy loop, a round trip for each chunk would outlast the lease.
-                if not all(await asyncio.gather(*map(self._renew, held))):
+                await asyncio.gather(*map(self._renew_all, held))
+                if not self._is_joined:
                     await self._join_again()
 
-    async def _renew(self, attempts: Sequence[Attempt]) -> bool:
-        """Returns whether the worker is still registered."""
+    async def _renew_all(self, attempts: Sequence[Attempt]) -> None:
+        await refusals.send_all(self._store, attempts, self._renew, self._refuse)
+
+    def _refuse(self, attempt: Attempt, error: Error) -> None:
+        self._attempts.stop(attempt, refusals.report("its heartbeat", error))
+
+    async def _renew(self, attempts: Sequence[Attempt], errors: refusals.ErrorTypes) -> None:
         claims = [attempt.claim for attempt in attempts]
         asked_at = 0.0
 
@@ -53,7 +62,7 @@ class Heartbeat:
             asked_at = asyncio.get_running_loop().time()
             return work.heartbeat(self._worker, claims)
 
-        renewed = await self._store.run(ask)
+        renewed = await self._store.run(ask, fatal=errors)
         for position in renewed.must_stop:
             self._attempts.abort(attempts[position])
         for position in renewed.must_wind_down:
@@ -63,4 +72,4 @@ class Heartbeat:
                 self._attempts.partition_guard.renewed(attempt, asked_at)
         if renewed.probe_alive_in is not None:
             self.beat_within(renewed.probe_alive_in)
-        return renewed.joined
+        self._is_joined = renewed.joined

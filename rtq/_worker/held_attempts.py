@@ -10,13 +10,15 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from rtq._core.errors import Damaged
+from rtq._core import values
+from rtq._core.errors import Damaged, Error
 from rtq._core.logs import log
 from rtq._core.reports import Report, failure_report
 from rtq._maintenance.retrying_store import RetryingStore
 from rtq._maintenance.task_scope import TaskScope
 from rtq._store import attempt_context, enqueue
 from rtq._store.work import Claim
+from rtq._worker import endings, refusals
 from rtq._worker.attempt import Attempt, handler_of
 from rtq._worker.notices import Notices
 from rtq._worker.partition_guard import PartitionGuard
@@ -25,11 +27,11 @@ from rtq._worker.probes import Probes
 from rtq._worker.updates import Updates
 from rtq._worker.watchdog import Watchdog
 
-_LOST_WRITES = "Redis has lost some of its writes, as after a failover or a restore"
+_REFUSED_ENDING_SECONDS = 3.0
 
 
-def _damage_report(error: Damaged) -> Report:
-    return failure_report("error", str(error))
+def _size_of_followups(report: Report) -> int:
+    return len(values.pack(report.followups))
 
 
 class HeldAttempts:
@@ -64,12 +66,12 @@ class HeldAttempts:
         self.updated = self._updates.add
         self.started = Watchdog(self._report_start, pool.stop).watch
 
-    def admit(self, claims: Sequence[Claim], asked_at: float) -> None:
-        """`asked_at` is the loop's time when the round was sent."""
+    def admit(self, claims: Sequence[Claim], asked_at: float, build: str) -> None:
+        """`asked_at` and `build` are the loop's time and the worker's build as the round began."""
         ready, need_context = [], []
         for claim in claims:
             shares = self._modes[handler_of(claim.lane)] == "async" and not claim.alone
-            attempt = Attempt(next(self._job_ids), claim.id.decode(), claim, shares)
+            attempt = Attempt(next(self._job_ids), claim.id.decode(), claim, shares, build)
             self.held[attempt.job_id] = attempt
             if claim.stop_on_partition:
                 self.partition_guard.renewed(attempt, asked_at)
@@ -106,11 +108,26 @@ class HeldAttempts:
         else:
             self.abort(attempt)
 
-    def lost_writes(self, attempt: Attempt) -> None:
-        """Its handler has acted on what Redis no longer has, so it must replay what Redis has."""
+    def stop(self, attempt: Attempt, report: Report) -> None:
+        """Stop an attempt whose writes Redis has lost, or refuses."""
         if not (attempt.report or attempt.stopped_with):
-            log.warning("stopping it: %s", _LOST_WRITES, extra=attempt.about())
-            self._pool.stop(attempt, failure_report("interrupted", _LOST_WRITES, uncharged=1))
+            log.warning("stopping it: %s", values.decode(report.value)[0], extra=attempt.about())
+            self._pool.stop(attempt, report)
+
+    def refuse_ending(self, attempt: Attempt, report: Report, error: Error) -> None:
+        """Report an error instead. If Redis refuses that too, keep the attempt and try later."""
+        if own := attempt.refused_ending:
+            attempt.refused_ending = None
+            if not attempt.has_logged_refusal:
+                attempt.has_logged_refusal = True
+                why = "Redis refuses its ending, which rtq will keep retrying"
+                log.error("%s: %s", why, error, extra=attempt.about())
+            later = asyncio.get_running_loop().call_later
+            later(_REFUSED_ENDING_SECONDS, self._queue_end, attempt, own)
+        else:
+            attempt.refused_ending = report
+            is_done = report.outcome == "completed"
+            self._report_end(attempt, refusals.report("its ending", error, fatal=is_done))
 
     def shut_down(self) -> None:
         """The grace begins. Durable handlers stop at their next calls."""
@@ -129,6 +146,8 @@ class HeldAttempts:
             self._pool.stop_by_force(attempt)
 
     def ended(self, attempt: Attempt, report: Report) -> None:
+        if report.outcome == "held":
+            report = endings.of_hold(attempt, report)
         attempt.report = report
         self._notices.give(attempt, None)
         if attempt.timer:
@@ -177,40 +196,47 @@ class HeldAttempts:
         if attempt.last_update:  # So that Redis refuses an ending that rests on lost writes.
             fields = f"{report.fields}\nlast_update {attempt.last_update}".lstrip()
             report = report._replace(fields=fields)
+        self._queue_end(attempt, report)
+
+    def _queue_end(self, attempt: Attempt, report: Report) -> None:
         self.unreported_ends.append((attempt, report))
         self._on_change()
 
     async def _stage(self, attempt: Attempt, report: Report) -> None:
-        stage = partial(enqueue.stage, attempt.id, attempt.claim.token, report)
-        try:
-            report = await self._store.run(stage, fatal=Damaged)
-        except Damaged as error:
-            report = _damage_report(error)
-        self._report_end(attempt, report)
+        async def stage(reports: Sequence[Report], errors: refusals.ErrorTypes) -> None:
+            for each in reports:
+                op = partial(enqueue.stage, attempt.id, attempt.claim.token, each)
+                self._report_end(attempt, await self._store.run(op, fatal=(*errors, Damaged)))
+
+        def refuse(_: Report, error: Error) -> None:
+            self._report_end(attempt, refusals.report("its follow-ups", error, fatal=True))
+
+        await refusals.send_all(self._store, [report], stage, refuse, _size_of_followups)
 
     async def _add_context(self, attempts: list[Attempt]) -> None:
+        await refusals.send_all(self._store, attempts, self._read_context, self._refuse_read)
+
+    async def _read_context(self, attempts: Sequence[Attempt], errors: refusals.ErrorTypes) -> None:
         read = partial(attempt_context.read, [attempt.id for attempt in attempts])
-        try:
-            contexts = await self._store.run(read, fatal=Damaged)
-        except Damaged as error:
-            if len(attempts) == 1:
-                self._pool.stop(attempts[0], _damage_report(error))
-            else:  # Only one of them may be affected.
-                for attempt in attempts:
-                    await self._add_context([attempt])
-            return
+        contexts = await self._store.run(read, fatal=(*errors, Damaged))
         for attempt, context in zip(attempts, contexts, strict=True):
             attempt.context = context
         self._pool.submit(attempts)
 
+    def _refuse_read(self, attempt: Attempt, error: Error) -> None:
+        self._pool.stop(attempt, refusals.report("a read that it needs", error))
+
     async def _answer(self, attempt: Attempt, question: str, subject: Any, request: int) -> None:
+        answer = None
+
+        async def read(attempts: Sequence[Attempt], errors: refusals.ErrorTypes) -> None:
+            nonlocal answer
+            if attempts:
+                op = partial(attempt_context.answer, question, subject)
+                answer = await self._store.run(op, fatal=(*errors, Damaged))
+
         attempt.heard_at = math.inf  # Waiting for Redis is no stall.
-        read = partial(attempt_context.answer, question, subject)
-        try:
-            answer = await self._store.run(read, fatal=Damaged)
-        except Damaged as error:
-            answer = None
-            self._pool.stop(attempt, _damage_report(error))
+        await refusals.send_all(self._store, [attempt], read, self._refuse_read)
         attempt.heard_at = asyncio.get_running_loop().time()
         if attempt.runner:
             attempt.runner.answer(request, answer)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from rtq._core.errors import NewerFormat
@@ -30,17 +31,28 @@ class Membership:
         self.on_outdated = on_outdated
         self._on_rejoined = on_rejoined
         self._store = store
+        self.build = manifest.build
+        """The build with which Redis knows the worker."""
+        self._manifest = manifest
         self._join = partial(
             work.join,
             worker,
-            manifest,
             queues=self.queues,
             slots=settings.concurrency,
             lease=settings.heartbeat_ttl,
         )
 
     async def join(self) -> None:
-        await self._store.run(self._join)
+        while True:
+            manifest = self._manifest
+            await self._store.run(partial(self._join, manifest))
+            if manifest is self._manifest:  # Or else this call may have undone a newer one.
+                self.build = manifest.build
+                return
+
+    async def change_build(self, build: str) -> None:
+        self._manifest = replace(self._manifest, build=build)
+        await self.join_again()
 
     async def join_again(self) -> None:
         try:

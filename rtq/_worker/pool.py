@@ -22,7 +22,7 @@ from rtq._worker.leaving_runners import LeavingRunners
 from rtq._worker.processes import Processes
 from rtq._worker.runner import Runner
 from rtq._worker.settings import Settings
-from rtq._worker.starter import Starter
+from rtq._worker.starter import Location, Starter
 
 # How long a cancelled coroutine gets to unwind before its process is given up.
 _UNWIND_SECONDS = 3.0
@@ -44,6 +44,8 @@ class Pool:
     listener: Listener
     side_listener: Listener
     """Hears of calls that are for no task, which run as attempts with negative job ids."""
+    on_new_build: Callable[[str], object]
+    """Called when a later runner has found other code on disk than the one before it."""
 
     def __init__(
         self,
@@ -103,8 +105,17 @@ class Pool:
         await asyncio.gather(*(runner.wait() for runner in runners))
         await self._processes.end({runner.pid for runner in runners})
 
-    def _spawn(self) -> Runner:
-        return Runner(self._processes, self._on_message, self._on_exit)
+    def replace_outdated(self) -> None:
+        """Runners with another build or hash seed than new ones would replay differently."""
+        starter = self.starter
+        for runner in starter.runners:
+            is_current = (runner.build, runner.hash_seed) == (starter.build, starter.hash_seed)
+            if runner.ready and not is_current:
+                self._replace(runner, "its build or its hash seed is out of date")
+        self._dispatch()
+
+    def _spawn(self, hash_seed: int | None) -> Runner:
+        return Runner(self._processes, self._on_message, self._on_exit, hash_seed)
 
     def _listener_of(self, attempt: Attempt) -> Listener:
         return self.side_listener if attempt.job_id < 0 else self.listener
@@ -174,9 +185,10 @@ class Pool:
 
     def _on_news(self, runner: Runner, message: list[Any]) -> None:
         match message:
+            case "located", *location:
+                self.starter.on_located(Location(*location))
             case "ready", manifest:
-                self.starter.on_ready(runner, manifest)
-                self._release(runner)
+                self._on_ready(runner, manifest)
             case "broken", why, traceback:
                 self.starter.on_broken(runner, why, traceback)
             case "lifespan_failed", why, traceback:
@@ -203,6 +215,19 @@ class Pool:
             case ["needs_restart"]:
                 self._withdraw(runner)
                 runner.dismiss()
+
+    def _on_ready(self, runner: Runner, manifest: dict[str, Any]) -> None:
+        earlier = self.starter.build
+        self.starter.on_ready(runner, manifest)
+        is_new_build = earlier not in ("", runner.build)
+        if is_new_build:
+            self.on_new_build(runner.build)
+        if not (runner.killed or runner.retiring):
+            self._idle.add(runner)
+        if is_new_build or runner.hash_seed != self.starter.hash_seed:
+            self.replace_outdated()
+        else:
+            self._dispatch()
 
     def _on_done(self, runner: Runner, rows: list[list[Any]]) -> None:
         for job_id, outcome, value, fields, followups in rows:

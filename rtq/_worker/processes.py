@@ -8,7 +8,7 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 
 from rtq._worker import guardian
@@ -52,10 +52,18 @@ class Processes:
             self._guardian.stdin.write(b"%+d\n" % (leader if running else -leader))
 
     def spawn(
-        self, argv: Sequence[str], fds: Sequence[int], on_exit: Callable[[int], object]
+        self,
+        argv: Sequence[str],
+        variables: Mapping[str, str],
+        fds: Sequence[int],
+        on_exit: Callable[[int], object],
     ) -> int:
         child = subprocess.Popen(
-            argv, stdin=subprocess.DEVNULL, pass_fds=fds, start_new_session=True
+            argv,
+            env={**os.environ, **variables},
+            stdin=subprocess.DEVNULL,
+            pass_fds=fds,
+            start_new_session=True,
         )
         self._children[child.pid] = child, on_exit
         self._track(child.pid, True)

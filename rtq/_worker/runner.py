@@ -73,7 +73,11 @@ class Runner:
         processes: Processes,
         on_message: Callable[[Runner, list[Any]], object],
         on_exit: Callable[[Runner, int], object],
+        hash_seed: int | None = None,
     ) -> None:
+        self.hash_seed = hash_seed
+        self.build = ""
+        """That of the code that it has imported, once it is ready."""
         self.attempts: dict[int, Attempt] = {}
         self.attempts_given = 0
         self.reserved_for: str | None = None
@@ -98,7 +102,8 @@ class Runner:
             answers, far_answers = _socket_pair(near, far)
             fds = [far_main.fileno(), far_answers.fileno()]
             argv = [sys.executable, "-P", "-m", "rtq._runner", *map(str, fds)]
-            self.pid = processes.spawn(argv, fds, self._note_exit)
+            variables = {"PYTHONHASHSEED": str(hash_seed)} if hash_seed else {}
+            self.pid = processes.spawn(argv, variables, fds, self._note_exit)
             near.pop_all()
         self._main, self._answers = _SocketWriter(main), _SocketWriter(answers)
         self._loop.add_reader(main, self._read)
@@ -112,6 +117,11 @@ class Runner:
 
     def answer(self, request: int, value: object) -> None:
         self._answers.write(pack((request, value)))
+
+    def enter(self) -> None:
+        """Let a runner that has imported the app enter its lifespans."""
+        self.in_lifespans = True
+        self.send("enter")
 
     def dismiss(self) -> None:
         """Ask a runner to exit, which lets its lifespans end and its atexit hooks run."""
@@ -174,8 +184,7 @@ class Runner:
         self._unpacker.feed(data)
         for message in self._unpacker:
             if message[0] == "imported":
-                self.in_lifespans = True
-                self.send("enter")
+                self.enter()
             elif message[0] == "left":
                 self._note_left()
             elif self._held_messages is None:

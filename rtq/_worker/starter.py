@@ -6,7 +6,7 @@ import asyncio
 import errno
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 from rtq._core.errors import InvalidInput
 from rtq._core.logs import log
@@ -14,6 +14,8 @@ from rtq._core.manifest import Manifest
 from rtq._core.text import describe_exit
 from rtq._worker.runner import Runner
 from rtq._worker.settings import Settings
+
+T = TypeVar("T")
 
 _MAX_BOOTING = 16
 _MAX_FAILED_BOOTS = 3
@@ -28,6 +30,15 @@ _RUNNER_SETTINGS = (
 )
 
 
+class Location(NamedTuple):
+    """Where an app keeps its tasks."""
+
+    url: str
+    namespace: str
+    is_empty: bool
+    """It has no handler, and no lifespan that might add one."""
+
+
 class Starter:
     """`on_resumed` is called when a pause is over, and `on_broken` when no runner will start."""
 
@@ -35,20 +46,26 @@ class Starter:
         self,
         settings: Settings,
         scratch: str | None,
-        spawn: Callable[[], Runner],
+        spawn: Callable[[int | None], Runner],
         on_resumed: Callable[[], object],
         on_broken: Callable[[InvalidInput], object],
     ) -> None:
         self.runners: set[Runner] = set()
         self.shutting_down = False
+        self.hash_seed: int | None = None
+        """For the runners that start from now on. None leaves it to `$PYTHONHASHSEED`."""
+        self.build = ""
+        """That of the runner that was last to get ready."""
         self._settings = settings
         self._scratch = scratch
         self._spawn = spawn
         self._on_resumed = on_resumed
         self._on_broken = on_broken
         self._loop = asyncio.get_running_loop()
+        self._location: asyncio.Future[Location] = self._loop.create_future()
         self._manifest: asyncio.Future[Manifest] = self._loop.create_future()
         self._booting: set[Runner] = set()
+        self._boot_seconds = 0.0
         self._boot_limit = math.inf
         self._failed_boots = 0
         self._has_given_up = False
@@ -62,18 +79,40 @@ class Starter:
     def is_out_of_room(self) -> bool:
         return self._refused_at is not None and self._pause is not None
 
-    async def inspect(self) -> Manifest:
-        """Start the first runner, and learn from it what the app declares."""
-        began = self._loop.time()
+    async def locate(self, hash_seed: int | None) -> Location:
+        """Start the first runner. It imports the app, and waits for `inspect` to go on."""
+        self.hash_seed = hash_seed
         self._boot()
-        if not (await asyncio.wait([self._manifest], timeout=_SLOW_BOOT_SECONDS))[0]:
+        return await self._wait_for(self._location)
+
+    async def inspect(self, hash_seed: int | None) -> Manifest:
+        """Learn what the app declares, from a runner that has this seed."""
+        first = next(iter(self._booting), None)
+        if first is None:
+            pass  # It has died, which ends the worker.
+        elif hash_seed == self.hash_seed:
+            first.send("go_on")
+        else:
+            log.debug("starting the first runner again, with the namespace's hash seed")
+            self.hash_seed = hash_seed
+            self._booting.remove(first)
+            first.dismiss()
+            await first.wait()  # Its import may have taken a lock or a port.
+            self._boot()
+        manifest = await self._wait_for(self._manifest)
+        seconds, times = _BOOT_LIMIT
+        self._boot_limit = max(seconds, times * self._boot_seconds)
+        return manifest
+
+    async def _wait_for(self, news: asyncio.Future[T]) -> T:
+        began, patience = self._loop.time(), _SLOW_BOOT_SECONDS - self._boot_seconds
+        if patience > 0 and not (await asyncio.wait([news], timeout=patience))[0]:
             log.warning(
                 "still importing the app; does its module, or a lifespan, wait for something?"
             )
-        manifest = await self._manifest
-        seconds, times = _BOOT_LIMIT
-        self._boot_limit = max(seconds, times * (self._loop.time() - began))
-        return manifest
+        result = await news
+        self._boot_seconds += self._loop.time() - began
+        return result
 
     def provide(self, wanted: int) -> None:
         """Have this many runners on their way."""
@@ -81,8 +120,12 @@ class Starter:
             if not (self._has_given_up or self._pause):
                 self._boot()
 
+    def on_located(self, location: Location) -> None:
+        self._location.set_result(location)
+
     def on_ready(self, runner: Runner, manifest: dict[str, Any]) -> None:
         runner.ready = True
+        runner.build = self.build = manifest["build"]
         self._booting.discard(runner)
         if self._problem:
             log.warning("runners start again")
@@ -122,7 +165,7 @@ class Starter:
 
     def _boot(self) -> None:
         try:
-            runner = self._spawn()
+            runner = self._spawn(self.hash_seed)
         except OSError as error:
             self._on_refused(error)
             return
@@ -134,7 +177,12 @@ class Starter:
             log.warning("processes can be started again")
         if self._boot_limit < math.inf:
             self._loop.call_later(self._boot_limit, self._kill_if_booting, runner)
-        own = {"scratch": self._scratch, "is_first": not self._manifest.done()}
+        own = {
+            "scratch": self._scratch,
+            "is_first": not self._manifest.done(),
+            "must_locate": not self._location.done(),
+            "has_shared_seed": self.hash_seed is not None,
+        }
         runner.send(
             "load", {name: getattr(self._settings, name) for name in _RUNNER_SETTINGS} | own
         )

@@ -11,10 +11,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
 
+from rtq._core.errors import Error
+from rtq._core.logs import log
+from rtq._core.reports import Report, failure_report
 from rtq._maintenance.alarm import Alarm
 from rtq._maintenance.retrying_store import RetryingStore
 from rtq._store import work
 from rtq._store.ops import SLICE, SLICE_BYTES
+from rtq._worker import refusals
 from rtq._worker.attempt import Attempt
 
 _BATCH = 2 * SLICE
@@ -25,6 +29,9 @@ _EMIT_ROW_BYTES = 64 * 1024
 _MAX_UNMERGED = 256
 # After a batch that nobody waited for, so that a loop of `progress` calls costs little.
 _PAUSE_SECONDS = 0.02
+# If Redis refuses one of these, it is dropped. That is better than failing the task.
+_DISPENSABLE = ("progress", "output", "print")
+_LOST = "Redis has lost some of its writes, as after a failover or a restore"
 
 
 @dataclass(slots=True, eq=False)
@@ -41,6 +48,9 @@ class _Update:
     def holds_up_handler(self) -> bool:
         """A `due` that is not "resting" only polls for signals, beside a step that may be stuck."""
         return bool(self.request) and (self.kind != "due" or self.value == "resting")
+
+    def size(self) -> int:
+        return len(self.value) + sum(map(len, self.more if self.request else ()))
 
     def to_write(self, previous: int) -> work.Update:
         value = bytes(self.value) if isinstance(self.value, bytearray) else self.value
@@ -92,7 +102,7 @@ def _writes(batch: Sequence[_Update]) -> list[work.Update]:
 class Listener(Protocol):
     def abort(self, attempt: Attempt) -> None: ...
     def wind_down(self, attempt: Attempt) -> None: ...
-    def lost_writes(self, attempt: Attempt) -> None: ...
+    def stop(self, attempt: Attempt, report: Report) -> None: ...
 
 
 class Updates:
@@ -157,7 +167,7 @@ class Updates:
         while self._queues and len(batch) < _BATCH and size < SLICE_BYTES:
             attempt, queue = self._queues.popitem(last=False)
             batch.append(update := queue.popleft())
-            size += len(update.value) + sum(map(len, update.more if update.request else ()))
+            size += update.size()
             if queue:  # It goes to the back, so that no attempt crowds out the others.
                 self._queues[attempt] = queue
                 self._queues.move_to_end(attempt, last=attempt not in self._on_written)
@@ -165,20 +175,33 @@ class Updates:
 
     async def _write(self, batch: list[_Update]) -> None:
         self._writing = {update.attempt for update in batch}
-        answers = await self._store.run(partial(work.update, _writes(batch)))
-        for update, reply in zip(batch, answers, strict=True):
-            self._answer(update, reply)
+        await refusals.send_all(self._store, batch, self._send, self._refuse, _Update.size)
         written, self._writing = self._writing, set()
         for attempt in written:
             if attempt in self._on_written and attempt not in self._queues:
                 self._on_written.pop(attempt)()
+
+    async def _send(self, batch: Sequence[_Update], errors: refusals.ErrorTypes) -> None:
+        replies = await self._store.run(partial(work.update, _writes(batch)), fatal=errors)
+        for update, reply in zip(batch, replies, strict=True):
+            self._answer(update, reply)
+
+    def _refuse(self, update: _Update, error: Error) -> None:
+        attempt, what = update.attempt, f"its write of the kind {update.kind!r}"
+        if update.kind not in _DISPENSABLE and not attempt.report:
+            self._listener.stop(attempt, refusals.report(what, error, fatal=True))
+            self._answer(update, None)
+        elif not attempt.has_logged_refusal:
+            attempt.has_logged_refusal = True
+            log.error("Redis refuses %s, which is dropped: %s", what, error, extra=attempt.about())
 
     def _answer(self, update: _Update, reply: dict[str, Any] | None) -> None:
         attempt = update.attempt
         if reply is None:
             self._listener.abort(attempt)
         elif "lost" in reply:
-            self._listener.lost_writes(attempt)
+            # The handler has acted on what Redis no longer has, so it must replay what Redis has.
+            self._listener.stop(attempt, failure_report("interrupted", _LOST, uncharged=1))
             reply = None
         else:
             if update.request:

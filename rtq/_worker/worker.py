@@ -8,6 +8,7 @@ import re
 import socket
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
+from functools import partial
 
 from rtq._core.errors import Error, InvalidInput, NewerFormat, Unavailable
 from rtq._core.logs import log
@@ -17,10 +18,11 @@ from rtq._core.units import format_duration
 from rtq._maintenance.alarm import Alarm
 from rtq._maintenance.housekeeper import Housekeeper
 from rtq._maintenance.reaper import Reaper
-from rtq._maintenance.retrying_store import RetryingStore
+from rtq._maintenance.retrying_store import RetryingStore, log_findings
 from rtq._maintenance.scheduler import Scheduler
 from rtq._maintenance.task_scope import TaskScope
 from rtq._store import address, work
+from rtq._worker import hash_seed
 from rtq._worker.claim_loop import ClaimLoop
 from rtq._worker.heartbeat import Heartbeat
 from rtq._worker.held_attempts import HeldAttempts
@@ -48,6 +50,10 @@ def _warn_of_typos(queues: list[str], manifest: Manifest) -> None:
             log.warning("no handler names the queue %r%s", queue, hint)
 
 
+def _no_handlers(app: str | None) -> InvalidInput:
+    return InvalidInput(f"the app {app} has no handlers; import the modules that define them")
+
+
 class Worker:
     def __init__(self, settings: Settings, processes: Processes) -> None:
         self._id = _new_id()
@@ -71,19 +77,22 @@ class Worker:
 
     async def _serve(self) -> None:
         settings = self._settings
-        manifest = await self._pool.starter.inspect()
-        if not manifest.modes:
-            raise InvalidInput(
-                f"the app {settings.app} has no handlers; import the modules that define them"
-            )
-        where = address.parse(manifest.url)
-        store = RetryingStore(where, manifest.namespace, settings.heartbeat_ttl)
+        starter = self._pool.starter
+        url, namespace, is_empty = await starter.locate(await hash_seed.guess(settings))
+        if is_empty:
+            raise _no_handlers(settings.app)
+        where = address.parse(url)
+        store = RetryingStore(where, namespace, settings.heartbeat_ttl)
         with self._duties:
             if settings.metrics:
                 from rtq._metrics.server import serve
 
-                self._duties.enter_context(serve(*settings.metrics, where, manifest.namespace))
-            await store.check_server(wait=not settings.burst)
+                self._duties.enter_context(serve(*settings.metrics, where, namespace))
+            findings = await store.examine_server(wait=not settings.burst)
+            manifest = await starter.inspect(await hash_seed.agree(store, starter.hash_seed))
+            if not manifest.modes:
+                raise _no_handlers(settings.app)
+            log_findings(findings)
             await self._work(manifest, store)
         with suppress(Error, TimeoutError):  # Or else a reaper will remove the record.
             await asyncio.wait_for(store.link.arun(work.leave(self._id)), 2)
@@ -94,9 +103,9 @@ class Worker:
         calls, scheduler = SideCalls(self._pool), Scheduler(store, manifest.schedules)
         killed = KilledAttempts(calls, store, self._scope) if manifest.has_on_killed else None
         reaper = Reaper(store, _UPKEEP_SECONDS, killed.add if killed else None)
-        membership = Membership(
-            self._id, settings, manifest, store, scheduler.declare_again, self._on_outdated
-        )
+        on_rejoined = partial(self._on_rejoined, store, scheduler)
+        membership = Membership(self._id, settings, manifest, store, on_rejoined, self._on_outdated)
+        self._pool.on_new_build = partial(self._on_new_build, membership)
         _warn_of_typos(membership.queues, manifest)
         probes = Probes(manifest, calls, store, self._scope)
         attempts = self._pool.listener = HeldAttempts(
@@ -129,6 +138,24 @@ class Worker:
             task.cancel()
         if killed:
             await killed.finish()
+
+    def _on_rejoined(self, store: RetryingStore, scheduler: Scheduler) -> None:
+        scheduler.declare_again()
+        self._scope.start(self._until_outdated(partial(self._agree_on_hash_seed, store)))
+
+    async def _agree_on_hash_seed(self, store: RetryingStore) -> None:
+        """Redis may have lost the seed, and a new worker may have stored another since."""
+        starter = self._pool.starter
+        starter.hash_seed = await hash_seed.agree(store, starter.hash_seed)
+        self._pool.replace_outdated()
+
+    def _on_new_build(self, membership: Membership, build: str) -> None:
+        log.warning(
+            "the app's code on disk has changed, so this worker is now of build %s; "
+            "restart it to publish new handlers and declarations",
+            build,
+        )
+        self._scope.start(membership.change_build(build))
 
     async def _until_outdated(self, run: Callable[[], Awaitable[None]]) -> None:
         try:

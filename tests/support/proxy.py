@@ -10,9 +10,10 @@ from tests.support.servers import free_port
 
 class Proxy:
     def __init__(self, server):
-        self._target = ("127.0.0.1", server.port)
-        self._listener = socket.create_server(("127.0.0.1", free_port()))
-        self.url = f"redis://127.0.0.1:{self._listener.getsockname()[1]}/0"
+        self.point_at(server)
+        self.port = free_port()
+        self._listener = socket.create_server(("127.0.0.1", self.port))
+        self.url = f"redis://127.0.0.1:{self.port}/0"
         self.latency = 0
         self.refusing = False
         self.drop_reply_if = lambda request: False
@@ -20,6 +21,10 @@ class Proxy:
         self._pairs = set()
         self._swallowed = set()
         threading.Thread(target=self._accept, daemon=True).start()
+
+    def point_at(self, server):
+        """New connections go to this server."""
+        self._target = ("127.0.0.1", server.port)
 
     def drop_one_reply(self, *needles):
         """Let the next request that holds the needles through, and hang up in place of a reply."""

@@ -4,6 +4,7 @@ from contextlib import suppress
 
 import redis
 
+from tests.support.proxy import Proxy
 from tests.support.servers import free_port
 from tests.support.waiting import until
 
@@ -25,6 +26,38 @@ def await_replication(primary, replicas=1):
 def _is_primary(server):
     with suppress(redis.ConnectionError):  # A sentinel cuts off the clients of what it promotes.
         return server.client.info("replication")["role"] == "master"
+
+
+class LaggingPair:
+    """A primary and a replica behind one address, as a managed service has them."""
+
+    def __init__(self, start):
+        self._start = start
+        self.primary = start()
+        self.front = Proxy(self.primary)
+        self._replication = Proxy(self.primary)
+        self.url = self.front.url
+        self.replica = None
+
+    def add_replica(self):
+        self.replica = self._start(f"replicaof 127.0.0.1 {self._replication.port}")
+        await_replication(self.primary)
+
+    def lag(self):
+        """The replica has all that was written so far, and gets nothing more."""
+        await_replication(self.primary)
+        self._replication.swallow()
+
+    def fail_over(self):
+        self.primary.kill()
+        self.primary, self.replica = self.replica, None
+        self.primary.client.replicaof("NO", "ONE")
+        for proxy in (self.front, self._replication):
+            proxy.point_at(self.primary)
+
+    def close(self):
+        self.front.close()
+        self._replication.close()
 
 
 class Sentinels:

@@ -1,0 +1,39 @@
+"""The hash seed that a namespace's runners share, so that a set of text has one order in replays.
+
+A process gets its seed as it starts, but only the app's import tells which Redis has the seed. So
+the first runner starts with a guess, and is started again if that was wrong.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import secrets
+from contextlib import closing, suppress
+from functools import partial
+
+from rtq._core.errors import Error
+from rtq._maintenance.retrying_store import RetryingStore
+from rtq._store import address, work
+from rtq._store.link import Link
+from rtq._worker.settings import Settings
+
+_LOOK_AHEAD_SECONDS = 1.0
+
+
+async def guess(settings: Settings) -> int | None:
+    """None if the user has chosen a seed. A random guess is right in a new namespace."""
+    if os.environ.get("PYTHONHASHSEED"):
+        return None
+    stored = None
+    if settings.url:  # Unlike $RTQ_URL, it is sure to be the app's.
+        namespace = settings.namespace or address.default_namespace()
+        link = Link(address.parse(settings.url), namespace)
+        with closing(link), suppress(Error, TimeoutError, ValueError):
+            read = link.arun(work.read_hash_seed(link.prefix))
+            stored = await asyncio.wait_for(read, _LOOK_AHEAD_SECONDS)
+    return stored or 1 + secrets.randbelow(2**32 - 1)  # 0 would turn randomization off.
+
+
+async def agree(store: RetryingStore, guessed: int | None) -> int | None:
+    return guessed and await store.run(partial(work.agree_on_hash_seed, guessed))
