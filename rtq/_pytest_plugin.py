@@ -20,7 +20,7 @@ def rtq_sandbox() -> Iterator[Callable[..., Sandbox]]:
 
     with ExitStack() as stack:
 
-        def enter(app: App, *, allow_commands: bool = False) -> Sandbox:
-            return stack.enter_context(Sandbox(app, allow_commands=allow_commands))
+        def enter(app: App, **options: bool) -> Sandbox:
+            return stack.enter_context(Sandbox(app, **options))
 
         yield enter

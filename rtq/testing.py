@@ -15,8 +15,7 @@ import contextvars
 import itertools
 import math
 import os
-from collections.abc import Awaitable, Iterator, Sequence
-from concurrent.futures import Future
+from collections.abc import Awaitable, Iterator
 from datetime import datetime
 from typing import Any, Self
 
@@ -30,17 +29,19 @@ from rtq._core.reports import Report
 from rtq._core.text import describe
 from rtq._maintenance.probe_functions import ProbeFunctions, confirmed
 from rtq._maintenance.scheduler import fire_due
-from rtq._runner import hooks, inline
+from rtq._replay import branches
+from rtq._replay.cache import JournalCache
+from rtq._replay.channel import Channel
+from rtq._runner import builds, hooks, inline
 from rtq._runner.capture import capturing
 from rtq._runner.command import Commands
 from rtq._runner.execute import Executor, RunAsync
+from rtq._runner.sandbox_channels import Inline, ReplayCheck
 from rtq._runner.scratch import scratch_prefix
 from rtq._store import attempt_context, clock, enqueue, fleet, probe_calls, work
-from rtq._store.link import Link
 from rtq._store.memory import MemoryLink
-from rtq._store.ops import SLICE, Argument, parse_lane
+from rtq._store.ops import SLICE, parse_lane
 from rtq._store.schedules import Ticker
-from rtq._store.step_rows import StepRow
 from rtq._store.work import Claim
 
 __all__ = ["Sandbox"]
@@ -51,50 +52,23 @@ _MOMENT_SECONDS = 0.1  # How long a lane has its turn to probe.
 _MAX_FAILED_PROBE_CALLS = 100
 
 
-class _Inline:
-    """Writes an attempt's updates straight to the store, until its worker is to be lost."""
-
-    def __init__(self, link: Link, claim: Claim, lose_after: dict[str, int]) -> None:
-        self._link, self._claim, self._left = link, claim, lose_after
-        self._asks, self._emits = itertools.count(1), itertools.count(1)
-
-    def ask(
-        self, job_id: int, kind: str, value: str | bytes, more: Sequence[Argument] = ()
-    ) -> Future[Any]:
-        return _done(self._write(work.Update(self._claim, kind, value, next(self._asks), more)))
-
-    def tell(self, job_id: int, kind: str, value: str | bytes, number: int = 0) -> None:
-        number, more = (next(self._emits), [1]) if kind == "emit" else (number, [])
-        self._write(work.Update(self._claim, kind, value, number, more))
-
-    def read(self, job_id: int, question: str, subject: Any) -> Future[Any]:
-        return _done(self._link.run(attempt_context.answer(question, subject)))
-
-    def _write(self, update: work.Update) -> dict[str, Any] | None:
-        if 0 in self._left.values():
-            return None
-        (reply,) = self._link.run(work.update([update]))
-        has_ended_a_step = reply and "row" in reply and StepRow.of(reply["row"]).has_ended
-        if (kind := "step" if has_ended_a_step else update.kind) in self._left:
-            self._left[kind] -= 1
-        return None if 0 in self._left.values() else reply
-
-
-def _done(value: object) -> Future[Any]:
-    answer = Future[Any]()
-    answer.set_result(value)
-    return answer
-
-
 class Sandbox:
     """While it is entered, `app` stores its tasks in memory, and only `drain` runs them.
 
     Attempts run one at a time in this process, so `timeout` and `stall_timeout` are not enforced.
     Each `drain` is the life of one runner, as the app's lifespans see it. Command tasks run their
     programs only with `allow_commands`.
+
+    A durable handler that completes is replayed once, with no step run. `drain` raises
+    `InvalidState` if that replay diverges or gives another result, unless `check_replay` is false.
     """
 
-    def __init__(self, app: App, *, allow_commands: bool = False) -> None:
+    def __init__(
+        self, app: App, *, allow_commands: bool = False, check_replay: bool = True
+    ) -> None:
+        self._check_replay = check_replay
+        self._journals = JournalCache()
+        self._build: str | None = None
         self._app = app
         self._allow_commands = allow_commands
         self._link = MemoryLink(app.namespace)
@@ -113,7 +87,9 @@ class Sandbox:
         """The time in the sandbox. It begins at the real time, and runs on."""
         return units.from_ms(self._link.run(fleet.now_ms()))
 
-    def drain(self, *, skip_waits: bool = False, limit: int = 1000) -> int:
+    def drain(
+        self, *, skip_waits: bool = False, limit: int = 1000, check_replay: bool | None = None
+    ) -> int:
         """Run attempts until no task can start. Returns how many ran.
 
         With `skip_waits`, the clock also jumps over every date gate, backoff, open breaker, rate
@@ -123,17 +99,31 @@ class Sandbox:
         ran = 0
         with inline.inside(self._app._registry.hooks.lifespans) as run_async:
             for claim in self._claims(skip_waits, limit):
-                self._end(claim, self._run(claim, run_async))
+                job = self._job(claim)
+                report = self._run(Inline(self._link, claim), job, run_async)
+                check = self._check_of(job, report, check_replay)
+                replayed = check and self._run(check, check.job, run_async)
+                self._end(claim, report)
+                if check and replayed:
+                    check.require_same(report, replayed)
                 ran += 1
         return ran
 
-    async def adrain(self, *, skip_waits: bool = False, limit: int = 1000) -> int:
+    async def adrain(
+        self, *, skip_waits: bool = False, limit: int = 1000, check_replay: bool | None = None
+    ) -> int:
         """Like `drain`, with async handlers on the running event loop."""
         ran, lifespans = 0, self._app._registry.hooks.lifespans
         run_async = inline.runner_for(lifespans, asyncio.get_running_loop())
         async with hooks.aentered("lifespan", lifespans):
             for claim in self._claims(skip_waits, limit):
-                self._end(claim, await self._arun(claim, run_async))
+                job = self._job(claim)
+                report = await self._arun(Inline(self._link, claim), job, run_async)
+                check = self._check_of(job, report, check_replay)
+                replayed = check and await self._arun(check, check.job, run_async)
+                self._end(claim, report)
+                if check and replayed:
+                    check.require_same(report, replayed)
                 ran += 1
         return ran
 
@@ -148,6 +138,13 @@ class Sandbox:
         self._link.run(fire_due(tickers))
         while self._link.run(work.tidy()):
             pass
+
+    def deploy(self, build: str) -> None:
+        """From now on, run handlers as this build, as if new workers had replaced the old ones.
+
+        Change the handler's code as well, to test what a deploy does to tasks that are waiting.
+        """
+        self._build = builds.checked("build", build)
 
     def open_breaker(self, resource: str, duration: units.Duration = "30s") -> None:
         """Open a breaker, as an outage would."""
@@ -168,14 +165,15 @@ class Sandbox:
             raise InvalidState("no task is ready for a worker to lose")
         if lose_after := {kind: count for kind, count in counts.items() if count}:
             with inline.inside(self._app._registry.hooks.lifespans) as run_async:
-                self._run(claim, run_async, lose_after)
+                self._run(Inline(self._link, claim, lose_after), self._job(claim), run_async)
         self.advance(_LEASE_SECONDS + 0.01)
         self._link.run(work.reap(self._link.run(fleet.now_ms()), steady_for=float("inf")))
         return self._app.get(claim.id.decode())
 
     def _join(self) -> None:
+        self._joined_as = self._build or builds.build_of(self._app)
         manifest = self._app._registry.manifest(
-            "", self._app.namespace, commands=self._allow_commands
+            "", self._app.namespace, commands=self._allow_commands, build=self._joined_as
         )
         self._probes = ProbeFunctions(manifest)
         queues = {*manifest.queues, *self._link.run(fleet.busy_queues())}
@@ -240,25 +238,32 @@ class Sandbox:
             0, id, claim.lane, claim.payload, claim.attempt, claim.failures, context, claim.details
         )
 
-    def _executor(self, claim: Claim, lose_after: dict[str, int]) -> Executor:
-        commands = Commands(os.environ, scratch_prefix())
-        return Executor(
-            self._app, _Inline(self._link, claim, lose_after), {COMMAND: commands.run}, ""
+    def _check_of(self, job: Job, report: Report, wanted: bool | None) -> ReplayCheck | None:
+        is_wanted = self._check_replay if wanted is None else wanted
+        return (
+            ReplayCheck.of(self._link, job) if is_wanted and report.outcome == "completed" else None
         )
 
-    def _run(
-        self, claim: Claim, run_async: RunAsync, lose_after: dict[str, int] | None = None
-    ) -> Report:
-        executor = self._executor(claim, lose_after or {})
-        with capturing():
-            return contextvars.copy_context().run(executor.run, self._job(claim), run_async)
+    def _executor(self, channel: Channel) -> Executor:
+        built_in = {COMMAND: Commands(os.environ, scratch_prefix()).run}
+        return Executor(
+            *(self._app, channel, built_in, self._joined_as),
+            journals=self._journals,
+            in_sandbox=True,
+            is_checking=isinstance(channel, ReplayCheck),
+        )
 
-    async def _arun(self, claim: Claim, run_async: RunAsync) -> Report:
-        definition = self._app._registry.handlers.get(parse_lane(claim.lane.decode())[2])
-        if not (definition and definition.mode == "async"):
-            return await asyncio.to_thread(self._run, claim, run_async)
+    def _run(self, channel: Channel, job: Job, run_async: RunAsync) -> Report:
         with capturing():
-            return await asyncio.create_task(self._executor(claim, {}).arun(self._job(claim)))
+            return contextvars.copy_context().run(self._executor(channel).run, job, run_async)
+
+    async def _arun(self, channel: Channel, job: Job, run_async: RunAsync) -> Report:
+        definition = self._app._registry.handlers.get(parse_lane(job.lane.decode())[2])
+        if not (definition and definition.mode == "async"):
+            return await asyncio.to_thread(self._run, channel, job, run_async)
+        branches.watch(asyncio.get_running_loop())
+        with capturing():
+            return await asyncio.create_task(self._executor(channel).arun(job))
 
     def _end(self, claim: Claim, report: Report) -> None:
         if suspects := self._probes.suspects(claim.lane, report):

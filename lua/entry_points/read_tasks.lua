@@ -5,7 +5,7 @@
 --   record, payload, result, checkpoint, history, notes, heartbeat_at
 --   parents, the first of them; parent_count
 --   waits, each with kind, subject, ends_at and a question's text
---   for an attempt: effects; steps, the first page of them; step_room
+--   for an attempt: effects; steps, as a page; step_room
 local entry_point = require("entry_point")
 local leases = require("storage.leases")
 local steps = require("storage.steps")
@@ -14,6 +14,9 @@ local tasks = require("storage.tasks")
 local text = require("storage.text")
 local tx = require("storage.transaction")
 local waiting_on = require("scheduling.waiting_on")
+
+-- More than this are left for the runner to ask for, since it may have most of them already.
+local MAX_STEP_BYTES = 16 * 1024
 
 local function waits_of(task)
   local rows = {}
@@ -61,7 +64,10 @@ end
 
 -- Returns their size.
 local function add_steps(row, task)
-  local page, bytes = steps.page(task, 1)
+  local page, bytes = { rows = {}, next = 1 }, 0
+  if task.step_bytes <= MAX_STEP_BYTES then
+    page, bytes = steps.page(task, 1)
+  end
   row.steps, row.step_room = text.named(page), steps.room(task)
   row.effects = strings.get("effects", task.id)
   return bytes + 200 * #page.rows

@@ -47,6 +47,11 @@ function waits.first(task, count)
   return sorted_sets.members_up_to("waits:" .. task.id, math.huge, count)
 end
 
+-- The keys of some of those that can end now.
+function waits.due(task)
+  return sorted_sets.members_up_to("waits:" .. task.id, tx.now, 4 * tx.SLICE)
+end
+
 -- When the first is due, or nil if none has a deadline. With no wait at all, that is now.
 function waits.due_at(task)
   local key, at = sorted_sets.first("waits:" .. task.id)

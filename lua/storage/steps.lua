@@ -61,6 +61,14 @@ end
 
 function steps.close(task, step, value)
   step.value, step.ended_at, step.attempt = value, tx.now, task.attempt
+  -- A replay returns results in the order in which they ended, and many share a millisecond.
+  step.after = step.number + 0 < task.last_step and task.last_step or nil
+  steps.save(task, step)
+end
+
+-- Save a change to a step that had ended. Runners keep such rows, and check this count.
+function steps.amend(task, step)
+  task.amendments = (task.amendments or 0) + 1
   steps.save(task, step)
 end
 

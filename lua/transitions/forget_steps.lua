@@ -1,8 +1,8 @@
 -- Steps are forgotten so that they run again: after a failure escaped, or by a person's retry.
 local budgets = require("transitions.budgets")
 local readiness = require("scheduling.readiness")
-local signals = require("storage.signals")
 local steps = require("storage.steps")
+local store_step = require("transitions.store_step")
 local subtasks = require("transitions.subtasks")
 local tx = require("storage.transaction")
 local waits = require("scheduling.waits")
@@ -11,9 +11,7 @@ local forget_steps = {}
 
 local function forget(task, step)
   if step.signal then
-    local signal = { name = step.signal, value = step.value }
-    signal.ticket, signal.at = step.ticket + 0, step.sent_at + 0
-    signals.put_back(task, signal)
+    store_step.return_signal(task, step)
   elseif step.task then
     subtasks.forget(task, step)
   end
@@ -22,11 +20,15 @@ local function forget(task, step)
   tx.work_done = tx.work_done + 1 + #step.value * tx.SLICE / tx.SLICE_BYTES
 end
 
--- These still count against the task's limits, but not as the attempt's progress.
+-- An attempt forgets failures, waits and cancels. These still count against the task's limits, but
+-- not as the attempt's progress. Only a person can have a completed step or spawn forgotten.
 function forget_steps.by_key(task, keys)
   for _, key in ipairs(keys) do
     local step = steps.load(task, key)
-    if step then
+    if step and step.cancelled and not step.failed then
+      step.cancelled = nil
+      steps.amend(task, step)
+    elseif step and (step.failed or step.kind ~= "step" and step.kind ~= "spawn") then
       task.new_steps = task.new_steps
         - ((step.opened or step.attempt) + 0 == task.attempt and 1 or 0)
       forget(task, step)

@@ -1,6 +1,7 @@
 -- An attempt stores a step. One that is stored already stays as it is.
 local evidence = require("transitions.evidence")
 local finish = require("transitions.finish")
+local signals = require("storage.signals")
 local spend = require("transitions.spend")
 local steps = require("storage.steps")
 local text = require("storage.text")
@@ -24,12 +25,17 @@ function store_step.open(task, key, lines)
 end
 
 -- Store what a step or a wait came to. Its cost goes with it, so neither is ever without the other.
+-- Returns the step.
 function store_step.result(task, key, lines, value)
   local step = store_step.open(task, key, lines)
-  if not step or step.ended_at then
-    return
+  -- A step may still finish after the handler has cancelled it.
+  local was_cancelled = step and step.cancelled and step.failed
+  if not step or step.ended_at and not was_cancelled then
+    return step
   end
-  step.failed = text.fields(lines).failed
+  local fields = text.fields(lines)
+  step.failed, step.cost = fields.failed, fields.cost
+  step.cancelled = step.cancelled or fields.cancelled
   steps.close(task, step, value)
   if step.kind ~= "step" then
     waits.remove(task, key)
@@ -38,6 +44,39 @@ function store_step.result(task, key, lines, value)
   end
   if step.cost then
     spend(task, step.cost)
+  end
+  return step
+end
+
+-- The handler has cancelled a call, and gone on without it. A result that it has is kept, except
+-- that a signal goes back for another wait to receive.
+function store_step.cancel(task, key, lines, value)
+  local step = steps.load(task, key)
+  if not (step and step.ended_at) then
+    store_step.result(task, key, lines, value)
+    return
+  elseif step.signal then
+    store_step.return_signal(task, step)
+    step.signal, step.failed, step.value = nil, "1", value
+  end
+  step.cancelled = text.fields(lines).cancelled
+  steps.amend(task, step)
+end
+
+function store_step.return_signal(task, step)
+  local signal = { name = step.signal, value = step.value }
+  signal.ticket, signal.at = step.ticket + 0, step.sent_at + 0
+  signals.put_back(task, signal)
+end
+
+-- Set fields of a stored step. A field whose value is empty is removed.
+function store_step.amend(task, key, lines)
+  local step = steps.load(task, key)
+  if step then
+    for name, value in pairs(text.fields(lines)) do
+      step[name] = value ~= "" and value or nil
+    end
+    steps.amend(task, step)
   end
 end
 

@@ -12,6 +12,7 @@ local streams = require("storage.streams")
 local strings = require("storage.strings")
 local tx = require("storage.transaction")
 local wait = require("transitions.wait")
+local waits = require("scheduling.waits")
 
 local update = {}
 
@@ -58,6 +59,7 @@ function update.spend(task, amount, number)
   if is_new(task, number) then
     spend(task, amount)
   end
+  return { passed = task.passed_limit } -- A step that goes on spending must not be let finish.
 end
 
 -- `newest` is the end of an output that has `size` bytes so far.
@@ -83,8 +85,26 @@ function update.require_room(task)
   store_step.require_room(task)
 end
 
-function update.forget(task, _, _, keys)
-  forget_steps.by_key(task, keys)
+-- `runs_again` is opaque: it tells the next attempt which calls have been made before.
+function update.forget(task, runs_again, number, keys)
+  if is_new(task, number) then
+    forget_steps.by_key(task, keys)
+    task.runs_again = runs_again ~= "" and runs_again or task.runs_again
+  end
+end
+
+-- `effects` is opaque: what the runner needs so as not to repeat the attempt's sends and spends.
+function update.effects(task, effects, number)
+  if is_new(task, number) then
+    strings.set("effects", task.id, effects)
+    task.has_steps = "1"
+  end
+end
+
+-- The reply has the `keys` of waits that can end, and `next_in_ms`, until the first deadline.
+function update.due(task)
+  local at = waits.due_at(task)
+  return { keys = waits.due(task), next_in_ms = at and math.max(at - tx.now, 0) }
 end
 
 -- For the rest, `more` has a step's key, its fields as lines, and a list. The reply has the `room`
@@ -100,9 +120,17 @@ end
 
 -- A repeat must not store anew what a later write of its batch has forgotten.
 update.step = of_step(function(task, key, lines, _, value, number)
-  if is_new(task, number) then
-    store_step.result(task, key, lines, value)
-  end
+  local step = is_new(task, number) and store_step.result(task, key, lines, value)
+    or steps.load(task, key)
+  return step and { number = step.number, after = step.after, ended_at = step.ended_at }
+end)
+
+update.cancel = of_step(function(task, key, lines, _, value, number)
+  return is_new(task, number) and store_step.cancel(task, key, lines, value)
+end)
+
+update.amend = of_step(function(task, key, lines, _, _, number)
+  return is_new(task, number) and store_step.amend(task, key, lines)
 end)
 
 update.spawn = of_step(function(task, key, lines, call, _, number)

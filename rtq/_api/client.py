@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from rtq._api import current
 from rtq._api.registry import Registry
 from rtq._core import units
 from rtq._core.calls import Call
@@ -37,6 +38,8 @@ class Client:
         return Link(self.address, self.namespace)
 
     def enqueue(self, calls: Sequence[Call[Any]]) -> Op[list[str]]:
+        if context := current.find():
+            return (yield from context._enqueue(self, calls))
         hooks = self.registry.hooks
         if not hooks.see_enqueues:
             return (yield from enqueue.enqueue(calls))

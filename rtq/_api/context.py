@@ -7,40 +7,46 @@ import json
 import os
 import sys
 import threading
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 from datetime import datetime
 from functools import cached_property
 from typing import Any, TypeAlias, TypeVar, overload
 
-from rtq._api import current
+from rtq._api import current, messages
+from rtq._api.client import Client
 from rtq._api.job import Host, Job
 from rtq._api.parents import parents_of
 from rtq._api.subtask import Subtask, wait_for_tasks
 from rtq._api.task import Task
-from rtq._core import units, values
+from rtq._core import endings, units, values
 from rtq._core.calls import Call, require_call
-from rtq._core.endings import AttemptEnded, Fatal, Outage, Suspended
+from rtq._core.endings import AttemptEnded, Fatal, Outage
 from rtq._core.errors import InvalidInput, InvalidState, Unstorable
 from rtq._core.handoff import Handoff, handoff_of
 from rtq._core.models import Answer, Signal, TaskInfo
 from rtq._core.options import DEFAULT_MAX_FAILURES, MAX_FOLLOWUPS
 from rtq._core.text import clip, storable
 from rtq._core.units import Amount, Duration
-from rtq._replay import branches, steps, waits
+from rtq._replay import steps, waits
 from rtq._replay.activity import Flow, mapped
-from rtq._replay.effects import Effects, enclosing_step
+from rtq._replay.branches import Origin, enclosing_step
+from rtq._replay.effects import Effects
+from rtq._replay.entries import Entry, Record
 from rtq._replay.failures import is_replayed
-from rtq._replay.journal import Journal
-from rtq._store import actions
-from rtq._store.ops import Op, pairs, parse_lane
+from rtq._replay.journal import Journal, Setting
+from rtq._store.ops import Op, pairs, parse_lane, text
 from rtq._store.rows import task_info
 
 R = TypeVar("R")
 
 _Cost: TypeAlias = Amount | Callable[[R], Amount] | None
+_Key: TypeAlias = str | int | float | None
 _Awaited: TypeAlias = Coroutine[Any, Any, R]
+_Begin: TypeAlias = Callable[..., tuple[Entry | None, Flow[R]]]
 
 _MAX_PROGRESS = 500
 _lock = threading.Lock()
@@ -56,10 +62,9 @@ class Context:
     end, the handler runs again from the top, and its steps, spawns and waits return what they did.
     """
 
-    _root: branches.Branch
-    """The thread or asyncio task that the handler itself runs in."""
-
-    def __init__(self, host: Host, job: Job) -> None:
+    def __init__(
+        self, host: Host, job: Job, older_threads: list[threading.Thread] | None = None
+    ) -> None:
         self.id = job.id
         """The task's id."""
         self.attempt = job.attempt
@@ -68,7 +73,12 @@ class Context:
         """How many failures count against the task so far."""
         self._host = host
         self._job = job
+        self._origin = Origin(older_threads)
+        self._began_at = time.monotonic()
         self._journal: Journal | None = None
+        self._records: Sequence[Record] = ()
+        self._binding: list[BaseException] = []
+        """Each `Fatal` and `Defer` that the attempt has made."""
         self._followups: list[Call[Any]] = []
         self._printed = 0
         self._over = False
@@ -116,7 +126,10 @@ class Context:
     def handoff(self) -> Handoff:
         """What earlier attempts, and people, left for this one."""
         stored = self._job.context
-        return handoff_of(task_info(stored["task"])) if stored else Handoff()
+        if not stored:
+            return Handoff()
+        checkpoint = values.decode(stored["task"].get("checkpoint", b""), secrets=True)
+        return replace(handoff_of(task_info(stored["task"])), checkpoint=checkpoint)
 
     @overload
     def step(
@@ -124,6 +137,7 @@ class Context:
         name: str,
         function: Callable[..., Any],
         *args: Any,
+        key: _Key = None,
         returns: type[R],
         cost: _Cost[R] = None,
     ) -> R: ...
@@ -133,6 +147,7 @@ class Context:
         name: str,
         function: Callable[..., R],
         *args: Any,
+        key: _Key = None,
         returns: object = None,
         cost: _Cost[R] = None,
     ) -> R: ...
@@ -141,16 +156,20 @@ class Context:
         name: str,
         function: Callable[..., Any],
         *args: Any,
+        key: _Key = None,
         returns: object = None,
         cost: _Cost[Any] = None,
     ) -> Any:
         """Call `function(*args)`, unless a step with this name and these arguments is stored.
 
+        With a `key`, such as a row's id, the step is found by that, so its arguments may change.
+        Without one, a replay that has other arguments holds the task for a fix.
+
         The result is stored together with `cost`, which is an amount or a function of the result.
         It is rebuilt as the type `returns`, or else as the function's annotation says.
         An exception from the function is raised as `StepFailed`.
         """
-        return self._run(steps.step, name, function, args, returns, cost, self._around_step)
+        return self._run(steps.step, name, function, args, key, returns, cost, self._around_step)
 
     @overload
     def astep(
@@ -158,6 +177,7 @@ class Context:
         name: str,
         function: Callable[..., Any],
         *args: Any,
+        key: _Key = None,
         returns: type[R],
         cost: _Cost[R] = None,
     ) -> _Awaited[R]: ...
@@ -167,6 +187,7 @@ class Context:
         name: str,
         function: Callable[..., Awaitable[R]],
         *args: Any,
+        key: _Key = None,
         returns: object = None,
         cost: _Cost[R] = None,
     ) -> _Awaited[R]: ...
@@ -176,6 +197,7 @@ class Context:
         name: str,
         function: Callable[..., R],
         *args: Any,
+        key: _Key = None,
         returns: object = None,
         cost: _Cost[R] = None,
     ) -> _Awaited[R]: ...
@@ -184,18 +206,30 @@ class Context:
         name: str,
         function: Callable[..., Any],
         *args: Any,
+        key: _Key = None,
         returns: object = None,
         cost: _Cost[Any] = None,
     ) -> _Awaited[Any]:
-        return self._arun(steps.step, name, function, args, returns, cost, self._around_step)
+        return self._arun(steps.step, name, function, args, key, returns, cost, self._around_step)
 
-    def spawn(self, call: Call[R]) -> Task[R]:
+    def spawn(self, call: Call[R], *, key: _Key = None) -> Task[R]:
         """Enqueue a subtask now, once however often the handler replays. In this handler, its
-        `result()` is a wait."""
-        return self._run(self._spawn, call)
+        `result()` is a wait. `key` is as for `step`."""
+        return self._run(self._spawn, call, key)
 
-    def aspawn(self, call: Call[R]) -> _Awaited[Task[R]]:
-        return self._arun(self._spawn, call)
+    def aspawn(self, call: Call[R], *, key: _Key = None) -> _Awaited[Task[R]]:
+        return self._arun(self._spawn, call, key)
+
+    def changed(self, name: str) -> bool:
+        """Guard a step that a deploy inserts or renames: `if ctx.changed("audit"): ...`.
+
+        This is false in a task that older code has taken past this point, and true in any other.
+        The answer is stored, and is the same for every call with this name.
+        """
+        return self._run(steps.changed, name)
+
+    def achanged(self, name: str) -> _Awaited[bool]:
+        return self._arun(steps.changed, name)
 
     def wait_for(
         self, tasks: Iterable[Task[R]], *, count: int | None = None, timeout: Duration | None = None
@@ -211,19 +245,35 @@ class Context:
 
     def receive(self, *names: str, timeout: Duration | None = None) -> Signal:
         """Wait for the next signal with one of these names. Raises `WaitTimeout`."""
-        signal: Signal = self._run(waits.receive, names, timeout)
-        return signal
+        return self._run(waits.receive, names, timeout)
 
     def areceive(self, *names: str, timeout: Duration | None = None) -> _Awaited[Signal]:
         return self._arun(waits.receive, names, timeout)
 
-    def ask(self, question: str, *, timeout: Duration | None = None) -> Answer:
-        """Wait for a person to approve or reject. Raises `WaitTimeout`."""
-        answer: Answer = self._run(waits.ask, question, timeout)
-        return answer
+    def ask(
+        self,
+        question: str,
+        *,
+        about: object = None,
+        key: _Key = None,
+        timeout: Duration | None = None,
+    ) -> Answer:
+        """Wait for a person to approve or reject. Raises `WaitTimeout`.
 
-    def aask(self, question: str, *, timeout: Duration | None = None) -> _Awaited[Answer]:
-        return self._arun(waits.ask, question, timeout)
+        The person is shown `about`, and the answer counts only for that value. With a `key`, the
+        question is found by that, so its wording may change.
+        """
+        return self._run(waits.ask, question, about, key, timeout)
+
+    def aask(
+        self,
+        question: str,
+        *,
+        about: object = None,
+        key: _Key = None,
+        timeout: Duration | None = None,
+    ) -> _Awaited[Answer]:
+        return self._arun(waits.ask, question, about, key, timeout)
 
     def sleep(self, duration: Duration, *, name: str | None = None) -> None:
         """Wait for a time. Sleeps in concurrent branches need names."""
@@ -254,8 +304,7 @@ class Context:
         if len(self._followups) >= MAX_FOLLOWUPS:
             raise Fatal(f"no task can have more than {MAX_FOLLOWUPS:,} follow-ups")
         require_call("then", call)
-        journal = self._journal
-        with self._sending(steps.with_stored_parents(journal, call) if journal else call) as final:
+        with self._sending(steps.with_stored_parents(self._stored_ids, call)) as final:
             self._followups.append(final)
         return call
 
@@ -265,28 +314,28 @@ class Context:
 
     def checkpoint(self, value: object) -> None:
         """Store a value for later attempts to find in `handoff.checkpoint`."""
-        _wait(self._write("checkpoint", _encode("checkpoint", value)))
+        self._wait(self._write("checkpoint", _encode("checkpoint", value)))
 
     async def acheckpoint(self, value: object) -> None:
         await self._await(self._write("checkpoint", _encode("checkpoint", value)))
 
     def spend(self, amount: Amount) -> None:
         """Record a cost. One that passes the budget is recorded too, and fails the task."""
-        _wait(self._spend(amount))
+        self._wait(self._spend(amount))
 
     async def aspend(self, amount: Amount) -> None:
         await self._await(self._spend(amount))
 
     def healthy(self, resource: str) -> None:
         """Say that a resource works. If this attempt is the probe, the breaker closes now."""
-        _wait(self._write("healthy", units.resource_name("resource", resource)))
+        self._wait(self._write("healthy", units.resource_name("resource", resource)))
 
     async def ahealthy(self, resource: str) -> None:
         await self._await(self._write("healthy", units.resource_name("resource", resource)))
 
     def used(self, resource: str, amount: int) -> None:
         """Correct the attempt's weight against a resource's rate. `amount` is its total."""
-        _wait(self._used(resource, amount))
+        self._wait(self._used(resource, amount))
 
     async def aused(self, resource: str, amount: int) -> None:
         await self._await(self._used(resource, amount))
@@ -300,7 +349,7 @@ class Context:
 
         Until it calls `healthy`, this attempt's progress and result say nothing for the resource.
         """
-        _wait(self._outage(Outage(resource, retry_after)))
+        self._wait(self._outage(Outage(resource, retry_after)))
 
     async def aoutage(
         self, resource: str, retry_after: Duration | datetime | bytes | None = None
@@ -318,10 +367,11 @@ class Context:
         checked = units.amount("amount", amount)
         return self._write("spend", checked if self._is_new("spend", checked.encode()) else "0")
 
-    def _spawn(self, journal: Journal, call: Call[R]) -> Flow[Task[R]]:
-        return mapped(
-            steps.spawn(journal, call, self._sending), lambda id: Subtask(self, id, call.name)
-        )
+    def _spawn(self, journal: Journal, call: Call[R], key: object) -> tuple[Entry, Flow[Task[R]]]:
+        definition = self._host.client.registry.handlers.get(require_call("spawn", call).name)
+        function = definition.function if definition else None
+        entry, flow = steps.spawn(journal, call, key, function, self._sending)
+        return entry, mapped(flow, lambda id: Subtask(self, id, call.name))
 
     @contextmanager
     def _sending(self, call: Call[R]) -> Iterator[Call[R]]:
@@ -335,73 +385,114 @@ class Context:
     def _outcome_of(self, error: BaseException) -> str:
         """How an exception would end the attempt. Only "error" is worth reporting as one."""
         if self._journal and self._journal.activity.is_suspended:
-            return "suspended"
+            return (
+                self._journal.safe_points.ending.outcome
+                if self._journal.safe_points.ending
+                else "suspended"
+            )
         if isinstance(error, asyncio.CancelledError) and _is_being_cancelled():
             return "interrupted"
         return self._host.classify(error, self._job.lane).outcome
 
-    def _run(self, begin: Callable[..., Flow[R]], *args: object) -> R:
+    def _run(self, begin: _Begin[R], *args: object) -> R:
         journal = self._open_journal()
-        return journal.activity.run(begin(journal, *args))
+        return journal.activity.run(begin(journal, *args)[1])
 
-    def _arun(self, begin: Callable[..., Flow[R]], *args: object) -> _Awaited[R]:
+    def _arun(self, begin: _Begin[R], *args: object) -> _Awaited[R]:
         """No `async def`, so that the calls of a `gather` are told apart in the order written."""
         journal = self._open_journal()
-        return journal.activity.arun(begin(journal, *args))
+        entry, flow = begin(journal, *args)
+        if entry:
+            entry.is_async = True
+        return journal.activity.arun(flow)
+
+    def _load_records(self) -> Flow[None]:
+        def read_page(number: int) -> Flow[dict[str, Any]]:
+            answer = self._host.channel.read(self._job.job_id, "steps", [self.id, number])
+            page: dict[str, Any] | None = yield answer
+            if page is None:
+                raise AttemptEnded
+            return page
+
+        assert self._job.context
+        first = self._job.context["task"]["steps"]
+        self._records = yield from self._host.journals.load(self._record, first, read_page)
 
     def _open_journal(self) -> Journal:
         self._require_own_process()
         if self._over:
             raise AttemptEnded
-        if self._journal is None:
-            host, job = self._host, self._job
-            journal = Journal(
-                host.channel,
-                job.job_id,
-                job.id,
-                job.attempt,
-                job.context["task"] if job.context else {},
-                self._effects,
-                self._root,
-                lambda error: host.classify(error, job.lane),
-            )
-            with _lock:  # Two threads may make their first calls at once.
-                self._journal = self._journal or journal
+        with _lock:  # Two threads may make their first calls at once.
+            self._journal = self._journal or self._new_journal()
         return self._journal
+
+    def _new_journal(self) -> Journal:
+        host, job = self._host, self._job
+        setting = Setting(
+            channel=host.channel,
+            job_id=job.job_id,
+            attempt=job.attempt,
+            handler=self.name,
+            build=host.build,
+            in_sandbox=host.in_sandbox,
+            began_at=self._began_at,
+            classify=lambda error: host.classify(error, job.lane),
+        )
+        return Journal(
+            *(setting, self._origin.tree, self._effects, self._stored_ids, self._binding),
+            *(self._record, self._records),
+        )
+
+    @cached_property
+    def _record(self) -> dict[str, str]:
+        """The task's record as the attempt began, if the task has stored calls."""
+        task = self._job.context["task"] if self._job.context else {}
+        if "steps" not in task:
+            return {}
+        record = pairs(task["record"]) | {"step_room": task["step_room"]}
+        return {name: text(value) for name, value in record.items()}
+
+    @cached_property
+    def _stored_ids(self) -> dict[str, str]:
+        return {}
 
     @cached_property
     def _effects(self) -> Effects:
         task = self._job.context["task"] if self._job.context else {}
-        rewound_after = pairs(task["record"]).get("rewound_after", 0) if "effects" in task else 0
-        return Effects(task.get("effects"), int(rewound_after))
+        return Effects(task.get("effects"), int(self._record.get("rewound_after", 0)))
+
+    def _is_in_step(self) -> bool:
+        # A thread that a step has started does not inherit its context variables.
+        is_working = self._journal and self._journal.running
+        return bool(enclosing_step.get() or (is_working and not current.active.get()))
 
     def _is_new(self, kind: str, value: bytes) -> bool:
-        """Is this spend, send, emit or print one that no earlier attempt made before a wait?"""
-        activity = self._journal.activity if self._journal else None
-        # A thread that a step has started does not inherit its context variables.
-        is_in_step = enclosing_step.get() or (
-            activity and activity.working and not current.active.get()
-        )
-        if is_in_step or (activity and activity.is_suspended):
+        """Is this spend, emit or print one that no earlier attempt made before a wait?"""
+        if self._host.is_checking:
+            return False
+        if self._is_in_step() or (self._journal and self._journal.activity.is_suspended):
             return True
-        return self._effects.is_new(kind, value, in_branch=branches.current() is not self._root)
+        return self._effects.is_new(kind, value, in_branch=not self._origin.is_here())
 
     def _send(self, task: Task[Any], name: str, value: object, key: str | None) -> Op[None]:
-        sender = (self.id, self.attempt) if task._client is self._host.client else ()
-        send = actions.send(task.id, name, value, key, sender)
-        if self._over or os.getpid() != self._pid:
-            return (yield from send)
-        activity = self._open_journal().activity
-        if activity.is_suspended:
-            raise Suspended
-        if self._is_new("send", values.pack([task.id, name, value])):
-            with activity.in_flight():
-                yield from send
+        return messages.send(self, task._client, task.id, name, value, key)
+
+    def _enqueue(self, client: Client, calls: Sequence[Call[Any]]) -> Op[list[str]]:
+        return messages.enqueue(self, client, calls)
 
     async def _await(self, answer: Future[Any]) -> None:
         with self._journal.activity.in_flight() if self._journal else nullcontext():
-            if await asyncio.wrap_future(answer) is None:
-                raise AttemptEnded
+            self._check(await asyncio.wrap_future(answer))
+
+    def _wait(self, answer: Future[Any]) -> None:
+        self._check(answer.result())
+
+    def _check(self, reply: dict[str, Any] | None) -> None:
+        """`over` says that the task has ended, and that its steps in flight may still be stored."""
+        if reply is not None and "over" in reply and self._journal:
+            self._journal.safe_points.revoke()
+        if reply is None or ("over" in reply and ("passed" in reply or not self._is_in_step())):
+            raise AttemptEnded
 
     def _write(self, kind: str, value: str | bytes, *more: str) -> Future[Any]:
         self._require_own_process()
@@ -413,7 +504,9 @@ class Context:
 
     def _read(self, question: str, subject: Any) -> Any:
         self._require_own_process()
-        return _wait(self._host.channel.read(self._job.job_id, question, subject))
+        if (value := self._host.channel.read(self._job.job_id, question, subject).result()) is None:
+            raise AttemptEnded
+        return value
 
     def _require_own_process(self) -> None:
         if os.getpid() != self._pid:
@@ -434,7 +527,9 @@ def _encode(label: str, value: object) -> bytes:
         raise Unstorable(*error.args) from None
 
 
-def _wait(answer: Future[Any]) -> Any:
-    if (value := answer.result()) is None:
-        raise AttemptEnded
-    return value
+def _note_ending(error: Exception) -> None:
+    if context := current.find():
+        context._binding.append(error)
+
+
+endings.observers.append(_note_ending)

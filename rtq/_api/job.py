@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from rtq._api.client import Client
 from rtq._core.reports import Report
+from rtq._replay.cache import JournalCache
 from rtq._replay.channel import Channel
 from rtq._store.attempt_context import AttemptContext
 
@@ -19,6 +20,10 @@ class Host(NamedTuple):
     classify: Callable[[BaseException, bytes], Report]
     """How an exception would end an attempt from a lane."""
     build: str
+    journals: JournalCache
+    in_sandbox: bool = False
+    is_checking: bool = False
+    """The sandbox is replaying an attempt that has completed, so nothing may take effect."""
 
 
 class Job(NamedTuple):

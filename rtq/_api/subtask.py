@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, TypeVar
 
 from rtq._api import current
 from rtq._api.task import Task
-from rtq._core import units
+from rtq._core import units, values
 from rtq._core.errors import InvalidInput
 from rtq._core.units import Duration
 from rtq._replay import waits
 from rtq._replay.activity import Flow, mapped
+from rtq._replay.entries import Entry
 from rtq._replay.journal import Journal
 
 if TYPE_CHECKING:
@@ -34,14 +35,17 @@ class Subtask(Task[R_co]):
     def result(self, timeout: Duration | None = None) -> R_co:
         if not self._is_in_spawner():
             return super().result(timeout)
-        return self._rebuild(self._spawner._run(waits.result, self.id, timeout))
+        result: R_co = self._spawner._run(waits.result, self.id, timeout, self._rebuild)
+        return result
 
     async def aresult(self, timeout: Duration | None = None) -> R_co:
         if not self._is_in_spawner():
             return await super().aresult(timeout)
-        return self._rebuild(await self._spawner._arun(waits.result, self.id, timeout))
+        result: R_co = await self._spawner._arun(waits.result, self.id, timeout, self._rebuild)
+        return result
 
-    def _rebuild(self, stored: object) -> R_co:
+    def _rebuild(self, encoded: bytes) -> R_co:
+        stored = values.decode(encoded, typed=True)
         result: R_co = self._client.registry.rebuild_result(self._handler, stored)
         return result
 
@@ -51,7 +55,7 @@ class Subtask(Task[R_co]):
 
 def wait_for_tasks(
     journal: Journal, tasks: Iterable[Task[R]], count: object, timeout: object
-) -> Flow[list[Task[R]]]:
+) -> tuple[Entry, Flow[list[Task[R]]]]:
     if not isinstance(tasks, Iterable):
         raise units.refuse("what wait_for takes", "a list of tasks", tasks)
     listed = list(itertools.islice(tasks, waits.MAX_TASKS + 1))
@@ -66,4 +70,5 @@ def wait_for_tasks(
         wanted = set(ended)
         return [task for id, task in by_id.items() if id in wanted]
 
-    return mapped(waits.wait_for(journal, list(by_id), count, timeout), in_order)
+    entry, flow = waits.wait_for(journal, list(by_id), count, timeout)
+    return entry, mapped(flow, in_order)

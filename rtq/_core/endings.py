@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from datetime import datetime
 
 from rtq._core import units
 from rtq._core.retry_after import MAX_RETRY_AFTER_MS, retry_after_ms
+
+observers: list[Callable[[Exception], object]] = []
+"""They hear of each `Defer` and `Fatal` that is made, which ends its attempt even if caught."""
 
 
 class Outage(Exception):
@@ -38,6 +42,8 @@ class Defer(Exception):
         self.delay = delay
         self.approval = approval
         self._delay_ms = units.duration_ms("delay", delay)
+        for observe in observers:
+            observe(self)
 
     def __str__(self) -> str:
         if self.approval:
@@ -50,6 +56,8 @@ class Fatal(Exception):
 
     def __init__(self, message: str = "") -> None:
         super().__init__(message)
+        for observe in observers:
+            observe(self)
 
 
 class AttemptEnded(BaseException):

@@ -44,18 +44,37 @@ class TaskCancelled(Error):
 
 
 class StepFailed(Error):
-    """A step raised an exception. That is this one's cause, except on a replay.
+    """A step raised an exception, which `error` describes. `is_a` tells its type.
 
-    If it escapes from the handler, the attempt ends as the original would have ended it.
+    If this escapes from the handler, the attempt ends as the original would have ended it.
     """
 
-    def __init__(self, name: str, error: str) -> None:
+    def __init__(self, name: str, error: str, _types: list[str] | None = None) -> None:
         super().__init__(name, error)
         self.name = name
         self.error = error
+        self._types = _types
+
+    def is_a(self, kind: type[BaseException] | tuple[type[BaseException], ...]) -> bool:
+        """Was the original an instance of this class, or of one of these? Unlike `isinstance`,
+        this also works in a replay, which has only what was stored."""
+        kinds = kind if isinstance(kind, tuple) else (kind,)
+        if not all(isinstance(each, type) and issubclass(each, BaseException) for each in kinds):
+            raise InvalidInput(f"is_a takes an exception class or a tuple of them, got {kind!r}")
+        if self._types is None:  # Release 1.1 stored only the name of the class.
+            return any(self.error.partition(":")[0] in _names_below(each) for each in kinds)
+        return any(path_of(each) in self._types for each in kinds)
 
     def __str__(self) -> str:
         return f"the step {self.name!r} failed: {self.error}"
+
+
+def path_of(kind: type) -> str:
+    return f"{kind.__module__}.{kind.__qualname__}"
+
+
+def _names_below(kind: type) -> set[str]:
+    return {kind.__name__}.union(*map(_names_below, kind.__subclasses__()))
 
 
 class WaitTimeout(Error, TimeoutError):

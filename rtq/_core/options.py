@@ -16,6 +16,7 @@ DEFAULT_QUEUE = "default"
 DEFAULT_MAX_FAILURES = 3  # As in lua/storage/tasks.lua.
 MAX_NEEDS = 16
 MAX_PARENTS = 100_000
+DEFAULT_MAX_STEPS = 10_000
 MAX_FOLLOWUPS = 1_000_000
 NO_ARGUMENTS = "is called with no arguments, and finds the failed task in ctx.parents"
 _DATE = re.compile(r"\s*\d{4}-\d\d-")

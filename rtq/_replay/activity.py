@@ -1,7 +1,7 @@
-"""Running an attempt's flows, sync or async, and suspending once all that is left of them waits.
+"""Running an attempt's flows, sync or async, and counting those that are under way.
 
-A flow is a generator, so each durable call is written once. It yields a `Future`, to get its
-result; a `Work`, to have it called; or a `Block`, when it has met a wait that is not over.
+A flow is a generator, so each durable call is written once for both. It yields a request, and is
+sent the answer: a `Future`'s result, a `Work`'s result, or the end of a `Pause` or a `Settle`.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 import inspect
 import threading
+import time
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
@@ -16,29 +17,68 @@ from functools import partial
 from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 from rtq._core.endings import AttemptEnded, Suspended
-from rtq._core.errors import InvalidInput, InvalidState
-from rtq._replay import branches
+from rtq._core.errors import InvalidInput
+from rtq._replay.branches import Branch, Tree, enclosing_step
 
 T = TypeVar("T")
 
-# How long the other branches get to make their next call: turns of the event loop, or for a thread,
-# seconds. Going from one call to the next through a gather takes about three turns.
-_QUIET_TURNS, _QUIET_SECONDS = 20, 0.05
+_THREAD_TURN_SECONDS = 0.002
+
+
+class Bell:
+    """Ends a `Pause` early. It can be rung from any thread."""
+
+    def __init__(self) -> None:
+        self._rung = threading.Event()
+        self._wake: Callable[[], object] | None = None
+
+    def ring(self) -> None:
+        self._rung.set()
+        if wake := self._wake:
+            with suppress(RuntimeError):  # A sync handler's own loop has closed.
+                wake()
+
+    def wait(self, seconds: float | None) -> None:
+        self._rung.wait(seconds)
+        self._rung.clear()
+
+    async def await_(self, seconds: float | None) -> None:
+        loop, rung = asyncio.get_running_loop(), asyncio.Event()
+        self._wake = partial(loop.call_soon_threadsafe, rung.set)
+        timer = None if seconds is None else loop.call_later(seconds, rung.set)
+        try:
+            if not self._rung.is_set():
+                await rung.wait()
+        finally:
+            self._wake = None
+            self._rung.clear()
+            if timer:
+                timer.cancel()
 
 
 class Work(NamedTuple):
+    """Call a step's function."""
+
     function: Callable[[], Any]
+    on_cancel: Callable[[], bool]
+    """Called if the step's branch is cancelled. Returns whether the step is to finish anyway."""
 
 
-class Block(NamedTuple):
-    """Raises `Suspended`, or returns after `seconds` if a step is running, to look again."""
+class Pause(NamedTuple):
+    """Do nothing for so many seconds, or until the bell rings or the attempt stops."""
 
-    key: str
-    waiting_for: str
-    seconds: float
+    seconds: float | None
+    bell: Bell | None = None
 
 
-Flow: TypeAlias = Generator["Future[Any] | Work | Block", Any, T]
+class Settle(NamedTuple):
+    """Let other branches run on: for so many turns of the event loop, or until `is_enough`."""
+
+    turns: int
+    is_enough: Callable[[], bool] = lambda: False
+
+
+Flow: TypeAlias = Generator["Future[Any] | Work | Pause | Settle", Any, T]
 
 
 def mapped(flow: Flow[Any], convert: Callable[[Any], T]) -> Flow[T]:
@@ -46,39 +86,72 @@ def mapped(flow: Flow[Any], convert: Callable[[Any], T]) -> Flow[T]:
 
 
 class Activity:
-    def __init__(self, root: branches.Branch) -> None:
-        self.root = root
-        self.is_concurrent = False
+    def __init__(self, tree: Tree) -> None:
+        self.tree = tree
+        self.busy = 0
+        """How many calls are under way, and are not just waiting for the attempt to suspend."""
+        self.changes = 0
+        """This rises whenever a call begins or ends."""
+        self.changed_at = time.monotonic()
+        self.on_idle: Bell | None = None
         self.is_suspended = False
-        self.blocked: dict[str, str] = {}
-        """What each wait that is not over waits for, by its key."""
-        self.working = 0
-        """How many steps' functions are running."""
-        self._is_closed = False
-        self._busy = self._changes = 0
-        self._changed = threading.Condition()
-        self._loop: asyncio.AbstractEventLoop | None = None
-        self._sleepers: set[asyncio.Future[None]] = set()
-        self._on_idle: asyncio.Future[None] | None = None
+        self.is_closed = False
+        self.is_cut_short = False
+        self._lock = threading.Lock()
+        self._bells: set[Bell] = set()
+        self._step_tasks: set[asyncio.Task[Any]] = set()
+
+    @property
+    def has_stopped(self) -> bool:
+        return self.is_suspended or self.is_closed
 
     def require_open(self) -> None:
         if self.is_suspended:
             raise Suspended
-        if self._is_closed:
+        if self.is_closed:
             raise AttemptEnded
 
-    def close(self) -> None:
-        """The handler has ended. What it left waiting stops, and suspends nothing."""
-        self._is_closed = True
-        self._wake_all()
+    def suspend(self) -> None:
+        """From now on, every call raises `Suspended`."""
+        self.is_suspended = self.is_suspended or not self.is_closed
+        self._ring_all()
 
-    async def drain(self) -> None:
+    def close(self) -> None:
+        """The handler has ended. The calls that it left waiting stop, and suspend nothing."""
+        self.is_closed = True
+        self._ring_all()
+
+    def cut_short(self) -> None:
+        """The attempt must stop now, without waiting for its steps in flight."""
+        self.is_cut_short = True
+        self.close()
+        for task in list(self._step_tasks):
+            task.get_loop().call_soon_threadsafe(task.cancel)
+
+    def drain(self) -> Flow[None]:
         """Wait until the steps in flight have been stored."""
-        while self._busy:
-            self._loop = asyncio.get_running_loop()
-            self._on_idle = self._loop.create_future()
-            if self._busy:
-                await self._on_idle
+        self.on_idle = Bell()
+        with self.idle():
+            while self.busy and not self.is_cut_short:
+                yield Pause(None, self.on_idle)
+
+    @contextmanager
+    def in_flight(self) -> Iterator[None]:
+        """The attempt does not suspend meanwhile."""
+        self._count(1)
+        try:
+            yield
+        finally:
+            self._count(-1)
+
+    @contextmanager
+    def idle(self) -> Iterator[None]:
+        """For a flow: meanwhile, it does not keep the attempt from suspending."""
+        self._count(-1)
+        try:
+            yield
+        finally:
+            self._count(1)
 
     def run(self, flow: Flow[T]) -> T:
         resume: Callable[[], Any] = flow.__next__
@@ -95,145 +168,101 @@ class Activity:
 
     async def arun(self, flow: Flow[T]) -> T:
         resume: Callable[[], Any] = flow.__next__
-        self._loop = asyncio.get_running_loop()
+        put_off: list[asyncio.CancelledError] = []
         with self.in_flight():
-            while True:
-                try:
-                    request = resume()
-                except StopIteration as done:
-                    return cast(T, done.value)
-                try:
-                    resume = partial(flow.send, await self._aserve(request))
-                except BaseException as error:
-                    resume = partial(flow.throw, error)
+            try:
+                while True:
+                    try:
+                        request = resume()
+                    except StopIteration as done:
+                        return cast(T, done.value)
+                    try:
+                        resume = partial(flow.send, await self._aserve(request, put_off))
+                    except BaseException as error:
+                        resume = partial(flow.throw, error)
+            finally:
+                if put_off:  # The step has ended, and what it came to is stored.
+                    raise put_off[0]
 
-    def _serve(self, request: Future[Any] | Work | Block) -> Any:
+    def _serve(self, request: Future[Any] | Work | Pause | Settle) -> Any:
         if isinstance(request, Future):
             return request.result()
-        if isinstance(request, Block):
-            return self._block(request)
-        self._count(0, working=1)
-        try:
-            result = request.function()
-        finally:
-            self._count(0, working=-1)
+        if isinstance(request, Pause):
+            with self._ringing(request) as bell:
+                return bell.wait(request.seconds)
+        if isinstance(request, Settle):
+            for _ in range(request.turns if self.tree.threads else 0):
+                if request.is_enough():
+                    break
+                time.sleep(_THREAD_TURN_SECONDS)
+            return None
+        result = request.function()
         if inspect.iscoroutine(result):
             result.close()
             raise InvalidInput("the function is async, so await ctx.astep(...) instead")
         return result
 
-    async def _aserve(self, request: Future[Any] | Work | Block) -> Any:
+    async def _aserve(
+        self, request: Future[Any] | Work | Pause | Settle, put_off: list[asyncio.CancelledError]
+    ) -> Any:
         if isinstance(request, Future):
             return await asyncio.wrap_future(request)
-        if isinstance(request, Block):
-            return await self._ablock(request)
-        self._count(0, working=1)
-        try:
-            result = request.function()
-            return await result if inspect.isawaitable(result) else result
-        finally:
-            self._count(0, working=-1)
+        if isinstance(request, Pause):
+            with self._ringing(request) as bell:
+                return await bell.await_(request.seconds)
+        if isinstance(request, Settle):
+            for _ in range(request.turns):
+                if request.is_enough():
+                    break
+                await asyncio.sleep(0)
+            return None
+        branch = self.tree.here()
+        if self.tree.is_alone(branch, enclosing_step.get()):
+            return await _call(request.function)
+        return await self._call_apart(request, branch, put_off)
+
+    async def _call_apart(
+        self, work: Work, branch: Branch, put_off: list[asyncio.CancelledError]
+    ) -> Any:
+        """Run a step in a task of its own, so that cancelling its branch need not cancel it."""
+        task = asyncio.Task(_call(work.function), loop=asyncio.get_running_loop())
+        self.tree.continue_in(task, branch)
+        self._step_tasks.add(task)
+        task.add_done_callback(self._step_tasks.discard)
+        is_spared = False
+        while not task.done():
+            try:
+                await asyncio.wait([task])
+            except asyncio.CancelledError as cancel:
+                is_spared = is_spared if put_off else work.on_cancel()
+                put_off[:] = [cancel]
+                if not is_spared:
+                    task.cancel()
+        return task.result()
 
     @contextmanager
-    def in_flight(self) -> Iterator[None]:
-        """The attempt does not suspend meanwhile, unless this blocks."""
-        self.is_concurrent = self.is_concurrent or branches.current() is not self.root
-        self._count(1)
+    def _ringing(self, pause: Pause) -> Iterator[Bell]:
+        self._bells.add(bell := pause.bell or Bell())
+        if self.has_stopped and bell is not self.on_idle:
+            bell.ring()
         try:
-            yield
+            yield bell
         finally:
-            self._count(-1)
+            self._bells.discard(bell)
 
-    def _count(self, busy: int, working: int = 0) -> None:
-        with self._changed:
-            self._busy += busy
-            self.working += working
-            self._changes += 1
-            self._changed.notify_all()
-            if self._loop and not self._busy and (self._sleepers or self._on_idle):
-                self._on_loop(self._suspend_if_quiet, self._changes, _QUIET_TURNS)
+    def _ring_all(self) -> None:
+        for bell in list(self._bells):
+            bell.ring()
 
-    def _on_loop(self, function: Callable[..., object], *args: object) -> None:
-        if self._loop and self._loop is asyncio._get_running_loop():
-            self._loop.call_soon(function, *args)
-        elif self._loop:
-            with suppress(RuntimeError):  # A sync handler's own loop has closed.
-                self._loop.call_soon_threadsafe(function, *args)
-
-    def _suspend_if_quiet(self, changes: int, turns: int) -> None:
-        if changes != self._changes:
-            return
-        if self._on_idle:
-            _wake(self._on_idle)
-        elif turns and self.is_concurrent:
-            self._on_loop(self._suspend_if_quiet, changes, turns - 1)
-        else:
-            self._suspend()
-
-    def _suspend(self) -> None:
-        self.is_suspended = self.is_suspended or not self._is_closed
-        self._wake_all()
-
-    def _wake_all(self) -> None:
-        with self._changed:
-            self._changed.notify_all()
-            for sleeper in self._sleepers:
-                self._on_loop(_wake, sleeper)
-
-    def has_stopped(self) -> bool:
-        return self.is_suspended or self._is_closed
-
-    def _block(self, block: Block) -> None:
-        if self._busy > 1 and asyncio._get_running_loop():
-            raise InvalidState("this wait would block the steps in flight; await its async twin")
-        self.blocked[block.key] = block.waiting_for
-        self._count(-1)
-        try:
-            with self._changed:
-                while not self.has_stopped():
-                    changes, pause = self._changes, _QUIET_SECONDS * self.is_concurrent
-                    was_woken = self._changed.wait(block.seconds if self._busy else pause)
-                    if not self._busy and changes == self._changes:
-                        self._suspend()
-                    elif self.working and not was_woken:
-                        break
-        finally:
-            self._unblock(block)
-        self.require_open()
-
-    async def _ablock(self, block: Block) -> None:
-        loop = asyncio.get_running_loop()
-        self.blocked[block.key] = block.waiting_for
-        sleeper: asyncio.Future[None] = loop.create_future()
-        timer: asyncio.TimerHandle
-
-        def look_again() -> None:
-            nonlocal timer
-            if self.working:
-                _wake(sleeper)
-            else:
-                timer = loop.call_later(block.seconds, look_again)
-
-        timer = loop.call_later(block.seconds, look_again)
-        with self._changed:
-            self._sleepers.add(sleeper)
-            self._count(-1)
-        try:
-            if not self.has_stopped():
-                await sleeper
-        finally:
-            timer.cancel()
-            with self._changed:
-                self._sleepers.remove(sleeper)
-            self._unblock(block)
-        self.require_open()
-
-    def _unblock(self, block: Block) -> None:
-        self._count(1)
-        if not self.is_suspended:
-            del self.blocked[block.key]
+    def _count(self, change: int) -> None:
+        with self._lock:
+            self.busy += change
+            self.changes += 1
+            self.changed_at = time.monotonic()
+        if not self.busy and (bell := self.on_idle):
+            bell.ring()
 
 
-def _wake(sleeper: asyncio.Future[None]) -> None:
-    if not sleeper.done():
-        sleeper.set_result(None)
+async def _call(function: Callable[[], Any]) -> Any:
+    result = function()
+    return await result if inspect.isawaitable(result) else result

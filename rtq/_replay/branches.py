@@ -1,110 +1,274 @@
-"""Would a replay reach two calls in the same order? Not if concurrent branches made them."""
+"""The branches of an attempt: the asyncio tasks and threads in which its handler makes calls."""
 
 from __future__ import annotations
 
 import asyncio
 import itertools
+import sys
 import threading
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
-from weakref import WeakKeyDictionary, ref
+from weakref import WeakKeyDictionary, WeakSet, ref
 
-Branch: TypeAlias = "asyncio.Task[Any] | threading.Thread"
+Strand: TypeAlias = "asyncio.Task[Any] | threading.Thread"
+"""What a branch runs on."""
+
+enclosing_step: ContextVar[str | None] = ContextVar("rtq_step", default=None)
+"""The row key of the step whose function is running."""
+
+origin: ContextVar[Origin | None] = ContextVar("rtq_origin", default=None)
+
+# asyncio passes a failure on, and cancels the other branches, within this many turns of the loop.
+_RECENT_TURNS = 8
 
 _clock = itertools.count(1).__next__
+_thread_lock = threading.Lock()
+_watched_loops = WeakSet[asyncio.AbstractEventLoop]()
 
 
-class _Birth(NamedTuple):
+@dataclass(eq=False, slots=True)
+class Branch:
+    strand: ref[Strand]
+    parent: Branch | None
+    path: str
+    """The same in each attempt: "" for the handler's own, "0" for the first task that it starts,
+    "0.2" for the third task that this one starts, and "t0" for the first thread."""
+    born_at: int
+    step: str | None = None
+    """The step inside which it was started."""
+    handling: BaseException | None = None
+    """The exception that its parent was handling when it was started."""
+    children: Counter[str | None] = field(default_factory=Counter)
+    calls: int = 0
+    """How many of rtq's calls it has made."""
+    open_calls: int = 0
+    is_parked: bool = False
+    """It is in a call that can go on only once something else has happened."""
+
+    @property
+    def is_thread(self) -> bool:
+        return self.path.startswith("t") and "." not in self.path
+
+    @property
+    def task(self) -> asyncio.Task[Any] | None:
+        strand = self.strand()
+        return strand if isinstance(strand, asyncio.Task) else None
+
+    @property
+    def has_ended(self) -> bool:
+        strand = self.strand()
+        return not strand or (
+            strand.done() if isinstance(strand, asyncio.Task) else not strand.is_alive()
+        )
+
+    def line(self) -> Iterator[Branch]:
+        """This branch, and then those above it."""
+        branch: Branch | None = self
+        while branch:
+            yield branch
+            branch = branch.parent
+
+
+class Place(NamedTuple):
+    """Where and when something happened."""
+
+    branch: Branch
     at: int
-    parent: ref[asyncio.Task[Any]] | None
+
+    def seen_from_above(self) -> Iterator[Place]:
+        """This place, and then for each branch above it, where that began the branch below."""
+        at = self.at
+        for branch in self.branch.line():
+            yield Place(branch, at)
+            at = branch.born_at
+
+    def meeting(self, other: Place) -> Place:
+        """This place, as seen from the lowest branch that both places have above or around them."""
+        shared = set(other.branch.line())
+        return next(place for place in self.seen_from_above() if place.branch in shared)
+
+    def always_follows(self, earlier: Place) -> bool:
+        """Would every replay get here only after it has been there?"""
+        meeting = self.meeting(earlier)
+        if meeting.branch is self.branch:
+            return earlier.branch is self.branch or earlier.branch.has_ended
+        # A pool's thread may have been given its work at any time.
+        return meeting.at > earlier.at and not any(each.is_thread for each in self.branch.line())
 
 
-_births: WeakKeyDictionary[Branch, _Birth] = WeakKeyDictionary()
-_watched_since: WeakKeyDictionary[asyncio.AbstractEventLoop, int] = WeakKeyDictionary()
+class Origin:
+    """Where an attempt began. Its tree is made only when needed, as most attempts need none."""
+
+    def __init__(self, older_threads: Sequence[threading.Thread] | None = None) -> None:
+        """`older_threads` is given if the attempt has the process to itself."""
+        self._strand, self._older_threads = _strand(), older_threads
+        self._tree: Tree | None = None
+
+    @property
+    def tree(self) -> Tree:
+        with _thread_lock:
+            self._tree = self._tree or Tree(self._strand, self._older_threads)
+        return self._tree
+
+    def move_here(self) -> None:
+        """An async handler that has a process to itself runs in an asyncio task of its own."""
+        self._strand = _strand()
+        if self._tree:
+            self._tree._move_root(self._strand)
+
+    def is_here(self) -> bool:
+        return _strand() is self._strand
 
 
-def _watch(loop: asyncio.AbstractEventLoop) -> None:
-    """asyncio does not say which task started which, or when."""
+class Tree:
+    """The branches of one attempt."""
+
+    def __init__(self, first: Strand, older_threads: Sequence[threading.Thread] | None) -> None:
+        self.root = Branch(ref(first), None, "", 0)
+        """The branch that the handler itself runs in."""
+        self.threads: dict[str, Branch] = {}
+        self._older_threads = older_threads
+        self._branches = WeakKeyDictionary[Strand, Branch]({first: self.root})
+        self._live: dict[str | None, set[Branch]] = {}
+        self._has_calls = False
+        self._recent: list[tuple[int, Branch, asyncio.Task[Any] | None]] = []
+        """Branches that have just ended or met a failure, each with the turn and the ended task."""
+        self._turn = 0
+
+    def place(self) -> Place:
+        self._has_calls = True
+        return Place(self.here(), _clock())
+
+    def here(self) -> Branch:
+        root, strand = self.root, _strand()
+        if strand not in self._branches:
+            if isinstance(strand, threading.Thread):
+                self._add_threads(strand)
+            elif strand.get_loop() in _watched_loops:
+                self._add_task(strand, root)
+            else:  # The handler runs a loop of its own. Tasks are numbered as they are created.
+                watch(strand.get_loop())
+                for task in sorted(asyncio.all_tasks(), key=_order_of_creation):
+                    self._add_task(task, root)
+        return self._branches[strand]
+
+    def continue_in(self, strand: Strand, branch: Branch) -> None:
+        """From now on, calls made on this strand belong to that branch."""
+        self._branches[strand] = branch
+
+    def live_tasks(self, step: str | None) -> list[Branch]:
+        """The branches on asyncio tasks that were started inside this step, or outside any."""
+        return list(self._live.get(step, ()))
+
+    def is_alone(self, branch: Branch, step: str | None) -> bool:
+        """Is this the handler's own branch, with no other beside it?"""
+        return branch is self.root and not (
+            self.threads or self._live.get(None) or self._live.get(step)
+        )
+
+    def note_failure(self, branch: Branch) -> None:
+        """One of rtq's calls is about to raise in this branch."""
+        if asyncio._get_running_loop():
+            self._remember(branch, None)
+
+    def is_cancelled_for_a_failure(self, branch: Branch) -> bool:
+        """Is the branch being cancelled because another has just failed, as a TaskGroup does?
+
+        The alternative is that the handler has given up on it, by a timeout or in a race.
+        """
+        line = list(branch.line())
+        for _, failed, task in self._recent:
+            error = task.exception() if task and not task.cancelled() else None
+            group = failed.parent if task else failed
+            if (task and not error) or failed is branch or not group or group not in line:
+                continue
+            if task and failed in line:  # `asyncio.run` cancels all that its failed task has left.
+                return True
+            # Branches with one timeout all reach it at once, and none is the cause of the others.
+            top = line.index(group) - (not isinstance(error, TimeoutError))
+            if all(_is_cancelling(each) for each in line[: max(top, 0) + 1]):
+                return True
+        return False
+
+    def _move_root(self, strand: Strand) -> None:
+        if (branch := self._branches.get(strand)) and branch is not self.root:
+            self._live[branch.step].discard(branch)
+            self.root.children[branch.step] -= 1
+        self._branches[strand], self.root.strand = self.root, ref(strand)
+
+    def _add_task(self, task: asyncio.Task[Any], parent: Branch) -> None:
+        step = enclosing_step.get()  # A replay runs no step, so each step counts its own tasks.
+        path = f"{parent.path}.{parent.children[step]}".removeprefix(".")
+        parent.children[step] += 1
+        branch = Branch(ref(task), parent, path, _clock(), step, sys.exception())
+        if self._branches.setdefault(task, branch) is branch:
+            self._live.setdefault(step, set()).add(branch)
+            task.add_done_callback(partial(self._note_end, branch))
+
+    def _add_threads(self, caller: threading.Thread) -> None:
+        """Number all the attempt's threads by age, including those that have yet to call."""
+        older = self._older_threads
+        others = [t for t in threading.enumerate() if older and t not in older and not t.daemon]
+        with _thread_lock:
+            for thread in (*others, caller):
+                if thread not in self._branches:
+                    path = f"t{len(self.threads)}"
+                    self.threads[path] = Branch(ref(thread), self.root, path, _clock())
+                    self._branches[thread] = self.threads[path]
+
+    def _note_end(self, branch: Branch, task: asyncio.Task[Any]) -> None:
+        self._live[branch.step].discard(branch)
+        branch.handling = None
+        if self._has_calls:
+            self._remember(branch, task)
+
+    def _remember(self, branch: Branch, task: asyncio.Task[Any] | None) -> None:
+        if not self._recent:
+            asyncio.get_running_loop().call_soon(self._forget_old)
+        self._recent.append((self._turn, branch, task))
+
+    def _forget_old(self) -> None:
+        self._turn += 1
+        self._recent = [each for each in self._recent if self._turn - each[0] < _RECENT_TURNS]
+        if self._recent:
+            asyncio.get_running_loop().call_soon(self._forget_old)
+
+
+def watch(loop: asyncio.AbstractEventLoop) -> None:
+    """Note which task starts which on this loop, since asyncio does not say."""
+    if loop in _watched_loops:
+        return
     own_factory: Any = loop.get_task_factory()
 
     def factory(loop: asyncio.AbstractEventLoop, work: Any, **options: Any) -> asyncio.Task[Any]:
-        parent = asyncio.current_task(loop)
-        birth = _Birth(_clock(), ref(parent) if parent else None)
         task: asyncio.Task[Any] = (
             own_factory(loop, work, **options)
             if own_factory
             else asyncio.Task(work, loop=loop, **options)
         )
-        _births[task] = birth
+        if found := origin.get():
+            found.tree._add_task(task, found.tree.here())
         return task
 
-    _watched_since[loop] = _clock()
+    _watched_loops.add(loop)
     loop.set_task_factory(factory)
 
 
-def current() -> Branch:
+def _strand() -> Strand:
     loop = asyncio._get_running_loop()
     return (loop and asyncio.current_task(loop)) or threading.current_thread()
 
 
-class Place(NamedTuple):
-    """Where and when a call was made."""
-
-    at: int
-    line: list[tuple[Branch, int]]
-    """The branch and when it began, then likewise those above it, short of the handler's own."""
-
-    @classmethod
-    def here(cls, root: Branch) -> Place:
-        branch: Branch | None = current()
-        began = 0
-        if isinstance(branch, asyncio.Task):
-            if branch.get_loop() not in _watched_since:
-                _watch(branch.get_loop())
-            began = _watched_since[branch.get_loop()]
-        line = []
-        while branch is not None and branch is not root:
-            birth = _births.get(branch, _Birth(began, None))
-            line.append((branch, birth.at))
-            branch = birth.parent() if birth.parent else None
-        return cls(_clock(), line)
-
-    def always_follows(self, earlier: Place) -> bool:
-        own, other = self.line[:], earlier.line[:]
-        while own and other and own[-1][0] is other[-1][0]:
-            del own[-1], other[-1]
-        if own:
-            return own[-1][1] > earlier.at
-        return not other or _has_ended(other[0][0])
+def _order_of_creation(task: asyncio.Task[Any]) -> int:
+    with suppress(ValueError):
+        return int(task.get_name().removeprefix("Task-"))
+    return 0
 
 
-class LooseEnds:
-    """Failures in branches after which the handler has made no call. `gather` raises only the first
-    of its branches' failures, so nothing has handled the others."""
-
-    def __init__(self) -> None:
-        self._failures: dict[str, Place] = {}
-        self._went_on_at: dict[Branch | None, int] = {}
-        """When each branch last made a call, or began a branch that did. None is the root."""
-
-    def note_failure(self, key: str, root: Branch) -> None:
-        if (place := Place.here(root)).line:
-            self._failures[key] = place
-
-    def note_call(self, root: Branch) -> None:
-        if not self._failures:
-            return
-        at, line = Place.here(root)
-        for branch, began in (*line, (None, 0)):
-            self._went_on_at[branch] = max(self._went_on_at.get(branch, 0), at)
-            at = began
-
-    def keys(self) -> list[str]:
-        return [
-            key
-            for key, (at, line) in self._failures.items()
-            if all(self._went_on_at.get(branch, 0) < at for branch, _ in (*line, (None, 0)))
-        ]
-
-
-def _has_ended(branch: Branch) -> bool:
-    return branch.done() if isinstance(branch, asyncio.Task) else not branch.is_alive()
+def _is_cancelling(branch: Branch) -> bool:
+    return bool((task := branch.task) and task.cancelling())

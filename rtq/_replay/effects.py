@@ -1,7 +1,7 @@
-"""Outside a step, a spend, send, emit or print before a wait takes effect once.
+"""Outside a step, a spend, send, enqueue, emit or print before a wait takes effect once.
 
-An attempt counts them, and stores the counts when it suspends. The next one skips as many, until it
-is past where that one stopped. Concurrent branches get there one at a time, so for them it skips
+An attempt counts them, and stores the counts when it reaches a wait. The next attempt skips as
+many, until it is past that wait. Concurrent branches get there one at a time, so for them it skips
 just those whose values it knows.
 """
 
@@ -9,32 +9,41 @@ from __future__ import annotations
 
 import zlib
 from collections import Counter
-from contextvars import ContextVar
+from typing import Any
 
 from rtq._core import values
+from rtq._core.logs import log
 
 _MAX_DIGESTS = 10_000
-
-enclosing_step: ContextVar[str | None] = ContextVar("rtq_step", default=None)
-"""The key of the step whose function is running."""
+_OTHER_VALUE = (
+    "skipping the %s, which an earlier attempt made with another value; if it is a new one, give "
+    "each its own id or key, or read what the loop runs over in a step"
+)
 
 
 class Effects:
     def __init__(self, stored: bytes | None, rewound_after: int) -> None:
         earlier = values.decode(stored or b"") or {}
-        self._suspended_attempt: int = earlier.get("attempt", 0)
+        self._stored_by: int = earlier.get("attempt", 0)
         self._earlier_counts: Counter[str] = Counter(earlier.get("counts", ()))
         # A retry from a step is to do again all that follows that step.
-        is_rewound = rewound_after >= self._suspended_attempt
-        self._earlier_digests = Counter[int](() if is_rewound else earlier.get("digests", ()))
+        self._is_rewound = rewound_after >= self._stored_by
+        self._earlier_digests = Counter[int](() if self._is_rewound else earlier.get("digests", ()))
         self._was_concurrent = bool(earlier.get("digests"))
+        self._earlier_messages: dict[str, list[list[Any]]] = earlier.get("messages", {})
+        self._lacks_messages = bool(earlier) and "messages" not in earlier
+        """Release 1.1 counted all sends as one, and did not count enqueues."""
         self._counts: Counter[str] = Counter()
         self._digests: Counter[int] = Counter()
+        self._messages: dict[str, list[list[Any]]] = {}
+        """The sends and enqueues by target: the digest of each one's value, and its receipt."""
         self._is_past = False
+        self.has_news = False
+        """A spend, a send or an enqueue has been made since the counts were last stored."""
 
     def pass_step(self, attempt: int) -> None:
         """The handler has gone past a step or wait that ended in this attempt of the task."""
-        self._is_past |= attempt > self._suspended_attempt
+        self._is_past |= attempt > self._stored_by
 
     def is_new(self, kind: str, value: bytes, *, in_branch: bool) -> bool:
         """Count an effect, and say whether it is yet to be made."""
@@ -43,15 +52,56 @@ class Effects:
         if len(self._digests) < _MAX_DIGESTS:
             self._digests[digest] += 1
         is_known = self._earlier_digests.get(digest, 0) >= self._digests.get(digest, 1)
-        is_in_doubt = self._is_past or (in_branch and self._was_concurrent)
-        if self._earlier_counts.get(kind, 0) > 0 and (is_known or not is_in_doubt):
+        if self._earlier_counts.get(kind, 0) > 0 and (is_known or not self._is_doubtful(in_branch)):
             self._earlier_counts[kind] -= 1
             return False
+        self.has_news |= kind == "spend"
         return True
 
+    def recall(self, target: str, value: bytes, receipt: str, *, in_branch: bool) -> str | None:
+        """If an earlier attempt made this send or enqueue, return its receipt: the task's id.
+
+        `receipt` stands in for one that was not stored.
+        """
+        digest, earlier = zlib.crc32(value), self._earlier_messages.get(target, [])
+        is_sure = not self._is_doubtful(in_branch)
+        is_old = not self._is_past
+        if target.startswith("send "):  # Release 1.1 keeps one count for all sends.
+            is_old = not self.is_new("send", value, in_branch=in_branch)
+        may_know = is_sure or (self._was_concurrent and not self._is_rewound)
+        found = next((each for each in earlier if may_know and each[0] == digest), None)
+        if not found and earlier and is_sure:
+            found = earlier[0]
+            log.warning(_OTHER_VALUE, target)
+        if found:
+            earlier.remove(found)
+            receipt = found[1]
+        elif not (self._lacks_messages and is_old):
+            return None
+        self._messages.setdefault(target, []).append([digest, receipt])
+        return receipt
+
+    def note(self, target: str, value: bytes, receipt: str) -> None:
+        """A send or an enqueue has been made."""
+        self._messages.setdefault(target, []).append([zlib.crc32(value), receipt])
+        self.has_news = True
+
     def to_store(self, attempt: int, *, is_concurrent: bool) -> bytes:
-        # A branch may not have come as far this time, so what was not repeated still counts.
-        counts = self._counts + self._earlier_counts if is_concurrent else self._counts
-        digests = self._digests | self._earlier_digests if is_concurrent else Counter()
+        self.has_news = False
+        counts, digests, messages = self._counts, Counter[int](), self._messages
+        # The handler, or one of its branches, may not have come as far this time as it once did.
+        if is_concurrent or not self._is_past:
+            counts = counts + self._earlier_counts
+            messages = {
+                target: [*messages.get(target, ()), *self._earlier_messages.get(target, ())]
+                for target in (*messages, *self._earlier_messages)
+            }
+        if is_concurrent:  # That there is any digest tells the next attempt of the branches.
+            digests = self._digests | self._earlier_digests | Counter([0])
         listed = list(digests.elements())[:_MAX_DIGESTS]
-        return values.pack({"attempt": attempt, "counts": dict(counts), "digests": listed})
+        stored = {"attempt": attempt, "counts": dict(counts), "digests": listed}
+        is_partial = self._lacks_messages and not self._is_past
+        return values.pack(stored if is_partial else stored | {"messages": messages})
+
+    def _is_doubtful(self, in_branch: bool) -> bool:
+        return self._is_past or (in_branch and self._was_concurrent)

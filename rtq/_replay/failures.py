@@ -3,26 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from rtq._core.endings import Defer
 from rtq._core.errors import StepFailed
+from rtq._replay.entries import Entry
 
 E = TypeVar("E", bound=BaseException)
 
 
 @dataclass(eq=False)
 class Failure:
-    """If it escapes, its step is forgotten, with the steps begun while it was being handled."""
+    """If it escapes, its call is forgotten, so that the next attempt makes that call again."""
 
-    key: str
+    entry: Entry
     outcome: str = "error"
     fields: str = ""
     """With `outcome`, how it ends the attempt, unless there is an `original` to go by."""
     original: BaseException | None = None
     data: Any = None
     """What `keep_with` gave the original. A replay has this too."""
-    handled_with: list[str] = field(default_factory=list)
 
     def attach_to(self, error: E) -> E:
         vars(error)["_rtq_failure"] = self
@@ -43,11 +44,27 @@ def data_of(error: BaseException) -> Any:
     return vars(error).get("_rtq_data")
 
 
+def is_deferral(error: BaseException) -> bool:
+    failure = failure_of(error)
+    return failure.outcome == "deferred" if failure else isinstance(error, Defer)
+
+
 def is_replayed(error: BaseException | None) -> bool:
     """Is this a step's failure that an earlier attempt stored, or an error raised from one?"""
     failed = error if isinstance(error, StepFailed | None) else error.__cause__
     failure = failure_of(failed) if isinstance(failed, StepFailed) else None
     return failure is not None and failure.original is None
+
+
+def reveal_causes(error: BaseException) -> None:
+    """Give each step's failure its original as its cause, now that the handler has ended.
+
+    The handler must not see that cause, since a replay has none and would take another branch.
+    """
+    for each, _ in related(error):
+        if (failure := failure_of(each)) and failure.original and each.__cause__ is None:
+            each.__cause__ = failure.original
+            vars(each).pop("__notes__", None)  # The note stood in for the cause's traceback.
 
 
 def related(error: BaseException | None) -> Iterator[tuple[BaseException, bool]]:
@@ -61,11 +78,7 @@ def related(error: BaseException | None) -> Iterator[tuple[BaseException, bool]]
         seen.add(id(each))
         yield each, is_incidental
         stack += (each.__context__, True), (each.__cause__, is_incidental)
+        if failure := failure_of(each):
+            stack.append((failure.original, is_incidental))
         if isinstance(each, BaseExceptionGroup):
             stack += ((inner, is_incidental) for inner in each.exceptions)
-
-
-def escaping_with(error: BaseException | None) -> list[Failure]:
-    """A handler that began a step before it raised something else had gone on from the failure."""
-    found = ((failure_of(each), is_incidental) for each, is_incidental in related(error))
-    return [f for f, is_incidental in found if f and not (is_incidental and f.handled_with)]

@@ -1,222 +1,335 @@
-"""An attempt's view of its task's stored steps: finding them, adding to them, and ending."""
+"""An attempt's view of its task's stored calls: finding them, and adding to them."""
 
 from __future__ import annotations
 
 import asyncio
-import json
 import sys
 import threading
-from collections import Counter
-from collections.abc import Callable
-from concurrent.futures import Future
-from dataclasses import dataclass
-from typing import Any, NoReturn
+import time
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from rtq._core import values
+from rtq._core.annotations import NoLongerFits
 from rtq._core.calls import lines
-from rtq._core.endings import AttemptEnded, Fatal, Suspended
+from rtq._core.endings import AttemptEnded, Fatal
 from rtq._core.errors import InvalidState
-from rtq._core.reports import Report, failure_report
-from rtq._core.text import describe
-from rtq._replay import branches, failures, keys
-from rtq._replay.activity import Activity, Flow
+from rtq._core.options import DEFAULT_MAX_STEPS
+from rtq._core.reports import Report
+from rtq._replay import failures
+from rtq._replay.activity import Activity, Flow, Pause
+from rtq._replay.branches import Place, Tree, enclosing_step, origin
 from rtq._replay.channel import Channel
-from rtq._replay.effects import Effects, enclosing_step
-from rtq._replay.failures import Failure
-from rtq._store.ops import SLICE, Argument, chunks, pairs
-from rtq._store.rows import Row
-from rtq._store.step_rows import StepPage, StepRow
+from rtq._replay.digests import Digests
+from rtq._replay.divergence import Divergence, hold_for_misfit
+from rtq._replay.effects import Effects
+from rtq._replay.entries import Alias, Entry, Identity, Record, compact
+from rtq._replay.escapes import Escapes
+from rtq._replay.matching import Matcher
+from rtq._replay.races import Races
+from rtq._replay.safe_points import PAUSE_SECONDS, SafePoints
+from rtq._replay.suspension import Suspension
+from rtq._replay.writer import Writer
+from rtq._store.ops import chunks, text
+from rtq._store.step_rows import StepRow
 
-# Like spawns, or waits for the same tasks, can stand in for each other.
+T = TypeVar("T")
+
+# Like spawns, or waits for the same tasks, can stand in for each other. These cannot.
 _IN_ORDER = ("step", "receive", "ask", "sleep")
-# What a task is said to wait for, if it waits for several things.
-_WAITS = ("question", "signal", "task", "sleep")
-_NOT_DURABLE = "asyncio's timeouts and races are not durable; use timeout= or ctx.wait_for"
+_CANCELLED = {"error": "the handler cancelled it", "outcome": "error", "fields": ""}
 
 
-@dataclass
-class Entry:
-    """One durable call of the handler."""
+class Setting(NamedTuple):
+    """What a journal needs to know of its attempt."""
 
-    key: str
-    kind: str
-    name: str
-    stored: StepRow | None
-
-    def lines(self, **fields: object) -> str:
-        return lines({"kind": self.kind, "name": json.dumps(self.name), **fields})
+    channel: Channel
+    job_id: int
+    attempt: int
+    handler: str
+    build: str
+    in_sandbox: bool
+    began_at: float
+    classify: Callable[[BaseException], Report]
 
 
 class Journal:
     def __init__(
         self,
-        channel: Channel,
-        job_id: int,
-        id: str,
-        attempt: int,
-        task: Row,
+        setting: Setting,
+        tree: Tree,
         effects: Effects,
-        root: branches.Branch,
-        classify: Callable[[BaseException], Report],
+        stored_ids: dict[str, str],
+        binding: list[BaseException],
+        task: dict[str, str],
+        records: Iterable[Record],
     ) -> None:
-        self.activity = Activity(root)
-        self.classify = classify
+        """`task` is the task's record, and `records` are its stored calls."""
+        self.setting, self.handler, self.build = setting, setting.handler, setting.build
         self.effects = effects
-        self.attempt = attempt
-        self.room: int = task.get("step_room", 1)
+        self.stored_ids = stored_ids
+        """The id of each spawned or enqueued call's task. A call gets a new id at each replay."""
+        self.lock = threading.RLock()
+        self.activity = Activity(tree)
+        self.safe_points = SafePoints(setting.channel, setting.job_id, self.activity, binding)
+        self.running = self.safe_points.running
+        room = int(task.get("step_room", DEFAULT_MAX_STEPS))  # The first write will tell.
+        self.writer = Writer(
+            setting.channel, setting.job_id, self.activity, self.safe_points, room, setting.began_at
+        )
+        self.matcher = Matcher(records)
+        self.digests = Digests()
+        self.divergence = Divergence(self, task)
+        self.escapes = Escapes()
+        self.races = Races(self.activity)
+        self.suspension = Suspension(self, may_wait_in_place=not setting.in_sandbox)
+        self.calls = 0
         self.has_checked_budget = False
-        self.waits_going = 0
-        self.has_cancelled_a_wait = False
-        self.newly_spawned: set[str] = set()
-        """The names of the handlers."""
-        self.spawned_as: dict[str, str] = {}
-        """The id of each spawned call's task. A call gets a new id at each replay."""
-        self._channel, self._job_id, self._id = channel, job_id, id
-        self._unvisited, self._next_page = StepPage.of(pairs(task.get("steps", ())))
-        self._lock = threading.Lock()
-        self._occurrences: Counter[str] = Counter()
-        self._places: dict[str, branches.Place] = {}
-        self._unstored_failures: dict[str, tuple[str, bytes]] = {}
-        self._loose_ends = branches.LooseEnds()
-        self._fatal: Fatal | None = None
+        self.is_concurrent = False
+        self.open_waits: set[Entry] = set()
+        self.guards: dict[str, bool] = {
+            each.identity.name: each.row.result()
+            for each in self.matcher.records.values()
+            if each.identity.kind == "changed" and each.row and not each.has("failed")
+        }
+        """What `ctx.changed` has answered for each name."""
+        self.guards_made: set[tuple[str | None, str]] = set()
+        self.fatal: Fatal | None = None
+        self._places: dict[Identity, Place] = {}
 
-    def load(self) -> Flow[None]:
-        while self._next_page:
-            reply = yield from self.read("steps", [self._id, self._next_page])
-            rows, self._next_page = StepPage.of(reply)
-            self._unvisited |= rows
+    # Finding a call
 
-    def find(self, kind: str, name: str, *identity: object) -> Entry:
-        """The next occurrence of a call. The order of these calls is all that tells like ones
-        apart, so an async call makes its own before it is awaited."""
+    def find(
+        self,
+        kind: str,
+        name: str,
+        key: str | None,
+        arguments: Callable[[], tuple[str, ...] | None],
+        digest: Callable[[str | None], str],
+        found_as: str | None = None,
+    ) -> Entry:
+        """Match a call. Like calls are told apart by their order, so an async call comes here when
+        it is made, and not when it is awaited.
+
+        A replay of a call with a key needs neither digest, so they come from functions: `arguments`
+        gives those of its arguments, and `digest` that of the whole call, given its enclosing step.
+        `found_as` stands in for the name of a call with a key, so that the name may change.
+        """
+        self.require_usable(kind)
+        outer, place = enclosing_step.get(), self.activity.tree.place()
+        whole = cache(lambda: digest(outer))
+        is_by_key = key is not None and kind != "ask"
+        identity = Identity(
+            *(outer, kind, name if found_as is None else found_as, key),
+            *(None if is_by_key else arguments(), 0),
+        )
+        with self.lock:
+            self._require_order(identity, name, place)
+            identity, record = self._match(identity, arguments, whole)
+            row_key = record.row_key if record else self.matcher.new_row_key(whole(), identity)
+            entry = Entry(name, identity, row_key, None)
+            if record:
+                self.take(entry, record)
+                if key and not record.current.key:  # From now on, its arguments may change.
+                    self.amend(record, also=compact(Alias(identity)))
+        entry.place, entry.outer = place, self.running.get(outer or "")
+        entry.handling = [error for error, _ in failures.related(sys.exception())]
+        if self.running and not outer and origin.get() is None:
+            # A thread that a step has started does not inherit its context variables.
+            beside = [each for each in self.running.values() if not each.place.branch.is_thread]
+            entry.outer, entry.is_beside = (beside[-1], True) if beside else (None, False)
+        return entry
+
+    def require_usable(self, kind: str) -> None:
         self.activity.require_open()
-        outer = enclosing_step.get()
-        if outer and kind != "step":
+        if enclosing_step.get() and kind not in ("step", "changed"):
             raise InvalidState(
                 f"a step's function cannot {kind.replace('result', 'wait')}, "
                 "since it does not run in a replay; do that in the handler"
             )
-        if self.has_cancelled_a_wait:
-            self._fail(f"the handler cancelled a wait and went on; {_NOT_DURABLE}")
-        if self._fatal:
-            raise self._fatal
-        digest = keys.digest(kind, outer, *identity)
-        with self._lock:
-            if kind in _IN_ORDER:
-                self._require_order(digest, kind, name)
-            self._loose_ends.note_call(self.activity.root)
-            self._occurrences[digest] += 1
-            self.waits_going += kind not in ("step", "spawn")
-            key = f"{digest}-{self._occurrences[digest]}"
-        for error, _ in failures.related(sys.exception()):
-            if failure := failures.failure_of(error):
-                failure.handled_with.append(key)
-        return Entry(key, kind, name, self._unvisited.pop(key, None))
+        if self.fatal:
+            raise self.fatal
 
-    def _require_order(self, digest: str, kind: str, name: str) -> None:
-        place, earlier = branches.Place.here(self.activity.root), self._places.get(digest)
-        self._places[digest] = place
+    def _match(
+        self,
+        identity: Identity,
+        arguments: Callable[[], tuple[str, ...] | None],
+        whole: Callable[[], str],
+    ) -> tuple[Identity, Record | None]:
+        if not identity.key:
+            return self.matcher.match_arguments(identity, whole)
+        identity, record = self.matcher.match_key(identity)
+        if record and record.row:
+            return identity, record
+        identity = identity._replace(arguments=arguments())
+        if record or not self.matcher.has_unkeyed(identity):
+            return identity, record
+        return self.matcher.match_arguments(identity, whole)
+
+    def _require_order(self, identity: Identity, name: str, place: Place) -> None:
+        if identity.kind not in _IN_ORDER:
+            return
+        earlier, self._places[identity] = self._places.get(identity), place
         if earlier and not place.always_follows(earlier):
-            self._fail(
-                f"concurrent branches each have a {kind} {name!r}, which a replay could not tell "
-                "apart; name them apart" + ", or pass different arguments" * (kind == "step")
+            fix = "name them apart" + ", or give each its own key" * (
+                identity.kind in ("step", "ask")
+            )
+            self.fail(
+                f"concurrent branches each have a {identity.kind} {name!r}, which a replay could "
+                f"not tell apart; {fix}"
             )
 
-    def _fail(self, problem: str) -> NoReturn:
-        """Catching it does not help."""
-        self._fatal = Fatal(problem)
-        raise self._fatal
+    def take(self, entry: Entry, record: Record) -> None:
+        """The call is this stored call."""
+        entry.stored, entry.row_key = record, record.row_key
+        self.matcher.meet(record)
+        if record.has("replaces"):  # The question has been asked in the same words twice.
+            self.amend(record, replaces="")
+        if entry.kind == "ask" and record.is_released:  # The code has been rolled back.
+            for later in list(self.matcher.after_mark(None)):
+                if later.has("replaces") and not later.has("ended_at"):
+                    self.matcher.release(later)
+                    self.amend(later, released=1)
 
-    def end_wait(self) -> None:
-        with self._lock:
-            self.waits_going -= 1
+    # Making a call
 
-    def read(self, question: str, subject: Any) -> Flow[Any]:
-        return _answered(self._channel.read(self._job_id, question, subject))
+    def perform(self, entry: Entry, make: Callable[[], Flow[StepRow]]) -> Flow[StepRow]:
+        """The course of every call. `make` makes one that has not ended, and returns its row."""
+        self._begin(entry)
+        branch = entry.place.branch
+        try:
+            if entry.stored is None:
+                yield from self.divergence.admit(entry)
+            self._move_mark(entry)
+            row = entry.row
+            if row and "cancelled" in row.fields:
+                yield from self.divergence.await_cancel(entry, int(row.fields["cancelled"]) / 1000)
+                self.forget([entry])
+                row = None if "failed" in row.fields else row
+            if not (row and row.has_ended):
+                yield from self.safe_points.before_new_call(entry)
+                row = yield from make()
+            entry.has_completed = "failed" not in row.fields
+            yield from self.races.take_turn(entry, row)
+        except asyncio.CancelledError:
+            self.note_cancel(entry)
+            raise
+        except AttemptEnded:
+            if self.safe_points.is_revoked:
+                yield from self.safe_points.halt(entry)
+            if not self.activity.is_closed:  # `kill_after` is unwinding the handler.
+                self.activity.cut_short()
+            raise
+        finally:
+            branch.open_calls -= 1
+            self.open_waits.discard(entry)
+        self.effects.pass_step(int(row.fields.get("attempt", self.setting.attempt)))
+        if "failed" in row.fields:
+            self.escapes.note_failure(entry, self.activity.tree.place())
+            self.activity.tree.note_failure(branch)
+        return row
 
-    def write(self, kind: str, value: str | bytes, *more: Argument) -> Flow[dict[str, Any]]:
-        reply: dict[str, Any] = yield from _answered(
-            self._channel.ask(self._job_id, kind, value, more)
-        )
-        self.room = reply.get("room", self.room)
-        return reply
+    def fitting(self, entry: Entry, rebuild: Callable[[], T]) -> Flow[T]:
+        """Rebuild a stored value. If it no longer fits its annotation, the task is held."""
+        try:
+            return rebuild()
+        except NoLongerFits as error:
+            self.safe_points.end_with(hold_for_misfit(self.handler, error))
+        return (yield from self.safe_points.halt(entry))
 
-    def note_failure(self, entry: Entry, detail: dict[str, Any], **fields: object) -> None:
-        """It is stored only once the handler goes on from it, so most failures never are."""
-        self.effects.pass_step(self.attempt)
-        self.note_raised(entry)
-        self._unstored_failures[entry.key] = entry.lines(failed=1, **fields), values.pack(detail)
+    def _begin(self, entry: Entry) -> None:
+        tree = self.activity.tree
+        entry.place = Place(tree.here(), entry.place.at)
+        entry.began_at, branch = time.monotonic(), entry.place.branch
+        branch.calls, branch.open_calls = branch.calls + 1, branch.open_calls + 1
+        self.calls += 1
+        self.is_concurrent |= branch is not tree.root
+        for each in branch.line():
+            entry.handling += (error for error, _ in failures.related(each.handling))
+        self.escapes.note_call(entry)
+        if entry.kind not in ("step", "spawn", "changed"):
+            self.open_waits.add(entry)
 
-    def note_raised(self, entry: Entry) -> None:
-        """A failure, new or replayed, is about to be raised in the handler."""
-        with self._lock:
-            self._loose_ends.note_failure(entry.key, self.activity.root)
+    def _move_mark(self, entry: Entry) -> None:
+        inside = entry.outer if entry.identity.outer else None
+        own_branch = inside.place.branch if inside else self.activity.tree.root
+        if entry.stored and entry.place.branch is own_branch:
+            self.matcher.move_mark(entry.identity.outer, entry.stored)
 
-    def store_failures(self) -> Flow[None]:
-        for key, (fields, detail) in list(self._unstored_failures.items()):
-            yield from self.write("step", detail, key, fields)
-            self._unstored_failures.pop(key, None)
+    def before_work(self, entry: Entry, *, has_cost: bool) -> Flow[None]:
+        """Returns once a step may start: all that led to it is stored, and the claim stands."""
+        while (
+            self.running
+            and self.writer.room <= len(self.running)
+            and entry.can_pause
+            and not entry.outer
+        ):
+            yield Pause(PAUSE_SECONDS)  # Those in flight may take the room that is left.
+            self.activity.require_open()
+        yield from self.writer.flush()
+        if self.writer.room <= 0 or not self.writer.is_in_contact:
+            yield from self.writer.write("require_room", "", entry.row_key, entry.lines(self.build))
+        if has_cost and not self.has_checked_budget:  # Each later cost checks the budgets again.
+            yield from self.writer.write("spend", "0")
+            self.has_checked_budget = True
+        yield from self.safe_points.before_new_call(entry)
 
-    def close(self, error: BaseException | None) -> None:
-        """The handler has returned, or raised `error`."""
-        went_on = self.has_cancelled_a_wait or self.waits_going
-        if went_on and error is None and not self.activity.has_stopped():
-            self._fatal = Fatal(f"the handler went on without a wait that it began; {_NOT_DURABLE}")
-        self.activity.close()
-
-    async def aclose(self, error: BaseException | None) -> None:
-        """Also let the steps in flight finish, since they are being paid for."""
-        self.close(error)
-        if not isinstance(error, asyncio.CancelledError | AttemptEnded):
-            await self.activity.drain()
-
-    def conclude(self, error: BaseException | None) -> Flow[Report | None]:
-        """Store and forget what the ending calls for. May return a report that overrules it."""
-        if isinstance(error, asyncio.CancelledError | AttemptEnded):
-            return self._suspension() if self.activity.is_suspended else None
-        escaping = failures.escaping_with(error)
-        # The suspension may have come while a failure was on its way out.
-        suspends = self.activity.is_suspended and (
-            not escaping or any(isinstance(e, Suspended) for e, _ in failures.related(error))
-        )
-        yield from self._forget([] if suspends else escaping)
-        yield from self.store_failures()
-        if suspends or error is None:
-            self._fatal = self._fatal or self._replaced_spawn()
-        if self._fatal:
-            return failure_report("error", describe(self._fatal), kind="Fatal", fatal=1)
-        return self._suspension() if suspends else None
-
-    def _forget(self, escaping: list[Failure]) -> Flow[None]:
-        # Newest first, so that signals are put back in order.
-        forgotten = [key for each in escaping for key in (*reversed(each.handled_with), each.key)]
-        if escaping:  # Or each of them would fail an attempt of its own, without being tried again.
-            forgotten += self._loose_ends.keys()
-        for chunk in chunks(forgotten, SLICE):
-            yield from self.write("forget", "", *chunk)
-        for key in forgotten:
-            self._unstored_failures.pop(key, None)
-
-    def _replaced_spawn(self) -> Fatal | None:
-        for row in self._unvisited.values() if self.newly_spawned else ():
-            if row.fields["kind"] == "spawn" and row.name in self.newly_spawned:
-                return Fatal(
-                    f"a replay spawned {row.name} with other arguments than before; work out "
-                    f"times and random values in a step, then retry from the step {row.name!r}"
-                )
-        return None
-
-    def _suspension(self) -> Report:
-        blocked = self.activity.blocked
-        fields = {
-            "waiting_for": min(blocked.values(), key=_WAITS.index, default="sleep"),
-            "question": next((key for key in blocked if blocked[key] == "question"), None),
+    def store(self, entry: Entry, value: bytes, fields: dict[str, Any]) -> Flow[StepRow]:
+        """Store what a call came to."""
+        answer = self.writer.send("step", value, entry.row_key, entry.lines(self.build, **fields))
+        self.safe_points.end_step(entry)
+        reply = yield from self.writer.answer(answer)
+        known = {
+            name: text(reply[name]) for name in ("number", "after", "ended_at") if name in reply
         }
-        effects = self.effects.to_store(self.attempt, is_concurrent=self.activity.is_concurrent)
-        return Report("suspended", effects, lines(fields))
+        return StepRow(known | ({"failed": "1"} if "failed" in fields else {}), value)
 
+    def store_failure(
+        self, entry: Entry, detail: dict[str, Any], fields: dict[str, Any]
+    ) -> Flow[StepRow]:
+        value, fields = values.pack(detail), fields | {"failed": 1}
+        if not self.activity.tree.is_alone(entry.place.branch, entry.identity.outer):
+            return (yield from self.store(entry, value, fields))  # It may win a race.
+        # Most failures escape at once, and are then never stored.
+        self.writer.send_later("step", value, entry.row_key, entry.lines(self.build, **fields))
+        return StepRow({"failed": "1"}, value)
 
-def _answered(answer: Future[Any]) -> Flow[Any]:
-    if (value := (yield answer)) is None:
-        raise AttemptEnded
-    return value
+    def note_cancel(self, entry: Entry) -> bool:
+        """The call's branch is being cancelled. Returns whether a step is still to finish."""
+        tree, task = self.activity.tree, asyncio.current_task()
+        if self.activity.is_cut_short:
+            return False
+        for_a_failure = tree.is_cancelled_for_a_failure(entry.place.branch)
+        if task and task.cancelling() and not (entry.is_cancelled or self.activity.has_stopped):
+            entry.is_cancelled = True
+            took_ms = round((time.monotonic() - entry.began_at) * 1000)
+            self.escapes.note_cancel(entry, tree.place(), for_a_failure=for_a_failure)
+            if not (entry.stored and entry.stored.has("cancelled")):
+                fields = entry.lines(self.build, failed=1, cancelled=took_ms, took_ms=took_ms)
+                self.writer.send_later("cancel", values.pack(_CANCELLED), entry.row_key, fields)
+        return for_a_failure
+
+    def amend(self, record: Record, **fields: object) -> None:
+        """Change fields of a stored row. Empty text removes one."""
+        if record.row:
+            self.writer.send_later("amend", b"", record.row_key, lines(fields))
+
+    def forget(self, entries: Sequence[Entry], runs_again: str = "") -> None:
+        """Forget failures, waits and cancels. A step or a spawn that completed stays stored."""
+        keys = dict.fromkeys(each.row_key for each in entries)
+        self.writer.drop_unsent(keys)
+        for chunk in chunks(list(keys)):
+            self.writer.send_later("forget", runs_again.encode(), *chunk)
+
+    def save_effects(self, *, always: bool = False) -> None:
+        if always or self.effects.has_news:
+            self.writer.send("effects", self.stored_effects())
+
+    def stored_effects(self) -> bytes:
+        return self.effects.to_store(self.setting.attempt, is_concurrent=self.is_concurrent)
+
+    def fail(self, problem: str) -> NoReturn:
+        """Fail the task. Catching the error does not help."""
+        self.fatal = self.fatal or Fatal(problem)
+        raise self.fatal

@@ -1,23 +1,30 @@
-"""`ctx.step` and `ctx.spawn`. Each checks its arguments at once, and returns a flow."""
+"""`ctx.step`, `ctx.spawn` and `ctx.changed`. Each checks its arguments at once, and returns an
+entry with the flow that carries it out."""
 
 from __future__ import annotations
 
+import json
 import time
+import traceback
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from rtq._core import units, values
-from rtq._core.calls import Call, require_call
-from rtq._core.errors import InvalidInput, InvalidState, StepFailed, Unstorable
+from rtq._core.calls import Call, require_call, signature_of
+from rtq._core.endings import Defer, Fatal
+from rtq._core.errors import InvalidInput, InvalidState, StepFailed, Unstorable, path_of
 from rtq._core.published import Published
-from rtq._core.reports import MAX_ERROR
-from rtq._core.text import clip, describe, is_printable, storable
-from rtq._replay.activity import Flow, Work
-from rtq._replay.effects import enclosing_step
-from rtq._replay.failures import Failure, data_of
-from rtq._replay.journal import Entry, Journal
+from rtq._core.reports import MAX_ERROR, MAX_TRACEBACK
+from rtq._core.text import clip, clip_middle, describe, is_printable, storable
+from rtq._replay.activity import Flow, Pause, Work
+from rtq._replay.branches import enclosing_step
+from rtq._replay.digests import digest
+from rtq._replay.entries import Entry
+from rtq._replay.failures import Failure, data_of, related
+from rtq._replay.journal import Journal
 from rtq._replay.results import StepResult
 from rtq._store import enqueue
 from rtq._store.step_rows import StepRow
@@ -25,9 +32,19 @@ from rtq._store.step_rows import StepRow
 # The fields of a report that say how its task goes on. The others are for breakers, which hear
 # nothing from a replay.
 _REPLAYED_FIELDS = ("fatal ", "delay_ms ", "approval ")
+_UNCHANGEABLE = (str, bytes, int, float, bool, type(None))
+_MAX_KEY = 512
 
 _Around: TypeAlias = Callable[[str], AbstractContextManager[object]]
 _Sending: TypeAlias = Callable[[Call[Any]], AbstractContextManager[Call[Any]]]
+
+
+class Watched(NamedTuple):
+    """The values that a step must not change."""
+
+    digests: Callable[[], tuple[str, ...] | None]
+    """It gives None if they are not checked."""
+    describe_change: Callable[[Entry, int], str]
 
 
 def check_name(option: str, name: object) -> str:
@@ -36,143 +53,242 @@ def check_name(option: str, name: object) -> str:
     return str.__str__(name)
 
 
+def check_key(key: object) -> str | None:
+    """The key as JSON."""
+    if key is None:
+        return None
+    is_text = isinstance(key, str) and 0 < len(key) <= _MAX_KEY
+    is_number = isinstance(key, int | float) and not isinstance(key, bool) and abs(key) < 1e100
+    if not (is_text or is_number):
+        rule = f"a number, or text of 1 to {_MAX_KEY} characters such as str(row.id)"
+        raise units.refuse("key", rule, key)
+    return json.dumps(int(key) if isinstance(key, float) and key.is_integer() else key)
+
+
+def _argument_of(function: Callable[..., Any] | None, position: int) -> str:
+    with suppress(TypeError, ValueError, IndexError):  # A built-in may have no signature.
+        parameter = list(signature_of(function).parameters.values())[position] if function else None
+        if parameter and parameter.kind <= parameter.POSITIONAL_OR_KEYWORD:
+            return f"argument `{parameter.name}`"
+    return f"argument {position + 1}"
+
+
 def step(
     journal: Journal,
     name: object,
     function: object,
     args: Sequence[object],
+    key: object,
     returns: object,
     cost: object,
     around: _Around,
-) -> Flow[Any]:
-    name = check_name("a step's name", name)
+    found_as: str | None = None,
+    watched: Watched | None = None,
+) -> tuple[Entry, Flow[Any]]:
+    label, checked_key = check_name("a step's name", name), check_key(key)
     if not callable(function):
         rule = "a function, followed by its arguments, and not the result of calling it"
         raise units.refuse("what a step calls", rule, function)
     price = cost if cost is None or callable(cost) else units.amount("cost", cost)
-    form = StepResult(name, function, returns)
-    entry = journal.find("step", name, name, args)
-    return _step(journal, entry, _work(partial(function, *args), around, name), form, price)
+    form = StepResult(label, function, returns)
+
+    def arguments() -> tuple[str, ...] | None:
+        # With a key, they need not be data.
+        with suppress(*[InvalidInput] * bool(checked_key)):
+            return journal.digests.of_arguments(label, args)
+        return None
+
+    def whole(outer: str | None) -> str:
+        with suppress(*[InvalidInput] * bool(checked_key)):
+            return journal.digests.of_call("step", outer, label, args)
+        return digest("keyed step", outer, label)
+
+    entry = journal.find("step", label, checked_key, arguments, whole, found_as)
+    entry.name_argument = partial(_argument_of, function)
+    may_change = (journal.setting.in_sandbox or not checked_key) and not all(
+        type(each) in _UNCHANGEABLE for each in args
+    )
+    watched = watched or Watched(arguments if may_change else lambda: None, _describe_change)
+    return entry, _Step(
+        journal, entry, partial(function, *args), watched, form, price, around
+    ).run()
 
 
-def _work(function: Callable[[], Any], around: _Around, name: str) -> Flow[Any]:
-    with around(name):
-        return (yield Work(function))
+def _describe_change(entry: Entry, position: int) -> str:
+    return (
+        f"the step {entry.name!r} changed its {entry.name_argument(position)}, and a replay would "
+        "skip that change; let the step return the new value instead"
+    )
 
 
-def _step(
-    journal: Journal, entry: Entry, work: Flow[Any], form: StepResult, cost: Any
-) -> Flow[Any]:
-    if entry.stored:
-        return form.decode(_replay(journal, entry, entry.stored))
-    yield from journal.store_failures()
-    yield from _check_limits(journal, has_cost=cost is not None)
-    journal.activity.require_open()
-    began, outer = time.monotonic(), enclosing_step.set(entry.key)
-    try:
-        result = yield from work
-    except Exception as error:
-        raise _failure(journal, entry, error, _ms_since(began)) from error
-    finally:
-        enclosing_step.reset(outer)
-    amount, problem = _cost_of(result, cost)
-    try:
-        encoded = form.encode(result)
-    except InvalidInput as error:
-        if amount:
-            yield from journal.write("spend", amount)
-        raise Unstorable(*error.args) from None
-    fields = entry.lines(took_ms=_ms_since(began), cost=amount)
-    yield from journal.write("step", encoded, entry.key, fields)
-    journal.effects.pass_step(journal.attempt)
-    if problem:
-        raise Unstorable(
-            f"the step {entry.name!r} is stored, but not its cost: {describe(problem)}"
-        )
-    return form.decode(encoded)
+@dataclass(slots=True)
+class _Step:
+    journal: Journal
+    entry: Entry
+    function: Callable[[], Any]
+    watched: Watched
+    form: StepResult
+    cost: Any
+    around: _Around
+    original: Exception | None = None
+    cost_problem: Exception | None = None
+    changed_argument: int | None = None
+
+    def run(self) -> Flow[Any]:
+        journal, entry = self.journal, self.entry
+        row = yield from journal.perform(entry, self._make)
+        stored = entry.stored
+        # Another build may have mended the function, and the step must still not run again.
+        if stored and stored.has("changed_argument") and stored.build == journal.build:
+            self.changed_argument = int(row.fields["changed_argument"])
+        if self.changed_argument is not None:
+            journal.fail(self.watched.describe_change(entry, self.changed_argument))
+        if self.cost_problem:
+            problem = describe(self.cost_problem)
+            raise Unstorable(f"the step {entry.name!r} is stored, but not its cost: {problem}")
+        if "failed" in row.fields:
+            raise self._failure(values.decode(row.value))
+        return (yield from journal.fitting(entry, partial(self.form.decode, row.value)))
+
+    def _make(self) -> Flow[StepRow]:
+        journal, entry = self.journal, self.entry
+        yield from journal.before_work(entry, has_cost=self.cost is not None)
+        began, before = time.monotonic(), self.watched.digests()
+        journal.running[entry.row_key], outer = entry, enclosing_step.set(entry.row_key)
+        try:
+            try:
+                with self.around(entry.name):
+                    result = yield Work(self.function, partial(journal.note_cancel, entry))
+            except Exception as error:
+                self.original = error
+            finally:
+                enclosing_step.reset(outer)
+            self._note_changes(before)
+            fields = {
+                "took_ms": round((time.monotonic() - began) * 1000),
+                "changed_argument": self.changed_argument,
+            }
+            if self.original:
+                return (
+                    yield from journal.store_failure(entry, self._detail(self.original), fields)
+                )
+            return (yield from self._store(result, fields))
+        finally:
+            journal.safe_points.end_step(entry)
+
+    def _note_changes(self, before: tuple[str, ...] | None) -> None:
+        if before is None:
+            return
+        try:
+            after = self.watched.digests()
+        except InvalidInput:  # It has put something into an argument that is not data.
+            after = ()
+        if after is not None and after != before:
+            pairs = enumerate(zip(before, after, strict=False))
+            self.changed_argument = next((at for at, (old, new) in pairs if old != new), 0)
+
+    def _store(self, result: object, fields: dict[str, Any]) -> Flow[StepRow]:
+        amount = None
+        try:
+            amount = units.amount("cost", self.cost(result)) if callable(self.cost) else self.cost
+        except Exception as error:  # That must not lose the result, which has been paid for.
+            self.cost_problem = error
+        try:
+            encoded = self.form.encode(result)
+        except InvalidInput as error:
+            if amount:
+                yield from self.journal.writer.write("spend", amount)
+            raise Unstorable(*error.args) from None
+        return (yield from self.journal.store(self.entry, encoded, fields | {"cost": amount}))
+
+    def _detail(self, error: Exception) -> dict[str, Any]:
+        """All that a replay will know of the error."""
+        report, binding = self.journal.setting.classify(error), self.journal.safe_points.binding
+        kept = [line for line in report.fields.split("\n") if line.startswith(_REPLAYED_FIELDS)]
+        inner = error._types or () if isinstance(error, StepFailed) else ()
+        within = [each for each, _ in related(error)]
+        detail = {
+            "error": clip(storable(describe(error)), MAX_ERROR),
+            "outcome": report.outcome,
+            "fields": "\n".join(kept),
+            "types": [*map(path_of, type(error).__mro__[:-1]), *inner],
+            "is_binding": isinstance(error, Fatal | Defer) or any(e in within for e in binding),
+        }
+        binding[:] = [each for each in binding if each not in within]  # This failure stands in.
+        return detail if (data := data_of(error)) is None else detail | {"data": data}
+
+    def _failure(self, detail: dict[str, Any]) -> StepFailed:
+        failed = StepFailed(self.entry.name, detail["error"], detail.get("types"))
+        if self.original:
+            words = "".join(traceback.format_exception(self.original)).rstrip()
+            failed.add_note(f"In the step:\n{clip_middle(words, MAX_TRACEBACK)}")
+        if detail.get("is_binding"):
+            self.journal.safe_points.binding.append(failed)
+        failure = Failure(self.entry, detail["outcome"], detail["fields"], self.original)
+        failure.data = detail.get("data")
+        return failure.attach_to(failed)
 
 
-def _check_limits(journal: Journal, *, has_cost: bool) -> Flow[None]:
-    """Before the work is paid for. Budgets need it once, since each cost checks them again."""
-    if journal.room <= 0:
-        yield from journal.write("require_room", "")
-    if has_cost and not journal.has_checked_budget:
-        yield from journal.write("spend", "0")
-        journal.has_checked_budget = True
-
-
-def _ms_since(began: float) -> int:
-    return round((time.monotonic() - began) * 1000)
-
-
-def _cost_of(result: object, cost: Any) -> tuple[str | None, Exception | None]:
-    """A mistake in working it out must not lose the result, which has been paid for."""
-    try:
-        return units.amount("cost", cost(result)) if callable(cost) else cost, None
-    except Exception as error:
-        return None, error
-
-
-def _failure(journal: Journal, entry: Entry, error: Exception, took_ms: int) -> StepFailed:
-    words, report = clip(storable(describe(error)), MAX_ERROR), journal.classify(error)
-    kept = [line for line in report.fields.split("\n") if line.startswith(_REPLAYED_FIELDS)]
-    detail = {"error": words, "outcome": report.outcome, "fields": "\n".join(kept)}
-    if (data := data_of(error)) is not None:
-        detail["data"] = data
-    journal.note_failure(entry, detail, took_ms=took_ms)
-    return Failure(entry.key, original=error, data=data).attach_to(StepFailed(entry.name, words))
-
-
-def _replay(journal: Journal, entry: Entry, stored: StepRow) -> bytes:
-    journal.effects.pass_step(int(stored.fields["attempt"]))
-    if "failed" in stored.fields:
-        journal.note_raised(entry)
-        value = values.decode(stored.value)
-        failure = Failure(entry.key, value["outcome"], value["fields"], data=value.get("data"))
-        raise failure.attach_to(StepFailed(entry.name, value["error"]))
-    return stored.value
-
-
-def spawn(journal: Journal, call: Call[Any], sending: _Sending) -> Flow[str]:
-    """The flow returns the subtask's id."""
+def spawn(
+    journal: Journal,
+    call: Call[Any],
+    key: object,
+    function: Callable[..., Any] | None,
+    sending: _Sending,
+) -> tuple[Entry, Flow[str]]:
+    """The flow returns the subtask's id. `function` is the handler's, if it is known here."""
     name = require_call("spawn", call)._template.name
-    arguments = values.decode_arguments(call._payload)
-    return _spawn(journal, journal.find("spawn", name, name, arguments), call, sending)
+    args, kwargs = values.arguments_for_digest(call._payload)
+    names = sorted(kwargs)
+    given = [*args, *([each, kwargs[each]] for each in names)]
+    entry = journal.find(
+        *("spawn", name, check_key(key)),
+        lambda: tuple(digest(each)[:16] for each in given),
+        lambda outer: digest("spawn", outer, name, (args, kwargs)),
+    )
+
+    def name_argument(position: int) -> str:
+        if len(args) <= position < len(given):
+            return f"argument `{names[position - len(args)]}`"
+        return _argument_of(function, position)
+
+    def make() -> Flow[StepRow]:
+        with sending(call) as final:
+            return (yield from _start(journal, entry, final))
+
+    def flow() -> Flow[str]:
+        id = (yield from journal.perform(entry, make)).fields["task"]
+        journal.stored_ids[call.id] = id
+        return id
+
+    entry.name_argument = name_argument
+    return entry, flow()
 
 
-def with_stored_parents(journal: Journal, call: Call[Any]) -> Call[Any]:
-    """`after` may name a call that was spawned under another id."""
+def with_stored_parents(stored_ids: dict[str, str], call: Call[Any]) -> Call[Any]:
+    """`after` may name a call that an earlier attempt spawned or enqueued, under another id."""
     template = call._template
-    if journal.spawned_as.keys().isdisjoint(template.after):
+    if stored_ids.keys().isdisjoint(template.after):
         return call
-    after = dict.fromkeys(journal.spawned_as.get(id, id) for id in template.after)
+    after = dict.fromkeys(stored_ids.get(id, id) for id in template.after)
     return Call(template.using({"after": list(after)}), call._payload, call.id)
 
 
-def _spawn(journal: Journal, entry: Entry, call: Call[Any], sending: _Sending) -> Flow[str]:
-    if not (stored := entry.stored):
-        with sending(call) as final:
-            stored = yield from _start(journal, entry, final)
-    journal.effects.pass_step(int(stored.fields["attempt"]))
-    journal.spawned_as[call.id] = stored.fields["task"]
-    return stored.fields["task"]
-
-
 def _start(journal: Journal, entry: Entry, call: Call[Any]) -> Flow[StepRow]:
-    call = with_stored_parents(journal, call)
+    call = with_stored_parents(journal.stored_ids, call)
     if names := call._template.unknown_handlers:
-        handlers = Published((yield from journal.read("handlers", names)))
+        handlers = Published((yield from journal.writer.read("handlers", names)))
         if not handlers.has_all_for(call._template):
-            handlers = Published((yield from journal.read("handlers", [])))
+            handlers = Published((yield from journal.writer.read("handlers", [])))
         call = handlers.complete(call)
     if call._template.after:
-        for id in (yield from journal.read("missing", call._template.after)):
+        for id in (yield from journal.writer.read("missing", call._template.after)):
             raise enqueue.unknown_parent(id)
-    yield from journal.store_failures()
     while True:  # Its id may be that of a task whose erasure each try takes a step further.
         journal.activity.require_open()
-        reply = yield from journal.write(
-            "spawn", "", entry.key, entry.lines(), *enqueue.encode(call)
+        fields = entry.lines(journal.build)
+        reply = yield from journal.writer.write(
+            "spawn", "", entry.row_key, fields, *enqueue.encode(call)
         )
         if "deadlock" in reply:
             raise InvalidState(
@@ -180,5 +296,38 @@ def _start(journal: Journal, entry: Entry, call: Call[Any]) -> Flow[StepRow]:
                 "subtask and may wait for it; use ctx.then for what is to follow a task"
             )
         if "row" in reply:
-            journal.newly_spawned.add(entry.name)
             return StepRow.of(reply["row"])
+
+
+def changed(journal: Journal, name: object) -> tuple[Entry | None, Flow[bool]]:
+    """The first call with a name decides, and is stored. Later ones only repeat its answer."""
+    label = check_name("the name given to changed", name)
+    scope = enclosing_step.get(), label
+    if scope in journal.guards_made:
+        return None, _same_answer(journal, label)
+    journal.guards_made.add(scope)
+    entry = journal.find("changed", label, None, tuple, lambda outer: digest("changed", *scope))
+
+    def make() -> Flow[StepRow]:
+        if label not in journal.guards:
+            is_ahead = yield from journal.divergence.is_ahead(entry)
+            journal.guards.setdefault(label, is_ahead)
+        entry.is_inserted = not journal.guards[label]
+        return (yield from journal.store(entry, values.pack(journal.guards[label]), {}))
+
+    def flow() -> Flow[bool]:
+        return bool((yield from journal.perform(entry, make)).result())
+
+    return entry, flow()
+
+
+def _same_answer(journal: Journal, name: str) -> Flow[bool]:
+    branch = journal.activity.tree.here()
+    branch.is_parked = True
+    try:
+        while name not in journal.guards:  # Another branch is deciding.
+            yield Pause(0.005)
+            journal.activity.require_open()
+    finally:
+        branch.is_parked = False
+    return journal.guards[name]

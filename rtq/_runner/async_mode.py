@@ -6,12 +6,15 @@ import asyncio
 import os
 import time
 from contextlib import suppress
+from contextvars import Context
 from functools import partial
 from typing import Any
 from weakref import ref
 
+from rtq._api import current
 from rtq._api.job import Job
 from rtq._core.reports import Report
+from rtq._replay import branches
 from rtq._runner import memory, side_work
 from rtq._runner.baseline import Baseline
 from rtq._runner.execute import Executor
@@ -37,7 +40,7 @@ class AsyncRunner:
         self._executor = executor
         self._baseline = baseline
         self._max_memory = max_memory
-        self._handlers: dict[int, tuple[asyncio.Task[None], SideWork]] = {}
+        self._handlers: dict[int, tuple[asyncio.Task[None], SideWork, Context]] = {}
         self._attempts = 0
         """Those whose handlers are running, and those that have only side work left."""
         self._in_doubt: set[SideWork] = set()
@@ -47,6 +50,7 @@ class AsyncRunner:
 
     async def serve(self) -> None:
         self._loop = asyncio.get_running_loop()
+        branches.watch(self._loop)
         self._closed = asyncio.Event()
         fd = self._pipe.socket.fileno()
         is_blocking = os.get_blocking(fd)
@@ -73,7 +77,7 @@ class AsyncRunner:
                 work, context = SideWork(), self._baseline.new_context()
                 # Past the app's task factory, which might run it at once.
                 task = asyncio.Task(self._run(job, work), loop=self._loop, context=context)
-                self._handlers[job.job_id] = task, work
+                self._handlers[job.job_id] = task, work, context
 
     def _stop(self, job_id: int, kill_after: float) -> None:
         if job_id in self._handlers and self._handlers[job_id][1].is_starved():
@@ -82,7 +86,10 @@ class AsyncRunner:
 
     def _cancel(self, job_id: int, again_in: float = _CANCEL_AGAIN_SECONDS) -> None:
         if job_id in self._handlers:
-            self._handlers[job_id][0].cancel()
+            task, _, context = self._handlers[job_id]
+            if (attempt := context.get(current.active)) and attempt._journal:
+                attempt._journal.activity.cut_short()
+            task.cancel()
             self._loop.call_later(again_in, self._cancel, job_id)
 
     async def _run(self, job: Job, work: SideWork) -> None:
@@ -116,7 +123,7 @@ class AsyncRunner:
             if not await self._ends_within(COMPLETED_WAIT_SECONDS, work, completed=True):
                 self._pipe.send(("retire", CALL_LEFT))
             return
-        if report.outcome == "suspended":
+        if report.is_pause:
             await self._ends_within(_SETTLE_SECONDS, work)
         while work.unfinished(completed=False) and not self._closed.is_set():
             if stopped := work.stop():

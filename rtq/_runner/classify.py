@@ -10,7 +10,7 @@ from functools import lru_cache
 from rtq._api.registry import Registry
 from rtq._core import resources
 from rtq._core.endings import AttemptEnded, Defer, Fatal, Outage, Suspended
-from rtq._core.errors import InvalidInput, Unstorable
+from rtq._core.errors import InvalidInput, Unstorable, path_of
 from rtq._core.http_errors import noted_retry_after_ms
 from rtq._core.logs import log
 from rtq._core.reports import Report, failure_report
@@ -31,6 +31,14 @@ class EndAttempt(Exception):
     def __init__(self, outcome: str, error: str, details: str = "", **fields: object) -> None:
         super().__init__(error)
         self.outcome, self.error, self.details, self.fields = outcome, error, details, fields
+
+
+class Held(Exception):
+    """The stored arguments no longer fit the handler."""
+
+    def __init__(self, report: Report) -> None:
+        super().__init__("the task is held for a fix")
+        self.report = report
 
 
 class BadValue(EndAttempt, InvalidInput):
@@ -71,7 +79,7 @@ def _leaves(error: BaseException) -> Iterator[BaseException]:
 def _type_of(error: BaseException) -> dict[str, str]:
     """Breakers and metrics go by the short name, and Django's tasks need the whole path."""
     kind = type(error)
-    path = clip(printable(f"{kind.__module__}.{kind.__qualname__}"), 300)
+    path = clip(printable(path_of(kind)), 300)
     return {"kind": kind.__name__, "error_type": path}
 
 
@@ -111,6 +119,8 @@ class Classifier:
         return _matches(f"fatal_on of {handler}", definition.is_fatal, error)
 
     def _classify(self, error: BaseException, handler: str, needs: list[str]) -> Report:
+        if isinstance(error, Held):
+            return error.report
         if isinstance(error, EndAttempt):
             is_outage = error.outcome == "outage"
             blamed = {"resources": " ".join(needs), "inferred": 1} if is_outage else {}

@@ -15,13 +15,19 @@ from rtq._api.app import App
 from rtq._api.context import Context
 from rtq._api.job import Host, Job
 from rtq._core import calls, values
+from rtq._core.annotations import NoLongerFits
 from rtq._core.errors import InvalidInput
 from rtq._core.logs import FOR_THE_APP, log, running_task
 from rtq._core.reports import Report
-from rtq._replay import branches
+from rtq._replay import branches, conclusion
+from rtq._replay.activity import Activity, Flow
+from rtq._replay.cache import JournalCache
 from rtq._replay.channel import Channel
+from rtq._replay.divergence import hold_for_misfit
+from rtq._replay.failures import reveal_causes
+from rtq._replay.journal import Journal
 from rtq._runner import hooks
-from rtq._runner.classify import BadValue, Classifier, EndAttempt, name_and_needs
+from rtq._runner.classify import BadValue, Classifier, EndAttempt, Held, name_and_needs
 
 RunAsync: TypeAlias = Callable[[Coroutine[Any, Any, Any]], Any]
 
@@ -33,22 +39,30 @@ class Executor:
     decoded, the handler is called and its result is encoded. Then the ending is classified."""
 
     def __init__(
-        self, app: App, channel: Channel, built_in: Mapping[str, Callable[..., Any]], build: str
+        self,
+        app: App,
+        channel: Channel,
+        built_in: Mapping[str, Callable[..., Any]],
+        build: str,
+        **sandbox: Any,
     ) -> None:
+        """`sandbox` has the fields of `Host` that only the sandbox sets."""
         self._handlers = app._registry.handlers
         self._middleware = app._registry.hooks.middleware
         self._built_in = built_in
-        self._host = Host(channel, app._client, Classifier(app._registry), build)
+        host = Host(channel, app._client, Classifier(app._registry), build, JournalCache())
+        self._host = host._replace(**sandbox)
 
     def run(self, job: Job, run_async: RunAsync = asyncio.run) -> Report:
         """Run an attempt that has the process to itself."""
-        context, name = self._enter(job)
-        current.alone = context, threading.enumerate()
+        threads = threading.enumerate()
+        context, name = self._enter(job, threads)
+        current.alone = context, threads
         definition = self._handlers.get(name)
         result, error = b"", None
         try:
             if _has_steps(job):
-                context._run(lambda journal: journal.load())
+                Activity(context._origin.tree).run(context._load_records())
             try:
                 if definition and definition.is_async:
                     result = run_async(_on_own_loop(context, self._acall(context, name)))
@@ -60,46 +74,55 @@ class Executor:
             except BaseException as raised:
                 error = raised
             _exit_if_forked(context, error)
-            if journal := context._journal:
-                journal.close(error)
-                if report := journal.activity.run(journal.conclude(error)):
-                    return _overruled(report, error)
+            if context._binding:
+                error = conclusion.binding_error(context._binding, error)
+            journal = context._journal
+            if journal and (report := journal.activity.run(self._conclude(journal, error))):
+                return _overruled(report, error)
             return self._report(context, result, error)
         except BaseException as raised:
             return self._report(context, b"", raised)
         finally:
-            context._over, current.alone, error = True, None, None
+            current.alone, error = None, None
+            _leave(context)
             current.active.set(None)
+            branches.origin.set(None)
             running_task.set(None)
 
     async def arun(self, job: Job) -> Report:
-        """Run an attempt in an asyncio task of its own."""
-        context, name = self._enter(job)
+        """Run an attempt in an asyncio task of its own. `branches.watch` must have its loop."""
+        context, name = self._enter(job, None)
         result, error = b"", None
         try:
             if _has_steps(job):
-                await context._arun(lambda journal: journal.load())
+                await Activity(context._origin.tree).arun(context._load_records())
             try:
                 result = await self._acall(context, name)
             except BaseException as raised:
                 error = raised
             _exit_if_forked(context, error)
-            if journal := context._journal:
-                await journal.aclose(error)
-                if report := await journal.activity.arun(journal.conclude(error)):
-                    return _overruled(report, error)
+            if context._binding:
+                error = conclusion.binding_error(context._binding, error)
+            journal = context._journal
+            if journal and (report := await journal.activity.arun(self._conclude(journal, error))):
+                return _overruled(report, error)
             return self._report(context, result, error)
         except BaseException as raised:
             return self._report(context, b"", raised)
         finally:
-            context._over, error = True, None
+            error = None
+            _leave(context)
 
-    def _enter(self, job: Job) -> tuple[Context, str]:
-        context, name = Context(self._host, job), name_and_needs(job.lane)[0]
-        context._root = branches.current()
+    def _enter(self, job: Job, threads: list[threading.Thread] | None) -> tuple[Context, str]:
+        context, name = Context(self._host, job, threads), name_and_needs(job.lane)[0]
         current.active.set(context)
+        branches.origin.set(context._origin)
         running_task.set((job.id, name, job.attempt))
         return context, name
+
+    def _conclude(self, journal: Journal, error: BaseException | None) -> Flow[Report | None]:
+        yield from conclusion.close(journal, error)
+        return (yield from conclusion.conclude(journal, error))
 
     def _call(self, context: Context, name: str, run_async: RunAsync) -> bytes:
         try:
@@ -107,7 +130,7 @@ class Executor:
             if inspect.isawaitable(result):
                 result = run_async(_on_own_loop(context, result))
             _exit_if_forked(context, None)
-            return self._encode(name, result)
+            return self._encode(context, name, result)
         except BaseException as error:
             _exit_if_forked(context, error)
             self._log(context, error)
@@ -126,7 +149,7 @@ class Executor:
             result = self._begin(name, context._job.payload)
             result = await result if inspect.isawaitable(result) else result
             _exit_if_forked(context, None)
-            return self._encode(name, result)
+            return self._encode(context, name, result)
         except BaseException as error:
             _exit_if_forked(context, error)
             self._log(context, error)
@@ -140,11 +163,15 @@ class Executor:
         decode = definition.signature.decode if definition else values.decode_arguments
         try:
             args, kwargs = decode(payload)
+        except NoLongerFits as error:
+            raise Held(hold_for_misfit(name, error)) from None
         except InvalidInput as error:
             raise BadValue(error) from None
         return function(*args, **kwargs)
 
-    def _encode(self, name: str, result: object) -> bytes:
+    def _encode(self, context: Context, name: str, result: object) -> bytes:
+        if context._binding and (caught := conclusion.binding_error(context._binding, None)):
+            raise caught  # Here, so that the middleware sees it.
         if result is None:
             return b""
         try:
@@ -156,6 +183,8 @@ class Executor:
 
     def _report(self, context: Context, result: bytes, error: BaseException | None) -> Report:
         if error is None:
+            if context._records:
+                self._host.journals.forget(context.id)
             return Report("completed", result, "", [*map(calls.to_plain, context._followups)])
         if hooks.raised_by(error):
             self._log(context, error)
@@ -163,6 +192,7 @@ class Executor:
 
     def _log(self, context: Context, error: BaseException) -> None:
         """For the app's own logging. Inside the middleware, so with its request ids and traces."""
+        reveal_causes(error)
         if context.name not in self._handlers or context._outcome_of(error) != "error":
             return
         about = {"handler": context.name, "task_id": context.id, "attempt": context.attempt}
@@ -185,18 +215,23 @@ def _has_steps(job: Job) -> bool:
 
 
 async def _on_own_loop(context: Context, handler: Awaitable[Any]) -> Any:
-    context._root, error = branches.current(), None
-    if context._journal:
-        context._journal.activity.root = context._root
+    branches.watch(asyncio.get_running_loop())
+    context._origin.move_here()
+    error = None
     try:
         return await handler
     except BaseException as raised:
         error = raised
         raise
     finally:
-        if context._journal:
-            await context._journal.aclose(error)
+        if journal := context._journal:  # Its steps in flight need the loop.
+            await journal.activity.arun(conclusion.close(journal, error))
         error = None  # Or its traceback would keep this frame, and itself, alive.
+
+
+def _leave(context: Context) -> None:
+    context._over = True
+    context._binding.clear()  # Their tracebacks would keep the handler's locals alive.
 
 
 def _exit_if_forked(context: Context, error: BaseException | None) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import json
 from typing import Any, NamedTuple
 
@@ -16,10 +17,25 @@ class StepRow(NamedTuple):
 
     fields: dict[str, str]
     value: bytes
+    size: int = 0
+    """How many bytes it takes in Redis."""
 
     @classmethod
     def of(cls, row: bytes) -> StepRow:
-        return cls(*split_row(row))
+        return cls(*split_row(row), len(row))
+
+    @property
+    def call(self) -> dict[str, Any]:
+        """What a replay knows the call by. rtq/_replay/entries.py writes it."""
+        call: dict[str, Any] = json.loads(self.fields.get("call", "{}"))
+        return call
+
+    @property
+    def order(self) -> tuple[float, ...]:
+        """Rows that have ended sort by this in the order in which they ended."""
+        number = float(self.fields.get("number", "inf"))
+        place = float(self.fields["after"]) + 0.5 if "after" in self.fields else number
+        return float(self.fields.get("ended_at", "inf")), place, number
 
     @property
     def name(self) -> str:
@@ -51,6 +67,8 @@ class StepRow(NamedTuple):
             attempt=int(self.fields["attempt"]),
             started_at=from_ms(int(self.fields["started_at"])),
             ended_at=time_or_none(self.fields.get("ended_at")),
+            key=json.loads(self.call.get("key", "null")),
+            about=value_or_bytes(base64.b64decode(self.fields.get("about", ""))),
         )
 
 

@@ -203,8 +203,7 @@ def test_tools_that_fail_together_are_all_tried_again(sandbox, make_agent, guard
     assert (task.result(timeout=0), outcomes(task)) == ("ok,ok,ok,ok", ["error", "completed"])
 
 
-def test_what_followed_another_response_is_not_replayed(app, sandbox, make_agent):
-    """A request that `request_timeout` cuts off leaves no step, so a replay makes it again."""
+def test_a_request_that_timed_out_times_out_in_a_replay_too(app, sandbox, make_agent):
     answers = []
 
     async def respond(messages, info):
@@ -215,7 +214,7 @@ def test_what_followed_another_response_is_not_replayed(app, sandbox, make_agent
         return ModelResponse([ToolCallPart("add", {"a": 100})])
 
     def select(ctx):
-        is_slow = not answers and ctx.run_step == 1
+        is_slow = ctx.run_step == 1
         return FunctionModel(respond, settings={"request_timeout": 0.01} if is_slow else None)
 
     agent = make_agent(capabilities=[SelectModel(select), ModelFallback(model_of("openai"))])
@@ -227,4 +226,4 @@ def test_what_followed_another_response_is_not_replayed(app, sandbox, make_agent
 
     run.enqueue()
     sandbox.drain(skip_waits=True)
-    assert answers == ["got 2", "got 101"]
+    assert answers == ["got 2"] * 3

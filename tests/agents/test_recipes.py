@@ -110,7 +110,7 @@ def test_a_coding_agent(recipe, tmp_path, monkeypatch):
     assert outcomes(agent.app.get(task.steps()[0].result)) == ["outage", "completed"]
 
 
-def test_catching_exception_swallows_defer_but_not_a_wait(app, sandbox):
+def test_catching_exception_swallows_neither_a_defer_nor_a_wait(app, sandbox):
     @app.task
     def framework(waits):
         try:
@@ -122,4 +122,4 @@ def test_catching_exception_swallows_defer_but_not_a_wait(app, sandbox):
 
     tasks = [framework.enqueue(False), framework.enqueue(True)]
     sandbox.drain()
-    assert [outcomes(task) for task in tasks] == [["completed"], ["suspended"]]
+    assert [outcomes(task) for task in tasks] == [["deferred"], ["suspended"]]

@@ -184,7 +184,7 @@ def test_nothing_of_an_attempt_is_kept(make_agent, replayed):
 
     replayed(run)
     gc.collect()
-    assert [each() for each in left] == [None] * 4
+    assert [each() for each in left] == [None] * 6
 
 
 def test_a_retry_from_a_turn_asks_again_from_there(app, sandbox, make_agent, provider):

@@ -63,7 +63,7 @@ def test_a_replay_finds_its_subtasks_and_after_still_names_them(app, sandbox, pa
     assert (task.result(), app.counts()["completed"]) == ("second", 3)
 
 
-def test_a_replay_that_spawns_something_else_is_fatal_until_forgotten(app, sandbox, part):
+def test_a_replay_that_spawns_something_else_is_held_until_forgotten(app, sandbox, part):
     clock = itertools.count()
 
     @app.task
@@ -74,7 +74,8 @@ def test_a_replay_that_spawns_something_else_is_fatal_until_forgotten(app, sandb
 
     task = boss.enqueue()
     sandbox.drain()
-    assert (task.info().reason, "other arguments" in task.info().error) == ("fatal", True)
+    assert "its argument `name` differs" in task.info().hold.problem
+    assert app.counts()["completed"] == 1
     task.retry("fixed", from_step="part")
     sandbox.drain()
     assert task.result() == 9

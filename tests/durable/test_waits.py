@@ -218,24 +218,36 @@ def test_a_wait_ends_while_another_branch_still_works(app, sandbox):
     assert outcomes(task) == ["completed"]
 
 
-@pytest.mark.parametrize("cancels", [True, False])
-def test_an_asyncio_race_is_fatal(app, sandbox, cancels):
+def test_a_race_of_waits_is_durable_and_the_loser_gives_its_signal_back(app, sandbox):
     @app.task
     async def agent():
         ctx = rtq.current()
         rivals = [asyncio.ensure_future(ctx.areceive(name)) for name in "ab"]
-        _, losers = await asyncio.wait(rivals, return_when=asyncio.FIRST_COMPLETED)
-        for loser in losers:
-            loser.add_done_callback(lambda each: each.cancelled() or each.exception())
-            if cancels:
-                loser.cancel()
-                await asyncio.sleep(0)
-                await ctx.astep("next", int)
+        (winner,), (loser,) = await asyncio.wait(rivals, return_when=asyncio.FIRST_COMPLETED)
+        loser.cancel()
+        await ctx.asleep(60)
+        return [winner.result().name, (await ctx.areceive("a", "b")).name]
+
+    both, late = agent.enqueue(), agent.enqueue()
+    for task, name in [(both, "a"), (both, "b"), (late, "b")]:
+        task.send(name)
+    sandbox.drain()
+    late.send("a")
+    sandbox.drain(skip_waits=True)
+    assert (both.result(), late.result()) == (["a", "b"], ["b", "a"])
+
+
+def test_returning_without_a_wait_that_was_begun_is_fatal(app, sandbox):
+    @app.task
+    async def agent():
+        rivals = [asyncio.ensure_future(rtq.current().areceive(name)) for name in "ab"]
+        _, (loser,) = await asyncio.wait(rivals, return_when=asyncio.FIRST_COMPLETED)
+        loser.add_done_callback(lambda each: each.cancelled() or each.exception())
 
     task = agent.enqueue()
     task.send("a")
     sandbox.drain()
-    assert (task.info().reason, "not durable" in task.info().error) == ("fatal", True)
+    assert (task.info().reason, "await it, or cancel it" in task.info().error) == ("fatal", True)
 
 
 def test_code_can_change_under_a_waiting_task(app, sandbox):
@@ -375,7 +387,7 @@ def test_an_attempt_that_is_over_sends_nothing(app, sandbox):
     assert waits(peer) == [("signal", "news")]
 
 
-def test_a_wait_that_is_cancelled_before_it_begins_is_fatal_too(app, sandbox):
+def test_a_wait_that_is_cancelled_before_it_begins_leaves_nothing(app, sandbox):
     @app.task
     async def agent():
         with suppress(TimeoutError):
@@ -383,4 +395,4 @@ def test_a_wait_that_is_cancelled_before_it_begins_is_fatal_too(app, sandbox):
 
     task = agent.enqueue()
     sandbox.drain()
-    assert (task.info().reason, "not durable" in task.info().error) == ("fatal", True)
+    assert (task.info().state, task.steps()) == ("completed", [])

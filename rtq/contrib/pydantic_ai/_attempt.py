@@ -1,35 +1,69 @@
-"""The agent runs of one attempt, and how a replay knows each again."""
+"""The agent runs of one attempt, and how a replay knows each again.
+
+A run with a `run_id` is known by that. Any other is known by its agent and its prompt, and if no
+stored run has those, by its order. So a deploy may edit a prompt, or rename an agent.
+"""
 
 from __future__ import annotations
 
+import json
 import threading
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 from pydantic_ai import RunContext
 
 from rtq._api import current
 from rtq._api.context import Context
-from rtq._replay import branches, keys
-from rtq._replay.effects import enclosing_step
+from rtq._core.reports import failure_report
+from rtq._replay.branches import Place, enclosing_step
+from rtq._replay.digests import digest
+
+_FOUND_AS = "agent"
 
 _lock = threading.Lock()
+
+agents_in_use = WeakValueDictionary[str, Any]()
+"""The durable agents of this process, by name. One that is still here has not been renamed."""
+
+
+class _Label(NamedTuple):
+    """A run as it was first stored. Its steps' keys begin with this."""
+
+    agent: str
+    prompt: str
+    run_id: str
+    """These three are digests. `run_id` is empty unless the handler chose one."""
+    nth: str
+    branch: str
+
+    def __str__(self) -> str:
+        return "/".join(self)
 
 
 @dataclass
 class AgentRun:
-    key: str
+    label: _Label
+    found_as: str
+    """What its steps are found by, in place of their names."""
+    call: str
+    """A digest of the call of `agent.run`, and which such call this is."""
     answered_at: dict[int, datetime] = field(default_factory=dict)
     """The stored time of the model's response in each turn."""
 
+    def key_of(self, ctx: RunContext[Any], what: str, subject: object) -> str:
+        return f"{self.label} {ctx.run_step} {digest(what, ctx.tool_call_id, subject)[:12]}"
+
     def position(self, ctx: RunContext[Any]) -> tuple[object, ...]:
-        """Where in the run a call is made. The latest response is part of that: if it ever has to
-        be asked for again, what followed the old one no longer fits."""
+        """A step's arguments. Steps that release 1.1 stored have no keys, and match by these."""
         turn = ctx.run_step
         latest = self.answered_at.get(turn) or self.answered_at.get(turn - 1)
-        return self.key, turn, latest, ctx.tool_call_id
+        return self.call, turn, latest, ctx.tool_call_id
 
 
 class Attempt:
@@ -37,20 +71,41 @@ class Attempt:
         self.context = context
         self.tokens: Counter[str] = Counter()
         """What its own model calls have used of each resource."""
+        self.plain_tools_begun = self.plain_tools_running = 0
+        """These count the calls of tools that are no steps."""
+        self._journal = context._open_journal()
         self._runs: dict[tuple[str, str | None], AgentRun] = {}
-        self._places: dict[str, list[branches.Place]] = {}
+        self._places: dict[str, list[Place]] = {}
         self._default_ids: set[str] = set()
         self._default_counts: Counter[str] = Counter()
+        self._unmet: dict[str | None, dict[_Label, int]] = {}
+        """For each enclosing step: the stored runs that are yet to be met, with their order."""
+        self._last_met: dict[tuple[str | None, str], int] = {}
+        self._taken_by_order: set[tuple[str | None, _Label]] = set()
+        for record in self._journal.matcher.records.values():
+            outer, _, name, key, *_ = record.current
+            if key and name.startswith(_FOUND_AS) and key.count("/") == len(_Label._fields) - 1:
+                label = _Label(*json.loads(key).split(" ")[0].split("/"))
+                self._unmet.setdefault(outer, {}).setdefault(label, record.number)
 
     @classmethod
     def current(cls) -> Attempt:
         """It is kept on the context, since in a weak table it would keep its own key alive."""
-        context = current.current()
-        attempt: Attempt = vars(context).setdefault("_agents", cls(context))
+        kept = vars(context := current.current())
+        with _lock:
+            attempt: Attempt = kept.get("_agents") or kept.setdefault("_agents", cls(context))
         return attempt
 
+    @contextmanager
+    def running_plain_tool(self) -> Iterator[None]:
+        self.plain_tools_begun += 1
+        self.plain_tools_running += 1
+        try:
+            yield
+        finally:
+            self.plain_tools_running -= 1
+
     def next_run_id(self, agent: str) -> str:
-        self._here()  # From now on, it is known which asyncio task starts which.
         # A step's function does not run in a replay, so its runs are counted apart.
         prefix = ":".join(filter(None, [self.context.id, enclosing_step.get(), agent]))
         with _lock:
@@ -58,26 +113,74 @@ class Attempt:
             self._default_ids.add(run_id := f"{prefix}:{self._default_counts[prefix]}")
         return run_id
 
-    def begin_run(self, agent: str, ctx: RunContext[Any]) -> AgentRun:
-        """Like a step, a run is found by what it is and by how often that has occurred. A default
-        id is no part of it, as concurrent runs may draw theirs in another order."""
+    async def run_of(self, agent: str, ctx: RunContext[Any]) -> AgentRun:
+        """Another capability may call for a step before the run has reached ours."""
+        return self._runs.get((agent, ctx.run_id)) or await self.begin_run(agent, ctx)
+
+    async def begin_run(self, agent: str, ctx: RunContext[Any]) -> AgentRun:
+        # A default id says nothing, as concurrent runs may draw theirs in another order.
         chosen_id = None if ctx.run_id in self._default_ids else ctx.run_id
-        digest = keys.digest(enclosing_step.get(), agent, ctx.prompt, chosen_id)
-        place = self._here()
+        call = digest(enclosing_step.get(), agent, ctx.prompt, chosen_id)
+        place = self._journal.activity.tree.place()
         with _lock:
-            places = self._places.setdefault(digest, [])
+            places = self._places.setdefault(call, [])
             if places and not place.always_follows(places[-1]):
-                self.context._open_journal()._fail(
+                self._journal.fail(
                     f"concurrent runs of the agent {agent!r} have the same prompt, so a replay "
                     "could not tell them apart; give each a run_id"
                 )
             places.append(place)
-            run = self._runs[agent, ctx.run_id] = AgentRun(f"{digest}-{len(places)}")
+            nth = len(places)
+        run_id = _short(chosen_id) if chosen_id else ""
+        new = _Label(_short(agent), _short(ctx.prompt), run_id, str(nth), place.branch.path)
+        label, found_as = await self._find(new, place), _FOUND_AS
+        is_unlike = label.agent != new.agent and label.prompt != new.prompt and not run_id
+        if is_unlike and label.agent in map(_short, list(agents_in_use)):
+            # It may be a run that was inserted. So its steps match nothing, and are blocked by the
+            # stored steps that have their keys.
+            found_as, self._unmet[enclosing_step.get()][label] = f"{_FOUND_AS} {agent}", 0
+        run = self._runs[agent, ctx.run_id] = AgentRun(label, found_as, f"{call}-{nth}")
         return run
 
-    def run_of(self, agent: str, ctx: RunContext[Any]) -> AgentRun:
-        """Another capability may call for a step before the run has reached ours."""
-        return self._runs.get((agent, ctx.run_id)) or self.begin_run(agent, ctx)
+    async def _find(self, new: _Label, place: Place) -> _Label:
+        """The stored run that this one is, or else its own label."""
+        outer = enclosing_step.get()
+        unmet = self._unmet.setdefault(outer, {})
+        found = next((each for each in unmet if _is_same(each, new)), None)
+        if not found and any(o == outer and _is_same(e, new) for o, e in self._taken_by_order):
+            self._hold_for_inserted_run()
+        if not found and not new.run_id and self._next_in_order(outer, place):
+            # In a pool, another branch may be about to meet that run by its prompt.
+            waiting = self._journal.divergence.wait_for_others(
+                lambda: self._next_in_order(outer, place) is not None
+            )
+            await self._journal.activity.arun(waiting)
+            if found := self._next_in_order(outer, place):
+                self._taken_by_order.add((outer, found))
+        if found:
+            self._last_met[outer, place.branch.path] = unmet.pop(found)
+        return found or new
 
-    def _here(self) -> branches.Place:
-        return branches.Place.here(self.context._root)
+    def _next_in_order(self, outer: str | None, place: Place) -> _Label | None:
+        last = self._last_met.get((outer, place.branch.path), 0)
+        later = [each for each, order in self._unmet[outer].items() if order > last]
+        own = (each for each in later if not each.run_id and each.branch == place.branch.path)
+        return next(own, None)
+
+    def _hold_for_inserted_run(self) -> None:
+        problem = (
+            "A run of an agent was taken for a stored run with an edited prompt, but the handler "
+            "still makes that stored run too. Give the inserted run a run_id."
+        )
+        cause = digest(self._journal.handler, "inserted run")[:12]
+        self._journal.safe_points.end_with(failure_report("held", problem, cause=cause))
+
+
+def _short(value: object) -> str:
+    return digest(value)[:10]
+
+
+def _is_same(stored: _Label, new: _Label) -> bool:
+    if stored.run_id and new.run_id:
+        return (stored.run_id, stored.nth) == (new.run_id, new.nth)
+    return (stored.agent, stored.prompt, stored.nth) == (new.agent, new.prompt, new.nth)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any, Literal
 
 from pydantic_ai import RunContext, UserError
@@ -32,7 +33,8 @@ from rtq._api import current
 from rtq._core import units
 from rtq._core.errors import InvalidState, StepFailed
 from rtq._core.text import clip, printable
-from rtq.contrib.pydantic_ai import _errors
+from rtq._replay import steps
+from rtq.contrib.pydantic_ai import _errors, _tools
 from rtq.contrib.pydantic_ai._attempt import Attempt
 from rtq.contrib.pydantic_ai._usage import Meter
 
@@ -72,23 +74,29 @@ class Backend(DurableOperationBackend[None]):
             return None
         ctx: RunContext[Any] = getattr(params, "run_context", None) or params.ctx
         attempt = Attempt.current()
-        run = attempt.run_of(self.agent, ctx)
+        run = await attempt.run_of(self.agent, ctx)
         is_billed = isinstance(id, ModelRequestId | ModelCompactMessagesId)
+        is_tool, what = isinstance(id, ToolsetCallToolId), _what(operation, params)
         has_run = False
 
         async def call(*identity: object) -> Any:
             nonlocal has_run
             has_run = True
             with durable_unit_scope(), _errors.kept(), _advising_on_waits(id):
+                if is_tool:
+                    return await _tools.call_counting_usage(operation, params)
                 return operation.result_codec.dump(await operation.handler(params))
 
+        def cost(stored: Any) -> Decimal:
+            return self.meter.cost(_response(stored))
+
+        context, subject = attempt.context, _subject(params)
+        name = clip(printable(f"{self.agent}.{ctx.run_step}.{what}"), units.MAX_NAME)
         try:
-            stored = await attempt.context.astep(
-                self._name(operation, params, ctx),
-                call,
-                run.position(ctx),
-                _subject(params),
-                cost=(lambda stored: self.meter.cost(_response(stored))) if is_billed else None,
+            stored: Any = await context._arun(
+                *(steps.step, name, call, (run.position(ctx), subject)),
+                *(run.key_of(ctx, what, subject), None, cost if is_billed else None),
+                *(context._around_step, run.found_as, _tools.watch_deps(attempt, ctx, is_tool)),
             )
         except StepFailed as failed:
             _errors.raise_under_own_type(failed)
@@ -101,27 +109,25 @@ class Backend(DurableOperationBackend[None]):
                 await self.meter.count_tokens(attempt, response)
             if not (isinstance(id, ModelRequestId) and id.streaming):
                 return response
-        return operation.result_codec.load(stored)
+        return operation.result_codec.load(_tools.add_usage(ctx, stored) if is_tool else stored)
 
-    def _name(self, operation: _Operation, params: Any, ctx: RunContext[Any]) -> str:
-        """Such as `researcher.2.search`, for that tool in the second turn. Steps are found by
-        their names, so these must never change."""
-        match id := operation.operation_id:
-            case ModelRequestId():
-                what = "model"
-            case ModelCountTokensId():
-                what = "count_tokens"
-            case ModelCompactMessagesId():
-                what = "compact"
-            case ModelCancelSuspendedResponseId():
-                what = "cancel"
-            case ToolsetCallToolId():
-                what = params.name
-            case CapabilityOperationId():
-                what = f"{id.capability_id}.{id.operation}"
-            case _:
-                what = JournalOperationNamer("").operation_name(id).lstrip("_").replace("__", ".")
-        return clip(printable(f"{self.agent}.{ctx.run_step}.{what}"), units.MAX_NAME)
+
+def _what(operation: _Operation, params: Any) -> str:
+    """Such as "model", or a tool's name. It is part of a step's key, so it must never change."""
+    match id := operation.operation_id:
+        case ModelRequestId():
+            return "model"
+        case ModelCountTokensId():
+            return "count_tokens"
+        case ModelCompactMessagesId():
+            return "compact"
+        case ModelCancelSuspendedResponseId():
+            return "cancel"
+        case ToolsetCallToolId():
+            return str(params.name)
+        case CapabilityOperationId():
+            return f"{id.capability_id}.{id.operation}"
+    return JournalOperationNamer("").operation_name(id).lstrip("_").replace("__", ".")
 
 
 @dataclass

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterable, AsyncIterator, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, Self
 from weakref import WeakValueDictionary
 
-from pydantic_ai import AgentRunResult, RunContext, UserError
+from pydantic_ai import AgentRunResult, RunContext, ToolDefinition, UserError
 from pydantic_ai.agent import EventStreamHandler
 from pydantic_ai.capabilities import WrapRunHandler
 from pydantic_ai.durable_exec import (
@@ -34,8 +34,8 @@ from rtq._api import current
 from rtq._core import units
 from rtq._core.endings import AttemptEnded, Suspended
 from rtq._core.errors import Unstorable
-from rtq._replay.effects import enclosing_step
-from rtq.contrib.pydantic_ai._attempt import Attempt
+from rtq._replay.branches import enclosing_step
+from rtq.contrib.pydantic_ai._attempt import Attempt, agents_in_use
 from rtq.contrib.pydantic_ai._backend import Backend
 from rtq.contrib.pydantic_ai._usage import Meter, Price, dollars
 
@@ -99,6 +99,7 @@ class Durable(BaseDurabilityCapability[Any]):
         return current.find() is not None
 
     def get_durable_operation_backend(self) -> DurableOperationBackend[Any]:
+        agents_in_use[self.name] = self
         return Backend(self.name, self._meter, stores_events=self._stores_events)
 
     def get_default_run_id(self) -> str | None:
@@ -109,7 +110,7 @@ class Durable(BaseDurabilityCapability[Any]):
 
     async def for_run(self, ctx: RunContext[Any]) -> Self:
         if self.in_durable_context:
-            Attempt.current().begin_run(self.name, ctx)
+            await Attempt.current().begin_run(self.name, ctx)
         return self
 
     async def wrap_run(
@@ -124,14 +125,21 @@ class Durable(BaseDurabilityCapability[Any]):
         finally:
             _running.reset(outer)
 
+    async def wrap_tool_execute(
+        self, ctx: RunContext[Any], *, tool_def: ToolDefinition, **rest: Any
+    ) -> Any:
+        is_no_step = self.in_durable_context and (tool_def.metadata or {}).get("rtq") is False
+        with Attempt.current().running_plain_tool() if is_no_step else nullcontext():
+            return await super().wrap_tool_execute(ctx, tool_def=tool_def, **rest)
+
     async def durable_sleep(self, seconds: float) -> None:
         """pydantic-ai waits before it retries a request, and between looks at a batch."""
         if enclosing_step.get():
             await asyncio.sleep(seconds)
         else:
             attempt = Attempt.current()
-            run = attempt.run_of(self.name, _running.get())
-            await attempt.context.asleep(seconds, name=f"agent {run.key}")
+            run = await attempt.run_of(self.name, _running.get())
+            await attempt.context.asleep(seconds, name=f"agent {run.label}")
 
     def _find_model_id(self, model: Model) -> str | None:
         """pydantic-ai refuses a model object that was not declared, as another process could not

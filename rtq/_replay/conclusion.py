@@ -1,0 +1,107 @@
+"""The handler has returned or raised: what is stored or forgotten, and how the attempt ends."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Sequence
+
+from rtq._core import values
+from rtq._core.calls import lines
+from rtq._core.endings import AttemptEnded, Fatal, Suspended
+from rtq._core.reports import Report, failure_report
+from rtq._core.text import describe
+from rtq._replay.activity import Flow, Settle
+from rtq._replay.divergence import token_of
+from rtq._replay.entries import Entry
+from rtq._replay.escapes import Verdict
+from rtq._replay.failures import failure_of, is_deferral, related
+from rtq._replay.journal import Journal
+
+_MAX_RUNS_AGAIN = 200
+
+
+def binding_error(
+    binding: Sequence[BaseException], error: BaseException | None
+) -> BaseException | None:
+    """The error that ends the attempt: `error`, or a `Fatal` or a `Defer` that was caught."""
+    raised = [each for each in binding if each.__traceback__]
+    if not raised or isinstance(error, asyncio.CancelledError | AttemptEnded):
+        return error
+    within = dict(related(error))
+    if any(not within.get(each, True) for each in raised):
+        return error
+    # While it is still being handled, a wait may suspend, and a step may fail and be tried again.
+    goes_on = any(isinstance(e, Suspended) or failure_of(e) for e in within if not within[e])
+    caught = [each for each in raised if not (goes_on and each in within)]
+    return min(caught, key=is_deferral, default=error)
+
+
+def close(journal: Journal, error: BaseException | None) -> Flow[None]:
+    """Stop the calls that wait, and let the steps in flight finish: they are being paid for."""
+    activity = journal.activity
+    if journal.open_waits and not activity.has_stopped:
+        yield Settle(3)  # For the cancels that the handler has asked for to arrive.
+    if error is None and journal.open_waits and not activity.has_stopped:
+        journal.fatal = journal.fatal or Fatal(
+            "the handler returned without a wait that it began; await it, or cancel it"
+        )
+    if isinstance(error, asyncio.CancelledError) and not activity.is_suspended:
+        activity.cut_short()
+    activity.close()
+    yield from activity.drain()
+
+
+def conclude(journal: Journal, error: BaseException | None) -> Flow[Report | None]:
+    """Store and forget what the ending calls for. May return a report that overrules it."""
+    activity = journal.activity
+    if activity.is_cut_short or isinstance(error, AttemptEnded):
+        return None
+    journal.divergence.check_given_up()
+    ending = journal.safe_points.ending
+    if ending and ending.outcome in ("held", "cancelled"):
+        return (yield from _end_early(journal, ending))
+    is_unwound = error is None or any(isinstance(e, Suspended) for e, _ in related(error))
+    verdict = journal.escapes.judge(error) if error else Verdict()
+    # The suspension may have come while a failure was on its way out.
+    is_binding = error in journal.safe_points.binding
+    suspends = activity.is_suspended and not is_binding and (is_unwound or not verdict.escaping)
+    if not suspends:
+        if error and verdict.answered:
+            yield from journal.writer.flush()
+            return _cannot_retry(journal, *verdict.answered, error)
+        _forget(journal, verdict)
+    if suspends and ending and not journal.fatal:
+        return (yield from _end_early(journal, ending))
+    if journal.setting.in_sandbox and error is None and journal.calls:
+        journal.save_effects(always=True)  # For the sandbox's replay.
+    yield from journal.writer.flush()
+    if journal.fatal:
+        return failure_report("error", describe(journal.fatal), kind="Fatal", fatal=1)
+    if suspends:
+        return Report("suspended", journal.stored_effects(), lines(journal.suspension.fields()))
+    return None
+
+
+def _end_early(journal: Journal, ending: Report) -> Flow[Report]:
+    journal.save_effects(always=ending.outcome == "interrupted")
+    yield from journal.writer.flush()
+    return ending
+
+
+def _forget(journal: Journal, verdict: Verdict) -> None:
+    # In a replay, these calls would be new, and might fill a pool while they wait for their
+    # blockers. So the task notes that they have been made before.
+    in_branches = [each for each in verdict.forgotten if each.place.branch.parent]
+    journal.forget(
+        verdict.forgotten,
+        " ".join(list(dict.fromkeys(map(token_of, in_branches)))[:_MAX_RUNS_AGAIN]),
+    )
+
+
+def _cannot_retry(journal: Journal, failed: Entry, answer: Entry, error: BaseException) -> Report:
+    said, traceback = values.decode(journal.setting.classify(error).value)
+    problem = (
+        f"the handler completed the {answer} after the {failed} had failed, so a plain retry would "
+        f"leave one of them wrong; retry with --from-step to choose where to start again. {said}"
+    )
+    return failure_report("error", problem, traceback, kind="Fatal", fatal=1, needs_from_step=1)

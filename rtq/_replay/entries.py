@@ -1,0 +1,179 @@
+"""A call as the handler makes it, which is an `Entry`, and as it is stored, a `Record`."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from rtq._core.calls import lines
+from rtq._replay.branches import Place
+from rtq._store.step_rows import StepRow
+
+EFFECTS = ("step", "spawn")
+"""The kinds of call that do something in the world, and so must never be repeated."""
+
+_NOUNS = {"ask": "question", "spawn": "spawn of", "changed": "guard", "result": "wait for task"}
+
+
+class Identity(NamedTuple):
+    """What a call is found by."""
+
+    outer: str | None
+    """The row key of the step that it is inside."""
+    kind: str
+    name: str
+    """Not always the name that people see. It is empty for a question with a key."""
+    key: str | None
+    """As JSON."""
+    arguments: tuple[str, ...] | None
+    """Their digests. None if they are unknown."""
+    nth: int
+    """It is the nth call that has all of the above."""
+
+    def for_lookup(self) -> Identity:
+        """A key stands in for arguments. It never stands in for what a question is about."""
+        return self._replace(arguments=None) if self.key and self.kind != "ask" else self
+
+    @classmethod
+    def from_plain(cls, plain: list[Any]) -> Identity:
+        outer, kind, name, key, arguments, nth = plain
+        return cls(outer, kind, name, key, None if arguments is None else tuple(arguments), nth)
+
+
+class Alias(NamedTuple):
+    """Another call that a stored call stands for."""
+
+    identity: Identity
+    varies_in: str | None = None
+    """A build in which that call's arguments may differ at every attempt, as a timestamp does."""
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Record:
+    row_key: str
+    row: StepRow | None
+    """None for a step that has not ended, and is known only from the stored steps inside it."""
+    number: int
+    identity: Identity
+    branch: str | None = None
+    build: str | None = None
+    """This, `branch`, and the arguments are unknown for a call that release 1.1 stored."""
+    is_inserted: bool = False
+    """It was stored after calls that come later in the handler, so it does not move the mark."""
+    during: str | None = None
+    """For a call in a thread that cannot tell what it is inside: the step that was running."""
+    alias: Alias | None = None
+    is_released: bool = False
+    inner_row_key: str = ""
+    """Without a row: the row that tells of it."""
+
+    @property
+    def current(self) -> Identity:
+        return self.alias.identity if self.alias else self.identity
+
+    def has(self, flag: str) -> bool:
+        return self.row is not None and flag in self.row.fields
+
+    def __str__(self) -> str:
+        name = self.row.name if self.row else self.identity.name
+        return f"{_describe(self.identity, name)} (number {self.number})"
+
+
+def records_in(row_key: str, row: StepRow) -> Iterator[Record]:
+    """The steps that a row's call was inside, outermost first, and then that call."""
+    fields, number = row.fields, int(row.fields["number"])
+    call, released = row.call, fields.get("released_outer", "").split()
+    for key, identity, branch in call.get("within", ()):
+        yield Record(
+            *(key, None, number, Identity.from_plain(identity), branch, call["build"]),
+            is_released=key in released,
+            inner_row_key=row_key,
+        )
+    kind, key = fields["kind"], call.get("key")
+    name = call.get("found_as", row.name)
+    parts = [call.get("outer"), kind, name, key, call.get("arguments"), call.get("nth", 0)]
+    also = json.loads(fields.get("also", "null"))
+    yield Record(
+        *(row_key, row, number, Identity.from_plain(parts), call.get("branch"), call.get("build")),
+        is_inserted="inserted" in call,
+        during=call.get("during"),
+        alias=also and Alias(Identity.from_plain(also[0]), also[1]),
+        is_released="released" in fields,
+    )
+
+
+@dataclass(eq=False, slots=True)
+class Entry:
+    name: str
+    identity: Identity
+    row_key: str
+    stored: Record | None
+    name_argument: Callable[[int], str] = lambda position: f"argument {position + 1}"
+    outer: Entry | None = None
+    """The step that it is inside, or else the one that `is_beside`."""
+    is_beside: bool = False
+    """It is made in a thread that does not know its step, while `outer` is running."""
+    is_async: bool = False
+    place: Place = field(init=False)
+    """Where it was made, until it is awaited. From then on, where it is awaited."""
+    handling: list[BaseException] = field(default_factory=list)
+    """The exceptions that the handler was handling when it made the call."""
+    began_at: float = 0.0
+    is_inserted: bool = False
+    replaces: bool = False
+    """It is a question that is asked in place of an earlier one."""
+    has_completed: bool = False
+    is_cancelled: bool = False
+
+    @property
+    def kind(self) -> str:
+        return self.identity.kind
+
+    @property
+    def row(self) -> StepRow | None:
+        return self.stored.row if self.stored else None
+
+    @property
+    def can_pause(self) -> bool:
+        """A sync call on an event loop must not wait for other branches, since it blocks them."""
+        return self.is_async or self.place.branch.task is None
+
+    def lines(self, build: str, **fields: object) -> str:
+        """The fields of its row."""
+        identity = self.identity
+        call = {
+            "outer": identity.outer,
+            "key": identity.key,
+            "found_as": identity.name if identity.name != self.name else None,
+            "arguments": identity.arguments,
+            "nth": identity.nth,
+            "branch": self.place.branch.path,
+            "build": build,
+            "inserted": self.is_inserted or None,
+            "during": self.outer.row_key if self.outer and self.is_beside else None,
+            "within": self._within() or None,
+        }
+        known = {name: value for name, value in call.items() if value is not None}
+        own = {"kind": self.kind, "name": json.dumps(self.name), "call": compact(known)}
+        return lines(own | {"replaces": 1 if self.replaces else None} | fields)
+
+    def _within(self) -> list[list[object]]:
+        outer = self.outer
+        if outer is None:
+            return []
+        return [*outer._within(), [outer.row_key, outer.identity, outer.place.branch.path]]
+
+    def __str__(self) -> str:
+        return _describe(self.identity, self.name)
+
+
+def compact(value: object) -> str:
+    return json.dumps(value, separators=(",", ":"))
+
+
+def _describe(identity: Identity, name: str) -> str:
+    shown = name if len(name) <= 80 else f"{name[:79]}…"
+    keyed = f" with the key {identity.key[:80]}" if identity.key else ""
+    return f"{_NOUNS.get(identity.kind, identity.kind)} {shown!r}{keyed}"

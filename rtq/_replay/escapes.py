@@ -1,0 +1,133 @@
+"""What becomes of stored failures and cancels when an error escapes from the handler.
+
+A failure that escapes is forgotten, so that the next attempt tries its call again. But if the
+handler has answered it with a step, such as a refund, a second try would leave that step wrong.
+"""
+
+from __future__ import annotations
+
+import dis
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from types import FrameType, TracebackType
+from typing import NamedTuple
+
+from rtq._replay.branches import Branch, Place
+from rtq._replay.entries import EFFECTS, Entry
+from rtq._replay.failures import Failure, failure_of, related
+
+# These modules pass exceptions from one branch to another.
+_PLUMBING = re.compile(r"(rtq|asyncio|concurrent)\b")
+
+
+class _Raised(NamedTuple):
+    place: Place
+    top_frame: FrameType | None
+    """The outermost frame of its branch, if that is an asyncio task."""
+
+
+@dataclass
+class Verdict:
+    escaping: list[Failure] = field(default_factory=list)
+    forgotten: list[Entry] = field(default_factory=list)
+    answered: tuple[Entry, Entry] | None = None
+    """A call whose failure escapes, and a step that the handler completed after catching it."""
+
+
+class Escapes:
+    def __init__(self) -> None:
+        self._failures: dict[Entry, _Raised] = {}
+        self._cancels: dict[Entry, tuple[Place, bool]] = {}
+        self._later_calls: list[Entry] = []
+        """The calls made since the first failure or cancel."""
+
+    def note_call(self, entry: Entry) -> None:
+        if self._failures or self._cancels:
+            self._later_calls.append(entry)
+
+    def note_failure(self, entry: Entry, place: Place) -> None:
+        task = place.branch.task
+        frame = getattr(task.get_coro(), "cr_frame", None) if task else None
+        self._failures[entry] = _Raised(place, frame)
+
+    def note_cancel(self, entry: Entry, place: Place, *, for_a_failure: bool) -> None:
+        self._cancels[entry] = place, for_a_failure
+
+    def judge(self, error: BaseException) -> Verdict:
+        verdict = Verdict()
+        for each, is_incidental in related(error):
+            failure = failure_of(each)
+            if not failure or failure in verdict.escaping or failure.entry not in self._failures:
+                continue
+            raised = self._failures[failure.entry]
+            was_kept = _is_raised_by_hand(error, each, raised.top_frame)
+            answers = [c for c in self._later_calls if _answers(c, failure, raised, was_kept)]
+            # A handler that made a call, and then raised something else, had gone on from it.
+            if is_incidental and answers:
+                continue
+            verdict.escaping.append(failure)
+            if step := next((c for c in answers if c.has_completed and c.kind in EFFECTS), None):
+                verdict.answered = failure.entry, step
+                return verdict
+            # Newest first, so that signals are put back in order.
+            verdict.forgotten += [c for c in reversed(answers) if c.kind != "changed"]
+            verdict.forgotten.append(failure.entry)
+        verdict.forgotten += self._loose_ends(bool(verdict.escaping))
+        return verdict
+
+    def _loose_ends(self, has_escaped: bool) -> Iterator[Entry]:
+        """The failures and cancels that nothing has gone on from. `gather` raises only the first of
+        its branches' failures, and each of the others would otherwise cost an attempt."""
+        went_on_at: dict[Branch, int] = {}
+        for entry in self._later_calls:
+            for branch, at in entry.place.seen_from_above():
+                went_on_at[branch] = max(went_on_at.get(branch, 0), at)
+
+        def is_loose(place: Place) -> bool:
+            return all(went_on_at.get(branch, 0) < place.at for branch in place.branch.line())
+
+        for entry, (place, _) in self._failures.items():
+            if place.branch.parent and is_loose(place):
+                yield entry
+        for entry, (place, for_a_failure) in self._cancels.items():
+            if is_loose(place) or (for_a_failure and has_escaped):
+                yield entry
+
+
+def _answers(call: Entry, failure: Failure, raised: _Raised, was_kept: bool) -> bool:
+    """Did the handler make this call after it had caught the failure?"""
+    if any(failure_of(each) is failure for each in call.handling):
+        return True
+    meeting = call.place.meeting(raised.place)
+    if meeting.at < raised.place.at:
+        return False
+    # A pool's thread goes on to its next item without having caught anything.
+    if meeting.branch is raised.place.branch:
+        return not meeting.branch.is_thread
+    # A branch above may not have awaited the failed one yet.
+    return was_kept
+
+
+def _is_raised_by_hand(
+    error: BaseException, failed: BaseException, top_frame: FrameType | None
+) -> bool:
+    """Did the handler hold the failure as a value, as `gather(return_exceptions=True)` gives it?
+
+    It then escapes by a `raise` statement above its own branch, and not by an `await`.
+    """
+    for each, _ in related(error):
+        members = each.exceptions if isinstance(each, BaseExceptionGroup) else ()
+        wraps_it = failed in (each.__cause__, *members) and each.__context__ is not failed
+        if (each is failed or wraps_it) and _has_raise_statement(each.__traceback__, top_frame):
+            return True
+    return False
+
+
+def _has_raise_statement(traceback: TracebackType | None, until: FrameType | None) -> bool:
+    while traceback and (frame := traceback.tb_frame) is not until:
+        is_raise = frame.f_code.co_code[traceback.tb_lasti] == dis.opmap["RAISE_VARARGS"]
+        if is_raise:
+            return not _PLUMBING.match(frame.f_globals.get("__name__", ""))
+        traceback = traceback.tb_next
+    return False

@@ -1,0 +1,181 @@
+"""Which stored call a call matches, and which stored calls block a call that matches none.
+
+docs/replay.md states the rule. Change it only under tests/durable/test_random_handlers.py.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from itertools import takewhile
+
+from rtq._replay.entries import EFFECTS, Entry, Identity, Record
+
+# Release 1.1 stored a step's start by subtracting its duration, which is this inexact.
+_SLACK_MS = 20
+
+
+class Matcher:
+    def __init__(self, records: Iterable[Record]) -> None:
+        self.records = {each.row_key: each for each in records}
+        self._by_identity: dict[Identity, Record] = {}
+        self._met: set[Record] = set()
+        self._marks: dict[str | None, int] = {}
+        """For each enclosing step, the number of the latest call that its own branch has met."""
+        self._groups: dict[Hashable, dict[Record, None]] = {}
+        """The unmet calls, oldest first, grouped so that no new call has to look at them all."""
+        self._counts: Counter[Hashable] = Counter()
+        self._row_keys = set(self.records)
+        self._by_number = {each.number: each for each in self.records.values() if each.row}
+        for record in sorted(self.records.values(), key=lambda each: each.number):
+            self._by_identity.setdefault(record.identity.for_lookup(), record)
+            if record.alias:
+                self._by_identity[record.alias.identity.for_lookup()] = record
+            for group in _groups_of(record):
+                self._groups.setdefault(group, {})[record] = None
+
+    def match_key(self, identity: Identity) -> tuple[Identity, Record | None]:
+        """Count a call that has a key. Returns it with its `nth`, and what it matches."""
+        identity = identity._replace(nth=self._count(identity.for_lookup()))
+        return identity, self._unmet(self._by_identity.get(identity.for_lookup()))
+
+    def match_arguments(
+        self, identity: Identity, digest: Callable[[], str]
+    ) -> tuple[Identity, Record | None]:
+        """Likewise for a call with no key, or whose key is not stored. `digest` is the call's."""
+        plain = identity._replace(key=None, nth=0)
+        while True:
+            nth = self._count(plain)
+            record = self._by_identity.get(plain._replace(nth=nth))
+            record = record or self.records.get(f"{digest()}-{nth}")
+            if not identity.key:
+                return identity._replace(nth=nth), self._unmet(record)
+            if not record:
+                return identity, None
+            if self._unmet(record) and not record.current.key:
+                return identity, record
+
+    def has_unmet(self) -> bool:
+        return bool(self._groups)
+
+    def has_unkeyed(self, identity: Identity) -> bool:
+        """May a call with a key still match a stored call that has none?"""
+        name = "" if identity.kind == "ask" else identity.name
+        return ("matchable", identity.outer, name) in self._groups or ("matchable",) in self._groups
+
+    def new_row_key(self, digest: str, identity: Identity) -> str:
+        """A row's key is the one that release 1.1 works out, so that its workers find the row."""
+        nth = self._count(digest) if identity.key else identity.nth
+        while f"{digest}-{nth}" in self._row_keys:
+            nth = self._count(digest)
+        self._row_keys.add(row_key := f"{digest}-{nth}")
+        return row_key
+
+    def meet(self, record: Record) -> None:
+        self._met.add(record)
+        self._ungroup(record, _groups_of(record))
+        if record.row and record.identity.kind == "step":
+            for inner in list(self._groups.get(("during", record.row_key), ())):
+                self.release(inner)
+            if record.build is None:
+                self._doubt_older(record)
+
+    def release(self, record: Record) -> None:
+        """It blocks no new call from now on. A call can still match it."""
+        self._ungroup(record, (each for each in _groups_of(record) if each[0] != "matchable"))
+
+    def move_mark(self, outer: str | None, record: Record) -> None:
+        if not record.is_inserted:
+            self._marks[outer] = max(self._marks.get(outer, 0), record.number)
+
+    def blockers(self, entry: Entry) -> Iterator[Record]:
+        """The unmet calls that block a new call. One may be listed twice."""
+        outer, kind, name, key, arguments, _ = entry.identity
+        for record in self._blockers_by_order(outer, key):
+            if not (kind == record.identity.kind == "ask"):
+                yield record
+        if kind in EFFECTS:
+            yield from self._group("named", outer, name, False)
+            yield from self._after_mark("named by 1.1", outer, name)
+            if not key:
+                yield from self._group("named", outer, name, True)
+            elif arguments:
+                yield from self._group("with arguments", outer, name, arguments)
+
+    def earlier_question(self, entry: Entry) -> Record | None:
+        """The unmet question of its own branch that a new question is a changed form of."""
+        key, path = entry.identity.key, entry.place.branch.path
+        alike = [
+            each
+            for each in self._after_mark("questions", None)
+            if each.branch in (path, None) and (each.current.key in (key, None) or not key)
+        ]
+        return min(alike, key=lambda each: each.number, default=None)
+
+    def after_mark(self, outer: str | None) -> Iterator[Record]:
+        """All the unmet calls that were stored after the mark."""
+        return self._after_mark("all", outer)
+
+    def _blockers_by_order(self, outer: str | None, key: str | None) -> Iterator[Record]:
+        yield from self._after_mark("unkeyed", outer)
+        if key:
+            yield from self._after_mark("keyed", outer, key)
+
+    def _doubt_older(self, step: Record) -> None:
+        """Release 1.1 did not store which step a call was inside. A call that ended while this step
+        ran may have been inside it, and would then never be met. So it blocks only by its name."""
+        assert step.row
+        started_at = int(step.row.fields["started_at"]) - _SLACK_MS
+        for number in range(step.number - 1, 0, -1):
+            if record := self._by_number.get(number):
+                assert record.row
+                if int(record.row.fields.get("ended_at", started_at)) < started_at:
+                    return
+                if record.identity.kind == "step":
+                    self._ungroup(record, [("unkeyed", None), ("all", None)])
+
+    def _count(self, what: Hashable) -> int:
+        self._counts[what] += 1
+        return self._counts[what]
+
+    def _unmet(self, record: Record | None) -> Record | None:
+        return None if record in self._met else record
+
+    def _group(self, *group: Hashable) -> Iterator[Record]:
+        return reversed(self._groups.get(group, {}))
+
+    def _after_mark(self, kind: str, outer: str | None, *more: Hashable) -> Iterator[Record]:
+        mark = self._marks.get(outer, 0)
+        return takewhile(lambda each: each.number > mark, self._group(kind, outer, *more))
+
+    def _ungroup(self, record: Record, groups: Iterable[Hashable]) -> None:
+        for group in groups:
+            members = self._groups.get(group, {})
+            members.pop(record, None)
+            if not members:
+                self._groups.pop(group, None)
+
+
+def _groups_of(record: Record) -> Iterator[tuple[Hashable, ...]]:
+    outer, kind, name, key, arguments, _ = record.current
+    if not key and record.build is None:  # Only its row's key tells what release 1.1 stored.
+        yield ("matchable",)
+    elif not key:
+        yield "matchable", outer, "" if kind == "ask" else name
+    if record.is_released:
+        return
+    yield "all", outer
+    if record.during:
+        yield "during", record.during
+    is_true_guard = kind == "changed" and record.row is not None and record.row.result()
+    if kind in EFFECTS or kind == "ask" or is_true_guard:
+        yield ("keyed", outer, key) if key else ("unkeyed", outer)
+    if kind == "ask":
+        yield "questions", outer
+    elif kind in EFFECTS and record.build is None and not key:
+        # Once the mark has passed it, it is taken for a call inside a step that has been met.
+        yield "named by 1.1", outer, name
+    elif kind in EFFECTS:
+        yield "named", outer, name, bool(key)
+        if key:
+            yield "with arguments", outer, name, arguments

@@ -1,0 +1,89 @@
+"""Ending an attempt early, between its steps: for a hold, a shutdown, or a task that has ended.
+
+No further step starts. The steps in flight finish and are stored, and then the handler unwinds.
+"""
+
+from __future__ import annotations
+
+import threading
+from concurrent.futures import Future
+from typing import Any, NoReturn
+
+from rtq._core.endings import AttemptEnded
+from rtq._core.reports import Report, failure_report
+from rtq._replay.activity import Activity, Flow, Pause
+from rtq._replay.channel import Channel
+from rtq._replay.entries import Entry
+from rtq._replay.failures import is_deferral
+
+PAUSE_SECONDS = 0.02
+
+
+class SafePoints:
+    def __init__(
+        self, channel: Channel, job_id: int, activity: Activity, binding: list[BaseException]
+    ) -> None:
+        self.binding = binding
+        """Each `Fatal` and `Defer` of the attempt, which ends it even if it is caught."""
+        self.running: dict[str, Entry] = {}
+        """The steps whose results are still to be sent, by their rows' keys."""
+        self.ending: Report | None = None
+        """Once set, the attempt is to end with this."""
+        self.is_shutting_down = self.is_revoked = False
+        self._channel, self._job_id, self._activity = channel, job_id, activity
+        self._stop_once = threading.Lock()
+        channel.read(job_id, "notice", None).add_done_callback(self._on_notice)
+
+    def end_with(self, report: Report) -> None:
+        self.ending = self.ending or report
+
+    def revoke(self) -> None:
+        """The task has failed, or has been cancelled with its spawner, while this attempt ran."""
+        self.is_revoked = True
+        self.end_with(failure_report("cancelled", "its claim was over"))
+        self._stop_if_revoked()
+
+    def end_step(self, entry: Entry) -> None:
+        self.running.pop(entry.row_key, None)
+        self._stop_if_revoked()
+
+    def before_new_call(self, entry: Entry) -> Flow[None]:
+        """Returns unless the attempt is to end."""
+        if self.is_shutting_down and not entry.outer:
+            self.end_with(failure_report("interrupted", "the worker shut down", uncharged=1))
+        caught = (e for e in self.binding if e.__traceback__ and e not in entry.handling)
+        if any(map(is_deferral, caught)):
+            # What the handler does in its place would be stored, and not fit the next attempt.
+            self.end_with(failure_report("deferred", "the handler caught a Defer"))
+        # A step in flight goes on with the steps inside it, unless nothing more may be paid for.
+        if not entry.outer or self.is_revoked:
+            yield from self.halt_if_ending(entry)
+        self._activity.require_open()
+
+    def halt_if_ending(self, entry: Entry) -> Flow[None]:
+        self._activity.require_open()
+        if self.ending:
+            yield from self.halt(entry)
+
+    def halt(self, entry: Entry) -> Flow[NoReturn]:
+        """Steps in flight end first, since unwinding might close a client that they use."""
+        activity = self._activity
+        with activity.idle():
+            while (
+                entry.can_pause and not entry.outer and activity.busy and not activity.has_stopped
+            ):
+                yield Pause(PAUSE_SECONDS)
+        activity.suspend()
+        activity.require_open()
+        raise AttemptEnded
+
+    def _on_notice(self, notice: Future[Any]) -> None:
+        if notice.result() == "revoked":
+            self.revoke()
+        elif notice.result() == "shutdown":
+            self.is_shutting_down = True
+
+    def _stop_if_revoked(self) -> None:
+        """The handler may be busy outside any call, so the worker has to stop it."""
+        if self.is_revoked and not self.running and self._stop_once.acquire(blocking=False):
+            self._channel.read(self._job_id, "stop", None)

@@ -1,0 +1,162 @@
+"""Waits that are not over: the attempt suspends once nothing else is under way.
+
+Resuming costs a replay, which grows with the task's past. So an attempt with a long past first
+waits in place for a while. Otherwise a handler with many short waits would take quadratic time.
+"""
+
+from __future__ import annotations
+
+import math
+import time
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from rtq._core.errors import InvalidState
+from rtq._replay.activity import Bell, Flow, Pause, Settle
+from rtq._replay.entries import Entry
+from rtq._store.ops import text
+
+if TYPE_CHECKING:
+    from rtq._replay.journal import Journal
+
+# What a task is said to wait for, if it waits for several things.
+_KINDS = ("question", "signal", "task", "sleep")
+# How long the other branches get to make their next call, in turns of the event loop.
+_QUIET_TURNS = 20
+# Roughly what a replay takes for each stored call, and for each wait that is open beside others.
+_SECONDS_PER_CALL, _SECONDS_PER_OPEN_WAIT = 0.00005, 0.005
+# A sleep is sure to end, so it is worth this many replays. All the waits of an attempt together
+# may hold its slot for the time of so many, which lets other tasks have their turn.
+_REPLAYS_PER_SLEEP, _REPLAYS_PER_ATTEMPT = 40, 400
+_MIN_SECONDS, _MAX_SECONDS, _MAX_SECONDS_PER_ATTEMPT = 0.02, 5.0, 60.0
+_FIRST_REST, _LAST_REST = 0.002, 0.1
+# While a step runs, the attempt cannot suspend, so it asks now and then whether a wait can end.
+_FIRST_POLL, _LAST_POLL = 0.5, 30.0
+
+
+@dataclass(eq=False, slots=True)
+class _Sleeper:
+    waiting_for: str
+    bell: Bell = field(default_factory=Bell)
+    is_due: bool = False
+
+
+class Suspension:
+    """One of the waiting branches is the watcher: it asks Redis on behalf of all, and suspends."""
+
+    def __init__(self, journal: Journal, *, may_wait_in_place: bool) -> None:
+        self._journal, self._activity = journal, journal.activity
+        self._may_wait_in_place = may_wait_in_place
+        self._sleepers: dict[str, _Sleeper] = {}
+        """By their rows' keys. Once the attempt has suspended, they stay, for its report."""
+        self._most_sleepers = 0
+        self._watcher: _Sleeper | None = None
+        self._poll_after, self._poll_at = _FIRST_POLL, math.inf
+        self._rested = self._rested_in_all = 0.0
+
+    def fields(self) -> dict[str, object]:
+        """For the report of an attempt that has suspended."""
+        kinds = {key: each.waiting_for for key, each in self._sleepers.items()}
+        return {
+            "waiting_for": min(kinds.values(), key=_KINDS.index, default="sleep"),
+            "question": next((key for key in kinds if kinds[key] == "question"), None),
+        }
+
+    def until_due(self, entry: Entry, waiting_for: str) -> Flow[None]:
+        """Returns once the wait may be able to end. Raises `Suspended` otherwise."""
+        activity, sleeper = self._activity, _Sleeper(waiting_for)
+        if not entry.can_pause and activity.busy > 1:
+            raise InvalidState("this wait would block the steps in flight; await its async twin")
+        with self._journal.lock:
+            self._sleepers[entry.row_key] = sleeper
+            self._most_sleepers = max(self._most_sleepers, len(self._sleepers))
+            self._poll_after, self._poll_at = _FIRST_POLL, time.monotonic() + _FIRST_POLL
+        entry.place.branch.is_parked = True
+        try:
+            with activity.idle():
+                if not entry.can_pause:
+                    activity.suspend()
+                while not (sleeper.is_due or activity.has_stopped):
+                    if self._becomes_watcher(sleeper):
+                        yield from self._watch(entry, sleeper.bell)
+                    else:
+                        yield Pause(None, sleeper.bell)
+        finally:
+            entry.place.branch.is_parked = False
+            if not activity.is_suspended:
+                self._remove(entry.row_key)
+        activity.require_open()
+
+    def _becomes_watcher(self, sleeper: _Sleeper) -> bool:
+        with self._journal.lock:
+            if self._watcher is None:
+                self._watcher, self._activity.on_idle = sleeper, sleeper.bell
+            return self._watcher is sleeper
+
+    def _remove(self, row_key: str) -> None:
+        with self._journal.lock:
+            if self._sleepers.pop(row_key) is self._watcher:
+                self._watcher = None
+            if not self._watcher and self._sleepers:
+                next(iter(self._sleepers.values())).bell.ring()
+
+    def _watch(self, entry: Entry, bell: Bell) -> Flow[None]:
+        activity = self._activity
+        if activity.busy:
+            if time.monotonic() < self._poll_at:
+                yield Pause(self._poll_at - time.monotonic(), bell)
+            else:
+                self._poll_after = min(2 * self._poll_after, _LAST_POLL)
+                next_in = yield from self._poll("")
+                self._poll_at = time.monotonic() + min(self._poll_after, next_in or _LAST_POLL)
+            return
+        changes = activity.changes
+        if not activity.tree.is_alone(entry.place.branch, None):
+            yield Settle(_QUIET_TURNS, lambda: changes != activity.changes)
+        if changes != activity.changes:
+            return
+        seconds = yield from self._time_to_rest()
+        if any(each.is_due for each in list(self._sleepers.values())):
+            yield Settle(1)
+        elif seconds:
+            self._rested, self._rested_in_all = (
+                self._rested + seconds,
+                self._rested_in_all + seconds,
+            )
+            yield Pause(seconds, bell)
+        elif changes == activity.changes:
+            activity.suspend()
+
+    def _time_to_rest(self) -> Flow[float]:
+        """How long to wait in place before asking again, or 0 if it is better to suspend."""
+        replay = self._journal.calls * _SECONDS_PER_CALL
+        replay += (self._most_sleepers - 1) * _SECONDS_PER_OPEN_WAIT
+        for_sleep = min(replay * _REPLAYS_PER_SLEEP, _MAX_SECONDS)
+        allowance = min(replay * _REPLAYS_PER_ATTEMPT, _MAX_SECONDS_PER_ATTEMPT)
+        is_worth_it = for_sleep >= _MIN_SECONDS and self._rested_in_all < allowance
+        is_ending = self._journal.safe_points.ending or self._journal.safe_points.is_shutting_down
+        if is_ending or not (self._may_wait_in_place and is_worth_it):
+            return 0
+        next_in = yield from self._poll("resting")
+        pause = min(max(self._rested / 2, _FIRST_REST), _LAST_REST)
+        if 0 < next_in <= for_sleep - self._rested:
+            return min(next_in, pause if self._has_news() else _LAST_REST)
+        return pause if self._has_news() and self._rested + pause < min(replay, _MAX_SECONDS) else 0
+
+    def _has_news(self) -> bool:
+        """Can anything but time end a wait?"""
+        return any(each.waiting_for != "sleep" for each in list(self._sleepers.values()))
+
+    def _poll(self, why: str) -> Flow[float]:
+        """Wake the waits that can end. Returns the seconds until the next deadline, if any."""
+        reply = yield from self._journal.writer.write("due", why)
+        keys = set(map(text, reply["keys"]))
+        with self._journal.lock:
+            if "many" in keys:  # Redis does not list the waits for a signal that has very many.
+                self._may_wait_in_place = False
+                signals = {k for k, each in self._sleepers.items() if each.waiting_for == "signal"}
+                keys |= set() if why else signals
+            for sleeper in filter(None, map(self._sleepers.get, keys)):
+                sleeper.is_due, self._rested = True, 0
+                sleeper.bell.ring()
+        return float(reply["next_in_ms"] / 1000 if "next_in_ms" in reply else math.inf)

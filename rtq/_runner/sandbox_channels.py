@@ -1,0 +1,123 @@
+"""How the sandbox's attempts reach its store, with no worker in between."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future
+from typing import Any, Self
+
+from rtq._api.job import Job
+from rtq._core import values
+from rtq._core.errors import InvalidState
+from rtq._core.reports import Report
+from rtq._core.text import quote
+from rtq._store import attempt_context, work
+from rtq._store.link import Link
+from rtq._store.ops import Argument, parse_lane, split_row
+from rtq._store.step_rows import StepRow
+from rtq._store.work import Claim
+
+_CALLS = ("spawn", "step", "sleep", "receive", "ask", "wait_for")
+
+
+def _done(value: object) -> Future[Any]:
+    answer = Future[Any]()
+    answer.set_result(value)
+    return answer
+
+
+class _Reader:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+
+    def read(self, job_id: int, question: str, subject: Any) -> Future[Any]:
+        if question in ("notice", "stop"):  # These are for a worker, and there is none.
+            return _done(None)
+        return _done(self._link.run(attempt_context.answer(question, subject)))
+
+
+class Inline(_Reader):
+    """Writes an attempt's updates straight to the store, until its worker is to be lost."""
+
+    def __init__(self, link: Link, claim: Claim, lose_after: dict[str, int] | None = None) -> None:
+        super().__init__(link)
+        self._claim, self._left = claim, lose_after or {}
+        self._asks, self._emits = itertools.count(1), itertools.count(1)
+        self._lock = threading.RLock()  # Writes must reach the store in the order of their numbers.
+
+    def ask(
+        self, job_id: int, kind: str, value: str | bytes, more: Sequence[Argument] = ()
+    ) -> Future[Any]:
+        with self._lock:
+            return _done(self._write(work.Update(self._claim, kind, value, next(self._asks), more)))
+
+    def tell(self, job_id: int, kind: str, value: str | bytes, number: int = 0) -> None:
+        with self._lock:
+            number, more = (next(self._emits), [1]) if kind == "emit" else (number, [])
+            self._write(work.Update(self._claim, kind, value, number, more))
+
+    def _write(self, update: work.Update) -> dict[str, Any] | None:
+        if 0 in self._left.values():
+            return None
+        (reply,) = self._link.run(work.update([update]))
+        has_ended_a_step = reply and "row" in reply and StepRow.of(reply["row"]).has_ended
+        if (kind := "step" if has_ended_a_step else update.kind) in self._left:
+            self._left[kind] -= 1
+        return None if 0 in self._left.values() else reply
+
+
+class ReplayCheck(_Reader):
+    """For the replay of an attempt that has just completed. It writes nothing."""
+
+    def __init__(self, link: Link, job: Job) -> None:
+        super().__init__(link)
+        self.job = job
+        self._new_call: dict[str, str] | None = None
+
+    @classmethod
+    def of(cls, link: Link, job: Job) -> Self | None:
+        """None unless the task has stored calls."""
+        (context,) = link.run(attempt_context.read([job.id]))
+        if not (context and "steps" in context["task"]):
+            return None
+        # The replay is handed what the attempt was, and not the checkpoint that it has left.
+        checkpoint = job.context["task"].get("checkpoint", b"") if job.context else b""
+        context["task"] |= {"checkpoint": checkpoint, "step_room": 0}
+        return cls(link, job._replace(context=context))
+
+    def ask(
+        self, job_id: int, kind: str, value: str | bytes, more: Sequence[Argument] = ()
+    ) -> Future[Any]:
+        if kind in _CALLS or kind == "require_room":  # With no room, a step asks before it runs.
+            self._new_call = self._new_call or split_row(str(more[1]).encode())[0]
+            return _done(None)
+        return _done({"keys": []})
+
+    def tell(self, job_id: int, kind: str, value: str | bytes, number: int = 0) -> None:
+        pass
+
+    def require_same(self, first: Report, replayed: Report) -> None:
+        if problem := self._problem(first, replayed):
+            handler = parse_lane(self.job.lane.decode())[2]
+            raise InvalidState(
+                f"task {self.job.id} ({handler}) completed, but a replay of it would go wrong. "
+                f"{problem} Put what can differ between attempts in a step, such as the time, a "
+                "random value or a query. check_replay=False turns this check off"
+            )
+
+    def _problem(self, first: Report, replayed: Report) -> str | None:
+        if call := self._new_call:
+            if call["kind"] == "sleep":  # A polling loop may go round once more.
+                return None
+            return f"It would make the {call['kind']} {json.loads(call['name'])!r} anew."
+        if replayed.outcome == "held":
+            return f"It would be held. {values.decode(replayed.value)[0]}"
+        if replayed.outcome != "completed":
+            return f"It would end as {replayed.outcome}: {values.decode(replayed.value)[0]}."
+        was, now = values.decode(first.value), values.decode(replayed.value)
+        if first.value != replayed.value and was != now:
+            return f"It would return {quote(now)}, and not {quote(was)}."
+        return None

@@ -1,0 +1,95 @@
+"""What a tool does beside returning its result. A replay skips the tool, and so would skip that."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import sys
+from collections import deque
+from collections.abc import Mapping, Set
+from enum import Enum
+from types import SimpleNamespace
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic_ai import RunContext
+from pydantic_ai.durable_exec import JSON_CODEC, DurableOperation
+from pydantic_ai.usage import RunUsage
+
+from rtq._core.values import MAX_DEPTH
+from rtq._replay.digests import digest
+from rtq._replay.entries import Entry
+from rtq._replay.steps import Watched
+from rtq._runner.app_code import is_library
+from rtq.contrib.pydantic_ai._attempt import Attempt
+
+_USAGE = "rtq_usage"
+
+
+async def call_counting_usage(operation: DurableOperation[Any, Any, Any], params: Any) -> Any:
+    """The tool's result, with what it added to `ctx.usage`, as by delegating to another agent.
+
+    It gets a copy of the usage, so that tools which run in parallel are counted apart.
+    """
+    before, usage = copy.deepcopy(params.ctx.usage), copy.deepcopy(params.ctx.usage)
+    own = dataclasses.replace(params, ctx=dataclasses.replace(params.ctx, usage=usage))
+    stored = operation.result_codec.dump(await operation.handler(own))
+    if usage == before:
+        return stored
+    return {_USAGE: JSON_CODEC.dump(RunUsage, usage - before), "result": stored}
+
+
+def add_usage(ctx: RunContext[Any], stored: Any) -> Any:
+    """Count the usage that is stored with a tool's result, and return that result."""
+    if not (isinstance(stored, dict) and _USAGE in stored):
+        return stored
+    ctx.usage.incr(JSON_CODEC.load(RunUsage, stored[_USAGE]))
+    return stored["result"]
+
+
+def watch_deps(attempt: Attempt, ctx: RunContext[Any], is_tool: bool) -> Watched:
+    first_seen: list[int] = []
+
+    def digests() -> tuple[str, ...] | None:
+        # A tool that is no step may change the deps, and may run beside this one.
+        first_seen.append(attempt.plain_tools_begun)
+        is_shared = attempt.plain_tools_running or first_seen[0] != attempt.plain_tools_begun
+        return (digest(_data_in(ctx.deps)),) if is_tool and not is_shared else None
+
+    return Watched(digests, _describe_change)
+
+
+def _describe_change(entry: Entry, _: int) -> str:
+    return (
+        f"the tool of the step {entry.name!r} changed ctx.deps, and a replay would skip that "
+        'change; let it return the value, or give the tool metadata={"rtq": False}'
+    )
+
+
+def _data_in(value: Any, outer: tuple[int, ...] = ()) -> object:
+    """The data in the deps. Clients and the like change as they are used, and are left out."""
+    if value is None or isinstance(value, str | bytes | int | float):
+        return value
+    if id(value) in outer or len(outer) > MAX_DEPTH:
+        return None
+    inside = (*outer, id(value))
+    if isinstance(value, Mapping):
+        return [[_data_in(key, inside), _data_in(item, inside)] for key, item in value.items()]
+    if isinstance(value, list | tuple | deque | Set):
+        return [_data_in(item, inside) for item in value]
+    if type(value).__module__ in ("datetime", "decimal", "uuid") or isinstance(value, Enum):
+        return str(value)
+    if isinstance(value, BaseModel):
+        names = list(type(value).model_fields)
+    elif dataclasses.is_dataclass(value):
+        names = [field.name for field in dataclasses.fields(value)]
+    else:
+        is_the_deps = not outer and not _is_from_a_library(type(value))
+        names = list(getattr(value, "__dict__", ())) if is_the_deps else []
+    public = (name for name in names if not name.startswith("_"))
+    return {name: _data_in(getattr(value, name, None), inside) for name in public}
+
+
+def _is_from_a_library(kind: type) -> bool:
+    file = getattr(sys.modules.get(kind.__module__), "__file__", None)
+    return kind is not SimpleNamespace and (file is None or is_library(file))
