@@ -28,10 +28,15 @@ def _branches(ordered: Sequence[Vertex]) -> Iterator[tuple[str, Vertex]]:
             stack.append((inherited + branch, inherited + trunk, child))
 
 
-def draw(ordered: Sequence[Vertex], as_json: bool) -> None:
-    """`ordered` has parents first."""
+def draw(ordered: Sequence[Vertex], calls: Sequence[str], as_json: bool) -> None:
+    """`ordered` has parents first, and `calls` says what each of them runs."""
+    runs = {vertex.label: call for vertex, call in zip(ordered, calls, strict=True)}
     if as_json:
-        output.print_json([{"name": v.label, "runs": v.runs(), "after": v.after} for v in ordered])
+        output.print_json(
+            [{"name": v.label, "runs": runs[v.label], "after": v.after} for v in ordered]
+        )
         return
-    rows = [(guides + v.label, ", ".join(v.after), v.runs()) for guides, v in _branches(ordered)]
+    rows = [
+        (guides + v.label, ", ".join(v.after), runs[v.label]) for guides, v in _branches(ordered)
+    ]
     output.show(output.table(["TASK", "AFTER~", "RUNS~"], rows))

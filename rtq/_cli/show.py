@@ -20,7 +20,7 @@ from rtq._core.units import format_duration
 from rtq._operator import queries, run_tree
 from rtq._operator.advice import step
 from rtq._operator.explain import explain
-from rtq._operator.queries import StepRow
+from rtq._operator.queries import StoredStep
 from rtq._operator.words import call_text, one_line, relative, spending, stamp, value_text
 
 if TYPE_CHECKING:
@@ -118,8 +118,8 @@ def _tree(
     return root
 
 
-def _subtasks(link: Link, info: TaskInfo, rows: Sequence[StepRow]) -> Tree:
-    ids = list(dict.fromkeys(row.fields["task"] for row in rows if "task" in row.fields))
+def _subtasks(link: Link, info: TaskInfo, rows: Sequence[StoredStep]) -> Tree:
+    ids = list(dict.fromkeys(row.subtask for row in rows if row.subtask))
     return _tree(link, info, lambda task: (len(ids), ids[:_WIDTH]) if task is info else (0, []))
 
 

@@ -10,7 +10,7 @@ from rich.console import RenderableType
 from rtq._cli import output
 from rtq._core.models import Step
 from rtq._core.units import format_duration
-from rtq._operator.queries import StepRow
+from rtq._operator.queries import StoredStep
 from rtq._operator.summaries import step_result
 from rtq._operator.words import one_line, relative, spending
 
@@ -25,14 +25,14 @@ def _outcome(step: Step, finished_at: datetime | None) -> object:
     return step_result(step)
 
 
-def _cost(rows: Sequence[StepRow]) -> str:
-    return spending(round(sum(float(row.fields.get("cost", 0)) for row in rows), 9))
+def _cost(rows: Sequence[StoredStep]) -> str:
+    return spending(round(sum(row.cost for row in rows), 9))
 
 
-def draw(rows: Sequence[StepRow], finished_at: datetime | None, now: datetime) -> RenderableType:
+def draw(rows: Sequence[StoredStep], finished_at: datetime | None, now: datetime) -> RenderableType:
     """The first and the last. Only those are decoded."""
 
-    def cells(row: StepRow) -> list[object]:
+    def cells(row: StoredStep) -> list[object]:
         step = row.info()
         lasted = (step.ended_at or finished_at or now) - step.started_at
         return [

@@ -142,7 +142,7 @@ def _read_plan(link: Link, file: BinaryIO) -> Submission:
 
 
 def _rehearse(link: Link, work: Submission, as_json: bool) -> None:
-    draw(work.ordered, as_json)
+    draw(work.ordered, link.run(submission.call_texts(work.ordered)), as_json)
     output.show(*link.run(submission.rehearse(work)), stderr=True)
     output.show("This was a dry run: nothing was submitted.", stderr=True)
 

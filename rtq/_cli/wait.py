@@ -12,8 +12,10 @@ from rich.progress import Progress
 
 from rtq._cli import output, params, run_report
 from rtq._core.models import FINISHED, RunInfo, State, TaskInfo
+from rtq._core.values import to_json
 from rtq._operator import queries, runs, waits
 from rtq._operator.advice import step
+from rtq._operator.secrets import MASK
 from rtq._operator.words import one_line, stamp
 
 if TYPE_CHECKING:
@@ -123,7 +125,8 @@ def wait(
     """Wait for a run, or for tasks and print their results as JSON.
 
     The exit status is 0 if all completed, 1 if one failed, 3 if one was cancelled, and 124 after
-    --timeout. With --json, each task is printed whole, one to a line.
+    --timeout. Results are for a program to use, so a value under a name such as `password` is not
+    masked. With --json, each task is printed whole, one to a line, and masked as in any report.
     """
     params.require_one(ids, run)
     if run:
@@ -134,8 +137,13 @@ def wait(
         sys.exit(exit_status([whole]))
     infos = wait_for(link, ids, timeout, {})
     for info in infos:
-        if as_json or info.state == State.COMPLETED:
-            output.print_json(info if as_json else info.result)
+        if as_json:
+            output.print_json(info)
+        elif info.state == State.COMPLETED:
+            # Only a result that holds the mask has to be read again.
+            is_masked = MASK in to_json(info.result)
+            result = link.run(queries.unmasked_result(info.id)) if is_masked else info.result
+            output.print_json(result)
         if info.state not in FINISHED:
             next_step = output.next_step(step("why", id=info.id))
             output.show(output.line(f"{info.id} is still {info.state}. ", next_step), stderr=True)

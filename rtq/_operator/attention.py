@@ -11,7 +11,7 @@ from rtq._core.fleet import Fleet
 from rtq._core.models import TaskInfo, Wait
 from rtq._core.units import from_ms
 from rtq._operator import failures, status, waits
-from rtq._operator.secrets import masked
+from rtq._operator.excerpts import tasks
 from rtq._store import excerpts
 from rtq._store.ops import Op, read_hash
 
@@ -61,7 +61,7 @@ def _oldest_requests() -> Op[list[Request]]:
     since: dict[str, int] = {}
     for index in ("asking", "unapproved"):
         since.update((yield from excerpts.index_head(index, _OLDEST_OF_EACH_KIND)))
-    found = [masked(each.info) for each in (yield from excerpts.glances(list(since)))]
+    found = yield from tasks(list(since))
     return [*filter(None, (request_of(info, from_ms(since[info.id])) for info in found))]
 
 

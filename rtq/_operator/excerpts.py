@@ -11,7 +11,8 @@ from rtq._core.errors import Error
 from rtq._core.fleet import BreakerInfo, ResourceInfo
 from rtq._core.models import Step, StreamEntry, TaskInfo
 from rtq._operator import queries
-from rtq._operator.secrets import masked
+from rtq._operator.secrets import masked_tasks
+from rtq._operator.transcript import masked_entries
 from rtq._store import excerpts as stored
 from rtq._store import fleet, limits
 from rtq._store.ops import SLICE, Op
@@ -44,13 +45,13 @@ class Resource(NamedTuple):
 
 def tasks(ids: Sequence[str]) -> Op[list[TaskInfo]]:
     """As `queries.tasks`, but with only the first parents of each."""
-    return [masked(info) for info, _ in (yield from stored.glances(ids))]
+    return (yield from masked_tasks([info for info, _ in (yield from stored.glances(ids))]))
 
 
 def task(id: str) -> Op[tuple[TaskInfo, int]]:
     """With its first parents, and how many it has."""
     for info, parent_count in (yield from stored.glances([id])):
-        return masked(info), parent_count
+        return (yield from masked_tasks([info]))[0], parent_count
     info = yield from queries.task(id)  # It may be a follow-up that is still to be created.
     return info, len(info.parents)
 
@@ -58,16 +59,17 @@ def task(id: str) -> Op[tuple[TaskInfo, int]]:
 def steps(id: str, count: int, up_to: int | None = None) -> Op[Steps]:
     """At most `count`, which end with the newest, or with the one numbered `up_to`."""
     rows, earlier, total = yield from stored.last_steps(id, count, up_to)
-    numbered = {int(row.fields["number"]): row.info() for row in rows}
+    found = yield from queries.stored_steps(id, rows)
+    numbered = {int(each.row.fields["number"]): each.info() for each in found}
     return Steps(numbered, earlier, total - earlier - len(rows))
 
 
 def stream_after(id: str, cursor: int) -> Op[Stream]:
     follower = stored.FewEntries(id, cursor, _ENTRIES_AT_ONCE)
     read = yield from follower.read()
-    entries = read[:_ENTRIES_AT_ONCE]
+    entries = masked_entries(read[:_ENTRIES_AT_ONCE])
     cursor = entries[-1].cursor if entries else cursor
-    return Stream(_said(entries), cursor, follower.done and entries == read)
+    return Stream(_said(entries), cursor, follower.done and len(entries) == len(read))
 
 
 def stream_tail(id: str) -> Op[Stream]:

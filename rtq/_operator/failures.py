@@ -10,6 +10,7 @@ from typing import NamedTuple
 from rtq._core.models import TaskInfo
 from rtq._core.units import from_ms
 from rtq._operator import summaries
+from rtq._operator.secrets import masked_tasks
 from rtq._store import excerpts, tasks
 from rtq._store.ops import SLICE, Op
 from rtq._store.rows import task_info
@@ -59,8 +60,10 @@ class Tally:
         """If they have large arguments, some are left for the next look."""
         for _ in range(_CALLS):
             rows = (yield from tasks.page([id for id, _ in entries])) if entries else []
-            for entry, row in zip(entries, rows, strict=False):
-                if row and (info := task_info(row)).reason:  # Else it has just gone, or is retried.
+            read = {entry: task_info(row) for entry, row in zip(entries, rows, strict=False) if row}
+            infos = yield from masked_tasks(list(read.values()))
+            for entry, info in zip(read, infos, strict=True):
+                if info.reason:  # Else it has just been retried.
                     self._known[entry] = _failure(info, entry[1])
             entries = entries[len(rows) :]
 

@@ -10,6 +10,7 @@ from rtq._core.published import HandlerInfo
 from rtq._core.text import quote, suggest
 from rtq._operator import status
 from rtq._operator.options import as_written
+from rtq._operator.secrets import masked_schema
 from rtq._store import handlers
 from rtq._store.ops import Op
 
@@ -46,7 +47,7 @@ def published() -> Op[list[Handler]]:
             name=info.name,
             signature=_signature(info),
             doc=info.doc,
-            schema=info.schema,
+            schema=masked_schema(info.schema),
             queue=info.queue,
             options=as_written(info.options),
             workers=sum(info.name in each.handlers and info.queue in each.queues for each in live),

@@ -6,6 +6,7 @@ from typing import Any
 
 from rtq._core.options import Checked
 from rtq._core.units import format_duration, from_ms, signed_duration_ms
+from rtq._operator.secrets import MASK
 
 
 def _duration(ms: int) -> str | float:
@@ -30,6 +31,6 @@ def as_written(options: Checked) -> dict[str, Any]:
         elif name in ("approval", "capture_output"):
             value = bool(value)
         elif name == "headers":
-            value = dict.fromkeys(value, "***")  # Code often takes these from its environment.
+            value = dict.fromkeys(value, MASK)  # Code often takes these from its environment.
         written[name] = value
     return written

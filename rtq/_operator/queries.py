@@ -5,21 +5,21 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
+from typing import Any, NamedTuple
 
 from rtq._core.errors import TaskNotFound
-from rtq._core.models import RunInfo, TaskInfo
+from rtq._core.models import RunInfo, Step, TaskInfo
 from rtq._core.phrases import command
 from rtq._core.units import from_ms
-from rtq._operator.secrets import masked
+from rtq._operator.secrets import Masker, masked_tasks, masker_of
 from rtq._store import fleet, outline, runs
 from rtq._store import tasks as stored
 from rtq._store.ops import Op
 from rtq._store.outline import Member as Member
-from rtq._store.step_rows import StepRow as StepRow
+from rtq._store.step_rows import StepRow
 
 children = stored.children
 deadline_after = stored.deadline_after
-steps = stored.steps
 run = runs.info
 members = outline.members
 
@@ -31,7 +31,7 @@ def now() -> Op[datetime]:
 
 def tasks(ids: Sequence[str]) -> Op[list[TaskInfo]]:
     """Those that exist."""
-    return [*map(masked, (yield from stored.infos(ids)))]
+    return (yield from masked_tasks((yield from stored.infos(ids))))
 
 
 def find(id: str | None) -> Op[TaskInfo | None]:
@@ -41,7 +41,7 @@ def find(id: str | None) -> Op[TaskInfo | None]:
 def task_or_run(id: str) -> Op[TaskInfo | RunInfo]:
     """The task with that id or, if there is none, the run."""
     try:
-        return masked((yield from stored.info(id)))
+        return (yield from masked_tasks([(yield from stored.info(id))]))[0]
     except TaskNotFound:
         with suppress(TaskNotFound):
             return (yield from run(id))
@@ -54,6 +54,41 @@ def task(id: str, verb: str = "show") -> Op[TaskInfo]:
         return found
     instead = command(verb, None, "--run", id)
     raise TaskNotFound(f"there is no task {id!r}, but there is such a run; try `{instead}`")
+
+
+def unmasked_result(id: str) -> Op[Any]:
+    """For handing a result to a program, as `Task.result` does. No report may use this."""
+    return (yield from stored.info(id)).result
+
+
+class StoredStep(NamedTuple):
+    """It is decoded only on request, since a task may have many thousands of large steps."""
+
+    row: StepRow
+    masker: Masker
+
+    @property
+    def cost(self) -> float:
+        return float(self.row.fields.get("cost", 0))
+
+    @property
+    def subtask(self) -> str | None:
+        return self.row.fields.get("task")
+
+    def info(self) -> Step:
+        return self.masker.step(self.row.info())
+
+
+def stored_steps(id: str, rows: Sequence[StepRow]) -> Op[list[StoredStep]]:
+    masker = Masker()
+    if any("failed" in row.fields for row in rows):  # Its error may quote an argument.
+        for info in (yield from stored.infos([id])):
+            masker = yield from masker_of(info)
+    return [StoredStep(row, masker) for row in rows]
+
+
+def steps(id: str) -> Op[list[StoredStep]]:
+    return (yield from stored_steps(id, (yield from stored.steps(id))))
 
 
 def await_task(id: str, seconds: float) -> Op[None]:

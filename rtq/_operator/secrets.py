@@ -1,28 +1,166 @@
-"""Keeping secrets out of what is shown."""
+"""Keeping secrets out of reports. All that this layer reads of a task passes through here.
+
+A masked value is only ever shown. Nothing that is enqueued or sent may be built from one.
+"""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from rtq._core.calls import COMMAND
-from rtq._core.models import TaskInfo
+from rtq._core.models import Signal, Step, TaskInfo
+from rtq._core.parameters import Parameters
+from rtq._core.published import Published
+from rtq._operator.secret_names import is_secret_name
+from rtq._store.ops import Op, chunks, read_hash
 
-_CREDENTIAL = re.compile(r"auth|cookie|credential|key|passw|secret|session|token", re.IGNORECASE)
+MASK = "***"
+
+# Headers follow other customs than arguments do: `X-Key` and `Session-Id` are credentials.
+_CREDENTIAL_HEADER = re.compile(r"auth|cookie|credential|key|passw|secret|session|token", re.I)
+_URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,200}:)[^\s/@]{1,500}@")
+_ASSIGNMENT = re.compile(r"(-{0,2}[\w.-]{1,100})=(\S+)")
+_SHORTEST_QUOTED, _MOST_QUOTED = 6, 100
+"""A shorter secret would match ordinary words of an error."""
 
 
-def masked_headers(headers: dict[str, str]) -> dict[str, str]:
-    """Most are trace ids and the like, which are worth seeing."""
-    return {name: "***" if _CREDENTIAL.search(name) else text for name, text in headers.items()}
+class Masker:
+    """Masks one task's values. It remembers the secrets that it has met, since an error often
+    quotes one of the arguments."""
+
+    def __init__(self) -> None:
+        self._met: set[str] = set()
+
+    def value(self, value: Any, name: str = "") -> Any:
+        """A copy without secrets. `name` is what the value itself is called."""
+        if name and is_secret_name(name):
+            return self._hide(value)
+        if isinstance(value, dict):
+            return {key: self.value(item, str(key)) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self.value(item) for item in value]
+        if isinstance(value, str) and "://" in value:
+            return _URL_PASSWORD.sub(rf"\1{MASK}@", value)
+        return value
+
+    def _hide(self, value: object) -> object:
+        """None and booleans stay, since it helps to see that a secret is missing."""
+        if isinstance(value, str):
+            if len(value) >= _SHORTEST_QUOTED and len(self._met) < _MOST_QUOTED:
+                self._met |= {value, repr(value)[1:-1]}
+        elif isinstance(value, dict | list | tuple):
+            for item in value.values() if isinstance(value, dict) else value:
+                self._hide(item)
+        return value if value is None or isinstance(value, bool) else MASK
+
+    def words(self, text: str | None) -> str | None:
+        """An error or a message, without the secrets that have been met so far."""
+        for secret in sorted(self._met, key=len, reverse=True):
+            text = text and text.replace(secret, MASK)
+        return text
+
+    def call(
+        self, parameters: Parameters, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[list[Any], dict[str, Any]]:
+        named = self.value(kwargs)
+        if parameters.handler != COMMAND:
+            return [self.value(arg, parameters.name_at(n)) for n, arg in enumerate(args)], named
+        if isinstance(named.get("env"), dict):  # Secrets go there under all sorts of names.
+            named["env"] = dict.fromkeys(named["env"], MASK)
+        return [self._argv(arg) if isinstance(arg, list) else arg for arg in args], named
+
+    def _argv(self, argv: list[Any]) -> list[Any]:
+        """Masks `--token VALUE`, `--token=VALUE` and `TOKEN=VALUE`."""
+        shown, flag = [], ""
+        for word in map(str, argv):
+            if pair := _ASSIGNMENT.fullmatch(word):
+                name = flag if is_secret_name(flag) and not word.startswith("-") else ""
+                shown.append(self.value(f"{pair[1]}={self.value(pair[2], pair[1])}", name))
+            else:
+                shown.append(self.value(word, "" if word.startswith("--") else flag))
+            flag = word if word.startswith("-") and not pair else ""
+        return shown
+
+    def task(self, info: TaskInfo, parameters: Parameters) -> TaskInfo:
+        args, kwargs = self.call(parameters, info.args, info.kwargs)
+        info = replace(
+            info,
+            args=args,
+            kwargs=kwargs,
+            headers={
+                name: MASK if _CREDENTIAL_HEADER.search(name) else text
+                for name, text in info.headers.items()
+            },
+            result=self.value(info.result),
+            checkpoint=self.value(info.checkpoint),
+            waiting_on=[replace(wait, about=self.value(wait.about)) for wait in info.waiting_on],
+        )
+        if not self._met:
+            return info
+        return replace(
+            info,
+            error=self.words(info.error),
+            progress=self.words(info.progress),
+            waiting_on=[replace(wait, text=self.words(wait.text)) for wait in info.waiting_on],
+            attempts=[
+                replace(each, error=self.words(each.error), traceback=self.words(each.traceback))
+                for each in info.attempts
+            ],
+        )
+
+    def step(self, step: Step) -> Step:
+        """A step's result is under the step's name, and a signal's value under the signal's."""
+        if isinstance(signal := step.result, Signal):
+            result = Signal(signal.name, self.value(signal.value, signal.name))
+        else:
+            result = self.value(step.result, step.name if step.kind == "step" else "")
+        return replace(
+            step, result=result, about=self.value(step.about), error=self.words(step.error)
+        )
 
 
-def masked(info: TaskInfo) -> TaskInfo:
-    """A command's environment is where its secrets go, and a handler's may be in its headers."""
-    if info.headers:
-        info = replace(info, headers=masked_headers(info.headers))
-    if info.name == COMMAND and info.kwargs.get("env"):
-        info = replace(info, kwargs=info.kwargs | {"env": dict.fromkeys(info.kwargs["env"], "***")})
-    return info
+def masked(value: Any, name: str = "") -> Any:
+    return Masker().value(value, name)
+
+
+def parameters_of(handlers: Iterable[str]) -> Op[Published]:
+    """What workers have published of these handlers, which names their positional arguments."""
+    found: dict[str, bytes] = {}
+    for names in chunks(sorted(set(handlers) - {COMMAND})):
+        found |= (yield from read_hash("handlers", names)).fields
+    return Published(found)
+
+
+def masked_tasks(infos: Sequence[TaskInfo]) -> Op[list[TaskInfo]]:
+    published = yield from parameters_of(info.name for info in infos if info.args)
+    return [Masker().task(info, published.parameters(info.name)) for info in infos]
+
+
+def masker_of(info: TaskInfo) -> Op[Masker]:
+    """A masker that has met the secrets of a task, which must not be masked yet."""
+    masker, published = Masker(), (yield from parameters_of([info.name] if info.args else []))
+    masker.task(info, published.parameters(info.name))
+    return masker
+
+
+def masked_schema(schema: Any, name: str = "") -> Any:
+    """A JSON Schema with its defaults masked, since code often takes one from its environment."""
+    if isinstance(schema, list):
+        return [masked_schema(each, name) for each in schema]
+    if not isinstance(schema, dict):
+        return schema
+    shown = {}
+    for keyword, value in schema.items():
+        if keyword == "default":
+            shown[keyword] = masked(value, name)
+        elif keyword in ("properties", "$defs") and isinstance(value, dict):
+            shown[keyword] = {key: masked_schema(each, key) for key, each in value.items()}
+        else:
+            shown[keyword] = masked_schema(value, name)
+    return shown
 
 
 def without_logins(message: str) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from rtq._core.models import State, TaskInfo
 from rtq._operator import queries
-from rtq._operator.secrets import masked
+from rtq._operator.secrets import masked_tasks
 from rtq._store.listing import Listing, check_state
 from rtq._store.listing import Position as Position
 from rtq._store.ops import Op
@@ -67,7 +67,10 @@ class Search:
             yield from queries.run(self._unchecked_run)
             self._unchecked_run = None
         page = [] if self.done else (yield from self._listing.next_page(size))
-        return [(masked(info), position) for info, position in page if self._matches(info)]
+        infos = yield from masked_tasks([info for info, _ in page])
+        return [
+            (info, at) for info, (_, at) in zip(infos, page, strict=True) if self._matches(info)
+        ]
 
     def take(self, count: int) -> Op[tuple[list[TaskInfo], str | None]]:
         """The next `count` tasks, and the cursor of the rest if there are more."""

@@ -11,10 +11,12 @@ from rtq._core import values
 from rtq._core.calls import COMMAND
 from rtq._core.errors import InvalidInput
 from rtq._core.models import Reason, State, TaskInfo
-from rtq._operator import queries
+from rtq._core.published import Published
+from rtq._operator import excerpts, queries
 from rtq._operator.failures import cause_key
+from rtq._operator.secrets import Masker, parameters_of
 from rtq._operator.selection import Selection
-from rtq._store import excerpts, sweep
+from rtq._store import sweep
 from rtq._store.listing import check_state
 from rtq._store.ops import SLICE, Op, parse_lane, read_hash
 from rtq._store.sweep import Brief, Sweep
@@ -125,11 +127,15 @@ class _Sieve:
         briefs = yield from sweep.briefs(ids, with_payloads=bool(self._text))
         self.work += sum(_PER_BRIEF + len(b.payload) // _BYTES_PER_UNIT for b in briefs if b)
         read = dict(zip(ids, briefs, strict=False))
-        fitting = {id for id, brief in read.items() if brief and self._fits(id, brief)}
+        fitting = {id: brief for id, brief in read.items() if brief and self._fits(id, brief)}
+        if self._text:
+            # Look again with secrets masked, or one could be guessed, a letter at a time.
+            published = yield from parameters_of(map(_handler_of, fitting.values()))
+            fitting = {id: b for id, b in fitting.items() if self._has_the_text(id, b, published)}
         if fitting and self._wanted.reads_errors:
             self.work += _PER_WHOLE_TASK * len(fitting)
-            failures = yield from excerpts.glances(list(fitting))
-            fitting = {info.id for info, _ in failures if self._has_the_error(info)}
+            failures = yield from excerpts.tasks(list(fitting))
+            fitting = {info.id: fitting[info.id] for info in failures if self._has_the_error(info)}
         return [id in fitting for id in read]
 
     def _fits(self, id: str, task: Brief) -> bool:
@@ -146,11 +152,11 @@ class _Sieve:
             and (not self._text or self._has_the_text(id, task))
         )
 
-    def _has_the_text(self, id: str, task: Brief) -> bool:
+    def _has_the_text(self, id: str, task: Brief, published: Published | None = None) -> bool:
         # Any short number is somewhere in some random id.
         is_coincidence = len(self._text) < _LEAST_OF_A_RANDOM_ID and _RANDOM_ID.fullmatch(id)
         return (self._text in id.casefold() and not is_coincidence) or any(
-            self._text in each.casefold() for each in _texts_of(task)
+            self._text in each.casefold() for each in _texts_of(task, published)
         )
 
     def _has_the_error(self, info: TaskInfo) -> bool:
@@ -162,13 +168,20 @@ class _Sieve:
         )
 
 
-def _texts_of(task: Brief) -> Iterator[str]:
+def _handler_of(task: Brief) -> str:
+    return parse_lane(task.lane)[2]
+
+
+def _texts_of(task: Brief, published: Published | None) -> Iterator[str]:
+    """Masked, if `published` is given. That is slower, so it is kept for likely matches."""
     try:
         args, kwargs = values.decode_arguments(task.payload)
     except InvalidInput:
         return
-    if parse_lane(task.lane)[2] == COMMAND:
-        kwargs.pop("env", None)  # Or a secret could be guessed, a letter at a time.
+    if published is not None:
+        args, kwargs = Masker().call(published.parameters(_handler_of(task)), args, kwargs)
+    if _handler_of(task) == COMMAND:
+        kwargs.pop("env", None)
         yield from (" ".join(map(str, argv)) for argv in args if isinstance(argv, list))
     left: list[object] = [args, kwargs]
     while left:

@@ -15,6 +15,7 @@ from rtq._core.models import RunInfo
 from rtq._core.options import Checked
 from rtq._core.published import Published
 from rtq._operator import existing, queries
+from rtq._operator.secrets import Masker, parameters_of
 from rtq._operator.words import call_text
 from rtq._store import enqueue
 from rtq._store.ops import Op
@@ -31,10 +32,6 @@ class Vertex(NamedTuple):
     label: str
     call: Call[Any]
     after: list[str]
-
-    def runs(self) -> str:
-        args, kwargs = values.decode_arguments(self.call._payload)
-        return call_text(self.call._template.name, args, kwargs)
 
 
 @dataclass(frozen=True)
@@ -78,6 +75,16 @@ def call_by_name(
     """Checked against what workers have published, whose options it takes."""
     template = Template(units.name("the handler's name", name), options, by_name=True)
     return handlers.complete(Call(template, values.encode_arguments(tuple(args), kwargs)))
+
+
+def call_texts(vertices: Sequence[Vertex]) -> Op[list[str]]:
+    """What each would run, with secrets masked."""
+    handlers, texts = (yield from parameters_of(each.call.name for each in vertices)), []
+    for call in (each.call for each in vertices):
+        arguments = values.decode_arguments(call._payload)
+        args, kwargs = Masker().call(handlers.parameters(call.name), *arguments)
+        texts.append(call_text(call.name, args, kwargs))
+    return texts
 
 
 def rehearse(work: Submission) -> Op[list[str]]:

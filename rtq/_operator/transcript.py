@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import codecs
 import re
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from rtq._core.models import FINISHED
+from rtq._core.models import FINISHED, StreamEntry
 from rtq._core.text import printable
 from rtq._core.values import to_json
-from rtq._store import logs, tasks
+from rtq._operator.secrets import masked
+from rtq._store import logs, streams, tasks
 from rtq._store.ops import Op
-from rtq._store.streams import Follower as Follower
 
 _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)")
 
@@ -26,6 +28,20 @@ def emitted_text(value: object) -> str:
     """Text as it is, and anything else as JSON."""
     words = value if isinstance(value, str) else to_json(value, ascii_only=False)
     return printable(words.removesuffix("\n"), keep="\n\t")
+
+
+def masked_entries(entries: Sequence[StreamEntry]) -> list[StreamEntry]:
+    return [
+        replace(entry, value=masked(entry.value)) if entry.kind == "emit" else entry
+        for entry in entries
+    ]
+
+
+class Follower(streams.Follower):
+    """Follows a stream for a report, so secrets in emitted values are masked."""
+
+    def read(self) -> Op[list[StreamEntry]]:
+        return masked_entries((yield from super().read()))
 
 
 class Piece(NamedTuple):

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from rtq._core.models import FINISHED, TaskInfo, Wait
-from rtq._operator import queries
 from rtq._operator.advice import NO_QUESTION, NextStep, step
+from rtq._operator.secrets import masked_tasks
 from rtq._operator.words import one_line
+from rtq._store import tasks
 from rtq._store.ops import Op
 
 MAX_DEPTH = 20_000
@@ -66,9 +67,15 @@ def root_of(info: TaskInfo) -> Op[tuple[TaskInfo, list[str]]]:
 
     If they lead in a circle, this also returns its ids.
     """
+    root, circle = yield from _unmasked_root_of(info)
+    return root if root is info else (yield from masked_tasks([root]))[0], circle
+
+
+def _unmasked_root_of(info: TaskInfo) -> Op[tuple[TaskInfo, list[str]]]:
+    """Masking each task on the way would double the calls that a long chain takes."""
     root, path = info, {info.id: None}
     while len(path) < MAX_DEPTH and (root is info or not subjects(root, *_FROM_OUTSIDE)):
-        awaited = yield from queries.tasks(subjects(root, *ON_TASKS))
+        awaited = yield from tasks.infos(subjects(root, *ON_TASKS))
         if not awaited:
             break
         root = min(awaited, key=lambda each: (_urgency(each), each.enqueued_at))

@@ -19,7 +19,7 @@ from rtq._operator.explain import INDENT
 from rtq._operator.queries import Member
 from rtq.web._drawing import charts
 
-_UNITS = (("d", 86_400), ("h", 3600), ("m", 60), ("s", 1))
+_UNITS = (("y", words.YEAR_SECONDS), ("d", 86_400), ("h", 3600), ("m", 60), ("s", 1))
 _TONES = {
     "good": "completed closed",
     "busy": "claimed in_progress running",

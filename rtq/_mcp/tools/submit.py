@@ -89,16 +89,18 @@ def _for_the_model(problems: str, task_lines: int | None) -> str:
     )
 
 
-def _planned(work: Submission, id_of: dict[str, str]) -> list[Planned]:
+async def _planned(request: Request, work: Submission, id_of: dict[str, str]) -> list[Planned]:
+    shown = work.ordered[:_TASKS_SHOWN]
+    calls = await request.run(submission.call_texts(shown))
     return [
         Planned(
             name=each.label,
             id=id_of.get(each.call.id),
-            runs=each.runs(),
+            runs=runs,
             after=each.after[:_TASKS_SHOWN] or None,
             needs_approval=bool(each.call._template.options.get("approval")) or None,
         )
-        for each in work.ordered[:_TASKS_SHOWN]
+        for each, runs in zip(shown, calls, strict=True)
     ]
 
 
@@ -119,7 +121,7 @@ async def submit(
     if dry_run:
         remarks = [*work.warnings(), *await request.run(submission.rehearse(work))]
         budget = float(work.plan.budget) if work.plan and work.plan.budget else None
-        return answer(budget=budget, tasks=_planned(work, {}), remarks=remarks)
+        return answer(budget=budget, tasks=await _planned(request, work, {}), remarks=remarks)
     receipt = await request.run(submission.submit(work))
     run, remarks = receipt.run, [*work.warnings(), *receipt.remarks]
     if run and run.state == "cancelled":
@@ -129,7 +131,7 @@ async def submit(
     return answer(
         run=run.id if run else None,
         budget=run.budget if run else None,
-        tasks=_planned(work, id_of),
+        tasks=await _planned(request, work, id_of),
         remarks=remarks,
         next=next_call(request, wait),
     )

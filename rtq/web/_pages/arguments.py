@@ -9,6 +9,7 @@ from typing import Any
 
 from rtq._core.errors import InvalidInput
 from rtq._core.published import HandlerInfo
+from rtq._operator.secrets import masked_schema
 
 _Schema = Mapping[str, Any]
 
@@ -126,8 +127,9 @@ def fields(handler: HandlerInfo) -> list[Field]:
     starred = {"VAR_POSITIONAL": {"type": "array"}, "VAR_KEYWORD": {"type": "object"}}
     named = handler.schema["properties"]
     properties = {name: named.get(name) or starred.get(kind) for name, kind, *_ in listed}
-    schema = {**handler.schema, "properties": properties}
-    return _fields_of(schema, handler.schema.get("$defs", {}), "argument", 0)
+    # A default is only a field's placeholder, so its mask is never submitted.
+    schema = masked_schema({**handler.schema, "properties": properties})
+    return _fields_of(schema, schema.get("$defs", {}), "argument", 0)
 
 
 def _given(wanted: list[Field], form: Mapping[str, str]) -> dict[str, Any]:
