@@ -44,6 +44,15 @@ groups:
           summary: "Tasks in {{ $labels.queue }} failed for good: {{ $labels.reason }}."
           next: rtq list --state failed
 
+      - alert: RtqTasksHeld
+        # The wait lets a deploy finish, since workers of the old build resume what the new one holds.
+        expr: max by (job, queue) (rtq_tasks_awaiting_fix) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} tasks in {{ $labels.queue }} are held for a fix: their code no longer fits what they stored."
+          next: rtq list --held
+
       - alert: RtqBreakerOpen
         # Open and probing count together, or each probe would restart the wait.
         expr: max by (job, resource) (rtq_breakers) > 0

@@ -19,6 +19,7 @@ from rtq._cli.change import (
 from rtq._core import units
 from rtq._operator import changes, queries
 from rtq._operator.changes import Change
+from rtq._operator.holds import Choice
 from rtq._operator.selection import Selection
 
 if TYPE_CHECKING:
@@ -45,18 +46,45 @@ def _act_on_run(link: Link, change: Change, id: str, chosen: Mapping[str, Any]) 
     help="Replace the budget that was passed.",
 )
 @click.option("--from-step", metavar="NAME", help="Forget this step, and all stored after it.")
+@click.option(
+    "--reuse",
+    is_flag=True,
+    help="For held tasks: the new calls are the stored ones, and get their results.",
+)
+@click.option(
+    "--as-new", is_flag=True, help="For held tasks: the new calls are other work, and run."
+)
 @params.reporting
 def retry(
-    link: Link, note: str | None, budget: str | None, from_step: str | None, **chosen: Any
+    link: Link,
+    note: str | None,
+    budget: str | None,
+    from_step: str | None,
+    reuse: bool,
+    as_new: bool,
+    **chosen: Any,
 ) -> None:
-    """Give failed or cancelled tasks, or a run, a new allowance.
+    """Retry failed, cancelled or held tasks, or a run.
 
-    Tasks that failed because of them come back too. A filter takes cancelled tasks only with
-    --state cancelled. With another filter, --note, --budget or --from-step, --run is a filter too.
+    Each gets a new allowance, and tasks that failed because of them come back too. A filter takes
+    failed tasks. It takes cancelled ones with --state cancelled, and tasks that are held for a fix
+    with --held, --cause, --reuse or --as-new. `rtq why ID` helps you to choose for a held task.
+
+    With another filter, or with a flag that says how to retry, --run is a filter too.
     """
-    with_cancelled = bool(chosen["ids"] or chosen["selection"].states)
-    change = changes.retry(note, budget, from_step, with_cancelled=with_cancelled)
-    if (run := _whole_run(chosen)) and (note, budget, from_step) == (None, None, None):
+    if reuse + as_new + (from_step is not None) > 1:
+        raise click.UsageError("give only one of --reuse, --as-new and --from-step")
+    choice: Choice | None = "reuse" if reuse else "as_new" if as_new else None
+    selection: Selection = chosen["selection"]
+    change = changes.retry(
+        note,
+        budget,
+        from_step,
+        choice=choice,
+        with_cancelled=bool(chosen["ids"] or selection.states),
+        held=bool(selection.held),
+    )
+    if (run := _whole_run(chosen)) and (note, budget, from_step, choice) == (None,) * 4:
         _act_on_run(link, change, run, chosen)
     carry_out(link, change, **chosen)
 

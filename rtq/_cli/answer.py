@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from rtq._api.actor import actor
-from rtq._cli import params
+from rtq._cli import output, params
 from rtq._cli.change import (
     carry_out,
     note_option,
@@ -15,17 +17,29 @@ from rtq._cli.change import (
     targets,
 )
 from rtq._cli.value import read_value
-from rtq._operator import changes, controls
+from rtq._core.errors import Damaged
+from rtq._operator import changes, controls, queries, waits
 
 if TYPE_CHECKING:
     from rtq._store.link import Link
 
+_QUESTIONS_SHOWN = 10
 _question = click.option(
     "--question",
     type=params.NAME,
     metavar="ID",
     help="Only if the task still asks this question. `rtq why` gives its id.",
 )
+
+
+def _show_questions(link: Link, question: str | None, chosen: Mapping[str, Any]) -> None:
+    """An answer counts only for the value that its question is about, so that value is shown."""
+    with suppress(Damaged):  # The answer itself reports that.
+        for info in link.run(queries.tasks(chosen["ids"][:_QUESTIONS_SHOWN])):
+            posed = waits.question(info)
+            if posed and posed.about is not None and question in (None, posed.subject):
+                asks = f"Task {info.id} asks {waits.quoted(posed, 500)} about:"
+                output.show(asks, *(f"  {line}" for line in waits.about_lines(posed)), stderr=True)
 
 
 @click.command()
@@ -35,6 +49,7 @@ _question = click.option(
 @params.reporting
 def approve(link: Link, note: str | None, question: str | None, **chosen: Any) -> None:
     """Answer a question with yes, or let an unapproved task run."""
+    _show_questions(link, question, chosen)
     carry_out(link, changes.approve(note, question), **chosen)
 
 
@@ -45,6 +60,7 @@ def approve(link: Link, note: str | None, question: str | None, **chosen: Any) -
 @params.reporting
 def reject(link: Link, note: str | None, question: str | None, **chosen: Any) -> None:
     """Answer a question with no, or cancel an unapproved task."""
+    _show_questions(link, question, chosen)
     carry_out(link, changes.reject(note, question), **chosen)
 
 

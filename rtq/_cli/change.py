@@ -15,6 +15,7 @@ from rtq._cli.selection import selecting
 from rtq._core.text import plural
 from rtq._operator import changes
 from rtq._operator.changes import Change, Result, Targets
+from rtq._operator.holds import NO_CHOICE
 from rtq._operator.selection import Selection
 
 if TYPE_CHECKING:
@@ -22,6 +23,11 @@ if TYPE_CHECKING:
 
 _SHOWN = 10
 _AT_ONCE = 64  # So few tasks need no progress bar.
+_HOW = {
+    "reuse": ", and give their new calls the stored results",
+    "as_new": ", and run their new calls",
+    None: "",
+}
 
 
 targets = params.together(
@@ -96,13 +102,19 @@ def carry_out(
         chosen = _find(link, change, selection)
         if (dry_run or not yes) and not as_json:
             _show_kinds(chosen, stderr=not dry_run)
-        question = f"{change.verb.capitalize()} {plural(len(chosen.ids), 'task')}?"
+        if chosen.left_out:
+            words = f"Left out {plural(chosen.left_out, 'held task')}: {NO_CHOICE}."
+            output.show(words, stderr=True)
+            if not chosen.ids:
+                report(Result(change.verb, [], {}, dry_run), as_json, status=1)
+        how = _HOW[change.choice]
+        question = f"{change.verb.capitalize()} {plural(len(chosen.ids), 'task')}{how}?"
         if chosen.ids and not (yes or dry_run or _confirm(question)):
             sys.exit(1)
     report(apply(link, change, chosen, dry_run), as_json)
 
 
-def report(result: Result, as_json: bool) -> NoReturn:
+def report(result: Result, as_json: bool, status: int = 0) -> NoReturn:
     refused = {id: str(why) for id, why in result.refused.items()}
     if as_json:
         output.print_json(
@@ -114,4 +126,4 @@ def report(result: Result, as_json: bool) -> NoReturn:
         complain(why)
     if len(refused) > _SHOWN:
         complain(f"{len(refused) - _SHOWN:,} more were refused; --json lists them")
-    sys.exit(1 if refused else 0)
+    sys.exit(1 if refused else status)

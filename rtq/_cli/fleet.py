@@ -33,6 +33,7 @@ def worker_table(found: Sequence[WorkerInfo], now: datetime) -> Table:
         (
             worker.id,
             worker.version,
+            worker.build or "-",
             f"{worker.busy}/{worker.slots}",
             format_duration((now - worker.joined_at).total_seconds()),
             relative(worker.heartbeat_at, now),
@@ -42,14 +43,14 @@ def worker_table(found: Sequence[WorkerInfo], now: datetime) -> Table:
         for worker in found
     ]
     return output.table(
-        ["WORKER~", "VERSION", ">BUSY", ">UP", ">HEARTBEAT", "QUEUES~", "HANDLERS~"], rows
+        ["WORKER~", "VERSION", "BUILD~", ">BUSY", ">UP", ">HEARTBEAT", "QUEUES~", "HANDLERS~"], rows
     )
 
 
 @click.command()
 @params.reporting
 def workers(link: Link, as_json: bool) -> None:
-    """List live workers, with their slots, queues and handlers."""
+    """List live workers, with their builds, slots, queues and handlers."""
     found = link.run(status.workers())
     if as_json:
         output.print_json(found)
@@ -63,7 +64,9 @@ def _print_event(event: Event, as_json: bool) -> None:
     if as_json:
         output.print_json(event)
         return
-    bad = event.kind.endswith(("failed", "opened", "lost", "orphaned", "no_worker"))
+    bad = event.kind.endswith(
+        ("failed", "opened", "lost", "orphaned", "no_worker", "held", "unread")
+    )
     output.show(
         line(
             text(stamp(event.at), "dim"),

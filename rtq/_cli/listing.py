@@ -26,7 +26,26 @@ if TYPE_CHECKING:
 _LINES, _TASKS = 50, 1000
 
 
-def _print(tasks: Sequence[TaskInfo], groups: Sequence[list[TaskInfo]], now: datetime) -> None:
+def _print_held(groups: Sequence[list[TaskInfo]]) -> None:
+    rows = [
+        (
+            output.text(f"{len(group):,}", "yellow"),
+            hold.cause,
+            group[0].id,
+            group[0].name,
+            one_line(hold.problem, 300),
+        )
+        for group in groups
+        if (hold := group[0].hold)
+    ]
+    output.show(output.table([">HELD FOR A FIX", "CAUSE", "FIRST", "HANDLER~", "PROBLEM~"], rows))
+    output.show(output.next_step(step("why", id=groups[0][0].id)), stderr=True)
+
+
+def _print(tasks: Sequence[TaskInfo], alike: Sequence[list[TaskInfo]], now: datetime) -> None:
+    held = [group for group in alike if group[0].hold]
+    groups = [group for group in alike if not group[0].hold]
+
     def age(info: TaskInfo) -> str:
         return format_duration((now - (info.finished_at or info.enqueued_at)).total_seconds())
 
@@ -49,7 +68,10 @@ def _print(tasks: Sequence[TaskInfo], groups: Sequence[list[TaskInfo]], now: dat
             output.table([">FAILED", "LATEST", "HANDLER~", ">AGE", "ERROR~"], causes),
         )
         output.show(output.next_step(step("why", id=groups[0][0].id)), stderr=True)
-    if not (tasks or groups):
+    if held:
+        output.show(*([""] if tasks or groups else []))
+        _print_held(held)
+    if not (tasks or alike):
         output.show("No task matches.")
 
 
@@ -63,7 +85,7 @@ def _print(tasks: Sequence[TaskInfo], groups: Sequence[list[TaskInfo]], now: dat
     help=f"Tasks on a page; 0 for all. [default: {_TASKS:,}, or {_LINES} lines]",
 )
 @click.option("--cursor", metavar="TEXT", help="Where the last page ended.")
-@click.option("--no-group", is_flag=True, help="Give each failed task a line of its own.")
+@click.option("--no-group", is_flag=True, help="Give each failed or held task a line of its own.")
 @params.reporting
 def list_tasks(
     link: Link,
@@ -73,7 +95,7 @@ def list_tasks(
     no_group: bool,
     as_json: bool,
 ) -> None:
-    """List tasks. Failures with one cause share a line.
+    """List tasks. Failed or held tasks with one cause share a line.
 
     If there is another page, its --cursor is printed on stderr.
     """
@@ -86,7 +108,9 @@ def list_tasks(
     for info, at in matching(link, search, min(max_lines or max_tasks or 100, 100) + 1):
         if more := (count == max_tasks > 0 or len(single) + len(groups) == max_lines):
             break
-        grouped = info.state == State.FAILED and not (no_group or as_json)
+        # Whoever asks for one cause wants to see its tasks.
+        has_cause = info.hold and not isinstance(selection.held, str)
+        grouped = (info.state == State.FAILED or has_cause) and not (no_group or as_json)
         (groups[cause(info)] if grouped else single).append(info)
         count, position = count + 1, at
     if as_json:

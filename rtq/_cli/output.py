@@ -20,7 +20,7 @@ from rtq._operator.advice import NextStep
 _STYLES = {
     "green": "completed closed ok",
     "cyan": "ready claimed in_progress running",
-    "yellow": "pending probing warning outage deferred interrupted suspended",
+    "yellow": "pending probing warning outage deferred interrupted suspended held",
     "red": "failed open error timeout stalled crashed orphaned",
     "dim": "cancelled unknown",
 }

@@ -26,6 +26,7 @@ def selecting(function: Callable[..., object]) -> Callable[..., object]:
 
     @functools.wraps(function)
     def command(*args: object, **options: Any) -> object:
+        options["held"] = options.pop("cause") or options["held"]
         selection = Selection(
             **{name: options.pop(name) for name in Selection.__dataclass_fields__}
         )
@@ -50,6 +51,10 @@ def selecting(function: Callable[..., object]) -> Callable[..., object]:
             "--unapproved",
             is_flag=True,
             help="Tasks that wait only for approval, or ask a question.",
+        ),
+        click.option("--held", is_flag=True, help="Tasks that are held for a fix."),
+        click.option(
+            "--cause", type=params.NAME, metavar="ID", help="Tasks that are held for this cause."
         ),
         click.option("--tenant", type=params.NAME),
         params.run,

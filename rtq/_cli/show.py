@@ -11,7 +11,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 from rich.tree import Tree
 
-from rtq._cli import output, params, run_report, steps
+from rtq._cli import holds, output, params, run_report, steps
 from rtq._cli.output import line, text, word
 from rtq._core.calls import COMMAND
 from rtq._core.models import Attempt, Outcome, TaskInfo
@@ -19,8 +19,8 @@ from rtq._core.text import plural
 from rtq._core.units import format_duration
 from rtq._operator import queries, run_tree
 from rtq._operator.advice import step
-from rtq._operator.explain import explain
-from rtq._operator.queries import StoredStep
+from rtq._operator.explain import Explanation, explain
+from rtq._operator.queries import StoredStep, UnreadSignal
 from rtq._operator.words import call_text, one_line, relative, spending, stamp, value_text
 
 if TYPE_CHECKING:
@@ -30,13 +30,14 @@ _WIDTH, _DEPTH, _NODES = 10, 5, 40
 _SUSPENSIONS = 5
 
 
-def _facts(link: Link, info: TaskInfo, now: datetime) -> Iterator[tuple[str, object]]:
+def _facts(info: TaskInfo, why: Explanation | None, now: datetime) -> Iterator[tuple[str, object]]:
     yield "call", call_text(info.name, info.args, info.kwargs, 1000)
     if info.name == COMMAND:
         yield from ((name, value_text(value, 500)) for name, value in info.kwargs.items())
-    yield "state", line(word(info.state), f" ({info.reason})" if info.reason else "")
-    if info.waiting_on:
-        yield "why", Text("\n").join(map(text, link.run(explain(info, now)).lines))
+    reason = "held for a fix" if info.hold else info.reason
+    yield "state", line(word(info.state), f" ({reason})" if reason else "")
+    if why:
+        yield "why", Text("\n").join(map(text, why.lines))
     yield "error", one_line(info.error, 1000)
     yield "queue", info.queue + (f", priority {info.priority}" if info.priority else "")
     yield "tenant", info.tenant
@@ -87,7 +88,8 @@ def _history(info: TaskInfo, now: datetime) -> Iterator[RenderableType]:
     for action in info.actions:
         note = f": {action.note}" if action.note else ""
         by = f" by {action.by}" if action.by else ""
-        said = line("   ", text(action.kind, "bold"), f"{by} at {stamp(action.at)}{note}")
+        flag = f" --{action.choice.replace('_', '-')}" if action.choice else ""
+        said = line("   ", text(action.kind + flag, "bold"), f"{by} at {stamp(action.at)}{note}")
         entries.append((action.after_attempt, 1, [said]))
     for *_, parts in sorted(entries, key=lambda entry: entry[:2]):
         yield from parts
@@ -123,23 +125,39 @@ def _subtasks(link: Link, info: TaskInfo, rows: Sequence[StoredStep]) -> Tree:
     return _tree(link, info, lambda task: (len(ids), ids[:_WIDTH]) if task is info else (0, []))
 
 
+def _signals(signals: Sequence[UnreadSignal], total: int, now: datetime) -> RenderableType:
+    rows: list[tuple[object, ...]] = [
+        (each.name, relative(each.sent_at, now), value_text(each.value, 500)) for each in signals
+    ]
+    if total > len(rows):
+        rows.append((text(f"and {total - len(rows):,} more", "dim"), "", ""))
+    return output.table(["NAME~", ">SENT", "VALUE~"], rows)
+
+
 def _show_task(link: Link, id: str, now: datetime, as_json: bool) -> None:
     info = link.run(queries.task(id))
     rows = link.run(queries.steps(id))
+    signals = link.run(queries.unread_signals(info))
     if as_json:
-        output.print_json(vars(info) | {"steps": [row.info() for row in rows]})
+        more = {"steps": [row.info() for row in rows], "signals": [s._asdict() for s in signals]}
+        output.print_json(vars(info) | more)
         return
-    facts = [(text(name, "dim"), value) for name, value in _facts(link, info, now) if value]
+    why = link.run(explain(info, now)) if info.waiting_on or info.needs_from_step else None
+    facts = [(text(name, "dim"), value) for name, value in _facts(info, why, now) if value]
     parts: list[RenderableType] = [text(f"Task {info.id}", "bold"), output.table(["", "~"], facts)]
     if info.attempts or info.actions:
         parts.append(output.section("Attempts", Group(*_history(info, now))))
     if rows:
         parts.append(output.section("Steps", steps.draw(rows, info.finished_at, now)))
+    if signals:
+        parts.append(output.section("Unread signals", _signals(signals, info.unread_signals, now)))
     subtasks = _subtasks(link, info, rows)
     parents = _tree(link, info, lambda task: (len(task.parents), task.parents[:_WIDTH]))
     children = _tree(link, info, lambda task: link.run(queries.children(task.id, _WIDTH)))
     trees = {"Subtasks": subtasks, "Depends on": parents, "Still needed by": children}
     parts += (output.section(title, tree) for title, tree in trees.items() if tree.children)
+    if why and why.held:
+        parts += holds.ways_out(why.held)
     if subtasks.children:
         parts += ["", output.next_step(step("show", run=info.run_id))]
     output.show(*parts)

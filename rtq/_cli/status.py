@@ -16,20 +16,21 @@ from rich.live import Live
 from rtq._cli import output, params
 from rtq._cli.breaker import breaker_table
 from rtq._cli.fleet import worker_table
+from rtq._cli.holds import cause_table
 from rtq._cli.output import line, text
 from rtq._core.errors import Unavailable
 from rtq._core.fleet import Fleet, QueueInfo
 from rtq._core.models import State, TaskInfo
 from rtq._core.text import plural
 from rtq._core.units import format_duration
-from rtq._operator import resources
+from rtq._operator import holds, resources
 from rtq._operator.status import WAITS, concerns, rates, recent_failures, snapshot, suspended
 from rtq._operator.words import one_line, relative
 
 if TYPE_CHECKING:
     from rtq._store.link import Link
 
-_SHOWN = 5
+_SHOWN, _CAUSES_IN_JSON = 5, 50
 _RATE_SAMPLES = 6
 
 
@@ -73,6 +74,10 @@ def _overview(link: Link, fleet: Fleet) -> Iterator[RenderableType]:
         kinds = (f"{n:,} for {WAITS.get(kind, kind)}" for kind, n in counts.most_common())
         yield ""
         yield output.prose(f"Suspended, among the pending: {', '.join(kinds)}.")
+    if fleet.awaiting_fix:
+        total, shown = link.run(holds.causes(_SHOWN))
+        title = f"Held for a fix: {plural(fleet.awaiting_fix, 'task')}, {plural(total, 'cause')}"
+        yield output.section(title, cause_table(shown, fleet.now))
 
 
 def _as_json(link: Link, fleet: Fleet) -> dict[str, object]:
@@ -81,6 +86,8 @@ def _as_json(link: Link, fleet: Fleet) -> dict[str, object]:
         "now": fleet.now,
         "counts": fleet.counts(),
         "awaiting_approval": fleet.awaiting_approval,
+        "awaiting_fix": fleet.awaiting_fix,
+        "holds": link.run(holds.causes(_CAUSES_IN_JSON)).shown,
         "queues": [
             vars(queue) | {"suspended": dict.fromkeys(WAITS, 0) | queue.suspended}
             for queue in fleet.queues

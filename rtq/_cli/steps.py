@@ -11,18 +11,26 @@ from rtq._cli import output
 from rtq._core.models import Step
 from rtq._core.units import format_duration
 from rtq._operator.queries import StoredStep
-from rtq._operator.summaries import step_result
-from rtq._operator.words import one_line, relative, spending
+from rtq._operator.summaries import step_result, was_cancelled
+from rtq._operator.words import one_line, relative, spending, value_text
 
 _FIRST, _LAST = 5, 25
 
 
 def _outcome(step: Step, finished_at: datetime | None) -> object:
+    if was_cancelled(step):
+        return output.text("cancelled by the handler", "dim")
     if step.error:
         return output.text(one_line(step.error, 80), "red")
     if not step.ended_at:
         return output.text("never ended" if finished_at else "open", "yellow")
     return step_result(step)
+
+
+def _name(step: Step) -> object:
+    key = "" if step.key is None else f" key={value_text(step.key, 40)}"
+    about = "" if step.about is None else f" about {value_text(step.about, 80)}"
+    return output.line(one_line(step.name, 60), output.text(key + about, "dim"))
 
 
 def _cost(rows: Sequence[StoredStep]) -> str:
@@ -36,7 +44,7 @@ def draw(rows: Sequence[StoredStep], finished_at: datetime | None, now: datetime
         step = row.info()
         lasted = (step.ended_at or finished_at or now) - step.started_at
         return [
-            one_line(step.name, 60),
+            _name(step),
             step.kind,
             step.attempt,
             relative(step.started_at, now),

@@ -38,12 +38,15 @@ def _news(info: TaskInfo) -> tuple[object, ...] | None:
         return output.word(info.state), f": {error}. ", output.next_step(step("why", id=info.id))
     if info.state in FINISHED:
         return (output.word(info.state),)
+    if info.hold:
+        problem = one_line(info.hold.problem, 500)
+        return f"is held for a fix. {problem} ", output.next_step(step("why", id=info.id))
     if [wait.kind for wait in info.waiting_on] == ["approval"]:
         return "waits for approval. ", output.next_step(step("approve", id=info.id))
     first = {wait.kind: wait for wait in reversed(info.waiting_on)}
     if wait := first.get("question"):
         answer = output.next_step(waits.ending_step(info, wait))
-        return f"asks: {waits.quoted(wait, 500)} ", answer
+        return f"asks: {waits.in_brief(wait, 500)} ", answer
     if wait := first.get("signal"):
         names = " or ".join(waits.subjects(info, "signal"))
         return f"waits for the signal {names}. ", output.next_step(waits.ending_step(info, wait))
@@ -85,9 +88,9 @@ def wait_for(
                 id for id in unfinished[:_REVIEWED] if latest[id].state not in FINISHED
             ]
             bar.update(row, completed=len(latest) - len(unfinished))
-            if unfinished and waits.subjects(first := latest[unfinished[0]], "task"):
+            if unfinished and waits.subjects(first := latest[unfinished[0]], "task", "parent"):
                 root, _ = link.run(waits.root_of(first))
-                if waits.needs_help(root):
+                if root.hold or (waits.subjects(first, "task") and waits.needs_help(root)):
                     teller.tell(root)
             left = deadline - time.monotonic()
             if not unfinished or left <= 0:

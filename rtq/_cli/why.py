@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 from rich.text import Text
 
-from rtq._cli import output, params, run_report
+from rtq._cli import holds, output, params, run_report
 from rtq._operator import queries
 from rtq._operator.explain import Explanation, explain
 from rtq._operator.runs import explain_run
@@ -22,11 +22,15 @@ def _print(head: Text, facts: dict[str, object], found: Explanation, as_json: bo
         lines.append(f"{found.also.words}: see {output.command_line(found.also.next)}")
     if as_json:
         next = output.command_line(found.next)
+        if found.held:
+            hold = vars(found.held.hold) | {"task": found.held.id, "count": found.held.count}
+            facts |= {"hold": hold, "ways_out": holds.ways_out_as_json(found.held)}
         output.print_json(
             facts | {"root_cause": found.root_cause, "explanation": lines, "next": next}
         )
     else:
-        output.show(head, *map(output.prose, lines), output.next_step(found.next))
+        ways = [*holds.ways_out(found.held), ""] if found.held else []
+        output.show(head, *map(output.prose, lines), *ways, output.next_step(found.next))
 
 
 @click.command()
@@ -42,7 +46,7 @@ def why(link: Link, id: str | None, run: str | None, as_json: bool) -> None:
         _print(run_report.headline(whole), facts, link.run(explain_run(whole, now)), as_json)
         return
     info = link.run(queries.task(id or "", "why"))
-    reason = f" ({info.reason})" if info.reason else ""
+    reason = f" ({info.reason})" if info.reason else " (held for a fix)" if info.hold else ""
     head = output.line(f"Task {info.id} ({info.name}) is ", output.word(info.state), f"{reason}.")
     facts = {"id": id, "state": info.state, "reason": info.reason, "waiting_on": info.waiting_on}
     _print(head, facts, link.run(explain(info, now)), as_json)

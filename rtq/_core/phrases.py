@@ -30,7 +30,9 @@ def describe(event: Event) -> tuple[str, str | None]:
     match event.kind:
         case "task_failed":
             error = f", {details['error']}" if "error" in details else ""
-            return f"{task} failed for good: {details['reason']}{error}", why
+            count = int(details.get("unread_signals", 0))
+            unread = f", with {plural(count, 'signal')} unread" if count else ""
+            return f"{task} failed for good: {details['reason']}{error}{unread}", why
         case "dependants_failed":
             count = plural(int(details["count"]), "task")
             return (
@@ -39,6 +41,15 @@ def describe(event: Event) -> tuple[str, str | None]:
             )
         case "task_orphaned":
             return f"{task} was orphaned: worker {details['worker']} went silent", why
+        case "tasks_held":
+            # The problem names users' steps, so it is read with `why`.
+            words = f"tasks of {details['name']} are held for a fix, with the cause {subject}"
+            return f"{words}; the first is {details['task']}", command("why", details["task"])
+        case "signals_unread":
+            unread = plural(int(details["count"]), "signal")
+            return f"{task} completed with {unread} unread", command("show", subject)
+        case "task_retried" if "choice" in details:
+            return f"task {subject} retried with --{details['choice'].replace('_', '-')}", None
         case "record_lost":
             return f"the record of {task} was deleted from Redis", "rtq doctor"
         case "approval_needed" if "question" in details:

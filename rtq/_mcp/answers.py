@@ -30,6 +30,9 @@ EitherId: TypeAlias = Annotated[str | None, Field(description="A task's id. Give
 RunId: TypeAlias = Annotated[
     str | None, Field(description="A whole run, by its plan's id or its first task's.")
 ]
+Cause: TypeAlias = Annotated[
+    str | None, Field(description="All tasks that are held for a fix with this cause's id.")
+]
 Cursor: TypeAlias = Annotated[str | None, Field(description="From the last page's answer.")]
 
 _TOOL_OF = {"show": "explain", "why": "explain", "list": "list_tasks", "logs": "read_output"}
@@ -53,7 +56,9 @@ class Brief(BaseModel):
 
 def next_call(request: Request, step: NextStep) -> Next:
     tool = _TOOL_OF.get(step.verb, step.verb)
-    if tool not in request.offered or "budget" in step.arguments:
+    # Without the name of its step, this would be a plain retry.
+    is_for_the_user = step.arguments.keys() & {"budget", "from_step"}
+    if tool not in request.offered or is_for_the_user:
         return Next(for_the_user=request.target.add_to(step.command_line()))
     arguments = {
         _ARGUMENT_OF.get(name, name): value

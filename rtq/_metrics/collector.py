@@ -96,6 +96,12 @@ def _queue_gauges(groups: dict[str, list[QueueInfo]]) -> Iterator[Metric]:
         ),
     )
     yield _gauge(
+        "tasks_awaiting_fix",
+        "Tasks that are held for a fix, because their code no longer fits what they have stored.",
+        ["queue"],
+        (([label], sum(q.awaiting_fix for q in group)) for label, group in items),
+    )
+    yield _gauge(
         "oldest_ready_age_seconds",
         "How long the oldest ready task has waited.",
         ["queue"],

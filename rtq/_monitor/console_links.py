@@ -7,7 +7,13 @@ from urllib.parse import urlencode, urlsplit
 from rtq._core.errors import InvalidInput
 from rtq._core.fleet import Event
 
-_ABOUT_A_TASK = {"task_failed", "dependants_failed", "task_orphaned", "approval_needed"}
+_ABOUT_A_TASK = {
+    "task_failed",
+    "dependants_failed",
+    "task_orphaned",
+    "approval_needed",
+    "signals_unread",
+}
 
 
 class ConsoleLinks:
@@ -23,7 +29,7 @@ class ConsoleLinks:
         self._base = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}/"
 
     def to(self, event: Event) -> str:
-        """Its task's page, or else the overview, which shows breakers and queues with no worker."""
+        """Its task's page, or else the overview, which shows holds, breakers and missing workers."""
         if event.kind in _ABOUT_A_TASK:
             return f"{self._base}task?{urlencode({'id': event.subject})}"
         return self._base

@@ -16,6 +16,8 @@ NOTABLE = {
     "task_failed",
     "dependants_failed",
     "task_orphaned",
+    "tasks_held",
+    "signals_unread",
     "record_lost",
     "approval_needed",
     "breaker_opened",

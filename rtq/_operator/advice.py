@@ -13,12 +13,12 @@ Verb: TypeAlias = Literal[
     "why",  # id | run
     "wait",  # id | run
     "logs",  # id, follow
-    "list",  # any of run, state, queue and unapproved
+    "list",  # any of run, state, queue, unapproved and held
     "workers",
     "resources",  # resource
     "breaker list",
-    "retry",  # id, perhaps with budget | run
-    "cancel",  # id | run
+    "retry",  # id or cause, perhaps with budget, from_step, reuse or as_new | run
+    "cancel",  # id | cause | run
     "approve",  # id, question, perhaps with note
     "send",  # id, signal
     "resume",  # queue
@@ -27,7 +27,7 @@ Verb: TypeAlias = Literal[
 ]
 
 _POSITIONAL = {"id", "signal", "resource", "app"}
-_PLACEHOLDERS = {"note": "TEXT", "app": "MODULE:APP"}
+_PLACEHOLDERS = {"note": "TEXT", "from_step": "NAME", "app": "MODULE:APP"}
 
 
 @dataclass(frozen=True)

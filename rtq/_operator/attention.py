@@ -10,12 +10,13 @@ from typing import NamedTuple
 from rtq._core.fleet import Fleet
 from rtq._core.models import TaskInfo, Wait
 from rtq._core.units import from_ms
-from rtq._operator import failures, status, waits
+from rtq._operator import failures, holds, status, waits
 from rtq._operator.excerpts import tasks
 from rtq._store import excerpts
 from rtq._store.ops import Op, read_hash
 
 _OLDEST_OF_EACH_KIND = 4
+_HOLD_CAUSES = 10
 
 
 class Request(NamedTuple):
@@ -39,6 +40,7 @@ class Attention:
     failures: list[failures.Group]
     unserved: dict[str, list[str]]
     """For each queue, the handlers that have ready tasks there and no live worker."""
+    holds: holds.Causes
 
 
 def request_of(info: TaskInfo, since: datetime | None = None) -> Request | None:
@@ -54,6 +56,7 @@ def read(tally: failures.Tally) -> Op[Attention]:
         (yield from _oldest_requests()) if fleet.awaiting_approval else [],
         (yield from tally.groups()),
         (yield from _unserved(fleet)),
+        (yield from holds.causes(_HOLD_CAUSES)) if fleet.awaiting_fix else holds.Causes(0, []),
     )
 
 

@@ -11,7 +11,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import NamedTuple, TypeAlias
 
@@ -22,11 +22,12 @@ from rtq._core.phrases import command
 from rtq._core.text import plural
 from rtq._operator import queries, waits
 from rtq._operator.advice import NO_QUESTION
+from rtq._operator.holds import Choice
 from rtq._operator.selection import Search, Selection
-from rtq._operator.words import tally
-from rtq._store import actions
+from rtq._operator.words import one_line, tally
+from rtq._store import actions, tasks
 from rtq._store.actions import Manner, ParentFailed, Refusals
-from rtq._store.ops import Op
+from rtq._store.ops import Op, chunks
 
 OnProgress: TypeAlias = Callable[[int], object]
 """Hears how many more tasks have been dealt with."""
@@ -49,6 +50,10 @@ class Targets:
     """What a filter found, such as "failed triage in default"."""
     questions: dict[str, str] = field(default_factory=dict)
     """What each asked when a filter found it. An answer is for that, though it may ask anew."""
+    causes: dict[str, str] = field(default_factory=dict)
+    """What each was held for when a person saw it. It is changed only while that still holds."""
+    left_out: int = 0
+    """Held tasks that a filter found, and to which a choice does not apply."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,8 @@ class Change:
     suits: Callable[[TaskInfo], bool] = lambda info: True
     children_first: bool = False
     """Else a parent's cancel would fail children that were to be cancelled too."""
+    choice: Choice | None = None
+    """With one, a filter finds only tasks that are held for a fix."""
 
     def __post_init__(self) -> None:
         self.act(Targets([]), {})  # Checks a note or a budget before anything is asked.
@@ -77,9 +84,9 @@ class Result:
     @property
     def words(self) -> str:
         is_one = len(self.changed) == 1
-        tasks = f"task {self.changed[0]}" if is_one else plural(len(self.changed), "task")
+        which = f"task {self.changed[0]}" if is_one else plural(len(self.changed), "task")
         done = f"Would {self.verb}" if self.dry_run else _PAST[self.verb]
-        return f"{done} {self.what or tasks}."
+        return f"{done} {self.what or which}."
 
 
 def _ignore(count: int) -> None:
@@ -96,14 +103,26 @@ def retry(
     budget: object = None,
     from_step: str | None = None,
     *,
+    choice: Choice | None = None,
     with_cancelled: bool = False,
+    held: bool = False,
 ) -> Change:
-    """`with_cancelled` lets a filter take cancelled tasks too."""
+    """`with_cancelled` lets a filter take cancelled tasks too. `held` is for a filter that asks
+    for tasks that are held for a fix."""
+
+    def act(chosen: Targets, manner: Manner) -> Op[Refusals]:
+        reuse, as_new = choice == "reuse", choice == "as_new"
+        return actions.retry(
+            chosen.ids, note, budget, from_step, reuse=reuse, as_new=as_new, **manner
+        )
+
     _refuse_inside_task("retry")
+    if choice or held:
+        return Change("retry", [State.PENDING], act, choice=choice)
     return Change(
         "retry",
         [State.FAILED, State.CANCELLED] if with_cancelled else [State.FAILED],
-        lambda chosen, manner: actions.retry(chosen.ids, note, budget, from_step, **manner),
+        act,
         # Retrying its cause revives it.
         suits=lambda info: not (info.reason == Reason.DEPENDENCY_FAILED and info.cause),
     )
@@ -189,20 +208,42 @@ def find(change: Change, selection: Selection, on_progress: OnProgress = _ignore
         wanted = " or ".join(change.states)
         raise InvalidInput(f"the state must be {wanted} to {change.verb}, got {wrong[0]!r}")
     found: list[tuple[datetime, str, _Above]] = []
-    kinds, questions = Counter[str](), dict[str, str]()
+    kinds, questions, causes, left_out = Counter[str](), dict[str, str](), dict[str, str](), 0
+    if change.choice:
+        selection = replace(selection, held=selection.held or True)
     search = Search(selection, within=change.states)
     while not search.done:
         page = yield from search.next_page()
         for info in filter(change.suits, (info for info, _ in page)):
+            if change.choice and not (info.hold and info.hold.can_choose):
+                left_out += 1
+                continue
             found.append((info.enqueued_at, info.id, _Above(info.parents, info.spawner)))
             kind = f"{info.state} {info.name} in {info.queue}"
             if change.verb in ("approve", "reject"):
                 questions[info.id], posed = waits.question_id(info), waits.question(info)
-                kind += f", asking {waits.quoted(posed, 200)}" if posed else ""
+                kind += f", asking {waits.in_brief(posed, 200)}" if posed else ""
+            elif info.hold:
+                problem = one_line(info.hold.problem, 300)
+                kind = f"held {info.name} in {info.queue}, cause {info.hold.cause}: {problem}"
+                causes |= {info.id: info.hold.cause} if selection.held else {}
             kinds[kind] += 1
         on_progress(len(page))
     found.sort(key=lambda each: each[0])
-    return Targets(_in_order(change, {id: above for _, id, above in found}), kinds, questions)
+    ids = _in_order(change, {id: above for _, id, above in found})
+    return Targets(ids, kinds, questions, causes, left_out)
+
+
+def _no_longer_held(causes: dict[str, str]) -> Op[Refusals]:
+    """A deploy may resume a task, or hold it for another reason, while a person is deciding."""
+    held_for = {}
+    for ids in chunks(list(causes)):
+        held_for |= {i.id: i.hold.cause for i in (yield from tasks.infos(ids)) if i.hold}
+    return {
+        id: InvalidState(f"task {id} is no longer held for the cause {cause}")
+        for id, cause in causes.items()
+        if held_for.get(id) != cause
+    }
 
 
 def apply(
@@ -213,7 +254,9 @@ def apply(
     dry_run: bool = False,
     on_progress: OnProgress = _ignore,
 ) -> Op[Result]:
-    found = yield from change.act(chosen, Manner(by=by, dry_run=dry_run, on_progress=on_progress))
+    found = yield from _no_longer_held(chosen.causes)
+    rest = replace(chosen, ids=[id for id in chosen.ids if id not in found])
+    found |= yield from change.act(rest, Manner(by=by, dry_run=dry_run, on_progress=on_progress))
     changed: dict[str, None] = {}
     for id in chosen.ids:
         why = found.get(id)

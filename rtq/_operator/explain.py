@@ -8,17 +8,18 @@ from datetime import datetime
 
 from rtq._core.calls import COMMAND
 from rtq._core.errors import TaskNotFound
-from rtq._core.models import Reason, RunInfo, State, TaskInfo
+from rtq._core.models import Attempt, Outcome, Reason, RunInfo, State, TaskInfo
 from rtq._core.text import clip, plural
-from rtq._operator import queries, waits
+from rtq._operator import holds, queries, waits
 from rtq._operator.advice import Advice, NextStep, step
 from rtq._operator.explain_wait import deadline, explain_wait
+from rtq._operator.holds import HeldTask
 from rtq._operator.words import one_line, relative
-from rtq._store import revival
+from rtq._store import excerpts, revival
 from rtq._store.ops import Op
 
 INDENT = "  "
-_ATTEMPTS_SHOWN = 10
+_ATTEMPTS_SHOWN, _STEPS_NAMED = 10, 20
 _UNSUCCESSFUL = (State.FAILED, State.CANCELLED)
 
 
@@ -31,12 +32,15 @@ class Explanation:
     """The task that the trouble comes from, if that is another."""
     also: Advice | None = None
     """Of a run: its other failures, and how to list them."""
+    held: HeldTask | None = None
+    """If the task or its root cause is held for a fix. It gives the ways out."""
 
 
 def explain(info: TaskInfo, now: datetime) -> Op[Explanation]:
     explainer = _Explainer(now)
     yield from explainer.explain(info)
-    return Explanation(explainer.lines, explainer.steps[0], explainer.root_cause)
+    lines, best = explainer.lines, explainer.steps[0]
+    return Explanation(lines, best, explainer.root_cause, held=explainer.held)
 
 
 class _Explainer:
@@ -45,6 +49,7 @@ class _Explainer:
         self.steps: list[NextStep] = []
         """The best comes first."""
         self.root_cause: str | None = None
+        self.held: HeldTask | None = None
         self._now = now
         self._explained: set[str] = set()
 
@@ -63,6 +68,13 @@ class _Explainer:
         elif info.state == State.COMPLETED:
             last = info.attempts[-1]
             self._say(f"It completed {self._when(info.finished_at)}, on attempt {last.number}.")
+            if info.unread_signals:
+                self._say(f"It left {plural(info.unread_signals, 'signal')} unread.")
+        elif info.hold:
+            self.held = yield from holds.held_task(info.id, info.hold)
+            self.lines += self.held.sentences(self._now)
+            self.steps.append(step("show", id=info.id))  # Its steps help a person to choose.
+            yield from self._own_waits(info)
         elif info.state in (State.CLAIMED, State.IN_PROGRESS):
             yield from self._running(info)
         elif waits.subjects(info, "parent"):
@@ -104,6 +116,8 @@ class _Explainer:
         back = yield from revival.of(info.id)
         if obstacle := _lasting_obstacle(back):
             self.steps += filter(None, [obstacle.next])
+        elif info.needs_from_step:
+            self.steps.append(step("retry", id=info.id, from_step=None))
         if info.state == State.CANCELLED:
             yield from self._cancelled(info, back)
         elif info.reason == Reason.DEPENDENCY_FAILED:
@@ -112,6 +126,8 @@ class _Explainer:
             yield from self._failed(info)
         if obstacle:
             self._say(obstacle.words)
+        elif info.needs_from_step:
+            self.lines += yield from _why_from_step(info)
         self.steps.append(step("retry", id=info.id))
 
     def _cancelled(self, info: TaskInfo, back: revival.Revival) -> Op[None]:
@@ -155,8 +171,7 @@ class _Explainer:
             self._say(*(yield from _passed_budget(info, holder)))
         else:
             self._say(*_why_final(info, holder))
-        ended = [each for each in info.attempts if each.outcome != "suspended"]
-        for each in ended[-_ATTEMPTS_SHOWN:]:
+        for each in _attempts_to_show(info):
             self._say(f"{INDENT}attempt {each.number}, {each.outcome}: {one_line(each.error)}")
 
     def _other_tasks(self, info: TaskInfo) -> Op[None]:
@@ -182,8 +197,30 @@ class _Explainer:
 
     def _own_waits(self, info: TaskInfo) -> Op[None]:
         for wait in info.waiting_on:
-            if wait.kind not in waits.ON_TASKS:
+            if wait.kind not in (*waits.ON_TASKS, "fix"):
                 self._say(*(yield from explain_wait(info, wait, self._now)))
+                if about := waits.about_lines(wait):
+                    self.lines += ["The question is about:", *(INDENT + line for line in about)]
+
+
+def _attempts_to_show(info: TaskInfo) -> list[Attempt]:
+    """If there are too many, the last one and those that counted as failures come first."""
+    ended = [a for a in info.attempts if a.outcome not in (Outcome.SUSPENDED, Outcome.HELD)]
+    uncounted = (Outcome.INTERRUPTED, Outcome.DEFERRED, Outcome.OUTAGE)
+    ranked = sorted(ended, key=lambda a: (a is ended[-1] or a.outcome not in uncounted, a.number))
+    return sorted(ranked[-_ATTEMPTS_SHOWN:], key=lambda each: each.number)
+
+
+def _why_from_step(info: TaskInfo) -> Op[list[str]]:
+    rows, earlier, _ = yield from excerpts.last_steps(info.id, _STEPS_NAMED)
+    names = ", ".join(dict.fromkeys(one_line(row.name, 60) for row in rows))
+    return [
+        "Its handler caught a failure and then completed a step, such as a refund. A plain retry "
+        "is refused, because it would go on as if that step had never run.",
+        "Retry it from the first step that has to be done again. That step and all after it are "
+        "forgotten, and run again.",
+        f"Its {'last ' if earlier else ''}steps, in order: {names}.",
+    ]
 
 
 def _lasting_obstacle(back: revival.Revival) -> Advice | None:

@@ -11,11 +11,12 @@ from rtq._core.errors import TaskNotFound
 from rtq._core.models import RunInfo, Step, TaskInfo
 from rtq._core.phrases import command
 from rtq._core.units import from_ms
-from rtq._operator.secrets import Masker, masked_tasks, masker_of
-from rtq._store import fleet, outline, runs
+from rtq._operator.secrets import Masker, masked, masked_tasks, masker_of
+from rtq._store import fleet, outline, runs, signals
 from rtq._store import tasks as stored
 from rtq._store.ops import Op
 from rtq._store.outline import Member as Member
+from rtq._store.signals import UnreadSignal as UnreadSignal
 from rtq._store.step_rows import StepRow
 
 children = stored.children
@@ -89,6 +90,12 @@ def stored_steps(id: str, rows: Sequence[StepRow]) -> Op[list[StoredStep]]:
 
 def steps(id: str) -> Op[list[StoredStep]]:
     return (yield from stored_steps(id, (yield from stored.steps(id))))
+
+
+def unread_signals(info: TaskInfo) -> Op[list[UnreadSignal]]:
+    """The oldest of them. `info.unread_signals` says how many there are."""
+    found = (yield from signals.unread(info.id)) if info.unread_signals else []
+    return [each._replace(value=masked(each.value, each.name)) for each in found]
 
 
 def await_task(id: str, seconds: float) -> Op[None]:

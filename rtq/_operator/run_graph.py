@@ -18,7 +18,7 @@ _MAX_NODES = 60
 _WIDEST_UNFOLDED = 12
 _SINGLED_OUT = 3
 _NEEDS_A_PERSON = 1
-"""The `urgency` of a failure. A question's is lower still."""
+"""The `urgency` of a failure. Those of a question and of a hold are lower still."""
 
 
 @dataclass(frozen=True)

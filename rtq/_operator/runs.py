@@ -21,6 +21,8 @@ def urgency(task: Member) -> int:
     """Lowest for the task that says most about where its run stands."""
     if task.state in FINISHED:
         return {"failed": 1, "cancelled": 7}.get(task.state, 8)
+    if task.suspended == "fix":
+        return -1
     if task.suspended == "question" or task.place == "unapproved":
         return 0
     if task.suspended == "signal":
@@ -88,4 +90,4 @@ def _through_foremost_task(run: RunInfo, now: datetime) -> Op[Explanation]:
     also = Advice(
         f"{plural(others, 'other task')} failed", step("list", run=run.id, state="failed")
     )
-    return Explanation(lines, next_step, root_cause, also if others else None)
+    return Explanation(lines, next_step, root_cause, also if others else None, found.held)

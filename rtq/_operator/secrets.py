@@ -104,6 +104,7 @@ class Masker:
             info,
             error=self.words(info.error),
             progress=self.words(info.progress),
+            hold=info.hold and replace(info.hold, problem=self.words(info.hold.problem) or ""),
             waiting_on=[replace(wait, text=self.words(wait.text)) for wait in info.waiting_on],
             attempts=[
                 replace(each, error=self.words(each.error), traceback=self.words(each.traceback))

@@ -25,6 +25,8 @@ class Selection:
     """Only tasks that wait for approval, or ask a question."""
     run: str | None = None
     tenant: str | None = None
+    held: bool | str = False
+    """Only tasks that are held for a fix: all of them, or those with this cause."""
 
     def __bool__(self) -> bool:
         return any(vars(self).values())
@@ -52,6 +54,7 @@ class Search:
             unapproved=selection.unapproved,
             run=selection.run,
             tenant=selection.tenant,
+            held=selection.held,
         )
 
     @property

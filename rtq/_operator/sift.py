@@ -49,7 +49,7 @@ class Filter(Selection):
     def possible_states(self) -> list[State]:
         states = [*map(check_state, self.states)] or list(State)
         only = {State.FAILED} if self.reads_errors else set(State)
-        only &= {State.PENDING} if self.unapproved else set(State)
+        only &= {State.PENDING} if self.unapproved or self.held else set(State)
         return [state for state in states if state in only]
 
     @property
@@ -96,7 +96,13 @@ def next_piece(wanted: Filter, cursor: str | None, most: int) -> Op[Piece]:
         return Piece([], 0, None)
     start = sweep.position_of(cursor) if cursor else None
     tasks = Sweep(
-        states, wanted.queue, wanted.name, start, unapproved=wanted.unapproved, run=wanted.run
+        states,
+        wanted.queue,
+        wanted.name,
+        start,
+        unapproved=wanted.unapproved,
+        run=wanted.run,
+        held=wanted.held,
     )
     sieve, found = _Sieve(wanted), list[str]()
     while not tasks.done and tasks.passed + sieve.work < _BUDGET:
@@ -132,10 +138,10 @@ class _Sieve:
             # Look again with secrets masked, or one could be guessed, a letter at a time.
             published = yield from parameters_of(map(_handler_of, fitting.values()))
             fitting = {id: b for id, b in fitting.items() if self._has_the_text(id, b, published)}
-        if fitting and self._wanted.reads_errors:
+        if fitting and (self._wanted.reads_errors or isinstance(self._wanted.held, str)):
             self.work += _PER_WHOLE_TASK * len(fitting)
-            failures = yield from excerpts.tasks(list(fitting))
-            fitting = {info.id: fitting[info.id] for info in failures if self._has_the_error(info)}
+            whole = yield from excerpts.tasks(list(fitting))
+            fitting = {info.id: fitting[info.id] for info in whole if self._has_the_cause(info)}
         return [id in fitting for id in read]
 
     def _fits(self, id: str, task: Brief) -> bool:
@@ -147,6 +153,7 @@ class _Sieve:
             (self._states is None or task.state in self._states)
             and wanted.tenant in (None, task.tenant)
             and (is_asking or not wanted.unapproved)
+            and (task.suspended == "fix" or not wanted.held)
             and not (is_dependant and wanted.own_failures)
             and (wanted.until_ms is None or changed_at <= wanted.until_ms)
             and (not self._text or self._has_the_text(id, task))
@@ -159,8 +166,11 @@ class _Sieve:
             self._text in each.casefold() for each in _texts_of(task, published)
         )
 
-    def _has_the_error(self, info: TaskInfo) -> bool:
+    def _has_the_cause(self, info: TaskInfo) -> bool:
+        """Of its hold, or else of its failure."""
         wanted, key = self._wanted, cause_key(info)
+        if wanted.held:
+            return info.hold is not None and info.hold.cause == wanted.held
         return (
             (wanted.error or "").casefold() in f"{info.reason} {info.error}".casefold()
             and wanted.cause in (None, key)

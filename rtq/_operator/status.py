@@ -28,7 +28,7 @@ _BREAKERS_NAMED = 3
 
 class Concern(NamedTuple):
     kind: str
-    """paused, no_worker, unknown_state, breaker, limit, approval or failed."""
+    """paused, no_worker, unknown_state, breaker, limit, approval, fix or failed."""
     words: str
     next: NextStep
 
@@ -67,6 +67,10 @@ def concerns(fleet: Fleet) -> Iterator[Concern]:
         what = "An answer or approval" if suspended(fleet)["question"] else "Approval"
         words = f"{what} is awaited for {plural(fleet.awaiting_approval, 'task')}."
         yield Concern("approval", words, step("list", unapproved=True))
+    if fleet.awaiting_fix:
+        verb = "is" if fleet.awaiting_fix == 1 else "are"
+        words = f"{plural(fleet.awaiting_fix, 'task')} {verb} held for a fix."
+        yield Concern("fix", words, step("list", held=True))
     if failed := fleet.counts()[State.FAILED]:
         yield Concern("failed", f"{plural(failed, 'task')} failed.", step("list", state="failed"))
 
@@ -78,10 +82,11 @@ def rates(old: Fleet, new: Fleet) -> dict[str, float]:
         change[key[1]] += (grown := count - old.metrics.get(key, 0))
         change[key[-1]] += grown if key[1] == "attempts" else 0
     seconds = max((new.now - old.now).total_seconds(), 0.001)
+    paused = change["suspended"] + change["held"]
     return {
         "enqueued": change["enqueued"] / seconds,
         "completed": change["completed"] / seconds,
-        "unsuccessful": (change["attempts"] - change["completed"] - change["suspended"]) / seconds,
+        "unsuccessful": (change["attempts"] - change["completed"] - paused) / seconds,
         "failed": change["failures"] / seconds,
     }
 

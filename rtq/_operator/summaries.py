@@ -12,7 +12,9 @@ from rtq._operator.words import one_line, relative, value_text
 
 
 def cause(info: TaskInfo) -> Hashable:
-    """What failures with one cause have in common, though their numbers and names differ."""
+    """What failures or holds with one cause have in common, though numbers and names differ."""
+    if info.hold:
+        return info.hold.cause
     if info.reason == Reason.DEPENDENCY_FAILED:
         return info.reason, info.cause
     return info.name, info.reason, re.sub(r"'[^']*'|\"[^\"]*\"|\S*\d\S*", "#", one_line(info.error))
@@ -20,10 +22,12 @@ def cause(info: TaskInfo) -> Hashable:
 
 def _waiting(info: TaskInfo, now: datetime) -> str:
     wait = info.waiting_on[0]
+    if info.hold:
+        return f"held for a fix, cause {info.hold.cause}: {one_line(info.hold.problem, 200)}"
     subject = wait.subject if wait.kind not in ("slot", "no_worker") else None
     when = relative(wait.until, now) if wait.until else None
     if wait.kind == "question":
-        subject = f"{subject} {waits.quoted(wait, 100)}"
+        subject = f"{subject} {waits.in_brief(wait, 100)}"
     elif wait.kind == "signal":
         subject = " or ".join(waits.subjects(info, "signal"))
     elif wait.kind == "task" and len(waits.subjects(info, "task")) > 1:
@@ -44,6 +48,11 @@ def detail(info: TaskInfo, now: datetime) -> str:
     return one_line(info.error or info.reason or info.progress, 120)
 
 
+def was_cancelled(step: Step) -> bool:
+    """The handler cancelled the call, as a timeout or a lost race does. That is no failure."""
+    return (step.error or "").startswith("CancelledError")
+
+
 def step_result(step: Step) -> str:
     """Of one that has ended, and did not fail."""
     match step.result:
@@ -54,6 +63,10 @@ def step_result(step: Step) -> str:
             return f"{name}: {value_text(value, 80)}"
         case str(id) if step.kind == "spawn":
             return id
+        case taken if step.kind == "changed":
+            return (
+                "true: the task takes the new code" if taken else "false: it keeps to the old code"
+            )
         case list(ids) if step.kind == "wait_for":
             return f"{len(ids):,} ended"
     return "" if step.result is None else value_text(step.result, 80)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from rtq._core.models import FINISHED, TaskInfo, Wait
+from rtq._core.text import clip
+from rtq._core.values import to_json
 from rtq._operator.advice import NO_QUESTION, NextStep, step
 from rtq._operator.secrets import masked_tasks
-from rtq._operator.words import one_line
+from rtq._operator.words import one_line, value_text
 from rtq._store import tasks
 from rtq._store.ops import Op
 
@@ -13,7 +15,8 @@ MAX_DEPTH = 20_000
 MAX_LISTED = 10
 """A task's waits, and a limit's holders, are a sample once there are this many."""
 ON_TASKS = ("parent", "task", "result")
-_FROM_OUTSIDE = ("question", "signal")
+_FROM_OUTSIDE = ("fix", "question", "signal")
+_ABOUT_CHARS, _ABOUT_LINES, _ABOUT_ON_ONE_LINE = 4000, 40, 80
 
 
 def subjects(info: TaskInfo, *kinds: str) -> list[str]:
@@ -34,14 +37,36 @@ def quoted(question: Wait, limit: int) -> str:
     return f'"{one_line(question.text, limit)}"'
 
 
+def in_brief(question: Wait, limit: int) -> str:
+    """A question and what it is about, on one line."""
+    about = "" if question.about is None else f" about {value_text(question.about, limit)}"
+    return quoted(question, limit) + about
+
+
+def about_lines(question: Wait) -> list[str]:
+    """What a question is about. Each line is marked as a quote, so none can pass for rtq's own."""
+    if (about := question.about) is None:
+        return []
+    whole = about if isinstance(about, str) else to_json(about, ascii_only=False)
+    if not isinstance(about, str) and len(whole) > _ABOUT_ON_ONE_LINE:
+        whole = to_json(about, ascii_only=False, indent=2)
+    lines = clip(whole, _ABOUT_CHARS).splitlines() or [""]
+    shown = [f"> {line}" for line in lines[:_ABOUT_LINES]]
+    if len(whole) > _ABOUT_CHARS or len(lines) > _ABOUT_LINES:
+        shown.append(f"That is only the start of {len(whole):,} characters. The JSON has them all.")
+    return shown
+
+
 def needs_a_person(info: TaskInfo) -> bool:
-    """It asks a question, or waits for nothing but approval."""
-    return bool(question(info)) or [wait.kind for wait in info.waiting_on] == ["approval"]
+    """It is held for a fix, asks a question, or waits for nothing but approval."""
+    return bool(info.hold or question(info)) or [wait.kind for wait in info.waiting_on] == [
+        "approval"
+    ]
 
 
 def needs_help(info: TaskInfo) -> bool:
-    """It will not get on until someone answers it, signals it or starts a worker."""
-    return bool(subjects(info, "question", "approval", "signal", "no_worker"))
+    """It will not get on until someone fixes it, answers it, signals it or starts a worker."""
+    return bool(subjects(info, "fix", "question", "approval", "signal", "no_worker"))
 
 
 def ending_step(info: TaskInfo, wait: Wait) -> NextStep:
@@ -55,6 +80,8 @@ def _urgency(info: TaskInfo) -> int:
     """Lowest for the task that is least likely to get on by itself."""
     if info.state in FINISHED:
         return 4
+    if info.hold:
+        return -1
     if subjects(info, "question", "approval"):
         return 0
     if subjects(info, "signal", "no_worker", "paused", "breaker"):

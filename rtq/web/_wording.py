@@ -24,7 +24,7 @@ _TONES = {
     "good": "completed closed",
     "busy": "claimed in_progress running",
     "calm": "ready",
-    "wait": "pending probing outage deferred interrupted suspended paused",
+    "wait": "pending probing outage deferred interrupted suspended paused held held_for_a_fix",
     "bad": "failed open error timeout stalled crashed orphaned",
     "ask": "needs_a_person",
 }
@@ -73,11 +73,15 @@ def pretty(value: object) -> str:
 
 
 def standing(info: TaskInfo) -> str:
-    """Its state, unless it waits for a person, which matters more."""
+    """Its state, unless it is held or waits for a person, which matters more."""
+    if info.hold:
+        return "held_for_a_fix"
     return "needs_a_person" if waits.subjects(info, "question", "approval") else info.state
 
 
 def member_standing(task: Member) -> str:
+    if task.suspended == "fix":
+        return "held_for_a_fix"
     return "needs_a_person" if runs.urgency(task) == 0 else task.state
 
 
@@ -96,6 +100,8 @@ def _literal(value: object) -> str:
 def event_tone(kind: str) -> str:
     if kind.endswith(("failed", "opened", "lost", "orphaned", "no_worker")):
         return "bad"
+    if kind in ("tasks_held", "signals_unread"):
+        return "wait"
     return {"approval_needed": "ask", "breaker_closed": "good"}.get(kind, "plain")
 
 
@@ -137,7 +143,13 @@ _BY_THEIR_OWN_NAMES: list[Callable[..., Any]] = [
     *(standing, member_standing, worker_command, clip_start, sum_of, key),
     *(clip, clip_middle, plural, charts.sparkline, charts.shares, transcript.plain),
     *(words.stamp, words.one_line, words.value_text, words.occupied, words.tally),
-    *(summaries.detail, phrases.breaker_cause, resources.next_probe),
+    *(
+        summaries.detail,
+        summaries.step_result,
+        summaries.was_cancelled,
+        phrases.breaker_cause,
+        resources.next_probe,
+    ),
 ]
 FILTERS = {each.__name__: each for each in _BY_THEIR_OWN_NAMES} | {
     "duration": format_duration,

@@ -52,6 +52,23 @@ tests:
           - exp_labels: {job: rtq, queue: q, severity: critical}
             exp_annotations: {summary: 7 tasks in q have no live worker., next: rtq workers}
 
+  - name: a hold that outlasts a deploy is raised, and one that old workers resume is not
+    interval: 1m
+    input_series:
+      - {series: 'rtq_tasks_awaiting_fix{job="rtq",instance="a",queue="q"}', values: "0 50x8 0"}
+      - {series: 'rtq_tasks_awaiting_fix{job="rtq",instance="b",queue="q"}', values: "0 50x8 0"}
+      - {series: 'rtq_tasks_awaiting_fix{job="rtq",instance="a",queue="brief"}', values: "0 3 3 0x8"}
+    alert_rule_test:
+      - {eval_time: 2m, alertname: RtqTasksHeld, exp_alerts: []}
+      - eval_time: 6m
+        alertname: RtqTasksHeld
+        exp_alerts:
+          - exp_labels: {job: rtq, queue: q, severity: warning}
+            exp_annotations:
+              summary: "50 tasks in q are held for a fix: their code no longer fits what they stored."
+              next: rtq list --held
+      - {eval_time: 10m, alertname: RtqTasksHeld, exp_alerts: []}
+
   - name: refused writes are told from an outage
     interval: 1m
     input_series:

@@ -9,11 +9,14 @@ from pydantic import BaseModel, Field
 from rtq._core import units
 from rtq._core.errors import InvalidInput, InvalidState
 from rtq._core.models import Reason, RunInfo, TaskInfo
-from rtq._mcp.answers import EitherId, RunId, TaskId, subject
+from rtq._core.text import plural
+from rtq._mcp.answers import Cause, EitherId, RunId, TaskId, subject
 from rtq._mcp.tool import Request, tool
 from rtq._operator import changes, controls, queries, waits
 from rtq._operator.advice import NO_QUESTION
 from rtq._operator.changes import Change, Result, Targets
+from rtq._operator.holds import MEANINGS, NO_CHOICE, Choice
+from rtq._operator.selection import Selection
 from rtq._store.ops import Op
 
 Note: TypeAlias = Annotated[str | None, Field(description="For the task to read.")]
@@ -25,6 +28,7 @@ Question: TypeAlias = Annotated[
 
 class Done(BaseModel):
     done: str
+    not_changed: str | None = None
 
 
 def _done(result: Result) -> Done:
@@ -37,6 +41,22 @@ async def _apply(request: Request, change: Change, found: TaskInfo | RunInfo) ->
     if isinstance(found, RunInfo):
         return _done(await request.run(changes.apply_to_run(change, found.id, request.by)))
     return _done(await request.run(changes.apply(change, Targets([found.id]), request.by)))
+
+
+async def _apply_to_held(request: Request, change: Change, selection: Selection) -> Done:
+    found = await request.run(changes.find(change, selection))
+    if not found.ids:
+        raise InvalidState(NO_CHOICE if found.left_out else "no such task is held for a fix")
+    result = await request.run(changes.apply(change, found, request.by))
+    reasons = [*map(str, result.refused.values()), *[NO_CHOICE] * found.left_out]
+    not_changed = f"{plural(len(reasons), 'task')}: {reasons[0]}" if reasons else None
+    return Done(done=result.words, not_changed=not_changed)
+
+
+def _of_cause(cause: str, id: str | None, run: str | None) -> Selection:
+    if id is not None:
+        raise InvalidInput("give either id, for a task, or cause")
+    return Selection(run=run, held=units.name("cause", cause))
 
 
 @tool("adds")
@@ -54,8 +74,13 @@ async def send(
 
 
 @tool("alters")
-async def cancel(request: Request, id: EitherId = None, run: RunId = None) -> Done:
-    """Cancel a task or a whole run, and stop its attempts. What depends on it fails."""
+async def cancel(
+    request: Request, id: EitherId = None, run: RunId = None, cause: Cause = None
+) -> Done:
+    """Cancel a task, a whole run or the held tasks of a cause, and stop their attempts. What
+    depends on them fails."""
+    if cause is not None:
+        return await _apply_to_held(request, changes.cancel(), _of_cause(cause, id, run))
     return await _apply(request, changes.cancel(), await request.run(subject(id, run)))
 
 
@@ -82,10 +107,23 @@ async def retry(
     from_step: Annotated[
         str | None, Field(description="Forget this step and all after it, so that they run again.")
     ] = None,
+    cause: Cause = None,
+    reuse: Annotated[bool, Field(description=f"For held tasks. {MEANINGS['reuse']}")] = False,
+    as_new: Annotated[bool, Field(description=f"For held tasks. {MEANINGS['as_new']}")] = False,
 ) -> Done:
     """Give a failed or cancelled task, or a run, a new allowance. What failed because of it comes
-    back too. Use it only once the cause of the failure has been mended."""
-    change, found = changes.retry(note, None, from_step), await request.run(subject(id, run))
+    back too. Use it only once the cause of the failure has been mended. It also resumes tasks
+    that are held for a fix. A wrong choice there repeats or skips real work, so pass reuse or
+    as_new only when the user has chosen it."""
+    if reuse + as_new + (from_step is not None) > 1:
+        raise InvalidInput("give only one of reuse, as_new and from_step")
+    choice: Choice | None = "reuse" if reuse else "as_new" if as_new else None
+    change = changes.retry(note, None, from_step, choice=choice, held=cause is not None)
+    if cause is not None:
+        return await _apply_to_held(request, change, _of_cause(cause, id, run))
+    found = await request.run(subject(id, run))
+    if isinstance(found, RunInfo) and choice:
+        return await _apply_to_held(request, change, Selection(run=found.id))
     if isinstance(found, RunInfo) and (note, from_step) != (None, None):
         raise InvalidInput("note and from_step go only with a task's id")
     if bound := await request.run(_passed_bound(found)):

@@ -27,11 +27,12 @@ from rtq._mcp.tool import Request, tool
 from rtq._operator import explain as tasks
 from rtq._operator import queries, run_tree, runs, waits
 from rtq._operator.explain import Explanation
-from rtq._operator.words import call_text, occupied
+from rtq._operator.words import call_text, occupied, value_text
 
 _LINES_SHOWN, _LINE_CHARS = 30, 2200
 _TRACEBACK_CHARS = 3000
 _RESULT_CHARS = PAGE_CHARS // 2
+_SIGNAL_CHARS = 300
 
 
 class Story(BaseModel):
@@ -44,6 +45,28 @@ class Story(BaseModel):
     traceback: str | None = Field(
         default=None, description="The latest, of the root cause if it has one."
     )
+    about: str | None = Field(
+        default=None, description="What its question is about, as JSON. Show it to the user."
+    )
+    unread_signals: list[str] | None = Field(
+        default=None, description="The oldest that were sent to it and not received."
+    )
+
+
+class WayOut(BaseModel):
+    words: str
+    next: Next | None = None
+    next_for_all: Next | None = Field(default=None, description="For all tasks of the cause.")
+
+
+class Held(BaseModel):
+    """This task, or its root cause, is held for a fix. The way out is the user's to choose."""
+
+    task: str
+    cause: str
+    tasks_with_cause: int | None = None
+    builds_tried: list[str]
+    ways_out: list[WayOut]
 
 
 class Explained(BaseModel):
@@ -61,6 +84,8 @@ class Explained(BaseModel):
     budget: float | None = None
     counts: dict[str, int] | None = Field(default=None, description="A run's tasks, by state.")
     tasks: list[Brief] | None = Field(default=None, description="A run's most urgent tasks.")
+    held_for_a_fix: Held | None = None
+    unread_signals: int | None = None
     untrusted: Untrusted[Story]
     next: Next | None = None
 
@@ -77,6 +102,25 @@ def _story(why: Explanation, blamed: TaskInfo | None) -> Story:
     return Story(explanation=shown, traceback=_traceback(blamed))
 
 
+def _held(request: Request, why: Explanation) -> Held | None:
+    if not (held := why.held):
+        return None
+    return Held(
+        task=held.id,
+        cause=held.hold.cause,
+        tasks_with_cause=held.count,
+        builds_tried=held.hold.builds,
+        ways_out=[
+            WayOut(
+                words=f"{way.title}. {way.words}",
+                next=next_call(request, way.next) if way.next else None,
+                next_for_all=next_call(request, way.for_all) if way.for_all else None,
+            )
+            for way in held.ways_out
+        ],
+    )
+
+
 def _next(request: Request, why: Explanation, id: str) -> Next | None:
     is_itself = why.next.verb == "show" and id in why.next.arguments.values()
     return None if is_itself else next_call(request, why.next)
@@ -91,6 +135,10 @@ async def _of_task(request: Request, info: TaskInfo, now: datetime) -> Explained
     else:
         story.result_start = clip(result, _RESULT_CHARS)
     posed = waits.question(info)
+    if posed and posed.about is not None:
+        story.about = value_text(posed.about, _RESULT_CHARS)
+    if signals := await request.run(queries.unread_signals(info)):
+        story.unread_signals = [f"{s.name}: {value_text(s.value, _SIGNAL_CHARS)}" for s in signals]
     return Explained(
         kind="task",
         id=info.id,
@@ -102,6 +150,8 @@ async def _of_task(request: Request, info: TaskInfo, now: datetime) -> Explained
         root_cause=why.root_cause,
         spent=info.spent,
         budget=info.budget,
+        held_for_a_fix=_held(request, why),
+        unread_signals=info.unread_signals or None,
         untrusted=story,
         next=_next(request, why, info.id),
     )
@@ -127,6 +177,7 @@ async def _of_run(request: Request, run: RunInfo, now: datetime) -> Explained:
         budget=run.budget,
         counts=occupied(run.counts),
         tasks=[brief(info, now, _RESULT_CHARS // len(shown)) for info in shown],
+        held_for_a_fix=_held(request, why),
         untrusted=_story(why, await request.run(queries.find(why.root_cause))),
         next=_next(request, why, run.id),
     )

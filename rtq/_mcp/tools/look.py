@@ -2,19 +2,30 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
 
 from rtq._core.models import State
-from rtq._mcp.answers import PAGE_CHARS, Brief, Cursor, Next, RunId, brief, next_call
+from rtq._mcp.answers import (
+    PAGE_CHARS,
+    Brief,
+    Cause,
+    Cursor,
+    Next,
+    RunId,
+    Untrusted,
+    brief,
+    next_call,
+)
 from rtq._mcp.tool import Request, tool
-from rtq._operator import handlers, queries
+from rtq._operator import handlers, holds, queries
 from rtq._operator import status as fleet_status
 from rtq._operator.selection import Search, Selection
-from rtq._operator.words import occupied
+from rtq._operator.words import occupied, one_line
 
-_QUEUES_SHOWN, _CONCERNS_SHOWN = 50, 20
+_QUEUES_SHOWN, _CONCERNS_SHOWN, _HOLDS_SHOWN, _BUILDS_SHOWN = 50, 20, 10, 20
 
 
 class Handler(BaseModel):
@@ -72,23 +83,47 @@ class Concern(BaseModel):
     next: Next
 
 
+class HoldCause(BaseModel):
+    cause: str
+    handler: str
+    tasks: int
+    example: str = Field(description="One of the tasks. explain gives the ways out for it.")
+    untrusted: Untrusted[str]
+
+
 class Status(BaseModel):
     workers: int
+    builds: dict[str, int] = Field(description="How many workers run each version of the code.")
     tasks: dict[str, int] = Field(description="How many are in each state.")
     queues: list[Queue] = Field(description=f"The {_QUEUES_SHOWN} with the most tasks.")
     needs_attention: list[Concern]
+    held_for_a_fix: list[HoldCause] | None = Field(default=None, description="The oldest causes.")
 
 
 @tool("reads")
 async def status(request: Request) -> Status:
     """Count tasks by queue and state, and say what needs attention, such as failures, questions,
-    outages and missing workers."""
+    holds, outages and missing workers."""
     fleet = await request.run(fleet_status.snapshot())
     fullest = sorted(fleet.queues, key=lambda queue: -sum(queue.counts.values()))[:_QUEUES_SHOWN]
     # Those of the whole fleet come last, and matter most.
     concerns = list(fleet_status.concerns(fleet))[-_CONCERNS_SHOWN:]
+    builds = Counter(worker.build for worker in fleet.workers if worker.build)
+    causes = (await request.run(holds.causes(_HOLDS_SHOWN))).shown if fleet.awaiting_fix else []
+    held = [
+        HoldCause(
+            cause=each.cause,
+            handler=each.handler,
+            tasks=each.count,
+            example=each.sample,
+            untrusted=one_line(each.problem, 500),
+        )
+        for each in causes
+    ]
     return Status(
         workers=len(fleet.workers),
+        builds=dict(builds.most_common(_BUILDS_SHOWN)),
+        held_for_a_fix=held or None,
         tasks=occupied(fleet.counts()),
         queues=[Queue(name=q.name, workers=q.workers, tasks=occupied(q.counts)) for q in fullest],
         needs_attention=[
@@ -112,12 +147,15 @@ async def list_tasks(
     tenant: str | None = None,
     error: Annotated[str | None, Field(description="Failed tasks whose error holds this.")] = None,
     unapproved: Annotated[bool, Field(description="Only tasks that wait for a person.")] = False,
+    held: Annotated[bool, Field(description="Only tasks that are held for a fix.")] = False,
+    cause: Cause = None,
     limit: Annotated[int, Field(ge=1, le=100)] = 20,
     cursor: Cursor = None,
 ) -> Tasks:
     """Find tasks, each with a line on what it waits for, is doing, returned or died of. Finished
     tasks come newest first."""
-    selection = Selection((state,) if state else (), queue, handler, error, unapproved, run, tenant)
+    states = (state,) if state else ()
+    selection = Selection(states, queue, handler, error, unapproved, run, tenant, cause or held)
     found, more = await request.run(Search(selection, cursor=cursor).take(limit))
     now = await request.run(queries.now())
     return Tasks(tasks=[brief(info, now) for info in found], cursor=more)

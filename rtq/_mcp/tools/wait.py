@@ -21,7 +21,7 @@ _LOOK_SECONDS = 1.0
 
 class Waited(Explained):
     stopped_by: Literal["end", "person", "timeout"] = Field(
-        description="It has finished, a task waits for a person, or the time is up."
+        description="It has finished, a task waits for a person or a fix, or the time is up."
     )
 
 
@@ -46,7 +46,7 @@ async def wait(
     run: RunId = None,
     timeout: Annotated[float, Field(ge=0, le=_MAX_SECONDS, description="In seconds.")] = 30,
     stop_for_people: Annotated[
-        bool, Field(description="Return as soon as a question or an approval holds it up.")
+        bool, Field(description="Return as soon as a question, an approval or a hold stops it.")
     ] = True,
 ) -> Waited:
     """Wait for a task or a run to finish, and then answer as explain does. A timeout stops nothing:

@@ -8,6 +8,7 @@ from rtq.web._visit import Visit
 
 def read(visit: Visit) -> Filter:
     states = [state for state in visit.fields.getlist("state") if state]
+    held = visit.text("held") or ""
     return Filter(
         states=tuple(dict.fromkeys(states)),
         queue=visit.text("queue"),
@@ -19,6 +20,7 @@ def read(visit: Visit) -> Filter:
         cause=visit.text("cause"),
         other_than=tuple((visit.text("other_than") or "").split()),
         unapproved=bool(visit.text("unapproved")),
+        held=held == "1" or held or False,
     )
 
 
@@ -34,5 +36,6 @@ def fields(wanted: Filter) -> dict[str, object]:
         "cause": wanted.cause,
         "other_than": " ".join(wanted.other_than),
         "unapproved": wanted.unapproved and "1",
+        "held": "1" if wanted.held is True else wanted.held,
     }
     return {name: value for name, value in every.items() if value}

@@ -13,7 +13,14 @@ from rtq.web._visit import Visit
 _NEXT_RUNS = 2
 _EVENTS_SHOWN, _EVENTS_SEARCHED = 100, 2000
 _TOPICS = ("task", "run", "approval", "breaker", "queue", "worker", "schedule")
-_TOPIC_OF = {"dependants": "task", "record": "task", "no": "queue", "tick": "schedule"}
+_TOPIC_OF = {
+    "dependants": "task",
+    "record": "task",
+    "no": "queue",
+    "tick": "schedule",
+    "tasks": "task",
+    "signals": "task",
+}
 
 
 def resources(visit: Visit) -> Response:
@@ -40,6 +47,8 @@ def _topic(event: Event) -> str:
 
 
 def _page_about(event: Event, links: Links) -> str:
+    if event.kind == "tasks_held":
+        return links.tasks(held=event.subject)
     return {
         "task": links.task(event.subject),
         "approval": links.task(event.subject),

@@ -56,6 +56,7 @@ def page(visit: Visit) -> Response:
         is_thorough=bool(visit.text("thorough")),
         request=attention.request_of(info),
         signals=waits.subjects(info, "signal"),
+        unread=visit.run(queries.unread_signals(info)),
         steps=steps,
         timeline=timeline.draw(info, steps, now, most_attempts),
         run=_run_of(visit, info),

@@ -1,0 +1,54 @@
+"""Drawing holds: their causes, and the ways out of one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+
+from rich.console import RenderableType
+
+from rtq._cli import output
+from rtq._cli.output import line, text
+from rtq._core.fleet import HoldCause
+from rtq._core.units import format_duration
+from rtq._operator.holds import HeldTask
+from rtq._operator.words import one_line
+
+
+def cause_table(causes: Sequence[HoldCause], now: datetime) -> RenderableType:
+    rows = [
+        (
+            text(f"{each.count:,}", "yellow"),
+            each.cause,
+            each.handler,
+            format_duration((now - each.since).total_seconds()),
+            one_line(each.problem, 300),
+        )
+        for each in causes
+    ]
+    return output.table([">TASKS", "CAUSE", "HANDLER~", ">FOR", "PROBLEM~"], rows)
+
+
+def ways_out(held: HeldTask) -> Iterator[RenderableType]:
+    yield ""
+    yield text(f"Ways out for task {held.id}", "bold")
+    for way in held.ways_out:
+        yield text(f"  {way.title}", "cyan")
+        yield output.prose(f"    {way.words}")
+        if way.next:
+            yield line("      ", text(output.command_line(way.next), "bold"))
+        if way.for_all:
+            remark = text(f"  # all {held.count:,} tasks" if held.count else "  # all", "dim")
+            yield line("      ", text(output.command_line(way.for_all), "bold"), remark)
+
+
+def ways_out_as_json(held: HeldTask) -> list[dict[str, object]]:
+    return [
+        {
+            "kind": way.kind,
+            "words": f"{way.title}. {way.words}",
+            "command": way.next and output.command_line(way.next),
+            "command_for_all": way.for_all and output.command_line(way.for_all),
+        }
+        for way in held.ways_out
+    ]
