@@ -29,7 +29,7 @@ class ConsoleLinks:
         self._base = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}/"
 
     def to(self, event: Event) -> str:
-        """Its task's page, or else the overview, which shows holds, breakers and missing workers."""
+        """Its task's page, or the overview, which has holds, breakers and missing workers."""
         if event.kind in _ABOUT_A_TASK:
             return f"{self._base}task?{urlencode({'id': event.subject})}"
         return self._base

@@ -50,7 +50,7 @@ def detail(info: TaskInfo, now: datetime) -> str:
 
 def was_cancelled(step: Step) -> bool:
     """The handler cancelled the call, as a timeout or a lost race does. That is no failure."""
-    return (step.error or "").startswith("CancelledError")
+    return step.error == "the handler cancelled it"
 
 
 def step_result(step: Step) -> str:
