@@ -10,6 +10,7 @@ import click
 
 from rtq._cli import params
 from rtq._core.models import State, TaskInfo
+from rtq._operator.holds import check_cause
 from rtq._operator.selection import Position, Search, Selection
 
 if TYPE_CHECKING:
@@ -54,7 +55,9 @@ def selecting(function: Callable[..., object]) -> Callable[..., object]:
         ),
         click.option("--held", is_flag=True, help="Tasks that are held for a fix."),
         click.option(
-            "--cause", type=params.NAME, metavar="ID", help="Tasks that are held for this cause."
+            "--cause",
+            type=params.Checked("id", check_cause),
+            help="Tasks that are held for this cause.",
         ),
         click.option("--tenant", type=params.NAME),
         params.run,

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Literal, NamedTuple, TypeAlias
 
-from rtq._core.fleet import HoldCause
 from rtq._core.models import Hold
 from rtq._core.text import plural
 from rtq._operator import queries
@@ -18,6 +17,8 @@ from rtq._store.holds import Causes as Causes
 from rtq._store.ops import Op
 
 Choice: TypeAlias = Literal["reuse", "as_new"]
+
+check_cause = stored.check_cause
 
 MEANINGS = {
     "reuse": (
@@ -31,7 +32,6 @@ MEANINGS = {
 }
 NO_CHOICE = "a stored value no longer fits its annotation, so the fix is in the code"
 
-_MOST_CAUSES = 200
 _PROBLEM_CHARS = 2000
 
 
@@ -101,7 +101,7 @@ class HeldTask:
 
 
 def held_task(id: str, hold: Hold) -> Op[HeldTask]:
-    found = (yield from stored.causes(_MOST_CAUSES)).shown
+    found = (yield from stored.causes(stored.MAX_CAUSES)).shown
     return HeldTask(id, hold, next((c.count for c in found if c.cause == hold.cause), None))
 
 
@@ -111,7 +111,7 @@ def causes(limit: int) -> Op[Causes]:
     # A problem may quote a value, so it is taken from a task, whose secrets are masked.
     samples = yield from queries.tasks([each.sample for each in shown])
     problems = {info.hold.cause: info.hold.problem for info in samples if info.hold}
-    masked: list[HoldCause] = [
+    masked = [
         replace(each, problem=problems[each.cause]) for each in shown if each.cause in problems
     ]
     return Causes(total, masked)

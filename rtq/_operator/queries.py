@@ -93,7 +93,7 @@ def steps(id: str) -> Op[list[StoredStep]]:
 
 
 def unread_signals(info: TaskInfo) -> Op[list[UnreadSignal]]:
-    """The oldest of them. `info.unread_signals` says how many there are."""
+    """Up to 20 of them. `info.unread_signals` says how many there are."""
     found = (yield from signals.unread(info.id)) if info.unread_signals else []
     return [each._replace(value=masked(each.value, each.name)) for each in found]
 

@@ -21,7 +21,7 @@ def urgency(task: Member) -> int:
     """Lowest for the task that says most about where its run stands."""
     if task.state in FINISHED:
         return {"failed": 1, "cancelled": 7}.get(task.state, 8)
-    if task.suspended == "fix":
+    if task.place == "held":
         return -1
     if task.suspended == "question" or task.place == "unapproved":
         return 0

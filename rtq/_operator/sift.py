@@ -153,7 +153,7 @@ class _Sieve:
             (self._states is None or task.state in self._states)
             and wanted.tenant in (None, task.tenant)
             and (is_asking or not wanted.unapproved)
-            and (task.suspended == "fix" or not wanted.held)
+            and (task.place == "held" or not wanted.held)
             and not (is_dependant and wanted.own_failures)
             and (wanted.until_ms is None or changed_at <= wanted.until_ms)
             and (not self._text or self._has_the_text(id, task))

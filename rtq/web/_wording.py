@@ -80,7 +80,7 @@ def standing(info: TaskInfo) -> str:
 
 
 def member_standing(task: Member) -> str:
-    if task.suspended == "fix":
+    if task.place == "held":
         return "held_for_a_fix"
     return "needs_a_person" if runs.urgency(task) == 0 else task.state
 

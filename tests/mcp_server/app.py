@@ -87,3 +87,11 @@ def guarded():
 @app.task(after="sign-off")
 def gated():
     pass
+
+
+@app.task
+def review(draft, deploy_key):
+    ctx = rtq.current()
+    ctx.emit(draft)
+    ctx.ask("Publish?", about=draft)
+    return draft

@@ -14,8 +14,10 @@ import rtq
 from rtq._metrics import collector
 from rtq._store import clock, scripts, work
 from tests.support.processes import ROOT, Process
+from tests.support.rig import Rig
 from tests.support.servers import free_port, program
 from tests.support.waiting import finished, until
+from tests.web import scenes
 
 GRAFANA = ROOT / "grafana"
 RULES = yaml.safe_load((GRAFANA / "prometheus/alerts.yml").read_text())["groups"][0]["rules"]
@@ -64,6 +66,17 @@ def test_the_collector_reports_what_happened(real_rig):
     assert (
         value("rtq_tasks_awaiting_approval") == value("rtq_workers") == value("rtq_redis_up") == 1
     )
+
+
+def test_held_tasks_are_counted_by_queue_until_they_resume(real_rig):
+    rig, value = real_rig, registry_of(real_rig).get_sample_value
+    rig.join(queues=["default", "mail"])
+    first, _ = scenes.hold(rig, 2, queue="mail")
+    assert value("rtq_tasks_awaiting_fix", {"queue": "mail"}) == 2
+    assert value("rtq_tasks_awaiting_fix", {"queue": "default"}) == 0
+    first.retry(reuse=True)
+    assert value("rtq_tasks_awaiting_fix", {"queue": "mail"}) == 1
+    assert value("rtq_attempts_total", {"queue": "mail", "outcome": "held"}) == 2
 
 
 def test_series_stay_bounded_and_totals_stay_whole(real_rig):
@@ -173,6 +186,9 @@ def test_every_panel_and_alert_finds_data_in_a_real_prometheus(fleet, prometheus
     fleet.start("monitor", "--metrics", f"127.0.0.1:{of_refused}", "--url", refusing.url)
     fleet.start("monitor", "--metrics", f"127.0.0.1:{of_monitor}")
     fleet.start("monitor", "--metrics", f":{of_stray}", "--url", f"redis://127.0.0.1:{free_port()}")
+    rig = Rig(fleet.app._client.link)
+    scenes.hold(rig)
+    rig.run(work.leave("w"))
     fleet.tasks(7, "echo", queue="nobody")
     fleet.task("echo", approval=True)
     fleet.app._client.link.run(clock.advance("rtq:{default}:", 1_000_000))
@@ -214,4 +230,5 @@ def test_suspensions_are_shown_and_never_counted_as_failures():
     for expr in queries + [rule["expr"] for rule in RULES]:
         if "rtq_attempts_total" in expr:
             operator, pattern = re.search(r'outcome(=~?|![=~])"(.*?)"', expr).groups()
-            assert bool(re.fullmatch(pattern, "suspended")) == operator.startswith("!"), expr
+            for pause in ("suspended", "held"):
+                assert bool(re.fullmatch(pattern, pause)) == operator.startswith("!"), expr

@@ -11,6 +11,7 @@ from rtq._maintenance.retrying_store import RetryingStore
 from rtq._monitor.notifier import Notifier
 from rtq._monitor.webhook import Webhook
 from tests.support.waiting import finished, until
+from tests.web import scenes
 
 ASKING = """
 import rtq
@@ -54,6 +55,27 @@ def notifier(rig, hook):
     """Call it to have one monitor look once."""
     one = Notifier(RetryingStore(rig.link.address, "default", 2), Webhook(hook.url), pauses=[0, 0])
     return lambda: asyncio.run(one.deliver())
+
+
+def test_a_cause_of_holds_is_announced_once_without_its_problem(real_rig, hook):
+    first, *_ = scenes.hold(real_rig, 5)
+    notifier(real_rig, hook)()
+    (post,) = hook.posts
+    assert post["counts"] == {"tasks_held": 1}
+    assert f"tasks of job are held for a fix, with the cause {scenes.CAUSE}" in post["text"]
+    assert post["text"].endswith(f"Next: rtq why {first.id}")
+    assert "charge" not in json.dumps(post)
+
+
+def test_unread_signals_are_announced_without_their_values(real_rig, hook):
+    task = real_rig.add(id="late")
+    claim = real_rig.one(task)
+    task.send("stop", "PRIVATE")
+    real_rig.complete(claim)
+    notifier(real_rig, hook)()
+    (post,) = hook.posts
+    assert post["text"].endswith("(job) completed with 1 signal unread. Next: rtq show late")
+    assert "PRIVATE" not in json.dumps(post)
 
 
 def test_two_monitors_announce_each_kind_of_trouble_once_and_no_user_data(fleet, hook):

@@ -10,6 +10,11 @@ from rtq._store.schedules import Ticker
 from tests.support import writes
 
 PAGES = ["/", "/queues", "/tasks", "/resources", "/workers", "/schedules", "/events", "/submit"]
+CAUSE, OTHER_CAUSE = "3f9a1c2e77b0", "0b1d5e6f8a22"
+PROBLEM = (
+    "The handler called the step 'charge' with another value for the argument `at` than the "
+    "stored step 'charge' (number 1) had."
+)
 
 
 def fail(rig, error, count=1, **options):
@@ -33,6 +38,14 @@ def ask(rig, question, task=None, **options):
     )
     rig.end(claim, writes.suspension(key))
     return task
+
+
+def hold(rig, count=1, cause=CAUSE, problem=PROBLEM, can_choose=1, **options):
+    """Returns tasks that are held for a fix."""
+    tasks = rig.add_many(count, **options)
+    for claim in rig.claim(count):
+        rig.hold(claim, cause, problem, can_choose=can_choose)
+    return tasks
 
 
 def emit(rig, claim, *emitted, before=0):

@@ -15,7 +15,7 @@ from rtq._mcp.tool import Request, tool
 from rtq._operator import changes, controls, queries, waits
 from rtq._operator.advice import NO_QUESTION
 from rtq._operator.changes import Change, Result, Targets
-from rtq._operator.holds import MEANINGS, NO_CHOICE, Choice
+from rtq._operator.holds import MEANINGS, NO_CHOICE, Choice, check_cause
 from rtq._operator.selection import Selection
 from rtq._store.ops import Op
 
@@ -56,7 +56,7 @@ async def _apply_to_held(request: Request, change: Change, selection: Selection)
 def _of_cause(cause: str, id: str | None, run: str | None) -> Selection:
     if id is not None:
         raise InvalidInput("give either id, for a task, or cause")
-    return Selection(run=run, held=units.name("cause", cause))
+    return Selection(run=run, held=check_cause("cause", cause))
 
 
 @tool("adds")

@@ -49,7 +49,7 @@ class Story(BaseModel):
         default=None, description="What its question is about, as JSON. Show it to the user."
     )
     unread_signals: list[str] | None = Field(
-        default=None, description="The oldest that were sent to it and not received."
+        default=None, description="Some of those that were sent to it and not received."
     )
 
 

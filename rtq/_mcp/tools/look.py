@@ -155,7 +155,8 @@ async def list_tasks(
     """Find tasks, each with a line on what it waits for, is doing, returned or died of. Finished
     tasks come newest first."""
     states = (state,) if state else ()
-    selection = Selection(states, queue, handler, error, unapproved, run, tenant, cause or held)
+    which = held if cause is None else holds.check_cause("cause", cause)
+    selection = Selection(states, queue, handler, error, unapproved, run, tenant, which)
     found, more = await request.run(Search(selection, cursor=cursor).take(limit))
     now = await request.run(queries.now())
     return Tasks(tasks=[brief(info, now) for info in found], cursor=more)
