@@ -30,8 +30,8 @@ def describe(event: Event) -> tuple[str, str | None]:
     match event.kind:
         case "task_failed":
             error = f", {details['error']}" if "error" in details else ""
-            count = int(details.get("unread_signals", 0))
-            unread = f", with {plural(count, 'signal')} unread" if count else ""
+            signals = int(details.get("unread_signals", 0))
+            unread = f", with {plural(signals, 'signal')} unread" if signals else ""
             return f"{task} failed for good: {details['reason']}{error}{unread}", why
         case "dependants_failed":
             count = plural(int(details["count"]), "task")

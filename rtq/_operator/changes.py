@@ -236,7 +236,7 @@ def find(change: Change, selection: Selection, on_progress: OnProgress = _ignore
 
 def _no_longer_held(causes: dict[str, str]) -> Op[Refusals]:
     """A deploy may resume a task, or hold it for another reason, while a person is deciding."""
-    held_for = {}
+    held_for: dict[str, str] = {}
     for ids in chunks(list(causes)):
         held_for |= {i.id: i.hold.cause for i in (yield from tasks.infos(ids)) if i.hold}
     return {

@@ -37,8 +37,8 @@ def test_what_holds_no_secret_is_shown(value):
 
 
 def test_a_commands_words_are_masked_by_their_names():
-    argv = "env TOKEN=a run --api-key b== --password=c --depth=1 --auth --sort-key d".split()
-    (shown,), _ = Masker().call(Parameters(COMMAND, []), [argv], {})
+    command = "env TOKEN=a run --api-key b== --password=c --depth=1 --auth --sort-key d"
+    (shown,), _ = Masker().call(Parameters(COMMAND, []), [command.split()], {})
     assert " ".join(shown) == (
         "env TOKEN=*** run --api-key *** --password=*** --depth=1 --auth --sort-key d"
     )
