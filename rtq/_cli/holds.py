@@ -30,16 +30,15 @@ def cause_table(causes: Sequence[HoldCause], now: datetime) -> RenderableType:
 
 
 def ways_out(held: HeldTask) -> Iterator[RenderableType]:
+    everyone = f"All {held.count:,} tasks" if held.count else "All with this cause"
     yield ""
     yield text(f"Ways out for task {held.id}", "bold")
     for way in held.ways_out:
         yield text(f"  {way.title}", "cyan")
         yield output.prose(f"    {way.words}")
-        if way.next:
-            yield line("      ", text(output.command_line(way.next), "bold"))
-        if way.for_all:
-            remark = text(f"  # all {held.count:,} tasks" if held.count else "  # all", "dim")
-            yield line("      ", text(output.command_line(way.for_all), "bold"), remark)
+        for label, step in (("This task", way.next), (everyone, way.for_all)):
+            if step:
+                yield line(text(f"    {label}: ", "dim"), text(output.command_line(step), "bold"))
 
 
 def ways_out_as_json(held: HeldTask) -> list[dict[str, object]]:

@@ -281,6 +281,8 @@ def _why_final(info: TaskInfo, holder: TaskInfo) -> Advice:
                 "stop there too. Submit it anew with a higher max_steps, or split it into subtasks."
             )
             return Advice(words, step("show", id=info.id))
+        case Reason.FATAL if info.needs_from_step:
+            return Advice("It failed, and rtq could not safely try it again.")
         case Reason.FATAL:
             return Advice("It met a fatal error, which is never retried.")
     return Advice("Only a later release of rtq knows that reason.")

@@ -30,7 +30,7 @@ MEANINGS = {
         "runs, so if it is the same work after all, that work is done twice."
     ),
 }
-NO_CHOICE = "a stored value no longer fits its annotation, so the fix is in the code"
+NO_CHOICE = "no choice applies to this kind of problem, so the fix is in the code"
 
 _PROBLEM_CHARS = 2000
 
@@ -86,8 +86,13 @@ class HeldTask:
             "No command is needed. Every build (a version of your code) tries a held task once, "
             "and the task goes on as soon as one fits."
         )
-        if not self.hold.can_choose:
-            words = f"A stored value no longer fits its annotation, so change that to fit. {words}"
+        if self.hold.can_choose:
+            words += (
+                " If nothing was deployed, the handler makes other calls each time, as when it "
+                "passes the current time to a step. Give that step a key, and then choose below."
+            )
+        else:
+            words = f"Change the code so that it fits what is stored again. {words}"
         return WayOut("code", "Roll back, or fix the code", words)
 
     def _choice(self, choice: Choice, title: str) -> WayOut:
