@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from itertools import groupby
 from typing import NamedTuple, TypeAlias
 
 from rtq._core import units
@@ -98,6 +99,13 @@ def _refuse_inside_task(verb: str) -> None:
         raise InvalidState(f"{verb} is for people and their tools; a task may not call it")
 
 
+def _in_turn(changes: Iterable[Op[Refusals]]) -> Op[Refusals]:
+    refusals: Refusals = {}
+    for change in changes:
+        refusals |= yield from change
+    return refusals
+
+
 def retry(
     note: str | None = None,
     budget: object = None,
@@ -111,10 +119,16 @@ def retry(
     for tasks that are held for a fix."""
 
     def act(chosen: Targets, manner: Manner) -> Op[Refusals]:
-        reuse, as_new = choice == "reuse", choice == "as_new"
-        return actions.retry(
-            chosen.ids, note, budget, from_step, reuse=reuse, as_new=as_new, **manner
-        )
+        def for_cause(cause: str | None, ids: list[str]) -> Op[Refusals]:
+            reuse, as_new = choice == "reuse", choice == "as_new"
+            return actions.retry(
+                ids, note, budget, from_step, reuse=reuse, as_new=as_new, cause=cause, **manner
+            )
+
+        if not chosen.causes:
+            return for_cause(None, chosen.ids)
+        by_cause = groupby(sorted(chosen.ids, key=chosen.causes.__getitem__), chosen.causes.get)
+        return _in_turn([for_cause(cause, list(ids)) for cause, ids in by_cause])
 
     _refuse_inside_task("retry")
     if choice or held:
@@ -129,12 +143,12 @@ def retry(
 
 
 def cancel() -> Change:
-    return Change(
-        "cancel",
-        UNFINISHED,
-        lambda chosen, manner: actions.cancel(chosen.ids, **manner),
-        children_first=True,
-    )
+    def act(chosen: Targets, manner: Manner) -> Op[Refusals]:
+        stale = yield from _no_longer_held(chosen.causes)
+        rest = [id for id in chosen.ids if id not in stale]
+        return stale | (yield from actions.cancel(rest, **manner))
+
+    return Change("cancel", UNFINISHED, act, children_first=True)
 
 
 def purge(finished_by: datetime | None = None) -> Change:
@@ -235,7 +249,7 @@ def find(change: Change, selection: Selection, on_progress: OnProgress = _ignore
 
 
 def _no_longer_held(causes: dict[str, str]) -> Op[Refusals]:
-    """A deploy may resume a task, or hold it for another reason, while a person is deciding."""
+    """A deploy may resume a task while a person is deciding whether to cancel it."""
     held_for: dict[str, str] = {}
     for ids in chunks(list(causes)):
         held_for |= {i.id: i.hold.cause for i in (yield from tasks.infos(ids)) if i.hold}
@@ -254,9 +268,7 @@ def apply(
     dry_run: bool = False,
     on_progress: OnProgress = _ignore,
 ) -> Op[Result]:
-    found = yield from _no_longer_held(chosen.causes)
-    rest = replace(chosen, ids=[id for id in chosen.ids if id not in found])
-    found |= yield from change.act(rest, Manner(by=by, dry_run=dry_run, on_progress=on_progress))
+    found = yield from change.act(chosen, Manner(by=by, dry_run=dry_run, on_progress=on_progress))
     changed: dict[str, None] = {}
     for id in chosen.ids:
         why = found.get(id)

@@ -119,8 +119,9 @@ def test_a_plain_retry_or_cancel_takes_held_tasks_when_asked_to(cli, rig, held):
     assert len(as_json(cli, "cancel", "--held", "--yes")["changed"]) == 3
 
 
-def test_a_choice_misses_a_task_whose_cause_changed_while_a_person_decided(
-    cli, rig, held, monkeypatch
+@pytest.mark.parametrize("words", [["retry", "--as-new"], ["cancel"]])
+def test_a_change_misses_a_task_whose_cause_changed_while_a_person_decided(
+    cli, rig, held, monkeypatch, words
 ):
     def deploy_and_agree(question):
         held[0].retry()
@@ -128,9 +129,9 @@ def test_a_choice_misses_a_task_whose_cause_changed_while_a_person_decided(
         return True
 
     monkeypatch.setattr(change, "_confirm", deploy_and_agree)
-    result = cli("retry", "--cause", CAUSE, "--as-new", status=1)
-    assert f"task a is no longer held for the cause {CAUSE}" in result.stderr
-    assert choices(held) == [[None], ["as_new"], ["as_new"]]
+    result = cli(*words, "--cause", CAUSE, status=1)
+    assert result.stderr.splitlines()[-1].startswith("Error: task a ")
+    assert [bool(task.info().hold) for task in held] == [True, False, False]
 
 
 @pytest.mark.parametrize(

@@ -137,7 +137,8 @@ def test_workers_breakers_and_schedules(rig, cli):
     rig.resource("llm")
     rig.app.schedule("daily", rig.job.prepare(), cron="0 9 * * *", timezone="Asia/Tokyo")
     rig.run(fire_due([Ticker(rig.app._registry.schedules["daily"])]))
-    assert cli("workers").stdout.splitlines()[1].split()[:3] == ["w", rtq.__version__, "0/10"]
+    row = cli("workers").stdout.splitlines()[1].split()
+    assert row[:4] == ["w", rtq.__version__, "-", "0/10"]
     assert cli("breaker", "list").stdout.split()[-2:] == ["llm", "closed"]
     assert "an operator" in cli("breaker", "open", "llm", "--for", "10m").stdout
     assert "did you mean 'llm'" in cli("breaker", "reset", "lllm").stderr
