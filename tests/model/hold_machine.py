@@ -15,7 +15,7 @@ from tests.support import audit
 options = st.fixed_dictionaries(
     {
         "priority": st.integers(0, 1),
-        "needs": st.sampled_from([(), (), ["db"], ["api"], ["llm"], ["db", "api"]]),
+        "needs": st.sampled_from([(), (), ["db"], ["api"], ["llm"]]),
         "max_deferrals": st.sampled_from([0, 9]),
     }
 )
@@ -135,6 +135,13 @@ class HoldMachine(Machine):
         else:
             self.model.paused = action == "pause"
             self.rig.run(actions.pause("default", self.model.paused))
+
+    @rule(build=build, actions=st.sampled_from([("pause", "resume"), ("open", "reset")]))
+    def deploy_while_blocked(self, build, actions):
+        self.deploy(build, None)
+        for action in actions:
+            self.operate(action)
+            self.claim(2)
 
     @invariant()
     def the_holds_agree(self):

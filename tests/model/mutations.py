@@ -147,8 +147,8 @@ AGENTS = {
     ),
     "a retry keeps the step that it names": (
         "transitions/retry",
-        "options.from_step + 0",
-        "options.from_step + 1",
+        "from_step + 0",
+        "from_step + 1",
     ),
     "forgotten steps still count": (
         "transitions/forget_steps",

@@ -25,7 +25,7 @@ class Story(AgentMachine):
         self.random = random.Random(seed)
 
     def tell(self):
-        story = [self.improvise, *[self.wait_and_resume, self.delegate] * 2]
+        story = [self.improvise, self.end_from_the_top, *[self.wait_and_resume, self.delegate] * 2]
         self.random.choice(story)()
         self.compare()
 
@@ -105,6 +105,18 @@ class Story(AgentMachine):
         for _ in range(6):
             self.compare()
             self.step_in(self.random.choice(self.model.run(first)), choose(12))
+
+    def end_from_the_top(self):
+        """Each running task spawns the next. Then one of them ends, while those below it run."""
+        first = self.owner(self.fresh_attempt())
+        for _ in range(3):
+            self.call(self.position(self.resume(self.model.run(first)[-1])), [("spawn", 0, 0)])
+        claim = self.resume(self.random.choice(self.model.run(first)))
+        self.stop(self.position(claim), self.random.choice(["fatal", "fatal", None]))
+        for _ in range(3):
+            self.pass_time(1000, survivors=range(len(self.claims)))
+            self.step_in(self.random.choice(self.model.run(first)), self.random.randrange(12))
+            self.compare()
 
     def step_in(self, task, chance):
         if chance < 2:

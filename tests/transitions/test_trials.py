@@ -177,6 +177,21 @@ def test_trials_and_another_builds_ordinary_tasks_take_turns_at_a_limit(rig):
     assert order == ["w", *["old", "w"] * 4]
 
 
+@pytest.mark.parametrize("ordinary_needs", [["a"], ["b"], ["a", "b"]])
+def test_trials_that_need_two_limits_neither_starve_nor_deadlock(rig, ordinary_needs):
+    trials = ids(held(rig, 3, needs=["a", "b"]))
+    for name in "ab":
+        rig.resource(name, concurrency=1)
+    rig.join(queues=["mail"])
+    rig.add_many(20, needs=ordinary_needs, queue="mail")
+    order = []
+    for _ in range(8):
+        (claim,) = [claim for worker in ("w", "old", "w") for claim in rig.claim(worker=worker)]
+        order += ids([claim])
+        rig.complete(claim)
+    assert [id for id in order if id in trials] == trials
+
+
 def test_a_limit_keeps_no_room_for_a_trial_whose_worker_has_gone(rig):
     held(rig, 1, needs="db")
     rig.resource("db", concurrency=1)
