@@ -44,13 +44,11 @@ def _fields_of(info: TaskInfo) -> dict[str, Any]:
 
 def _rebuilt(row: Row, registry: Registry) -> TaskInfo:
     info = task_info(row)
-    if not (definition := registry.handlers.get(info.name)):
-        return info
-    signature = definition.signature
-    with suppress(Exception):  # The parent may have failed for that, and this task is to say so.
-        args, kwargs = signature.decode(row.get("payload", b""))
-        info = replace(info, args=args, kwargs=kwargs)
-    if signature.result.plain_schema is None and "result" in row:
+    if definition := registry.handlers.get(info.name):
+        with suppress(Exception):  # The parent may have failed for that. This task is to say so.
+            args, kwargs = definition.signature.decode(row.get("payload", b""))
+            info = replace(info, args=args, kwargs=kwargs)
+    if "result" in row:
         stored = values.decode(row["result"], typed=True)
         info = replace(info, result=registry.rebuild_result(info.name, stored))
     return info

@@ -152,11 +152,16 @@ class Registry:
             options = {**options, "on_failure": self.handlers[name]}
         return task_options.check(options)
 
-    def rebuild_result(self, handler: str, stored: object) -> Any:
-        """Without the handler's code, it stays plain data."""
+    def rebuild_result(self, handler: str, stored: object, *, replayed: bool = True) -> Any:
+        """Without the handler's code, it stays plain data. Raises `NoLongerFits`.
+
+        Unless it is `replayed`, a stored field that the model lacks is ignored. The reader may
+        then be older than the worker, and could not be held until it is replaced.
+        """
         if definition := self.handlers.get(handler):
-            return definition.signature.result.rebuild(f"the result of {handler}", stored)
-        return stored.plain if isinstance(stored, Typed) else stored
+            annotation = definition.signature.result
+            return annotation.rebuild_result(f"the result of {handler}", stored, whole=replayed)
+        return stored.data() if isinstance(stored, Typed) else stored
 
     def add_schedule(self, schedule: Schedule) -> None:
         if schedule.name in self.schedules:

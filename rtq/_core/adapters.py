@@ -3,168 +3,274 @@ imports it, since pydantic takes longer to import than all of rtq."""
 
 from __future__ import annotations
 
-import dataclasses
-from collections import deque
-from collections.abc import Iterator, Mapping, Set
-from enum import Flag
-from typing import Any, Literal
+import functools
+import operator
+from collections import abc
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from enum import Enum, Flag
+from functools import partial
+from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin
 
-from pydantic import BaseModel, PydanticSchemaGenerationError, TypeAdapter, ValidationError
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    PydanticSchemaGenerationError,
+    TypeAdapter,
+    ValidationError,
+    WrapValidator,
+)
 from pydantic.json_schema import GenerateJsonSchema
-from pydantic_core import to_jsonable_python
+from pydantic_core import ErrorDetails
 
-from rtq._core.text import clip, describe, quote
-from rtq._core.values import MAX_BYTES, MAX_DEPTH
+from rtq._core import hints, values
+from rtq._core.errors import InvalidInput
+from rtq._core.flattening import Comparison, Flattener, NeverStored
+from rtq._core.flattening import Misfit as Misfit
+from rtq._core.packing import Exact, Fields, Fitted, Flattened, Typed
+from rtq._core.rebuilding import Finisher, Path, validate
+from rtq._core.text import clip, describe
 
 _PROBLEMS_SHOWN = 3
+# What a validator raises at data of the wrong form. Any other error may pass, as an outage does.
+_DATA_ERRORS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+_UNKNOWN_KEY = ("extra_forbidden", "unexpected_keyword_argument")
 
 
-class Misfit(Exception):
-    """A value and a type do not go together. The message holds no value, which may be secret."""
+class _Form(NamedTuple):
+    """One way to flatten a value."""
+
+    mode: Literal["python", "json"]
+    kind: type[Flattened] = Flattened
+    exclude_unset: bool = False
 
 
-class _Flattener:
-    def __init__(self) -> None:
-        self._room = MAX_BYTES
-
-    def __call__(self, value: Any, depth: int = 0) -> Any:
-        self._room -= 1
-        if self._room < 0 or depth > MAX_DEPTH:
-            raise Misfit("it is too large, or nested too deep")
-        if value is None or type(value) in (bool, int, float, str, bytes):
-            return value
-        if isinstance(value, Mapping):
-            return {_key(key): self(item, depth + 1) for key, item in value.items()}
-        if isinstance(value, Set):  # In one order, since a replay finds a spawn by its arguments.
-            return sorted((self(item, depth + 1) for item in value), key=repr)
-        if isinstance(value, list | tuple | deque):
-            return [self(item, depth + 1) for item in value]
-        if isinstance(value, BaseModel) or dataclasses.is_dataclass(value):
-            return self(TypeAdapter(type(value)).dump_python(value, warnings=False), depth)
-        if isinstance(value, Iterator) or hasattr(value, "get_secret_value"):
-            raise Misfit(f"a {type(value).__name__} is never stored")
-        return to_jsonable_python(value)
+# The first that comes back the same is used. Release 1.1 can read all but the exact ones.
+_FORMS = (
+    _Form("python"),  # This keeps bytes, as JSON cannot.
+    _Form("json"),  # Some types serialize only so.
+    _Form("python", Exact),
+    _Form("json", Exact),
+    _Form("python", exclude_unset=True),  # A default need not be valid, as in `name: str = None`.
+    _Form("python", Exact, exclude_unset=True),
+)
 
 
-def _key(key: object) -> str:
-    if type(key) is str:
-        return key
-    (text,) = to_jsonable_python({key: None})
-    return str(text)
+def _as_same_container(value: Any, as_list: Callable[[Any], Any]) -> Any:
+    made = as_list(value)
+    return type(value)(made) if type(value) in (set, frozenset, tuple) else made
+
+
+def _as_member(choices: tuple[Any, ...], value: Any) -> Any:
+    members = (each for each in choices if isinstance(each, Enum) and each.value == value)
+    return value if value in choices else next(members, value)
+
+
+def _for_pydantic(hint: Any) -> Any:
+    """The same hint, with the parts replaced that pydantic cannot rebuild from plain data."""
+    kind, parts = get_origin(hint) or hint, get_args(hint)
+    if hint is bytearray:
+        return Annotated[bytes, AfterValidator(bytearray)]
+    if kind is Literal:
+        has_members = any(isinstance(part, Enum) for part in parts)
+        return Annotated[hint, BeforeValidator(partial(_as_member, parts))] if has_members else hint
+    inner = tuple(map(_for_pydantic, parts))
+    if kind is abc.Collection or kind is abc.Iterable:
+        as_list = operator.getitem(list, inner or Any)  # type: ignore[call-overload]
+        return Annotated[as_list, WrapValidator(_as_same_container)]
+    if all(map(operator.is_, inner, parts)):
+        return hint
+    return (Union if kind in hints.UNIONS else kind)[inner]
+
+
+def _everything_in(schema: Any) -> Iterator[Any]:
+    """Each value in one of pydantic's core schemas."""
+    seen, left = set(), [schema]
+    while left:
+        if not isinstance(each := left.pop(), dict | list | tuple):
+            yield each
+        elif id(each) not in seen:
+            seen.add(id(each))
+            left += each.values() if isinstance(each, dict) else each
+
+
+def _words(error: ErrorDetails, *, discreet: bool) -> str:
+    """Some of pydantic's messages go on to quote the value, and a validator's may say anything."""
+    kind, words = error["type"], error["msg"]
+    is_pydantics = "url" in error and kind not in ("value_error", "assertion_error")
+    if kind == "union_tag_invalid":
+        return "its tag is none of those allowed"
+    if not is_pydantics and discreet:
+        return "a validator refused it"
+    return words.partition(", ")[0] if "parsing" in kind else words
+
+
+def _as_read_back(label: str, value: object) -> Any:
+    return values.decode(values.encode(label, value), typed=True)
+
+
+def _copy(data: Any) -> Any:
+    if type(data) in (dict, Fields):
+        return {key: _copy(item) for key, item in data.items()}
+    return type(data)(map(_copy, data)) if type(data) in (list, tuple) else data
+
+
+def _without(data: Any, key: str, paths: list[Path]) -> Any:
+    data = _copy(data)
+    for path in paths:
+        del functools.reduce(operator.getitem, path, data)[key]
+    return data
 
 
 def flatten(value: object) -> Any:
     """Plain data for a value whose annotation is elsewhere."""
     try:
-        return _Flattener()(value)
+        return Flattener(keeps_scalars=True)(value, value)
     except (TypeError, ValueError) as error:
-        raise Misfit(_first_line(error)) from None
-
-
-def _first_line(error: Exception) -> str:
-    return clip(describe(error).partition("\n")[0], 200)
-
-
-def _fields(value: Any) -> dict[str, Any] | None:
-    """Those that a model or a dataclass is made of. Its private attributes are not among them."""
-    if isinstance(value, BaseModel):
-        own = {name: vars(value).get(name) for name in type(value).model_fields}
-        return own | (value.model_extra or {})
-    if dataclasses.is_dataclass(value):
-        return {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.compare}
-    return None
-
-
-def _kind(value: object) -> type:
-    """`Page[Item](...)` and `Page(...)` make the same kind of thing."""
-    generic = getattr(value, "__pydantic_generic_metadata__", {})
-    return generic.get("origin") or type(value)
-
-
-def _difference(given: Any, back: Any, as_base: bool, path: str = "") -> str | None:
-    pairs: list[tuple[str, Any, Any]] | None = None
-    if (fields := _fields(given)) is not None:
-        theirs = _fields(back)
-        is_alike = _kind(given) is _kind(back) and fields.keys() == (theirs or {}).keys()
-        if theirs is not None and (is_alike or (as_base and isinstance(given, _kind(back)))):
-            pairs = [(f".{name}", fields.get(name), theirs[name]) for name in theirs]
-    elif isinstance(given, Mapping) and isinstance(back, Mapping):
-        if given.keys() == back.keys():
-            pairs = [(f"[{quote(key)}]", given[key], back[key]) for key in given]
-    elif isinstance(given, list | tuple) and isinstance(back, list | tuple):
-        if len(given) == len(back):
-            pairs = [(f"[{at}]", each, back[at]) for at, each in enumerate(given)]
-    elif given == back or (given != given and back != back):  # NaN
-        return None
-    if pairs is not None:
-        return next(
-            filter(None, (_difference(a, b, as_base, path + at) for at, a, b in pairs)), None
-        )
-    now = "changed" if type(given) is type(back) else f"as {type(back).__name__}"
-    return f"the {type(given).__name__}{path and f' at {path}'} would come back {now}"
-
-
-def _whole(made: Any, given: Any) -> Any:
-    """pydantic drops the keys that a TypedDict does not name, and makes an Iterable lazy."""
-    if isinstance(made, Iterator) and type(given) is list:
-        made = list(made)
-    if type(made) is list and type(given) is list and len(made) == len(given):
-        return list(map(_whole, made, given))
-    if type(made) is dict and type(given) is dict and made.keys() <= given.keys():
-        kept = {key: _whole(item, given[key]) for key, item in made.items()}
-        return kept | {key: item for key, item in given.items() if key not in kept}
-    return made
+        raise Misfit(f"flattening it raised {type(error).__name__}") from None
 
 
 class Adapter:
     def __init__(self, annotation: Any) -> None:
         try:
-            self._adapter = TypeAdapter[Any](annotation)
+            self._adapter = TypeAdapter[Any](_for_pydantic(annotation))
             self._adapter.rebuild()
         except PydanticSchemaGenerationError:  # Its advice, to allow any type, would not help.
             raise Misfit("pydantic cannot rebuild that type; use a dataclass or a model") from None
         except Exception as error:
-            raise Misfit(f"pydantic cannot rebuild that type ({_first_line(error)})") from None
+            words = clip(describe(error).partition("\n")[0], 200)
+            raise Misfit(f"pydantic cannot rebuild that type ({words})") from None
+        self._own_enums = hints.enums_in(annotation)
+        parts = list(_everything_in(self._adapter.core_schema))
+        kinds = {each if isinstance(each, type) else type(each) for each in parts}
+        names = {each for each in parts if type(each) is str}
+        self._enums = {each for each in kinds if issubclass(each, Enum)}
+        self._has_secrets = any(hasattr(each, "get_secret_value") for each in kinds)
+        self._has_typed_dicts = "typed-dict" in names
+        self._has_early_validators = not names.isdisjoint(("function-before", "function-wrap"))
 
-    def rebuild(self, plain: Any) -> Any:
+    def rebuild(
+        self, stored: Any, *, keeps_ints: bool = False, whole: bool = False, discreet: bool = False
+    ) -> Any:
+        """With `whole`, a stored key that fills no field is a misfit. With `discreet`, a misfit
+        leaves out what validators said, which may quote the value."""
+        data = stored.data(self._enums) if isinstance(stored, Typed) else stored
+        finish = Finisher(keeps_ints=keeps_ints, keeps_keys=self._has_typed_dicts)
+        made = self._finished(data, finish, discreet=discreet)
+        for (_, key), paths in finish.unknown.items() if whole else ():
+            if not self._is_taken_up(data, key, paths):
+                place = ".".join(map(str, (*paths[0], key)))
+                raise Misfit(f"{clip(place, 200)}: this stored field no longer exists")
+        if type(made) in (str, int) and isinstance(stored, Typed) and type(stored) is not Fitted:
+            # Of `Tier | str`, pydantic prefers the text, but text is not stored as `Typed`.
+            enums = (enum for enum in self._own_enums if issubclass(enum, type(made)))
+            return next((each for enum in enums for each in enum if each == made), made)
+        return made
+
+    def _finished(self, data: Any, finish: Finisher, *, discreet: bool) -> Any:
         try:
-            value = self._adapter.validate_python(plain, strict=False, by_alias=True, by_name=True)
-            return _whole(value, plain)
+            return finish(self._validate(data), data)
         except ValidationError as error:
+            discreet |= self._has_secrets
             problems = [
-                f"{'.'.join(map(str, each['loc']))}: {each['msg']}".removeprefix(": ")
+                f"{'.'.join(map(str, each['loc']))}: {_words(each, discreet=discreet)}"
                 for each in error.errors()[:_PROBLEMS_SHOWN]
             ]
-            raise Misfit(clip("; ".join(problems), 500)) from None
+            raise Misfit(
+                clip("; ".join(each.removeprefix(": ") for each in problems), 500)
+            ) from None
+        except _DATA_ERRORS as error:
+            raise Misfit(f"a validator raised {type(error).__name__}") from None
 
-    def flatten(self, value: object, as_base: bool) -> Any:
-        """Plain data from which `rebuild` makes the same value. With `as_base`, an instance of a
-        subclass may come back as the annotated class."""
+    def _validate(self, data: Any, **options: Any) -> Any:
+        # A validator that sees the data first often changes it in place.
+        return validate(
+            self._adapter, _copy(data) if self._has_early_validators else data, **options
+        )
+
+    def _is_taken_up(self, data: Any, key: str, paths: list[Path]) -> bool:
+        """Does a validator remove this key, or read it?"""
         try:
-            return self._flatten(value, "python", as_base)  # This keeps bytes, as JSON cannot.
-        except Misfit as misfit:
-            if isinstance(value, Iterator):  # It may be endless.
-                raise
+            self._validate(data, extra="forbid")
+            return True
+        except ValidationError as error:
+            refused = (each["loc"][-1] for each in error.errors() if each["type"] in _UNKNOWN_KEY)
+            if key not in refused:
+                return True
+
+        def outcome(data: Any) -> Any:
+            made = self._validate(data)
+            return self._adapter.dump_python(made, exclude_unset=True, warnings=False)
+
+        with suppress(Exception):
+            usual = outcome(data)
+            if outcome(data) == usual:  # Or else a default differs each time, and proves nothing.
+                try:
+                    return bool(outcome(_without(data, key, paths)) != usual)
+                except _DATA_ERRORS:
+                    return True
+        return False
+
+    def flatten(self, label: str, value: object, as_base: bool) -> Any:
+        """What to store, so that `rebuild` gives the value as the annotation has it. With
+        `as_base`, an instance of a subclass may come back as the annotated class."""
+        try:
+            if values.is_plain(value):
+                return self._plain(label, value)
             try:
-                plain = self._flatten(value, "json", as_base)  # Some types serialize only so.
-            except Misfit:
+                return self._flattened(label, value, as_base)
+            except NeverStored:
+                raise
+            except Misfit as misfit:  # It may need converting first, as a set does for a list.
+                with suppress(Misfit):
+                    return self._flattened(label, self.rebuild(value, keeps_ints=True), as_base)
                 raise misfit from None
-        return sorted(plain, key=repr) if isinstance(value, Set) else plain
-
-    def _flatten(self, value: object, mode: Literal["python", "json"], as_base: bool) -> Any:
-        try:
-            dumped = self._adapter.dump_python(
-                value, mode=mode, by_alias=False, round_trip=True, warnings=False
-            )
-            plain = flatten(_whole(dumped, value))
-            difference = _difference(value, self.rebuild(plain), as_base)
-        except Misfit:
+        except (Misfit, InvalidInput):
             raise
         except Exception as error:  # From a type's own code. A retry would only repeat the work.
-            raise Misfit(_first_line(error)) from None
-        if difference:
+            raise Misfit(f"its own code raised {type(error).__name__}") from None
+
+    def _plain(self, label: str, value: object) -> Any:
+        """It is stored as it was given, unless that would show a secret, or hold a key that would
+        later pass for a dropped field."""
+        finish = Finisher(keeps_ints=True, keeps_keys=self._has_typed_dicts)
+        made = self._finished(_as_read_back(label, value), finish, discreet=False)
+        if made is not None and (self._has_secrets or finish.unknown):
+            return self._flattened(label, made, as_base=False)
+        return value
+
+    def _flattened(self, label: str, value: object, as_base: bool) -> Flattened:
+        misfits = []
+        for form in _FORMS:
+            try:
+                return self._in_form(label, value, form, as_base)
+            except NeverStored:
+                raise
+            except Misfit as misfit:
+                misfits.append(misfit)
+        raise misfits[0]
+
+    def _in_form(self, label: str, value: object, form: _Form, as_base: bool) -> Flattened:
+        if isinstance(value, Iterator):
+            raise NeverStored(f"a {type(value).__name__} is never stored")
+        is_exact = form.kind is Exact
+        try:
+            dumped = self._adapter.dump_python(
+                value,
+                mode=form.mode,
+                by_alias=False,
+                exclude_unset=form.exclude_unset,
+                round_trip=True,
+                warnings=False,
+            )
+            plain = Flattener(keeps_scalars=is_exact, keeps_shapes=is_exact)(dumped, value)
+        except _DATA_ERRORS as error:
+            raise Misfit(f"serializing it raised {type(error).__name__}") from None
+        flat = form.kind(plain)
+        back = self.rebuild(_as_read_back(label, flat), keeps_ints=True, whole=True)
+        if difference := Comparison(as_base, self._enums).difference(value, back):
             raise Misfit(difference)
-        return plain
+        return flat
 
 
 class _Schemas(GenerateJsonSchema):

@@ -1,85 +1,30 @@
-"""What an annotation says of how a value is stored and rebuilt.
+"""An annotation, applied to a value as it is stored and again as it is read back.
 
-Plain data is stored as it is and arrives as it is, whatever its annotation, as in a local call.
-Anything else is stored as `Typed`, and only if its annotation rebuilds it to the same value.
+A value that is plain data is stored as it was given. Any other is `Flattened`, and only if its
+annotation rebuilds it to the same value.
 """
 
 from __future__ import annotations
 
 import functools
 import inspect
-import sys
-import typing
-from collections import abc
 from collections.abc import Callable
 from contextlib import suppress
 from enum import Enum
 from functools import cached_property
-from types import NoneType, SimpleNamespace, UnionType
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar, get_args, get_origin
+from typing import TYPE_CHECKING, Any
 
-from rtq._core import values
+from rtq._core import hints, values
 from rtq._core.errors import InvalidInput
+from rtq._core.packing import Fitted, Flattened, Typed, as_fitted
 from rtq._core.text import clip, describe
-from rtq._core.values import Typed
 
 if TYPE_CHECKING:
     from rtq._core.adapters import Adapter
 
-_JSON_TYPES = {NoneType: "null", bool: "boolean", int: "integer", float: "number", str: "string"}
-_LISTS = (list, tuple, abc.Sequence, abc.MutableSequence, abc.Collection, abc.Iterable)
-_DICTS = (dict, abc.Mapping, abc.MutableMapping)
-_ANYTHING = (Any, object, bytes, bytearray, inspect.Parameter.empty)
-
 
 class NoLongerFits(InvalidInput):
     """A value fitted its annotation when it was stored, and the annotation has changed since."""
-
-
-class _NotPlain(Exception):
-    pass
-
-
-def _plain_schema(hint: Any) -> dict[str, Any]:
-    """The JSON Schema of a type of plain data, which most are."""
-    kind, parts = get_origin(hint) or hint, get_args(hint)
-    if isinstance(hint, TypeVar) or any(hint is each for each in _ANYTHING):
-        return {}
-    if isinstance(kind, type) and kind in _JSON_TYPES:
-        return {"type": _JSON_TYPES[kind]}
-    if kind is Annotated:
-        notes = (getattr(part, "description", part) for part in parts[1:])
-        words = next((note for note in notes if isinstance(note, str)), None)
-        return _plain_schema(parts[0]) | ({"description": words} if words else {})
-    if kind is Literal and all(type(part) in _JSON_TYPES for part in parts):
-        return {"enum": list(parts)}
-    if kind in (typing.Union, UnionType):
-        return {"anyOf": [_plain_schema(part) for part in parts]}
-    if kind in _DICTS and (not parts or parts[0] in (str, Any)):
-        return {"type": "object", "additionalProperties": _plain_schema(parts[1] if parts else Any)}
-    if kind is tuple and parts and parts[-1] is not ...:
-        return {"type": "array", "prefixItems": [_plain_schema(part) for part in parts]}
-    if kind in _LISTS:
-        return {"type": "array", "items": _plain_schema(parts[0] if parts else Any)}
-    raise _NotPlain
-
-
-def _behind(hint: Any) -> Any:
-    """What a NewType or a `type` statement stands for."""
-    with suppress(NameError):  # A `type` statement may name what only a type checker imports.
-        return getattr(hint, "__supertype__", getattr(hint, "__value__", hint))
-    return hint
-
-
-def _enums_in(hint: Any, *outer: Any) -> list[type[Enum]]:
-    if isinstance(hint, Enum):
-        return [type(hint)]
-    if isinstance(hint, type) and issubclass(hint, Enum):
-        return [hint]
-    if any(hint is each for each in outer):  # An alias may name itself.
-        return []
-    inner = (_behind(hint), *get_args(hint))
-    return [enum for each in inner for enum in _enums_in(each, hint, *outer)]
 
 
 def _is_made_of_members(value: object, plain: object) -> bool:
@@ -91,16 +36,6 @@ def _is_made_of_members(value: object, plain: object) -> bool:
     if type(value) is dict and type(plain) is dict:
         return _is_made_of_members([*value, *value.values()], [*plain, *plain.values()])
     return type(value) is type(plain) and value == plain
-
-
-def _names_seen_by(function: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-    while isinstance(function := inspect.unwrap(function), functools.partial):
-        function = function.func
-    module = sys.modules.get(getattr(function, "__module__", ""))
-    closure: dict[str, Any] = {}
-    with suppress(TypeError, ValueError):
-        closure.update(inspect.getclosurevars(function).nonlocals)
-    return getattr(function, "__globals__", vars(module) if module else {}), closure
 
 
 def _new_adapter(hint: Any) -> Adapter | str:
@@ -138,23 +73,32 @@ class Annotation:
 
     @cached_property
     def _hint(self) -> Any:
-        holder = SimpleNamespace(__annotations__={"it": self._written})
         try:
-            seen = _names_seen_by(self._owner)
-            hint = typing.get_type_hints(holder, *seen, include_extras=True)["it"]
+            return hints.resolve(self._written, self._owner)
         except Exception as error:  # It may name what only a type checker imports.
             self._unknown = describe(error)
             return Any
-        if get_origin(hint) in (abc.Awaitable, abc.Coroutine) and get_args(hint):
-            return get_args(hint)[-1]
-        return hint
+
+    def detached(self) -> Annotation:
+        """Look its names up now, so that keeping it does not keep its function alive."""
+        _ = self._hint
+        self._owner = None
+        return self
 
     @cached_property
     def plain_schema(self) -> dict[str, Any] | None:
-        """None if its values may need rebuilding."""
+        """None if its values are not all plain data."""
         try:
-            return _plain_schema(self._hint)
-        except _NotPlain:
+            return hints.plain_schema(self._hint)
+        except hints.NotSimple:
+            return None
+
+    @cached_property
+    def check(self) -> hints.Check | None:
+        """Tells a value that needs no converting. None if only pydantic can tell."""
+        try:
+            return hints.check_for(self._hint)
+        except hints.NotSimple:
             return None
 
     @cached_property
@@ -163,50 +107,75 @@ class Annotation:
         hint = self._hint
         return f"it cannot be found ({self._unknown})" if self._unknown else _adapter_for(hint)
 
-    @cached_property
-    def _enums(self) -> list[type[Enum]]:
-        return _enums_in(self._hint)
+    @property
+    def problem(self) -> str:
+        """Why it cannot be applied, if it cannot."""
+        if self.check and not self._unknown:
+            return ""
+        return self.adapter if isinstance(self.adapter, str) else ""
 
     def flatten(self, label: str, value: object, *, as_base: bool = False) -> object:
         """What to store. A value that this cannot help with is left for `values` to refuse."""
-        if self.plain_schema is not None or values.is_plain(value):
+        if self.check is hints.anything:
             return value
+        is_storable = values.is_storable(label, value)
+        if is_storable and self.check and self.check(value):
+            return value
+        if isinstance(self.adapter, str):
+            if is_storable:
+                return value
+            raise InvalidInput(f"{label} cannot be stored as {self}: {self.adapter}")
         from rtq._core.adapters import Misfit
 
         try:
-            return Typed(self._require_adapter().flatten(value, as_base))
+            return self.adapter.flatten(label, value, as_base)
         except Misfit as misfit:
-            with suppress(InvalidInput):
-                values.encode(label, value)
-                return value  # Such as a StrEnum's member, which can go as its text.
+            if is_storable:
+                raise InvalidInput(f"{label} does not fit {self}: {misfit}") from None
+            if self.plain_schema is not None:
+                return value
             raise InvalidInput(f"{label} cannot be stored as {self}: {misfit}") from None
 
-    def rebuild(self, label: str, stored: object) -> Any:
-        if not isinstance(stored, Typed):
-            return stored
-        if self.plain_schema is not None:
-            return stored.plain
-        value = self.convert(label, stored.plain)
-        if type(value) in (str, int):  # Of `Tier | str`, pydantic prefers the text.
-            members = (
-                each for enum in self._enums if issubclass(enum, type(value)) for each in enum
-            )
-            return next((each for each in members if each == value), value)
-        return value
+    def rebuild(
+        self, label: str, stored: object, *, fitted: bool = False, whole: bool = False
+    ) -> Any:
+        """The value as the annotation has it.
 
-    def convert(self, label: str, plain: object) -> Any:
+        `fitted` says that it fitted when it was stored, so that a misfit is `NoLongerFits`. With
+        `whole`, a stored field that a model has dropped is one too.
+        """
+        data = stored.data() if self.check and isinstance(stored, Typed) else stored
+        if self.check and self.check(data):
+            return data
+        return self._convert(label, stored, fitted=fitted, whole=whole, keeps_ints=True)
+
+    def convert(self, label: str, stored: object) -> Any:
+        """With pydantic's own conversions, as of an int to a float. Release 1.1 made those, and
+        the later steps of its runs are found by the values that they were given."""
+        return self._convert(label, stored, fitted=False, whole=False, keeps_ints=False)
+
+    def _convert(
+        self, label: str, stored: object, *, fitted: bool, whole: bool, keeps_ints: bool
+    ) -> Any:
+        if isinstance(self.adapter, str):
+            if fitted and isinstance(stored, Flattened):
+                raise NoLongerFits(f"{label} no longer fits {self}: pydantic cannot rebuild it")
+            return stored.data() if isinstance(stored, Typed) else stored
         from rtq._core.adapters import Misfit
 
         try:
-            return self._require_adapter().rebuild(plain)
+            return self.adapter.rebuild(stored, keeps_ints=keeps_ints, whole=whole, discreet=fitted)
         except Misfit as misfit:
+            if fitted:
+                raise NoLongerFits(f"{label} no longer fits {self}: {misfit}") from None
             raise InvalidInput(f"{label} does not fit {self}: {misfit}") from None
 
     def with_members(self, plain: object) -> Any:
         """An enum's members in place of their values. Any other value stays as it is."""
         with suppress(Exception):  # A validator may raise anything.
-            if self._enums and _is_made_of_members(converted := self.convert("", plain), plain):
-                return converted
+            if hints.enums_in(self._hint):
+                converted = self.convert("", plain)
+                return converted if _is_made_of_members(converted, plain) else plain
         return plain
 
     def advice(self, how: str) -> str:
@@ -215,15 +184,28 @@ class Annotation:
             return f"; or let the annotation {self} be found as the code runs ({self._unknown})"
         return f"; or, to have it rebuilt, {how}"
 
-    def _require_adapter(self) -> Adapter:
-        from rtq._core.adapters import Misfit
-
-        if isinstance(self.adapter, str):
-            raise Misfit(self.adapter)
-        return self.adapter
-
-    def encode(self, label: str, value: object, how: str, *, as_base: bool = False) -> bytes:
+    def encode(self, label: str, result: object, how: str, *, as_base: bool = False) -> bytes:
+        """A result has been paid for. So one that does not fit is stored as it is, if it can be,
+        and with no mark that an annotation applies to it."""
         try:
-            return values.encode(label, self.flatten(label, value, as_base=as_base))
+            packed = values.encode(label, result) or values.pack(None)
         except values.NotPlain as error:
-            raise InvalidInput(f"{error}{self.advice(how)}") from None
+            stored = self.flatten(label, result, as_base=as_base)
+            if stored is result:
+                raise InvalidInput(f"{error}{self.advice(how)}") from None
+            return values.encode(label, stored)
+        if self.check and self.check(result):
+            return as_fitted(packed)
+        if not (self.check and result is None) and not isinstance(self.adapter, str):
+            with suppress(InvalidInput):
+                stored = self.flatten(label, result, as_base=as_base)
+                return as_fitted(packed) if stored is result else values.encode(label, stored)
+        return packed
+
+    def rebuild_result(self, label: str, stored: object, *, whole: bool = True) -> Any:
+        """Given what `encode` stored, decoded as `typed`."""
+        if isinstance(stored, Fitted | Flattened):
+            return self.rebuild(label, stored, fitted=True, whole=whole)
+        if isinstance(stored, Typed) and self.check is not hints.anything:  # See `convert`.
+            return self._convert(label, stored, fitted=True, whole=whole, keeps_ints=False)
+        return stored.plain if isinstance(stored, Typed) else stored

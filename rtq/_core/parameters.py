@@ -57,11 +57,8 @@ class Parameters:
             {name: convert(self.name_at(name), value) for name, value in kwargs.items()},
         )
 
-    def check(self, args: Sequence[object], kwargs: Mapping[str, object]) -> None:
-        shape = (len(args), *kwargs)
-        if shape in self._fitting:
-            return
-        signature = inspect.Signature(
+    def _signature(self) -> inspect.Signature:
+        return inspect.Signature(
             [
                 inspect.Parameter(
                     name,
@@ -71,16 +68,25 @@ class Parameters:
                 for name, kind, required, *_ in self.listed
             ]
         )
-        try:
-            signature.bind(*args, **kwargs)
-        except TypeError as error:
+
+    def problem_with(self, args: Sequence[object], kwargs: Mapping[str, object]) -> str | None:
+        """Why the handler cannot be called with these, whatever their types."""
+        shape = (len(args), *kwargs)
+        if shape not in self._fitting:
+            try:
+                self._signature().bind(*args, **kwargs)
+            except TypeError as error:
+                return clip(str(error), 200)
+            if len(self._fitting) < 100:
+                self._fitting.add(shape)
+        return None
+
+    def check(self, args: Sequence[object], kwargs: Mapping[str, object]) -> None:
+        if problem := self.problem_with(args, kwargs):
+            signature = self._signature()
             shown = str(signature).replace("Ellipsis", "...")
             misplaced = [
                 k for k in kwargs if k in task_options.NAMES and k not in signature.parameters
             ]
             hint = f"; options go in .using({misplaced[0]}=...)" if misplaced else ""
-            raise InvalidInput(
-                f"the arguments do not fit {self.handler}{shown}: {clip(str(error), 200)}{hint}"
-            ) from None
-        if len(self._fitting) < 100:
-            self._fitting.add(shape)
+            raise InvalidInput(f"the arguments do not fit {self.handler}{shown}: {problem}{hint}")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import json
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,11 +13,13 @@ from typing import Any
 from rtq._core import values
 from rtq._core.calls import Call, Template
 from rtq._core.errors import InvalidInput
+from rtq._core.hints import is_plainly_right
 from rtq._core.options import NO_ARGUMENTS, Checked
+from rtq._core.packing import GUARD, Flattened, Typed
 from rtq._core.parameters import Parameters
 from rtq._core.signatures import Signature
 from rtq._core.text import clip, storable, suggest
-from rtq._core.values import Typed
+from rtq._core.values import Sender
 
 _MAX_DOC_CHARS, _MAX_SCHEMA_CHARS = 4000, 100_000
 
@@ -32,6 +35,8 @@ class HandlerInfo:
     """The JSON Schema of an object that has each argument by its parameter's name."""
     rebuilt: list[str]
     """The parameters whose values are converted, as from text to a UUID."""
+    has_schema: bool = True
+    """False if none was published, so that `schema` is a guess from the parameters."""
 
     @classmethod
     def decode(cls, name: str, publication: bytes) -> HandlerInfo:
@@ -44,6 +49,7 @@ class HandlerInfo:
             found.get("doc", ""),
             json.loads(found["schema"]) if "schema" in found else _any_values(parameters),
             found.get("rebuilt", []),
+            "schema" in found,
         )
 
     @property
@@ -126,21 +132,27 @@ def publication(template: Template, signature: Signature, function: Callable[...
     )
 
 
+def _unannotated(value: object) -> object:
+    if values.is_plain(value):
+        return value
+    if values.is_storable("an argument", value):
+        return Typed(value)
+    from rtq._core.adapters import Misfit, flatten
+
+    try:
+        return Flattened(flatten(value))
+    except Misfit:
+        return value  # For `values` to refuse.
+
+
 def encode_by_name(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
     """The arguments for a handler whose annotations are elsewhere."""
-    try:
-        return values.encode_arguments(args, kwargs)
-    except InvalidInput as refusal:
-        from rtq._core.adapters import Misfit, flatten
-
-        def stored(value: object) -> object:
-            return value if values.is_plain(value) else Typed(flatten(value))
-
-        try:
-            flat = tuple(map(stored, args)), {name: stored(each) for name, each in kwargs.items()}
-        except Misfit:
-            raise refusal from None
-    return values.encode_arguments(*flat)
+    with suppress(values.NotPlain):
+        payload = values.encode_arguments(args, kwargs)
+        if not payload.startswith(GUARD):
+            return payload
+    named = {name: _unannotated(each) for name, each in kwargs.items()}
+    return values.encode_arguments(tuple(map(_unannotated, args)), named)
 
 
 def _typed(value: object) -> Typed:
@@ -200,26 +212,31 @@ class Published:
         if not payload:  # A plan's, which could not be read.
             return payload
         args, kwargs = values.decode_arguments(payload, typed=True)
-        if name not in self:  # Any of them may need converting.
-            marked = {keyword: _typed(value) for keyword, value in kwargs.items()}
-            return values.encode_arguments(tuple(map(_typed, args)), marked)
-        handler = self[name]
-        handler.parameters.check(args, kwargs)
-        args, kwargs = handler.parameters.each(partial(_checked, handler), args, kwargs)
-        return values.encode_arguments(tuple(args), kwargs) if handler.rebuilt else payload
+        if name in self:
+            self[name].parameters.check(args, kwargs)
+            args, kwargs = self[name].parameters.each(partial(_checked, self[name]), args, kwargs)
+        else:  # Any of them may need converting.
+            args, kwargs = [*map(_typed, args)], {key: _typed(kwargs[key]) for key in kwargs}
+        return values.encode_arguments(tuple(args), kwargs, Sender.BY_NAME)
 
 
 def _checked(handler: HandlerInfo, parameter: str, value: object) -> object:
+    if handler.is_default_none(parameter, value):
+        return None
+    typed, schema = _typed(value), handler.schema_of(parameter)
     if parameter not in handler.rebuilt:
-        if isinstance(value, Typed):
+        is_right = not handler.has_schema or is_plainly_right(typed.plain, schema)
+        if isinstance(value, Flattened) or (typed is value and not is_right):
             raise InvalidInput(
                 f"the argument {parameter} of {handler.name} takes only plain data, "
                 "since no annotation would rebuild more"
             )
-        return value
-    if handler.is_default_none(parameter, value):
-        return None
+        if not is_right:
+            handler.require_fit(parameter, value)
+        return typed.plain
+    from rtq._core.schemas import as_described
+
     # A model has checked itself, and its fields go by names, not aliases.
-    if not (isinstance(value, Typed) and isinstance(value.plain, dict | list)):
-        handler.require_fit(parameter, _typed(value).plain)
-    return _typed(value)
+    if not (typed is value and isinstance(typed.plain, dict | list)):
+        handler.require_fit(parameter, typed.plain)
+    return type(typed)(as_described(typed.plain, schema))

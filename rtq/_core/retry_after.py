@@ -32,12 +32,12 @@ def _read_ms(value: object, now_ms: int) -> int:
     if isinstance(value, datetime):
         return round(value.timestamp() * 1000) - now_ms
     if isinstance(value, timedelta):
-        return units.signed_duration_ms("retry_after", value)
+        return units.unbounded_ms("retry_after", value)
     if isinstance(value, str) and ":" in value:
         return _read_ms(_parse_date(value.strip()), now_ms)
     if isinstance(value, str) and _REPEATED.fullmatch(value):
         return max(_read_ms(each, now_ms) for each in value.split(","))
-    ms = units.signed_duration_ms("retry_after", value)
+    ms = units.unbounded_ms("retry_after", value)
     if ms >= _EPOCH_TIMES_FROM_MS * 1000:  # An epoch time that was in milliseconds already.
         ms //= 1000
     return ms - now_ms if ms >= _EPOCH_TIMES_FROM_MS else ms

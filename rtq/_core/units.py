@@ -19,9 +19,13 @@ Amount: TypeAlias = float | Decimal | str
 MAX_NAME = 200
 MAX_WEIGHT = 10**12
 _MAX_DURATION_MS = 10 * 366 * 86_400_000
+# A wait may be far longer than an option, as long as its end is a date that Python can hold.
+_MAX_WAIT_MS = 100 * _MAX_DURATION_MS
 _MAX_AMOUNT = 10**15
 _MAX_TEXT = 200
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+# The first days of the years 2 and 9999, which leave room to show them in any time zone.
+_FIRST_MS, _LAST_MS = -62_104_060_800_000, 253_370_764_800_000
 
 _UNITS = {
     1: "ms millisecond milliseconds",
@@ -60,7 +64,8 @@ def _text_ms(text: str) -> float | None:
     return None
 
 
-def signed_duration_ms(option: str, value: object) -> int:
+def unbounded_ms(option: str, value: object) -> int:
+    """A duration of any sign and length, so not one to store."""
     ms: float | None = None
     if isinstance(value, timedelta):
         ms = value / timedelta(milliseconds=1)
@@ -73,8 +78,16 @@ def signed_duration_ms(option: str, value: object) -> int:
     return max(round(ms), 1) if ms > 0 else math.floor(ms)
 
 
+def signed_duration_ms(option: str, value: object) -> int:
+    """The length of a wait. It is negative if the wait's end has passed."""
+    ms = unbounded_ms(option, value)
+    if ms > _MAX_WAIT_MS:
+        raise refuse(option, "at most 1,000 years", value)
+    return ms
+
+
 def duration_ms(option: str, value: object) -> int:
-    ms = signed_duration_ms(option, value)
+    ms = unbounded_ms(option, value)
     if not 0 <= ms <= _MAX_DURATION_MS:
         raise refuse(option, "a duration from 0 to 10 years", value)
     return ms
@@ -89,7 +102,9 @@ def positive_duration_ms(option: str, value: object) -> int:
 
 def timeout_seconds(value: object) -> float | None:
     """One that has passed already is fine, and means not to wait."""
-    return None if value is None else signed_duration_ms("timeout", value) / 1000
+    if value is None:
+        return None
+    return max(min(unbounded_ms("timeout", value), _MAX_DURATION_MS), 0) / 1000
 
 
 def format_duration(seconds: float) -> str:
@@ -133,7 +148,8 @@ def moment_ms(option: str, value: object) -> int:
 
 
 def from_ms(ms: int) -> datetime:
-    return _EPOCH + timedelta(milliseconds=ms)
+    """A stored time that no datetime can hold reads as the nearest one that can be shown."""
+    return _EPOCH + timedelta(milliseconds=max(min(ms, _LAST_MS), _FIRST_MS))
 
 
 def whole(option: str, value: object, low: int, high: int) -> int:

@@ -2,43 +2,82 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
-from functools import cached_property
+from contextlib import suppress
+from types import FunctionType, MethodType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from rtq._core import values
 from rtq._core.annotations import Annotation
+from rtq._core.calls import signature_of
 from rtq._core.errors import InvalidInput, Unstorable
-from rtq._core.signatures import returned_by
-from rtq._core.values import Typed
+from rtq._core.packing import Typed
 
 _HOW = "pass returns=, or annotate what the function returns"
+_ANYTHING = Annotation(Any)
+
+# A replay decodes hundreds of results, and looking an annotation up costs more than decoding one.
+_by_function: WeakKeyDictionary[Callable[..., Any], Annotation] = WeakKeyDictionary()
+
+
+@functools.lru_cache(maxsize=1024)
+def _known_type(hint: Any, spelling: str) -> Annotation:
+    """`A | B` equals `B | A`, but what fits both is rebuilt as the first."""
+    return Annotation(hint)
+
+
+def _of_type(hint: Any) -> Annotation:
+    try:
+        return _known_type(hint, repr(hint))
+    except TypeError:  # It cannot be hashed.
+        return Annotation(hint)
+
+
+def _look_up(function: Callable[..., Any]) -> Annotation:
+    with suppress(TypeError, ValueError):  # A built-in may have no signature.
+        return Annotation(signature_of(function).return_annotation, function).detached()
+    return _ANYTHING
+
+
+def _returned_by(function: Callable[..., Any]) -> Annotation:
+    if isinstance(function, type):
+        return _of_type(function)
+    # These three are made anew for each call.
+    if type(function) is functools.partial and not vars(function):
+        return _returned_by(function.func)
+    if isinstance(function, MethodType):
+        return _returned_by(function.__func__)
+    if not isinstance(function, FunctionType):
+        return _look_up(function)
+    if function.__code__.co_name == "<lambda>" and not vars(function):
+        return _ANYTHING
+    if (annotation := _by_function.get(function)) is None:
+        annotation = _by_function[function] = _look_up(function)
+    return annotation
 
 
 class StepResult:
     def __init__(self, name: str, function: Callable[..., Any], returns: Any) -> None:
         self._label = f"the result of the step {name!r}"
-        self._function, self._returns = function, returns
+        self._is_demanded = returns is not None
+        self._annotation = _of_type(returns) if self._is_demanded else _returned_by(function)
         # Refused before the work is paid for.
-        if returns is not None and isinstance(problem := self._annotation.adapter, str):
+        if self._is_demanded and (problem := self._annotation.problem):
             raise InvalidInput(f"returns takes a type, but {problem}")
 
-    @cached_property
-    def _annotation(self) -> Annotation:
-        return returned_by(self._function) if self._returns is None else Annotation(self._returns)
-
     def encode(self, result: object) -> bytes:
-        if values.is_plain(result):
-            return values.encode(self._label, result)
         # SDKs return subclasses. The handler sees at once what it gets, and the call is paid for.
         return self._annotation.encode(self._label, result, _HOW, as_base=True)
 
     def decode(self, encoded: bytes) -> Any:
+        """Raises `NoLongerFits` if the annotation has changed, and `Unstorable` for a result that
+        never did fit `returns`."""
         stored = values.decode(encoded, typed=True)
-        is_typed = isinstance(stored, Typed)
+        if isinstance(stored, Typed) or not self._is_demanded:
+            return self._annotation.rebuild_result(self._label, stored)
         try:
-            if self._returns is not None:
-                return self._annotation.convert(self._label, stored.plain if is_typed else stored)
-            return self._annotation.rebuild(self._label, stored) if is_typed else stored
+            return self._annotation.convert(self._label, stored)
         except InvalidInput as error:
             raise Unstorable(f"{error}; mend the type, or retry from that step") from None

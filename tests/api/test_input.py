@@ -2,8 +2,7 @@
 
 import enum
 from collections import OrderedDict
-from datetime import UTC, date, datetime, timedelta
-from decimal import Decimal
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -79,10 +78,8 @@ def nested(depth):
     ("value", "words"),
     [
         ({"a": [1, {2}]}, "args[0]['a'][1] is of type set"),
-        ([Decimal(1)], "args[0][0] is of type Decimal"),
-        (date(2027, 1, 4), "is of type date"),
+        ([1j], "args[0][0] is of type complex"),
         ({"a": {1: 2}}, "args[0]['a'] has the key 1"),
-        ([datetime(2027, 1, 4)], "naive datetime"),
         ({"n": 2**64}, "args[0]['n'] does not fit in 64 bits"),
         ("\udcff", "args[0] is not valid Unicode"),
         (b"x" * (1 << 20), "the limit is 1 MiB"),
@@ -95,7 +92,7 @@ def test_a_value_that_would_not_come_back_is_refused_with_its_path(job, value, w
     with pytest.raises(rtq.InvalidInput) as caught:
         job.prepare(value)
     assert words in str(caught.value)
-    assert job.prepare("the encoder is still sound")._payload.startswith(b"\x92\x91\xba")
+    assert values.decode_arguments(job.prepare("still sound")._payload) == (["still sound"], {})
 
 
 storable = st.recursive(

@@ -68,8 +68,7 @@ def arguments(rig, handler):
         (Tier | str, "pro", "pro"),
         (Row, {"tier": Tier.PRO, "more": 1}, {"tier": Tier.PRO, "more": 1}),
         (Iterable[uuid.UUID], [ID], [ID]),
-        (Touchy | Tier, {"code": 2}, {"code": 2}),
-        (Pair, Pair(1, 2), [1, 2]),
+        (Pair, Pair(1, 2), Pair(1, 2)),
     ],
 )
 def test_what_arrives_from_python(app, sandbox, annotation, given, arrives):
