@@ -84,7 +84,7 @@ class Flattener:
         return to_jsonable_python(value)
 
     def _mapping(self, dumped: Mapping[Any, Any], source: Any, depth: int) -> Any:
-        if type(source) is dict and dumped.keys() < source.keys():
+        if type(source) is dict and dumped.keys() <= source.keys():
             dumped = {**source, **dumped}  # pydantic drops the keys that a TypedDict does not name.
         sources: Iterable[Any]
         if not isinstance(source, Mapping):

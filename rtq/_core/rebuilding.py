@@ -125,8 +125,8 @@ class Finisher:
                 made[key] = item
         if type(made) is dict and (ints := self._ints_in(data)):
             made = {ints.get(key, key) if type(key) is float else key: made[key] for key in made}
-        if self._keeps_keys and type(made) is dict and len(made) < len(data):
-            made |= {key: item for key, item in data.items() if key not in made}
+        if self._keeps_keys and type(made) is dict and made.keys() <= data.keys():
+            return {**data, **made}  # All of a TypedDict's keys, in the order that they were given.
         return made
 
     def _fields(self, made: Any, data: dict[str, Any], path: Path) -> None:

@@ -131,6 +131,7 @@ TYPED = [
     (RootModel[list[Patch]], RootModel[list[Patch]]([Patch(name="Anna")])),
     (Batch, Batch([Patch(name="Anna")], {"tier": Tier.PRO, "more": 1})),
     (Envelope, Envelope(body={"total": Decimal("1.10"), "tags": {1}}, due=NEW_YEAR)),
+    (Row, {"more": 1, "tier": Tier.PRO}),
     (Pair, Pair(1, 2)),
     (list[Pair], [Pair(1, 2)]),
     (tuple[int, int], (1, 2)),
