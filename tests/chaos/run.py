@@ -1,4 +1,7 @@
-"""Run many tasks while workers, Redis and the network all fail, then audit: `make chaos`."""
+"""Run many tasks while workers, Redis and the network all fail, then audit: `make chaos`.
+
+Then do the same for deploys and failovers; see deploys.py.
+"""
 
 import argparse
 import random
@@ -12,6 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import rtq
+from tests.chaos import deploys
 from tests.chaos.audit import audit
 from tests.chaos.director import Director
 from tests.support.processes import Fleet
@@ -163,9 +167,11 @@ def run(folder, tasks, seed):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", type=int, default=50_000)
+    parser.add_argument("--rounds", type=int, default=5, help="of deploys and failovers")
     parser.add_argument("--seed", type=int, default=1)
     options, began = parser.parse_args(), time.monotonic()
-    with tempfile.TemporaryDirectory() as scratch:
-        for name, figure in run(Path(scratch), options.tasks, options.seed).items():
-            print(f"{name}: {figure}")
+    for part, size in ((run, options.tasks), (deploys.run, options.rounds)):
+        with tempfile.TemporaryDirectory() as scratch:
+            for name, figure in part(Path(scratch), size, options.seed).items():
+                print(f"{name}: {figure}")
     print(f"The audit passed, after {time.monotonic() - began:.0f} s.")

@@ -10,7 +10,7 @@ import pytest
 import rtq
 from rtq._runner.builds import build_of
 from rtq._store import fleet as store
-from tests.support.waiting import until
+from tests.support.waiting import outcomes, until
 
 FILES = {
     "tasks.py": """
@@ -119,3 +119,29 @@ def test_a_worker_whose_code_changes_on_disk_takes_the_new_build(fleet, tmp_path
     worker.says("the app's code on disk has changed")
     edited = build_in(folder)
     until(lambda: builds(fleet) == [edited])
+
+
+DURABLE = """
+import rtq
+app = rtq.App()
+
+@app.task
+def work():
+    ctx = rtq.current()
+    return [ctx.step("draft", str, "first prompt"), ctx.receive("go").value]
+"""
+
+
+def test_a_hold_names_the_code_that_ran_so_a_rollback_resumes_it(fleet, tmp_path):
+    folder = write(tmp_path / "app", {"tasks.py": DURABLE})
+    options = {"app": str(folder / "tasks.py"), "env": {"PYTHONDONTWRITEBYTECODE": "1"}}
+    worker, task = fleet.worker("--max-tasks", 1, **options), fleet.task("work")
+    until(lambda: outcomes(task) == ["suspended"])
+    write(folder, {"tasks.py": DURABLE.replace("first", "second")})
+    task.send("go", 1)
+    edited = build_in(folder)
+    until(lambda: (hold := task.info().hold) and hold.builds == [edited])
+    worker.says("held for a fix: ")
+    write(folder, {"tasks.py": DURABLE})
+    fleet.worker(**options)
+    assert task.result(30) == ["first prompt", 1]

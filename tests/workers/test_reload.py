@@ -53,6 +53,7 @@ def test_a_save_brings_new_code_and_interrupts_nothing(fleet):
     save(fleet, 2)
     until(lambda: process.log.count(" is ready") >= 2)
     assert fleet.task("version").result(30) == 2
+    assert len({worker.build for worker in fleet.snapshot().workers}) == 2
     fleet.flag("go")
     assert (running.result(30), outcomes(running)) == (1, ["completed"])
     until(lambda: len(fleet.snapshot().workers) == 1)

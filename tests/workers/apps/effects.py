@@ -85,6 +85,21 @@ async def failing_spawner(name):
 
 
 @app.task
+async def stuck_beside_a_wait():
+    ctx = rtq.current()
+    await asyncio.gather(ctx.astep("stuck", apay, "stuck", "never"), ctx.areceive("news"))
+
+
+@app.task
+def rests(seconds):
+    """As the engine does when it waits in place, but for a time that the test chooses."""
+    ctx, until = rtq.current(), time.monotonic() + seconds
+    while time.monotonic() < until:
+        ctx._host.channel.ask(ctx._job.job_id, "due", "resting").result()
+        time.sleep(0.05)
+
+
+@app.task
 async def spawns_by_name():
     """The app lacks that handler, so the attempt reads what workers have published."""
     await rtq.current().aspawn(app.handler("stranger").prepare())
