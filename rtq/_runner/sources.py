@@ -17,11 +17,9 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-_IMPORT = re.compile(
-    rb"\bfrom[ \t]+([\w.]+)[ \t]+import\b"
-    rb"|\bimport[ \t]+([\w. \t,]+)"
-    rb"|(?:import_module|__import__)\(\s*f?[\"']([\w.]+)"
-)
+# Each pattern begins with a fixed word, which makes the search several times faster.
+_FROM = re.compile(rb"from[ \t]+([\w.]+)[ \t]+(import)\b")
+_IMPORT = re.compile(rb"import(?:[ \t]+([\w. \t,]+)|(?:_module|__)\(\s*f?[\"']([\w.]+))")
 _NEVER_OWN = {"rtq", "__main__", *sys.stdlib_module_names}
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 
@@ -32,7 +30,11 @@ _MAX_PROMPTS, _MAX_PROMPT_BYTES = 1000, 256 * 1024
 
 def _imports(source: bytes) -> set[str]:
     """Words in a comment may pass for an import too. At worst, that adds a file."""
-    clauses = (each for match in _IMPORT.findall(source) for each in b"".join(match).split(b","))
+    froms = {match.start(2): match[1] for match in _FROM.finditer(source)}
+    clauses = [*froms.values()]
+    for match in _IMPORT.finditer(source):
+        if match.start() not in froms:
+            clauses += (match[1] or match[2]).split(b",")
     return {words[0].decode() for clause in clauses if (words := clause.split())}
 
 
@@ -91,14 +93,16 @@ class Sources:
         for name, file in self._roots.items():
             self._add(file)
             self._follow(name, file)
-        folders = set()
+        folders, followed = set(), set[str]()
         while self._unread:
             file = self._unread.pop()
             with suppress(OSError):
                 yield file, (source := file.read_bytes())
                 folders.add(file.parent)
-                for name in _imports(source):
+                for name in _imports(source) - followed:
                     self._follow(name, file)
+                    if not name.startswith("."):
+                        followed.add(name)
         for folder in folders:
             for file in itertools.islice(_prompts(folder / _PROMPTS), _MAX_PROMPTS):
                 with suppress(OSError), file.open("rb") as prompt:
