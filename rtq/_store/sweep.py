@@ -15,7 +15,7 @@ from rtq._store.ops import Op, Run, text
 
 _POSITION = re.compile(
     r"""(lanes|run)\n.*\n\d{0,18}\n.*
-      | (blocked|unapproved|suspended|gated|running|failed|cancelled|completed|kept|asking)
+      | (blocked|unapproved|suspended|held|gated|running|failed|cancelled|completed|kept|asking)
         \n\n(\n|\d{1,18}\n[0-9a-f]{12}\ .*)""",
     re.VERBOSE | re.ASCII,
 )

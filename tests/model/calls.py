@@ -80,9 +80,13 @@ def go_on_from_timeout(machine, key):
 
 
 def forget(machine, keys):
+    """An attempt cannot forget a completed step or spawn."""
+
     def apply(task):
         for key in keys:
-            machine.model.forget(task, key)
+            step = task.steps.get(key)
+            if step and (step.failed or step.kind not in ("step", "spawn")):
+                machine.model.forget(task, key)
 
     return Call("forget", writes.forget(*keys), apply)
 

@@ -95,7 +95,7 @@ AGENTS = {
     "a signal's key is ignored": ("storage/signals", 'set(task, "key " .. key, "1")', ""),
     "a forgotten signal is lost": (
         "transitions/forget_steps",
-        "signals.put_back(task, signal)",
+        "store_step.return_signal(task, step)",
         "",
     ),
     "a stale question is answered": (
@@ -138,6 +138,11 @@ AGENTS = {
         "transitions/retry",
         'task.awaiting, task.recheck_from = "1", 0',
         "task.recheck_from = 0",
+    ),
+    "an attempt forgets a completed step": (
+        "transitions/forget_steps",
+        "step and (step.failed or",
+        "step and (true or",
     ),
     "a forgotten subtask goes on": ("transitions/subtasks", "finish.cancel(subtask)", ""),
     "a forgotten subtask comes back": (

@@ -25,7 +25,8 @@ class Story(AgentMachine):
         self.random = random.Random(seed)
 
     def tell(self):
-        story = [self.improvise, self.end_from_the_top, *[self.wait_and_resume, self.delegate] * 2]
+        story = [self.improvise, self.end_from_the_top, self.outlive_a_rewind]
+        story += [self.wait_and_resume, self.delegate] * 3
         self.random.choice(story)()
         self.compare()
 
@@ -116,6 +117,18 @@ class Story(AgentMachine):
         for _ in range(3):
             self.pass_time(1000, survivors=range(len(self.claims)))
             self.step_in(self.random.choice(self.model.run(first)), self.random.randrange(12))
+            self.compare()
+
+    def outlive_a_rewind(self):
+        """A subtask's parent is cancelled and retried, around a retry that forgets the subtask."""
+        spawner = self.owner(self.fresh_attempt())
+        self.enqueue({"delay": 90_000})
+        parent, moment = self.task(0), self.random.randrange(3)
+        self.call(0, [("spawn", 0, self.random.choice([2, 3]))])
+        for each in range(3):
+            if each == moment:
+                self.rewind(spawner, next(iter(spawner.steps)))
+            self.cancel_or_retry(parent)
             self.compare()
 
     def step_in(self, task, chance):

@@ -74,7 +74,7 @@ class Meddler:
             writes.wait_for(f"wait{n}", IDS[n : n + 2], spare=n % 2),
             writes.receive(f"receive{n}", "go"),
             writes.ask(f"ask{n}"),
-            writes.forget(f"spawn{n}"),
+            writes.forget(f"receive{n}", f"spawn{n}"),
         ]
         return self.random.choice([writes.spawn(f"spawn{n}", self.call())] * 4 + others)
 

@@ -104,12 +104,15 @@ def test_a_forgotten_step_lets_go_of_no_task_that_is_still_needed(rig, needed_as
     if needed_as != "forgotten and found":
         rig.app.enqueue_many([call])
         rig.drain()
-    rig.add(after=["needed"] * (needed_as == "parent"))
-    spawn_and_forget = [writes.spawn("a", call), writes.forget("a")]
+    spawner = rig.add(after=["needed"] * (needed_as == "parent"))
     before = [writes.spawn("b", call)] * (needed_as == "found earlier")
     after = [writes.spawn("b", call)] * (needed_as == "forgotten and found")
     claim, needed = rig.one(), rig.app.get("needed")
-    writes.send(rig, claim, *before, *spawn_and_forget, *after)
+    writes.send(rig, claim, *before, writes.spawn("a", call))
+    rig.fail(claim, fatal=1)
+    spawner.retry(from_step="a")
+    claim = rig.one(spawner)
+    writes.send(rig, claim, *after)
     purge(rig, needed)
     assert needed.info()
     rig.complete(claim)
