@@ -170,7 +170,7 @@ class Task(Generic[R_co]):
         waiter = (context.id, context.attempt) if context and is_ours else None
         seen = yield from tasks.completion(self._id, units.timeout_seconds(timeout), waiter)
         stored = values.decode(seen.result, typed=True)
-        result: R_co = self._client.registry.rebuild_result(seen.handler, stored)
+        result: R_co = self._client.registry.rebuild_result(seen.handler, stored, replayed=False)
         return result
 
     def _retry(
