@@ -69,6 +69,28 @@ async def streamer(count: int) -> None:
             await asyncio.sleep(0)
 
 
+def _reply(messages: list[dict[str, str]], size: int) -> str:
+    return f"{len(messages)} ".ljust(size, "x")
+
+
+@app.task
+async def chat(turns: int, size: int, has_keys: bool, pause: float | None = None) -> None:
+    """Each turn passes all the messages so far to a step. It then sleeps, or awaits a signal."""
+    ctx, messages = rtq.current(), []
+    for turn in range(turns):
+        reply = await ctx.astep("model", _reply, messages, size, key=turn if has_keys else None)
+        messages.append({"role": "assistant", "content": reply})
+        ctx.emit(turn)
+        await (ctx.areceive("next") if pause is None else ctx.asleep(pause))
+
+
+@app.task(max_followups=1_000_000)
+async def gather_results(width: int, apart: float) -> None:
+    ctx = rtq.current()
+    subtasks = [await ctx.aspawn(noop.using(delay=1 + n * apart).prepare()) for n in range(width)]
+    await asyncio.gather(*(each.aresult() for each in subtasks))
+
+
 async def numbered() -> None:
     pass
 

@@ -69,6 +69,8 @@ class Pause(NamedTuple):
 
     seconds: float | None
     bell: Bell | None = None
+    ends_at_stop: bool = True
+    """Otherwise it is sure to end early only if the attempt is cut short."""
 
 
 class Settle(NamedTuple):
@@ -103,13 +105,12 @@ class Activity:
 
     @property
     def has_stopped(self) -> bool:
-        return self.is_suspended or self.is_closed
+        """A step in flight may finish, and so may make its own calls, unless it is cut short."""
+        return self.is_cut_short if enclosing_step.get() else self.is_suspended or self.is_closed
 
     def require_open(self) -> None:
-        if self.is_suspended:
-            raise Suspended
-        if self.is_closed:
-            raise AttemptEnded
+        if self.has_stopped:
+            raise Suspended if self.is_suspended else AttemptEnded
 
     def suspend(self) -> None:
         """From now on, every call raises `Suspended`."""
@@ -133,7 +134,7 @@ class Activity:
         self.on_idle = Bell()
         with self.idle():
             while self.busy and not self.is_cut_short:
-                yield Pause(None, self.on_idle)
+                yield Pause(None, self.on_idle, ends_at_stop=False)
 
     @contextmanager
     def in_flight(self) -> Iterator[None]:
@@ -243,7 +244,7 @@ class Activity:
     @contextmanager
     def _ringing(self, pause: Pause) -> Iterator[Bell]:
         self._bells.add(bell := pause.bell or Bell())
-        if self.has_stopped and bell is not self.on_idle:
+        if self.is_cut_short or (self.has_stopped and pause.ends_at_stop):
             bell.ring()
         try:
             yield bell

@@ -91,7 +91,7 @@ def _end_early(journal: Journal, ending: Report) -> Flow[Report]:
 def _forget(journal: Journal, verdict: Verdict) -> None:
     # In a replay, these calls would be new, and might fill a pool while they wait for their
     # blockers. So the task notes that they have been made before.
-    in_branches = [each for each in verdict.forgotten if each.place.branch.parent]
+    in_branches = [e for e in verdict.forgotten if e.is_admitted and e.place.branch.parent]
     journal.forget(
         verdict.forgotten,
         " ".join(list(dict.fromkeys(map(token_of, in_branches)))[:_MAX_RUNS_AGAIN]),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -54,11 +55,14 @@ class Divergence:
         self._blocked: dict[Entry, _Blocked] = {}
         self._given_up: list[_Blocked] = []
         """Calls that the handler cancelled while they were blocked."""
+        self._borrowers: dict[Record, Identity] = {}
         self._ignores_siblings = False
         self._next_look_at = self._next_sign_at = 0.0
 
     def admit(self, entry: Entry) -> Flow[None]:
         """Returns once a new call may run, or has been given a stored call as `entry.stored`."""
+        if lent := self._matcher.lent_away(entry.identity):
+            yield from self._take_back(entry, lent)
         if entry.kind == "changed" or not self._matcher.has_unmet():
             return
         if not (self._runs_again and token_of(entry) in self._runs_again):
@@ -109,6 +113,18 @@ class Divergence:
             if stuck := [each for each in self._given_up if any(self._left_for(each))]:
                 self._journal.safe_points.end_with(self._explain(stuck)[1])
 
+    def _take_back(self, entry: Entry, lent: Record) -> Flow[None]:
+        """A person chose `--reuse` for a call that was inserted. Going on would repeat this one."""
+        borrower = self._borrowers.get(lent, lent.current)
+        self._journal.amend(lent, also="")
+        problem = (
+            f"The stored {lent} was reused for {borrower.name!r}, but the handler still makes that "
+            f"call too. If {borrower.name!r} was inserted, it needs --as-new."
+        )
+        cause = self._cause_of(borrower.kind, entry.kind, borrower.name, entry.identity.name)
+        self._journal.safe_points.end_with(_hold(problem, cause, token_of(entry)))
+        yield from self._journal.safe_points.halt(entry)
+
     def _blockers(self, entry: Entry) -> Iterator[Record]:
         build = self._journal.build
         for record in self._matcher.blockers(entry):
@@ -157,8 +173,9 @@ class Divergence:
                 else:
                     self._decide([blocked])
                 yield from self._journal.safe_points.halt_if_ending(entry)
-        except BaseException:
-            if not self._activity.has_stopped and entry.kind != "changed":
+        except asyncio.CancelledError:
+            is_unwinding = self._tree.is_cancelled_for_a_failure(entry.place.branch)
+            if not (is_unwinding or self._activity.has_stopped or entry.kind == "changed"):
                 self._given_up.append(blocked)
             raise
         finally:
@@ -250,6 +267,7 @@ class Divergence:
     def _take(self, pairs: dict[Entry, Record]) -> None:
         for entry, record in pairs.items():
             self._journal.take(entry, record)
+            self._borrowers[record] = entry.identity
             self._blocked[entry].is_decided = True
 
     def _run_as_new(self, left: dict[Entry, list[Record]]) -> None:

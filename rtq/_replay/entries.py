@@ -121,11 +121,15 @@ class Entry:
     handling: list[BaseException] = field(default_factory=list)
     """The exceptions that the handler was handling when it made the call."""
     began_at: float = 0.0
+    is_admitted: bool = False
+    """It is stored, or nothing has blocked it."""
     is_inserted: bool = False
     replaces: bool = False
     """It is a question that is asked in place of an earlier one."""
     has_completed: bool = False
     is_cancelled: bool = False
+    error: BaseException | None = None
+    """What it has raised in the handler."""
 
     @property
     def kind(self) -> str:

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import dis
 import re
-from collections.abc import Iterator
+import traceback
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from types import FrameType, TracebackType
 from typing import NamedTuple
@@ -79,20 +80,30 @@ class Escapes:
     def _loose_ends(self, has_escaped: bool) -> Iterator[Entry]:
         """The failures and cancels that nothing has gone on from. `gather` raises only the first of
         its branches' failures, and each of the others would otherwise cost an attempt."""
-        went_on_at: dict[Branch, int] = {}
-        for entry in self._later_calls:
-            for branch, at in entry.place.seen_from_above():
-                went_on_at[branch] = max(went_on_at.get(branch, 0), at)
+        went_on_at: dict[tuple[str | None, Branch], int] = {}
+        for call in self._later_calls:
+            for branch, at in call.place.seen_from_above():
+                where = call.identity.outer, branch
+                went_on_at[where] = max(went_on_at.get(where, 0), at)
 
-        def is_loose(place: Place) -> bool:
-            return all(went_on_at.get(branch, 0) < place.at for branch in place.branch.line())
+        def is_loose(entry: Entry, at: int, branches: Iterable[Branch]) -> bool:
+            return all(went_on_at.get((entry.identity.outer, each), 0) < at for each in branches)
 
-        for entry, (place, _) in self._failures.items():
-            if place.branch.parent and is_loose(place):
+        for entry, ((branch, at), _) in self._failures.items():
+            # A pool's thread goes on to its next item, but not from a failure that it let out.
+            line = list(branch.line())[_has_reached_a_pool(entry.error) :]
+            if branch.parent and is_loose(entry, at, line):
                 yield entry
-        for entry, (place, for_a_failure) in self._cancels.items():
-            if is_loose(place) or (for_a_failure and has_escaped):
+        for entry, ((branch, at), for_a_failure) in self._cancels.items():
+            if is_loose(entry, at, branch.line()) or (for_a_failure and has_escaped):
                 yield entry
+
+
+def _has_reached_a_pool(error: BaseException | None) -> bool:
+    frames = traceback.walk_tb(error.__traceback__ if error else None)
+    return any(
+        frame.f_globals.get("__name__") == "concurrent.futures.thread" for frame, _ in frames
+    )
 
 
 def _answers(call: Entry, failure: Failure, raised: _Raised, was_kept: bool) -> bool:
@@ -124,10 +135,9 @@ def _is_raised_by_hand(
     return False
 
 
-def _has_raise_statement(traceback: TracebackType | None, until: FrameType | None) -> bool:
-    while traceback and (frame := traceback.tb_frame) is not until:
-        is_raise = frame.f_code.co_code[traceback.tb_lasti] == dis.opmap["RAISE_VARARGS"]
-        if is_raise:
+def _has_raise_statement(entry: TracebackType | None, until: FrameType | None) -> bool:
+    while entry and (frame := entry.tb_frame) is not until:
+        if frame.f_code.co_code[entry.tb_lasti] == dis.opmap["RAISE_VARARGS"]:
             return not _PLUMBING.match(frame.f_globals.get("__name__", ""))
-        traceback = traceback.tb_next
+        entry = entry.tb_next
     return False

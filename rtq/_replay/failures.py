@@ -26,7 +26,7 @@ class Failure:
     """What `keep_with` gave the original. A replay has this too."""
 
     def attach_to(self, error: E) -> E:
-        vars(error)["_rtq_failure"] = self
+        vars(error)["_rtq_failure"], self.entry.error = self, error
         return error
 
 

@@ -183,7 +183,7 @@ class Journal:
     def take(self, entry: Entry, record: Record) -> None:
         """The call is this stored call."""
         entry.stored, entry.row_key = record, record.row_key
-        self.matcher.meet(record)
+        self.matcher.meet(record, entry.identity)
         if record.has("replaces"):  # The question has been asked in the same words twice.
             self.amend(record, replaces="")
         if entry.kind == "ask" and record.is_released:  # The code has been rolled back.
@@ -201,6 +201,7 @@ class Journal:
         try:
             if entry.stored is None:
                 yield from self.divergence.admit(entry)
+            entry.is_admitted = True
             self._move_mark(entry)
             row = entry.row
             if row and "cancelled" in row.fields:
@@ -301,7 +302,9 @@ class Journal:
         if self.activity.is_cut_short:
             return False
         for_a_failure = tree.is_cancelled_for_a_failure(entry.place.branch)
-        if task and task.cancelling() and not (entry.is_cancelled or self.activity.has_stopped):
+        is_unwinding = self.activity.is_suspended or self.activity.is_closed
+        is_news = entry.is_admitted and not (entry.is_cancelled or is_unwinding)
+        if is_news and task and task.cancelling():
             entry.is_cancelled = True
             took_ms = round((time.monotonic() - entry.began_at) * 1000)
             self.escapes.note_cancel(entry, tree.place(), for_a_failure=for_a_failure)

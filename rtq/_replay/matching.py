@@ -20,6 +20,8 @@ class Matcher:
         self.records = {each.row_key: each for each in records}
         self._by_identity: dict[Identity, Record] = {}
         self._met: set[Record] = set()
+        self._lent: dict[Identity, Record] = {}
+        """The stored calls that calls of other names have taken, by what they were stored as."""
         self._marks: dict[str | None, int] = {}
         """For each enclosing step, the number of the latest call that its own branch has met."""
         self._groups: dict[Hashable, dict[Record, None]] = {}
@@ -71,8 +73,14 @@ class Matcher:
         self._row_keys.add(row_key := f"{digest}-{nth}")
         return row_key
 
-    def meet(self, record: Record) -> None:
+    def lent_away(self, identity: Identity) -> Record | None:
+        """The stored call that this one would have matched, had `--reuse` not given it away."""
+        return self._lent.get(identity.for_lookup())
+
+    def meet(self, record: Record, by: Identity) -> None:
         self._met.add(record)
+        if by.kind in EFFECTS and by.name != record.identity.name:
+            self._lent[record.identity.for_lookup()] = record
         self._ungroup(record, _groups_of(record))
         if record.row and record.identity.kind == "step":
             for inner in list(self._groups.get(("during", record.row_key), ())):

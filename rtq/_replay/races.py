@@ -51,14 +51,15 @@ class Races:
         with self._lock:
             bisect.insort(self._queue, mine)
         try:
-            while not self._activity.has_stopped:
+            while not self._activity.is_cut_short:
                 if self._queue[0] is not mine:
-                    yield Pause(None, mine.bell)
+                    yield Pause(None, mine.bell, ends_at_stop=False)
                     continue
                 # A result takes about three turns of the loop to pass each gather or wait above it.
-                depth = len(list((self._last[0] if self._last else branch).line()))
+                last = self._last
+                depth = len(list((last[0] if last else branch).line()))
                 yield Settle(2 + 3 * depth, lambda: self._is_next(branch, number))
-                if self._queue[0] is mine:
+                if self._queue[0] is mine and self._last is last:
                     return
         finally:
             with self._lock:

@@ -9,7 +9,7 @@ import threading
 from concurrent.futures import Future
 from typing import Any, NoReturn
 
-from rtq._core.endings import AttemptEnded
+from rtq._core.endings import AttemptEnded, Suspended
 from rtq._core.reports import Report, failure_report
 from rtq._replay.activity import Activity, Flow, Pause
 from rtq._replay.channel import Channel
@@ -32,7 +32,7 @@ class SafePoints:
         self.is_shutting_down = self.is_revoked = False
         self._channel, self._job_id, self._activity = channel, job_id, activity
         self._stop_once = threading.Lock()
-        channel.read(job_id, "notice", None).add_done_callback(self._on_notice)
+        self._ask_for_notice()
 
     def end_with(self, report: Report) -> None:
         self.ending = self.ending or report
@@ -74,14 +74,18 @@ class SafePoints:
             ):
                 yield Pause(PAUSE_SECONDS)
         activity.suspend()
-        activity.require_open()
-        raise AttemptEnded
+        raise Suspended if activity.is_suspended else AttemptEnded
+
+    def _ask_for_notice(self) -> None:
+        """The worker answers this when it has something to tell."""
+        self._channel.read(self._job_id, "notice", None).add_done_callback(self._on_notice)
 
     def _on_notice(self, notice: Future[Any]) -> None:
         if notice.result() == "revoked":
             self.revoke()
         elif notice.result() == "shutdown":
             self.is_shutting_down = True
+            self._ask_for_notice()  # It may yet be revoked.
 
     def _stop_if_revoked(self) -> None:
         """The handler may be busy outside any call, so the worker has to stop it."""

@@ -316,7 +316,7 @@ def changed(journal: Journal, name: object) -> tuple[Entry | None, Flow[bool]]:
         return (yield from journal.store(entry, values.pack(journal.guards[label]), {}))
 
     def flow() -> Flow[bool]:
-        return bool((yield from journal.perform(entry, make)).result())
+        return bool(values.decode((yield from journal.perform(entry, make)).value))
 
     return entry, flow()
 

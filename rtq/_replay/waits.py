@@ -34,8 +34,13 @@ _Look: TypeAlias = Callable[[], Flow[StepRow | None]]
 """Returns the wait's row once it is over."""
 
 
-def _timeout_ms(timeout: object) -> int | None:
-    return None if timeout is None else max(units.signed_duration_ms("timeout", timeout), 0)
+def _length_ms(entry: Entry, option: str, length: object) -> int | None:
+    """A stored wait keeps the deadline that it first got, so its length is not looked at again."""
+    if (entry.stored and not entry.stored.has("cancelled")) or (
+        length is None and option == "timeout"
+    ):
+        return None
+    return max(units.signed_duration_ms(option, length), 0)
 
 
 def _find(journal: Journal, kind: str, name: str, *subject: object) -> Entry:
@@ -83,9 +88,9 @@ def _simple_wait(
 
 def sleep(journal: Journal, duration: object, name: object) -> tuple[Entry, Flow[None]]:
     """A time that has passed is fine, since a replay may work it out anew."""
-    ms = max(units.signed_duration_ms("duration", duration), 0)
     checked = None if name is None else check_name("a sleep's name", name)
     entry = _find(journal, "sleep", checked or "sleep", checked)
+    ms = _length_ms(entry, "duration", duration)
     flow = _simple_wait(journal, entry, "sleep", "", timeout_ms=ms, subjects=checked)
     return entry, mapped(flow, lambda row: None)
 
@@ -96,8 +101,9 @@ def receive(
     if not 1 <= len(names) <= _MAX_NAMES:
         raise InvalidInput(f"receive takes the names of 1 to {_MAX_NAMES} signals")
     checked = sorted({units.name("a signal's name", name) for name in names})
-    ms, joined = _timeout_ms(timeout), " ".join(checked)
+    joined = " ".join(checked)
     entry = _find(journal, "receive", joined, checked)
+    ms = _length_ms(entry, "timeout", timeout)
     lack = f"no signal {' or '.join(checked)} came"
     flow = _simple_wait(journal, entry, "signal", lack, *checked, timeout_ms=ms, subjects=joined)
     return entry, mapped(flow, _signal)
@@ -112,7 +118,7 @@ def ask(
 ) -> tuple[Entry, Flow[Answer]]:
     if not (isinstance(question, str) and question.strip() and len(question) <= _MAX_QUESTION):
         raise units.refuse("question", f"text of 1 to {_MAX_QUESTION:,} characters", question)
-    ms, words = _timeout_ms(timeout), storable(question)
+    words = storable(question)
     encoded = _encode_about(about)
     subject = () if about is None else (digest(values.decode(encoded, secrets=True))[:16],)
     entry = journal.find(
@@ -121,6 +127,7 @@ def ask(
         lambda outer: digest("ask", outer, words, *subject),
         found_as=None if key is None else "",
     )
+    ms = _length_ms(entry, "timeout", timeout)
     fields = {"timeout_ms": ms, "about": base64.b64encode(encoded).decode() or None}
     flow = _simple_wait(journal, entry, "question", "nobody answered its question", **fields)
     return entry, mapped(flow, StepRow.result)
@@ -157,8 +164,8 @@ def wait_for(
     """The flow returns the ids of the tasks that have ended."""
     ids = sorted(set(ids))
     needed = len(ids) if count is None else units.whole("count", count, 0, len(ids))
-    ms = _timeout_ms(timeout)
     entry = _find(journal, "wait_for", plural(len(ids), "task"), ids, needed)
+    ms = _length_ms(entry, "timeout", timeout)
 
     def look() -> Flow[StepRow | None]:
         ended: list[str] = []
@@ -186,8 +193,8 @@ def _require_existing(journal: Journal, ids: Sequence[str]) -> Flow[None]:
 def result(
     journal: Journal, id: str, timeout: object, rebuild: Callable[[bytes], T]
 ) -> tuple[Entry, Flow[T]]:
-    ms = _timeout_ms(timeout)
     entry = _find(journal, "result", id, id)
+    ms = _length_ms(entry, "timeout", timeout)
     return entry, _result(journal, entry, partial(_look_at_subtask, journal, entry, ms), rebuild)
 
 

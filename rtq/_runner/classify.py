@@ -9,12 +9,14 @@ from functools import lru_cache
 
 from rtq._api.registry import Registry
 from rtq._core import resources
+from rtq._core.annotations import NoLongerFits
 from rtq._core.endings import AttemptEnded, Defer, Fatal, Outage, Suspended
 from rtq._core.errors import InvalidInput, Unstorable, path_of
 from rtq._core.http_errors import noted_retry_after_ms
 from rtq._core.logs import log
 from rtq._core.reports import Report, failure_report
 from rtq._core.text import clip, describe, printable
+from rtq._replay.divergence import hold_for_misfit
 from rtq._replay.failures import failure_of
 from rtq._runner.hooks import raised_by
 from rtq._store.ops import parse_lane
@@ -31,14 +33,6 @@ class EndAttempt(Exception):
     def __init__(self, outcome: str, error: str, details: str = "", **fields: object) -> None:
         super().__init__(error)
         self.outcome, self.error, self.details, self.fields = outcome, error, details, fields
-
-
-class Held(Exception):
-    """The stored arguments no longer fit the handler."""
-
-    def __init__(self, report: Report) -> None:
-        super().__init__("the task is held for a fix")
-        self.report = report
 
 
 class BadValue(EndAttempt, InvalidInput):
@@ -119,8 +113,6 @@ class Classifier:
         return _matches(f"fatal_on of {handler}", definition.is_fatal, error)
 
     def _classify(self, error: BaseException, handler: str, needs: list[str]) -> Report:
-        if isinstance(error, Held):
-            return error.report
         if isinstance(error, EndAttempt):
             is_outage = error.outcome == "outage"
             blamed = {"resources": " ".join(needs), "inferred": 1} if is_outage else {}
@@ -129,6 +121,8 @@ class Classifier:
             )
         details, leaves = _traceback(error), list(_leaves(error))
         for leaf in leaves:
+            if isinstance(leaf, NoLongerFits):  # Of its arguments, or of a parent's result.
+                return hold_for_misfit(handler, leaf)
             if self._is_fatal(handler, leaf):
                 return failure_report("error", _words(leaf), details, **_type_of(leaf), fatal=1)
         for leaf in leaves:

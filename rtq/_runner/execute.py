@@ -23,11 +23,10 @@ from rtq._replay import branches, conclusion
 from rtq._replay.activity import Activity, Flow
 from rtq._replay.cache import JournalCache
 from rtq._replay.channel import Channel
-from rtq._replay.divergence import hold_for_misfit
 from rtq._replay.failures import reveal_causes
 from rtq._replay.journal import Journal
 from rtq._runner import hooks
-from rtq._runner.classify import BadValue, Classifier, EndAttempt, Held, name_and_needs
+from rtq._runner.classify import BadValue, Classifier, EndAttempt, name_and_needs
 
 RunAsync: TypeAlias = Callable[[Coroutine[Any, Any, Any]], Any]
 
@@ -163,8 +162,8 @@ class Executor:
         decode = definition.signature.decode if definition else values.decode_arguments
         try:
             args, kwargs = decode(payload)
-        except NoLongerFits as error:
-            raise Held(hold_for_misfit(name, error)) from None
+        except NoLongerFits:
+            raise
         except InvalidInput as error:
             raise BadValue(error) from None
         return function(*args, **kwargs)

@@ -66,6 +66,17 @@ def test_openai(recipe, provider):
     assert (provider.turns, task.info().spent) == ([1, 2, 2], 2 * TOKENS)
 
 
+def test_editing_the_openai_recipes_prompt_repeats_nothing(recipe, provider):
+    agent, sandbox = recipe("With the openai SDK")
+    task = agent.answer.enqueue(" | ".join(['find_order{"number": 7}'] * 5 + ["done"]))
+    sandbox.lose_worker(after_steps=8)
+    agent.PROMPT = "Be brief."
+    sandbox.deploy("edited")
+    sandbox.drain(skip_waits=True)
+    assert (task.result(timeout=0), provider.turns) == ("done", [1, 2, 3, 4, 5, 6])
+    assert len(task.steps()) == 11
+
+
 def test_anthropic(recipe, provider):
     """A retry for a larger budget pays for nothing again, and its note approves nothing."""
     agent, sandbox = recipe("With the anthropic SDK")
@@ -74,7 +85,7 @@ def test_anthropic(recipe, provider):
     assert task.info().reason == "budget_exceeded"
     task.retry(budget=3 * TOKENS, note="more money")
     sandbox.drain()
-    assert task.info().waiting_on[0].text == "Send this? a first draft"
+    assert task.info().waiting_on[0].about == "a first draft"
     task.reject(note="shorter")
     sandbox.drain()
     task.approve()

@@ -9,10 +9,8 @@ import pytest
 
 from rtq._store import actions, holds
 from tests.support import audit, writes
-from tests.support.processes import ROOT
 from tests.support.rig import ids, waits
 
-RELEASE = "77e11b2"
 PREAMBLE = """\
 import rtq, sys
 from rtq._store import actions, address, work
@@ -27,25 +25,15 @@ ids = sys.argv[2:]
 """
 
 
-@pytest.fixture(scope="module")
-def release(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("release")
-    try:
-        archive = subprocess.check_output(["git", "archive", RELEASE], cwd=ROOT)
-    except (OSError, subprocess.CalledProcessError):
-        problem = f"needs git, and commit {RELEASE} in the history"
-        raise (pytest.fail if os.environ.get("CI") else pytest.skip).Exception(problem) from None
-    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-    return folder
-
-
 @pytest.fixture
-def old(release, server):
+def old(release_1_1, server):
     """Call it to run code in release 1.1, which has a `rig` with the worker "old", and `ids`."""
 
     def run(code, tasks):
         argv = [sys.executable, "-c", PREAMBLE + textwrap.dedent(code), server.url, *ids(tasks)]
-        subprocess.run(argv, cwd=release, env=os.environ | {"PYTHONPATH": str(release)}, check=True)
+        subprocess.run(
+            argv, cwd=release_1_1, env=os.environ | {"PYTHONPATH": str(release_1_1)}, check=True
+        )
 
     return run
 

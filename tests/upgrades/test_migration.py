@@ -22,21 +22,14 @@ from tests.support.processes import ROOT
 from tests.support.servers import Server
 from tests.support.waiting import in_state, outcomes, until
 
-RELEASE = "9b56ce8"
 SCRIPT = Path(__file__).with_name("release_1_0.py")
 META = "rtq:{default}:meta"
 
 
 @pytest.fixture(scope="session")
-def release(tmp_path_factory):
+def release(release_1_0):
     """The options with which a process runs release 1.0."""
-    folder = tmp_path_factory.mktemp("release")
-    try:
-        archive = subprocess.check_output(["git", "archive", RELEASE], cwd=ROOT)
-    except (OSError, subprocess.CalledProcessError):
-        problem = f"needs git, and commit {RELEASE} in the history"
-        raise (pytest.fail if os.environ.get("CI") else pytest.skip).Exception(problem) from None
-    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    folder = release_1_0
     shutil.copy(SCRIPT, folder)
     return {"cwd": folder, "env": {"PYTHONPATH": str(folder)}}
 
