@@ -22,6 +22,28 @@ def ada(app, play):
     return Visitor(rtq.web.create(app, authenticate=lambda request: "ada"))
 
 
+@pytest.mark.parametrize(("flag", "sent"), [("--reuse", 3), ("--as-new", 6)])
+def test_one_command_resumes_all_tasks_that_a_rename_has_held(app, play, cli, flag, sent):
+    names, mails = ["mail"], []
+
+    @app.task
+    def greet(person):
+        rtq.current().step(names[-1], mails.append, person)
+        rtq.current().ask("Done?")
+
+    tasks = [greet.enqueue(person) for person in ("ada", "bo", "cy")]
+    play.drain()
+    names.append("send_mail")
+    cli("approve", "--all", "--yes")
+    play.drain()
+    said = cli("why", tasks[0].id).stdout
+    assert all(words in said for words in ("'mail'", "'send_mail'", "3 tasks share this cause"))
+    assert len(mails) == 3
+    assert cli("retry", flag, "--all", "--yes").stdout == "Retried 3 tasks.\n"
+    play.drain()
+    assert ([task.info().state for task in tasks], len(mails)) == (["completed"] * 3, sent)
+
+
 def test_a_question_is_always_shown_with_what_it_is_about(app, play, cli, ada):
     @app.task
     def publish():
@@ -62,8 +84,14 @@ def test_steps_show_their_keys_guards_and_cancellations(app, play, cli, ada):
         ctx = rtq.current()
         await ctx.astep("charge", asyncio.sleep, 0, key="row-7")
         await ctx.achanged("audit")
+
+        async def slow():
+            deadline.reschedule(0)
+            await asyncio.Event().wait()
+
         with pytest.raises(TimeoutError):
-            await asyncio.wait_for(ctx.astep("slow", asyncio.sleep, 60), 0.05)
+            async with asyncio.timeout(None) as deadline:
+                await ctx.astep("slow", slow)
         await ctx.astep("fallback", asyncio.sleep, 0)
 
     order.using(id="a").enqueue()
