@@ -10,11 +10,10 @@ from collections.abc import Callable, Iterator
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from rtq._core import values
 from rtq._core.calls import COMMAND, Template
 from rtq._core.errors import TaskNotFound
 from rtq._core.options import Checked
-from rtq._core.published import HandlerInfo, Published
+from rtq._core.published import Published
 from rtq._mcp.policy import Policy
 from rtq._operator import queries
 from rtq._operator.options import as_written
@@ -104,16 +103,6 @@ def _problems(template: Template, published: Published, policy: Policy) -> Itera
         yield f"no worker has published a handler named {name!r}; {SEE_HANDLERS}"
 
 
-def _check_plain_arguments(handler: HandlerInfo, payload: bytes) -> None:
-    """Nothing else checks these, and the text "false" would be true to the handler."""
-
-    def require_fit(parameter: str, value: object) -> None:
-        if parameter and parameter not in handler.rebuilt:
-            handler.require_fit(parameter, value)
-
-    handler.parameters.each(require_fit, *values.decode_arguments(payload))
-
-
 def check(policy: Policy, plan: Plan, published: Published) -> Op[None]:
     """Add to the plan's problems."""
     for task in plan.tasks:
@@ -121,9 +110,6 @@ def check(policy: Policy, plan: Plan, published: Published) -> Op[None]:
             continue
         for problem in _problems(task.entry.template, published, policy):
             plan.problems.add(task.entry.line, problem)
-        if task.entry.payload and task.call.name in published:
-            with plan.problems.noting(task.entry.line):
-                _check_plain_arguments(published[task.call.name], task.entry.payload)
     yield from _check_budget(policy, plan)
 
 
