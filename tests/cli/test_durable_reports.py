@@ -93,6 +93,7 @@ def test_steps_show_their_keys_guards_and_cancellations(app, play, cli, ada):
             async with asyncio.timeout(None) as deadline:
                 await ctx.astep("slow", slow)
         await ctx.astep("fallback", asyncio.sleep, 0)
+        await ctx.areceive("never")  # A replay would not run `slow`, so nothing would cancel it.
 
     order.using(id="a").enqueue()
     play.drain()
