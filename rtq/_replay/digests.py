@@ -9,8 +9,8 @@ import copy
 import dataclasses
 import hashlib
 import json
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -21,7 +21,10 @@ from uuid import UUID
 from rtq._core.errors import InvalidInput
 
 # A list is worth remembering from this many items and bytes on, down to this depth in an argument.
-_LONG_ITEMS, _LONG_BYTES, _DEPTH = 8, 16 * 1024, 4
+_LONG_ITEMS, _LONG_BYTES, _DEPTH = 8, 1024, 4
+_LONG_TEXT = 256
+_ITEMS_AT_ONCE = 16  # The JSON of a whole conversation would take long just to allocate.
+_NOT_DATA = (TypeError, ValueError, RecursionError)
 
 
 def _plain(value: Any) -> Any:
@@ -70,23 +73,36 @@ def _is_default(field: Any, value: object) -> bool:
 
 
 _whole = json.JSONEncoder(sort_keys=True, default=_plain).encode
-_without_defaults = json.JSONEncoder(sort_keys=True, default=_plain_without_defaults).encode
+_encode_argument = json.JSONEncoder(
+    sort_keys=True, default=lambda value: _shortened(_plain_without_defaults(value))
+).encode
 
 
-@contextmanager
-def _refusing_other_than_data() -> Iterator[None]:
-    try:
-        yield
-    except (TypeError, ValueError, RecursionError) as error:
-        raise InvalidInput(
-            f"a step is found again by its arguments, so they must be data, but {error}; "
-            "give the step a key, or let its function close over that value, as a lambda does"
-        ) from None
+def _argument(value: object) -> str:
+    return _encode_argument(_shortened(value))
+
+
+def _shortened(value: Any) -> Any:
+    """With a digest in place of each long text. Hashing it is far quicker than writing its JSON."""
+    if isinstance(value, str) and len(value) > _LONG_TEXT:
+        return {"text": hashlib.sha256(value.encode(errors="surrogatepass")).hexdigest()}
+    if isinstance(value, dict):
+        return {name: _shortened(item) for name, item in value.items()}
+    return [*map(_shortened, value)] if isinstance(value, list | tuple) else value
+
+
+def _not_data(error: Exception) -> InvalidInput:
+    return InvalidInput(
+        f"a step is found again by its arguments, so they must be data, but {error}; "
+        "give the step a key, or let its function close over that value, as a lambda does"
+    )
 
 
 def digest(*parts: object) -> str:
-    with _refusing_other_than_data():
+    try:
         return hashlib.blake2b(_whole(parts).encode(), digest_size=12).hexdigest()
+    except _NOT_DATA as error:
+        raise _not_data(error) from None
 
 
 class _Prefix(NamedTuple):
@@ -110,15 +126,17 @@ class Digests:
 
     def of_arguments(self, name: str, arguments: Sequence[object]) -> tuple[str, ...]:
         return tuple(
-            self._of(value, _without_defaults, (name, "argument", position), 8)
+            self._of(value, _argument, (name, "argument", position), 8)
             for position, value in enumerate(arguments)
         )
 
     def _of(
         self, value: object, encode: Callable[[object], str], place: tuple[object, ...], size: int
     ) -> str:
-        with _refusing_other_than_data():
+        try:
             return self._feed(hashlib.blake2b(digest_size=size), value, encode, place).hexdigest()
+        except _NOT_DATA as error:
+            raise _not_data(error) from None
 
     def _feed(
         self,
@@ -152,13 +170,21 @@ class Digests:
         if known and known.before == before and items[: len(known.items)] == known.items:
             state, copies = known.after.copy(), known.items
         added = items[len(copies) :]
-        text = encode(added)[1:-1]
-        state.update(f"{', ' * bool(added) if copies else '['}{text}".encode())
-        if copies or len(text) >= _LONG_BYTES:
+        state.update(b"" if copies else b"[")
+        size = 0
+        for start in range(0, len(added), _ITEMS_AT_ONCE):
+            text = encode(added[start : start + _ITEMS_AT_ONCE])[1:-1].encode()
+            state.update(b", " * bool(copies or start) + text)
+            size += len(text)
+        if copies or size >= _LONG_BYTES:
             with suppress(TypeError):  # A model may hold something that cannot be copied.
                 self._prefixes[place] = _Prefix(before, copies + _copy(added), state.copy())
         state.update(b"]")
         return state
+
+
+def has_long_list(arguments: Sequence[object]) -> bool:
+    return any(_has_long_list(each, _DEPTH) for each in arguments)
 
 
 def _is_long_list(value: Any) -> bool:
@@ -175,6 +201,8 @@ def _has_long_list(value: Any, depth: int) -> bool:
 
 def _copy(value: Any) -> Any:
     """A copy that stays equal to the value until that is changed. Handles are not copied."""
+    if isinstance(value, str):
+        return value
     if isinstance(value, dict):
         return {name: _copy(item) for name, item in value.items()}
     if isinstance(value, list):

@@ -34,7 +34,11 @@ class Identity(NamedTuple):
 
     def for_lookup(self) -> Identity:
         """A key stands in for arguments. It never stands in for what a question is about."""
-        return self._replace(arguments=None) if self.key and self.kind != "ask" else self
+        is_exact = not self.key or self.kind == "ask" or self.arguments is None
+        return self if is_exact else Identity(*self[:4], None, self.nth)
+
+    def counted(self, nth: int) -> Identity:
+        return Identity(*self[:5], nth)
 
     @classmethod
     def from_plain(cls, plain: list[Any]) -> Identity:

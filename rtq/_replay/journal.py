@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
+from functools import partial
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from rtq._core import values
@@ -17,11 +17,10 @@ from rtq._core.endings import AttemptEnded, Fatal
 from rtq._core.errors import InvalidState
 from rtq._core.options import DEFAULT_MAX_STEPS
 from rtq._core.reports import Report
-from rtq._replay import failures
+from rtq._replay import digests, failures
 from rtq._replay.activity import Activity, Flow, Pause
 from rtq._replay.branches import Place, Tree, enclosing_step, origin
 from rtq._replay.channel import Channel
-from rtq._replay.digests import Digests
 from rtq._replay.divergence import Divergence, hold_for_misfit
 from rtq._replay.effects import Effects
 from rtq._replay.entries import Alias, Entry, Identity, Record, compact
@@ -79,7 +78,7 @@ class Journal:
             setting.channel, setting.job_id, self.activity, self.safe_points, room, setting.began_at
         )
         self.matcher = Matcher(records)
-        self.digests = Digests()
+        self.digests = digests.Digests()
         self.divergence = Divergence(self, task)
         self.escapes = Escapes()
         self.races = Races(self.activity)
@@ -108,6 +107,7 @@ class Journal:
         arguments: Callable[[], tuple[str, ...] | None],
         digest: Callable[[str | None], str],
         found_as: str | None = None,
+        is_large: Callable[[], bool] = lambda: False,
     ) -> Entry:
         """Match a call. Like calls are told apart by their order, so an async call comes here when
         it is made, and not when it is awaited.
@@ -118,7 +118,7 @@ class Journal:
         """
         self.require_usable(kind)
         outer, place = enclosing_step.get(), self.activity.tree.place()
-        whole = cache(lambda: digest(outer))
+        whole = partial(digest, outer)
         is_by_key = key is not None and kind != "ask"
         identity = Identity(
             *(outer, kind, name if found_as is None else found_as, key),
@@ -127,14 +127,19 @@ class Journal:
         with self.lock:
             self._require_order(identity, name, place)
             identity, record = self._match(identity, arguments, whole)
-            row_key = record.row_key if record else self.matcher.new_row_key(whole(), identity)
+            if record:
+                row_key = record.row_key
+            else:
+                # Release 1.1's digest of a whole conversation is slow, and a key does without it.
+                own = digests.digest(identity) if key and is_large() else whole()
+                row_key = self.matcher.new_row_key(own, identity)
             entry = Entry(name, identity, row_key, None)
             if record:
                 self.take(entry, record)
                 if key and not record.current.key:  # From now on, its arguments may change.
                     self.amend(record, also=compact(Alias(identity)))
         entry.place, entry.outer = place, self.running.get(outer or "")
-        entry.handling = [error for error, _ in failures.related(sys.exception())]
+        entry.handling = _chain_of(sys.exception())
         if self.running and not outer and origin.get() is None:
             # A thread that a step has started does not inherit its context variables.
             beside = [each for each in self.running.values() if not each.place.branch.is_thread]
@@ -247,7 +252,7 @@ class Journal:
         self.calls += 1
         self.is_concurrent |= branch is not tree.root
         for each in branch.line():
-            entry.handling += (error for error, _ in failures.related(each.handling))
+            entry.handling += _chain_of(each.handling)
         self.escapes.note_call(entry)
         if entry.kind not in ("step", "spawn", "changed"):
             self.open_waits.add(entry)
@@ -336,3 +341,7 @@ class Journal:
         """Fail the task. Catching the error does not help."""
         self.fatal = self.fatal or Fatal(problem)
         raise self.fatal
+
+
+def _chain_of(error: BaseException | None) -> list[BaseException]:
+    return [each for each, _ in failures.related(error)] if error else []

@@ -8,11 +8,17 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from itertools import takewhile
+from operator import attrgetter
+from typing import TypeAlias
 
 from rtq._replay.entries import EFFECTS, Entry, Identity, Record
 
 # Release 1.1 stored a step's start by subtracting its duration, which is this inexact.
 _SLACK_MS = 20
+
+
+_Groups: TypeAlias = dict[Hashable, dict[Record, None]]
+_number = attrgetter("number")
 
 
 class Matcher:
@@ -24,38 +30,60 @@ class Matcher:
         """The stored calls that calls of other names have taken, by what they were stored as."""
         self._marks: dict[str | None, int] = {}
         """For each enclosing step, the number of the latest call that its own branch has met."""
-        self._groups: dict[Hashable, dict[Record, None]] = {}
-        """The unmet calls, oldest first, grouped so that no new call has to look at them all."""
+        self._grouped: _Groups | None = None
         self._counts: Counter[Hashable] = Counter()
         self._row_keys = set(self.records)
         self._by_number = {each.number: each for each in self.records.values() if each.row}
-        for record in sorted(self.records.values(), key=lambda each: each.number):
+        self._has_keys = any(each.current.key for each in self.records.values())
+        self._with_threads_inside = {each.during for each in self.records.values()}
+        for record in self.records.values():
             self._by_identity.setdefault(record.identity.for_lookup(), record)
             if record.alias:
                 self._by_identity[record.alias.identity.for_lookup()] = record
-            for group in _groups_of(record):
-                self._groups.setdefault(group, {})[record] = None
+
+    @property
+    def _groups(self) -> _Groups:
+        """The unmet calls, oldest first, grouped so that no new call has to look at them all.
+
+        Most replays meet every stored call before they make a new one, and never need this.
+        """
+        if self._grouped is None:
+            self._grouped = {}
+            for record in sorted(filter(self._unmet, self.records.values()), key=_number):
+                for group in _groups_of(record):
+                    self._grouped.setdefault(group, {})[record] = None
+        return self._grouped
 
     def match_key(self, identity: Identity) -> tuple[Identity, Record | None]:
         """Count a call that has a key. Returns it with its `nth`, and what it matches."""
-        identity = identity._replace(nth=self._count(identity.for_lookup()))
+        identity = identity.counted(self._count(identity.for_lookup()))
         return identity, self._unmet(self._by_identity.get(identity.for_lookup()))
 
     def match_arguments(
         self, identity: Identity, digest: Callable[[], str]
     ) -> tuple[Identity, Record | None]:
         """Likewise for a call with no key, or whose key is not stored. `digest` is the call's."""
-        plain = identity._replace(key=None, nth=0)
+        plain = identity._replace(key=None, nth=0) if identity.key else identity
         while True:
             nth = self._count(plain)
-            record = self._by_identity.get(plain._replace(nth=nth))
+            record = self._by_identity.get(plain.counted(nth))
             record = record or self.records.get(f"{digest()}-{nth}")
             if not identity.key:
-                return identity._replace(nth=nth), self._unmet(record)
+                return identity.counted(nth), self._unmet(record) or self._keyed_like(identity)
             if not record:
                 return identity, None
             if self._unmet(record) and not record.current.key:
                 return identity, record
+
+    def _keyed_like(self, identity: Identity) -> Record | None:
+        """The first unmet call that has a key, and the arguments of this call, which has none."""
+        outer, kind, name, _, arguments, _ = identity
+        alike = (
+            self._groups.get(("with arguments", outer, name, arguments), {})
+            if self._has_keys
+            else {}
+        )
+        return next((each for each in alike if each.identity.kind == kind), None)
 
     def has_unmet(self) -> bool:
         return bool(self._groups)
@@ -81,12 +109,13 @@ class Matcher:
         self._met.add(record)
         if by.kind in EFFECTS and by.name != record.identity.name:
             self._lent[record.identity.for_lookup()] = record
-        self._ungroup(record, _groups_of(record))
-        if record.row and record.identity.kind == "step":
-            for inner in list(self._groups.get(("during", record.row_key), ())):
+        if self._grouped:
+            self._ungroup(record, _groups_of(record))
+        if record.row and record.row_key in self._with_threads_inside:
+            for inner in list(self._group("during", record.row_key)):
                 self.release(inner)
-            if record.build is None:
-                self._doubt_older(record)
+        if record.row and record.build is None and record.identity.kind == "step":
+            self._doubt_older(record)
 
     def release(self, record: Record) -> None:
         """It blocks no new call from now on. A call can still match it."""
@@ -118,7 +147,7 @@ class Matcher:
             for each in self._after_mark("questions", None)
             if each.branch in (path, None) and (each.current.key in (key, None) or not key)
         ]
-        return min(alike, key=lambda each: each.number, default=None)
+        return min(alike, key=_number, default=None)
 
     def after_mark(self, outer: str | None) -> Iterator[Record]:
         """All the unmet calls that were stored after the mark."""

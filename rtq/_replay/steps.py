@@ -21,7 +21,7 @@ from rtq._core.reports import MAX_ERROR, MAX_TRACEBACK
 from rtq._core.text import clip, clip_middle, describe, is_printable, storable
 from rtq._replay.activity import Flow, Pause, Work
 from rtq._replay.branches import enclosing_step
-from rtq._replay.digests import digest
+from rtq._replay.digests import digest, has_long_list
 from rtq._replay.entries import Entry
 from rtq._replay.failures import Failure, data_of, related
 from rtq._replay.journal import Journal
@@ -103,7 +103,10 @@ def step(
             return journal.digests.of_call("step", outer, label, args)
         return digest("keyed step", outer, label)
 
-    entry = journal.find("step", label, checked_key, arguments, whole, found_as)
+    entry = journal.find(
+        *("step", label, checked_key, arguments, whole, found_as),
+        is_large=lambda: has_long_list(args),
+    )
     entry.name_argument = partial(_argument_of, function)
     may_change = (journal.setting.in_sandbox or not checked_key) and not all(
         type(each) in _UNCHANGEABLE for each in args

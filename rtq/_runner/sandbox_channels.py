@@ -117,7 +117,11 @@ class ReplayCheck(_Reader):
             return f"It would be held. {values.decode(replayed.value)[0]}"
         if replayed.outcome != "completed":
             return f"It would end as {replayed.outcome}: {values.decode(replayed.value)[0]}."
-        was, now = values.decode(first.value), values.decode(replayed.value)
-        if first.value != replayed.value and was != now:
+        result = replayed.value
+        # A follow-up gets its id in the attempt that completes, and the result may hold that.
+        for (old, *_), (new, *_) in zip(first.followups, replayed.followups, strict=False):
+            result = result.replace(new.encode(), old.encode()) if len(old) == len(new) else result
+        was, now = values.decode(first.value), values.decode(result)
+        if first.value != result and was != now:
             return f"It would return {quote(now)}, and not {quote(was)}."
         return None

@@ -123,6 +123,15 @@ def test_with_a_key_arguments_may_change(code, sandbox, calls, had_a_key):
     assert (task.result(), task.steps()[-1].key) == ("draft v1", None)
 
 
+@pytest.mark.parametrize("length", [1, 20])
+def test_a_key_may_be_taken_away_again(code, sandbox, calls, length):
+    task = waiting(code, sandbox, publisher(calls, ["v1"] * length, key=1))
+    code.deploy(publisher(calls, ["v1"] * length))
+    task.approve()
+    sandbox.drain()
+    assert calls == [task.result()] * 2
+
+
 @pytest.mark.parametrize("edit", [{"key": 2}, {"name": "write", "key": 1}, {"prompt": "v2"}])
 def test_a_keyed_step_blocks_what_may_be_itself(code, sandbox, calls, edit):
     task = waiting(code, sandbox, publisher(calls, key=1))

@@ -178,7 +178,7 @@ def test_a_handler_that_blocks_on_another_task_says_so(real_rig):
     blocker, awaited = rig.add(), rig.add(queue="unserved")
     claim = rig.one(blocker)
     job = Job(0, blocker.id, claim.lane, b"", claim.attempt, 0, None)
-    context = rtq.Context(Host(None, rig.app._client, None), job)
+    context = rtq.Context(Host(None, rig.app._client, None, "", None), job)
 
     def handler():
         current.active.set(context)
