@@ -12,10 +12,24 @@ local BYTES_PER_TASK, BYTES_PER_ITEM = 600, 150
 -- A cancelled task enters its index only once its attempt has stopped.
 local DELAY_MS = 60 * 1000
 
+local DEFAULT_CAP_BYTES = 1024 * 1024 * 1024
+
 local sizes = {}
 
 function sizes.total()
   return tonumber(hashes.get("meta", "kept_bytes")) or 0
+end
+
+function sizes.failed()
+  return tonumber(hashes.get("meta", "failed_bytes")) or 0
+end
+
+-- The size that retention allows. Housekeeping copies the server's `maxmemory` to `meta`.
+function sizes.cap()
+  local maxmemory = tonumber(hashes.get("meta", "maxmemory"))
+  return tonumber(hashes.get("meta", "keep_bytes"))
+    or maxmemory and math.floor(maxmemory / 2)
+    or DEFAULT_CAP_BYTES
 end
 
 local function size_of(task)
