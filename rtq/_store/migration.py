@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from rtq._core.errors import NewerFormat, OlderWorkers
+from rtq._core.errors import Misconfigured, NewerFormat, OlderWorkers
 from rtq._core.text import plural
 from rtq._store.ops import Op, Run, Sleep, pairs, text
 
@@ -15,6 +15,11 @@ FORMAT = 2
 # A worker that has lost Redis tries again at least each second.
 _LAPSE_SECONDS = 2.0
 _WORKERS_NAMED = 10
+# The calls by which a worker starts, or by which a program changes tasks. Some other calls write
+# too, but only on behalf of a reader, such as one that waits for a result.
+_MAY_MIGRATE = frozenset(
+    {"agree_on_hash_seed", "join", "enqueue", "act", "send", "pause", "set_breaker"}
+)
 
 
 class Progress(NamedTuple):
@@ -58,6 +63,17 @@ def migrate(on_progress: Callable[[Progress], object] = lambda _: None) -> Op[bo
             return has_worked
 
 
+def migrate_for(script: str) -> Op[None]:
+    """A call has met an older format. A migration cannot be undone, so no reader starts one."""
+    if script not in _MAY_MIGRATE:
+        raise Misconfigured(
+            f"the namespace is not yet in format {FORMAT}, so this release cannot read it. Start a "
+            "worker of this release, or run `rtq migrate`; release 1.0 cannot use the namespace "
+            "after that. Nothing was changed"
+        )
+    yield from migrate()
+
+
 def check() -> Op[tuple[str, str]]:
     """A finding's level and message. This does not migrate."""
     reply = pairs((yield Run("read_format")))
@@ -67,5 +83,5 @@ def check() -> Op[tuple[str, str]]:
     if stored < FORMAT and reply["workers"]:
         return "warning", _held_up_by(reply["workers"])
     if stored < FORMAT or "migrating" in reply:
-        return "warning", f"the first use, or `rtq migrate`, migrates it to format {FORMAT}"
+        return "warning", f"a worker, an enqueue or `rtq migrate` migrates it to format {FORMAT}"
     return "ok", "the stored format is one that this rtq knows"
