@@ -71,6 +71,8 @@ class Hooks:
     )
     around_step: list[Callable[[str], AbstractContextManager[object]]] = field(default_factory=list)
     on_killed: list[Callable[[KilledAttempt], object]] = field(default_factory=list)
+    chores: list[Callable[[], bool]] = field(default_factory=list)
+    """Each worker has these called every few seconds, and again at once if one returns True."""
 
     @property
     def see_enqueues(self) -> bool:

@@ -16,6 +16,7 @@ from rtq._core.options import DEFAULT_QUEUE, Checked
 
 R_co = TypeVar("R_co", covariant=True)
 
+CHORES = "rtq.chores"
 PROBE = "rtq.probe"
 COMMAND = "rtq.command"
 """The handler of command tasks."""

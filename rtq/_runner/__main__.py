@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from rtq._api.app import App
 from rtq._api.job import Job
 from rtq._core import logs
-from rtq._core.calls import COMMAND, PROBE
+from rtq._core.calls import CHORES, COMMAND, PROBE
 from rtq._core.errors import InvalidInput
 from rtq._core.manifest import ON_KILLED
 from rtq._core.text import describe, storable
@@ -133,6 +133,7 @@ def _get_ready(
     built_in: dict[str, Any] = {
         PROBE: registry.call_probe,
         ON_KILLED: calling_hooks(registry.hooks),
+        CHORES: lambda _: sum(chore() for chore in registry.hooks.chores),
     }
     if settings.scratch:
         built_in[COMMAND] = Commands(environment, settings.scratch).run
