@@ -7,10 +7,11 @@ attempt made before a wait is skipped.
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
+from rtq._api import current
 from rtq._core import values
 from rtq._core.calls import Call
 from rtq._core.endings import Suspended
@@ -57,6 +58,54 @@ def enqueue(context: Context, client: Client, calls: Sequence[Call[Any]]) -> Op[
         if is_counted:
             context._effects.note(targets[at], calls[at]._payload, id)
     return [id for id in ids if id]
+
+
+class LaterEnqueue:
+    """An enqueue, in a handler or outside one, that happens only if a transaction commits.
+
+    It is counted at the commit, since one that was rolled back must not be skipped in a replay.
+    """
+
+    def __init__(self, client: Client, call: Call[Any]) -> None:
+        self._client, self._call, self._target = client, call, _target_of(client, call)
+        self._context = context = current.find()
+        self._counter = context if context and _is_counted(context) else None
+
+    @property
+    def may_be_a_repeat(self) -> bool:
+        """Is `recall` likely to find it? Unlike `recall`, this counts nothing."""
+        if not (context := self._counter):
+            return False
+        effects = context._effects
+        is_known = effects._lacks_messages or bool(effects._earlier_messages.get(self._target))
+        return context._host.is_checking or (is_known and not effects._is_past)
+
+    @contextmanager
+    def final_call(self) -> Iterator[Call[Any]]:
+        """The call as the hooks leave it, with the attempt's tenant and headers."""
+        call, headers = self.with_parents(self._call), None
+        if context := self._context:
+            call, headers = _with_tenant(call, context.tenant), context.headers
+        with self._client.registry.hooks.sending([call], headers) as (final,):
+            yield final
+
+    def with_parents(self, call: Call[Any]) -> Call[Any]:
+        return with_stored_parents(self._context._stored_ids, call) if self._context else call
+
+    def recall(self) -> str | None:
+        """The id of its task, if an earlier attempt enqueued it."""
+        context, call = self._counter, self._call
+        if context and (id := _recall(context, self._target, call._payload, call.id)):
+            context._stored_ids[call.id] = id
+            return id
+        return None
+
+    def in_flight(self) -> AbstractContextManager[None]:
+        return _in_flight(self._context) if self._context else nullcontext()
+
+    def note(self, id: str) -> None:
+        if self._counter:
+            self._counter._effects.note(self._target, self._call._payload, id)
 
 
 def _target_of(client: Client, call: Call[Any]) -> str:

@@ -213,5 +213,6 @@ class Registry:
             retention=self.retention,
             schedules=list(self.schedules.values()),
             has_on_killed=bool(self.hooks.on_killed),
+            has_chores=bool(self.hooks.chores),
             build=build,
         )

@@ -26,6 +26,7 @@ class Manifest:
     retention: str
     schedules: list[Schedule]
     has_on_killed: bool = False
+    has_chores: bool = False
     build: str = ""
     """Identifies the code of the app."""
 

@@ -13,6 +13,7 @@ def advance(prefix: str, ms: int) -> Op[None]:
         "open",
         "starts",
         "alias",
+        "receipt",
         "request",
         "webhook",
         "damaged",

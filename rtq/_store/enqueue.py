@@ -70,7 +70,7 @@ def unknown_parent(id: str) -> TaskNotFound:
     )
 
 
-def _check_parents(calls: Sequence[Call[Any]]) -> Op[None]:
+def check_parents(calls: Sequence[Call[Any]]) -> Op[None]:
     if not any(call._template.after for call in calls):
         return
     earlier: set[str] = set()
@@ -111,7 +111,7 @@ def enqueue(calls: Sequence[Call[Any]]) -> Op[list[str]]:
     calls = yield from complete(calls)
     batches = list(_batches(calls))
     if len(batches) > 1 or (calls and len(calls[0]._template.after) >= _CALLS_AND_PARENTS):
-        yield from _check_parents(calls)
+        yield from check_parents(calls)
     ids: list[str] = []
     holders: dict[str, str] = {}
     for batch in batches:
@@ -132,7 +132,7 @@ def stage(id: str, token: str, report: Report) -> Op[Report]:
     """Store a completed attempt's follow-ups. Returns the report to send in place of `report`."""
     try:
         followups = yield from complete([core_calls.from_plain(each) for each in report.followups])
-        yield from _check_parents(followups)
+        yield from check_parents(followups)
     except (InvalidInput, TaskNotFound) as error:
         return reports.failure_report(
             "error", f"a follow-up was refused: {error}", kind=type(error).__name__

@@ -23,6 +23,7 @@ from rtq._maintenance.scheduler import Scheduler
 from rtq._maintenance.task_scope import TaskScope
 from rtq._store import address, work
 from rtq._worker import hash_seed
+from rtq._worker.chores import Chores
 from rtq._worker.claim_loop import ClaimLoop
 from rtq._worker.heartbeat import Heartbeat
 from rtq._worker.held_attempts import HeldAttempts
@@ -124,6 +125,10 @@ class Worker:
             *(", ".join(manifest.modes), manifest.build, manifest.namespace, store.link.address),
         )
         loops = [self._scope.start(heartbeat.run())]
+        if manifest.has_chores and settings.burst:
+            await Chores(calls).finish()
+        elif manifest.has_chores:
+            loops.append(self._scope.start(Chores(calls).run()))
         if settings.burst:  # What these make ready belongs to the burst.
             await reaper.sweep()
             await scheduler.fire()

@@ -88,7 +88,7 @@ def test_commits_and_the_sandbox_under_djangos_test_runner(fleet, server, projec
     command, env = ["manage.py", "test", "tests.integrations.in_django"], {"PYTHONPATH": str(ROOT)}
     run = fleet.start(python=command, cwd=project, env=env)
     assert run.wait(120) == 0
-    assert "Ran 11 tests" in run.log
+    assert "Ran 39 tests" in run.log
 
 
 def test_the_projects_package_may_import_the_app_as_with_celery(fleet, project, database):

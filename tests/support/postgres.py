@@ -45,9 +45,12 @@ class Postgres:
         self.stop()
         shutil.rmtree(self._folder)
 
-    def query(self, sql, database="postgres"):
+    def connect(self, database):
         where = {"host": "127.0.0.1", "port": self.port, "user": "test", "dbname": database}
-        with psycopg.connect(**where, autocommit=True) as connection:
+        return psycopg.connect(**where, autocommit=True)
+
+    def query(self, sql, database="postgres"):
+        with self.connect(database) as connection:
             cursor = connection.execute(sql)
             return cursor.fetchall() if cursor.description else None
 

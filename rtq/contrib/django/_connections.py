@@ -22,7 +22,7 @@ def around_plain(ctx: Context) -> Iterator[None]:
     if _is_async(ctx):
         yield
         return
-    with _tidied() if _is_in_worker(ctx) else with_the_tests_connections():
+    with tidied() if _is_in_worker(ctx) else with_the_tests_connections():
         yield
 
 
@@ -32,7 +32,7 @@ async def around_async(ctx: Context) -> AsyncIterator[None]:
 
 
 @contextmanager
-def _tidied() -> Iterator[None]:
+def tidied() -> Iterator[None]:
     _prepare_once()
     _tidy()
     try:

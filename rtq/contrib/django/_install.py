@@ -12,24 +12,31 @@ from django.conf import ENVIRONMENT_VARIABLE
 from django.utils.module_loading import autodiscover_modules
 
 from rtq._api.app import App
+from rtq._api.client import Client
 from rtq.contrib.django import _connections
 
+APP_NAME = "rtq.contrib.django"
 HAS_TASKS = django.VERSION >= (6,)
 
 
 def install(app: App) -> None:
-    """Make the app's workers set Django up, import the module `tasks` of each installed app, and
-    treat database connections around an attempt as Django does around a request.
+    """Make the app's workers set Django up, import the module `tasks` of each installed app,
+    treat database connections around an attempt as Django does around a request, and send the
+    tasks that `enqueue_on_commit` has left in the database.
 
     Django is also set up now, unless it is the settings or their package that import this code.
     """
     hooks = app._registry.hooks
-    if _connections.around_plain not in hooks.middleware:
+    if not is_installed(app._client):
         # Outside the app's own hooks, which may use the ORM too.
         hooks.middleware[:0] = _connections.around_plain, _connections.around_async
         hooks.lifespans.insert(0, _lifespan_for(app))
     if not _is_importing_settings():
         _set_up()
+
+
+def is_installed(client: Client) -> bool:
+    return _connections.around_plain in client.registry.hooks.middleware
 
 
 def _is_importing_settings() -> bool:
@@ -58,6 +65,12 @@ def _lifespan_for(app: App) -> Callable[[], Iterator[None]]:
             from rtq.contrib.django._backend import declare_tasks
 
             declare_tasks(app)
+        if apps.is_installed(APP_NAME):
+            from rtq.contrib.django._leftovers import Leftovers
+
+            chores = app._registry.hooks.chores
+            if not any(isinstance(each, Leftovers) for each in chores):
+                chores.append(Leftovers(app._client))
         yield
 
     load_project.__qualname__ = "that loads the Django project"  # Errors say "the lifespan NAME".

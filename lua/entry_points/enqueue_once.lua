@@ -1,0 +1,28 @@
+-- Create the task of a row in an outbox, and keep a receipt. A task's id stops repeats only until
+-- the task is erased. The receipt stops them until the row has been deleted.
+--
+-- Arguments: the row's key, when the sender read the clock (before it read the row), and one call
+--   (see transitions/create.lua). The client checks the parents.
+-- Reply: task, its id. Or, with nothing written: late, the sender must read the row again |
+--   erasing, an id whose last task has yet to go
+local create = require("transitions.create")
+local entry_point = require("entry_point")
+local receipts = require("storage.receipts")
+local tasks = require("storage.tasks")
+local tx = require("storage.transaction")
+
+return entry_point.grow(function(args)
+  local key, read_at, call = args[1], tonumber(args[2]), { unpack(args, 3) }
+  local id, earlier = call[1], receipts.task_of(key)
+  if earlier then
+    return { "task", earlier }
+  elseif receipts.may_have_expired_since(read_at) then
+    return { "late", 1 }
+  elseif not tasks.expect_new(call, create.CALL_WIDTH) and not tasks.find(id) then
+    return { "erasing", id }
+  end
+  local holders = create.tasks(call, 4 * tx.SLICE)
+  id = holders[2] or id
+  receipts.keep(key, id)
+  return { "task", id }
+end)

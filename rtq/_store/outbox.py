@@ -1,0 +1,51 @@
+"""Sending a row of an outbox, which is a call kept in another database, so that it makes one task.
+
+A sender takes these steps in order:
+
+1. `read_receipts`, which also reads the server's clock;
+2. check that the row still exists;
+3. `send`, which stores the task and a receipt together;
+4. delete the row;
+5. `release`, after which the receipt lasts five more minutes.
+
+If a sender dies after step 3, the next one finds the receipt. If it stalls after step 2 for so long
+that another's receipt could have expired, step 3 is refused. So senders need no lock.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from rtq._core.calls import Call
+from rtq._store import enqueue
+from rtq._store.ops import Op, Run, pairs, text
+
+
+class Receipts(NamedTuple):
+    read_at: int
+    """The server's time, in milliseconds."""
+    task_ids: dict[str, str]
+    """For the rows that have been sent, by key."""
+
+
+def read_receipts(keys: Sequence[str]) -> Op[Receipts]:
+    reply = pairs((yield Run("read_receipts", keys)))
+    return Receipts(reply["now"], {key: text(id) for key, id in pairs(reply["sent"]).items()})
+
+
+def send(key: str, call: Call[Any], receipts: Receipts) -> Op[str | None]:
+    """Returns the task's id, or None if `receipts` is too old and the sender must start again."""
+    if key not in receipts.task_ids:  # The parents of a row that was sent may have gone since.
+        (call,) = yield from enqueue.complete([call])
+        yield from enqueue.check_parents([call])
+    while True:
+        arguments = [key, receipts.read_at, *enqueue.encode(call)]
+        reply = pairs((yield Run("enqueue_once", arguments, replicate=True)))
+        if "erasing" not in reply:
+            return text(reply["task"]) if "task" in reply else None
+        yield Run("hurry", [reply["erasing"]])
+
+
+def release(keys: Sequence[str]) -> Op[None]:
+    yield Run("release_receipts", keys)

@@ -1,0 +1,88 @@
+"""Writing a row of the outbox, and sending it at the commit. See also rtq/_store/outbox.py."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from typing import Any
+
+from django.db import connections, router
+from django.db.models import QuerySet
+
+from rtq._api.client import Client
+from rtq._core import calls, values
+from rtq._core.calls import Call
+from rtq._core.errors import Error, Misconfigured
+from rtq._store import outbox
+from rtq.contrib.django.models import OutboxRow
+
+_with_table: set[str] = set()
+
+
+def rows_in(database: str) -> QuerySet[OutboxRow]:
+    return QuerySet(OutboxRow, using=database)
+
+
+def has_table(database: str) -> bool:
+    if database not in _with_table:
+        tables = connections[database].introspection.table_names(include_views=True)
+        if OutboxRow._meta.db_table in tables:
+            _with_table.add(database)
+    return database in _with_table
+
+
+def may_have_table(database: str) -> bool:
+    is_configured = connections[database].settings_dict["ENGINE"] != "django.db.backends.dummy"
+    return is_configured and router.allow_migrate_model(database, OutboxRow)
+
+
+def require_table(database: str) -> None:
+    if has_table(database):
+        return
+    fix = f"run `manage.py migrate rtq --database {database}`"
+    if not may_have_table(database):
+        fix = f"have your router's allow_migrate accept the app 'rtq' there, and {fix}"
+    raise Misconfigured(
+        f"enqueue_on_commit needs the table rtq_outbox in the database {database!r}; {fix}"
+    )
+
+
+def new_row(client: Client, call: Call[Any]) -> OutboxRow:
+    definition = client.registry.handlers.get(call.name)
+    return OutboxRow(
+        key=os.urandom(16).hex(),
+        call=values.pack(calls.to_plain(call)),
+        task_id=call.id,
+        handler=call.name,
+        module=module_of(definition.function) if definition else "",
+        namespace=client.namespace,
+        server=str(client.address),
+    )
+
+
+def module_of(function: object) -> str:
+    return str(getattr(function, "__module__", ""))
+
+
+def write(row: OutboxRow, database: str) -> None:
+    row.database = database
+    row.save(using=database, force_insert=True)
+
+
+def send(client: Client, row: OutboxRow, call: Call[Any]) -> str | None:
+    """Returns the task's id, unless the row is left to workers or one sent it long ago."""
+    receipts = client.link.run(outbox.read_receipts([row.key]))
+    if (
+        row.key in receipts.task_ids
+        or rows_in(row.database).filter(id=row.id, key=row.key).exists()
+    ):
+        return client.link.run(outbox.send(row.key, call, receipts))
+    return None
+
+
+def remove(client: Client, database: str, rows: list[OutboxRow]) -> None:
+    """For rows that have been sent."""
+    keys = [row.key for row in rows]
+    rows_in(database).filter(id__in=[row.id for row in rows], key__in=keys).delete()
+    with suppress(Error):  # A receipt that is not released does no harm, and expires in the end.
+        client.link.run(outbox.release(keys))
