@@ -19,7 +19,7 @@ return entry_point.read(function(args)
     latest_attempt = task.attempt,
     running = task.index == "running",
     size = size,
-    unseen = size > seen and string.sub(outputs.tail(task, attempt), seen - size) or "",
+    unseen = size > seen and outputs.tail(task, attempt, size - seen) or "",
     attempts = outputs.attempts(task),
   })
 end)

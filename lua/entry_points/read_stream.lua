@@ -1,50 +1,61 @@
 -- Read the next rows of a task's stream (see storage/streams.lua).
 --
 -- Arguments: id, the cursor after which to begin
--- Reply: rows, those of output with what is still stored of it; attempt, the latest; trimmed, the
---   cursor of the last entry that is gone; more | finished. It is empty if there is no such task.
+-- Reply: rows, of emitted values; printed, the rows of output; attempt, the latest; trimmed, the
+--   cursor of the last emitted value that is gone; finished | more, the cursor up to which the
+--   reply has every entry, if others follow. It is empty if there is no such task.
 local entry_point = require("entry_point")
 local outputs = require("storage.outputs")
-local streams = require("storage.streams")
+local stream_rows = require("storage.stream_rows")
 local tasks = require("storage.tasks")
 local text = require("storage.text")
 local tx = require("storage.transaction")
 
 local ROWS_PER_PAGE = 4 * tx.SLICE
 
-local function with_output(task, row, tails)
-  local fields = text.fields(string.match(row, "^(.-)\n\n"))
-  if fields.kind ~= "output" then
+-- Release 1.1 stored output as a row with a `length` and no body, which points into `output:<id>`.
+local function with_output_from_1_1(task, row, tails)
+  local fields = stream_rows.fields(row)
+  if not fields.length then
     return row
   end
-  local attempt = streams.attempt_at(fields.cursor)
-  tails[attempt] = tails[attempt] or outputs.tail(task, attempt)
+  local attempt = stream_rows.attempt_at(fields.cursor)
+  tails[attempt] = tails[attempt] or outputs.tail_from_1_1(task, attempt)
   local last = #tails[attempt] - (outputs.size(task, attempt) - fields.size)
   local first = math.max(last - fields.length + 1, 1)
   return row .. (last > 0 and string.sub(tails[attempt], first, last) or "")
 end
 
-local function rows_after(task, cursor)
+-- Rows of a key, until one reaches the cursor `enough`. If the page fills first, this also returns
+-- the last cursor in it.
+local function page(task, part, cursor, enough)
   local rows, tails, bytes = {}, {}, 0
-  while #rows < ROWS_PER_PAGE and bytes < tx.SLICE_BYTES do
-    local row, row_cursor = streams.row_after(task, cursor)
-    if not row then
-      return rows, false
+  while cursor < enough do
+    if #rows >= ROWS_PER_PAGE or bytes >= tx.SLICE_BYTES / 2 then
+      return rows, cursor
     end
-    rows[#rows + 1], cursor = with_output(task, row, tails), row_cursor
+    local row, row_cursor = stream_rows.after(part .. ":" .. task.id, cursor)
+    if not row then
+      break
+    end
+    rows[#rows + 1], cursor = with_output_from_1_1(task, row, tails), row_cursor
     bytes = bytes + #rows[#rows]
   end
-  return rows, true
+  return rows, nil
 end
 
 return entry_point.read(function(args)
-  local task = tasks.find(args[1])
+  local task, after = tasks.find(args[1]), tonumber(args[2])
   if not task then
     return {}
   end
-  local rows, more = rows_after(task, tonumber(args[2]))
+  local newest = task.stream_cursor or 0
+  local printed, printed_up_to = page(task, "printed", after, newest)
+  local rows, rows_up_to = page(task, "stream", after, printed_up_to or newest)
+  local more = rows_up_to or printed_up_to
   return text.named({
     rows = rows,
+    printed = printed,
     attempt = task.attempt,
     trimmed = task.stream_trimmed,
     more = more,

@@ -1,10 +1,20 @@
--- What attempts print. The hash `output:<id>` has "<attempt>", the tail of that attempt's output,
--- and "<attempt> size", the length of all of it.
+-- What attempts print.
+--
+-- `printed:<id>` has the text, as rows of the task's stream (see stream_rows.lua). A row's `size`
+-- is how much its attempt had printed by the end of that row. The hash `output:<id>` has
+--   "<attempt> size"  the length of all that the attempt has printed
+--   "<attempt>"       empty; release 1.1 stored the tail of the attempt's output here
+--   "bytes"           the memory that `printed:<id>` takes
 local digits = require("storage.digits")
 local hashes = require("storage.hashes")
+local stream_rows = require("storage.stream_rows")
+local streams = require("storage.streams")
+local text = require("storage.text")
 local tx = require("storage.transaction")
 
 local MAX_BYTES = 256 * 1024
+-- An attempt's oldest rows are removed each time that it has printed this much more.
+local TRIM_EVERY_BYTES = 16 * 1024
 local ATTEMPTS_KEPT = 5
 -- Each wait ends an attempt, so a task that has waited keeps more, within as many bytes.
 local ATTEMPTS_KEPT_AFTER_WAITS = 100
@@ -15,8 +25,29 @@ function outputs.size(task, attempt)
   return tonumber(hashes.get("output:" .. task.id, digits[attempt] .. " size")) or 0
 end
 
-function outputs.tail(task, attempt)
+function outputs.tail_from_1_1(task, attempt)
   return hashes.get("output:" .. task.id, digits[attempt]) or ""
+end
+
+-- The last `length` bytes of an attempt's output, or as many of them as are kept.
+function outputs.tail(task, attempt, length)
+  local key, bodies, found = "printed:" .. task.id, {}, 0
+  local low = digits[stream_rows.start_of(attempt)]
+  local high = stream_rows.start_of(attempt + 1) - 1
+  length = math.min(length, MAX_BYTES)
+  while found < length do
+    -- stylua: ignore
+    local row, cursor = unpack(
+      tx.read("ZREVRANGEBYSCORE", key, digits[high], low, "WITHSCORES", "LIMIT", "0", "1")
+    )
+    local body = row and string.sub(row, select(2, stream_rows.fields(row)))
+    table.insert(bodies, 1, body or outputs.tail_from_1_1(task, attempt))
+    if not row then
+      break
+    end
+    found, high = found + #body, cursor - 1
+  end
+  return string.sub(table.concat(bodies), -length)
 end
 
 -- The numbers of the attempts whose output is stored, newest first.
@@ -31,38 +62,81 @@ function outputs.attempts(task)
   return numbers
 end
 
-function outputs.stored_bytes(task, attempt)
-  return math.min(outputs.size(task, attempt), MAX_BYTES)
+local function bytes_of_rows(task)
+  return tonumber(hashes.get("output:" .. task.id, "bytes")) or 0
 end
 
+-- About how much memory the task's output takes.
+function outputs.bytes(task)
+  local bytes = 0
+  for _, attempt in ipairs(outputs.attempts(task)) do
+    bytes = bytes + #outputs.tail_from_1_1(task, attempt)
+  end
+  return bytes + bytes_of_rows(task)
+end
+
+-- Remove the output of the oldest attempts, so that a new one fits. Returns the change in bytes.
 local function make_room(task)
-  local key, bytes = "output:" .. task.id, MAX_BYTES
+  local key, bytes, removed = "output:" .. task.id, MAX_BYTES, 0
   local kept = task.has_steps and ATTEMPTS_KEPT_AFTER_WAITS or ATTEMPTS_KEPT
   for i, attempt in ipairs(outputs.attempts(task)) do
-    bytes = bytes + outputs.stored_bytes(task, attempt)
+    bytes = bytes + math.min(outputs.size(task, attempt), MAX_BYTES)
     if i >= kept or bytes > ATTEMPTS_KEPT * MAX_BYTES then
       hashes.set(key, digits[attempt], nil)
       hashes.set(key, digits[attempt] .. " size", nil)
+      removed = math.max(removed, attempt)
     end
+  end
+  if removed == 0 then
+    return 0
+  end
+  local freed, last = stream_rows.trim("printed:" .. task.id, 0, function(_, cursor)
+    return stream_rows.attempt_at(cursor) <= removed
+  end)
+  -- A row without a body tells readers of the stream that something is gone.
+  local gap = { kind = "output", count = 1, cursor = last, at = tx.now }
+  return last and stream_rows.add("printed:" .. task.id, gap, "") - freed or 0
+end
+
+-- Remove the rows with nothing after the attempt's first `size` bytes. Returns the bytes freed.
+local function trim(task, size)
+  local from = stream_rows.start_of(task.attempt)
+  return (
+    stream_rows.trim("printed:" .. task.id, from, function(row)
+      return stream_rows.fields(row).size + 0 <= size
+    end)
+  )
+end
+
+-- Release 1.1 erases the keys that `parts` names together with the task.
+local function name_in_parts(task)
+  if not text.has_word(task.parts or "", "printed") then
+    task.parts = task.parts and task.parts .. " printed" or "printed"
   end
 end
 
--- `newest` is the end of an output that has `size` bytes so far. Returns how many of them are new.
+-- `newest` is the end of an output that has `size` bytes so far. What is new in it is appended.
 function outputs.append(task, newest, size)
   local key, field = "output:" .. task.id, digits[task.attempt]
-  local stored_size = outputs.size(task, task.attempt)
-  local unseen = size - stored_size
-  if unseen <= 0 then
-    return 0
+  local stored_size, bytes = outputs.size(task, task.attempt), bytes_of_rows(task)
+  if size <= stored_size then
+    return
   elseif stored_size == 0 then
-    make_room(task)
+    bytes = bytes + make_room(task)
+    hashes.set(key, field, "")
+    name_in_parts(task)
   end
-  -- After a gap, what came before it would not join up.
-  local tail = unseen > #newest and newest
-    or outputs.tail(task, task.attempt) .. string.sub(newest, -unseen)
-  hashes.set(key, field, string.sub(tail, -MAX_BYTES))
+  local body = string.sub(newest, -math.min(size - stored_size, MAX_BYTES))
+  local follows_gap = stored_size + #body < size
+  if follows_gap then -- What came before the gap would not join up.
+    bytes = bytes - trim(task, size)
+  elseif size > MAX_BYTES and size % TRIM_EVERY_BYTES < #body then
+    bytes = bytes - trim(task, size - MAX_BYTES)
+  end
+  local fields = streams.next_row(task, "output", 1, follows_gap and 1 or 0)
+  fields.size = size
+  hashes.set(key, "bytes", bytes + stream_rows.append("printed:" .. task.id, fields, body))
   hashes.set(key, field .. " size", size)
-  return unseen
 end
 
 return outputs

@@ -37,9 +37,7 @@ local function size_of(task)
   for _, part in ipairs({ "payload", "result", "checkpoint", "effects" }) do
     bytes = bytes + tx.read("STRLEN", part .. ":" .. task.id)
   end
-  for _, attempt in ipairs(outputs.attempts(task)) do
-    bytes = bytes + outputs.stored_bytes(task, attempt)
-  end
+  bytes = bytes + outputs.bytes(task)
   return bytes + BYTES_PER_ITEM * (task.step_count + task.unread + math.min(task.attempt, 200))
 end
 

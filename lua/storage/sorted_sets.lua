@@ -39,6 +39,17 @@ local get_dropped, DROPPED = tx.table(function(counts, prefix)
   end
 end)
 
+-- Spans of scores whose members are all removed. These are written before the other changes.
+local get_spans = tx.table(function(spans, prefix)
+  for _, span in ipairs(spans) do
+    tx.send("ZREMRANGEBYSCORE", prefix .. span.key, digits[span.low], digits[span.high])
+    local changes = get_changes()[span.key]
+    for _, member in ipairs(span.members) do
+      changes[member] = changes[member] or nil -- It needs no ZREM.
+    end
+  end
+end)
+
 -- For each key, how many of its lowest stored members are known to have changed.
 local get_skipped = tx.scratch()
 
@@ -57,6 +68,15 @@ sorted_sets.add = set
 
 function sorted_sets.remove(key, member)
   return set(key, member, false)
+end
+
+-- Remove `members`, which are all those with scores from `low` to `high`. Redis then logs and
+-- replicates only the two scores, where `remove` would repeat every member.
+function sorted_sets.remove_between(key, low, high, members)
+  for _, member in ipairs(members) do
+    set(key, member, false)
+  end
+  table.insert(get_spans(), { key = key, low = low, high = high, members = members })
 end
 
 function sorted_sets.delete(key)

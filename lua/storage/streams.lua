@@ -1,16 +1,13 @@
 -- A task's stream: what its attempts emit and print, for anyone to follow.
 --
--- An entry's cursor is its attempt's number times `CURSORS_PER_ATTEMPT`, plus its place in that
--- attempt. `stream:<id>` has rows of entries, by the cursor of the last. A row is lines of
--- "name value", a blank line, and the entries. A row of output only points into `output:<id>`.
+-- An entry's cursor is its attempt's number times 2^32, plus its place in that attempt. Emitted
+-- values are rows of `stream:<id>` (see stream_rows.lua). Output has a key and a limit of its own
+-- (see outputs.lua), and readers merge the two by cursor.
 local hints = require("storage.hints")
-local sorted_sets = require("storage.sorted_sets")
-local text = require("storage.text")
+local stream_rows = require("storage.stream_rows")
 local tx = require("storage.transaction")
 
-local CURSORS_PER_ATTEMPT = 2 ^ 32
 local MAX_BYTES = 8 * 1024 * 1024
-local ROW_OVERHEAD_BYTES = 200
 
 local streams = {}
 
@@ -21,43 +18,27 @@ function streams.announce(id, task)
   end
 end
 
--- One large row can push out thousands of small ones, so they are read in pages.
-local function trim(task, key)
-  local rows, at = {}, 1
-  while task.stream_bytes > MAX_BYTES do
-    if not rows[at] then
-      rows, at = sorted_sets.range(key, nil, math.min(2 * #rows + 1, 16 * tx.SLICE)), 1
-    end
-    local row, cursor = rows[at], tonumber(rows[at + 1])
-    if not row then
-      task.stream_bytes = nil
-      return
-    end
-    sorted_sets.remove(key, row)
-    task.stream_bytes, task.stream_trimmed = task.stream_bytes - #row - ROW_OVERHEAD_BYTES, cursor
-    at, tx.work_done = at + 2, tx.work_done + 1
-  end
-end
-
--- `fields` has the row's `kind`, and its `count` of entries. Before them, `dropped` were lost.
-function streams.append(task, fields, entries, dropped)
-  local key, before = "stream:" .. task.id, task.attempt * CURSORS_PER_ATTEMPT
-  task.stream_cursor = math.max(task.stream_cursor or 0, before) + dropped + fields.count
-  fields.cursor, fields.at = task.stream_cursor, tx.now
-  local row = text.lines(fields) .. "\n\n" .. entries
-  task.stream_bytes = task.stream_bytes + #row + ROW_OVERHEAD_BYTES
-  trim(task, key)
-  sorted_sets.add(key, row, task.stream_cursor)
+-- The fields of a row for the next `count` entries. Before them, `dropped` entries were lost.
+function streams.next_row(task, kind, count, dropped)
+  local before = math.max(task.stream_cursor or 0, stream_rows.start_of(task.attempt))
+  task.stream_cursor = before + dropped + count
   streams.announce(task.id, task)
+  return { kind = kind, count = count, cursor = task.stream_cursor, at = tx.now }
 end
 
-function streams.attempt_at(cursor)
-  return math.floor(cursor / CURSORS_PER_ATTEMPT)
-end
-
--- The row with the entry after a cursor, and its own cursor.
-function streams.row_after(task, cursor)
-  return unpack(sorted_sets.range("stream:" .. task.id, cursor + 1, 1))
+-- Append `count` encoded values, and make room for them by removing the oldest.
+function streams.emit(task, values, count, dropped)
+  local key, fields = "stream:" .. task.id, streams.next_row(task, "emit", count, dropped)
+  task.stream_bytes = task.stream_bytes + stream_rows.append(key, fields, values)
+  local excess = task.stream_bytes - MAX_BYTES
+  if excess > 0 then
+    local freed, last = stream_rows.trim(key, 0, function(_, cursor, freed)
+      return freed < excess and cursor < fields.cursor
+    end)
+    -- If the key was lost, the count is too high. It must not go on pushing out every new row.
+    task.stream_bytes = freed < excess and #values or task.stream_bytes - freed
+    task.stream_trimmed = last or task.stream_trimmed
+  end
 end
 
 return streams

@@ -106,6 +106,7 @@ tasks.PARTS = {
   subtasks = { type = "zset", flag = "has_subtasks" },
   signals = { type = "hash", flag = "has_signals" },
   stream = { type = "zset", flag = "stream_cursor" },
+  printed = { type = "zset", flag = "stream_cursor" },
 }
 local MODULES = { string = strings, hash = hashes, list = lists, set = sets, zset = sorted_sets }
 

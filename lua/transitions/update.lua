@@ -64,9 +64,8 @@ end
 
 -- `newest` is the end of an output that has `size` bytes so far.
 function update.output(task, newest, size)
-  local length = task.capture_output ~= "0" and outputs.append(task, newest, size) or 0
-  if length > 0 then
-    streams.append(task, { kind = "output", count = 1, size = size, length = length }, "", 0)
+  if task.capture_output ~= "0" then
+    outputs.append(task, newest, size)
   end
 end
 
@@ -76,7 +75,7 @@ update.print = update.output
 function update.emit(task, entries, total, more)
   local count = more[1] + 0
   if total > task.emitted then
-    streams.append(task, { kind = "emit", count = count }, entries, total - count - task.emitted)
+    streams.emit(task, entries, count, total - count - task.emitted)
     task.emitted = total
   end
 end

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rtq._core.models import StreamEntry, TaskInfo
 from rtq._core.units import from_ms
@@ -50,10 +50,8 @@ class FewEntries(Follower):
         super().__init__(id, after)
         self._room = count + 1
 
-    def _entries_of(self, fields: dict[str, str], body: bytes) -> Iterator[StreamEntry]:
-        for entry in islice(super()._entries_of(fields, body), self._room):
-            self._room -= 1
-            yield entry
+    def _entries_in(self, reply: dict[str, Any]) -> Iterator[StreamEntry]:
+        return islice(super()._entries_in(reply), self._room)
 
 
 class Glance(NamedTuple):

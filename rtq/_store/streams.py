@@ -1,13 +1,14 @@
-"""Following a task's stream. lua/storage/streams.lua has its format."""
+"""Following a task's stream. lua/storage/stream_rows.lua has the format of its rows."""
 
 from __future__ import annotations
 
 import codecs
+import heapq
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from rtq._core import units, values
 from rtq._core.models import StreamEntry
@@ -17,6 +18,34 @@ from rtq._store.ops import AwaitEnd, Op, Run, split_row
 _CURSORS_PER_ATTEMPT = 2**32
 _SILENCE_SECONDS = 2.0
 _Decoder = codecs.getincrementaldecoder("utf-8")
+
+
+class _Write(NamedTuple):
+    """What one write stored: so many `entries`, of which the last has `cursor`."""
+
+    cursor: int
+    entries: int
+    kind: str
+    at_ms: int
+    body: bytes
+    lacks_start: bool = False
+
+
+def _writes_in(rows: Iterable[bytes]) -> Iterator[_Write]:
+    for fields, body in map(split_row, rows):
+        kind, at_ms = fields["kind"].removeprefix("scattered_"), int(fields["at"])
+        if "pieces" not in fields:
+            lacks_start = len(body) < int(fields.get("length", 0))
+            yield _Write(
+                int(fields["cursor"]), int(fields["count"]), kind, at_ms, body, lacks_start
+            )
+            continue
+        cursor, end = int(fields["first"]) - 1, 0
+        for piece in fields["pieces"].split(" "):
+            numbers = [*map(int, piece.split(","))]
+            ms, length, skipped, count = (*numbers, *(0, 1)[len(numbers) - 2 :])
+            cursor, at_ms, end = cursor + skipped + count, at_ms + ms, end + length
+            yield _Write(cursor, count, kind, at_ms, body[end - length : end])
 
 
 class Follower:
@@ -60,14 +89,24 @@ class Follower:
             if reply["attempt"] > max(self._starts, default=self._attempt):
                 attempts = (yield from tasks.info(self._id)).attempts
                 self._starts = {each.number: each.started_at for each in attempts}
-            entries += self._gap_up_to(reply.get("trimmed", 0))
-            for row in reply["rows"]:
-                entries += self._entries_of(*split_row(row))
+            entries += self._entries_in(reply)
             if "more" not in reply:
-                entries += self._starts_up_to(reply["attempt"])
                 self.done = "finished" in reply
                 break
         return entries
+
+    def _entries_in(self, reply: dict[str, Any]) -> Iterator[StreamEntry]:
+        trimmed = reply.get("trimmed", 0)
+        for write in heapq.merge(_writes_in(reply["rows"]), _writes_in(reply["printed"])):
+            if write.cursor > reply.get("more", math.inf):
+                return
+            if write.cursor > self._cursor:  # A packed row may begin before the cursor.
+                if write.cursor > trimmed:
+                    yield from self._gap_up_to(trimmed)
+                yield from self._entries_of(write)
+        if "more" not in reply:
+            yield from self._gap_up_to(trimmed)
+            yield from self._starts_up_to(reply["attempt"])
 
     def _entry(self, cursor: int, kind: str, value: Any, at: datetime | None) -> StreamEntry:
         self._cursor, self._is_in_gap = cursor, kind == "gap"
@@ -86,18 +125,18 @@ class Follower:
             yield self._entry(cursor, "gap", None, None)
         self._cursor = max(self._cursor, cursor)
 
-    def _entries_of(self, fields: dict[str, str], body: bytes) -> Iterator[StreamEntry]:
-        last, at = int(fields["cursor"]), units.from_ms(int(fields["at"]))
-        first = last - int(fields["count"]) + 1
+    def _entries_of(self, write: _Write) -> Iterator[StreamEntry]:
+        last, at = write.cursor, units.from_ms(write.at_ms)
+        first = last - write.entries + 1
         yield from self._starts_up_to(last // _CURSORS_PER_ATTEMPT)
         yield from self._gap_up_to(first - 1)
-        if fields["kind"] == "emit":
-            for cursor, value in enumerate(values.decode_all(body), first):
+        if write.kind == "emit":
+            for cursor, value in enumerate(values.decode_all(write.body), first):
                 if cursor > self._cursor:
                     yield self._entry(cursor, "emit", value, at)
-        elif fields["kind"] == "output" and body:
-            if len(body) < int(fields["length"]) and not self._is_in_gap:
+        elif write.kind == "output" and write.body:
+            if write.lacks_start and not self._is_in_gap:
                 yield self._entry(self._cursor, "gap", None, at)
-            yield self._entry(last, "output", self._decoder.decode(body), at)
+            yield self._entry(last, "output", self._decoder.decode(write.body), at)
         else:  # Output that is no longer stored, or a kind that only a later release knows.
             yield from self._gap_up_to(last)

@@ -24,9 +24,12 @@ from rtq._worker.attempt import Attempt
 _BATCH = 2 * SLICE
 _MAX_OUTPUT_BYTES = 256 * 1024
 _EMIT_ROW_BYTES = 64 * 1024
-# Up to this many of an attempt's writes keep their exact order. Past it, output is merged out of
-# turn, and the oldest emitted values are dropped, as its stream would drop them.
-_MAX_UNMERGED = 256
+# Past this many waiting rows, an attempt's oldest are dropped, as its stream would drop them.
+_MAX_EMIT_ROWS = 256
+# An attempt that prints and emits in turn needs a write for each, to keep their order. Attempts
+# share this many such writes, and each has a few at least. Past its share, an attempt's output is
+# merged with its output, and its values with its values, so that its steps do not wait behind them.
+_MAX_UNMERGED, _MIN_UNMERGED_EACH = 2 * _BATCH, 4
 # After a batch that nobody waited for, so that a loop of `progress` calls costs little.
 _PAUSE_SECONDS = 0.02
 # If Redis refuses one of these, it is dropped. That is better than failing the task.
@@ -74,18 +77,18 @@ class _Update:
         return True
 
 
-def _merge(queue: deque[_Update], update: _Update) -> None:
+def _merge(queue: deque[_Update], update: _Update, max_unmerged: int) -> None:
     """Nobody waits for these, so they must not pile up while Redis is slow or away."""
-    keeps_order = update.kind != "progress" and len(queue) < _MAX_UNMERGED
+    keeps_order = update.kind != "progress" and len(queue) < max_unmerged
     for waiting in reversed(queue):
         if waiting.kind == update.kind and waiting.absorb(update):
             return
         if waiting.kind == update.kind or (keeps_order and waiting.kind != "progress"):
             break
     queue.append(update)
-    if update.kind == "emit" and len(queue) > _MAX_UNMERGED:
+    if update.kind == "emit" and len(queue) > _MAX_EMIT_ROWS:
         rows = [each for each in queue if each.kind == "emit"]
-        if len(rows) > _MAX_UNMERGED:
+        if len(rows) > _MAX_EMIT_ROWS:
             queue.remove(rows[0])
 
 
@@ -139,7 +142,8 @@ class Updates:
             number = attempt.emitted = attempt.emitted + 1
             more = [1]
         growing = value if kind == "progress" else bytearray(value)
-        _merge(queue, _Update(attempt, kind, growing, number, more, 0))
+        share = max(_MAX_UNMERGED // len(self._queues), _MIN_UNMERGED_EACH)
+        _merge(queue, _Update(attempt, kind, growing, number, more, 0), share)
 
     def has_unwritten(self, attempt: Attempt) -> bool:
         return attempt in self._queues or attempt in self._writing

@@ -66,9 +66,7 @@ def test_output_is_capped_without_pushing_out_what_was_emitted(app, sandbox):
     sandbox.drain()
     entries = list(task.stream())
     assert [e.kind for e in entries] == ["attempt", "emit", "gap", "output", "output", "output"]
-    assert (
-        "".join(e.value for e in entries[3:]) == "".join(d * 100_000 for d in "345")[-256 * 1024 :]
-    )
+    assert [e.value for e in entries[3:]] == [digit * 100_000 for digit in "345"]
 
 
 def test_retention_bounds_the_size_of_finished_tasks(app, sandbox):
