@@ -13,6 +13,7 @@ from rtq._core.errors import InvalidInput
 from rtq._core.text import suggest
 
 _MAX_TEXT = 1000
+_EPOCH = datetime.fromtimestamp(0, UTC)
 _NICKNAMES = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
@@ -32,6 +33,14 @@ _FIELD_RULES = {
     "Bad month": "months are 1-12 or JAN-DEC, and a range that wraps is written NOV-DEC,JAN-FEB",
     "Bad day-of-week": "weekdays are 0-7 or MON-SUN, and a range that wraps is written FRI-SUN,MON",
 }
+# For each field: its unit, how many of those make one cycle, and cronsim's name for the field.
+_CYCLES = (
+    ("minute", 60, "minutes"),
+    ("hour", 24, "hours"),
+    ("day", 31, "days"),
+    ("month", 12, "months"),
+    ("weekday", 7, "weekdays"),
+)
 _SPACED_SEPARATOR = re.compile(r"(?<=\w)\s*([,\N{EN DASH}-])\s*(?=\w)")
 _COMMENT = re.compile(r"(?:^|\s)#.*")
 _ZONE_PREFIX = re.compile(r"""\s*(?:CRON_)?TZ *= *["']?([^\s"']+)["']?""", re.IGNORECASE)
@@ -95,6 +104,22 @@ def _abbreviate(field: str, names: str) -> str:
     return re.sub(r"[A-Za-z]{4,}", short, field)
 
 
+def _require_steps_that_fit(fields: list[str]) -> None:
+    """Cron reads `*/90` minutes as minute 0 of every hour, which is not what its author meant."""
+    for at, (unit, cycle, attribute) in enumerate(_CYCLES):
+        for term in fields[at].split(","):
+            step = term.partition("/")[2]
+            if not step.isdecimal() or int(step) in (1, cycle):
+                continue
+            alone = " ".join(term if each == at else "*" for each in range(5))
+            matches = getattr(CronSim(alone, _EPOCH), attribute)
+            if len({each % cycle for each in matches}) == 1:
+                raise CronSimError(
+                    f"a step cannot reach past the end of its field or range, so {term} matches "
+                    f"only one {unit}; for an interval, use every=, such as every='90m'"
+                )
+
+
 def _plain(words: list[str]) -> str:
     if words and words[0].startswith("@"):
         words = _expand_nickname(words)
@@ -103,8 +128,9 @@ def _plain(words: list[str]) -> str:
     day, weekday = ("*" if field == "?" else field for field in (day, weekday))
     weekday = _RANGE_TO_SUNDAY.sub(r"\1-7", _abbreviate(weekday, _DAYS))
     expression = " ".join([minute, hour, day, _abbreviate(month, _MONTHS), weekday])
-    if not any(CronSim(expression, datetime.fromtimestamp(0, UTC))):
+    if not any(CronSim(expression, _EPOCH)):
         raise CronSimError("no date matches this one")
+    _require_steps_that_fit(expression.split())
     return expression
 
 

@@ -69,6 +69,15 @@ def test_it_ticks_when_the_writer_meant(cron, first_two):
         ("TZ=europe/berlin @daily", "did you mean 'Europe/Berlin'"),
         ("TZ=utc @daily", "did you mean 'UTC'"),
         ("0 5 */31 * MON#3", "no date matches"),
+        ("*/90 * * * *", r"\*/90 matches only one minute; for an interval, use every="),
+        ("5,30/45 * * * *", "30/45 matches only one minute"),
+        ("0 */36 * * *", "only one hour"),
+        ("0 9-17/12 * * *", "only one hour"),
+        ("0 0 */45 * *", "only one day"),
+        ("0 0 L/2 * *", "only one day"),
+        ("0 0 1 JAN-DEC/18 *", "only one month"),
+        ("0 0 * * */14", "only one weekday"),
+        ("0 0 * * MON/14", "only one weekday"),
         ("TZ=Mars 0 5 * * *", "timezone must be a zone"),
         (5, "cron must be"),
     ],
@@ -76,6 +85,18 @@ def test_it_ticks_when_the_writer_meant(cron, first_two):
 def test_a_refusal_gives_the_cause(app, cron, cause):
     with pytest.raises(rtq.InvalidInput, match=cause):
         app.schedule("s", app.command.prepare(["a"]), cron=cron)
+
+
+@pytest.mark.parametrize(
+    "cron",
+    [
+        "*/60 */24 */31 */12 *",
+        "*/45 9-17/8 * 3-3/1 */7",
+        "5/60 * * * */2",
+    ],
+)
+def test_a_step_that_is_taken_or_is_one_whole_cycle_is_accepted(cron):
+    assert Timetable.checked(cron, None, None).encoded() == f"UTC {cron}"
 
 
 def test_two_zones_must_agree():
