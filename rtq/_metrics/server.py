@@ -6,7 +6,8 @@ import socket
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
+from socketserver import ThreadingTCPServer
 
 from prometheus_client import CollectorRegistry
 from prometheus_client.exposition import choose_encoder
@@ -45,7 +46,9 @@ def serve(host: str, port: int, address: Address, namespace: str) -> Iterator[No
         def log_message(self, format: str, *args: object) -> None:
             pass
 
-    class Server(ThreadingHTTPServer):
+    # Not an HTTPServer, which looks up the host's name as it binds. On macOS that can take 30 s.
+    class Server(ThreadingTCPServer):
+        allow_reuse_address = daemon_threads = True
         address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
 
     try:
@@ -56,7 +59,7 @@ def serve(host: str, port: int, address: Address, namespace: str) -> Iterator[No
         ) from None
     with server:
         threading.Thread(target=server.serve_forever, args=(0.2,), daemon=True).start()
-        log.info("serving metrics at http://%s:%d/metrics", host, server.server_port)
+        log.info("serving metrics at http://%s:%d/metrics", host, server.server_address[1])
         try:
             yield
         finally:

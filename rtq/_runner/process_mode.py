@@ -14,7 +14,7 @@ from rtq._runner.execute import Executor
 from rtq._runner.leftovers import Leftovers
 from rtq._runner.loop import Loop
 from rtq._runner.pipe import Pipe
-from rtq._runner.side_work import CALL_LEFT, COMPLETED_WAIT_SECONDS, SideWork
+from rtq._runner.side_work import CALL_LEFT, COMPLETED_WAIT_SECONDS, Program, SideWork
 
 # Side work that ends within this time of a failure spares its runner a restart.
 _FAILED_WAIT_SECONDS = 0.25
@@ -40,6 +40,7 @@ class ProcessRunner:
         self._max_memory = max_memory
         self._running_loop = asyncio._get_running_loop()
         self._leftovers = Leftovers(pipe)
+        programs.note_earlier()
 
     def run(self, job: Job) -> None:
         began, work = time.monotonic(), SideWork()
@@ -52,9 +53,13 @@ class ProcessRunner:
             self._pipe.send(("lingering", job.job_id, *report))
             if not _ends_within(COMPLETED_WAIT_SECONDS, work, completed=True):
                 problem = CALL_LEFT
+        started_a_program = False
         if work.pieces:
+            started_a_program = any(isinstance(each, Program) for each in work.pieces)
             self._leftovers.take_from(work)
         work.close()
+        if started_a_program:
+            programs.note_earlier()
         if problem := problem or self._tidy():
             self._pipe.send(("retire", problem))
         elif asyncio._get_running_loop() is not self._running_loop:

@@ -16,6 +16,10 @@ from typing import NamedTuple
 # These serve multiprocessing and joblib for as long as the runner lives.
 _HELPER = re.compile(r"(resource_tracker|forkserver) import main")
 
+# `ps` gives ages in whole seconds, so a program that began just before an attempt would pass for
+# the attempt's own. These are the pids of those that are known to be older.
+_earlier: set[int] = set()
+
 
 class _Process(NamedTuple):
     pid: int
@@ -52,8 +56,12 @@ def _from_ps() -> Iterator[_Process]:
             yield _Process(int(pid), int(parent), state[0], age, " ".join(command))
 
 
+def _has_proc() -> bool:
+    return os.path.isdir("/proc/self")
+
+
 def _running() -> list[_Process]:
-    found = _from_proc() if os.path.isdir("/proc/self") else _from_ps()
+    found = _from_proc() if _has_proc() else _from_ps()
     return [each for each in found if each.state != "Z"]
 
 
@@ -89,15 +97,27 @@ def _has_children() -> bool:
     return True
 
 
+def _may_have_any() -> bool:
+    """The search is dear, and most runners have never had a child."""
+    return _has_children() or bool(resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt)
+
+
+def note_earlier() -> None:
+    """Call this between attempts, if a program that is meant to last may have been started."""
+    if not _has_proc() and _may_have_any():
+        _earlier.clear()
+        _earlier.update(each.pid for each in _running())
+
+
 def started_since(moment: float) -> set[int]:
     """Those still running that the runner started, or that lost their parents, since then."""
-    # The search is dear, and most runners have never had a child.
-    if not (_has_children() or resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt):
+    if not _may_have_any():
         return set()
     running = {each.pid: each for each in _running()}
+    _earlier.intersection_update(running)  # The pid of one that has ended may be used again.
     seconds = time.monotonic() - moment
     return {
         pid
         for pid, each in running.items()
         if each.age <= seconds and each.parent not in running and not _HELPER.search(each.command)
-    }
+    } - _earlier

@@ -189,6 +189,17 @@ def test_ps_finds_a_program_as_proc_does():
     assert -1 <= by_ps.age <= by_proc.age + 1 < 60
 
 
+@pytest.mark.skipif(not shutil.which("ps"), reason="needs ps")
+def test_with_ps_a_failure_restarts_a_runner_only_for_its_own_program(fleet):
+    fleet.worker("-c", 1, app="tests.workers.apps.without_proc:app")
+    finished(fleet.task("just_raise", max_failures=2))
+    pid = fleet.task("keep_a_program").result(30)
+    finished(fleet.task("just_raise", max_failures=2))
+    assert [int(line[2]) for line in fleet.ledger("raised")] == [pid] * 4
+    finished(fleet.task("leave_a_program_and_raise", max_failures=1))
+    assert [is_running(int(line[-1])) for line in fleet.ledger("left")] == [False]
+
+
 def test_killing_a_program_that_neighbours_share_charges_them_nothing(fleet):
     fleet.worker(app=APP)
     fleet.started(first := fleet.task("use_a_shared_program", "raise", max_failures=1))
