@@ -10,7 +10,7 @@ from rtq._core.calls import COMMAND
 from rtq._core.errors import TaskNotFound
 from rtq._core.models import Attempt, Outcome, Reason, RunInfo, State, TaskInfo
 from rtq._core.text import clip, plural
-from rtq._operator import holds, queries, waits
+from rtq._operator import explain_limit, holds, queries, waits
 from rtq._operator.advice import Advice, NextStep, step
 from rtq._operator.explain_wait import deadline, explain_wait
 from rtq._operator.holds import HeldTask
@@ -166,11 +166,13 @@ class _Explainer:
             self._say("That one was retried, but another task held this one's unique key then.")
 
     def _failed(self, info: TaskInfo) -> Op[None]:
-        holder = (yield from queries.find(info.cause)) or info
         if info.reason == Reason.BUDGET_EXCEEDED:
+            holder = (yield from queries.find(info.cause)) or info
             self._say(*(yield from _passed_budget(info, holder)))
+        elif info.reason in explain_limit.REASONS:
+            self._say(*(yield from explain_limit.explain_limit(info)))
         else:
-            self._say(*_why_final(info, holder))
+            self._say(*_why_final(info))
         for each in _attempts_to_show(info):
             self._say(f"{INDENT}attempt {each.number}, {each.outcome}: {one_line(each.error)}")
 
@@ -264,23 +266,13 @@ def _passed_budget(info: TaskInfo, holder: TaskInfo) -> Op[Advice]:
     )
 
 
-def _why_final(info: TaskInfo, holder: TaskInfo) -> Advice:
+def _why_final(info: TaskInfo) -> Advice:
     match info.reason:
         case Reason.FAILURES_EXHAUSTED:
             return Advice(f"It failed {plural(info.failures, 'time')}, which is its limit.")
         case Reason.DEFERRALS_EXHAUSTED:
             limit = plural(info.max_deferrals, "time")
             return Advice(f"It was deferred more than its limit of {limit}.")
-        case Reason.FOLLOWUPS_EXHAUSTED:
-            whose = _whose(info, holder)
-            words = f"Its follow-ups or subtasks would have passed a max_followups, {whose}."
-            return Advice(words, step("show", id=info.id))
-        case Reason.STEPS_EXHAUSTED:
-            words = (
-                "It has stored all the steps, spawns and waits that it may, so a plain retry would "
-                "stop there too. Submit it anew with a higher max_steps, or split it into subtasks."
-            )
-            return Advice(words, step("show", id=info.id))
         case Reason.FATAL if info.needs_from_step:
             return Advice("It failed, and rtq could not safely try it again.")
         case Reason.FATAL:

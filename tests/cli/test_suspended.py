@@ -152,6 +152,39 @@ def test_steps_exhausted_does_not_advise_a_retry(app, cli, play, follow_advice):
     assert "a higher max_steps" in cli("why", "a").stdout
     assert follow_advice("a") == "rtq show a"
     assert len(app.get("a").steps()) == 3
+    assert "max_steps of 3 " in cli("why", "a").stdout
+
+
+def test_why_names_the_limit_on_the_size_of_steps(app, cli, play, server):
+    @app.task
+    def hoard():
+        ctx = rtq.current()
+        ctx.step("first", int)
+        server.client.hset(f"rtq:{{default}}:task:{ctx.id}", "step_bytes", 256 * 1024 * 1024)
+        ctx.step("second", int)
+
+    task = hoard.enqueue()
+    play.drain()
+    said = cli("why", task.id).stdout
+    assert "Its steps hold 256 MiB" in said
+    assert "higher max_steps" not in said
+
+
+@pytest.mark.parametrize(
+    ("cap", "said", "unsaid"),
+    [(1000, "at depth 100", "a higher one"), (2, "that of task a. Unless", "at depth")],
+)
+def test_why_tells_the_limit_on_depth_from_max_followups(app, cli, play, cap, said, unsaid):
+    @app.task
+    def again():
+        rtq.current().spawn(again.prepare())
+
+    again.using(id="a", max_followups=cap).enqueue()
+    play.drain()
+    (failed,) = app.list(state="failed")
+    words = cli("why", failed.id).stdout
+    assert said in words
+    assert unsaid not in words
 
 
 def test_retry_from_a_step_runs_it_again_and_forgets_later_subtasks(app, cli, play, follow_advice):
