@@ -8,7 +8,7 @@ import re
 import shutil
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, BinaryIO, NoReturn
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 
@@ -20,6 +20,7 @@ from rtq._core import units
 from rtq._core.calls import COMMAND, Call, Template
 from rtq._core.commands import encode_command
 from rtq._core.errors import InvalidInput
+from rtq._core.json_input import json_or_text
 from rtq._operator import submission
 from rtq._operator.advice import step
 from rtq._operator.submission import Receipt, Submission
@@ -99,16 +100,8 @@ def _checked(given: dict[str, Any]) -> task_options.Checked:
         raise InvalidInput(f"{_flag(option) if option in given else option} {rest}") from None
 
 
-def _refuse_constant(word: str) -> NoReturn:
-    raise ValueError(word)
-
-
 def _argument(word: str, *, is_text: bool) -> object:
-    try:
-        value = json.loads(word, parse_constant=_refuse_constant)
-    except (ValueError, RecursionError):
-        return word
-    return word if is_text else value
+    return word if is_text else json_or_text("an argument", word, allow_nan=False)
 
 
 def _pairs(flag: str, pairs: Sequence[str]) -> dict[str, str]:

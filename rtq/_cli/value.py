@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import json
 import sys
 
 from rtq._core.errors import InvalidInput
+from rtq._core.json_input import json_or_text
 from rtq._core.values import MAX_BYTES
 
 _MAX_TEXT = 8 * MAX_BYTES  # JSON spends up to six bytes on one.
@@ -21,7 +21,4 @@ def read_value(word: str) -> object:
         ) from None
     if len(word) > _MAX_TEXT:
         raise InvalidInput("the value is too large: the limit is 1 MiB once stored")
-    try:
-        return json.loads(word)
-    except (ValueError, RecursionError):
-        return word
+    return json_or_text("the value", word)

@@ -12,6 +12,7 @@ from rtq._api.context import Context
 from rtq._core import values
 from rtq._core.endings import Defer, Fatal, Outage
 from rtq._core.errors import InvalidInput
+from rtq._core.json_input import read_json
 from rtq._core.text import quote, suggest
 
 _MAX_LINE = 8 * values.MAX_BYTES  # JSON spends up to six bytes on one.
@@ -48,7 +49,7 @@ class Interface(ExitStack):
 
     def _answer(self, line: bytearray) -> dict[str, object]:
         try:
-            request = json.loads(line)
+            request = read_json("the request", line)
             if not (isinstance(request, dict) and len(request) == 1):
                 raise InvalidInput('a request is an object with one key, such as {"spend": 0.25}')
             return {"ok": True, **(self._perform(*request.popitem()) or {})}

@@ -55,7 +55,7 @@ class Position(NamedTuple):
             _ORDER.index(position.source)
             float(position.score)
             int(position.member[:12] if position.source not in ("lanes", "run") else "0", 16)
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, RecursionError):
             raise units.refuse("the cursor", "one that `rtq list` printed", cursor) from None
         return position
 

@@ -106,3 +106,10 @@ def test_no_command_can_be_submitted(ada, site):
     fields = {"handler": "rtq.command", "queue": "default", "argument.argv": '["true"]'}
     assert ada.client.post("/submit", data=fields).status_code == 400
     assert sum(site.app.counts().values()) == 0
+
+
+@pytest.mark.parametrize("field", ["extra", "tags"])
+def test_an_argument_that_is_nested_too_deep_is_refused(submit, site, field):
+    page = submit({"text": "a", "copies": "1", field: "[" * 5000 + "]" * 5000}, 400)
+    assert f"{field} is nested more than 64 deep" in page.text.lower()
+    assert list(site.app.list()) == []

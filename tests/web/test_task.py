@@ -79,6 +79,14 @@ def test_a_signal_is_sent_under_the_name_that_the_task_waits_for(ada, site, type
     assert (signal.name, signal.value) == ("payment", sent)
 
 
+def test_a_signal_that_is_nested_too_deep_is_not_sent_as_text(ada, site):
+    task = site.add()
+    writes.suspend(site, site.one(), writes.receive("r", "payment"))
+    page = ada.press(ada.open("/task", id=task.id), "Send", 400, value="[" * 5000 + "]" * 5000)
+    assert "nested more than 64 deep" in page.text
+    assert task.info().unread_signals == 0
+
+
 def test_a_cancel_that_comes_too_late_says_so(ada, site):
     first, second = site.add_many(2)
     late = ada.open("/task", id=first.id)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from starlette.responses import Response
 
 from rtq._core import units
+from rtq._core.json_input import json_or_text
 from rtq._operator import changes, controls, schedules
 from rtq._operator.changes import Change, Result, Targets
-from rtq.web._pages.arguments import json_or_text
 from rtq.web._visit import Visit
 
 
@@ -49,7 +49,7 @@ def reject(visit: Visit) -> Response:
 
 def send(visit: Visit) -> Response:
     id, name, text = visit.name("id"), visit.name("name"), visit.text("value")
-    value = None if text is None else json_or_text(text)
+    value = None if text is None else json_or_text("the value", text)
     result = visit.run(controls.send(id, name, value, visit.person, key=visit.text("key")))
     return _report(visit, result, visit.links.task(id))
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rtq._core.errors import InvalidInput
+from rtq._core.json_input import NotJson, json_or_text, read_json
 from rtq._core.published import HandlerInfo
 from rtq._operator.secrets import masked_schema
 
@@ -46,10 +47,10 @@ class Field:
         if self.control == "text":
             return text
         if self.control == "any":
-            return json_or_text(text)
+            return json_or_text(self.name, text)
         try:
-            value = json.loads(text)
-        except (ValueError, RecursionError):
+            value = read_json(self.name, text)
+        except NotJson:
             value = _BLANK
         expected = _PYTHON_TYPES.get(self.type.partition(" ")[0])
         if value is _BLANK or not (expected is None or value is None or type(value) in expected):
@@ -59,13 +60,6 @@ class Field:
 
 
 _PYTHON_TYPES = {"integer": (int,), "number": (int, float), "list": (list,), "object": (dict,)}
-
-
-def json_or_text(text: str) -> object:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return text
 
 
 def _resolved(schema: object, shared: _Schema) -> _Schema:

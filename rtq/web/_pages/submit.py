@@ -6,6 +6,7 @@ from starlette.responses import Response
 
 from rtq._core import options as task_options
 from rtq._core.errors import InvalidState
+from rtq._core.json_input import json_or_text
 from rtq._operator import handlers, submission
 from rtq.web._pages import arguments
 from rtq.web._visit import Visit
@@ -23,7 +24,7 @@ def form(visit: Visit) -> Response:
 def _options(visit: Visit) -> task_options.Checked:
     given: dict[str, object] = {name: text for name in _TEXT_OPTIONS if (text := visit.text(name))}
     if priority := visit.text("priority"):
-        given["priority"] = arguments.json_or_text(priority)
+        given["priority"] = json_or_text("priority", priority)
     if visit.text("approval"):
         given["approval"] = True
     return task_options.check(given)
