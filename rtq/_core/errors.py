@@ -94,7 +94,7 @@ class WritesRefused(Unavailable):
 
 
 class NotReplicated(Unavailable):
-    """The primary has the tasks, but fewer replicas than `wait_replicas` confirmed them."""
+    """The primary has the write, but fewer replicas than `wait_replicas` confirmed it."""
 
 
 class RedisFull(Error):

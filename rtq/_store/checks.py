@@ -12,7 +12,7 @@ from rtq._core.errors import (
     WritesRefused,
 )
 from rtq._core.fleet import Finding
-from rtq._store import migration
+from rtq._store import migration, replicas
 from rtq._store.caller import require_rights
 from rtq._store.ops import Ask, Op, Run, pairs, text
 
@@ -35,6 +35,7 @@ def _settings() -> Op[dict[str, str]]:
     info = yield from _ask("INFO")
     lines = text(info).splitlines() if isinstance(info, bytes) else []
     found = dict(line.split(":", 1) for line in lines if ":" in line)
+    found["online_replicas"] = str(replicas.count_online("\n".join(lines)))
     for name in ("maxmemory-policy", "appendonly", "appendfsync"):
         config = yield from _ask("CONFIG", "GET", name)
         if isinstance(config, list):
@@ -73,13 +74,29 @@ def _eviction(settings: dict[str, str]) -> tuple[str, str]:
 
 def _persistence(settings: dict[str, str]) -> tuple[str, str]:
     enabled = settings.get("aof_enabled") or settings.get("appendonly")
-    if not enabled:
-        return "unknown", "the server hides its persistence; make sure that appendonly is yes"
-    if enabled in ("0", "no"):
-        return (
-            "warning",
-            "a restart loses every task since the last snapshot; set appendonly to yes",
+    has_replica, system = settings["online_replicas"] != "0", settings.get("os", "")
+    if "MemoryDB" in system:
+        return "ok", "MemoryDB keeps every write in its transaction log"
+    if "ElastiCache" in system:
+        if has_replica:
+            return "ok", "ElastiCache has no append-only file, so a replica keeps the tasks"
+        return "warning", (
+            "ElastiCache has no append-only file, so losing this node loses its tasks; "
+            "add a replica, and turn on Multi-AZ"
         )
+    if not enabled:
+        return "unknown", (
+            "the server hides its persistence; make sure that appendonly is yes. If it has "
+            "replicas, grant +info or set wait_replicas, so that enqueues wait for one"
+        )
+    if enabled in ("0", "no"):
+        loss = "a restart loses every task since the last snapshot; set appendonly to yes"
+        if "appendonly" in settings:
+            return "warning", loss
+        # A server that hides CONFIG may be a managed one, which has no such setting.
+        if has_replica:
+            return "unknown", f"{loss}, or make sure that the replica takes over by itself"
+        return "warning", f"{loss}, or add a replica if the service has no such setting"
     fsync = settings.get("appendfsync")
     if fsync == "no":
         return "warning", "a power cut can lose many seconds of writes; set appendfsync to everysec"
@@ -110,6 +127,8 @@ def _keys(prefix: str) -> Op[tuple[str, str]]:
             "the server refuses keys that a script does not declare, as Dragonfly does; "
             "use Redis or Valkey"
         )
+    except Misconfigured as error:  # The server is too old, and has hidden its version.
+        return "error", str(error)
     return "ok", "scripts may use keys that they do not declare"
 
 
@@ -135,11 +154,14 @@ def examine(prefix: str) -> Op[list[Finding]]:
     """Check the server, changing nothing."""
     writes = yield from _writes(prefix)
     settings = yield from _settings()
+    level, why = _version(settings)
+    if level == "error":  # The other checks run Lua, which an old server cannot.
+        return [Finding(check="version", level=level, message=why)]
     if writes[0] == "ok" and settings.get("role") == "slave":
         writes = "error", "the server is a replica, and will lose what it takes; use its primary"
     keys = yield from _keys(prefix)
     found = {
-        "version": _version(settings),
+        "version": (level, why),
         "eviction": _eviction(settings),
         "persistence": _persistence(settings),
     }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections import deque
 from collections.abc import Sequence
 from typing import Any
@@ -38,13 +39,18 @@ class Connections:
 
     def _idle_to(self, node: Node) -> Connection | None:
         try:
-            while (connection := self._idle.pop()).node != node:
+            while (connection := self._idle.pop()).node != node or self._is_stale(connection):
                 connection.close()
         except IndexError:
             return None
         return connection
 
+    def _is_stale(self, connection: Connection) -> bool:
+        max_idle = self.address.max_idle
+        return max_idle is not None and time.monotonic() > connection.idle_since + max_idle
+
     def give_back(self, connection: Connection) -> None:
+        connection.idle_since = time.monotonic()
         self._idle.append(connection)
 
     def distrust(self, failed: Connection | None) -> None:

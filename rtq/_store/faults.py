@@ -34,6 +34,29 @@ _LOGIN = {"NOAUTH", "WRONGPASS"}
 # The script engine may put "ERR" and a place in the script before a command's own error.
 _CODE = re.compile(rf"(?:^|^ERR |: )-?({'|'.join({*_PASSING, *_LOGIN, 'NOPERM', 'OOM'})}) ")
 _ACL_WORDS = ("ACL failure", "user executing the script", "no permissions")
+# Errors that pass, and that have no code of their own. The second is ElastiCache's.
+_PASSING_WORDS = re.compile("ERR (max number of clients|[A-Za-z ]*service is not available)")
+_LOGIN_REFUSED_WORDS = re.compile("password|invalid|unknown command|NOPERM", re.IGNORECASE)
+# Redis 6 takes the first line of a script, which holds its flags, for Lua.
+_TOO_OLD_WORDS = re.compile(
+    "user_script:1: unexpected symbol near '#'|wrong number of arguments for 'auth'"
+)
+
+# OpenSSL's reasons for refusing a certificate.
+NAME_MISMATCH_CODES = (62, 64)
+_SELF_SIGNED_CODE = 18
+_UNKNOWN_CA_CODES = (2, 7, 19, 20, 21)
+_OUT_OF_DATE_CODES = (9, 10)
+
+_CHECK_URL = "check the URL (--url, $RTQ_URL)"
+
+
+class NoConnection(TimeoutError):
+    """Nothing accepted the TCP connection in time."""
+
+
+class NoHandshake(TimeoutError):
+    """The server accepted the connection, and did not answer the TLS handshake in time."""
 
 
 def _code(failure: Exception) -> str | None:
@@ -52,12 +75,28 @@ def checked(reply: Any) -> Any:
 def may_pass(failure: Exception) -> bool:
     """Whether the same command may well succeed later, or on a new connection."""
     if isinstance(failure, hiredis.ReplyError):
-        return _code(failure) in _PASSING or str(failure).startswith("ERR max number of clients")
-    return not isinstance(failure, Error)
+        return _code(failure) in _PASSING or bool(_PASSING_WORDS.match(str(failure)))
+    return isinstance(failure, Unavailable) or not isinstance(failure, Error)
 
 
 def is_login_refused(failure: Exception) -> bool:
     return _code(failure) in _LOGIN
+
+
+def of_login(reply: Exception, password: bytes) -> Exception:
+    """The failure to raise for an error reply to AUTH. Only a clear refusal is final: a managed
+    server checks a token with another service, which can fail in ways of its own."""
+    said = str(reply)
+    if _TOO_OLD_WORDS.search(said):
+        return reply
+    if not may_pass(reply) and (is_login_refused(reply) or _LOGIN_REFUSED_WORDS.search(said)):
+        return hiredis.ReplyError("WRONGPASS refused")
+    # A reply may repeat the password, whole or cut short.
+    if password and password[:8].decode(errors="replace") in said:
+        return Unavailable("the server could not check the login")
+    return (
+        reply if may_pass(reply) else Unavailable(f"the server could not check the login: {said}")
+    )
 
 
 def need_new_connection(replies: list[Any]) -> bool:
@@ -68,14 +107,22 @@ def need_new_connection(replies: list[Any]) -> bool:
     return False
 
 
-def translate(failure: Exception, address: Address) -> Error:
-    """Always a new error, since many calls may share one failure."""
+def translate(failure: Exception, address: Address, *, has_answered: bool) -> Error:
+    """Always a new error, since many calls may share one failure. If the server `has_answered`
+    before, the URL's scheme is right, and the error gives no advice on that."""
     if isinstance(failure, Misconfigured):
         return Misconfigured(*failure.args)
+    if isinstance(failure, Unavailable):
+        return Unavailable(f"cannot connect to Redis at {address}: {address.scrub(str(failure))}")
     if not isinstance(failure, hiredis.ReplyError):
-        return _unreachable(failure, address)
+        return _unreachable(failure, address, has_answered)
     code, said, redis = _code(failure), str(failure).removeprefix("ERR "), f"Redis at {address}"
     shown = address.scrub(said)
+    if code == "NOAUTH" and address.login:
+        # The connection did log in, so its token has expired. A new one logs in again.
+        return Unavailable(f"{redis} no longer accepts the connection's login")
+    if _TOO_OLD_WORDS.search(said):
+        return Misconfigured(f"{redis} is too old; upgrade to Redis 7.0 or later, or Valkey")
     if code in _LOGIN:
         return Misconfigured(f"{redis} refused the login; check the URL's user and password")
     if code == "MOVED" and address.kind != "cluster":
@@ -94,12 +141,58 @@ def translate(failure: Exception, address: Address) -> Error:
     return ErrorReply(f"{redis} answered: {shown}", said)
 
 
-def _unreachable(failure: Exception, address: Address) -> Unavailable:
-    why, advice = address.scrub(str(failure)).rstrip("."), "check the URL (--url, $RTQ_URL)"
+def _unreachable(failure: Exception, address: Address, has_answered: bool) -> Unavailable:
+    why, advice = address.scrub(str(failure)).rstrip("."), _CHECK_URL
     if isinstance(failure, TimeoutError):
         why = "it did not answer in time"
-    elif isinstance(failure, ssl.SSLCertVerificationError):
-        advice = "check the URL's host name, and give the issuer's certificate as ssl_ca_certs"
+    if isinstance(failure, ssl.SSLCertVerificationError):
+        why, advice = _certificate_problem(failure, address)
     elif isinstance(failure, ConnectionRefusedError | FileNotFoundError):
         advice += ", or start a local server with `rtq dev`"
+    elif not has_answered and address.kind != "unix":
+        advice = _advice_on_tls(failure, address) or advice
     return Unavailable(f"cannot reach Redis at {address}: {why}; {advice}")
+
+
+def _certificate_problem(error: ssl.SSLCertVerificationError, address: Address) -> tuple[str, str]:
+    """What is wrong with the server's certificate, and what to do."""
+    code, why = error.verify_code, f"its certificate was refused ({error.verify_message})"
+    if code == _SELF_SIGNED_CODE:
+        return "its certificate is self-signed", (
+            "give that certificate as ssl_ca_certs, or set ssl_cert_reqs=none "
+            "to encrypt without checking who the server is"
+        )
+    if code in _UNKNOWN_CA_CODES and address.tls and address.tls.ca_certs:
+        return why, "the file in ssl_ca_certs does not hold the CA that signed it"
+    if code in _UNKNOWN_CA_CODES:
+        return why, (
+            "give the certificate of the CA that signed it as ssl_ca_certs, or set "
+            "ssl_cert_reqs=none to encrypt without checking who the server is"
+        )
+    if code in NAME_MISMATCH_CODES:
+        return why, "use a host name that the certificate lists, or set ssl_check_hostname=false"
+    if code in _OUT_OF_DATE_CODES:
+        return why, "renew it, or correct this machine's clock"
+    return why, "give the server a valid certificate"
+
+
+def _advice_on_tls(failure: Exception, address: Address) -> str | None:
+    """For a failure that a client and a server who disagree about TLS would explain."""
+    reason = getattr(failure, "reason", None) or ""
+    hung_up = isinstance(failure, ConnectionResetError | BrokenPipeError | ssl.SSLEOFError)
+    if not address.tls:
+        # Redis hangs up on plain text, some proxies send a TLS alert, and others stay silent.
+        silent = isinstance(failure, TimeoutError) and not isinstance(failure, NoConnection)
+        if hung_up or silent or isinstance(failure, hiredis.ProtocolError):
+            return "if the port uses TLS, begin the URL with rediss in place of redis"
+        return None
+    if isinstance(failure, NoHandshake) or reason in (
+        "WRONG_VERSION_NUMBER",
+        "RECORD_LAYER_FAILURE",
+    ):
+        return "if the port does not use TLS, begin the URL with redis in place of rediss"
+    if hung_up or "ALERT" in reason:
+        if address.tls.certfile:
+            return "check that the server trusts the client certificate in ssl_certfile"
+        return "if the server requires a client certificate, give ssl_certfile and ssl_keyfile"
+    return None

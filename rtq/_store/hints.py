@@ -76,14 +76,15 @@ class Hints:
 
     def _relay(self, connection: Connection) -> None:
         """Returns when nobody listens, or when the primary is another server."""
-        timeout = self._primary.address.timeout
+        address = self._primary.address
+        timeout, ping_after = address.timeout, min(address.max_idle or _PING_SECONDS, _PING_SECONDS)
         faults.checked(*connection.ask([("SSUBSCRIBE", self._channel)], timeout))
         self._ring()
         heard_at = time.monotonic()
         while self._is_wanted() and self._primary.known() in (None, connection.node):
             message = connection.receive(_TICK_SECONDS)
             if message is None:
-                if time.monotonic() < heard_at + _PING_SECONDS:
+                if time.monotonic() < heard_at + ping_after:
                     continue
                 (message,) = connection.ask([("PING",)], timeout)  # A dead peer is quiet too.
             heard_at = time.monotonic()

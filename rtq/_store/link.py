@@ -17,7 +17,7 @@ from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
-from rtq._core.errors import Error, NotReplicated, Unavailable, WritesRefused
+from rtq._core.errors import Error, Unavailable, WritesRefused
 from rtq._store import faults
 from rtq._store.address import Address
 from rtq._store.caller import ScriptCaller
@@ -25,6 +25,7 @@ from rtq._store.connections import Connections
 from rtq._store.hints import Hints
 from rtq._store.ops import Ask, AwaitEnd, Op, Run, Sleep
 from rtq._store.primary import ClusterPrimary, Primary
+from rtq._store.replicas import Replicas
 from rtq._store.senders import Sender, Turns
 from rtq._store.sentinel import SentinelPrimary
 from rtq._store.wire import Command
@@ -46,13 +47,13 @@ _Moves: TypeAlias = Generator[_Move, Any, T]
 class _Send(NamedTuple):
     sender: Any
     command: Command
-    replicate: bool
+    behind: tuple[Command, ...]
 
     def run(self) -> Any:
-        return self.sender.send(self.command, self.replicate)
+        return self.sender.send(self.command, self.behind)
 
     def arun(self) -> Any:
-        return self.sender.send(self.command, self.replicate)
+        return self.sender.send(self.command, self.behind)
 
 
 class _Sleep(NamedTuple):
@@ -141,16 +142,8 @@ class Link:
         self._connections.address = self.address
         self._turns = Turns(self._connections)
         # WAIT blocks its connection, and must not hold up other calls.
-        self._replicated_turns = Turns(self._connections, self._confirm_commands())
-
-    def _confirm_commands(self) -> list[Command]:
-        """WAIT covers what came before its connection's last write. A call that is repeated on
-        another connection may write nothing, so a write of no consequence goes first."""
-        before_timeout_ms = math.ceil(self.address.timeout * 500)
-        return [
-            ("SET", f"{self.prefix}confirm", "", "PX", 1),
-            ("WAIT", self.address.wait_replicas, before_timeout_ms),
-        ]
+        self._replicated_turns = Turns(self._connections)
+        self._replicas = Replicas(self.address, self.prefix)
 
     def dedicated(self, timeout: float = math.inf) -> Link:
         """A link to the same namespace, whose calls never wait behind this one's. It gives up on
@@ -234,7 +227,7 @@ class Link:
         return _ResultWait(self, f"stream {request.id}" if request.or_streams else request.id)
 
     def _in_turn(self, request: Run | Ask) -> _Moves[Any]:
-        waits = request.replicate and self.address.wait_replicas
+        waits = request.replicate and self._replicas.are_awaited()
         queued_at = time.monotonic()
         sender: Sender = yield self._replicated_turns if waits else self._turns
         # Or else a crowd would find out a few at a time, each few after a timeout of its own.
@@ -258,15 +251,16 @@ class Link:
         return self._deliver(request, sender)
 
     def _deliver(self, request: Ask, sender: Sender) -> _Moves[Any]:
-        replicas = self.address.wait_replicas if request.replicate else 0
-        send = _Send(sender, request.command, replicas > 0)
         deadline, pause = time.monotonic() + _FIRST_PATIENCE_SECONDS, 0.0
         while True:
-            replies = yield send
-            failure = replies[0] if isinstance(replies[0], Exception) else replies[-1]
-            if not isinstance(failure, Exception):
-                break
-            error = faults.translate(failure, self.address)
+            if request.replicate:
+                reply = yield from self._write(request.command, sender)
+            else:
+                (reply,) = yield _Send(sender, request.command, ())
+            if not isinstance(reply, Exception):
+                self._has_answered = True
+                return reply
+            error = faults.translate(reply, self.address, has_answered=self._has_answered)
             if self._has_answered and not pause:
                 # From now, since finding out that a connection is silent takes a whole timeout.
                 deadline = time.monotonic() + self.patience
@@ -274,10 +268,18 @@ class Link:
                 raise error
             yield _Sleep(pause)
             pause = min(pause * 2 or 0.05, 0.5)
-        self._has_answered = True
-        if replicas and replies[-1] < replicas:
-            raise NotReplicated(
-                f"{replies[-1]} of {replicas} replicas confirmed the enqueue, so a failover could "
-                "lose it; enqueue the same calls again to make sure"
-            )
-        return replies[0]
+
+    def _write(self, command: Command, sender: Sender) -> _Moves[Any]:
+        """Send a write, and wait for replicas to have it. Returns its reply, or the failure."""
+        behind = self._replicas.commands()
+        reply, *others = yield _Send(sender, command, behind)
+        if isinstance(reply, Exception) or not behind:
+            return reply
+        replies = dict(zip(behind, others, strict=True))
+        if failure := self._replicas.failure(replies):
+            return failure
+        if self._replicas.settle(replies):
+            return reply
+        # The primary turns out to have a replica. Waiting for it now covers the write above too.
+        confirmed = yield from self._write(("PING",), sender)
+        return confirmed if isinstance(confirmed, Exception) else reply

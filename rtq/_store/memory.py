@@ -54,7 +54,8 @@ class _MemoryConnections(Connections):
 class MemoryLink(Link):
     def __init__(self, namespace: str) -> None:
         connections = partial(_MemoryConnections, _fake_connection(), threading.Lock())
-        super().__init__(address.parse("unix:///memory"), namespace, connections=connections)
+        nowhere = address.parse("unix:///memory?wait_replicas=0")
+        super().__init__(nowhere, namespace, connections=connections)
 
     async def arun(self, op: Op[T]) -> T:
         return self.run(op)

@@ -18,7 +18,7 @@ Argument: TypeAlias = str | bytes | int | float
 
 
 class Run(NamedTuple):
-    """Run one of lua/entry_points. With `replicate`, also wait for the URL's `wait_replicas`."""
+    """Run one of lua/entry_points. With `replicate`, also wait for replicas to have the write."""
 
     script: str
     args: Sequence[Argument] = ()

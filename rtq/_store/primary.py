@@ -39,7 +39,9 @@ class Primary:
 
     def connect(self, node: Node) -> Connection:
         address = self.address
-        return Connection(address, node, address.login, address.timeout, address.db)
+        return Connection(
+            address, node, address.login, address.timeout, address.db, address.client_name
+        )
 
 
 class ClusterPrimary(Primary):

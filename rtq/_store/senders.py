@@ -3,8 +3,8 @@
 A loop's task first waits for a turn, which has no timeout. It keeps the turn through its retries,
 and through loading a script, so the server is asked to do such things only so many times at once.
 
-`send` returns the command's reply. With `replicate`, the commands in `confirm` go behind it, and
-the last reply is that of their WAIT.
+`send` returns the command's reply, and then the replies to the commands that go `behind` it. Calls
+that share a round trip share those commands too: each is sent once, after all the calls.
 """
 
 from __future__ import annotations
@@ -13,7 +13,6 @@ import asyncio
 import math
 import threading
 import weakref
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -32,9 +31,8 @@ class Sender:
     gave_up_on = Unavailable()
     """When and why a caller last gave up."""
 
-    def __init__(self, connections: Connections, confirm: Sequence[Command]) -> None:
+    def __init__(self, connections: Connections) -> None:
         self._connections = connections
-        self._confirm = confirm
 
     def end_turn(self) -> None:
         """Let the next caller in."""
@@ -43,13 +41,13 @@ class Sender:
 class ThreadSender(Sender):
     """Serves one call. A program's threads are few enough for none to wait for a turn."""
 
-    def send(self, command: Command, replicate: bool) -> list[Any]:
-        return self._connections.send([command, *self._confirm] if replicate else [command])
+    def send(self, command: Command, behind: tuple[Command, ...]) -> list[Any]:
+        return self._connections.send([command, *behind])
 
 
 class _Call(NamedTuple):
     packed: bytes
-    replicate: bool
+    behind: tuple[Command, ...]
     replies: asyncio.Future[list[Any]]
 
 
@@ -61,14 +59,15 @@ class LoopSender(Sender):
     go when the loop is closed or dropped.
     """
 
-    def __init__(self, connections: Connections, confirm: Sequence[Command]) -> None:
-        super().__init__(connections, confirm)
+    def __init__(self, connections: Connections) -> None:
+        super().__init__(connections)
         self._loop = asyncio.get_running_loop()
         self._turns = asyncio.Semaphore(_LOOP_TURNS)
         self._connection: Connection | None = None
         self._connecting = False
         self._waiting: list[_Call] = []
         self._sent: list[_Call] = []
+        self._behind: list[Command] = []
         self._replies_due = 0
         self._quiet_for = 0.0
         self._tick = min(connections.address.timeout, _LINGER_SECONDS) / 5
@@ -80,9 +79,9 @@ class LoopSender(Sender):
         if not self._loop.is_closed():
             self._turns.release()
 
-    def send(self, command: Command, replicate: bool) -> asyncio.Future[list[Any]]:
+    def send(self, command: Command, behind: tuple[Command, ...]) -> asyncio.Future[list[Any]]:
         replies = self._loop.create_future()
-        self._waiting.append(_Call(wire.pack(command), replicate, replies))
+        self._waiting.append(_Call(wire.pack(command), behind, replies))
         self._send_waiting()
         return replies
 
@@ -95,9 +94,8 @@ class LoopSender(Sender):
         if connection:
             self._sent = [call for call in self._waiting if not call.replies.cancelled()]
             self._waiting = []
-            commands = [call.packed for call in self._sent]
-            if any(call.replicate for call in self._sent):
-                commands += map(wire.pack, self._confirm)
+            self._behind = [*dict.fromkeys(each for call in self._sent for each in call.behind)]
+            commands = [*(call.packed for call in self._sent), *map(wire.pack, self._behind)]
             self._replies_due = len(commands)
             self._write(connection, b"".join(commands))
 
@@ -188,31 +186,32 @@ class LoopSender(Sender):
     def _fail(self, failure: Exception) -> None:
         self._connections.distrust(self._let_go())
         self._sent, self._waiting = self._sent + self._waiting, []
-        self._answer([failure.with_traceback(None)] * len(self._sent))
+        self._behind = [*{each for call in self._sent for each in call.behind}]
+        self._answer([failure.with_traceback(None)] * (len(self._sent) + len(self._behind)))
 
     def _answer(self, replies: list[Any]) -> None:
         sent, self._sent, self._replies_due = self._sent, [], 0
+        shared = dict(zip(self._behind, replies[len(sent) :], strict=False))
         for call, reply in zip(sent, replies, strict=False):
             if not call.replies.cancelled():
-                call.replies.set_result([reply, replies[-1]] if call.replicate else [reply])
+                call.replies.set_result([reply, *map(shared.get, call.behind)])
         self._send_waiting()
 
 
 class Turns:
     """The move that waits for a turn, and gives the sender for this thread or event loop."""
 
-    def __init__(self, connections: Connections, confirm: Sequence[Command] = ()) -> None:
+    def __init__(self, connections: Connections) -> None:
         self._connections = connections
-        self._confirm = confirm
         # Held weakly, so that no event loop is kept alive.
         self._of_loops = weakref.WeakValueDictionary[int, LoopSender]()
 
     def run(self) -> Sender:
-        return ThreadSender(self._connections, self._confirm)
+        return ThreadSender(self._connections)
 
     async def arun(self) -> Sender:
         loop = asyncio.get_running_loop()
         if not (sender := self._of_loops.get(id(loop))):
-            sender = self._of_loops[id(loop)] = LoopSender(self._connections, self._confirm)
+            sender = self._of_loops[id(loop)] = LoopSender(self._connections)
         await sender.take_turn()
         return sender

@@ -229,8 +229,8 @@ def test_a_bad_url_is_refused_and_never_quoted(url):
 def test_a_sentinel_url():
     found = address.parse("rediss+sentinel://u:p%40ss@a,[::1]:7/queue/3?sentinel_password=s")
     assert (found.hosts, found.path, found.db) == ([("a", 26379), ("::1", 7)], "queue", 3)
-    assert (found.login["password"], found.sentinel_login["password"]) == ("p@ss", "s")
-    assert found.tls["ssl_check_hostname"]
+    assert (found.login.password, found.sentinel_login.password) == ("p@ss", "s")
+    assert found.tls.check_hostname
 
 
 @pytest.mark.parametrize(
