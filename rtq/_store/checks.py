@@ -127,8 +127,6 @@ def _keys(prefix: str) -> Op[tuple[str, str]]:
             "the server refuses keys that a script does not declare, as Dragonfly does; "
             "use Redis or Valkey"
         )
-    except Misconfigured as error:  # The server is too old, and has hidden its version.
-        return "error", str(error)
     return "ok", "scripts may use keys that they do not declare"
 
 

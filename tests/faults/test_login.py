@@ -167,8 +167,7 @@ def test_redis_6_is_named_even_if_it_hides_its_version(impostor, run_cli, info):
     impostor.replies = {
         "INFO": info,
         "FCALL": "-ERR unknown command `FCALL`",
-        "EVALSHA": "-NOSCRIPT No matching script. Please use EVAL.",
-        "EVAL": syntax_error,
+        "EVALSHA": syntax_error,  # Redis 6 gives this to the EVAL that uploads the script.
     }
     with pytest.raises(rtq.Misconfigured, match=r"too old; upgrade to Redis 7\.0"):
         rtq.App(impostor.url).command.enqueue(["true"])
