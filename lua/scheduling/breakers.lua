@@ -25,7 +25,7 @@ local stored = records.of_kind("breaker", {
   opened_at = true, opened_ticket = true, success_ticket = true, cooldown_ms = true,
   probe_at = true, outages = true, offers = true, probe_progress = true, scattered = true,
   cools_at = true, held_until = true, newcomer_ms = true, failed_after_ms = true,
-  bystander_outages = true, bystander_progress = true,
+  bystander_outages = true, bystander_progress = true, asked_ms = true,
 }, {
   opened_ticket = 0, success_ticket = 0, outages = 0, offers = 0, probe_progress = 0,
   scattered = 0, failed_after_ms = 0, bystander_outages = 0, bystander_progress = 0,
@@ -90,6 +90,7 @@ end
 function breakers.clear_rows(breaker)
   breaker.outages, breaker.outage_sources = nil, nil
   breaker.failure_kind, breaker.failed_tasks, breaker.failure_sources = nil, nil, nil
+  breaker.asked_by, breaker.asked_ms = nil, nil
 end
 
 local function clear_counts(breaker)
@@ -142,6 +143,7 @@ end
 
 function breakers.close(breaker, why)
   breaker.cause, breaker.cools_at, breaker.held_until = nil, nil, nil
+  breaker.asked_by, breaker.asked_ms = nil, nil
   end_probe(breaker)
   strings.delete("open:" .. breaker.id)
   unlist(breaker)
@@ -160,6 +162,12 @@ function breakers.state(name)
     return "open", breaker, tx.now + left_ms + 1
   end
   return "probing", breaker
+end
+
+-- Will the breaker stay open for that long, unless an operator resets it?
+function breakers.is_held_for(name, ms)
+  local breaker = stored.load(name)
+  return breaker and (breaker.held_until or 0) >= tx.now + ms
 end
 
 -- When a probe that is still running closes its breaker. If failures opened it, a probe that shows

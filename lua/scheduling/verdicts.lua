@@ -99,28 +99,45 @@ function verdicts.resource_recovered(name, task)
     and breaker.success_ticket > task.outage_ticket
 end
 
--- `is_fresh` says that the error has only just happened, however old its attempt is.
-function verdicts.outage(name, task, narrow_names, retry_after_ms, is_fresh)
-  local breaker, threshold = breakers.remember(name), resources.options(name).threshold
-  local is_heard = counts(breaker, task) or is_fresh and not breaker.cause
+-- How long a task's Retry-After holds all tasks. The header may concern only that task's request,
+-- such as a huge prompt, so alone it counts for one cooldown at most. If the previous header came
+-- from another task, the shorter of the two counts in full.
+local function hold_ms(breaker, task, retry_after_ms)
+  local confirmed_ms = breaker.asked_by ~= task.id and breaker.asked_ms or 0
+  return math.min(retry_after_ms, math.max(confirmed_ms, resources.options(breaker.id).cooldown_ms))
+end
+
+-- Add the error to the row. Returns whether the breaker should open.
+local function count_outage(breaker, narrow_names, has_retry_after)
   local is_scattered = are_errors_scattered(breaker)
-  local is_excused = is_scattered or breaker.probe_progress >= PROBE_PROGRESS
-  if breaker.cause and not is_heard then
-    breaker.bystander_outages = breaker.bystander_outages + 1
-    return
-  elseif not is_heard or is_any_tripped(narrow_names) then
-    return
-  elseif breaker.cause and (retry_after_ms or not is_excused) then
-    return breakers.open(name, "outage", task, retry_after_ms)
-  elseif breaker.cause then
+  if breaker.cause then
+    if has_retry_after or not (is_scattered or breaker.probe_progress >= PROBE_PROGRESS) then
+      return true
+    end
     breakers.close(breaker, "its errors are scattered")
   end
   local is_to_blame
   breaker.outage_sources, is_to_blame = narrower.add_source(breaker.outage_sources, narrow_names)
   breaker.outages = breaker.outages + 1
-  threshold = is_scattered and 2 * threshold or threshold
-  if is_to_blame and (retry_after_ms or threshold > 0 and breaker.outages >= threshold) then
-    breakers.open(name, "outage", task, retry_after_ms)
+  local threshold = resources.options(breaker.id).threshold * (is_scattered and 2 or 1)
+  return is_to_blame and (has_retry_after or threshold > 0 and breaker.outages >= threshold)
+end
+
+-- `is_fresh` says that the error has only just happened, however old its attempt is.
+function verdicts.outage(name, task, narrow_names, retry_after_ms, is_fresh)
+  local breaker = breakers.remember(name)
+  local is_heard = counts(breaker, task) or is_fresh and not breaker.cause
+  if breaker.cause and not is_heard then
+    breaker.bystander_outages = breaker.bystander_outages + 1
+    return
+  elseif not is_heard or is_any_tripped(narrow_names) then
+    return
+  end
+  if count_outage(breaker, narrow_names, retry_after_ms ~= nil) then
+    breakers.open(name, "outage", task, retry_after_ms and hold_ms(breaker, task, retry_after_ms))
+  end
+  if retry_after_ms then
+    breaker.asked_by, breaker.asked_ms = task.id, retry_after_ms
   end
 end
 

@@ -51,6 +51,17 @@ local function is_the_problem(task, report, blamed)
   return #blamed > 0
 end
 
+-- A task always waits out its own Retry-After. If a breaker holds it for that long anyway, it needs
+-- no delay of its own, and a reset of the breaker then releases it with the others.
+local function own_wait_ms(blamed, retry_after_ms)
+  for _, name in ipairs(retry_after_ms and blamed or {}) do
+    if breakers.is_held_for(name, retry_after_ms) then
+      return 0
+    end
+  end
+  return retry_after_ms or 0
+end
+
 -- If it counts as a failure, returns the outcome to record instead.
 return function(task, report)
   local blamed, narrow_names = suspects(task, report)
@@ -68,11 +79,12 @@ return function(task, report)
     fail_count_and_requeue(task, report)
     return "error"
   end
+  local retry_after_ms = tonumber(report.retry_after_ms)
   verdicts.shared_first(blamed, narrow_names, function(name, explaining)
-    verdicts.outage(name, task, explaining, tonumber(report.retry_after_ms))
+    verdicts.outage(name, task, explaining, retry_after_ms)
     closed = closed and breakers.state(name) == "closed"
   end)
   task.outages = task.outages + 1
-  local delay_ms = closed and requeue.backoff_ms(task, task.outages, report.jitter) or 0
-  defer.by(task, delay_ms, has_new_steps)
+  local backoff_ms = closed and requeue.backoff_ms(task, task.outages, report.jitter) or 0
+  defer.by(task, math.max(backoff_ms, own_wait_ms(blamed, retry_after_ms)), has_new_steps)
 end

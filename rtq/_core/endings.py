@@ -15,8 +15,10 @@ observers: list[Callable[[Exception], object]] = []
 class Outage(Exception):
     """A resource is down. The task is deferred, not failed, and from now on needs the resource.
 
-    `retry_after` opens the breaker at once until then, for 24 hours at most. It is a duration, a
-    datetime, an epoch time or a Retry-After header. A value that cannot be read is ignored.
+    With `retry_after`, this task waits until then, for 24 hours at most, and the breaker opens at
+    once. Other tasks wait for one cooldown at most, unless a second task is also told to wait.
+    It is a duration, a datetime, an epoch time or a Retry-After header. A value that cannot be
+    read is ignored.
     """
 
     def __init__(

@@ -49,11 +49,11 @@ def falling_back(request, make_agent):
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_an_outage_opens_the_breaker(app, sandbox, model, make_agent, provider, guarded, stream):
-    provider.trouble = lambda request: request.turn == 2 and Trouble(429, retry_after=600)
+    provider.trouble = lambda request: request.turn == 2 and Trouble(429, retry_after=20)
     agent = make_agent(durable=Durable(stream=stream))
     task = guarded(agent, TWO_TOOLS)
     (breaker,) = sandbox._link.run(fleet.breakers(["llm"]))
-    assert round((breaker.open_until - breaker.opened_at).total_seconds()) == 600
+    assert round((breaker.open_until - breaker.opened_at).total_seconds()) == 20
     provider.trouble = lambda request: None
     sandbox.drain(skip_waits=True)
     assert (task.result(timeout=0), outcomes(task)) == ("got 2,11", ["outage", "completed"])

@@ -150,6 +150,8 @@ def error_of(client, url, timeout=30):
 @pytest.mark.parametrize("client", CLIENTS)
 def test_statuses(mock, client):
     outages, others = [401, 402, 408, 429, 500, 503, 529], [400, 403, 404, 422]
+    if client in AGENTS.values():  # pydantic-ai makes a 403 a ModelAuthenticationError.
+        outages.append(others.pop(1))
     errors = {status: error_of(client, f"{mock}/{status}") for status in outages + others}
     assert [status for status, error in errors.items() if rtq.http_outage(error)] == outages
     assert not any(map(noted_retry_after_ms, errors.values()))
@@ -192,7 +194,7 @@ def test_quotas_and_errors_in_mid_stream(mock, sdk, path, expected):
 
 @pytest.mark.parametrize("sdk", SDKS)
 def test_the_manuals_example_works_with_the_sdks(mock, sdk):
-    names = {"call_model": lambda text: SDKS[sdk](f"{mock}/529/busy/Retry-After=600", 30)}
+    names = {"call_model": lambda text: SDKS[sdk](f"{mock}/529/busy/Retry-After=20", 30)}
     declarations, _, enqueue = blocks("docs/breakers.md", "python")[0].rpartition("\n\n\n")
     exec(declarations, names)
     with rtq.testing.Sandbox(names["app"]) as sandbox:
@@ -200,7 +202,7 @@ def test_the_manuals_example_works_with_the_sdks(mock, sdk):
         sandbox.drain()
         (breaker,) = sandbox._link.run(fleet.breakers(["llm"]))
         assert (task.info().failures, task.info().deferrals) == (0, 1)
-    assert round((breaker.open_until - breaker.opened_at).total_seconds()) == 600
+    assert round((breaker.open_until - breaker.opened_at).total_seconds()) == 20
 
 
 @pytest.mark.parametrize(
@@ -211,6 +213,7 @@ def test_the_manuals_example_works_with_the_sdks(mock, sdk):
         ("ModelOverloadedError", True),
         ("ModelServerError", True),
         ("ModelTimeoutError", True),
+        ("ModelAuthenticationError", True),
         ("ModelAPIError", False),
         ("ModelContextWindowExceededError", False),
     ],
@@ -240,6 +243,5 @@ def test_it_follows_causes_and_groups_and_nothing_else():
 def test_it_imports_no_client():
     code = "import rtq, sys; rtq.http_outage(KeyError()); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"httpx", "requests", "aiohttp", "openai", "anthropic", "pydantic_ai"}.intersection(
-        loaded
-    )
+    sdks = {"openai", "anthropic", "pydantic_ai", "google.genai", "botocore"}
+    assert not {"httpx", "requests", "aiohttp", *sdks}.intersection(loaded)

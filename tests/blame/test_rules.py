@@ -183,7 +183,9 @@ def test_a_new_task_that_cannot_start_shortens_nothing(rig):
 
 def test_a_new_task_does_not_shorten_a_retry_after(rig):
     lengthen(rig)
-    rig.outage(probe(rig), retry_after_ms=900_000)
+    for _ in range(2):
+        rig.add(needs="llm")
+        rig.outage(probe(rig), retry_after_ms=900_000)
     rig.add(needs="llm")
     rig.advance(800)
     assert (rig.claim(), state(rig)) == ([], "open")
@@ -235,7 +237,12 @@ def test_a_function_that_has_only_passed_leaves_the_cooldown_alone(rig, call):
 
 @pytest.mark.parametrize("by", ["operator", "retry_after"])
 def test_the_function_never_shortens_a_hold(rig, call, by):
-    rig.app.breaker("llm").open(900) if by == "operator" else meet(rig, 1, retry_after_ms=900_000)
+    if by == "operator":
+        rig.app.breaker("llm").open(900)
+    else:
+        meet(rig, 1, retry_after_ms=900_000)
+        rig.advance(101)
+        meet(rig, 1, retry_after_ms=900_000)
     assert call("down")
     rig.advance(101)
     assert call("")

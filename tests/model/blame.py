@@ -14,6 +14,7 @@ class Task:
     claim: object = None
     began: int = 0
     began_at: float = 0
+    due_at: float = 0
     failures: int = 0
     outages: int = 0
     last_outage: tuple | None = None
@@ -41,6 +42,8 @@ class Breaker:
     outages: list = field(default_factory=list)
     """A row has, for each error, its task and the narrow name that explains it, if any."""
     failures: list = field(default_factory=list)
+    last_header: tuple = (None, 0)
+    """The last task to get a Retry-After, and its length."""
     failure_kind: str | None = None
     slowest_failure: float = 0
     broken_rows: int = 0
@@ -60,8 +63,17 @@ class Breaker:
 
     def break_rows(self):
         self.outages, self.failures, self.failure_kind = [], [], None
+        self.last_header = None, 0
+
+    def hold_for(self, task, header):
+        """One task's header holds the others for a cooldown. Two hold them as long as both say."""
+        other, other_header = self.last_header
+        agreed = min(header, other_header) if other is not task else 0
+        return max(agreed, min(header, COOLDOWN))
 
     def close(self):
+        if self.cause:
+            self.last_header = None, 0
         self.cause, self.probe, self.probe_progress = None, None, 0
         self.call_at, self.is_raising = None, False
 
@@ -91,14 +103,18 @@ class BlameModel:
         return "open" if self.now < max(breaker.cools_at, breaker.renewed_until) else "probing"
 
     def can_start(self, task):
-        return not (task.claim or any(self.state(b) == "open" or b.probe for b in self.of(task)))
+        is_held = any(self.state(b) == "open" or b.probe for b in self.of(task))
+        return self.is_ready(task) and not is_held
+
+    def is_ready(self, task):
+        return not task.claim and task.due_at <= self.now
 
     def newcomers_due(self, breaker):
         """The tasks for which the cooldown is over, although it is not for others."""
         is_soft = breaker.held_until <= breaker.opened_at and not breaker.is_raising
         if not (is_soft and self.now >= breaker.opened_at + breaker.newcomers_cooldown):
             return []
-        waiting = (task for task in self.tasks.values() if not task.claim and task.is_newcomer)
+        waiting = (task for task in self.tasks.values() if self.is_ready(task) and task.is_newcomer)
         return [task for task in waiting if breaker.name in task.needs]
 
     def start(self, task, claim):
@@ -176,12 +192,17 @@ class BlameModel:
         self.progress(task)
         self.works(breaker, task)
 
-    def fall_back(self, task, breaker):
+    def fall_back(self, task, breaker, header):
         task.does_without.add(breaker.name)
         if breaker.hears(task) or not breaker.cause:
-            self._count_outage(breaker, task, None, 0)
+            self._hear_outage(breaker, task, None, header)
         else:
             breaker.bystander_outages += 1
+
+    def _hear_outage(self, breaker, task, narrow, header):
+        self._count_outage(breaker, task, narrow, breaker.hold_for(task, header))
+        if header:
+            breaker.last_header = task, header
 
     def _count_outage(self, breaker, task, narrow, hold):
         is_excused = breaker.has_scattered_errors or breaker.probe_progress >= 5
@@ -202,7 +223,7 @@ class BlameModel:
             told = [(shared, narrow[0].name)] * (not narrow[0].cause) + [(narrow[0], None)]
         return [(breaker, name) for breaker, name in told if breaker.hears(task)]
 
-    def outage(self, task, is_inferred, is_confirmed, hold):
+    def outage(self, task, is_inferred, is_confirmed, header):
         blamed, last = self.of(task)[: 1 + is_inferred], task.last_outage
         task.last_outage = blamed, task.began, self.tick()
         is_excused = is_confirmed or not last or (task.has_progressed and task.outages < 5)
@@ -215,7 +236,9 @@ class BlameModel:
             for breaker in blamed:
                 breaker.bystander_outages += bool(breaker.cause) and not breaker.hears(task)
             for breaker, narrow in self._told(task, is_inferred):
-                self._count_outage(breaker, task, narrow, hold)
+                self._hear_outage(breaker, task, narrow, header)
+            if not any(b.cause and b.held_until >= self.now + header for b in blamed):
+                task.due_at = self.now + header
             task.outages += 1
         self._release(task)
 

@@ -36,6 +36,7 @@ class BlameMachine:
         self.rig.resource("tenant:*", **options)
         self.model, self.random = BlameModel(["llm", *TENANTS]), random.Random(seed)
         self.llm = self.model.breakers["llm"]
+        self.header_share = self.random.choice([0.05, 0.05, 0.6])
         self.tenants = self.random.choice([[None], [None, *TENANTS], TENANTS])
 
     def run(self):
@@ -86,11 +87,15 @@ class BlameMachine:
             id = self.rig.add(needs=needs, max_failures=100, max_deferrals=100).id
             self.model.tasks[id] = Task(id, needs)
 
+    def header(self):
+        """A Retry-After in seconds, or 0 for none."""
+        return self.random.choice([700, 2500, 2500, 5700]) * self.chance(self.header_share)
+
     def outage(self, task):
         how = self.random.choice(["inferred"] * 3 + ["named", "confirmed"])
-        hold = 2500 * self.chance(0.05)
-        self.rig.outage(task.claim, retry_after_ms=hold * 1000 or None, **{how: 1})
-        self.model.outage(task, how == "inferred", how == "confirmed", hold)
+        header = self.header()
+        self.rig.outage(task.claim, retry_after_ms=header * 1000 or None, **{how: 1})
+        self.model.outage(task, how == "inferred", how == "confirmed", header)
 
     def fail(self, task):
         kind = self.random.choice("AAAAB")
@@ -111,10 +116,14 @@ class BlameMachine:
 
     def report(self, task):
         number, is_healthy = next(self.rig._rounds), self.chance(0.3)
+        header = 0 if is_healthy else self.header()
         for _ in range(2):  # As after a lost reply.
             kind = "healthy" if is_healthy else "outage"
-            self.rig.write(task.claim, kind, "llm", number, ["", "1"])
-        (self.model.healthy if is_healthy else self.model.fall_back)(task, self.llm)
+            self.rig.write(task.claim, kind, "llm", number, [str(header * 1000 or ""), "1"])
+        if is_healthy:
+            self.model.healthy(task, self.llm)
+        else:
+            self.model.fall_back(task, self.llm, header)
 
     def wait(self):
         model, seconds = self.model, self.random.choice([613, 1103, 1103, 2309])

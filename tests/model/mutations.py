@@ -216,6 +216,11 @@ BLAME = {
     "a newcomer waits": ("scheduling/newcomers", "return breaker.cools_at", "return false"),
     "every task is a newcomer": ("scheduling/breakers", "or 0) == 0", "or 0) >= 0"),
     "a newcomer shortens a hold": ("scheduling/newcomers", "until == breaker", "until >= breaker"),
+    "one header holds all": ("scheduling/verdicts", "asked_ms or 0", "asked_ms or math.huge"),
+    "no header holds all": ("scheduling/verdicts", "and breaker.asked_ms or 0", "and 0 or 0"),
+    "a task confirms its own header": ("scheduling/verdicts", "asked_by ~= task.id", "id"),
+    "a header is never forgotten": ("scheduling/breakers", "breaker.asked_ms = nil", "tx.x = nil"),
+    "a task ignores its header": ("transitions/outage", "return retry_after_ms or 0", "return 0"),
     "raising renews no marker": ("scheduling/probe_calls", "if problem and", "if false and"),
     "any pass ends the cooldown": (
         "scheduling/probe_calls",

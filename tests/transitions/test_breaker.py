@@ -66,8 +66,8 @@ def test_an_outage_backs_off_only_while_the_breaker_is_closed(rig):
 
 def test_retry_after_opens_it_at_once_and_adds_the_need(rig):
     task = rig.add()
-    rig.outage(rig.one(), retry_after_ms=700_000)
-    assert (state(rig), open_for(rig), task.info().needs, rig.claim()) == ("open", 700, ["llm"], [])
+    rig.outage(rig.one(), retry_after_ms=70_000)
+    assert (state(rig), open_for(rig), task.info().needs, rig.claim()) == ("open", 70, ["llm"], [])
 
 
 def test_different_tasks_failing_the_same_way_open_it_and_stay_failures(rig):
