@@ -16,6 +16,7 @@ from rtq._core.target import Target
 from rtq._core.text import quote, suggest
 from rtq._core.values import to_json
 from rtq._mcp.policy import Policy
+from rtq._mcp.schemas import portable
 from rtq._mcp.tool import Request, Tool
 from rtq._mcp.tools import TOOLS
 from rtq._mcp.tools.submit import plan_schema, submit
@@ -41,7 +42,7 @@ def _describe(tool: Tool, policy: Policy) -> types.Tool:
     return types.Tool(
         name=tool.name,
         description=tool.description,
-        input_schema=schema,
+        input_schema=portable(schema),
         output_schema=tool.output_schema(),
         annotations=types.ToolAnnotations(
             read_only_hint=tool.effect == "reads",

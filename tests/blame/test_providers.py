@@ -2,12 +2,9 @@
 
 import asyncio
 import json
-import os
 import socket
 import struct
-import threading
 import zlib
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -15,6 +12,7 @@ import rtq
 import rtq.testing
 from rtq._core.http_errors import noted_retry_after_ms
 from tests.blame.test_http_outage import AGENTS, SDKS, error_of, with_httpx
+from tests.support.providers import gemini_at, mock_provider
 from tests.support.waiting import outcomes
 
 NO_BALANCE = (
@@ -29,52 +27,10 @@ TOO_LARGE = (
 EVENTS = {"Content-Type": "text/event-stream"}
 
 
-class Handler(BaseHTTPRequestHandler):
-    def do_POST(self):
-        self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        status, body, headers = self.server.reply
-        if status is None:
-            return
-        self.send_response(status)
-        usual = {"Content-Type": "application/json", "Content-Length": len(body)}
-        for name, value in (usual | headers).items():
-            self.send_header(name, str(value))
-        self.end_headers()
-        self.wfile.write(body)
-
-    do_PUT = do_POST
-
-    def log_message(self, *args):
-        pass
-
-
-class Provider(ThreadingHTTPServer):
-    @property
-    def url(self):
-        return f"http://127.0.0.1:{self.server_port}"
-
-    def answers(self, status, body=b"", headers=None):
-        """With no status, it drops the connection."""
-        text = json.dumps(body) if isinstance(body, dict) else body
-        self.reply = status, text.encode() if isinstance(text, str) else text, headers or {}
-
-
 @pytest.fixture(scope="module")
 def provider():
-    with pytest.MonkeyPatch.context() as patch, Provider(("127.0.0.1", 0), Handler) as server:
-        # The clients must use no account, proxy or metadata service of this machine.
-        for name in list(os.environ):
-            if name.startswith(("AWS_", "GOOGLE_", "GEMINI_")):
-                patch.delenv(name)
-        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        patch.setenv("AWS_CSM_ENABLED", "false")
-        for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"):
-            patch.setenv(name, os.devnull)
-        for name in ("no_proxy", "NO_PROXY"):
-            patch.setenv(name, "*")
-        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
-        yield server
-        server.shutdown()
+    with mock_provider() as provider:
+        yield provider
 
 
 @pytest.fixture
@@ -181,12 +137,6 @@ def test_litellm(provider, status, message, expected):
     error = kind(words, response=base.response, body=None)
     error.headers, error.litellm_response_headers = None, {"retry-after": "7"}
     assert verdict(error) == expected
-
-
-def gemini_at(url):
-    genai = pytest.importorskip("google.genai")
-    options = {"base_url": url, "retry_options": {"attempts": 1}}
-    return genai.Client(vertexai=False, api_key="none", http_options=options)
 
 
 @pytest.fixture(scope="module")

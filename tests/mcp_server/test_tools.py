@@ -43,7 +43,6 @@ def test_each_tool_describes_itself(trusted):
         jsonschema.Draft202012Validator.check_schema(tool.input_schema)
         jsonschema.Draft202012Validator.check_schema(tool.output_schema)
         assert tool.description
-        assert tool.input_schema["additionalProperties"] is False
         assert tool.annotations.read_only_hint == (name in READING)
     assert trusted.tools["cancel"].annotations.destructive_hint
 
@@ -108,7 +107,7 @@ def test_a_bad_submit_says_what_to_mend(plain, arguments, words):
         ("explain", {"id": "a", "run": "a"}, "give either id"),
         ("explain", {"id": "no such"}, "with no spaces"),
         ("wait", {"id": "nobody"}, "there is no task 'nobody'"),
-        ("wait", {"id": "a", "timeout": 1e9}, "less than or equal to 600"),
+        ("wait", {"id": "a", "timeout": -1}, "greater than or equal to 0"),
         ("cancel", {"run": "nobody"}, "there is no run 'nobody'"),
         ("send", {"id": "nobody", "name": "go"}, "there is no task"),
         ("list_tasks", {"state": "dead"}, "'failed'"),
@@ -155,10 +154,10 @@ def test_wait_reports_progress_and_holds_up_no_other_call(either):
     heard = threading.Event()
 
     async def on_progress(progress, total, message):
-        if (total, message) == (100, "pending"):
+        if (total, message) == (50, "pending"):
             heard.set()
 
-    waiting = either.start("wait", on_progress, id=id, timeout=100)
+    waiting = either.start("wait", on_progress, id=id, timeout=50)
     assert heard.wait(30)
     either("send", id=id, name="go", value={"n": 1})
     assert waiting.result().structured_content["untrusted"]["result"] == {"n": 1}
@@ -171,7 +170,7 @@ def test_a_wait_that_is_given_up_leaves_the_server_working(plain):
     async def on_progress(*_):
         heard.set()
 
-    waiting = plain.start("wait", on_progress, run=submitted["run"], timeout=100)
+    waiting = plain.start("wait", on_progress, run=submitted["run"], timeout=50)
     assert heard.wait(30)
     waiting.cancel()
     assert plain("cancel", run=submitted["run"])["done"].startswith("Cancelled run")

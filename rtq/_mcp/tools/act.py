@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import Annotated, Any, TypeAlias
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, WithJsonSchema
 
 from rtq._core import units
 from rtq._core.errors import InvalidInput, InvalidState
 from rtq._core.models import Reason, RunInfo, TaskInfo
 from rtq._core.text import plural
 from rtq._mcp.answers import Cause, EitherId, RunId, TaskId, subject
+from rtq._mcp.json_values import read_value
 from rtq._mcp.tool import Request, tool
 from rtq._operator import changes, controls, queries, waits
 from rtq._operator.advice import NO_QUESTION
@@ -23,6 +24,12 @@ Note: TypeAlias = Annotated[str | None, Field(description="For the task to read.
 Question: TypeAlias = Annotated[
     str,
     Field(description="The question's id, from explain. Leave it out for a plain approval."),
+]
+# It is declared as a string because that is the one type which all clients pass on unchanged.
+JsonText: TypeAlias = Annotated[
+    Any,
+    WithJsonSchema({"type": "string"}),
+    Field(description='The value to send, written as JSON: false, 3 or {"size": "large"}.'),
 ]
 
 
@@ -64,12 +71,16 @@ async def send(
     request: Request,
     id: TaskId,
     name: Annotated[str, Field(description="The signal's name.")],
-    value: Any = None,
+    value: JsonText = None,
+    text: Annotated[str | None, Field(description="Plain text to send, instead of value.")] = None,
     key: Annotated[str | None, Field(description="A second one with this key is dropped.")] = None,
 ) -> Done:
     """Send a task a signal, which is kept until its handler receives it. A signal answers no
     question, and approves nothing."""
-    sending = controls.send(units.name("id", id), name, value, request.by, key=key)
+    if text is not None and value is not None:
+        raise InvalidInput("give either value, for JSON, or text")
+    sent = read_value(value) if text is None else text
+    sending = controls.send(units.name("id", id), name, sent, request.by, key=key)
     return _done(await request.run(sending))
 
 

@@ -23,6 +23,7 @@ from rtq._mcp.answers import (
     next_call,
     subject,
 )
+from rtq._mcp.json_values import has_large_integer
 from rtq._mcp.tool import Request, tool
 from rtq._operator import explain as tasks
 from rtq._operator import queries, run_tree, runs, waits
@@ -39,6 +40,9 @@ class Story(BaseModel):
     explanation: list[str]
     call: str | None = None
     result: Any = None
+    result_json: str | None = Field(
+        default=None, description="Instead of result, if a client might round a number in it."
+    )
     result_start: str | None = Field(
         default=None, description="Of a long one; read_output has the rest."
     )
@@ -130,10 +134,12 @@ async def _of_task(request: Request, info: TaskInfo, now: datetime) -> Explained
     why = await request.run(tasks.explain(info, now))
     story = _story(why, await request.run(queries.find(why.root_cause)) or info)
     story.call = call_text(info.name, info.args, info.kwargs, 1000)
-    if len(result := to_json(info.result, ascii_only=False)) <= _RESULT_CHARS:
-        story.result = json.loads(result)
-    else:
+    if len(result := to_json(info.result, ascii_only=False)) > _RESULT_CHARS:
         story.result_start = clip(result, _RESULT_CHARS)
+    elif has_large_integer(parsed := json.loads(result)):
+        story.result_json = result
+    else:
+        story.result = parsed
     posed = waits.question(info)
     if posed and posed.about is not None:
         story.about = value_text(posed.about, _RESULT_CHARS)

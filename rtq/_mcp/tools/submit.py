@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field
 from rtq._core.errors import InvalidInput
 from rtq._mcp import bounds
 from rtq._mcp.answers import Next, next_call
+from rtq._mcp.json_values import refuse_large_integers
 from rtq._mcp.policy import Policy
 from rtq._mcp.tool import Request, tool
 from rtq._operator import plans, submission
@@ -116,6 +117,7 @@ async def submit(
     the options that you do not need: each handler has its own."""
     if not isinstance(plan, str | dict | list):
         raise InvalidInput("plan must be an object with the field tasks, or the text of one")
+    refuse_large_integers("plan", plan)
     work = await _read(request, plan)
     answer = partial(Submitted, dry_run=dry_run, count=len(work.calls))
     if dry_run:

@@ -15,7 +15,8 @@ from rtq._operator import queries, runs, waits
 from rtq._operator.words import tally
 from rtq._store.ops import Op
 
-_MAX_SECONDS = 600
+# The TypeScript client gives up on a call after 60 s by default, whatever progress it hears of.
+_MAX_SECONDS = 50
 _LOOK_SECONDS = 1.0
 
 
@@ -44,13 +45,16 @@ async def wait(
     request: Request,
     id: EitherId = None,
     run: RunId = None,
-    timeout: Annotated[float, Field(ge=0, le=_MAX_SECONDS, description="In seconds.")] = 30,
+    timeout: Annotated[
+        float, Field(ge=0, description="In seconds.", json_schema_extra={"maximum": _MAX_SECONDS})
+    ] = 30,
     stop_for_people: Annotated[
         bool, Field(description="Return as soon as a question, an approval or a hold stops it.")
     ] = True,
 ) -> Waited:
     """Wait for a task or a run to finish, and then answer as explain does. A timeout stops nothing:
     the work goes on, and you can wait again, or leave it."""
+    timeout = min(timeout, _MAX_SECONDS)
     found, began = await request.run(subject(id, run)), time.monotonic()
     stopped_by, review_at = "end", 0.0
     while found.state not in FINISHED:
