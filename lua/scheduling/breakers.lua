@@ -164,12 +164,6 @@ function breakers.state(name)
   return "probing", breaker
 end
 
--- Will the breaker stay open for that long, unless an operator resets it?
-function breakers.is_held_for(name, ms)
-  local breaker = stored.load(name)
-  return breaker and (breaker.held_until or 0) >= tx.now + ms
-end
-
 -- When a probe that is still running closes its breaker. If failures opened it, a probe that shows
 -- no progress must also outlast those, or it may just be on its way to the same end.
 local function probe_passes_at(breaker)

@@ -123,7 +123,8 @@ local function count_outage(breaker, narrow_names, has_retry_after)
   return is_to_blame and (has_retry_after or threshold > 0 and breaker.outages >= threshold)
 end
 
--- `is_fresh` says that the error has only just happened, however old its attempt is.
+-- `is_fresh` says that the error has only just happened, however old its attempt is. If the breaker
+-- opens for a Retry-After, this returns for how long.
 function verdicts.outage(name, task, narrow_names, retry_after_ms, is_fresh)
   local breaker = breakers.remember(name)
   local is_heard = counts(breaker, task) or is_fresh and not breaker.cause
@@ -133,12 +134,15 @@ function verdicts.outage(name, task, narrow_names, retry_after_ms, is_fresh)
   elseif not is_heard or is_any_tripped(narrow_names) then
     return
   end
+  local held_ms
   if count_outage(breaker, narrow_names, retry_after_ms ~= nil) then
-    breakers.open(name, "outage", task, retry_after_ms and hold_ms(breaker, task, retry_after_ms))
+    held_ms = retry_after_ms and hold_ms(breaker, task, retry_after_ms)
+    breakers.open(name, "outage", task, held_ms)
   end
   if retry_after_ms then
     breaker.asked_by, breaker.asked_ms = task.id, retry_after_ms
   end
+  return held_ms
 end
 
 -- An unclassified failure. `kind` is the exception's type, or "timeout".

@@ -51,17 +51,6 @@ local function is_the_problem(task, report, blamed)
   return #blamed > 0
 end
 
--- A task always waits out its own Retry-After. If a breaker holds it for that long anyway, it needs
--- no delay of its own, and a reset of the breaker then releases it with the others.
-local function own_wait_ms(blamed, retry_after_ms)
-  for _, name in ipairs(retry_after_ms and blamed or {}) do
-    if breakers.is_held_for(name, retry_after_ms) then
-      return 0
-    end
-  end
-  return retry_after_ms or 0
-end
-
 -- If it counts as a failure, returns the outcome to record instead.
 return function(task, report)
   local blamed, narrow_names = suspects(task, report)
@@ -80,11 +69,14 @@ return function(task, report)
     return "error"
   end
   local retry_after_ms = tonumber(report.retry_after_ms)
+  local own_wait_ms = retry_after_ms or 0
   verdicts.shared_first(blamed, narrow_names, function(name, explaining)
-    verdicts.outage(name, task, explaining, retry_after_ms)
+    if verdicts.outage(name, task, explaining, retry_after_ms) == retry_after_ms then
+      own_wait_ms = 0 -- The breaker holds the task for long enough, and a reset can release it.
+    end
     closed = closed and breakers.state(name) == "closed"
   end)
   task.outages = task.outages + 1
   local backoff_ms = closed and requeue.backoff_ms(task, task.outages, report.jitter) or 0
-  defer.by(task, math.max(backoff_ms, own_wait_ms(blamed, retry_after_ms)), has_new_steps)
+  defer.by(task, math.max(backoff_ms, own_wait_ms), has_new_steps)
 end

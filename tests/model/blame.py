@@ -237,7 +237,8 @@ class BlameModel:
                 breaker.bystander_outages += bool(breaker.cause) and not breaker.hears(task)
             for breaker, narrow in self._told(task, is_inferred):
                 self._hear_outage(breaker, task, narrow, header)
-            if not any(b.cause and b.held_until >= self.now + header for b in blamed):
+            opened_now = [b for b in blamed if b.opened > task.last_outage[2]]
+            if not any(b.held_until == self.now + header for b in opened_now):
                 task.due_at = self.now + header
             task.outages += 1
         self._release(task)
