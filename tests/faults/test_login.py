@@ -10,17 +10,9 @@ import pytest
 import redis
 
 import rtq
+from tests.test_docs import blocks
 
-PROVIDER = """
-from pathlib import Path
-from redis import CredentialProvider
-
-class Tokens(CredentialProvider):
-    def get_credentials(self):
-        return "queue", Path(__file__).with_name("token").read_text()
-
-provider = Tokens()
-"""
+FETCH_TOKEN = "def fetch_token(): return pathlib.Path('token').read_text()\nimport pathlib\n"
 
 
 def accept(server, password):
@@ -43,7 +35,8 @@ def app_with(server, monkeypatch):
 
 
 def test_a_provider_in_the_current_folder_serves_a_worker_through_a_rotation(server, tmp_path):
-    (tmp_path / "redis_login.py").write_text(PROVIDER)
+    (documented,) = blocks("docs/production.md", "py")
+    (tmp_path / "redis_login.py").write_text(documented + FETCH_TOKEN)
     (tmp_path / "token").write_text("first")
     accept(server, "first")
     url = f"{server.url}?credential_provider=redis_login:provider"
