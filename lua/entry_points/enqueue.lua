@@ -6,6 +6,7 @@
 local create = require("transitions.create")
 local entry_point = require("entry_point")
 local link_parents = require("transitions.link_parents")
+local runs = require("storage.runs")
 local tasks = require("storage.tasks")
 local text = require("storage.text")
 local tx = require("storage.transaction")
@@ -41,7 +42,9 @@ end
 
 local function id_being_erased(calls)
   for at = 1, #calls, WIDTH do
-    if tasks.exists(calls[at]) and not tasks.find(calls[at]) then
+    local task = tasks.load(calls[at])
+    -- Or else a plan that is submitted while its old run expires would be stored only in part.
+    if task and (task.erasing or runs.is_expiring(task)) then
       return calls[at]
     end
   end

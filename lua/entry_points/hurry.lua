@@ -8,6 +8,9 @@ local creating = require("storage.creating")
 local entry_point = require("entry_point")
 local erase = require("transitions.erase")
 local propagate = require("transitions.propagate")
+local run_retention = require("transitions.run_retention")
+local runs = require("storage.runs")
+local tasks = require("storage.tasks")
 
 return entry_point.write(function(args)
   local id = args[1]
@@ -16,6 +19,10 @@ return entry_point.write(function(args)
     erase.resume(id)
   end
   backlog.add(ahead or id)
+  local task = tasks.load(id)
+  if task and runs.is_expiring(task) then
+    backlog.add(run_retention.backlog_name(task.run))
+  end
   propagate.recent(backlog.FLEET, 1)
   return "ok"
 end)

@@ -1,8 +1,8 @@
 -- Read a run, at the same cost for any size.
 --
 -- Arguments: id
--- Reply: state, counts, spent, and perhaps budget and left_failed (see storage/runs.lua). Or
---   member_of, the run that has the task with that id.
+-- Reply: state, counts, spent, and perhaps budget, trimmed and left_failed (see storage/runs.lua).
+--   Or member_of, the run that has the task with that id.
 --   It is empty if there is neither a run nor a task.
 local entry_point = require("entry_point")
 local run_actions = require("transitions.run_actions")
@@ -34,6 +34,7 @@ return entry_point.read(function(args)
     state = state,
     counts = text.named(counts),
     spent = record.spent,
+    trimmed = record.trimmed or run and runs.is_all_up_to(run, run.trimmed_to),
     left_failed = record.left_failed,
     budget = record.budget or first and first.run == args[1] and first.budget,
   })

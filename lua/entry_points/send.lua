@@ -1,5 +1,7 @@
 -- Send a task a signal. It is kept until the handler receives it.
 --
+-- It is taken at maxmemory too: it lets a task finish, and a task's unread signals are bounded.
+--
 -- Arguments: id, the signal's name, its value, a key, and the operator who sends it or ""; then,
 --   from a handler, its task's id and attempt. A key that has been used changes nothing.
 -- Reply: "ok" | "not_found" | "full" | "stale", if that attempt is over |
@@ -11,7 +13,7 @@ local tasks = require("storage.tasks")
 local tx = require("storage.transaction")
 local waits = require("scheduling.waits")
 
-return entry_point.grow(function(args)
+return entry_point.write(function(args)
   local id, name, value, key, by, sender, attempt = unpack(args)
   local task = tasks.find(id)
   if sender and not tasks.load_if_running(sender, attempt) then

@@ -12,37 +12,84 @@
 --   left_failed      a task that its last retry left, because it needs a retry from a step
 --   finishes_steps   an attempt of it has been allowed to finish its steps
 --   stop_from        after it has failed, how far a cancel has come in stopping such attempts
+--
+-- transitions/run_retention.lua explains the other fields.
 local hints = require("storage.hints")
 local records = require("storage.records")
+local sizes = require("storage.sizes")
 local sorted_sets = require("storage.sorted_sets")
 local tasks = require("storage.tasks")
+local tx = require("storage.transaction")
 
 local STATES = { "pending", "ready", "claimed", "in_progress", "completed", "failed", "cancelled" }
 
-local numeric, defaults = { walk_from = true, stop_from = true }, { spent = "0" }
+-- stylua: ignore
+local numeric = {
+  walk_from = true, stop_from = true, review_from = true, trim_from = true, expire_from = true,
+  reviewed_at = true, ended_at = true, bytes = true, trimmable_bytes = true, unexpired = true,
+  trimmed_to = true, expired_to = true,
+}
+local defaults = { spent = "0" }
 for _, name in ipairs({ "unhandled", "creating", "held", unpack(STATES) }) do
   numeric[name], defaults[name] = true, 0
 end
 
 local runs = records.of_kind("run", numeric, defaults)
 
-runs.STATES = STATES
+runs.STATES, runs.TO_TIDY = STATES, "runs_to_tidy"
 
 function runs.is_running(run)
   return run.pending + run.ready + run.claimed + run.in_progress + run.creating > 0
     or run.walk_from ~= nil
 end
 
+function runs.list_for_tidying(run)
+  sorted_sets.add(runs.TO_TIDY, run.id, tx.now)
+end
+
+function runs.stop_tidying(id)
+  sorted_sets.remove(runs.TO_TIDY, id)
+end
+
+local function clear_review(run)
+  run.reviewed_at, run.review_from, run.unexpired = nil, nil, nil
+end
+
+function runs.ask_for_review(run)
+  clear_review(run)
+  runs.list_for_tidying(run)
+end
+
+-- The run has changed, so it no longer counts as finished work until it is reviewed again.
+function runs.reopen(run)
+  if run.is_sized then
+    sizes.remove_entry(sizes.name_of_run(run.id))
+  end
+  clear_review(run)
+  run.is_sized = nil
+end
+
+-- Have all the run's tasks a serial up to this one? A task may join a run that had ended.
+function runs.is_all_up_to(run, serial)
+  return serial and not sorted_sets.range("run_tasks:" .. run.id, serial + 1, 1)[1]
+end
+
 function runs.before_write(run)
-  if run.watched and not runs.is_running(run) then
+  if runs.is_running(run) then
+    return
+  elseif run.watched then
     run.watched = nil
     hints.add("results", run.id)
   end
+  if not (run.reviewed_at or runs.is_all_up_to(run, run.expired_to)) then
+    runs.list_for_tidying(run)
+  end
 end
 
--- Completed tasks can outlast the first of their run, whose id a new task may then take.
+-- A task that another needs can outlast the first of its run, whose id a new task may then take.
 local function is_remnant(run)
-  return run.failed + run.cancelled == 0 and not runs.is_running(run)
+  return not runs.is_running(run)
+    and (run.failed + run.cancelled == 0 or runs.is_all_up_to(run, run.expired_to))
 end
 
 -- The run that a user means by an id, unless that is a lone task.
@@ -61,8 +108,25 @@ function runs.is_cancelled(task)
   return run and run.is_cancelled
 end
 
+-- Has the task's run expired? The task may stay a while longer, for a task outside the run.
+function runs.has_expired(task)
+  local run = runs.of(task)
+  return run and task.serial <= (run.expired_to or 0)
+end
+
+function runs.is_expiring(task)
+  return runs.has_expired(task) and runs.of(task).expire_from ~= nil
+end
+
+-- Has the task given up its arguments and steps, or is it about to?
+function runs.is_trimmed(task)
+  local run = runs.of(task)
+  return task.trimmed or run and task.serial <= (run.trimmed_to or 0)
+end
+
 -- A task of the run has moved. A new one has no `from`, and one that goes has no `to`.
 function runs.move(run, from, to)
+  runs.reopen(run)
   if from then
     run[from] = (run[from] or 0) - 1
   end
@@ -96,6 +160,8 @@ end
 function runs.remove(id, task_id)
   sorted_sets.remove("run_tasks:" .. id, task_id)
   if not sorted_sets.first("run_tasks:" .. id) then
+    sizes.remove_entry(sizes.name_of_run(id))
+    runs.stop_tidying(id)
     runs.delete(id)
   end
 end

@@ -1,71 +1,154 @@
--- About how many bytes the completed and cancelled tasks hold, as `kept_bytes` in `meta`.
+-- About how many bytes finished work holds. `meta` has the totals: `kept_bytes` for completed and
+-- cancelled work, which has a cap, and `failed_bytes` for failed work, which has none.
 --
--- They are measured some time after they finish, and only if retention has a size. So finishing
--- costs nothing more.
+-- A task that is in no run, and has nothing worth trimming, has its share of `kept_bytes` as its
+-- `size`. Any other has a `size` of 0, and it or its run has an entry in the hash `sizes`:
+--
+--   <name>   "<class> <bytes> <how many of those bytes trimming would free>"
+--
+-- The name is a task's id, or "run <id>". The class is "failed", "whole" or "trimmed". The sorted
+-- sets `sized:whole` and `sized:trimmed` have the names of those classes, by when each ended.
 local hashes = require("storage.hashes")
-local indexes = require("storage.indexes")
+local memory = require("storage.memory")
 local outputs = require("storage.outputs")
-local tasks = require("storage.tasks")
+local sorted_sets = require("storage.sorted_sets")
 local tx = require("storage.transaction")
 
 local BYTES_PER_TASK, BYTES_PER_ITEM = 600, 150
--- A cancelled task enters its index only once its attempt has stopped.
-local DELAY_MS = 60 * 1000
-
-local DEFAULT_CAP_BYTES = 1024 * 1024 * 1024
+-- Redis's allocator rounds a value up, by an eighth on average.
+local ROUNDING = 1.125
+local CAP_WITHOUT_MAXMEMORY = 1024 * 1024 * 1024
 
 local sizes = {}
 
+local function in_meta(field)
+  return tonumber(hashes.get("meta", field))
+end
+
 function sizes.total()
-  return tonumber(hashes.get("meta", "kept_bytes")) or 0
+  return in_meta("kept_bytes") or 0
 end
 
 function sizes.failed()
-  return tonumber(hashes.get("meta", "failed_bytes")) or 0
+  return in_meta("failed_bytes") or 0
 end
 
--- The size that retention allows. Housekeeping copies the server's `maxmemory` to `meta`.
+-- Copy the server's `maxmemory` to `meta`, so that other calls need not ask for it.
+function sizes.note_maxmemory()
+  if memory.limit() ~= in_meta("maxmemory") then
+    hashes.set("meta", "maxmemory", memory.limit())
+  end
+end
+
+function sizes.default_cap()
+  local maxmemory = in_meta("maxmemory")
+  return maxmemory and math.floor(maxmemory / 2) or CAP_WITHOUT_MAXMEMORY
+end
+
+-- The size that retention allows.
 function sizes.cap()
-  local maxmemory = tonumber(hashes.get("meta", "maxmemory"))
-  return tonumber(hashes.get("meta", "keep_bytes"))
-    or maxmemory and math.floor(maxmemory / 2)
-    or DEFAULT_CAP_BYTES
+  return in_meta("keep_bytes") or sizes.default_cap()
 end
 
-local function size_of(task)
-  local bytes = BYTES_PER_TASK + task.step_bytes + task.stream_bytes + task.unread_bytes
-  for _, part in ipairs({ "payload", "result", "checkpoint", "effects" }) do
-    bytes = bytes + tx.read("STRLEN", part .. ":" .. task.id)
+local function length(part, task)
+  return tx.read("STRLEN", part .. ":" .. task.id)
+end
+
+local function list_bytes(part, task)
+  local bytes = 0
+  for _, row in ipairs(tx.read("LRANGE", part .. ":" .. task.id, 0, -1)) do
+    bytes = bytes + #row
   end
-  bytes = bytes + outputs.bytes(task)
-  return bytes + BYTES_PER_ITEM * (task.step_count + task.unread + math.min(task.attempt, 200))
+  tx.work_done = tx.work_done + bytes * tx.SLICE / tx.SLICE_BYTES
+  return bytes
 end
 
--- Measure the next tasks of an index. Returns whether more are due.
-function sizes.measure(index)
-  local field = "measured_" .. index
-  local score, entry = string.match(hashes.get("meta", field) or "", "^(%d+) (.*)$")
-  local page = indexes.page(index, false, tx.SLICE, score, entry)
-  for i = 1, #page, 2 do
-    if page[i + 1] + DELAY_MS > tx.now then
-      return false
-    end
-    local task = tasks.load((indexes.parse(page[i])))
-    if task and task.index == index and not task.size then
-      task.size = size_of(task)
-      hashes.set("meta", "kept_bytes", sizes.total() + task.size)
-    end
-    hashes.set("meta", field, string.format("%d ", page[i + 1]) .. page[i])
+local function lasting_bytes(task)
+  local items = (task.has_parents and tx.read("ZCARD", "parents:" .. task.id) or 0)
+    + (task.has_signals and tx.read("HLEN", "signals:" .. task.id) or 0)
+    + (task.spawner and 1 or 0)
+  return length("result", task)
+    + (task.has_history and list_bytes("history", task) or 0)
+    + (task.has_notes and list_bytes("notes", task) or 0)
+    + BYTES_PER_ITEM * items
+end
+
+local function trimmable_bytes(task)
+  local bytes = length("payload", task) + length("checkpoint", task) + task.unread_bytes
+  if task.has_steps then
+    bytes = bytes + task.step_bytes + BYTES_PER_ITEM * task.step_count + length("effects", task)
   end
-  return #page == 2 * tx.SLICE
+  if task.stream_cursor then -- Output moves the cursor too.
+    bytes = bytes + task.stream_bytes + outputs.bytes(task)
+  end
+  return bytes
 end
 
--- The task no longer counts.
+-- The bytes that a task holds, and how many of them transitions/trim.lua would free.
+function sizes.of(task)
+  local trimmable = task.trimmed and 0 or math.floor(trimmable_bytes(task) * ROUNDING)
+  return BYTES_PER_TASK + math.floor(lasting_bytes(task) * ROUNDING) + trimmable, trimmable
+end
+
+local function add_to_total(class, bytes)
+  local field = class == "failed" and "failed_bytes" or "kept_bytes"
+  local total = (in_meta(field) or 0) + bytes
+  hashes.set("meta", field, total > 0 and total or nil)
+end
+
+function sizes.name_of_run(id)
+  return "run " .. id -- No task's id has a space.
+end
+
+-- The id of the run that a name stands for, if it does.
+function sizes.run_named(name)
+  return string.match(name, "^run (.*)$")
+end
+
+-- The class and the two sizes in an entry, or nil if there is none.
+function sizes.entry(name)
+  local class, bytes, trimmable =
+    string.match(hashes.get("sizes", name) or "", "^(%a+) (%d+) (%d+)")
+  return class, tonumber(bytes), tonumber(trimmable)
+end
+
+function sizes.remove_entry(name)
+  local class, bytes = sizes.entry(name)
+  if class then
+    add_to_total(class, -bytes)
+    hashes.set("sizes", name, nil)
+    sorted_sets.remove("sized:" .. class, name)
+  end
+end
+
+function sizes.set_entry(name, class, ended_at, bytes, trimmable)
+  sizes.remove_entry(name)
+  add_to_total(class, bytes)
+  hashes.set("sizes", name, string.format("%s %d %d", class, bytes, trimmable))
+  if class ~= "failed" then
+    sorted_sets.add("sized:" .. class, name, ended_at)
+  end
+end
+
+-- The name in a class that ended first, and when. If there is none: nil, and infinity.
+function sizes.oldest(class)
+  return sorted_sets.first("sized:" .. class)
+end
+
+-- Count a task by its `size`, with no entry.
+function sizes.count_small(task, bytes)
+  task.size = bytes
+  add_to_total("whole", bytes)
+end
+
+-- The task no longer counts on its own.
 function sizes.forget(task)
-  if task.size then
-    hashes.set("meta", "kept_bytes", math.max(sizes.total() - task.size, 0))
-    task.size = nil
+  if task.size == 0 then
+    sizes.remove_entry(task.id)
+  elseif task.size then
+    add_to_total("whole", -task.size)
   end
+  task.size = nil
 end
 
 return sizes

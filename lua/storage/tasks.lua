@@ -104,6 +104,7 @@ tasks.PARTS = {
   wait_terms = { type = "hash", flag = "has_steps" },
   watching = { type = "zset", flag = "has_steps" },
   subtasks = { type = "zset", flag = "has_subtasks" },
+  waited_by = { type = "zset", flag = "parts" },
   signals = { type = "hash", flag = "has_signals" },
   stream = { type = "zset", flag = "stream_cursor" },
   printed = { type = "zset", flag = "stream_cursor" },
@@ -111,16 +112,19 @@ tasks.PARTS = {
 local MODULES = { string = strings, hash = hashes, list = lists, set = sets, zset = sorted_sets }
 
 -- `task` is nil if its record was lost. In `parts`, a later release names the keys that it added.
-function tasks.delete_parts(id, task)
+-- `except` may have names of parts to leave, as its keys.
+function tasks.delete_parts(id, task, except)
   for name, part in next, tasks.PARTS do
     local flag = task and part.flag
-    if not flag or task[flag] then
+    if (not flag or task[flag]) and not (except and except[name]) then
       MODULES[part.type].delete(name .. ":" .. id)
     end
   end
   if task and task.parts then
     for _, name in ipairs(text.words(task.parts)) do
-      tx.delete(name .. ":" .. id)
+      if not (except and except[name]) then
+        tx.delete(name .. ":" .. id)
+      end
     end
   end
 end

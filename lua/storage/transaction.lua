@@ -134,7 +134,9 @@ local function write_deletions(prefix)
     count = count + 1
     keys[count] = prefix .. key
   end
-  redis.call("UNLINK", unpack(keys))
+  for from = 1, count, tx.MAX_VALUES do
+    redis.call("UNLINK", unpack(keys, from, math.min(from + tx.MAX_VALUES - 1, count)))
+  end
 end
 
 local function write_ticket(meta)

@@ -6,6 +6,7 @@ local events = require("storage.events")
 local finish = require("transitions.finish")
 local holds = require("storage.holds")
 local indexes = require("storage.indexes")
+local measure = require("transitions.measure")
 local sorted_sets = require("storage.sorted_sets")
 local states = require("storage.states")
 local strings = require("storage.strings")
@@ -13,6 +14,8 @@ local tasks = require("storage.tasks")
 local tx = require("storage.transaction")
 
 local COMPLETED = indexes.keys.completed
+local LARGE_RESULT_BYTES = 1024
+local GUESSED_OUTPUT_BYTES = 32 * 1024 -- The record does not say how much was printed.
 
 local fields = {} -- Those that the last completion wrote. A batch shares them.
 
@@ -44,6 +47,10 @@ return function(id, task, entry, sums, result)
   end
   if task.unread and task.unread + 0 > 0 then
     events.about_task("signals_unread", tasks.load(id), { count = task.unread })
+  end
+  if task.has_steps or task.stream_cursor or #result > LARGE_RESULT_BYTES then
+    local output_bytes = task.stream_cursor and GUESSED_OUTPUT_BYTES or 0
+    measure.tally(#result + (task.step_bytes or 0) + (task.stream_bytes or 0) + output_bytes)
   end
   finish.announce(id, task)
   if task.holding then

@@ -12,6 +12,7 @@ local holds = require("storage.holds")
 local indexes = require("storage.indexes")
 local leases = require("storage.leases")
 local limits = require("scheduling.limits")
+local measure = require("transitions.measure")
 local names = require("storage.names")
 local narrower = require("scheduling.narrower")
 local outage = require("transitions.outage")
@@ -71,7 +72,9 @@ local TRANSITIONS = {
   end,
   interrupted = function(task, report)
     task.alone = task.alone or report.alone
-    if report.uncharged then
+    if report.redis_full then
+      return requeue.until_room(task)
+    elseif report.uncharged then
       return requeue.after(task, 0)
     end
     defer.by(task, 0, task.new_steps > 0)
@@ -113,11 +116,15 @@ end
 
 -- Returns the outcome that was recorded.
 local function end_without_completing(task, ...)
+  local was_revoked = task.revoked
   task.index = nil
   local outcome, detail, error_type = (task.revoked and apply_revocation or apply)(task, ...)
   follow_ups.discard(task)
   history.add_attempt(task, outcome, detail, error_type)
   streams.announce(task.id, task)
+  if was_revoked and tasks.FINISHED[task.state] then
+    measure.task(task) -- It enters its index late, behind where housekeeping has measured.
+  end
   return outcome
 end
 

@@ -1,4 +1,4 @@
--- A finished task goes, by retention or by a purge, as soon as no other task needs it.
+-- A task whose retention has ended, with that of its whole run, goes once no other task needs it.
 --
 -- Until then it is `expired`. Once nothing needs it, it is `erasing`, and users no longer see it.
 local backlog = require("scheduling.backlog")
@@ -13,10 +13,12 @@ local sorted_sets = require("storage.sorted_sets")
 local states = require("storage.states")
 local tasks = require("storage.tasks")
 local tx = require("storage.transaction")
+local waited_by = require("storage.waited_by")
 
 local erase = {}
 
 local function delete(task)
+  sizes.forget(task)
   indexes.leave(task)
   counters.move(tasks.sums(task), task.state, nil, 1)
   if task.run then
@@ -32,8 +34,14 @@ local function is_needed_by_spawner(task)
   return spawner and spawner.state ~= "completed" and not spawner.expired
 end
 
+-- Release 1.1 expires the tasks of a run one by one.
+local function is_needed_by_run(task)
+  return runs.of(task) and not runs.has_expired(task)
+end
+
 local function is_needed(task)
   return budgets.has_descendants(task)
+    or is_needed_by_run(task)
     or is_needed_by_spawner(task)
     or task.has_children and sorted_sets.first("children:" .. task.id) ~= nil
 end
@@ -57,9 +65,12 @@ end
 
 -- `is_creating` is what `creating.any` gives.
 function erase.expire(task, is_creating)
-  sizes.forget(task)
   local has_family = task.spawner or task.has_subtasks or task.followups > 0 or task.on_failure_due
-  if has_family or task.holding or task.has_children or task.has_waiters or is_creating then
+  local has_dependants = task.has_children or task.has_waiters or waited_by.has_key(task)
+  if has_family or has_dependants or task.holding or is_creating then
+    if task.size ~= 0 then -- One with an entry in `sizes` goes on counting, and can be trimmed.
+      sizes.forget(task)
+    end
     task.expired = "1"
     finish.review_subtasks(task)
     indexes.leave(task)
@@ -84,7 +95,12 @@ end
 -- done reaches `limit`. Returns whether nothing more can be done now.
 function erase.advance(task, limit)
   if task.expired and not task.erasing and not is_needed(task) then
-    task.erasing = creating.postpone(task.id) and "postponed" or "1"
+    local is_waited_for, is_unsure = waited_by.any(task)
+    if is_unsure then
+      return false
+    elseif not is_waited_for then
+      task.erasing = creating.postpone(task.id) and "postponed" or "1"
+    end
   end
   local is_due = task.erasing == "1"
   -- A failed or cancelled task can still be retried, so it holds on until it is erased.

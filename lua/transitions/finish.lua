@@ -183,7 +183,7 @@ end
 
 -- What it failed for may have been retried on its own. That undoes no cancel, of a step or a run.
 function finish.revive(task)
-  if task.forgotten or task.needs_from_step then
+  if task.forgotten or task.needs_from_step or runs.is_trimmed(task) or runs.has_expired(task) then
     return
   end
   task.finished_at, task.reason, task.cause, task.due_at = nil, nil, nil, nil

@@ -1,13 +1,15 @@
 -- What a person does to a task or a run. Each action returns nothing, or a refusal and its subject.
+local backlog = require("scheduling.backlog")
 local creating = require("storage.creating")
-local erase = require("transitions.erase")
 local events = require("storage.events")
 local finish = require("transitions.finish")
 local history = require("storage.history")
 local questions = require("scheduling.questions")
 local readiness = require("scheduling.readiness")
+local retention = require("transitions.retention")
 local retry = require("transitions.retry")
 local run_actions = require("transitions.run_actions")
+local run_retention = require("transitions.run_retention")
 local runs = require("storage.runs")
 local tasks = require("storage.tasks")
 local text = require("storage.text")
@@ -69,14 +71,17 @@ function operator.cancel(task, options)
   end
 end
 
--- Refusals: "wrong_state", state | "still_stopping"
+-- A purge ends the task's retention now. Refusals: "wrong_state", state | "still_stopping"
 function operator.purge(task)
   if not tasks.FINISHED[task.state] then
     return "wrong_state", task.state
   elseif task.index == "running" then
     return "still_stopping"
   end
-  erase.expire(task, creating.any())
+  if task.run then
+    backlog.add(run_retention.backlog_name(task.run))
+  end
+  retention.expire(task, creating.any())
 end
 
 -- Refusals: see retry.lua

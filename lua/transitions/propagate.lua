@@ -6,9 +6,12 @@ local erase = require("transitions.erase")
 local follow_ups = require("transitions.follow_ups")
 local forget_steps = require("transitions.forget_steps")
 local link_parents = require("transitions.link_parents")
+local measure = require("transitions.measure")
 local on_failure = require("transitions.on_failure")
 local release_dependants = require("transitions.release_dependants")
+local retention = require("transitions.retention")
 local run_actions = require("transitions.run_actions")
+local run_retention = require("transitions.run_retention")
 local subtasks = require("transitions.subtasks")
 local tasks = require("storage.tasks")
 local tx = require("storage.transaction")
@@ -21,8 +24,13 @@ local function advance(id, limit)
   local task = tasks.load(id)
   tx.work_done = tx.work_done + 1
   local run = not task and run_actions.named(id)
+  local run_to_tidy = not task and run_retention.named(id)
   if run then
     return run_actions.advance(run, limit)
+  elseif run_to_tidy then
+    return run_retention.advance(run_to_tidy, limit)
+  elseif id == measure.APPLY_CAP then
+    return retention.apply_cap()
   elseif not task then
     creating.finish(id)
     return release_dependants.advance(id, nil, limit) and wake_waiters(id, limit)

@@ -2,6 +2,8 @@
 local readiness = require("scheduling.readiness")
 local tx = require("storage.transaction")
 
+local MIN_ROOM_WAIT_MS = 1000
+
 local requeue = {}
 
 -- The wait after the `count`th failure or outage. `jitter` is random and below 1.
@@ -13,6 +15,13 @@ end
 function requeue.after(task, delay_ms)
   task.due_at = delay_ms > 0 and tx.now + delay_ms or nil
   readiness.place(task)
+end
+
+-- Redis was at maxmemory, and refused a task that the attempt made. That is charged to nobody. The
+-- waits grow as after failures, because each new attempt repeats the work that is not in a step.
+function requeue.until_room(task)
+  task.waits_for_room = task.new_steps > 0 and 1 or (task.waits_for_room or 0) + 1
+  requeue.after(task, math.max(requeue.backoff_ms(task, task.waits_for_room), MIN_ROOM_WAIT_MS))
 end
 
 return requeue

@@ -43,6 +43,10 @@ local function obstacle(task, options, waits_anew)
     return "wrong_state", task.state
   elseif task.forgotten then
     return "forgotten", task.spawner
+  elseif runs.has_expired(task) then
+    return "run_expired", task.run
+  elseif runs.is_trimmed(task) then
+    return "trimmed"
   elseif runs.is_cancelled(task) then
     return "run_cancelled", task.run
   elseif task.index == "held" then
@@ -90,7 +94,8 @@ end
 --
 -- Refusals: "wrong_state", state | "forgotten", spawner | "run_cancelled", run |
 -- "parent_failed", root cause | "unique_held", holder | "budget_too_low", spent |
--- "needs_from_step" | "not_held", state | "other_cause", its cause | "no_choice"
+-- "needs_from_step" | "not_held", state | "other_cause", its cause | "no_choice" |
+-- "run_expired", run | "trimmed"
 return function(task, options)
   local waits_anew = must_wait_anew(task, options)
   local refusal, subject = obstacle(task, options, waits_anew)

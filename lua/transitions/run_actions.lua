@@ -17,6 +17,7 @@ local run_actions = {}
 local BACKLOG_PREFIX = "run "
 
 local function begin_walk(run, by)
+  runs.reopen(run)
   run.walk_from, run.walk_by = 0, by
   backlog.add(BACKLOG_PREFIX .. run.id)
 end
@@ -47,10 +48,14 @@ function run_actions.cancel(run, options)
   begin_walk(run, options.by)
 end
 
--- Refusals: "wrong_state", state
+-- Refusals: "wrong_state", state | "run_expired", run | "trimmed"
 function run_actions.retry(run, options)
   local state = run_actions.state_of(run)
-  if
+  if runs.is_all_up_to(run, run.expired_to) then
+    return "run_expired", run.id
+  elseif state ~= "completed" and runs.is_all_up_to(run, run.trimmed_to) then
+    return "trimmed"
+  elseif
     state == "completed" or run.failed + run.cancelled + run.held == 0 and not run.is_cancelled
   then
     return "wrong_state", state
@@ -85,7 +90,7 @@ local function visit(run, id)
     local refusal = retry(task, { in_crowd = true })
     if not refusal then
       history.add_note(task, "retry", run.walk_by)
-    elseif refusal == "needs_from_step" then
+    elseif refusal == "needs_from_step" or refusal == "trimmed" then
       run.left_failed = run.left_failed or id
     end
   end
@@ -107,7 +112,13 @@ end
 -- Go on until the work done reaches `limit`. Returns whether every task has been visited.
 function run_actions.advance(run, limit)
   local key = "run_tasks:" .. run.id
-  run.walk_from = run.walk_from and walk(key, run.walk_from, limit, visit, run)
+  if run.walk_from then
+    run.walk_from = walk(key, run.walk_from, limit, visit, run)
+    if run.is_cancelled and not run.walk_from then
+      -- Every task has finished. One whose record was lost would keep the run stored for ever.
+      run.pending, run.ready, run.claimed, run.in_progress = 0, 0, 0, 0
+    end
+  end
   run.stop_from = run.stop_from and walk(key, run.stop_from, limit, stop_steps, run)
   return not (run.walk_from or run.stop_from)
 end

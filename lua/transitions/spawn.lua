@@ -7,6 +7,7 @@ local budgets = require("transitions.budgets")
 local create = require("transitions.create")
 local erase = require("transitions.erase")
 local finish = require("transitions.finish")
+local memory = require("storage.memory")
 local runs = require("storage.runs")
 local sorted_sets = require("storage.sorted_sets")
 local steps = require("storage.steps")
@@ -42,7 +43,8 @@ local function find_or_create(task, call)
   return tasks.load(holder or id), not holder
 end
 
--- Returns nothing, or a reply with: deadlock, the spawner that `after` names | erasing
+-- Returns nothing, or a reply with: deadlock, the spawner that `after` names | erasing |
+-- redis_full, if Redis is at maxmemory
 return function(task, key, lines, call)
   local stored, deadlock = tasks.load(call[1]), call[5] ~= "" and spawner_in(call[5], task)
   if steps.row(task, key) or not store_step.require_room(task) then
@@ -52,6 +54,8 @@ return function(task, key, lines, call)
   elseif stored and stored.erasing then
     erase.resume(stored.id)
     return { erasing = true }
+  elseif not stored and memory.is_full() then
+    return { redis_full = true }
   end
   local subtask, is_new = find_or_create(task, call)
   if not subtask then

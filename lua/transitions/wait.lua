@@ -9,6 +9,7 @@ local store_step = require("transitions.store_step")
 local strings = require("storage.strings")
 local tasks = require("storage.tasks")
 local tx = require("storage.transaction")
+local waited_by = require("storage.waited_by")
 local waits = require("scheduling.waits")
 
 local wait = {}
@@ -97,6 +98,9 @@ local function watch(task, step, ids)
   local endings = {}
   for i, id in ipairs(ids) do
     local other = tasks.find(id)
+    if other then
+      waited_by.add(other, task)
+    end
     if other and not tasks.FINISHED[other.state] then
       endings[i] = ""
       waits.watch(task, step, other)

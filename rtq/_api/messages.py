@@ -15,10 +15,12 @@ from rtq._api import current
 from rtq._core import values
 from rtq._core.calls import Call
 from rtq._core.endings import Suspended
+from rtq._core.errors import RedisFull
+from rtq._replay import full_redis
 from rtq._replay.steps import with_stored_parents
 from rtq._store import actions
 from rtq._store import enqueue as store
-from rtq._store.ops import Op
+from rtq._store.ops import Op, Sleep
 
 if TYPE_CHECKING:
     from rtq._api.client import Client
@@ -52,7 +54,7 @@ def enqueue(context: Context, client: Client, calls: Sequence[Call[Any]]) -> Op[
     new = [at for at, id in enumerate(ids) if not id]
     drafts = [_with_tenant(with_stored_parents(known, calls[at]), context.tenant) for at in new]
     with _in_flight(context), client.registry.hooks.sending(drafts, context.headers) as final:
-        made = (yield from store.enqueue(final)) if final else []
+        made = (yield from _enqueue_when_room(context, final)) if final else []
     for at, id in zip(new, made, strict=True):
         ids[at] = id
         if is_counted:
@@ -108,6 +110,23 @@ class LaterEnqueue:
             self._counter._effects.note(self._target, self._call._payload, id)
 
 
+def _enqueue_when_room(context: Context, calls: Sequence[Call[Any]]) -> Op[list[str]]:
+    pauses = iter(full_redis.PAUSES)
+    while True:
+        try:
+            return (yield from store.enqueue(calls))
+        except RedisFull:
+            if not _is_open(context):
+                raise
+        if (seconds := next(pauses, None)) is None:
+            full_redis.end_attempt(context._open_journal())
+        yield Sleep(seconds)
+
+
+def _is_open(context: Context) -> bool:
+    return not context._over and os.getpid() == context._pid
+
+
 def _target_of(client: Client, call: Call[Any]) -> str:
     """An `id` or a `unique` key names the task, so it is never taken for another of its handler."""
     options = call._template.options
@@ -122,7 +141,7 @@ def _with_tenant(call: Call[Any], tenant: str | None) -> Call[Any]:
 
 
 def _is_counted(context: Context) -> bool:
-    if context._over or os.getpid() != context._pid:
+    if not _is_open(context):
         return False
     if context._journal and context._journal.activity.is_suspended and not context._is_in_step():
         raise Suspended  # A `finally` runs at every suspension.

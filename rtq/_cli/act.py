@@ -113,7 +113,8 @@ def cancel(link: Link, **chosen: Any) -> None:
 def purge(link: Link, older_than: float | None, **chosen: Any) -> None:
     """Erase finished tasks, or a finished run.
 
-    One that another task still depends on goes as soon as none does.
+    A task goes only with its whole run, and once no other task needs it. The report says how many
+    stay for now.
     """
     chosen["everything"] |= older_than is not None
     change = changes.purge(link.run(queries.now()) - timedelta(seconds=older_than or 0))

@@ -117,10 +117,9 @@ def carry_out(
 def report(result: Result, as_json: bool, status: int = 0) -> NoReturn:
     refused = {id: str(why) for id, why in result.refused.items()}
     if as_json:
-        output.print_json(
-            {"dry_run": result.dry_run, "changed": result.changed, "refused": refused}
-        )
-    elif result.changed or not refused:
+        fields = {"dry_run": result.dry_run, "changed": result.changed, "refused": refused}
+        output.print_json(fields | {"kept": result.kept} if result.verb == "purge" else fields)
+    elif result.changed or result.kept or not refused:
         output.show(result.words)
     for why in list(refused.values())[:_SHOWN]:
         complain(why)

@@ -15,6 +15,7 @@ from rtq._cli import holds, output, params, run_report, steps
 from rtq._cli.output import line, text, word
 from rtq._core.calls import COMMAND
 from rtq._core.models import Attempt, Outcome, TaskInfo
+from rtq._core.phrases import TRIMMED
 from rtq._core.text import plural
 from rtq._core.units import format_duration
 from rtq._operator import queries, run_tree
@@ -31,7 +32,8 @@ _SUSPENSIONS = 5
 
 
 def _facts(info: TaskInfo, why: Explanation | None, now: datetime) -> Iterator[tuple[str, object]]:
-    yield "call", call_text(info.name, info.args, info.kwargs, 1000)
+    yield "call", info.name if info.trimmed else call_text(info.name, info.args, info.kwargs, 1000)
+    yield "trimmed", TRIMMED if info.trimmed else ""
     if info.name == COMMAND:
         yield from ((name, value_text(value, 500)) for name, value in info.kwargs.items())
     reason = "held for a fix" if info.hold else info.reason

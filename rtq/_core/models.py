@@ -186,6 +186,8 @@ class TaskInfo:
     """It completed a step in answer to the failure that ended it, so a plain retry is refused."""
     unread_signals: int = 0
     """How many signals were sent to it and not received."""
+    trimmed: bool = False
+    """Retention has removed its arguments, steps, stream and output, so it cannot be retried."""
 
 
 @dataclass(frozen=True)
@@ -252,3 +254,5 @@ class RunInfo:
     """How many of its stored tasks are in each state."""
     spent: float
     budget: float | None
+    trimmed: bool = False
+    """As for each of its tasks; see `TaskInfo.trimmed`."""

@@ -77,3 +77,10 @@ def describe(event: Event) -> tuple[str, str | None]:
             )
     noun, *rest = event.kind.split("_")
     return " ".join([noun, subject, *(["was", "lost"] if rest == ["lost"] else rest)]), None
+
+
+TRIMMED = (
+    "retention has removed its arguments, steps, stream and output, to keep finished work within "
+    "retention(size=)"
+)
+"""What reports say of a task or a run that is trimmed."""

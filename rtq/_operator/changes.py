@@ -81,13 +81,24 @@ class Result:
     dry_run: bool = False
     what: str | None = None
     """What changed, if that is not just tasks."""
+    kept: list[str] = field(default_factory=list)
+    """Purged tasks that are still stored, for the rest of their runs or for other tasks."""
 
     @property
     def words(self) -> str:
         is_one = len(self.changed) == 1
         which = f"task {self.changed[0]}" if is_one else plural(len(self.changed), "task")
         done = f"Would {self.verb}" if self.dry_run else _PAST[self.verb]
-        return f"{done} {self.what or which}."
+        words = f"{done} {self.what or which}."
+        if self.verb == "purge" and self.dry_run and self.changed:
+            return f"{words} A task that its run or another task still needs would stay."
+        if not self.kept:
+            return words
+        stay = f"Task {self.kept[0]} stays" if len(self.kept) == 1 else f"{len(self.kept):,} stay"
+        return (
+            f"{words} {stay} for now: a task goes only with its whole run, and once no other task "
+            "needs it. `rtq purge --run ID` takes a whole run."
+        )
 
 
 def _ignore(count: int) -> None:
@@ -268,7 +279,10 @@ def apply(
     dry_run: bool = False,
     on_progress: OnProgress = _ignore,
 ) -> Op[Result]:
-    found = yield from change.act(chosen, Manner(by=by, dry_run=dry_run, on_progress=on_progress))
+    manner = Manner(by=by, dry_run=dry_run, on_progress=on_progress)
+    if change.verb == "purge" and not dry_run:
+        return (yield from _purge(chosen, manner))
+    found = yield from change.act(chosen, manner)
     changed: dict[str, None] = {}
     for id in chosen.ids:
         why = found.get(id)
@@ -277,6 +291,27 @@ def apply(
             changed[id] = None
     refused = {id: why for id, why in found.items() if id not in changed}
     return Result(change.verb, list(changed), refused, dry_run)
+
+
+def _purge(chosen: Targets, manner: Manner) -> Op[Result]:
+    """Only tasks that are gone afterwards count as changed."""
+    # A task that an earlier purge left stored may go with another, before its own turn comes.
+    existed = set(chosen.ids)
+    if not chosen.kinds:  # A person named them, and may have mistyped one.
+        with suppress(Damaged):
+            existed = set((yield from actions.still_stored(chosen.ids)))
+    refused = {
+        id: why
+        for id, why in (yield from actions.purge(chosen.ids, **manner)).items()
+        if not (id in existed and isinstance(why, TaskNotFound))
+    }
+    purged = [id for id in chosen.ids if id not in refused]
+    kept = yield from actions.still_stored(purged)
+    if kept:  # Some may have stayed only for a task that waited for them, and that is now gone.
+        yield from actions.purge_again(kept)
+        kept = yield from actions.still_stored(kept)
+    is_kept = set(kept)
+    return Result("purge", [id for id in purged if id not in is_kept], refused, kept=kept)
 
 
 def apply_to_run(change: Change, id: str, by: str, *, dry_run: bool = False) -> Op[Result]:
@@ -297,7 +332,4 @@ def _purge_run(change: Change, run: RunInfo, by: str, dry_run: bool) -> Op[Resul
         cancel = command("cancel", None, "--run", run.id)
         raise InvalidState(f"run {run.id} is running; cancel it first, with `{cancel}`")
     ids = [each.id for each in reversed((yield from queries.members(run.id)))]
-    found = (yield from apply(change, Targets(ids), by, dry_run=dry_run)).refused
-    # One that was only kept for another goes with that one.
-    refused = {id: why for id, why in found.items() if not isinstance(why, TaskNotFound)}
-    return Result(change.verb, [id for id in ids if id not in refused], refused, dry_run)
+    return (yield from apply(change, Targets(ids), by, dry_run=dry_run))

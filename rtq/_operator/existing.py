@@ -30,7 +30,8 @@ def _differences(call: Call[Any], stored: TaskInfo) -> list[str]:
     template, options = call._template, call._template.options
     same = {
         "handler": template.name == stored.name,
-        "arguments": values.decode_arguments(call._payload) == (stored.args, stored.kwargs),
+        "arguments": stored.trimmed
+        or values.decode_arguments(call._payload) == (stored.args, stored.kwargs),
         "queue": template.queue == stored.queue,
         "priority": options.get("priority", 0) == stored.priority,
         "needs": set(options.get("needs", ())) <= set(stored.needs),  # An outage adds to them.
@@ -63,5 +64,7 @@ def describe(existing: Existing, *, dry_run: bool) -> list[str]:
     if len(existing) > _SHOWN:
         lines.append(f"  and {len(existing) - _SHOWN:,} more")
     if any(existing.values()):
-        lines.append("For a change to take effect, use a new id, or purge the stored task.")
+        lines.append(
+            "For a change to take effect, use a new id, or purge the stored task and its run."
+        )
     return lines

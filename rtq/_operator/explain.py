@@ -9,6 +9,7 @@ from datetime import datetime
 from rtq._core.calls import COMMAND
 from rtq._core.errors import TaskNotFound
 from rtq._core.models import Attempt, Outcome, Reason, RunInfo, State, TaskInfo
+from rtq._core.phrases import TRIMMED
 from rtq._core.text import clip, plural
 from rtq._operator import explain_limit, holds, queries, waits
 from rtq._operator.advice import Advice, NextStep, step
@@ -128,7 +129,8 @@ class _Explainer:
             self._say(obstacle.words)
         elif info.needs_from_step:
             self.lines += yield from _why_from_step(info)
-        self.steps.append(step("retry", id=info.id))
+        if not obstacle or obstacle.next:
+            self.steps.append(step("retry", id=info.id))
 
     def _cancelled(self, info: TaskInfo, back: revival.Revival) -> Op[None]:
         when, above = self._when(info.finished_at), (yield from _must_return_first(info, back))
@@ -233,6 +235,10 @@ def _lasting_obstacle(back: revival.Revival) -> Advice | None:
     if back.obstacle == "forgotten":
         words = f"Its spawner, {back.subject}, has forgotten it, so it cannot be retried."
         return Advice(words, step("show", id=back.subject))
+    if back.obstacle == "trimmed":
+        return Advice(f"It cannot be retried: {TRIMMED}.")
+    if back.obstacle == "run_expired":
+        return Advice("It cannot be retried: the retention of its run has ended.")
     return None
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from rtq._core.models import FINISHED, Reason, RunInfo, State, TaskInfo
+from rtq._core.phrases import TRIMMED
 from rtq._core.text import plural
 from rtq._operator import queries, waits
 from rtq._operator.advice import Advice, step
@@ -58,6 +59,8 @@ def _failures(members: Sequence[Member]) -> list[Member]:
 
 
 def explain_run(run: RunInfo, now: datetime) -> Op[Explanation]:
+    if run.state == "cancelled" and run.trimmed:
+        return Explanation([f"It was cancelled, and cannot be retried: {TRIMMED}."], None)
     if run.state == "cancelled":
         words = "It was cancelled. A retry goes on from where it stopped."
         return Explanation([words], step("retry", run=run.id))

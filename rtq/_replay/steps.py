@@ -19,6 +19,7 @@ from rtq._core.errors import InvalidInput, InvalidState, StepFailed, Unstorable,
 from rtq._core.published import Published
 from rtq._core.reports import MAX_ERROR, MAX_TRACEBACK
 from rtq._core.text import clip, clip_middle, describe, is_printable, storable
+from rtq._replay import full_redis
 from rtq._replay.activity import Flow, Pause, Work
 from rtq._replay.branches import enclosing_step
 from rtq._replay.digests import digest, has_long_list
@@ -287,6 +288,7 @@ def _start(journal: Journal, entry: Entry, call: Call[Any]) -> Flow[StepRow]:
     if call._template.after:
         for id in (yield from journal.writer.read("missing", call._template.after)):
             raise enqueue.unknown_parent(id)
+    pauses = iter(full_redis.PAUSES)
     while True:  # Its id may be that of a task whose erasure each try takes a step further.
         journal.activity.require_open()
         fields = entry.lines(journal.build)
@@ -300,6 +302,11 @@ def _start(journal: Journal, entry: Entry, call: Call[Any]) -> Flow[StepRow]:
             )
         if "row" in reply:
             return StepRow.of(reply["row"])
+        if "redis_full" in reply:
+            if (seconds := next(pauses, None)) is None:
+                journal.safe_points.end_with(full_redis.REPORT)
+                yield from journal.safe_points.halt(entry)
+            yield Pause(seconds)
 
 
 def changed(journal: Journal, name: object) -> tuple[Entry | None, Flow[bool]]:

@@ -11,9 +11,9 @@ from rtq._core import units, values
 from rtq._core.calls import lines
 from rtq._core.endings import AttemptEnded
 from rtq._core.errors import Error, InvalidInput, InvalidState, TaskNotFound
-from rtq._core.phrases import command
+from rtq._core.phrases import TRIMMED, command
 from rtq._core.text import clip, printable, quote, storable, suggest
-from rtq._store import holds, runs, tasks
+from rtq._store import holds, revival, runs, tasks
 from rtq._store.ops import SLICE, Argument, Op, Run, chunks, pairs, text
 from rtq._store.tasks import catch_up, not_found
 
@@ -44,6 +44,10 @@ class ParentFailed(InvalidState):
     root_cause: str
 
 
+class NotRetained(InvalidState):
+    """A retry is refused for good, because retention has removed something that it needs."""
+
+
 def _refusal(action: str, id: str, code: str, subject: str = "") -> Error:
     if code == "not_found":
         return not_found(id)
@@ -59,6 +63,9 @@ def _refusal(action: str, id: str, code: str, subject: str = "") -> Error:
         "still_stopping": "has an attempt that is still stopping; try again in a moment",
         "forgotten": f"was cancelled for good when its spawner, {subject}, forgot that step",
         "run_cancelled": f"is in a cancelled run; use `{command('retry', None, '--run', subject)}`",
+        "trimmed": f"cannot be retried: {TRIMMED}; enqueue it anew",
+        "run_expired": f"cannot be retried: the retention of the run {subject} has ended, and the "
+        "task stays only for another that needs it; enqueue it anew",
         "stopped": "had already failed; the steps that it was still finishing are now stopped",
         "needs_from_step": "completed a step in answer to the failure that ended it, so a plain "
         f"retry is not safe; choose where it starts again with `{from_step}`",
@@ -70,6 +77,8 @@ def _refusal(action: str, id: str, code: str, subject: str = "") -> Error:
         + (f", but {subject}; `{command('why', id)}` shows it" if subject else ""),
     }
     words = f"task {id} {problem[code]}"
+    if code in ("trimmed", "run_expired"):
+        return NotRetained(words)
     if code != "parent_failed":
         return InvalidState(words)
     refusal = ParentFailed(words)
@@ -88,9 +97,9 @@ class Manner(TypedDict, total=False):
 class _Request:
     """One action on any number of tasks. It makes one event, however many calls it takes."""
 
-    def __init__(self, action: str, size: int, manner: Manner, note: object = None) -> None:
+    def __init__(self, action: str, size: int | None, manner: Manner, note: object = None) -> None:
         self._action, self._manner, self._note = action, manner, _note(note)
-        self._announce: int | None = size
+        self._announce = size
 
     def apply(self, ids: Sequence[str], **options: object) -> Op[Refusals]:
         refusals: Refusals = {}
@@ -163,6 +172,8 @@ def cancel_one(id: str, by: str) -> Op[bool]:
 
 def _step_number(id: str, name: str) -> Op[str]:
     rows = yield from tasks.steps(id)
+    if not rows and (yield from revival.of(id)).obstacle == "trimmed":
+        raise _refusal("retry", id, "trimmed")
     for row in rows:
         if row.name == name:
             return row.fields["number"]
@@ -177,7 +188,7 @@ def _retry_from_step(
     for id in ids:
         try:
             number = yield from _step_number(id, name)
-        except (InvalidInput, TaskNotFound) as error:
+        except (InvalidInput, NotRetained, TaskNotFound) as error:
             refusals[id] = error
         else:
             refusals |= yield from request.apply([id], from_step=number, **options)
@@ -250,7 +261,11 @@ def reject(
 def act_on_run(action: str, id: str, **manner: Unpack[Manner]) -> Op[None]:
     """Cancel or retry a run. It is all done when this returns."""
     for refusal in (yield from _Request(action, 1, manner).apply([id], to_runs=1)).values():
-        state = (yield from runs.info(id)).state
+        run = yield from runs.info(id)
+        state = run.state
+        if isinstance(refusal, NotRetained) and state != "completed":
+            why = TRIMMED if run.trimmed else "its retention has ended"
+            raise InvalidState(f"run {id} cannot be retried: {why}; enqueue it anew")
         if (state == "completed" or action == "cancel") and state != "running":
             raise InvalidState(f"run {id} has {state}, so there is nothing to {action}")
         if state == "running":
@@ -261,7 +276,8 @@ def act_on_run(action: str, id: str, **manner: Unpack[Manner]) -> Op[None]:
         and not manner.get("dry_run")
         and (left := (yield from runs.left_failed(id)))
     ):
-        problem = _refusal(action, left, "needs_from_step")
+        is_trimmed = (yield from revival.of(left)).obstacle == "trimmed"
+        problem = _refusal(action, left, "trimmed" if is_trimmed else "needs_from_step")
         raise InvalidState(f"run {id} was retried only in part: {problem}")
 
 
@@ -318,7 +334,20 @@ def _send(id: str, run: Run) -> Op[None]:
 
 
 def purge(ids: Sequence[str], **manner: Unpack[Manner]) -> Op[Refusals]:
+    """End the tasks' retention. Each goes with its whole run, once no other task needs it."""
     return _Request("purge", len(ids), manner).apply(ids)
+
+
+def purge_again(ids: Sequence[str]) -> Op[Refusals]:
+    """For tasks that a purge has left stored. It makes no second event."""
+    return _Request("purge", None, {}).apply(ids)
+
+
+def still_stored(ids: Sequence[str]) -> Op[list[str]]:
+    gone: set[str] = set()
+    for chunk in chunks(ids):
+        gone.update(map(text, (yield Run("missing", chunk))))
+    return [id for id in ids if id not in gone]
 
 
 def pause(queue: str, paused: bool, by: str | None = None) -> Op[bool]:

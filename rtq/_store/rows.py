@@ -210,4 +210,5 @@ def task_info(row: Row) -> TaskInfo:
         hold=hold,
         needs_from_step="needs_from_step" in record,
         unread_signals=int(record["unread"]),
+        trimmed="trimmed" in record,
     )

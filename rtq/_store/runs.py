@@ -25,11 +25,12 @@ def info(id: str) -> Op[RunInfo]:
         counts={state.value: 0 for state in State} | pairs(reply["counts"]),
         spent=float(reply["spent"]),
         budget=float(reply["budget"]) if "budget" in reply else None,
+        trimmed="trimmed" in reply,
     )
 
 
 def left_failed(id: str) -> Op[str | None]:
-    """A task that the run's last retry left failed, because it needs a retry from a step."""
+    """A task that the run's last retry left as it was: it needs `from_step`, or is trimmed."""
     reply = pairs((yield Run("read_run", [id])))
     return text(reply["left_failed"]) if "left_failed" in reply else None
 

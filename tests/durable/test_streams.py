@@ -82,9 +82,7 @@ def test_retention_bounds_the_size_of_finished_tasks(app, sandbox):
         tasks.append(agent.enqueue())
         sandbox.drain()
         sandbox.advance(1)
-    sandbox.advance("4m")
-    assert app.counts()["completed"] == 6
-    sandbox.advance("2m")
-    assert {info.id for info in app.list()} == {task.id for task in tasks[3:]}
+    assert [task.info().trimmed for task in tasks] == [True] * 3 + [False] * 3
+    assert ([e.kind for e in tasks[0].stream()][-1], tasks[0].steps()) == ("gap", [])
     with pytest.raises(rtq.InvalidInput, match="500MB"):
         app.retention(size="lots")

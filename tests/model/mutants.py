@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from rtq._store import scripts
-from tests.model import blame_machine, machine, mutations, scenarios
+from tests.model import blame_machine, machine, mutations, retention_model, scenarios
 from tests.model.admission_machine import AdmissionMachine
 from tests.model.hold_machine import HoldMachine
 from tests.model.queue_machine import QueueMachine
@@ -23,6 +23,7 @@ EXPLORERS = {
     "admission": partial(machine.explore, AdmissionMachine),
     "blame": blame_machine.explore,
     "holds": partial(machine.explore, HoldMachine),
+    "retention": retention_model.explore,
 }
 MUTANTS = {
     "queue": mutations.QUEUE,
@@ -30,6 +31,7 @@ MUTANTS = {
     "admission": mutations.ADMISSION,
     "blame": mutations.BLAME,
     "holds": mutations.HOLDS,
+    "retention": mutations.RETENTION,
 }
 
 

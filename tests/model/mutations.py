@@ -257,3 +257,54 @@ HOLDS = {
     "a retry keeps the builds": ("transitions/retry", "= choice, nil", "= choice, task.tried_by"),
     "a shutdown is charged": ("transitions/end_attempt", "if report.uncharged", "if false"),
 }
+
+RETENTION = {
+    "a task of a run goes alone": (
+        "transitions/run_retention",
+        "if run.unexpired == 0 then",
+        "if run.unexpired and run.unexpired <= 1 then",
+    ),
+    "an ended run is never looked at again": (
+        "transitions/run_retention",
+        "if run.unexpired <= 0 and not run.review_from then",
+        "if false then",
+    ),
+    "a purge waits for housekeeping": (
+        "transitions/operator",
+        "backlog.add(run_retention.backlog_name(task.run))",
+        "",
+    ),
+    "a waiter keeps nothing": ("transitions/wait", "waited_by.add(other, task)", ""),
+    "a failed waiter keeps nothing": (
+        "storage/waited_by",
+        'waiter.state ~= "completed"',
+        "not tasks.FINISHED[waiter.state]",
+    ),
+    "a completed waiter keeps its task": ("transitions/sweep", "backlog.add(task.id)", ""),
+    "a failed run is trimmed": (
+        "transitions/run_retention",
+        'run_actions.state_of(run) == "failed"',
+        "false",
+    ),
+    "a caught failure spares its run": (
+        "transitions/run_retention",
+        'run_actions.state_of(run) == "failed"',
+        "run.failed > 0",
+    ),
+    "a failed task is trimmed": ("transitions/measure", 'task.state == "failed" or ', ""),
+    "records go before data": ("transitions/retention", "elseif not trim_oldest() then", "else"),
+    "records go within five minutes": (
+        "transitions/retention",
+        "task_at) > tx.now - MIN_AGE_MS",
+        "task_at) > tx.now",
+    ),
+    "a trimmed task is retried": ("storage/runs", "return task.trimmed or run", "return run"),
+    "a retried run still counts": ("storage/runs", "if run.is_sized then", "if false then"),
+    "a retried task still counts": ("transitions/finish", "sizes.forget(task)", ""),
+    "what is left of a run is retried": (
+        "transitions/retry",
+        "elseif runs.has_expired(task) then",
+        "elseif false then",
+    ),
+    "a task that stops late is not counted": ("transitions/end_attempt", "measure.task(task)", ""),
+}

@@ -114,6 +114,12 @@ class Meddler:
         self.rig.advance(self.random.choice([2, 31]) * 86_400)
         self.rig.run(work.tidy())
 
+    def squeeze(self):
+        self.rig.app.retention(size=self.random.choice(["1B", "4KB", "1GiB"]))
+        self.rig.join()
+        self.rig.advance(self.random.choice([1, 400]))
+        self.rig.run(work.tidy())
+
     def settle(self):
         self.rig.tidy()
         audit.assert_consistent(self.rig.link)
@@ -123,6 +129,7 @@ class Meddler:
     def meddle(self):
         moves = {self.enqueue: 6, self.claim: 15, self.write: 25, self.end: 15, self.act: 33}
         moves |= {self.signal: 2, self.let_some_expire: 3, self.settle: 1, self.deploy: 3}
+        moves |= {self.squeeze: 3}
         for move in self.random.choices(list(moves), moves.values(), k=90):
             with suppress(rtq.TaskNotFound, rtq.InvalidState):
                 move()

@@ -9,7 +9,10 @@ from tests.model.mutants import EXPLORERS, MUTANTS
 @pytest.mark.timeout(0)
 @pytest.mark.parametrize(
     ("part", "examples"),
-    [("queue", 30), ("agents", 15), ("admission", 15), ("blame", 20), ("holds", 20)],
+    [
+        *[("queue", 30), ("agents", 15), ("admission", 15), ("blame", 20), ("holds", 20)],
+        ("retention", 12),
+    ],
 )
 def test_the_scripts_agree_with_the_model(server, part, examples):
     """Seeded. MODEL_EXAMPLES=1000 explores further, from a random seed."""

@@ -7,6 +7,7 @@ from rtq._store.ops import Ask
 
 FINISHED = {"completed", "failed", "cancelled"}
 IMPLIED_INDEX = {"claimed": "running", "in_progress": "running"} | {s: s for s in FINISHED}
+SIZE_TOTALS = "kept_bytes", "failed_bytes"
 UNDER_WAY = {"subtasks_from", "cancels_subtasks", "forget_from", "recheck_from"}
 # What a namespace keeps when it has no tasks. None of these grows with the number of tasks.
 LASTING = {
@@ -79,6 +80,7 @@ def assert_consistent(link):
     assert_holds_match(link, records, every)
     assert_tenants_match(link, records)
     assert_nothing_is_half_done(link, records)
+    assert_sizes_match(link, records)
 
     running = {id: r for id, r in records.items() if r.get("index") == "running"}
     slots = {
@@ -202,6 +204,21 @@ def assert_holds_match(link, records, every):
     for record in records.values():
         assert "finishes_steps" not in record or "revoked" in record, record
         assert not (record.get("index") == "held" and record.keys() & {"suspended", "choice"})
+
+
+def assert_sizes_match(link, records):
+    """The totals are the sums of their parts, and no work that can still run is among those."""
+    entries = {name: line.split() for name, line in fields(link, "sizes").items()}
+    totals = Counter(kept_bytes=sum(int(r.get("size", 0)) for r in records.values()))
+    for name, (kind, size, _) in entries.items():
+        totals["failed_bytes" if kind == "failed" else "kept_bytes"] += int(size)
+        owners = [r for id, r in records.items() if name in (id, f"run {r.get('run')}")]
+        assert owners, name
+        assert all(r["state"] in FINISHED for r in owners), name
+    meta = fields(link, "meta")
+    assert totals == Counter({name: int(meta.get(name, 0)) for name in SIZE_TOTALS})
+    for kind in "whole", "trimmed":
+        assert set(members(link, f"sized:{kind}")) == {n for n in entries if entries[n][0] == kind}
 
 
 def assert_nothing_is_half_done(link, records):

@@ -116,6 +116,8 @@ def test_a_forgotten_step_lets_go_of_no_task_that_is_still_needed(rig, needed_as
     purge(rig, needed)
     assert needed.info()
     rig.complete(claim)
+    if needed_as == "forgotten and found":  # It is still a task of the spawner's run.
+        purge(rig, spawner)
     with pytest.raises(rtq.TaskNotFound):
         needed.info()
 
@@ -132,11 +134,12 @@ def test_a_purged_spawner_that_comes_back_keeps_what_it_found(rig):
 
 
 def test_a_task_that_takes_the_id_of_a_cancelled_run_is_not_cancelled(rig):
-    spawner, _ = family(rig, rig.job.prepare(), id="nightly")
+    spawner, subtask = family(rig, rig.job.prepare(), id="nightly")
     rig.drain()
+    rig.add(after=subtask, delay="1h")  # It keeps the subtask stored beyond its run.
     run = rig.app.get_run("nightly")
     run.cancel()
-    purge(rig, spawner)
+    purge(rig, spawner, subtask)
     again = rig.add(id="nightly")
     assert (run.info().state, ids(rig.app.list(run="nightly"))) == ("running", ["nightly"])
     assert (run.cancel(), states(again)) == (True, ["cancelled"])

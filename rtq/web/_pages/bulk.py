@@ -105,12 +105,13 @@ def apply(visit: Visit) -> Response:
     if (until_ms := visit.number("until")) is None:
         raise InvalidInput("the tasks must be counted before they are changed")
     narrowed, change = _narrowed(verb, wanted, until_ms), _change(visit, verb)
-    total, changed, refused = (visit.number(name) or 0 for name in ("total", "changed", "refused"))
+    counts = (visit.number(name) or 0 for name in ("total", "changed", "kept", "refused"))
+    total, changed, kept, refused = counts
     if ids := visit.fields.getlist("id"):
         piece = Piece(ids, 0, None)
     else:
         # Never more than the person agreed to, though a task may have come to match since.
-        room = min(max(total - changed - refused, 0), _CHANGED_AT_ONCE)
+        room = min(max(total - changed - kept - refused, 0), _CHANGED_AT_ONCE)
         piece = visit.run(sift.next_piece(narrowed, visit.text("cursor"), room))
     targets = visit.run(changes.named(change, piece.ids))
     if isinstance(wanted.held, str):
@@ -123,7 +124,8 @@ def apply(visit: Visit) -> Response:
         fields=filters.fields(wanted),
         carried={"until": until_ms, "total": total, "note": note, "budget": visit.text("budget")},
         changed=changed + len(result.changed),
+        kept=kept + len(result.kept),
         refused=refused + len(result.refused),
         reasons=reasons[:_EXAMPLES],
-        cursor=piece.cursor if changed + refused + len(targets.ids) < total else None,
+        cursor=piece.cursor if changed + kept + refused + len(targets.ids) < total else None,
     )
