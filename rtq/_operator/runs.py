@@ -60,7 +60,8 @@ def _failures(members: Sequence[Member]) -> list[Member]:
 
 def explain_run(run: RunInfo, now: datetime) -> Op[Explanation]:
     if run.state == "cancelled" and run.trimmed:
-        return Explanation([f"It was cancelled, and cannot be retried: {TRIMMED}."], None)
+        words = f"It was cancelled, and cannot be retried: {TRIMMED}."
+        return Explanation([words], step("show", run=run.id))
     if run.state == "cancelled":
         words = "It was cancelled. A retry goes on from where it stopped."
         return Explanation([words], step("retry", run=run.id))

@@ -237,7 +237,7 @@ def test_purge_erases_a_finished_run_and_nothing_else(app, cli, play, pay, submi
     other = pay.enqueue(1)
     assert "rtq cancel --run p" in cli("purge", "--run", "p", status=1).stderr
     play.drain()
-    assert cli("purge", "--run", "p", "--dry-run").stdout == "Would purge 6 tasks.\n"
+    assert cli("purge", "--run", "p", "--dry-run").stdout.startswith("Would purge 6 tasks. ")
     assert cli("purge", "--run", "p").stdout == "Purged 6 tasks.\n"
     assert [info.id for info in app.list()] == [other.id]
     cli("show", "--run", "p", status=2)

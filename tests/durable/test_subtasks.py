@@ -212,7 +212,7 @@ def test_retrying_a_task_that_was_only_found_revives_its_waiter(app, sandbox, pa
     assert task.result() == "x"
 
 
-def test_subtasks_outlive_retention_while_needed_and_their_spawner_after(app, sandbox, part):
+def test_subtasks_outlive_retention_until_their_whole_run_has_ended(app, sandbox, part):
     @app.task
     def boss():
         ctx = rtq.current()
@@ -226,8 +226,11 @@ def test_subtasks_outlive_retention_while_needed_and_their_spawner_after(app, sa
     sandbox.advance("90d")
     sandbox.drain()
     assert (task.result(), states(app, "slow")) == ("quick", ["pending"])
-    with pytest.raises(rtq.TaskNotFound):
-        app.get("quick").info()
+    sandbox.advance("2d")
+    assert states(app, task.id, "quick") == ["completed"] * 2
+    app.get("slow").cancel()
+    sandbox.advance("25h")
+    assert sum(app.counts().values()) == 0
 
 
 def test_purging_a_failed_spawner_lets_its_subtasks_go(app, sandbox, part):
