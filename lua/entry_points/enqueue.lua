@@ -6,7 +6,7 @@
 local create = require("transitions.create")
 local entry_point = require("entry_point")
 local link_parents = require("transitions.link_parents")
-local runs = require("storage.runs")
+local run_retention = require("transitions.run_retention")
 local tasks = require("storage.tasks")
 local text = require("storage.text")
 local tx = require("storage.transaction")
@@ -44,7 +44,7 @@ local function id_being_erased(calls)
   for at = 1, #calls, WIDTH do
     local task = tasks.load(calls[at])
     -- Or else a plan that is submitted while its old run expires would be stored only in part.
-    if task and (task.erasing or runs.is_expiring(task)) then
+    if task and (task.erasing or run_retention.is_expiring(task)) then
       return calls[at]
     end
   end

@@ -11,18 +11,21 @@ local propagate = require("transitions.propagate")
 local run_retention = require("transitions.run_retention")
 local runs = require("storage.runs")
 local tasks = require("storage.tasks")
+local tx = require("storage.transaction")
 
 return entry_point.write(function(args)
   local id = args[1]
+  local task = tasks.load(id)
+  if task and run_retention.is_expiring(task) then
+    run_retention.advance_apart(runs.of(task), tx.SLICE)
+    propagate.stored(run_retention.BACKLOG)
+    return "ok"
+  end
   local ahead = creating.awaited_by(id)
   if not ahead then
     erase.resume(id)
   end
   backlog.add(ahead or id)
-  local task = tasks.load(id)
-  if task and runs.is_expiring(task) then
-    backlog.add(run_retention.backlog_name(task.run))
-  end
   propagate.recent(backlog.FLEET, 1)
   return "ok"
 end)

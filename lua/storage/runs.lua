@@ -114,10 +114,6 @@ function runs.has_expired(task)
   return run and task.serial <= (run.expired_to or 0)
 end
 
-function runs.is_expiring(task)
-  return runs.has_expired(task) and runs.of(task).expire_from ~= nil
-end
-
 -- Has the task given up its arguments and steps, or is it about to?
 function runs.is_trimmed(task)
   local run = runs.of(task)

@@ -11,6 +11,7 @@
 --   unexpired                  how many of the reviewed tasks are not yet in `kept`
 --   trimmed_to, expired_to     tasks with serials up to these are trimmed, or expired
 --   trim_from, expire_from     how far that has been carried out
+local backlog = require("scheduling.backlog")
 local creating = require("storage.creating")
 local erase = require("transitions.erase")
 local indexes = require("storage.indexes")
@@ -29,7 +30,14 @@ local BYTES_PER_RUN = 600
 -- The run's name in a backlog. Release 1.1 would take "run <id>" for a retry of the run.
 local BACKLOG_PREFIX = "tidy "
 
-local run_retention = {}
+-- The tasks of expired runs are erased from this backlog, so it shows whether any has yet to go.
+local run_retention = { BACKLOG = backlog.of_request("retention") }
+
+-- Is the task's run still being erased? Afterwards, only what another task needs is left of it.
+function run_retention.is_expiring(task)
+  return runs.has_expired(task)
+    and (runs.of(task).expire_from or not backlog.is_empty(run_retention.BACKLOG))
+end
 
 function run_retention.backlog_name(id)
   return BACKLOG_PREFIX .. id
@@ -171,6 +179,15 @@ function run_retention.advance(run, limit)
   return true
 end
 
+-- As `advance`, but the erasures that follow are left in `run_retention.BACKLOG`.
+function run_retention.advance_apart(run, limit)
+  local is_done = run_retention.advance(run, limit)
+  if run.expired_to then
+    backlog.store_recent(run_retention.BACKLOG)
+  end
+  return is_done
+end
+
 -- Do a slice of the listed runs' work. Returns whether any is left.
 function run_retention.advance_listed()
   local limit = tx.work_done + tx.SLICE
@@ -179,7 +196,7 @@ function run_retention.advance_listed()
     tx.work_done = tx.work_done + 1
     if not run then
       runs.stop_tidying(id)
-    elseif not run_retention.advance(run, limit) or tx.work_done >= limit then
+    elseif not run_retention.advance_apart(run, limit) or tx.work_done >= limit then
       break
     end
   end

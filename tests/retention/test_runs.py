@@ -147,7 +147,7 @@ def test_a_run_that_can_go_on_never_goes_early(rig, then):
     else:
         root, subtask = agent(rig, then=then)
     assert stored_after(rig, 29 * DAY) == {root.id, subtask.id}
-    assert not (root.info().trimmed or subtask.info().trimmed)
+    assert (root.info().trimmed, subtask.info().trimmed) == (False, False)
     assert (total(rig, "kept_bytes"), total(rig, "failed_bytes") > 100_000) == (0, then != "hold")
 
 
