@@ -130,7 +130,8 @@ class Sandbox:
     def advance(self, duration: units.Duration) -> None:
         """Move the clock on. Gates open, breakers expire, schedules tick and retention applies."""
         ms = units.duration_ms("duration", duration)
-        tickers = [Ticker(schedule) for schedule in self._app._registry.schedules.values()]
+        registry = self._app._registry
+        tickers = [Ticker(each, registry.app_name()) for each in registry.schedules.values()]
         self._link.run(fire_due(tickers))
         self._link.run(clock.advance(self._link.prefix, ms))
         self._join()

@@ -12,6 +12,7 @@
 --   token        of those claims
 --   next_in_ms   when something next falls due, if anything does
 --   expected     if this worker is to come back then, rather than wait for a hint
+--   rounds_lost  if Redis does not have the worker's previous round, but an earlier one
 --   outdated     the format, if it is newer than this code
 local alarm = require("scheduling.alarm")
 local backlog = require("scheduling.backlog")
@@ -119,6 +120,8 @@ local function claim_for(worker, round, free, busy)
   if rounds_since <= 0 then
     local claims, token = repeat_claims(rounds_since == 0 and worker.claims or "")
     return claims, token, true
+  elseif rounds_since > 1 then
+    worker.has_lost_rounds = worker.round ~= "0" -- It is 0 after the worker has joined again.
   end
   local claims, token, more, last_queue, trials_at =
     claim.batch(worker, round, free < tx.SLICE and free or tx.SLICE)
@@ -165,6 +168,8 @@ return entry_point.write(function(args)
   end
   if outdated then
     append(reply, "outdated", outdated)
+  elseif worker.has_lost_rounds then
+    append(reply, "rounds_lost", 1)
   end
   return reply
 end, "or_newer")

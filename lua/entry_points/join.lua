@@ -1,26 +1,45 @@
--- Register a worker, and publish what its app declares. The newest declaration of a name wins.
+-- Register a worker, with what its app declares.
 --
--- Arguments: worker; its group, build, lease_ms, slots and version as "name value" lines; queues;
---   handlers; retention as such lines; then each declaration: "handler" or "resource", name, text
--- Reply: "ok"
+-- Arguments: worker; its group, app, build, lease_ms, slots and version as "name value" lines;
+--   queues; handlers; then the name and the value of each part of its declaration (see
+--   storage/declarations.lua). A worker that has joined before adds the lines `ticket`, from the
+--   last reply, and `silent_ms`; and `rounds_lost`, if a round has said so.
+-- Reply: ticket; data_lost, if Redis has lost writes that this worker made. If it is refused:
+--   clash, the handler's name; queue; and the other app and module
+local data_loss = require("transitions.data_loss")
+local declarations = require("storage.declarations")
 local entry_point = require("entry_point")
 local events = require("storage.events")
 local groups = require("storage.groups")
-local hashes = require("storage.hashes")
 local hints = require("storage.hints")
 local idle = require("scheduling.idle")
-local parking = require("scheduling.parking")
-local resources = require("scheduling.resources")
+local settle = require("transitions.settle")
 local sorted_sets = require("storage.sorted_sets")
 local text = require("storage.text")
 local tx = require("storage.transaction")
 local workers = require("storage.workers")
 
-local function declare(kind, name, value)
-  if kind == "handler" then
-    hashes.set("handlers", name, value)
-  elseif resources.declare(name, value) then
-    parking.schedule_recheck()
+local FIRST_PART = 5
+
+-- A worker takes a handler's tasks from every queue that it serves, and not only from the queue
+-- that the handler names. So this is a queue on which one app would run the other's calls.
+local function shared_queue(ours, our_queues, theirs, their_group)
+  return (ours.queue == theirs.queue or their_group.queue_positions[ours.queue]) and ours.queue
+    or text.has_word(our_queues, theirs.queue) and theirs.queue
+end
+
+local function find_clash(app, queues, handlers)
+  for _, group in ipairs(groups.live()) do
+    local other = declarations.find(group.id)
+    for name, theirs in pairs(other and other.app ~= app and declarations.handlers(other) or {}) do
+      local ours = handlers[name]
+      local queue = ours
+        and ours.module ~= theirs.module
+        and shared_queue(ours, queues, theirs, group)
+      if queue then
+        return { clash = name, queue = queue, app = other.app, module = theirs.module }
+      end
+    end
   end
 end
 
@@ -36,6 +55,7 @@ local function register(id, fields)
   worker.group, worker.lease_ms = fields.group, fields.lease_ms + 0
   local before = text.fields(worker.about or "")
   worker.about = text.lines({
+    app = fields.app,
     build = fields.build,
     -- Drawing a ticket also has the format stored with a namespace's first data.
     build_ticket = before.build == fields.build and before.build_ticket or tx.ticket(),
@@ -47,9 +67,34 @@ local function register(id, fields)
   return worker
 end
 
+local function declare(fields, parts)
+  local declaration, has_changed = declarations.find(fields.group), false
+  if not declaration or declaration.idle_since then
+    declaration, has_changed = declarations.begin(fields.group, fields.app, fields.build), true
+  end
+  for name, value in pairs(parts) do
+    has_changed = declarations.set_part(declaration, name, value) or has_changed
+  end
+  settle.now(has_changed)
+end
+
 return entry_point.write(function(args)
-  local id, lines, queues, handlers, retention = unpack(args, 1, 5)
-  local fields = text.fields(lines)
+  local id, lines, queues, handlers = unpack(args, 1, FIRST_PART - 1)
+  local fields, parts = text.fields(lines), {}
+  for at = FIRST_PART, #args, 2 do
+    parts[args[at]] = args[at + 1]
+  end
+  local clash = find_clash(fields.app, queues, declarations.parse_handlers(parts.handlers))
+  if clash then
+    return text.named(clash)
+  end
+  local is_lost = fields.rounds_lost ~= nil
+    or fields.ticket ~= nil
+      and not workers.load(id)
+      and data_loss.explains_absence(id, fields.ticket + 0, fields.silent_ms + 0)
+  if is_lost then
+    data_loss.announce(id)
+  end
   local worker = register(id, fields)
   -- Reapers sleep until the first deadline that they know of, and a short lease may end earlier.
   if tx.now + worker.lease_ms < select(2, sorted_sets.first(workers.DEADLINES)) then
@@ -57,11 +102,6 @@ return entry_point.write(function(args)
   end
   groups.declare(worker.group, queues, handlers, fields.build)
   workers.renew(worker)
-  for at = 6, #args, 3 do
-    declare(unpack(args, at, at + 2))
-  end
-  for name, value in pairs(text.fields(retention)) do
-    hashes.set("meta", name, value)
-  end
-  return "ok"
+  declare(fields, parts)
+  return text.named({ ticket = tx.last_ticket, data_lost = is_lost })
 end)

@@ -3,7 +3,9 @@
 -- Arguments: worker
 -- Reply: "ok"
 local entry_point = require("entry_point")
+local format = require("storage.format")
 local remove_worker = require("transitions.remove_worker")
+local settle = require("transitions.settle")
 local strings = require("storage.strings")
 local workers = require("storage.workers")
 
@@ -14,6 +16,9 @@ return entry_point.write(function(args)
   if workers.load(args[1]) then
     remove_worker(args[1], "worker_left")
     strings.set_expiring("left", args[1], "1", REMEMBER_MS)
+    if not format.newer() then
+      settle.now()
+    end
   end
   return "ok"
 end, "or_newer")

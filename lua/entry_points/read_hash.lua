@@ -1,4 +1,5 @@
 -- Read one of the namespace's small hashes: "counts", "handlers", "resources" or "schedules".
+-- No migration changes them, so an enqueue by name can read its handler before it migrates.
 --
 -- Arguments: its name; then the fields wanted, or none for all
 -- Reply: now; fields, the names and values of those that exist
@@ -14,4 +15,4 @@ return entry_point.read(function(args)
   end
   local fields = args[2] and text.named(wanted) or tx.read("HGETALL", key)
   return text.named({ now = tx.now, fields = fields })
-end, "or_newer")
+end, "any")

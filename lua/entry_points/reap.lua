@@ -1,4 +1,5 @@
--- End the attempts, and drop the workers, whose heartbeats have stopped.
+-- End the attempts, and drop the workers, whose heartbeats have stopped. This also keeps the
+-- declarations in force up to date, since a worker of an earlier release does not.
 --
 -- Heartbeats also stop when Redis is away, so nothing is reaped until both the server and this
 -- reaper's contact with it have been steady for one lease. This very call may have sat out such a
@@ -17,6 +18,7 @@ local leases = require("storage.leases")
 local lost = require("scheduling.lost")
 local propagate = require("transitions.propagate")
 local remove_worker = require("transitions.remove_worker")
+local settle = require("transitions.settle")
 local strings = require("storage.strings")
 local text = require("storage.text")
 local tokens = require("storage.tokens")
@@ -101,6 +103,7 @@ local function reap_worker(sweep, id)
     return false
   end
   remove_worker(id, "worker_lost")
+  sweep.has_removed_worker = true
   return true
 end
 
@@ -116,6 +119,9 @@ return entry_point.write(function(args)
     next_at = math.huge,
   }
   each_overdue(sweep, workers.DEADLINES, reap_worker)
+  if sweep.has_removed_worker or settle.is_due() then
+    settle.now()
+  end
   each_overdue(sweep, indexes.keys.running, reap_attempt)
   propagate.recent(backlog.FLEET, 1)
   return text.named({

@@ -1,6 +1,6 @@
 -- Enqueue a schedule's task now, between its ticks. The timetable goes on as before.
 --
--- Arguments: the schedule's name, who asks, a call
+-- Arguments: the schedule's id, who asks, a call
 -- Reply: task, the id of the new task or of the one that holds its unique key; or unfinished, the
 --   id of the last task, which it may not overlap. It is empty if there is no such schedule.
 local create = require("transitions.create")
@@ -14,7 +14,7 @@ local tx = require("storage.transaction")
 return entry_point.grow(function(args)
   local name, by, id = unpack(args, 1, 3)
   local schedule = schedules.find(name)
-  if not schedule then
+  if not schedule or schedules.is_retired(schedule) then
     return {}
   elseif tasks.exists(id) then
     return text.named({ task = id })

@@ -1,9 +1,9 @@
 -- Declare a schedule and, if a tick is given, enqueue its task once for the whole fleet.
 --
--- Arguments: name; declaration; milliseconds to remember it; the last tick that the caller knows of
---   or "", in case Redis has lost it; then, to fire, the tick and a call, or else "" and the packed
---   call to keep
--- Reply: now, last_tick
+-- Arguments: declaration; milliseconds to remember it; the last tick that the caller knows of or
+--   "", in case Redis has lost it; then, to fire, the tick and a call whose id is what follows the
+--   schedule's id, or else "" and the packed call to keep
+-- Reply: now, last_tick; is_new, if the schedule was not stored
 local counters = require("storage.counters")
 local create = require("transitions.create")
 local entry_point = require("entry_point")
@@ -13,39 +13,39 @@ local schedules = require("storage.schedules")
 local text = require("storage.text")
 local tx = require("storage.transaction")
 
-local CALL_AT = 6
+local CALL_AT = 5
 
-local function fire(name, schedule, args)
-  local sums = counters.of(names.lanes[args[CALL_AT + 1]].queue)
-  if schedules.is_running(schedule) and text.fields(args[2]).overlap ~= "1" then
-    events.emit("tick_skipped", name, { task = schedule.last_task })
+local function fire(id, schedule, may_overlap, call)
+  local sums = counters.of(names.lanes[call[2]].queue)
+  if schedules.is_running(schedule) and not may_overlap then
+    events.emit("tick_skipped", id, { task = schedule.last_task })
     counters.add(sums, "ticks skipped", 1)
   else
-    local _, holder = unpack(create.tasks({ unpack(args, CALL_AT) }, tx.SLICE))
-    schedule.last_task = holder or args[CALL_AT]
+    local task_id = id .. call[1]
+    local _, holder = unpack(create.tasks({ task_id, unpack(call, 2) }, tx.SLICE))
+    schedule.last_task = holder or task_id
     counters.add(sums, "ticks fired", 1)
   end
 end
 
 return entry_point.write(function(args)
-  local name, declaration, remember_ms = unpack(args, 1, 3)
-  local known_tick, tick = tonumber(args[4]), tonumber(args[5])
-  local schedule = schedules.find(name) or text.fields(declaration, { last_tick = known_tick })
-  -- A new timetable starts now: it has missed nothing. Only a declaration changes it, so that old
-  -- and new workers side by side do not keep restarting it.
+  local lines, remember_ms, known_tick, tick =
+    args[1], args[2], tonumber(args[3]), tonumber(args[4])
+  local declared = text.fields(lines)
+  local id, stored = schedules.place_of(declared)
+  local schedule = stored or text.fields(lines, { last_tick = known_tick })
+  -- Only a declaration changes the timetable, so that old and new workers side by side do not keep
+  -- restarting it.
   if not tick then
     schedules.forget_undeclared()
-    schedules.save_call(name, args[CALL_AT])
-    local timetable = schedule.timetable
-    text.fields(declaration, schedule)
-    schedule.last_tick = schedule.timetable == timetable and schedule.last_tick or nil
+    schedules.declare(id, schedule, lines, args[CALL_AT], tx.now)
   end
   schedule.last_tick = tonumber(schedule.last_tick) or tx.now
   if tick and tick > schedule.last_tick and tick <= tx.now then
     schedule.last_tick = tick
-    fire(name, schedule, args)
+    fire(id, schedule, declared.overlap == "1", { unpack(args, CALL_AT) })
   end
   schedule.forget_at = tx.now + remember_ms
-  schedules.save(name, schedule)
-  return text.named({ now = tx.now, last_tick = schedule.last_tick })
+  schedules.save(id, schedule)
+  return text.named({ now = tx.now, last_tick = schedule.last_tick, is_new = not stored })
 end)

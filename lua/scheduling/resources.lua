@@ -1,23 +1,16 @@
--- The options that workers have published for a resource, by its name or by a pattern with one `*`.
+-- The options in force for a resource, by its name or by a pattern with one `*`.
+--
+-- They are worked out when declarations change (see transitions/settle_resources.lua), so a claim
+-- reads one entry however many apps there are.
 local hashes = require("storage.hashes")
+local patterns = require("scheduling.patterns")
+local safest = require("scheduling.safest")
 local text = require("storage.text")
 local tx = require("storage.transaction")
 
 local DEFAULTS = { __index = { threshold = 5, cooldown_ms = 30000, max_cooldown_ms = 900000 } }
 
 local resources = {}
-
-local function matches(pattern, name)
-  local head, tail = string.match(pattern, "^([^*]*)%*(.*)$")
-  return #name >= #head + #tail
-    and string.sub(name, 1, #head) == head
-    and string.sub(name, #name - #tail + 1) == tail
-end
-
--- The longest pattern wins, then the one with the longer head.
-local function narrower(a, b)
-  return #a > #b or #a == #b and string.find(a, "*", 1, true) > string.find(b, "*", 1, true)
-end
 
 local read_all = tx.memo(function(key)
   return tx.read("HGETALL", key)
@@ -29,40 +22,39 @@ end
 
 -- The pattern that best matches a name, if any does, and its fields.
 function resources.pattern_of(name)
-  local patterns, best, fields = read_all("resource_patterns"), nil, nil
-  for i = 1, #patterns, 2 do
-    if matches(patterns[i], name) and (not best or narrower(patterns[i], best)) then
-      best, fields = patterns[i], patterns[i + 1]
+  local all, best, fields = read_all("resource_patterns"), nil, nil
+  for i = 1, #all, 2 do
+    if patterns.matches(all[i], name) and (not best or patterns.is_narrower(all[i], best)) then
+      best, fields = all[i], all[i + 1]
     end
   end
   return best, fields
 end
 
-local function declaration(name)
-  local own = hashes.get("resources", name)
-  if own then
-    return name, own
+-- The line `crosses` names other declarations' patterns, which limit only some of a pattern's names.
+local function apply_crossing(options, name, fields)
+  local list = { options }
+  for _, other in ipairs(text.words(text.fields(fields).crosses)) do
+    list[#list + 1] = patterns.matches(other, name)
+        and text.numbers(hashes.get("resource_patterns", other) or "")
+      or nil
   end
-  local pattern, fields = resources.pattern_of(name)
-  return pattern or name, fields or ""
+  for option, value in pairs(safest.limits(list, {})) do
+    options[option] = value
+  end
 end
 
 -- `declared_as` is the name or the pattern. A threshold of 0 turns the breaker's counts off.
 resources.options = tx.memo(function(name)
-  local declared_as, fields = declaration(name)
-  local options = setmetatable({ declared_as = declared_as }, DEFAULTS)
-  for field, value in pairs(text.fields(fields)) do
-    options[field] = tonumber(value)
+  local declared_as, fields = name, hashes.get("resources", name)
+  if not fields then
+    declared_as, fields = resources.pattern_of(name)
   end
-  return options
+  local options = text.numbers(fields or "", { declared_as = declared_as or name })
+  if options.has_crossing then
+    apply_crossing(options, name, fields)
+  end
+  return setmetatable(options, DEFAULTS)
 end)
-
--- Returns whether that changed anything.
-function resources.declare(name, fields)
-  local key = string.find(name, "*", 1, true) and "resource_patterns" or "resources"
-  local changed = hashes.get(key, name) ~= fields
-  hashes.set(key, name, fields)
-  return changed
-end
 
 return resources

@@ -1,4 +1,5 @@
--- A group is the workers with the same queues, handlers and build. Its id is a digest of those.
+-- A group is the workers with the same queues, handlers, build and declaration. Its id is a digest
+-- of those.
 --
 -- `groups` lists them. `group:<id>` has the names, and `members:<id>` the workers by deadline.
 local cache = require("storage.cache")
@@ -52,6 +53,11 @@ function groups.leave(id, worker_id)
     hashes.delete("group:" .. id)
     sets.remove("groups", id)
   end
+end
+
+-- A worker whose deadline has passed counts until it is reaped, since Redis may have been away.
+function groups.has_workers(id)
+  return sorted_sets.first("members:" .. id) ~= nil
 end
 
 function groups.serves(group, route)

@@ -24,6 +24,15 @@ function text.fields(lines, into)
   return fields
 end
 
+-- The same, as a table of numbers. A value that is no number is left out.
+function text.numbers(lines, into)
+  local fields = into or {}
+  for name, value in string.gmatch(lines, "([^ \n]+) ([^\n]*)") do
+    fields[name] = tonumber(value)
+  end
+  return fields
+end
+
 -- A table as lines of "name value".
 function text.lines(fields)
   local lines = {}

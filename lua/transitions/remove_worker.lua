@@ -1,5 +1,6 @@
 -- A worker has left, or was lost. Others take over what it was to wake for.
 local alarm = require("scheduling.alarm")
+local data_loss = require("transitions.data_loss")
 local events = require("storage.events")
 local idle = require("scheduling.idle")
 local workers = require("storage.workers")
@@ -13,4 +14,7 @@ return function(id, event)
   alarm.hand_over(id)
   workers.remove(id)
   events.emit(event, id)
+  if event == "worker_lost" then
+    data_loss.note_removal(id)
+  end
 end

@@ -33,7 +33,7 @@ from rtq._core.models import TaskInfo
 from rtq._core.options import Options
 from rtq._core.parameters import Parameters
 from rtq._core.published import encode_by_name
-from rtq._core.resources import Probe, Resource
+from rtq._core.resources import DEFAULT_THRESHOLD, Probe, Resource
 from rtq._core.units import Duration
 from rtq._store import tasks
 from rtq._store.listing import Listing
@@ -67,17 +67,30 @@ def _command(client: Client, encode: Callable[P, bytes]) -> Handler[P, object]:
     return Handler(client, Template(COMMAND, {}), checked, None)
 
 
+def _app_name(name: object) -> str:
+    checked = units.name("an app's name", name)
+    if checked.startswith("rtq."):
+        raise InvalidInput(f"names that begin with 'rtq.' are reserved, got {name!r}")
+    return checked
+
+
 class App:
     """A set of handlers, and the namespace in Redis that holds their tasks.
 
     `url` falls back to $RTQ_URL, then to redis://127.0.0.1:6379/0; `namespace` to $RTQ_NAMESPACE,
     then to "default". No connection is opened until one is needed. An app is safe to share between
     threads, event loops and forked processes.
+
+    `name` tells this app from others in the namespace. By default it is the module that a worker
+    is started with, so give a name before that module is renamed.
     """
 
-    def __init__(self, url: str | None = None, *, namespace: str | None = None) -> None:
+    def __init__(
+        self, url: str | None = None, *, namespace: str | None = None, name: str | None = None
+    ) -> None:
         self._client = Client(url, namespace)
         self._registry = self._client.registry
+        self._registry.name = None if name is None else _app_name(name)
         self.command = _command(self._client, encode_command)
         """The handler of command tasks: `app.command.enqueue(["my-agent", "--fix"], cwd=...)`."""
 
@@ -165,7 +178,7 @@ class App:
         name: str,
         *,
         trips_on: Matchers | None = None,
-        threshold: int | None = 5,
+        threshold: int | None = DEFAULT_THRESHOLD,
         cooldown: Duration | None = None,
         max_cooldown: Duration | None = None,
         concurrency: int | None = None,
@@ -240,7 +253,7 @@ class App:
             "keep_completed_ms": units.duration_ms("completed", completed),
             "keep_failed_ms": units.duration_ms("failed", failed),
             "keep_count": units.whole("count", count, 0, 1_000_000_000),
-            "keep_bytes": "any" if size is None else units.size("size", size),
+            "keep_bytes": None if size is None else units.size("size", size),
         }
         self._registry.retention = core_calls.lines(policy)
 

@@ -6,7 +6,7 @@ import inspect
 import traceback
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from rtq._api.hooks import Hooks
@@ -18,6 +18,7 @@ from rtq._core.matchers import matching
 from rtq._core.options import DEFAULT_QUEUE, Checked
 from rtq._core.resources import Resource
 from rtq._core.signatures import Signature
+from rtq._core.text import printable
 from rtq._core.values import Typed
 
 if TYPE_CHECKING:
@@ -75,6 +76,14 @@ def _place(function: Callable[..., Any]) -> str:
     return f"{function.__module__}.{getattr(function, '__qualname__', id(function))}"
 
 
+def _module(function: Callable[..., Any]) -> str:
+    """Where its code is, beneath any decorator or `partial`."""
+    function = inspect.unwrap(function)
+    if isinstance(function, partial):
+        return _module(function.func)
+    return printable(str(getattr(function, "__module__", None)))
+
+
 def _is_redefinition(old: Callable[..., Any], new: Callable[..., Any]) -> bool:
     """Is this the same function again, from a reloaded module or a notebook's cell?"""
     if old == new:
@@ -114,6 +123,12 @@ class Registry:
     resources: dict[str, Resource] = field(default_factory=dict)
     schedules: dict[str, Schedule] = field(default_factory=dict)
     retention: str = ""
+    name: str | None = None
+    started_with: str = "app"
+    """The module that a worker was started with."""
+
+    def app_name(self) -> str:
+        return self.name or printable(self.started_with).replace(" ", "_")[: units.MAX_NAME]
 
     def define(
         self, function: Any, name: str | None, mode: object, fatal_on: object, options: Checked
@@ -203,9 +218,11 @@ class Registry:
         return Manifest(
             url=url,
             namespace=namespace,
+            app=self.app_name(),
             modes=modes,
             queues=sorted(queues),
             handlers={name: each.publication for name, each in handlers},
+            origins={name: f"{it.template.queue} {_module(it.function)}" for name, it in handlers},
             resources={name: resource.encoded for name, resource in self.resources.items()},
             probe_timeouts_ms={
                 name: each.probe_timeout_ms for name, each in self.resources.items() if each.probe

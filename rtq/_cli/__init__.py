@@ -27,6 +27,7 @@ _SECTIONS = {
         "web": "web",
         "resources": "resources",
         "handlers": "handlers",
+        "config": "config",
         **dict.fromkeys(["workers", "events", "schedules", "doctor"], "fleet"),
     },
     "Look at tasks": {

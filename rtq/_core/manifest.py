@@ -16,10 +16,13 @@ ON_KILLED = "rtq.killed"
 class Manifest:
     url: str
     namespace: str
+    app: str
     modes: dict[str, str]
     """The mode of each handler."""
     queues: list[str]
     handlers: dict[str, bytes]
+    origins: dict[str, str]
+    """For each handler, its queue and its module, with a space between."""
     resources: dict[str, str]
     probe_timeouts_ms: dict[str, int]
     """For the resources that have probe functions."""

@@ -52,6 +52,9 @@ def describe(event: Event) -> tuple[str, str | None]:
             return f"task {subject} retried with --{details['choice'].replace('_', '-')}", None
         case "record_lost":
             return f"the record of {task} was deleted from Redis", "rtq doctor"
+        case "data_lost":
+            words = f"Redis has lost data that worker {subject} stored"
+            return f"{words}: tasks may be missing, or may run again", "rtq doctor"
         case "approval_needed" if "question" in details:
             # Its text is users' data, and should be read before it is answered.
             return f"{task} asks a question", why

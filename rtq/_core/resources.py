@@ -14,6 +14,12 @@ from rtq._core.units import Duration
 
 Probe: TypeAlias = Callable[[], object] | Callable[[str], object]
 
+
+class _Default(int):
+    """Tells a default from the same number that an app states."""
+
+
+DEFAULT_THRESHOLD: int = _Default(5)
 _DEFAULT_COOLDOWN_MS = 30_000
 _DEFAULT_MAX_COOLDOWN_MS = 900_000
 
@@ -40,7 +46,7 @@ def _accepts(function: Callable[..., object], *args: object) -> bool:
     return True
 
 
-def _cooldowns(cooldown: Duration | None, max_cooldown: Duration | None) -> tuple[int, int]:
+def _cooldowns(cooldown: Duration | None, max_cooldown: Duration | None) -> dict[str, int]:
     """A default gives way to the other option; two that are given must agree."""
     low = None if cooldown is None else units.positive_duration_ms("cooldown", cooldown)
     high = (
@@ -48,8 +54,11 @@ def _cooldowns(cooldown: Duration | None, max_cooldown: Duration | None) -> tupl
     )
     if low and high and low > high:
         raise units.refuse("cooldown", f"at most max_cooldown ({max_cooldown!r})", cooldown)
-    high = high or max(low or 0, _DEFAULT_MAX_COOLDOWN_MS)
-    return low or min(high, _DEFAULT_COOLDOWN_MS), high
+    if low and not high and low > _DEFAULT_MAX_COOLDOWN_MS:
+        high = low
+    if high and not low and high < _DEFAULT_COOLDOWN_MS:
+        low = high
+    return {name: ms for name, ms in (("cooldown_ms", low), ("max_cooldown_ms", high)) if ms}
 
 
 class Resource:
@@ -72,10 +81,12 @@ class Resource:
         if self.name.count("*") > 1:
             raise InvalidInput(f"a resource pattern takes one '*', got {name!r}")
         self.trips_on = matching("trips_on", trips_on)
-        fields = {
-            "threshold": 0 if threshold is None else units.whole("threshold", threshold, 1, 1000)
-        }
-        fields["cooldown_ms"], fields["max_cooldown_ms"] = _cooldowns(cooldown, max_cooldown)
+        # Defaults are left out, so that they never overrule what another app states.
+        fields = _cooldowns(cooldown, max_cooldown)
+        if threshold is None:
+            fields["threshold"] = 0
+        elif threshold is not DEFAULT_THRESHOLD:
+            fields["threshold"] = units.whole("threshold", threshold, 1, 1000)
         if concurrency is not None:
             fields["concurrency"] = units.whole("concurrency", concurrency, 1, 1_000_000)
         if rate is not None:

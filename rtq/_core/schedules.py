@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -9,10 +10,12 @@ from zoneinfo import ZoneInfo
 
 from cronsim import CronSim
 
-from rtq._core import units
-from rtq._core.calls import Call, lines
+from rtq._core import units, values
+from rtq._core.calls import Call, lines, to_plain
 from rtq._core.cron import read_cron
 from rtq._core.errors import InvalidInput
+
+_MAX_ID = units.MAX_NAME - 30  # A task's id adds a time.
 
 
 @dataclass(frozen=True)
@@ -75,17 +78,43 @@ class Schedule:
     call: Call[Any]
     overlap: bool
 
-    def declaration(self) -> str:
-        handler, timetable = self.call._template.name, self.timetable.encoded()
-        return lines({"timetable": timetable, "handler": handler, "overlap": int(self.overlap)})
+    def _ids(self, app: str) -> list[str]:
+        """It takes the first of these that no other handler's schedule has."""
+        handler = self.call._template.name
+        digest = hashlib.sha256(f"{handler} {app}".encode()).hexdigest()[:8]
+        ids = [self.name, f"{self.name}~{handler}", f"{self.name}~{digest}"]
+        return [id for id in ids if len(id) <= _MAX_ID]
+
+    def declaration(self, app: str) -> str:
+        """See lua/storage/schedules.lua."""
+        template = self.call._template
+        has_queue = not template.by_name or "queue" in template.options
+        fields = {
+            "name": self.name,
+            "ids": " ".join(self._ids(app)),
+            "timetable": self.timetable.encoded(),
+            "overlap": int(self.overlap),
+            "handler": template.name,
+            "queue": template.queue if has_queue else "",
+            "app": app,
+            "app_handler": template.name,
+        }
+        return lines(fields)
+
+    def packed_call(self) -> bytes:
+        """Without the call's id, which differs between workers."""
+        return values.pack(["", *to_plain(self.call)[1:]])
 
     def call_at(self, tick: int) -> Call[Any]:
-        id = f"{self.name}@{units.from_ms(tick):%Y-%m-%dT%H:%M:%SZ}"
+        """Redis puts the schedule's id before the call's."""
+        id = f"@{units.from_ms(tick):%Y-%m-%dT%H:%M:%SZ}"
         return Call(self.call._template, self.call._payload, id)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ScheduleInfo:
+    id: str
+    """Its name, unless another handler's schedule has that. Its tasks' ids begin with this."""
     name: str
     handler: str
     timetable: str

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from rtq._core.errors import InvalidInput
 from rtq._core.logs import log
-from rtq._core.schedules import Schedule
+from rtq._core.manifest import Manifest
 from rtq._maintenance.alarm import Alarm
 from rtq._maintenance.retrying_store import RetryingStore
 from rtq._store import fleet
@@ -34,9 +34,9 @@ def fire_due(tickers: Sequence[Ticker]) -> Op[float]:
 
 
 class Scheduler:
-    def __init__(self, store: RetryingStore, schedules: Sequence[Schedule]) -> None:
+    def __init__(self, store: RetryingStore, manifest: Manifest) -> None:
         self._store = store
-        self._tickers = [Ticker(schedule) for schedule in schedules]
+        self._tickers = [Ticker(schedule, manifest.app) for schedule in manifest.schedules]
         self._alarm = Alarm()
 
     def declare_again(self) -> None:

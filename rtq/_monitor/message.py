@@ -19,6 +19,7 @@ NOTABLE = {
     "tasks_held",
     "signals_unread",
     "record_lost",
+    "data_lost",
     "approval_needed",
     "breaker_opened",
     "breaker_closed",

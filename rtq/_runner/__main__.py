@@ -56,6 +56,7 @@ def _load(settings: _Settings) -> tuple[App, str, bool]:
     os.environ.update({name: value for name, value in overrides.items() if value})
     module = load_module(settings.app) if settings.app else None
     app = app_in(module, settings.app or "") if module else App()
+    app._registry.started_with = module.__name__ if module else COMMAND
     used_redis = "link" in vars(app._client)
     app._client.point_at(settings.url or app._client.url, settings.namespace or app.namespace)
     return app, settings.build or builds.build_of(app, module), used_redis

@@ -23,6 +23,7 @@ def advance(prefix: str, ms: int) -> Op[None]:
         "trial_turn",
         "reserved",
         "left",
+        "removed",
     ):
         for key in map(text, (yield Ask(("KEYS", f"{prefix}{kind}:*")))):
             left = (yield Ask(("PTTL", key))) - ms

@@ -22,8 +22,9 @@ _MAX_BY = 200
 class Ticker:
     """One worker's view of one schedule."""
 
-    def __init__(self, schedule: Schedule) -> None:
+    def __init__(self, schedule: Schedule, app: str = "app") -> None:
         self.schedule = schedule
+        self._declaration = schedule.declaration(app)
         self.is_declared = False
         self.problem: str | None = None
         """Why it could not fire at the last try."""
@@ -33,22 +34,22 @@ class Ticker:
     def _tell(self, now: int, tick: int | None) -> Op[int]:
         schedule = self.schedule
         remember_ms = schedule.timetable.after(now) - now + _REMEMBER_MS
-        args: list[Argument] = [schedule.name, schedule.declaration(), remember_ms]
-        args.append(self._last_tick or "")
+        args: list[Argument] = [self._declaration, remember_ms, self._last_tick or ""]
         if tick is None:
-            args += "", values.pack(calls.to_plain(schedule.call))
+            args += "", schedule.packed_call()
         else:
             (call,) = yield from enqueue.complete([schedule.call_at(tick)])
             args += tick, *enqueue.encode(call)
         reply = pairs((yield Run("tick", args)))
         self._last_tick = reply["last_tick"]
+        self.is_declared = tick is None or "is_new" not in reply  # A tick stores no call.
         return int(reply["now"])
 
     def advance(self, now: int) -> Op[int]:
         """Fire the latest tick that is due at `now`, if any. Returns when the next one is."""
         timetable = self.schedule.timetable
         if not self.is_declared:
-            now, self.is_declared = (yield from self._tell(now, None)), True
+            now = yield from self._tell(now, None)
         elif self._looked_at <= now < self._next_tick:
             return self._next_tick
         if tick := timetable.latest(self._last_tick or now, now):
@@ -58,7 +59,7 @@ class Ticker:
 
 
 def run_now(name: str, by: str) -> Op[str]:
-    """Enqueue a schedule's call between its ticks. Returns the task's id."""
+    """Enqueue the call of the schedule with this id, between its ticks. Returns the task's id."""
     unknown = InvalidInput(f"no worker has declared a schedule named {quote(name)}")
     now, stored = yield from read_hash("schedule_calls", [units.name("a schedule's name", name)])
     if name not in stored:
@@ -79,9 +80,9 @@ def run_now(name: str, by: str) -> Op[str]:
 def listing(runs: int) -> Op[list[ScheduleInfo]]:
     now, stored = yield from read_hash("schedules")
     found = []
-    for name, lines in sorted(stored.items()):
+    for id, lines in sorted(stored.items()):
         fields = dict(line.split(" ", 1) for line in text(lines).split("\n"))
-        if int(fields["forget_at"]) < now:
+        if int(fields["forget_at"]) < now or fields.get("retired_with") == fields["forget_at"]:
             continue
         try:
             timetable, ticks = Timetable.parse(fields["timetable"]), [now]
@@ -91,7 +92,8 @@ def listing(runs: int) -> Op[list[ScheduleInfo]]:
         except (ValueError, LookupError, CronSimError):  # A later release has declared it.
             words, due_at, ticks = fields["timetable"], now, []
         info = ScheduleInfo(
-            name=name,
+            id=id,
+            name=fields.get("name", id),
             handler=fields["handler"],
             timetable=words,
             overlap=fields["overlap"] == "1",

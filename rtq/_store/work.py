@@ -6,9 +6,11 @@ import hashlib
 import random
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import chain
 from typing import Any, NamedTuple
 
 from rtq._core.calls import lines
+from rtq._core.errors import InvalidInput
 from rtq._core.manifest import Manifest
 from rtq._core.options import DEFAULT_MAX_FAILURES
 from rtq._core.reports import Report
@@ -54,6 +56,20 @@ class Update(NamedTuple):
     """The number of the attempt's last awaited write. Without that, Redis refuses this one."""
 
 
+class Before(NamedTuple):
+    """What a worker knows of its last time in the fleet, by which Redis notices lost data."""
+
+    ticket: int
+    silent_for: float
+    """Seconds since Redis last knew the worker."""
+    rounds_lost: bool = False
+
+
+class Joined(NamedTuple):
+    ticket: int
+    data_lost: bool
+
+
 class Exchanged(NamedTuple):
     joined: bool
     next_in: float | None
@@ -65,6 +81,8 @@ class Exchanged(NamedTuple):
     states: list[bytes]
     """For each ending handled, b"<state> <reason>" or b"stale". The rest must be sent again."""
     claims: list[Claim]
+    rounds_lost: bool
+    """Redis has an earlier round of the worker, but not the one before this."""
 
 
 class Renewed(NamedTuple):
@@ -100,19 +118,60 @@ def _claim_fields(encoded: bytes) -> tuple[Any, ...]:
         return _claim_fields(encoded.partition(b"\n")[0] + b"\nhas_context 1")
 
 
+def _declaration(manifest: Manifest) -> dict[str, str]:
+    """The parts that identify it; see lua/storage/declarations.lua."""
+    resources = {name: each.replace("\n", " ") for name, each in manifest.resources.items()}
+    return {
+        "retention": manifest.retention,
+        "resources": lines(dict(sorted(resources.items()))),
+        "handlers": lines(manifest.origins),
+        "schedules": " ".join(each.name for each in manifest.schedules),
+        **{f"schedule {each.name}": each.declaration(manifest.app) for each in manifest.schedules},
+    }
+
+
+def _clash(manifest: Manifest, reply: dict[str, Any]) -> InvalidInput:
+    name, queue, app, module = (text(reply[each]) for each in ("clash", "queue", "app", "module"))
+    own_module = manifest.origins[name].partition(" ")[2]
+    return InvalidInput(
+        f"the handler {name} in {own_module} clashes with one in {module}, which the live app "
+        f"{app} has: one app would run the other's tasks on the queue {queue}. Rename one handler, "
+        "or keep the apps on separate queues or namespaces. If both are one app, as after a "
+        f"module was renamed, say App(name={app!r})"
+    )
+
+
 def join(
-    worker: str, manifest: Manifest, *, queues: Sequence[str], slots: int, lease: float
-) -> Op[None]:
-    names = " ".join(queues), " ".join(manifest.modes)
-    group = hashlib.sha256("\n".join([*names, manifest.build]).encode()).hexdigest()[:24]
-    fields = {"group": group, "lease_ms": round(lease * 1000), "slots": slots, "version": VERSION}
-    fields["build"] = manifest.build
-    args: list[Argument] = [worker, lines(fields), *names, manifest.retention]
-    for name, publication in manifest.handlers.items():
-        args += ["handler", name, publication]
-    for name, options in manifest.resources.items():
-        args += ["resource", name, options]
-    yield Run("join", args)
+    worker: str,
+    manifest: Manifest,
+    *,
+    queues: Sequence[str],
+    slots: int,
+    lease: float,
+    before: Before | None = None,
+) -> Op[Joined]:
+    """Raises `InvalidInput` if another live app has one of the handlers."""
+    names, declaration = (" ".join(queues), " ".join(manifest.modes)), _declaration(manifest)
+    identity = repr([*names, manifest.app, manifest.build, declaration])
+    fields = {
+        "group": hashlib.sha256(identity.encode()).hexdigest()[:24],
+        "app": manifest.app,
+        "build": manifest.build,
+        "lease_ms": round(lease * 1000),
+        "slots": slots,
+        "version": VERSION,
+    }
+    if before:
+        fields |= {"ticket": before.ticket, "silent_ms": round(before.silent_for * 1000)}
+        fields["rounds_lost"] = 1 if before.rounds_lost else None
+    # These may hold values that differ between processes, such as the time of the import.
+    parts: dict[str, Argument] = {f"handler {name}": it for name, it in manifest.handlers.items()}
+    parts |= {f"call {each.name}": each.packed_call() for each in manifest.schedules}
+    args = [worker, lines(fields), *names, *chain(*declaration.items(), *parts.items())]
+    reply = pairs((yield Run("join", args)))
+    if "clash" in reply:
+        raise _clash(manifest, reply)
+    return Joined(reply["ticket"], "data_lost" in reply)
 
 
 def agree_on_hash_seed(proposed: int) -> Op[int]:
@@ -150,6 +209,7 @@ def exchange(
         next_in=_seconds(reply.get("next_in_ms")),
         expected=bool(reply.get("expected")),
         outdated_by=reply.get("outdated"),
+        rounds_lost="rounds_lost" in reply,
         states=reply["states"],
         claims=[
             Claim(token, id, payload, *_claim_fields(fields))

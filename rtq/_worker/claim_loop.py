@@ -6,6 +6,7 @@ import asyncio
 import itertools
 import logging
 import math
+import time
 from collections.abc import Sequence
 from functools import partial
 from typing import TypeAlias
@@ -122,8 +123,10 @@ class ClaimLoop:
                 self._heartbeat.beat_within(claim.probe_alive_in_ms / 1000)
         if exchanged.outdated_by:
             self._membership.on_outdated(migration.newer_format(exchanged.outdated_by))
-        elif not exchanged.joined:
-            await self._membership.join_again()
+        elif exchanged.joined and not exchanged.rounds_lost:
+            self._membership.known_at = time.time()
+        elif not self._membership.is_refused:
+            await self._membership.join_again(rounds_lost=exchanged.rounds_lost)
             return exchanged._replace(next_in=0, expected=True)
         return exchanged
 

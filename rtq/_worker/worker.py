@@ -101,11 +101,13 @@ class Worker:
 
     async def _work(self, manifest: Manifest, store: RetryingStore) -> None:
         settings, lease, alarm = self._settings, self._settings.heartbeat_ttl, Alarm()
-        calls, scheduler = SideCalls(self._pool), Scheduler(store, manifest.schedules)
+        calls, scheduler = SideCalls(self._pool), Scheduler(store, manifest)
         killed = KilledAttempts(calls, store, self._scope) if manifest.has_on_killed else None
         reaper = Reaper(store, _UPKEEP_SECONDS, killed.add if killed else None)
         on_rejoined = partial(self._on_rejoined, store, scheduler)
-        membership = Membership(self._id, settings, manifest, store, on_rejoined, self._on_outdated)
+        membership = Membership(
+            self._id, settings, manifest, store, on_rejoined, self._on_outdated, self._on_broken
+        )
         self._pool.on_new_build = partial(self._on_new_build, membership)
         _warn_of_typos(membership.queues, manifest)
         probes = Probes(manifest, calls, store, self._scope)
@@ -120,11 +122,13 @@ class Worker:
         await membership.join()
         self._working = claim_loop, attempts
         log.info(
-            "worker %s is ready: %s, queues %s, handlers %s; build %s; namespace %s at %s",
+            "worker %s is ready: %s, queues %s, handlers %s; app %s, build %s; namespace %s at %s",
             *(self._id, plural(settings.concurrency, "slot"), ", ".join(membership.queues)),
-            *(", ".join(manifest.modes), manifest.build, manifest.namespace, store.link.address),
+            *(", ".join(manifest.modes), manifest.app, manifest.build),
+            *(manifest.namespace, store.link.address),
         )
         loops = [self._scope.start(heartbeat.run())]
+        loops.append(self._scope.start(self._until_outdated(membership.log_overruled)))
         if manifest.has_chores and settings.burst:
             await Chores(calls).finish()
         elif manifest.has_chores:

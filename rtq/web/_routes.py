@@ -20,7 +20,7 @@ from rtq._operator.secrets import error_text
 from rtq.web import _render, _wording
 from rtq.web._console import Console
 from rtq.web._links import own_path
-from rtq.web._pages import actions, bulk, fleet, overview, run, submit, task, tasks
+from rtq.web._pages import actions, bulk, config, fleet, overview, run, submit, task, tasks
 from rtq.web._visit import Visit
 
 _Page: TypeAlias = Callable[[Visit], Response]
@@ -36,6 +36,7 @@ _ROUTES: dict[str, _Page] = {
     "GET /run": run.page,
     "GET /resources": fleet.resources,
     "GET /workers": fleet.workers,
+    "GET /config": config.page,
     "GET /schedules": fleet.schedules,
     "GET /events": fleet.events,
     "GET /bulk": bulk.count,

@@ -13,6 +13,7 @@ UNDER_WAY = {"subtasks_from", "cancels_subtasks", "forget_from", "recheck_from"}
 LASTING = {
     *("meta", "metrics", "events", "labels:queue", "labels:resource", "paused", "unserved"),
     *("handlers", "resources", "resource_patterns", "schedules", "schedule_calls"),
+    "declarations",
 }
 
 
@@ -287,4 +288,5 @@ def assert_no_leak(link):
             pass
         while link.run(work.tidy()):
             pass
-    assert keys(link) - LASTING == set()
+    declared = {f"declared:{id}" for id in fields(link, "declarations")}
+    assert keys(link) - LASTING - declared == set()

@@ -1,0 +1,111 @@
+-- Bring what is in force in line with the declarations, after workers have come or gone.
+--
+-- While an app has a worker, only the declarations that have workers count. While it has none, its
+-- last ones stay. `settled_at` in `meta` is when this last ran.
+local adopt = require("transitions.adopt")
+local declarations = require("storage.declarations")
+local groups = require("storage.groups")
+local hashes = require("storage.hashes")
+local schedules = require("storage.schedules")
+local settle_resources = require("transitions.settle_resources")
+local settle_retention = require("transitions.settle_retention")
+local text = require("storage.text")
+local tx = require("storage.transaction")
+
+-- How often reapers look for what workers of an earlier release have done.
+local INTERVAL_MS = 5000
+local EARLIER = declarations.EARLIER
+
+local settle = {}
+
+-- Returns the apps that have workers, and whether a declaration has lost its last one.
+local function note_idle()
+  local live_apps, has_changed = {}, false
+  for _, each in ipairs(declarations.list()) do
+    if groups.has_workers(each.id) or each.id == EARLIER and adopt.any_earlier_workers() then
+      live_apps[each.app] = true
+    elseif not each.idle_since then
+      each.idle_since, has_changed = tx.now, true
+      declarations.save(each)
+    end
+  end
+  return live_apps, has_changed
+end
+
+-- Callers by name follow the oldest app that has the name, so that a second app cannot take their
+-- calls to another queue. If that app has no worker, a live app with the same queue has replaced it.
+local function publish_handlers(list)
+  local chosen = {}
+  for _, each in ipairs(list) do
+    for name, handler in pairs(declarations.handlers(each)) do
+      local first = chosen[name]
+      local is_heir = first and first.by.idle_since and not each.idle_since
+      if not first or is_heir and first.queue == handler.queue then
+        chosen[name] = { by = each, queue = handler.queue }
+      end
+    end
+  end
+  for name, handler in pairs(chosen) do
+    local publication = declarations.part(handler.by, "handler " .. name)
+    if hashes.get("handlers", name) ~= publication then
+      hashes.set("handlers", name, publication)
+    end
+  end
+end
+
+local function restore_or_retire(id, schedule, list)
+  local name = schedule.name or id
+  for _, each in ipairs(list) do
+    local lines = declarations.part(each, "schedule " .. name)
+    if lines ~= "" and schedules.is_same(id, schedule, text.fields(lines)) then
+      schedules.declare(id, schedule, lines, declarations.part(each, "call " .. name), each.since)
+      return schedules.save(id, schedule)
+    end
+  end
+  schedules.retire(id, schedule)
+end
+
+-- These apps have lost a declaration, which may have been the last to describe a schedule.
+local function review_schedules(apps, list)
+  for id, schedule in pairs(schedules.all()) do
+    if apps[schedules.app_of(schedule) or EARLIER] then
+      restore_or_retire(id, schedule, list)
+    end
+  end
+end
+
+-- `has_changed` says that the caller has changed a declaration. `retired_app` is to be forgotten.
+function settle.now(has_changed, retired_app)
+  has_changed = adopt.take_in() or has_changed
+  local live_apps, has_new_idle = note_idle()
+  local reduced_apps = {}
+  has_changed = has_changed or has_new_idle
+  for _, each in ipairs(declarations.list()) do
+    local is_over = live_apps[each.app] or each.app == retired_app
+    if each.id == EARLIER and each.idle_since and not is_over then
+      is_over = adopt.has_expired(each) or has_changed and adopt.hand_over(each)
+    end
+    if each.idle_since and is_over then
+      declarations.remove(each)
+      reduced_apps[each.app] = true
+    end
+  end
+  local list = declarations.list()
+  if next(reduced_apps) then
+    review_schedules(reduced_apps, list)
+  end
+  if has_changed or next(reduced_apps) then
+    settle_resources.apply(list)
+    publish_handlers(list)
+  end
+  settle_retention.apply(list) -- Each time, since the default size follows `maxmemory`.
+  hashes.set("meta", "settled_at", tx.now)
+end
+
+-- Only a worker that joins begins this, so that an empty namespace stays empty.
+function settle.is_due()
+  local settled_at = tonumber(hashes.get("meta", "settled_at"))
+  return settled_at and math.abs(tx.now - settled_at) >= INTERVAL_MS
+end
+
+return settle

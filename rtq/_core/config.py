@@ -1,0 +1,59 @@
+"""What apps have declared, and which of it is in force."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import datetime
+
+EARLIER = "rtq.earlier"
+"""Stands for the workers of releases before 2.0, which do not say which app they belong to."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class AppInfo:
+    name: str
+    workers: int
+    builds: list[str]
+    idle_since: datetime | None
+    """Since when it has had no worker. Its limits and retention still hold."""
+    handlers: list[str]
+    schedules: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stated:
+    app: str
+    value: str
+    is_default: bool = False
+    """The app states no value, and so expects the default."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setting:
+    resource: str | None
+    """A resource's name or pattern, or None for retention."""
+    option: str
+    value: str
+    """What is in force."""
+    declared: list[Stated]
+
+    @property
+    def subject(self) -> str:
+        return "retention" if self.resource is None else f"resource {self.resource}"
+
+    @property
+    def sources(self) -> str:
+        """Who declares what, in words."""
+        words = []
+        for each in self.declared:
+            value = "the default" if each.is_default else each.value
+            is_plain = each.value == self.value and not each.is_default
+            words.append(each.app if is_plain else f"{each.app} ({value})")
+        return ", ".join(words) or "no app"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    apps: list[AppInfo]
+    retention: list[Setting]
+    resources: list[Setting]
