@@ -31,7 +31,7 @@ function resources.pattern_of(name)
   return best, fields
 end
 
--- The line `crosses` names other declarations' patterns, which limit only some of a pattern's names.
+-- The line `crosses` names other declarations' patterns that limit only some of this one's names.
 local function apply_crossing(options, name, fields)
   local list = { options }
   for _, other in ipairs(text.words(text.fields(fields).crosses)) do

@@ -33,7 +33,7 @@ local function note_idle()
 end
 
 -- Callers by name follow the oldest app that has the name, so that a second app cannot take their
--- calls to another queue. If that app has no worker, a live app with the same queue has replaced it.
+-- calls to another queue. If that app has no worker, a live app with the same queue replaces it.
 local function publish_handlers(list)
   local chosen = {}
   for _, each in ipairs(list) do

@@ -246,8 +246,12 @@ class App:
     ) -> None:
         """Set how long finished tasks stay, and how many completed and cancelled ones.
 
-        With `size`, such as "1GiB", the oldest of those also go once they hold about that much.
-        No task goes within five minutes, or while another task needs it.
+        A run goes whole, when its last task's retention ends. `size`, such as "1GiB", caps
+        completed and cancelled runs; by default it is half of Redis's `maxmemory`, or 1 GiB. Over
+        it, the oldest give up their arguments, steps, streams and output, and then their records.
+        No record goes within five minutes, or while another task needs it.
+
+        Where the apps of a namespace differ, the longest retention holds for all of them.
         """
         policy = {
             "keep_completed_ms": units.duration_ms("completed", completed),

@@ -32,4 +32,6 @@ def test_schedules_fire_and_are_listed_again(server, fleet, how):
     before = len(ticks("often"))
     until(lambda: len(ticks("often")) > before)
     assert [each.name for each in link.run(schedules.listing(1))] == ["daily", "often"]
-    assert "ERROR" not in worker.log
+    errors = [line for line in worker.log.splitlines() if "ERROR" in line]
+    assert ["Redis has lost data" in line for line in errors] == [True]
+    assert len(fleet.events("data_lost")) == 1
