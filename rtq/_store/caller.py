@@ -51,7 +51,7 @@ class _Upload:
 
 
 class ScriptCaller:
-    """Calls functions, or scripts where those are refused. It migrates an older namespace."""
+    """Calls functions, or scripts where those are refused. Some migrate an older namespace."""
 
     def __init__(self, prefix: str) -> None:
         self._keys = (2, f"{prefix}meta", f"{prefix}absent")
@@ -76,7 +76,7 @@ class ScriptCaller:
                     continue
                 if code != "RTQMIGRATE":
                     raise
-            yield from migration.migrate()
+            yield from migration.migrate_for(run.script)
 
     def _send(self, run: Run, args: tuple[Argument, ...]) -> Op[Any]:
         library, has_loaded = scripts.library(), False

@@ -18,7 +18,7 @@ _WORKERS_NAMED = 10
 # The calls by which a worker starts, or by which a program changes tasks. Some other calls write
 # too, but only on behalf of a reader, such as one that waits for a result.
 _MAY_MIGRATE = frozenset(
-    {"agree_on_hash_seed", "join", "enqueue", "act", "send", "pause", "set_breaker"}
+    {"agree_on_hash_seed", "join", "enqueue", "enqueue_once", "act", "send", "pause", "set_breaker"}
 )
 
 
@@ -83,5 +83,5 @@ def check() -> Op[tuple[str, str]]:
     if stored < FORMAT and reply["workers"]:
         return "warning", _held_up_by(reply["workers"])
     if stored < FORMAT or "migrating" in reply:
-        return "warning", f"a worker, an enqueue or `rtq migrate` migrates it to format {FORMAT}"
+        return "warning", f"the first write, or `rtq migrate`, migrates it to format {FORMAT}"
     return "ok", "the stored format is one that this rtq knows"

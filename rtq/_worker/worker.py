@@ -122,7 +122,7 @@ class Worker:
         await membership.join()
         self._working = claim_loop, attempts
         log.info(
-            "worker %s is ready: %s, queues %s, handlers %s; app %s, build %s; namespace %s at %s",
+            "worker %s is ready: %s, queues %s, handlers %s; app %s; build %s; namespace %s at %s",
             *(self._id, plural(settings.concurrency, "slot"), ", ".join(membership.queues)),
             *(", ".join(manifest.modes), manifest.app, manifest.build),
             *(manifest.namespace, store.link.address),

@@ -83,7 +83,7 @@ def assert_whole(app, filled):
         }  # Of many parents, a sample is shown.
         was_changed = filled.tasks_before.get(task["id"], {}).get("state") != task["state"]
         times = {"enqueued_at": None, "finished_at": None} if was_changed else {}
-        actions = [{"by": None} | action for action in task["actions"]]
+        actions = [{"by": None, "choice": None} | action for action in task["actions"]]
         attempts = [{"error_type": None} | attempt for attempt in task["attempts"]]
         return task | times | {"waiting_on": waits, "actions": actions, "attempts": attempts}
 
@@ -98,6 +98,7 @@ def assert_whole(app, filled):
 def test_what_1_0_stored_opens_whole(filled, restore, fleet, cli):
     assert {task["state"] for task in filled.tasks_before.values()} == set(rtq.State)
     assert "join" in filled.tasks_after.keys() - filled.tasks_before.keys()
+    cli("migrate")
     assert_whole(fleet.app, filled)
     snapshot = fleet.snapshot()
     assert (snapshot.tripped.total(), snapshot.awaiting_approval) == (140, 1)
@@ -145,8 +146,9 @@ def test_each_step_may_be_a_migrators_last(filled, restore, fleet):
 
 
 @pytest.mark.parametrize("phase", [b"lanes", b"breakers", b"backlog"])
-def test_any_use_finishes_what_a_dead_migrator_began(filled, restore, fleet, phase):
+def test_any_write_finishes_what_a_dead_migrator_began(filled, restore, fleet, phase):
     until(lambda: rtq.App(fleet.url)._client.link.run(step())["phase"] == phase, every=0)
+    fleet.app._client.link.run(actions.pause("unused", False))
     assert_whole(fleet.app, filled)
 
 
@@ -181,13 +183,13 @@ def test_nothing_migrates_until_the_last_1_0_worker_has_left(release, server, fl
     assert old_id in cli("migrate", status=2).stderr
     assert old_id in cli("doctor").stdout
     new = fleet.worker(wait=False)
-    until(lambda: new.log.count(old_id) == 2)  # From its checks, and from its first try to join.
+    new.says(old_id)
     assert (server.client.hget(META, "format"), " is ready" in new.log) == (b"1", False)
     fleet.flag("go")
     assert old.stop() == 0
     new.says(" is ready")
     assert (fleet.app.get("held").result(30), fleet.task("echo", 2).result(30)) == (1, 2)
-    assert new.log.count(old_id) == 2
+    assert new.log.count("will keep retrying") == 1
 
 
 def test_a_1_0_worker_that_was_killed_holds_nothing_up(release, fleet):
@@ -218,6 +220,26 @@ def test_doctor_reports_and_does_not_migrate(restore, server, fleet, cli):
         assert "`rtq migrate`, migrates it to format 2" in cli("doctor").stdout
         assert changes(server) == before
         fleet.app._client.link.run(step())
+
+
+READERS = [
+    *("status", "top --once --interval 0.1", "workers", "events", "resources", "config", "list"),
+    *("show failed", "why failed", "logs failed", "stream failed --follow", "wait ready"),
+    *("wait --run failed", "breaker list", "cancel --all --dry-run", "cancel gated --dry-run"),
+]
+
+
+def test_no_command_that_only_reads_migrates(restore, server, fleet, cli):
+    fleet.app._client.link.run(migration.check())  # Loading the library counts as a change.
+    before = changes(server)
+    for command in READERS:
+        assert "run `rtq migrate" in cli(*command.split(), status=2).stderr, command
+    assert "job" in cli("handlers").stdout
+    with pytest.raises(rtq.Misconfigured, match="Nothing was changed"):
+        fleet.app.get("ready").result()
+    assert changes(server) == before
+    fleet.app.handler("job").enqueue()
+    assert server.client.hget(META, "format") == b"2"
 
 
 def test_migrate_shows_its_progress_on_a_terminal(restore, fleet, cli):
