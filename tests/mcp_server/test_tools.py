@@ -12,7 +12,7 @@ from tests.mcp_server.app import INJECTION
 from tests.support.servers import free_port
 from tests.support.waiting import finished, until
 
-READING = {"list_handlers", "status", "list_tasks", "explain", "wait", "read_output"}
+READING = {"list_handlers", "status", "config", "list_tasks", "explain", "wait", "read_output"}
 
 
 def without_untrusted(value):

@@ -23,6 +23,7 @@ def app(server, fleet):
 
 
 def test_format_1_reads_whole(app, cli):
+    cli("migrate")
     assert [app.get(state).info().state for state in rtq.State] == list(rtq.State)
     assert_consistent(app._client.link)
     assert (app.get("ready").info().args, app.get("completed").result()) == (ARGS, {"answer": 42})
