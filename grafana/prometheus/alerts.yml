@@ -29,6 +29,21 @@ groups:
           summary: "Redis answers, and refuses writes: {{ $labels.cause }}."
           next: rtq doctor
 
+      - alert: RtqMemoryHigh
+        expr: max by (job) (rtq_redis_memory_used_bytes / rtq_redis_memory_max_bytes) >= 0.8
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "Redis uses {{ $value | humanizePercentage }} of maxmemory, and refuses new tasks when it is full."
+          next: rtq doctor
+
+      - alert: RtqFailedRunsLarge
+        expr: max by (job) (rtq_failed_bytes > 0) >= max by (job) (rtq_retention_size_bytes)
+        labels: {severity: warning}
+        annotations:
+          summary: "Failed runs take {{ $value | humanize1024 }}B, which reaches the size of retention. They never go early."
+          next: rtq list --state failed
+
       - alert: RtqNoWorker
         expr: max by (job, queue) (rtq_tasks_held{by="no_worker"}) > 0
         for: 2m

@@ -18,7 +18,7 @@ from rtq._core.errors import Unavailable
 from rtq._core.fleet import Event, WorkerInfo
 from rtq._core.text import clip
 from rtq._core.units import format_duration
-from rtq._operator import queries, status
+from rtq._operator import memory, queries, status
 from rtq._operator.words import relative, stamp
 from rtq._store import checks
 
@@ -139,7 +139,7 @@ def doctor(link: Link, as_json: bool) -> None:
     The exit status is 1 if rtq cannot work on it, if it refuses writes, or if it may evict keys.
     """
     link.patience = 0.1  # A refusal is to be reported, not sat out.
-    findings = link.run(checks.examine(link.prefix))
+    findings = link.run(checks.examine(link.prefix)) + link.run(memory.findings())
     if as_json:
         output.print_json(findings)
     else:

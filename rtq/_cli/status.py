@@ -23,7 +23,7 @@ from rtq._core.fleet import Fleet, QueueInfo
 from rtq._core.models import State, TaskInfo
 from rtq._core.text import plural
 from rtq._core.units import format_duration
-from rtq._operator import holds, resources
+from rtq._operator import holds, memory, resources
 from rtq._operator.status import WAITS, concerns, rates, recent_failures, snapshot, suspended
 from rtq._operator.words import one_line, relative
 
@@ -58,6 +58,7 @@ def _overview(link: Link, fleet: Fleet) -> Iterator[RenderableType]:
         f", {busy:,} of {slots:,} slots busy" if slots else ""
     )
     yield line(text(link.namespace, "bold"), f" at {link.address}: {workers}")
+    yield text(memory.summary(fleet.memory), "yellow" if memory.is_high(fleet.memory) else "dim")
     yield ""
     headers = [
         "QUEUE~",
@@ -94,6 +95,7 @@ def _as_json(link: Link, fleet: Fleet) -> dict[str, object]:
         ],
         "breakers": link.run(resources.tripped()),
         "workers": fleet.workers,
+        "memory": fleet.memory,
     }
 
 

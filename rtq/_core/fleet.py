@@ -85,6 +85,19 @@ class HoldCause:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Memory:
+    used_bytes: int | None
+    """Of the whole server. None if it hides INFO."""
+    max_bytes: int | None
+    """The server's maxmemory. None if it has none, or hides INFO."""
+    finished_bytes: int
+    """Of the namespace's completed and cancelled runs."""
+    failed_bytes: int
+    retention_bytes: int
+    """The cap on `finished_bytes`."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Fleet:
     now: datetime
     queues: list[QueueInfo]
@@ -101,6 +114,7 @@ class Fleet:
     declared_resources: set[str]
     resources: list[ResourceInfo]
     """The first of the declared ones."""
+    memory: Memory
 
     @property
     def awaiting_fix(self) -> int:

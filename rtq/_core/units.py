@@ -170,6 +170,14 @@ def amount(option: str, value: object) -> str:
     raise refuse(option, "a number from 0 to below 10^15", value)
 
 
+def format_size(count: int) -> str:
+    """Bytes, as text that options accept: "1.5 MiB"."""
+    amount, units = float(count), ["B", "KiB", "MiB", "GiB", "TiB"]
+    while round(amount, 1) >= 1024 and len(units) > 1:
+        amount, units = amount / 1024, units[1:]
+    return f"{amount:.1f}".removesuffix(".0") + f" {units[0]}"
+
+
 def size(option: str, value: object) -> int:
     """Bytes, from a number or from text such as "500MB" or "1GiB"."""
     if _is_short_text(value) and (match := _SIZE.fullmatch(value.strip())):

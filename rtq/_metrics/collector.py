@@ -18,7 +18,7 @@ from prometheus_client.core import (
 from prometheus_client.registry import Collector
 
 from rtq._core.errors import Error, ErrorReply, Forbidden, RedisFull, Unavailable, WritesRefused
-from rtq._core.fleet import Fleet, QueueInfo
+from rtq._core.fleet import Fleet, Memory, QueueInfo
 from rtq._core.models import Outcome, Reason, State
 from rtq._store import checks
 from rtq._store import fleet as store
@@ -210,6 +210,18 @@ def _limits(fleet: Fleet) -> Iterator[Metric]:
     )
 
 
+def _memory(memory: Memory) -> Iterator[Metric]:
+    for name, help, value in (
+        ("redis_memory_used_bytes", "The memory that counts towards maxmemory.", memory.used_bytes),
+        ("redis_memory_max_bytes", "Redis's maxmemory, if it has one.", memory.max_bytes),
+        ("finished_bytes", "The size of completed and cancelled runs.", memory.finished_bytes),
+        ("failed_bytes", "The size of failed runs.", memory.failed_bytes),
+        ("retention_size_bytes", "The cap on rtq_finished_bytes.", memory.retention_bytes),
+    ):
+        if value is not None:
+            yield _gauge(name, help, [], [([], value)])
+
+
 def _families(fleet: Fleet) -> Iterator[Metric]:
     label_of = _labels(fleet.queue_labels, (queue.name for queue in fleet.queues))
     groups: dict[str, list[QueueInfo]] = defaultdict(
@@ -223,6 +235,7 @@ def _families(fleet: Fleet) -> Iterator[Metric]:
     yield from _queue_counters(fleet, list(groups))
     yield from _breakers(fleet)
     yield from _limits(fleet)
+    yield from _memory(fleet.memory)
     slots, busy = sum(w.slots for w in fleet.workers), sum(w.busy for w in fleet.workers)
     yield _gauge(
         "tasks_awaiting_approval",

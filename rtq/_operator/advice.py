@@ -15,6 +15,7 @@ Verb: TypeAlias = Literal[
     "logs",  # id, follow
     "list",  # any of run, state, queue, unapproved and held
     "workers",
+    "doctor",
     "resources",  # resource
     "breaker list",
     "retry",  # id or cause, perhaps with budget, from_step, reuse or as_new | run

@@ -10,6 +10,7 @@ from rtq._core import phrases
 from rtq._core.fleet import Event, Fleet, QueueInfo
 from rtq._core.models import State, TaskInfo
 from rtq._core.text import plural
+from rtq._operator import memory
 from rtq._operator.advice import NextStep, step
 from rtq._operator.selection import Search, Selection
 from rtq._store import fleet as stored
@@ -28,7 +29,8 @@ _BREAKERS_NAMED = 3
 
 class Concern(NamedTuple):
     kind: str
-    """paused, no_worker, unknown_state, breaker, limit, approval, fix or failed."""
+    """paused, no_worker, unknown_state, breaker, limit, approval, fix, failed, failed_size or
+    memory."""
     words: str
     next: NextStep
 
@@ -73,6 +75,11 @@ def concerns(fleet: Fleet) -> Iterator[Concern]:
         yield Concern("fix", words, step("list", held=True))
     if failed := fleet.counts()[State.FAILED]:
         yield Concern("failed", f"{plural(failed, 'task')} failed.", step("list", state="failed"))
+    if memory.has_too_many_failures(fleet.memory):
+        words = memory.failures_warning(fleet.memory)
+        yield Concern("failed_size", words, step("list", state="failed"))
+    if memory.is_high(fleet.memory):
+        yield Concern("memory", memory.high_warning(fleet.memory), step("doctor"))
 
 
 def rates(old: Fleet, new: Fleet) -> dict[str, float]:

@@ -10,7 +10,7 @@ from typing import Any
 from rtq._core.fleet import BreakerInfo, Event, Fleet, QueueInfo, WorkerInfo
 from rtq._core.models import State, known
 from rtq._core.units import from_ms
-from rtq._store import limits
+from rtq._store import limits, memory_use
 from rtq._store.ops import Op, Run, chunks, pairs, read_hash, text
 
 _RESOURCES_READ = 50
@@ -142,6 +142,7 @@ def snapshot() -> Op[Fleet]:
         resource_labels=set(map(text, reply["resource_labels"])),
         declared_resources=declared,
         resources=(yield from limits.read(sorted(declared)[:_RESOURCES_READ])),
+        memory=(yield from memory_use.read()),
     )
 
 

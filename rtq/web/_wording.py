@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from rtq._core import phrases
 from rtq._core.models import TaskInfo
 from rtq._core.text import clip, clip_middle, plural
-from rtq._core.units import format_duration
+from rtq._core.units import format_duration, format_size
 from rtq._core.values import to_json
 from rtq._operator import resources, runs, summaries, transcript, waits, words
 from rtq._operator.advice import step
@@ -155,4 +155,5 @@ FILTERS = {each.__name__: each for each in _BY_THEIR_OWN_NAMES} | {
     "duration": format_duration,
     "json": to_json,
     "limit_size": resources.size,
+    "size": format_size,
 }

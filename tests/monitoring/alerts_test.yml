@@ -108,3 +108,44 @@ tests:
       - eval_time: 2m
         expr: *firing
         exp_samples: [{labels: '{alertname="RtqMonitorDown"}', value: 1}]
+
+  - name: memory is raised from 80% of maxmemory, but not for a spike or without a limit
+    interval: 1m
+    input_series:
+      - {series: 'rtq_redis_memory_used_bytes{job="rtq",instance="a"}', values: "79x4 80x9 50"}
+      - {series: 'rtq_redis_memory_used_bytes{job="rtq",instance="b"}', values: "79x4 80x9 50"}
+      - {series: 'rtq_redis_memory_max_bytes{job="rtq",instance="a"}', values: "100x15"}
+      - {series: 'rtq_redis_memory_max_bytes{job="rtq",instance="b"}', values: "100x15"}
+      - {series: 'rtq_redis_memory_used_bytes{job="rtq-spike"}', values: "10x7 95 10x6"}
+      - {series: 'rtq_redis_memory_max_bytes{job="rtq-spike"}', values: "100x15"}
+      - {series: 'rtq_redis_memory_used_bytes{job="rtq-unlimited"}', values: "900x15"}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: RtqMemoryHigh, exp_alerts: []}
+      - eval_time: 8m
+        alertname: RtqMemoryHigh
+        exp_alerts:
+          - exp_labels: {job: rtq, severity: warning}
+            exp_annotations:
+              summary: Redis uses 80% of maxmemory, and refuses new tasks when it is full.
+              next: rtq doctor
+      - {eval_time: 15m, alertname: RtqMemoryHigh, exp_alerts: []}
+
+  - name: failed runs are raised when they reach the size of retention, and finished work is not
+    interval: 1m
+    input_series:
+      - {series: 'rtq_failed_bytes{job="rtq",instance="a"}', values: "1048575x4 1048576x4 0"}
+      - {series: 'rtq_failed_bytes{job="rtq",instance="b"}', values: "1048575x4 1048576x4 0"}
+      - {series: 'rtq_finished_bytes{job="rtq",instance="a"}', values: "2000000x10"}
+      - {series: 'rtq_retention_size_bytes{job="rtq",instance="a"}', values: "1048576x10"}
+      - {series: 'rtq_failed_bytes{job="rtq-keeps-nothing"}', values: "0x10"}
+      - {series: 'rtq_retention_size_bytes{job="rtq-keeps-nothing"}', values: "0x10"}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: RtqFailedRunsLarge, exp_alerts: []}
+      - eval_time: 5m
+        alertname: RtqFailedRunsLarge
+        exp_alerts:
+          - exp_labels: {job: rtq, severity: warning}
+            exp_annotations:
+              summary: Failed runs take 1MiB, which reaches the size of retention. They never go early.
+              next: rtq list --state failed
+      - {eval_time: 10m, alertname: RtqFailedRunsLarge, exp_alerts: []}

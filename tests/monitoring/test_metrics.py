@@ -176,13 +176,23 @@ def prometheus(fleet):
     return start
 
 
-def test_every_panel_and_alert_finds_data_in_a_real_prometheus(fleet, prometheus, servers):
-    of_monitor, of_worker, of_stray, of_refused = (free_port() for _ in range(4))
+def test_every_panel_and_alert_finds_data_in_a_real_prometheus(fleet, prometheus, server, servers):
+    of_monitor, of_worker, of_stray, of_refused, of_crowded = (free_port() for _ in range(5))
     query = prometheus(
         {"rtq": [of_monitor, of_worker], "rtq-stray": [of_stray], "rtq-dead": [free_port()]}
-        | {"rtq-refused": [of_refused]}
+        | {"rtq-refused": [of_refused], "rtq-crowded": [of_crowded]}
     )
     refusing = servers("min-replicas-to-write 1")
+    server.client.config_set("maxmemory", "1gb")
+    crowded = servers()
+    failing = Rig(rtq.App(crowded.url)._client.link)
+    failing.app.retention(size="100KB")
+    failing.join()
+    failing.kill(failing.job.enqueue("x" * 200_000))
+    failing.advance(120)
+    failing.tidy()
+    crowded.client.config_set("maxmemory", crowded.client.info("memory")["used_memory"])
+    fleet.start("monitor", "--metrics", f"127.0.0.1:{of_crowded}", "--url", crowded.url)
     fleet.start("monitor", "--metrics", f"127.0.0.1:{of_refused}", "--url", refusing.url)
     fleet.start("monitor", "--metrics", f"127.0.0.1:{of_monitor}")
     fleet.start("monitor", "--metrics", f":{of_stray}", "--url", f"redis://127.0.0.1:{free_port()}")
@@ -222,6 +232,13 @@ def test_the_dashboard_is_laid_out_by_questions_and_no_panels_overlap():
     ]
     assert len(cells) == len(set(cells))
     assert len({panel["id"] for panel in PANELS}) == len(PANELS)
+
+
+def test_stat_panels_ask_for_the_present():
+    """A range query would go on showing the last value of a monitor that has stopped."""
+    targets = [each for panel in PANELS if panel["type"] == "stat" for each in panel["targets"]]
+    assert len(targets) >= 10
+    assert all(each["instant"] and not each["range"] for each in targets)
 
 
 def test_suspensions_are_shown_and_never_counted_as_failures():

@@ -7,7 +7,7 @@ from starlette.responses import Response
 from rtq._core import units
 from rtq._core.fleet import QueueInfo
 from rtq._core.models import State
-from rtq._operator import throughput
+from rtq._operator import memory, throughput
 from rtq.web._drawing import charts
 from rtq.web._visit import Visit
 
@@ -32,6 +32,7 @@ def home(visit: Visit) -> Response:
         "home.html",
         attention=attention,
         fleet=fleet,
+        memory=memory,
         now=fleet.now,
         counts=fleet.counts(),
         queues=sorted(busiest, key=lambda queue: queue.name),
