@@ -22,14 +22,16 @@ from rtq._worker import refusals
 from rtq._worker.attempt import Attempt
 
 _BATCH = 2 * SLICE
+# Attempts that wait for an answer fill this much of a batch first. The rest keeps streams moving.
+_AWAITED_SHARE = _BATCH * 3 // 4
 _MAX_OUTPUT_BYTES = 256 * 1024
 _EMIT_ROW_BYTES = 64 * 1024
 # Past this many waiting rows, an attempt's oldest are dropped, as its stream would drop them.
 _MAX_EMIT_ROWS = 256
 # An attempt that prints and emits in turn needs a write for each, to keep their order. Attempts
-# share this many such writes, and each has a few at least. Past its share, an attempt's output is
+# share this many such writes, and each has two at least. Past its share, an attempt's output is
 # merged with its output, and its values with its values, so that its steps do not wait behind them.
-_MAX_UNMERGED, _MIN_UNMERGED_EACH = 2 * _BATCH, 4
+_MAX_UNMERGED, _MIN_UNMERGED_EACH = 2 * _BATCH, 2
 # After a batch that nobody waited for, so that a loop of `progress` calls costs little.
 _PAUSE_SECONDS = 0.02
 # If Redis refuses one of these, it is dropped. That is better than failing the task.
@@ -117,6 +119,7 @@ class Updates:
         self._loop = asyncio.get_running_loop()
         self._numbers = itertools.count(1)
         self._queues: OrderedDict[Attempt, deque[_Update]] = OrderedDict()
+        self._awaiting: OrderedDict[Attempt, None] = OrderedDict()
         self._writing: set[Attempt] = set()
         self._on_written: dict[Attempt, Callable[[], object]] = {}
         self._any = asyncio.Event()
@@ -130,6 +133,7 @@ class Updates:
         self._any.set()
         if request:  # Not numbered by the runner, whose threads may send out of order.
             queue.append(_Update(attempt, kind, value, next(self._numbers), more, request))
+            self._awaiting[attempt] = None
             if queue[-1].holds_up_handler:
                 attempt.heard_at = math.inf  # Waiting for Redis is no stall.
                 if kind == "due":  # Had the task been suspended, its next attempt would start anew.
@@ -169,9 +173,15 @@ class Updates:
         batch: list[_Update] = []
         size = 0
         while self._queues and len(batch) < _BATCH and size < SLICE_BYTES:
-            attempt, queue = self._queues.popitem(last=False)
+            awaited_go_first = self._awaiting and len(batch) < _AWAITED_SHARE
+            attempt = next(iter(self._awaiting if awaited_go_first else self._queues))
+            queue = self._queues.pop(attempt)
             batch.append(update := queue.popleft())
             size += update.size()
+            if update.request:
+                del self._awaiting[attempt]
+                if any(each.request for each in queue):
+                    self._awaiting[attempt] = None
             if queue:  # It goes to the back, so that no attempt crowds out the others.
                 self._queues[attempt] = queue
                 self._queues.move_to_end(attempt, last=attempt not in self._on_written)

@@ -15,7 +15,9 @@ class Store:
 
     async def run(self, make_op, fatal=()):
         self.round_trips += 1
-        return self.rig.run(make_op())
+        reply = self.rig.run(make_op())
+        await asyncio.sleep(0)
+        return reply
 
 
 @dataclass(eq=False)
@@ -23,7 +25,8 @@ class Agent:
     """Stands for an attempt and its runner."""
 
     claim: object
-    answered: asyncio.Event = field(default_factory=asyncio.Event)
+    store: Store
+    answered: asyncio.Future = field(default_factory=asyncio.Future)
     emitted: int = 0
     last_update: int = 0
     heard_at: float = 0
@@ -34,38 +37,44 @@ class Agent:
 
     def answer(self, request, reply):
         assert reply["number"] == 1
-        self.answered.set()
+        self.answered.set_result(self.store.round_trips)
 
 
-def stream_and_finish_a_step(rig, agent_count, tokens):
-    """Returns the tasks, and the round trips until every step was stored."""
+def stream_and_finish_a_step(rig, agent_count, tokens, finishing=slice(None)):
+    """Returns the tasks, and the round trips until the `finishing` agents' steps were stored."""
     tasks, store = rig.add_many(agent_count), Store(rig)
 
     async def play():
-        updates, agents = Updates(store, None), [*map(Agent, rig.claim(agent_count))]
+        updates, agents = Updates(store, None), [Agent(c, store) for c in rig.claim(agent_count)]
         for number in range(tokens):
             for agent in agents:
                 updates.add(agent, "print", b"%4d" % number, 4 * (number + 1), (), 0)
                 updates.add(agent, "emit", values.pack(number), 0, (), 0)
         kind, value, more = writes.step("reply")
-        for agent in agents:
+        for agent in agents[finishing]:
             updates.add(agent, kind, value, 0, more, 1)
         writing = asyncio.create_task(updates.run())
-        await asyncio.wait_for(asyncio.gather(*(each.answered.wait() for each in agents)), 60)
+        answers = asyncio.gather(*(each.answered for each in agents[finishing]))
+        round_trips = await asyncio.wait_for(answers, 60)
         writing.cancel()
+        return max(round_trips)
 
-    asyncio.run(play())
-    return tasks, store.round_trips
+    return tasks, asyncio.run(play())
 
 
 def test_steps_of_many_agents_do_not_wait_behind_a_write_for_each_token(real_rig):
     tasks, round_trips = stream_and_finish_a_step(real_rig, 100, 200)
-    assert round_trips <= 5
+    assert round_trips <= 3
     for task in (tasks[0], tasks[-1]):
         items = said(stored_entries(real_rig, task))
         assert [item for item in items if isinstance(item, int)] == [*range(200)]
         printed = b"".join(item for item in items if isinstance(item, bytes))
         assert printed == b"".join(b"%4d" % number for number in range(200))
+
+
+def test_a_step_goes_ahead_of_the_tokens_of_other_agents(real_rig):
+    _, round_trips = stream_and_finish_a_step(real_rig, 500, 3, finishing=slice(-1, None))
+    assert round_trips == 1
 
 
 def test_prints_and_values_keep_their_order_while_few_wait(real_rig):
