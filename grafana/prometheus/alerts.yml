@@ -34,14 +34,14 @@ groups:
         for: 2m
         labels: {severity: warning}
         annotations:
-          summary: "Redis uses {{ $value | humanizePercentage }} of maxmemory, and refuses new tasks when it is full."
+          summary: "Redis uses {{ $value | humanizePercentage }} of maxmemory, and will refuse new tasks when it is full."
           next: rtq doctor
 
       - alert: RtqFailedRunsLarge
         expr: max by (job) (rtq_failed_bytes > 0) >= max by (job) (rtq_retention_size_bytes)
         labels: {severity: warning}
         annotations:
-          summary: "Failed runs take {{ $value | humanize1024 }}B, which reaches the size of retention. They never go early."
+          summary: "Failed runs take {{ $value | humanize1024 }}B, which reaches the size of retention. Retry or purge them."
           next: rtq list --state failed
 
       - alert: RtqNoWorker

@@ -45,13 +45,13 @@ def summary(memory: Memory) -> str:
 
 
 def high_warning(memory: Memory) -> str:
-    return f"Redis uses {use(memory)}, and refuses new tasks at maxmemory."
+    return f"Redis uses {use(memory)}. At maxmemory it will refuse new tasks."
 
 
 def failures_warning(memory: Memory) -> str:
     return (
         f"Failed runs take {format_size(memory.failed_bytes)}, which reaches retention's size of "
-        f"{format_size(memory.retention_bytes)}. They never go early, so retry or purge them."
+        f"{format_size(memory.retention_bytes)}. Retention keeps them, so retry or purge them."
     )
 
 
@@ -60,8 +60,8 @@ def _memory_finding(memory: Memory) -> tuple[str, str]:
         return "unknown", "the server hides INFO; watch its memory by other means"
     if is_high(memory):
         return "warning", (
-            f"Redis uses {use(memory)}, and refuses new tasks at maxmemory; "
-            "raise it, purge finished tasks, or lower retention's size"
+            f"Redis uses {use(memory)}, and at maxmemory it will refuse new tasks; "
+            "raise maxmemory, purge finished tasks, or lower retention's size"
         )
     return "ok", f"Redis uses {use(memory)}"
 
@@ -72,7 +72,7 @@ def _retention_finding(memory: Memory) -> tuple[str, str]:
         f"and failed runs {format_size(memory.failed_bytes)}"
     )
     if has_too_many_failures(memory):
-        return "warning", f"{sizes}; those never go early, so retry or purge them"
+        return "warning", f"{sizes}; retention keeps those, so retry or purge them"
     return "ok", sizes
 
 

@@ -126,7 +126,7 @@ tests:
         exp_alerts:
           - exp_labels: {job: rtq, severity: warning}
             exp_annotations:
-              summary: Redis uses 80% of maxmemory, and refuses new tasks when it is full.
+              summary: Redis uses 80% of maxmemory, and will refuse new tasks when it is full.
               next: rtq doctor
       - {eval_time: 15m, alertname: RtqMemoryHigh, exp_alerts: []}
 
@@ -146,6 +146,6 @@ tests:
         exp_alerts:
           - exp_labels: {job: rtq, severity: warning}
             exp_annotations:
-              summary: Failed runs take 1MiB, which reaches the size of retention. They never go early.
+              summary: Failed runs take 1MiB, which reaches the size of retention. Retry or purge them.
               next: rtq list --state failed
       - {eval_time: 10m, alertname: RtqFailedRunsLarge, exp_alerts: []}

@@ -43,7 +43,7 @@ def test_each_warns_from_four_fifths_of_maxmemory(real_rig, server, run_cli, sha
     views, is_high = Views(run_cli, server.url), share > 0.8
     for shown in (views.status, views.page.text):
         assert f"of {format_size(most)}" in shown
-        assert ("refuses new tasks at maxmemory" in shown) == is_high
+        assert ("it will refuse new tasks" in shown) == is_high
     assert ("Nothing needs you" in views.page.text) != is_high
     assert ("rtq doctor" in views.status) == ("memory" in views.concerns) == is_high
     assert views.doctor["memory"] == ("warning" if is_high else "ok")
