@@ -87,6 +87,7 @@ def test_failed_runs_that_reach_the_cap_need_a_person(real_rig, server, run_cli)
         rig.kill(rig.job.enqueue("x" * 600_000))
     rig.advance(120)
     rig.tidy()
+    server.client.hset(f"{rig.link.prefix}meta", "failed_bytes", 1_200_000)
     views = Views(run_cli, server.url)
     for shown in (views.status, views.page.text):
         assert "KiB of 1 MiB" in shown
