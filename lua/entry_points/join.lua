@@ -67,7 +67,7 @@ local function register(id, fields)
   return worker
 end
 
-local function declare(fields, parts)
+local function declare(fields, parts, has_moved)
   local declaration, has_changed = declarations.find(fields.group), false
   if not declaration or declaration.idle_since then
     declaration, has_changed = declarations.begin(fields.group, fields.app, fields.build), true
@@ -75,7 +75,9 @@ local function declare(fields, parts)
   for name, value in pairs(parts) do
     has_changed = declarations.set_part(declaration, name, value) or has_changed
   end
-  settle.now(has_changed)
+  if has_changed or has_moved or settle.is_due() then
+    settle.now(has_changed)
+  end
 end
 
 return entry_point.write(function(args)
@@ -91,10 +93,11 @@ return entry_point.write(function(args)
   local is_lost = fields.rounds_lost ~= nil
     or fields.ticket ~= nil
       and not workers.load(id)
-      and data_loss.explains_absence(id, fields.ticket + 0, fields.silent_ms + 0)
+      and data_loss.has_lost_worker(id, fields.ticket + 0, fields.silent_ms + 0)
   if is_lost then
     data_loss.announce(id)
   end
+  local has_moved = (workers.load(id) or {}).group ~= fields.group
   local worker = register(id, fields)
   -- Reapers sleep until the first deadline that they know of, and a short lease may end earlier.
   if tx.now + worker.lease_ms < select(2, sorted_sets.first(workers.DEADLINES)) then
@@ -102,6 +105,6 @@ return entry_point.write(function(args)
   end
   groups.declare(worker.group, queues, handlers, fields.build)
   workers.renew(worker)
-  declare(fields, parts)
+  declare(fields, parts, has_moved)
   return text.named({ ticket = tx.last_ticket, data_lost = is_lost })
 end)

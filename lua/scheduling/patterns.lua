@@ -22,6 +22,26 @@ function patterns.is_narrower(a, b)
   return #a > #b or #a == #b and string.find(a, "*", 1, true) > string.find(b, "*", 1, true)
 end
 
+-- The patterns among a table's keys, narrowest first.
+function patterns.among(by_name)
+  local found = {}
+  for name in pairs(by_name) do
+    found[#found + 1] = patterns.is_pattern(name) and name or nil
+  end
+  table.sort(found, patterns.is_narrower)
+  return found
+end
+
+-- A table's value for a name, or else for the first of its patterns that matches.
+function patterns.look_up(by_name, its_patterns, name)
+  for _, pattern in ipairs(by_name[name] and {} or its_patterns) do
+    if patterns.matches(pattern, name) then
+      return by_name[pattern]
+    end
+  end
+  return by_name[name]
+end
+
 -- Do two patterns share some names, while neither has all of the other's? So do "llm:*" and "*:eu".
 function patterns.cross(a, b)
   local a_head, a_tail = ends_of(a)

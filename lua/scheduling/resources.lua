@@ -2,6 +2,7 @@
 --
 -- They are worked out when declarations change (see transitions/settle_resources.lua), so a claim
 -- reads one entry however many apps there are.
+local declarations = require("storage.declarations")
 local hashes = require("storage.hashes")
 local patterns = require("scheduling.patterns")
 local safest = require("scheduling.safest")
@@ -31,6 +32,23 @@ function resources.pattern_of(name)
   return best, fields
 end
 
+-- `list` begins with `options`.
+local function lower_limits(options, list)
+  for option, value in pairs(safest.limits(list, {})) do
+    options[option] = value
+  end
+end
+
+-- A worker of an earlier release has overwritten the entry, and no reaper has mended it yet.
+local function apply_declarations(options, name)
+  local list = { options }
+  for _, declaration in ipairs(declarations.list()) do
+    local stated = declarations.resources(declaration)
+    list[#list + 1] = patterns.look_up(stated, patterns.among(stated), name)
+  end
+  lower_limits(options, list)
+end
+
 -- The line `crosses` names other declarations' patterns that limit only some of this one's names.
 local function apply_crossing(options, name, fields)
   local list = { options }
@@ -39,9 +57,7 @@ local function apply_crossing(options, name, fields)
         and text.numbers(hashes.get("resource_patterns", other) or "")
       or nil
   end
-  for option, value in pairs(safest.limits(list, {})) do
-    options[option] = value
-  end
+  lower_limits(options, list)
 end
 
 -- `declared_as` is the name or the pattern. A threshold of 0 turns the breaker's counts off.
@@ -53,6 +69,8 @@ resources.options = tx.memo(function(name)
   local options = text.numbers(fields or "", { declared_as = declared_as or name })
   if options.has_crossing then
     apply_crossing(options, name, fields)
+  elseif fields and not options.settled then
+    apply_declarations(options, name)
   end
   return setmetatable(options, DEFAULTS)
 end)

@@ -15,9 +15,9 @@ function data_loss.note_removal(id)
   strings.set_expiring("removed", id, "1", REMEMBER_MS)
 end
 
--- A worker that has no record joins again. `ticket` is the namespace's at its last join, and
--- `silent_ms` is how long ago Redis last knew it.
-function data_loss.explains_absence(id, ticket, silent_ms)
+-- Has Redis lost the record of a worker that joins again? `ticket` is the namespace's at its last
+-- join, and `silent_ms` is how long ago Redis last knew it.
+function data_loss.has_lost_worker(id, ticket, silent_ms)
   local was_removed = strings.get_expiring("removed", id)
   strings.delete("removed:" .. id)
   -- An earlier release's reaper leaves no note.

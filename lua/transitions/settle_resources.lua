@@ -46,22 +46,12 @@ function settle_resources.written_by_others()
 end
 
 local function source_of(declaration)
-  local source = { resources = declarations.resources(declaration), patterns = {} }
-  source.is_live = not declaration.idle_since
-  for name in pairs(source.resources) do
-    source.patterns[#source.patterns + 1] = patterns.is_pattern(name) and name or nil
-  end
-  table.sort(source.patterns, patterns.is_narrower)
-  return source
-end
-
-local function covering(source, name)
-  for _, pattern in ipairs(source.resources[name] and {} or source.patterns) do
-    if patterns.matches(pattern, name) then
-      return source.resources[pattern]
-    end
-  end
-  return source.resources[name]
+  local stated = declarations.resources(declaration)
+  return {
+    resources = stated,
+    patterns = patterns.among(stated),
+    is_live = not declaration.idle_since,
+  }
 end
 
 local function crossing(sources, pattern)
@@ -80,7 +70,7 @@ end
 local function options_of(sources, name)
   local all, live = {}, {}
   for _, source in ipairs(sources) do
-    local options = covering(source, name)
+    local options = patterns.look_up(source.resources, source.patterns, name)
     all[#all + 1], live[#live + 1] = options, source.is_live and options or nil
   end
   local merged = safest.breaker(live[1] and live or all, safest.limits(all, {}))

@@ -4,6 +4,7 @@
 local declarations = require("storage.declarations")
 local hashes = require("storage.hashes")
 local safest = require("scheduling.safest")
+local sizes = require("storage.sizes")
 local text = require("storage.text")
 local tx = require("storage.transaction")
 
@@ -17,7 +18,7 @@ function settle_retention.defaults()
     keep_completed_ms = DAY_MS,
     keep_failed_ms = 30 * DAY_MS,
     keep_count = 100000,
-    keep_bytes = math.floor((hashes.get("meta", "maxmemory") or 2 ^ 31) / 2),
+    keep_bytes = sizes.default_cap(),
   }
 end
 

@@ -47,6 +47,18 @@ def test_each_tool_describes_itself(trusted):
     assert trusted.tools["cancel"].annotations.destructive_hint
 
 
+def test_config_says_what_is_in_force(plain):
+    found = plain("config")
+    assert sum(found["workers_by_app"].values()) == 1
+    assert found["in_force"][1] == {
+        "of": "retention",
+        "option": "failed",
+        "value": "30d",
+        "declared_by": "no app",
+    }
+    assert plain("config", resource="no such name")["in_force"] == []
+
+
 def test_a_plan_is_discovered_checked_submitted_and_awaited(either):
     (handler,) = either("list_handlers", name="week")["handlers"]
     assert (handler["signature"], handler["workers"]) == ("weekday(day, short=...)", 1)

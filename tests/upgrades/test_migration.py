@@ -225,7 +225,13 @@ def test_doctor_reports_and_does_not_migrate(restore, server, fleet, cli):
 READERS = [
     *("status", "top --once --interval 0.1", "workers", "events", "resources", "config", "list"),
     *("show failed", "why failed", "logs failed", "stream failed --follow", "wait ready"),
-    *("wait --run failed", "breaker list", "cancel --all --dry-run", "cancel gated --dry-run"),
+    *(
+        "wait --run failed",
+        "breaker list",
+        "handlers",
+        "cancel --all --dry-run",
+        "cancel gated --dry-run",
+    ),
 ]
 
 
@@ -234,7 +240,6 @@ def test_no_command_that_only_reads_migrates(restore, server, fleet, cli):
     before = changes(server)
     for command in READERS:
         assert "run `rtq migrate" in cli(*command.split(), status=2).stderr, command
-    assert "job" in cli("handlers").stdout
     with pytest.raises(rtq.Misconfigured, match="Nothing was changed"):
         fleet.app.get("ready").result()
     assert changes(server) == before

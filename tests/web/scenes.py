@@ -10,6 +10,7 @@ from rtq._store.schedules import Ticker
 from tests.support import writes
 
 PAGES = ["/", "/queues", "/tasks", "/resources", "/workers", "/schedules", "/events", "/submit"]
+PAGES += ["/config"]
 CAUSE, OTHER_CAUSE = "3f9a1c2e77b0", "0b1d5e6f8a22"
 PROBLEM = (
     "The handler called the step 'charge' with another value for the argument `at` than the "
