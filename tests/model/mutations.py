@@ -215,7 +215,11 @@ BLAME = {
     "a repeated report counts": ("transitions/update", "number <= (task", "number < (task"),
     "a newcomer waits": ("scheduling/newcomers", "return breaker.cools_at", "return false"),
     "every task is a newcomer": ("scheduling/breakers", "or 0) == 0", "or 0) >= 0"),
-    "a newcomer shortens a hold": ("scheduling/newcomers", "until == breaker", "until >= breaker"),
+    "a newcomer shortens a hold": (
+        "scheduling/newcomers",
+        "breaker.held_until == breaker.opened_at",
+        "breaker.newcomer_ms",
+    ),
     "one header holds all": ("scheduling/verdicts", "asked_ms or 0", "asked_ms or math.huge"),
     "no header holds all": ("scheduling/verdicts", "and breaker.asked_ms or 0", "and 0 or 0"),
     "a task confirms its own header": ("scheduling/verdicts", "asked_by ~= task.id", "id"),
