@@ -98,6 +98,7 @@ end
 local function expire_member(run, id)
   local task = member(run, id)
   if task and not task.erasing and runs.has_expired(task) then
+    sizes.forget(task) -- If it outlasts the run, sweep.lua counts it on its own.
     erase.expire(task, creating.any())
   end
 end

@@ -187,6 +187,8 @@ class Model:
     def under_cap(self):
         """The completed and cancelled runs, oldest first."""
         ended = [run for run in self.runs if run.has_ended and not run.has_expired]
+        left_over = [task for run in self.runs if run.has_expired for task in run.tasks]
+        ended += [Run(t.id, tasks=[t]) for t in left_over if t.state != "failed"]
         return sorted((run for run in ended if not self.has_failed(run)), key=lambda r: r.ended_at)
 
     def has_failed(self, run):
