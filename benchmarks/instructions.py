@@ -132,8 +132,15 @@ def empty_round(app: rtq.App, rounds: int, counting: Counting) -> None:
             worker.round()
 
 
-def erasure(app: rtq.App, tasks: int, counting: Counting) -> None:
+def measuring(app: rtq.App, tasks: int, counting: Counting) -> None:
     drain(BATCH)(app, tasks - BATCH, contextlib.nullcontext)
+    advance_clock(app, 1)
+    with counting():
+        apply_retention(app)
+
+
+def erasure(app: rtq.App, tasks: int, counting: Counting) -> None:
+    measuring(app, tasks, contextlib.nullcontext)
     advance_clock(app, 25 * 3600)
     with counting():
         apply_retention(app)
@@ -169,6 +176,7 @@ CASES = {
     "an empty round": Case(empty_round, CALLS),
     "claim and complete, 64 at a time": Case(drain(BATCH), BATCHES * BATCH, 160_000),
     "bulk enqueue, mixed options": Case(bulk_enqueue, 2 * BATCHES * BATCH, 50_000),
+    "measuring for the size cap": Case(measuring, BATCHES * BATCH),
     "erasure by retention": Case(erasure, BATCHES * BATCH),
     **spread_cases(4),
     **spread_cases(BATCH),

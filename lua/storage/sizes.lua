@@ -90,6 +90,14 @@ function sizes.of(task)
   return BYTES_PER_TASK + math.floor(lasting_bytes(task) * ROUNDING) + trimmable, trimmable
 end
 
+-- The same, for a task that holds only its arguments and its result.
+function sizes.of_plain(id)
+  local prefix = tx.prefix
+  local trimmable = math.floor(redis.call("STRLEN", prefix .. "payload:" .. id) * ROUNDING)
+  local result = math.floor(redis.call("STRLEN", prefix .. "result:" .. id) * ROUNDING)
+  return BYTES_PER_TASK + result + trimmable, trimmable
+end
+
 local function add_to_total(class, bytes)
   local field = class == "failed" and "failed_bytes" or "kept_bytes"
   local total = (in_meta(field) or 0) + bytes
@@ -135,9 +143,8 @@ function sizes.oldest(class)
   return sorted_sets.first("sized:" .. class)
 end
 
--- Count a task by its `size`, with no entry.
-function sizes.count_small(task, bytes)
-  task.size = bytes
+-- Count tasks that have these bytes as their `size`, and no entry.
+function sizes.count_small(bytes)
   add_to_total("whole", bytes)
 end
 

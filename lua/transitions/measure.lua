@@ -1,6 +1,7 @@
 -- Housekeeping measures tasks after they have finished, so that finishing costs nothing more.
 -- See storage/sizes.lua. The tasks of a run are measured together, in run_retention.lua.
 local backlog = require("scheduling.backlog")
+local digits = require("storage.digits")
 local hashes = require("storage.hashes")
 local indexes = require("storage.indexes")
 local runs = require("storage.runs")
@@ -54,7 +55,8 @@ function measure.alone(task)
     sizes.set_entry(task.id, is_failed and "failed" or "whole", task.finished_at, bytes, trimmable)
     task.size = 0
   elseif not task.expired then -- An expired task stays only for another, so no cap can remove it.
-    sizes.count_small(task, bytes)
+    task.size = bytes
+    sizes.count_small(bytes)
   end
 end
 
@@ -71,21 +73,39 @@ function measure.task(task)
   end
 end
 
+-- Most tasks complete at their first attempt, and store nothing but a result. Their records need
+-- not be loaded. Returns the size of such a task, if it is small and has not been counted.
+local function size_if_plain(id)
+  local task = tasks.peek(id)
+  local has_more = task.run or task.last_update or task.stream_cursor or task.has_history
+  has_more = has_more or task.has_notes or task.has_parents or task.has_signals or task.has_steps
+  if task.state == "completed" and not (has_more or task.size or task.index) then
+    local bytes, trimmable = sizes.of_plain(id)
+    return trimmable <= MIN_TRIMMABLE_BYTES and bytes
+  end
+end
+
 -- Measure the next tasks of an index. Returns whether more are due.
 function measure.advance(index)
   local field = "sized_" .. index
   local score, entry = string.match(hashes.get("meta", field) or "", "^(%d+) (.*)$")
   local page, limit = indexes.page(index, false, tx.SLICE, score, entry), tx.work_done + tx.SLICE
-  local at = 1
+  local at, plain_bytes = 1, 0
   -- Another task may yet finish in this millisecond, and take a place before the cursor.
   while page[at] and page[at + 1] + 0 < tx.now and tx.work_done < limit do
-    local task = tasks.load((indexes.parse(page[at])))
-    if task and task.index == index then
+    local id = string.match(page[at], "^[^ ]+ ([^ ]+)")
+    local size = size_if_plain(id)
+    local task = not size and tasks.load(id)
+    if size then
+      tasks.write(id, { "size", digits[size] })
+      plain_bytes = plain_bytes + size
+    elseif task and task.index == index then
       measure.task(task)
     end
     at, tx.work_done = at + 2, tx.work_done + 1
   end
   if at > 1 then
+    sizes.count_small(plain_bytes)
     hashes.set("meta", field, string.format("%d ", page[at - 1]) .. page[at - 2])
   end
   return tx.work_done >= limit

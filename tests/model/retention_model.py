@@ -250,9 +250,12 @@ class Model:
         assert stored == {task.id for task in self.tasks}
         with_data = {key.removeprefix("payload:") for key in audit.keys(link, "payload:*")}
         assert with_data == {task.id for task in self.tasks if not task.is_trimmed}
-        audit.assert_sizes_match(
-            link, {id: {"state": "ready"} | audit.fields(link, f"task:{id}") for id in stored}
-        )
+        self.check_sizes()
+
+    def check_sizes(self):
+        link = self.rig.link
+        records = {task.id: audit.fields(link, f"task:{task.id}") for task in self.tasks}
+        audit.assert_sizes_match(link, {id: {"state": "ready"} | r for id, r in records.items()})
 
     def play(self):
         moves = {self.enqueue: 16, self.spawn: 10, self.wait_for_another: 8, self.complete: 14}
@@ -262,6 +265,7 @@ class Model:
             print(move.__name__)
             move()
             self.read_states()
+            self.check_sizes()
             self.keep_house()
             self.check()
         audit.assert_consistent(self.rig.link)
