@@ -105,10 +105,27 @@ class Model:
         small = [t for t in small if not any(each.is_large for each in t.run.tasks)]
         task, other = self.pick("ready"), self.random.choice([None, *small])
         if task and other and other.run is not task.run and not task.waiters:
-            task.has_steps, claim = True, self.claim(task)
-            writes.send(self.rig, claim, writes.wait_for(f"wait-{other.id}", [other.id]))
-            other.waiters.append(task)
-            self.rig.defer(claim)
+            self.wait(task, other)
+
+    def wait(self, task, other):
+        task.has_steps, claim = True, self.claim(task)
+        writes.send(self.rig, claim, writes.wait_for(f"wait-{other.id}", [other.id]))
+        other.waiters.append(task)
+        self.rig.defer(claim)
+
+    def outlast_a_run(self):
+        """A failed task stays for its waiter when the rest of its run is purged."""
+        self.runs.append(run := Run(f"r{self.made}", is_lone=False))
+        self.rig.run(enqueue.enqueue([self.new_call(run, False)]))
+        (first,), claim = run.tasks, self.claim(run.tasks[0])
+        writes.spawn_all(self.rig, claim, [self.new_call(run, False)])
+        first.has_steps, run.tasks[1].spawner = True, first
+        self.rig.fail(claim, fatal=1)
+        self.runs.append(other := Run(f"r{self.made}"))
+        self.rig.run(enqueue.enqueue([self.new_call(other, False)]))
+        self.wait(other.tasks[0], first)
+        self.read_states()
+        self.purge_these(run.tasks)
 
     def complete(self):
         if task := self.pick("ready"):
@@ -148,9 +165,11 @@ class Model:
                 self.rig.run(actions.act_on_run("retry", task.run.id))
 
     def purge(self):
-        if not (task := self.pick(*audit.FINISHED)):
-            return
-        chosen = [t for t in self.random.choice([[task], task.run.tasks]) if t.finished_at]
+        if task := self.pick(*audit.FINISHED):
+            some = self.random.choice([[task], task.run.tasks])
+            self.purge_these([each for each in some if each.finished_at])
+
+    def purge_these(self, chosen):
         targets = changes.Targets([each.id for each in chosen])
         result = self.rig.run(changes.apply(changes.purge(), targets, "ann"))
         for each in chosen:
@@ -250,17 +269,21 @@ class Model:
         assert stored == {task.id for task in self.tasks}
         with_data = {key.removeprefix("payload:") for key in audit.keys(link, "payload:*")}
         assert with_data == {task.id for task in self.tasks if not task.is_trimmed}
+        for task in self.tasks:
+            if task.finished_at and not task.run.has_expired:
+                assert "size" in audit.fields(link, f"task:{task.id}"), f"{task.id} is not counted"
         self.check_sizes()
 
     def check_sizes(self):
         link = self.rig.link
-        records = {task.id: audit.fields(link, f"task:{task.id}") for task in self.tasks}
+        records = {key[5:]: audit.fields(link, key) for key in audit.keys(link, "task:*")}
         audit.assert_sizes_match(link, {id: {"state": "ready"} | r for id, r in records.items()})
 
     def play(self):
         moves = {self.enqueue: 16, self.spawn: 10, self.wait_for_another: 8, self.complete: 14}
         moves |= {self.fail: 7, self.cancel: 5, self.cancel_while_it_runs: 3, self.retry: 6}
         moves |= {self.retry_run: 3, self.purge: 5, self.pass_time: 6, self.squeeze: 2}
+        moves |= {self.outlast_a_run: 2}
         for move in self.random.choices(list(moves), moves.values(), k=60):
             print(move.__name__)
             move()
