@@ -61,7 +61,8 @@ end
 -- order of serial.
 local function around(key, score, entry)
   local low = tx.read("ZCOUNT", key, "-inf", "(" .. score)
-  local high = tx.read("ZCOUNT", key, "-inf", score)
+  local past_ties = tx.read("ZCOUNT", key, "-inf", score)
+  local high = past_ties
   while low < high do
     local middle = math.floor((low + high) / 2)
     if serial_in(tx.read("ZRANGE", key, middle, middle)[1]) < serial_in(entry) then
@@ -70,7 +71,9 @@ local function around(key, score, entry)
       high = middle
     end
   end
-  return low - 1, tx.read("ZRANGE", key, low, low)[1] == entry and low + 1 or low
+  -- A task that was retried and has finished again has the same entry, with a later score.
+  local is_there = low < past_ties and tx.read("ZRANGE", key, low, low)[1] == entry
+  return low - 1, is_there and low + 1 or low
 end
 
 -- Stored entries and their scores in turn: from the start, or after an entry with that score.

@@ -25,12 +25,19 @@ local function in_meta(field)
   return tonumber(hashes.get("meta", field))
 end
 
+-- What this call adds to each total. One command then serves a whole slice of tasks.
+local get_changes = tx.table(function(changes, prefix)
+  for field, bytes in next, changes do
+    hashes.send_count(prefix .. "meta", field, bytes)
+  end
+end)
+
 function sizes.total()
-  return in_meta("kept_bytes") or 0
+  return (in_meta("kept_bytes") or 0) + (get_changes().kept_bytes or 0)
 end
 
 function sizes.failed()
-  return in_meta("failed_bytes") or 0
+  return (in_meta("failed_bytes") or 0) + (get_changes().failed_bytes or 0)
 end
 
 -- Copy the server's `maxmemory` to `meta`, so that other calls need not ask for it.
@@ -100,8 +107,8 @@ end
 
 local function add_to_total(class, bytes)
   local field = class == "failed" and "failed_bytes" or "kept_bytes"
-  local total = (in_meta(field) or 0) + bytes
-  hashes.set("meta", field, total > 0 and total or nil)
+  local changes = get_changes()
+  changes[field] = (changes[field] or 0) + bytes
 end
 
 function sizes.name_of_run(id)

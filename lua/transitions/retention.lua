@@ -26,7 +26,7 @@ end
 
 -- End a finished task's retention. `is_creating` is what `creating.any` gives.
 function retention.expire(task, is_creating)
-  local run = not runs.has_expired(task) and runs.of(task)
+  local run = task.run and not runs.has_expired(task) and runs.of(task)
   if run then
     run_retention.note_expiry(run, task)
   else

@@ -161,6 +161,16 @@ def test_a_cancelled_task_stays_whole_for_a_task_that_failed_because_of_it(rig):
     assert rig.drain() == [parent.id, child.id]
 
 
+def test_a_task_that_fails_again_is_counted_again(rig):
+    task = rig.job.enqueue(LARGE)
+    for _ in range(2):
+        rig.kill(task)
+        stored_after(rig, 1)
+        assert 100_000 < total(rig, "failed_bytes") < 150_000
+        task.retry()
+        assert total(rig, "failed_bytes") == 0
+
+
 def test_a_trimmed_run_refuses_a_retry_and_reports_say_so(rig, cli):
     declare(rig, size="10KB")
     root, _ = agent(rig, then="cancel")
