@@ -36,7 +36,7 @@ end
 
 -- Release 1.1 expires the tasks of a run one by one.
 local function is_needed_by_run(task)
-  return runs.of(task) and not runs.has_expired(task)
+  return runs.of(task) and not (task.forgotten or runs.has_expired(task))
 end
 
 local function is_needed(task)

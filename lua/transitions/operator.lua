@@ -1,6 +1,7 @@
 -- What a person does to a task or a run. Each action returns nothing, or a refusal and its subject.
 local backlog = require("scheduling.backlog")
 local creating = require("storage.creating")
+local erase = require("transitions.erase")
 local events = require("storage.events")
 local finish = require("transitions.finish")
 local history = require("storage.history")
@@ -82,6 +83,10 @@ function operator.purge(task)
     backlog.add(run_retention.backlog_name(task.run))
   end
   retention.expire(task, creating.any())
+  -- Its run has no more use for a forgotten subtask, and a new spawn may need its id.
+  if task.forgotten and not task.expired then
+    erase.expire(task, creating.any())
+  end
 end
 
 -- Refusals: see retry.lua

@@ -183,6 +183,15 @@ def test_a_trimmed_run_refuses_a_retry_and_reports_say_so(rig, cli):
     assert rig.app.get_run(root.id).info().trimmed
 
 
+def test_a_trimmed_task_in_no_run_refuses_a_retry(rig):
+    declare(rig, size="10KB")
+    task = rig.job.enqueue(LARGE)
+    task.cancel()
+    assert stored_after(rig, 1) == {task.id}
+    with pytest.raises(rtq.InvalidState, match="retention has removed its arguments"):
+        task.retry()
+
+
 def test_what_outlasts_its_run_for_another_task_cannot_be_retried(rig):
     root, _ = agent(rig, subtask_fails=True, then="fail")
     follower = rig.add(after=root, on_parent_failure="run", delay="60d")

@@ -116,8 +116,6 @@ def test_a_forgotten_step_lets_go_of_no_task_that_is_still_needed(rig, needed_as
     purge(rig, needed)
     assert needed.info()
     rig.complete(claim)
-    if needed_as == "forgotten and found":  # It is still a task of the spawner's run.
-        purge(rig, spawner)
     with pytest.raises(rtq.TaskNotFound):
         needed.info()
 

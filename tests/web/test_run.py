@@ -89,6 +89,14 @@ def test_a_run_is_cancelled_retried_and_purged(ada, site):
     assert sum(site.app.counts().values()) == 0
 
 
+def test_purging_part_of_a_run_says_that_it_stays(ada, site):
+    fan_out(site, 3)
+    site.drain()
+    question = ada.open("/bulk", verb="purge", id="root")
+    assert "1 other task could not go at once" in ada.press(question, "Purge 1 task").text
+    assert site.app.get("root").info().state == "completed"
+
+
 def test_in_any_graph_boxes_keep_apart_and_edges_run_forward():
     for seed in range(50):
         chance, size = random.Random(seed), 2 + seed
