@@ -186,10 +186,10 @@ def test_the_context_tells_what_middleware_needs(app, sandbox):
     inner = app.task(lambda: None, name="inner", queue="q", headers={"b": "own"})
     outer = app.task(lambda: rtq.current().spawn(inner.prepare()).id, name="outer")
     plain = inner.using(headers=None).enqueue()
-    sandbox.drain(check_replay=False)
+    sandbox.drain()
     headers = {"a": "line\nbreak ü", "b": ""}
     first = outer.using(tenant="acme", max_failures=5, headers=headers).enqueue()
-    sandbox.drain()
+    sandbox.drain(check_replay=False)
     assert seen == [
         ("inner", "q", None, plain.id, plain.info().max_failures, {}),
         ("outer", "default", "acme", first.id, 5, headers),
