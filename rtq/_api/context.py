@@ -422,8 +422,9 @@ class Context:
         self._require_own_process()
         if self._over:
             raise AttemptEnded
-        with _lock:  # Two threads may make their first calls at once.
-            self._journal = self._journal or self._new_journal()
+        if self._journal is None:
+            with _lock:  # Two threads may make their first calls at once.
+                self._journal = self._journal or self._new_journal()
         return self._journal
 
     def _new_journal(self) -> Journal:

@@ -108,11 +108,13 @@ class Origin:
         """`older_threads` is given if the attempt has the process to itself."""
         self._strand, self._older_threads = _strand(), older_threads
         self._tree: Tree | None = None
+        self.is_over = False
 
     @property
     def tree(self) -> Tree:
-        with _thread_lock:
-            self._tree = self._tree or Tree(self._strand, self._older_threads)
+        if self._tree is None:
+            with _thread_lock:
+                self._tree = self._tree or Tree(self._strand, self._older_threads)
         return self._tree
 
     def move_here(self) -> None:
@@ -251,7 +253,7 @@ def watch(loop: asyncio.AbstractEventLoop) -> None:
             if own_factory
             else asyncio.Task(work, loop=loop, **options)
         )
-        if found := origin.get():
+        if (found := origin.get()) and not found.is_over:
             found.tree._add_task(task, found.tree.here())
         return task
 

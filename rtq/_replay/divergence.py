@@ -63,8 +63,9 @@ class Divergence:
         """Returns once a new call may run, or has been given a stored call as `entry.stored`."""
         if lent := self._matcher.lent_away(entry.identity):
             yield from self._take_back(entry, lent)
-        if entry.kind == "changed" or not self._matcher.has_unmet():
-            return
+        with self._journal.lock:
+            if entry.kind == "changed" or not self._matcher.has_unmet():
+                return
         if not (self._runs_again and token_of(entry) in self._runs_again):
             yield from self._wait(_Blocked(entry, self._blockers))
         with self._journal.lock:

@@ -142,7 +142,7 @@ class Journal:
         entry.handling = _chain_of(sys.exception())
         if self.running and not outer and origin.get() is None:
             # A thread that a step has started does not inherit its context variables.
-            beside = [each for each in self.running.values() if not each.place.branch.is_thread]
+            beside = [each for each in [*self.running.values()] if not each.place.branch.is_thread]
             entry.outer, entry.is_beside = (beside[-1], True) if beside else (None, False)
         return entry
 

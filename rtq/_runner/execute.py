@@ -229,7 +229,7 @@ async def _on_own_loop(context: Context, handler: Awaitable[Any]) -> Any:
 
 
 def _leave(context: Context) -> None:
-    context._over = True
+    context._over = context._origin.is_over = True
     context._binding.clear()  # Their tracebacks would keep the handler's locals alive.
 
 
