@@ -61,7 +61,7 @@ def test_steps_that_redis_has_lost_are_not_replayed_from_memory(sandbox, server,
     task = chat.enqueue(4)
     task.send("next", "a")
     sandbox.drain()
-    snapshot = {key: server.client.dump(key) for key in server.client.keys()}
+    snapshot = {key: server.client.dump(key) for key in server.client.scan_iter()}
     for value in "xy":
         task.send("next", value)
         sandbox.drain()

@@ -18,7 +18,7 @@ def test_short_sleeps_need_no_replay_and_a_long_one_suspends(fleet):
 
 def test_waiting_in_place_does_not_use_up_the_timeout(fleet):
     fleet.worker(app=APP)
-    task = fleet.task("naps", 14, 0.4, timeout=5)
+    task = fleet.task("naps", 15, 0.3, timeout=4)
     task.result(60)
     assert task.info().failures == 0
 

@@ -9,8 +9,7 @@ from tests.support.handlers import app, note, wait_for
 @app.task
 async def naps(turns, seconds):
     ctx = rtq.current()
-    for turn in range(200):
-        await ctx.astep("past", int, turn)
+    await asyncio.gather(*(ctx.astep("past", int, turn) for turn in range(300)))
     for _ in range(turns):
         await ctx.asleep(seconds)
 
