@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 import os
 import secrets
+from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
 from functools import partial
 
@@ -35,5 +36,10 @@ async def guess(settings: Settings) -> int | None:
     return stored or 1 + secrets.randbelow(2**32 - 1)  # 0 would turn randomization off.
 
 
-async def agree(store: RetryingStore, guessed: int | None) -> int | None:
-    return guessed and await store.run(partial(work.agree_on_hash_seed, guessed))
+async def agree(
+    store: RetryingStore,
+    guessed: int | None,
+    after_error: Callable[[Error], Awaitable[None]] | None = None,
+) -> int | None:
+    propose = partial(work.agree_on_hash_seed, guessed or 0)
+    return guessed and await store.run(propose, after_error=after_error)

@@ -149,7 +149,8 @@ class HeldAttempts:
         if report.outcome == "held":
             report = endings.of_hold(attempt, report)
         attempt.report = report
-        self._notices.give(attempt, None)
+        if attempt.notice_request:
+            self._notices.give(attempt, None)
         if attempt.timer:
             attempt.timer.cancel()
             attempt.timer = None

@@ -77,8 +77,8 @@ class Worker:
 
     async def _serve(self) -> None:
         settings = self._settings
-        starter = self._pool.starter
-        url, namespace, is_empty = await starter.locate(await hash_seed.guess(settings))
+        guess = await hash_seed.guess(settings)
+        url, namespace, is_empty = await self._pool.starter.locate(guess)
         if is_empty:
             raise _no_handlers(settings.app)
         where = address.parse(url)
@@ -88,15 +88,25 @@ class Worker:
                 from rtq._metrics.server import serve
 
                 self._duties.enter_context(serve(*settings.metrics, where, namespace))
-            findings = await store.examine_server(wait=not settings.burst)
-            manifest = await starter.inspect(await hash_seed.agree(store, starter.hash_seed))
-            if not manifest.modes:
-                raise _no_handlers(settings.app)
-            log_findings(findings)
-            await self._work(manifest, store)
+            await self._work(await self._inspect(store), store)
         with suppress(Error, TimeoutError):  # Or else a reaper will remove the record.
             await asyncio.wait_for(store.link.arun(work.leave(self._id)), 2)
         log.info("worker %s has stopped", self._id)
+
+    async def _inspect(self, store: RetryingStore) -> Manifest:
+        """Advice on the server would bury an error in the app, so it waits unless it is needed."""
+        starter = self._pool.starter
+        findings = await store.examine_server(wait=not self._settings.burst)
+
+        async def advise(_: Error | None = None) -> None:
+            log_findings(findings)
+            findings.clear()
+
+        manifest = await starter.inspect(await hash_seed.agree(store, starter.hash_seed, advise))
+        if not manifest.modes:
+            raise _no_handlers(self._settings.app)
+        await advise()
+        return manifest
 
     async def _work(self, manifest: Manifest, store: RetryingStore) -> None:
         settings, lease, alarm = self._settings, self._settings.heartbeat_ttl, Alarm()
