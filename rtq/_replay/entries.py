@@ -101,7 +101,7 @@ def records_in(row_key: str, row: StepRow) -> Iterator[Record]:
     also = json.loads(fields.get("also", "null"))
     yield Record(
         *(row_key, row, number, Identity.from_plain(parts), call.get("branch"), call.get("build")),
-        is_inserted="inserted" in call,
+        is_inserted="inserted" in fields,
         during=call.get("during"),
         alias=also and Alias(Identity.from_plain(also[0]), also[1]),
         is_released="released" in fields,
@@ -159,13 +159,13 @@ class Entry:
             "nth": identity.nth,
             "branch": self.place.branch.path,
             "build": build,
-            "inserted": self.is_inserted or None,
             "during": self.outer.row_key if self.outer and self.is_beside else None,
             "within": self._within() or None,
         }
         known = {name: value for name, value in call.items() if value is not None}
         own = {"kind": self.kind, "name": json.dumps(self.name), "call": compact(known)}
-        return lines(own | {"replaces": 1 if self.replaces else None} | fields)
+        flags = {"replaces": self.replaces, "inserted": self.is_inserted}
+        return lines(own | {name: 1 for name, is_set in flags.items() if is_set} | fields)
 
     def _within(self) -> list[list[object]]:
         outer = self.outer

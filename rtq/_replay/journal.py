@@ -81,7 +81,7 @@ class Journal:
         self.digests = digests.Digests()
         self.divergence = Divergence(self, task)
         self.escapes = Escapes()
-        self.races = Races(self.activity)
+        self.races = Races(self.activity, self.matcher.records.values())
         self.suspension = Suspension(self, may_wait_in_place=not setting.in_sandbox)
         self.calls = 0
         self.has_checked_budget = False
@@ -96,6 +96,8 @@ class Journal:
         self.guards_made: set[tuple[str | None, str]] = set()
         self.fatal: Fatal | None = None
         self._places: dict[Identity, Place] = {}
+        self._new_calls: dict[str | None, list[str]] = {}
+        """For each enclosing step, those that its own branch has made since it met a stored one."""
 
     # Finding a call
 
@@ -177,9 +179,8 @@ class Journal:
             return
         earlier, self._places[identity] = self._places.get(identity), place
         if earlier and not place.always_follows(earlier):
-            fix = "name them apart" + ", or give each its own key" * (
-                identity.kind in ("step", "ask")
-            )
+            takes_key = identity.kind in ("step", "ask")
+            fix = "name them apart" + (", or give each its own key" if takes_key else "")
             self.fail(
                 f"concurrent branches each have a {identity.kind} {name!r}, which a replay could "
                 f"not tell apart; {fix}"
@@ -260,8 +261,16 @@ class Journal:
     def _move_mark(self, entry: Entry) -> None:
         inside = entry.outer if entry.identity.outer else None
         own_branch = inside.place.branch if inside else self.activity.tree.root
-        if entry.stored and entry.place.branch is own_branch:
-            self.matcher.move_mark(entry.identity.outer, entry.stored)
+        outer = entry.identity.outer
+        if entry.place.branch is not own_branch:
+            return
+        if not entry.stored:
+            self._new_calls.setdefault(outer, []).append(entry.row_key)
+            return
+        self.matcher.move_mark(outer, entry.stored)
+        # Those come before this call, but are stored after it, and must not move the mark past it.
+        for row_key in self._new_calls.pop(outer, ()):
+            self.writer.send_later("amend", b"", row_key, "inserted 1")
 
     def before_work(self, entry: Entry, *, has_cost: bool) -> Flow[None]:
         """Returns once a step may start: all that led to it is stored, and the claim stands."""

@@ -8,11 +8,14 @@ from __future__ import annotations
 import bisect
 import threading
 import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 
+from rtq._core.endings import AttemptEnded
 from rtq._replay.activity import Activity, Bell, Flow, Pause, Settle
 from rtq._replay.branches import Branch
-from rtq._replay.entries import EFFECTS, Entry
+from rtq._replay.entries import Entry, Record
 from rtq._store.step_rows import StepRow
 
 # A replay lets the event loop run this often, so that other attempts on it are not frozen.
@@ -26,41 +29,40 @@ class _Result:
 
 
 class Races:
-    def __init__(self, activity: Activity) -> None:
-        self._activity = activity
+    def __init__(self, activity: Activity, records: Collection[Record]) -> None:
+        self._activity, self._records = activity, records
         self._lock = threading.Lock()
         self._queue: list[_Result] = []
         self._last: tuple[Branch, int] | None = None
         """The branch that got the last result, and how many calls it had made by then."""
         self._last_number = 0
+        self._returned: set[str] = set()
+        self._to_return: dict[str | None, list[tuple[tuple[float, ...], str]]] | None = None
+        """For each enclosing step, the order and key of its stored results, the earliest last."""
         self._yield_at = time.monotonic() + _YIELD_SECONDS
 
     def take_turn(self, entry: Entry, row: StepRow) -> Flow[None]:
         """Returns when the handler is to get this row's result."""
-        # A wait gets its number when it begins, so that says nothing of when it ended.
-        number = int(row.fields.get("number", 0)) if entry.kind in EFFECTS else 0
         branch = entry.place.branch
-        if entry.is_async and time.monotonic() > self._yield_at:
-            yield Settle(1)
-            self._yield_at = time.monotonic() + _YIELD_SECONDS
-        if entry.can_pause and not self._activity.tree.is_alone(branch, entry.identity.outer):
-            yield from self._queue_up(_Result(row.order), branch, number)
-        self._last, self._last_number = (branch, branch.calls), max(number, self._last_number)
+        is_racing = entry.can_pause and not self._activity.tree.is_alone(
+            branch, entry.identity.outer
+        )
+        with self._in_queue(_Result(row.order)) if is_racing else nullcontext() as mine:
+            if entry.is_async and time.monotonic() > self._yield_at:
+                yield Settle(1)
+                self._yield_at = time.monotonic() + _YIELD_SECONDS
+            if mine:
+                yield from self._until_first(mine, entry)
+            self._last = branch, branch.calls
+            self._last_number = max(int(row.fields.get("number", 0)), self._last_number)
+            self._returned.add(entry.row_key)
 
-    def _queue_up(self, mine: _Result, branch: Branch, number: int) -> Flow[None]:
+    @contextmanager
+    def _in_queue(self, mine: _Result) -> Iterator[_Result]:
         with self._lock:
             bisect.insort(self._queue, mine)
         try:
-            while not self._activity.is_cut_short:
-                if self._queue[0] is not mine:
-                    yield Pause(None, mine.bell, ends_at_stop=False)
-                    continue
-                # A result takes about three turns of the loop to pass each gather or wait above it.
-                last = self._last
-                depth = len(list((last[0] if last else branch).line()))
-                yield Settle(2 + 3 * depth, lambda: self._is_next(branch, number))
-                if self._queue[0] is mine and self._last is last:
-                    return
+            yield mine
         finally:
             with self._lock:
                 at = bisect.bisect_left(self._queue, mine)
@@ -70,7 +72,39 @@ class Races:
                 if self._queue and at == 0:
                     self._queue[0].bell.ring()
 
-    def _is_next(self, branch: Branch, number: int) -> bool:
-        """No earlier result can still come, and the last one's branch has run on."""
+    def _until_first(self, mine: _Result, entry: Entry) -> Flow[None]:
+        while not self._activity.is_cut_short:
+            if self._queue[0] is not mine:
+                yield Pause(None, mine.bell, ends_at_stop=False)
+                continue
+            # A result takes about three turns of the loop to pass each gather or wait above it.
+            last = self._last
+            depth = len(list((last[0] if last else entry.place.branch).line()))
+            yield Settle(2 + 3 * depth, lambda: self._need_not_wait(mine, entry))
+            if self._queue[0] is mine and self._last is last:
+                return
+        raise AttemptEnded
+
+    def _need_not_wait(self, mine: _Result, entry: Entry) -> bool:
+        """The last result's branch has run on, and no earlier result can still come."""
+        branch = entry.place.branch
         last, calls = self._last or (branch, 0)
-        return 0 < number <= self._last_number + 1 and (last is branch or last.calls > calls)
+        if last is not branch and last.calls == calls:
+            return False
+        if not entry.is_async:  # A thread's turns are slow, so it waits only for a gap in numbers.
+            return mine.order[-1] <= self._last_number + 1
+        earlier = self._stored_results(entry.identity.outer)
+        while earlier and earlier[-1][1] in self._returned:
+            earlier.pop()
+        return not earlier or earlier[-1][0] >= mine.order
+
+    def _stored_results(self, outer: str | None) -> list[tuple[tuple[float, ...], str]]:
+        if self._to_return is None:
+            self._to_return = {}
+            for each in self._records:
+                if each.row and each.row.has_ended and not each.has("cancelled"):
+                    results = self._to_return.setdefault(each.identity.outer, [])
+                    results.append((each.row.order, each.row_key))
+            for results in self._to_return.values():
+                results.sort(reverse=True)
+        return self._to_return.get(outer, [])

@@ -30,7 +30,7 @@ class Node:
 
 class Author:
     def __init__(self, random):
-        self.random, self._sites = random, itertools.count()
+        self.random, self._sites, self._edits = random, itertools.count(), set()
 
     def node(self, kind, bodies=()):
         name, has_key = self.random.choice(NAMES), self.random.random() < 0.25
@@ -54,6 +54,9 @@ class Author:
     def edit(self, program):
         """A copy with one edit, and the kind of that edit."""
         program, kind = copy.deepcopy(program), self.random.choice(EDITS)
+        if {"swap", "rename"} <= {kind, *self._edits}:  # docs/replay.md says why this is not seen.
+            kind = "argument"
+        self._edits.add(kind)
         places = [
             (body, at)
             for body in _bodies(program)

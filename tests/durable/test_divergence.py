@@ -160,6 +160,22 @@ def test_reusing_for_an_inserted_step_still_repeats_nothing(code, sandbox, calls
     assert (task.result(), calls) == ("draft v1", ["draft v1", "audit", "draft v1"])
 
 
+def test_a_step_inserted_before_keyed_ones_hides_no_later_rename(code, sandbox, calls):
+    def version(*names):
+        return lambda ctx: [
+            *(ctx.step(n, calls, n[0], key=n[0]) for n in names),
+            ctx.ask("?", key=1),
+        ]
+
+    task = waiting(code, sandbox, version("charge"))
+    code.deploy(version("audit", "charge"))
+    task.cancel()
+    task.retry()
+    sandbox.drain()
+    held_after(code, sandbox, task, version("audit", "collect"))
+    assert calls == ["c", "a"]
+
+
 def test_changed_guards_an_inserted_step(code, sandbox, calls):
     def audit(ctx):
         for _ in range(2):
