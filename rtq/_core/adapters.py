@@ -231,11 +231,12 @@ class Adapter:
             raise Misfit(f"its own code raised {type(error).__name__}") from None
 
     def _plain(self, label: str, value: object) -> Any:
-        """It is stored as it was given, unless that would show a secret, or hold a key that would
-        later pass for a dropped field."""
+        """It is stored as it was given, unless that would show a secret, hold a key that would
+        later pass for a dropped field, or have a default such as an id drawn at every attempt."""
         finish = Finisher(keeps_ints=True, keeps_keys=self._has_typed_dicts)
         made = self._finished(_as_read_back(label, value), finish, discreet=False)
-        if made is not None and (self._has_secrets or finish.unknown):
+        varies = made != value and made != self.rebuild(value, keeps_ints=True)
+        if made is not None and (self._has_secrets or finish.unknown or varies):
             return self._flattened(label, made, as_base=False)
         return value
 
