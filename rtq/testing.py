@@ -31,12 +31,11 @@ from rtq._maintenance.probe_functions import ProbeFunctions, confirmed
 from rtq._maintenance.scheduler import fire_due
 from rtq._replay import branches
 from rtq._replay.cache import JournalCache
-from rtq._replay.channel import Channel
 from rtq._runner import builds, hooks, inline
 from rtq._runner.capture import capturing
 from rtq._runner.command import Commands
 from rtq._runner.execute import Executor, RunAsync
-from rtq._runner.sandbox_channels import Inline, ReplayCheck
+from rtq._runner.sandbox_channels import Inline, ReplayCheck, SandboxChannel
 from rtq._runner.scratch import scratch_prefix
 from rtq._store import attempt_context, clock, enqueue, fleet, probe_calls, work
 from rtq._store.memory import MemoryLink
@@ -244,7 +243,7 @@ class Sandbox:
             ReplayCheck.of(self._link, job) if is_wanted and report.outcome == "completed" else None
         )
 
-    def _executor(self, channel: Channel) -> Executor:
+    def _executor(self, channel: SandboxChannel) -> Executor:
         built_in = {COMMAND: Commands(os.environ, scratch_prefix()).run}
         return Executor(
             *(self._app, channel, built_in, self._joined_as),
@@ -253,17 +252,21 @@ class Sandbox:
             is_checking=isinstance(channel, ReplayCheck),
         )
 
-    def _run(self, channel: Channel, job: Job, run_async: RunAsync) -> Report:
+    def _run(self, channel: SandboxChannel, job: Job, run_async: RunAsync) -> Report:
         with capturing():
-            return contextvars.copy_context().run(self._executor(channel).run, job, run_async)
+            report = contextvars.copy_context().run(self._executor(channel).run, job, run_async)
+        channel.flush()
+        return report
 
-    async def _arun(self, channel: Channel, job: Job, run_async: RunAsync) -> Report:
+    async def _arun(self, channel: SandboxChannel, job: Job, run_async: RunAsync) -> Report:
         definition = self._app._registry.handlers.get(parse_lane(job.lane.decode())[2])
         if not (definition and definition.mode == "async"):
             return await asyncio.to_thread(self._run, channel, job, run_async)
         branches.watch(asyncio.get_running_loop())
         with capturing():
-            return await asyncio.create_task(self._executor(channel).arun(job))
+            report = await asyncio.create_task(self._executor(channel).arun(job))
+        channel.flush()
+        return report
 
     def _end(self, claim: Claim, report: Report) -> None:
         if suspects := self._probes.suspects(claim.lane, report):

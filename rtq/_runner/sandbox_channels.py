@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import json
 import threading
+from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import Any, Self
@@ -14,6 +15,7 @@ from rtq._core import values
 from rtq._core.errors import InvalidState
 from rtq._core.reports import Report
 from rtq._core.text import quote
+from rtq._replay.channel import Channel
 from rtq._store import attempt_context, work
 from rtq._store.link import Link
 from rtq._store.ops import Argument, parse_lane, split_row
@@ -29,7 +31,7 @@ def _done(value: object) -> Future[Any]:
     return answer
 
 
-class _Reader:
+class SandboxChannel(Channel):
     def __init__(self, link: Link) -> None:
         self._link = link
 
@@ -38,26 +40,37 @@ class _Reader:
             return _done(None)
         return _done(self._link.run(attempt_context.answer(question, subject)))
 
+    def flush(self) -> None:
+        """Write what the attempt has printed."""
 
-class Inline(_Reader):
+
+class Inline(SandboxChannel):
     """Writes an attempt's updates straight to the store, until its worker is to be lost."""
 
     def __init__(self, link: Link, claim: Claim, lose_after: dict[str, int] | None = None) -> None:
         super().__init__(link)
         self._claim, self._left = claim, lose_after or {}
         self._asks, self._emits = itertools.count(1), itertools.count(1)
+        self._unwritten: deque[work.Update] = deque()
         self._lock = threading.RLock()  # Writes must reach the store in the order of their numbers.
 
     def ask(
         self, job_id: int, kind: str, value: str | bytes, more: Sequence[Argument] = ()
     ) -> Future[Any]:
         with self._lock:
+            self.flush()
             return _done(self._write(work.Update(self._claim, kind, value, next(self._asks), more)))
 
     def tell(self, job_id: int, kind: str, value: str | bytes, number: int = 0) -> None:
+        number, more = (next(self._emits), [1]) if kind == "emit" else (number, [])
+        self._unwritten.append(work.Update(self._claim, kind, value, number, more))
+        if kind != "print":  # A finalizer may print in the middle of a call to the store.
+            self.flush()
+
+    def flush(self) -> None:
         with self._lock:
-            number, more = (next(self._emits), [1]) if kind == "emit" else (number, [])
-            self._write(work.Update(self._claim, kind, value, number, more))
+            while self._unwritten:
+                self._write(self._unwritten.popleft())
 
     def _write(self, update: work.Update) -> dict[str, Any] | None:
         if 0 in self._left.values():
@@ -69,7 +82,7 @@ class Inline(_Reader):
         return None if 0 in self._left.values() else reply
 
 
-class ReplayCheck(_Reader):
+class ReplayCheck(SandboxChannel):
     """For the replay of an attempt that has just completed. It writes nothing."""
 
     def __init__(self, link: Link, job: Job) -> None:
