@@ -115,6 +115,7 @@ class Activity:
     def suspend(self) -> None:
         """From now on, every call raises `Suspended`."""
         self.is_suspended = self.is_suspended or not self.is_closed
+        self.tree.is_unwinding = True
         self._ring_all()
 
     def close(self) -> None:
@@ -124,7 +125,7 @@ class Activity:
 
     def cut_short(self) -> None:
         """The attempt must stop now, without waiting for its steps in flight."""
-        self.is_cut_short = True
+        self.is_cut_short = self.tree.is_unwinding = True
         self.close()
         for task in list(self._step_tasks):
             task.get_loop().call_soon_threadsafe(task.cancel)

@@ -25,6 +25,8 @@ origin: ContextVar[Origin | None] = ContextVar("rtq_origin", default=None)
 
 # asyncio passes a failure on, and cancels the other branches, within this many turns of the loop.
 _RECENT_TURNS = 8
+# How long a handler has to end, once `Suspended` has ended one of its branches.
+_UNWIND_SECONDS = 5.0
 
 _clock = itertools.count(1).__next__
 _thread_lock = threading.Lock()
@@ -134,6 +136,8 @@ class Tree:
         self.root = Branch(ref(first), None, "", 0)
         """The branch that the handler itself runs in."""
         self.threads: dict[str, Branch] = {}
+        self.cancelled_paths: set[str] = set()
+        self.is_unwinding = self.has_handler_ended = False
         self._older_threads = older_threads
         self._branches = WeakKeyDictionary[Strand, Branch]({first: self.root})
         self._live: dict[str | None, set[Branch]] = {}
@@ -226,8 +230,20 @@ class Tree:
     def _note_end(self, branch: Branch, task: asyncio.Task[Any]) -> None:
         self._live[branch.step].discard(branch)
         branch.handling = None
-        if self._has_calls:
-            self._remember(branch, task)
+        if not self._has_calls:
+            return
+        self._remember(branch, task)
+        if task.cancelled():
+            self.cancelled_paths.add(branch.path)
+        elif self.is_unwinding:
+            task.exception()  # Or asyncio would log the `Suspended` of each branch as unretrieved.
+            task.get_loop().call_later(_UNWIND_SECONDS, self._cancel_handler)
+
+    def _cancel_handler(self) -> None:
+        """It may be waiting for ever, on a queue or an event that an unwound branch was to fill."""
+        task = self.root.strand()
+        if isinstance(task, asyncio.Task) and not (self.has_handler_ended or task.cancelling()):
+            task.get_loop().call_soon_threadsafe(task.cancel)
 
     def _remember(self, branch: Branch, task: asyncio.Task[Any] | None) -> None:
         if not self._recent:

@@ -39,12 +39,13 @@ def binding_error(
 def close(journal: Journal, error: BaseException | None) -> Flow[None]:
     """Stop the calls that wait, and let the steps in flight finish: they are being paid for."""
     activity = journal.activity
+    activity.tree.has_handler_ended = True
     if journal.open_waits and not activity.has_stopped:
         yield Settle(3)  # For the cancels that the handler has asked for to arrive.
     if error is None and journal.open_waits and not activity.has_stopped:
-        journal.fatal = journal.fatal or Fatal(
-            "the handler returned without a wait that it began; await it, or cancel it"
-        )
+        wait = next(iter(journal.open_waits))
+        problem = f"the handler returned while its {wait} was still open; await it, or cancel it"
+        journal.fatal = journal.fatal or Fatal(problem)
     if isinstance(error, asyncio.CancelledError) and not activity.is_suspended:
         activity.cut_short()
     activity.close()

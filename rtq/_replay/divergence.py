@@ -62,7 +62,7 @@ class Divergence:
     def admit(self, entry: Entry) -> Flow[None]:
         """Returns once a new call may run, or has been given a stored call as `entry.stored`."""
         if lent := self._matcher.lent_away(entry.identity):
-            yield from self._take_back(entry, lent)
+            yield from self._doubt_reuse(entry, lent)
         with self._journal.lock:
             if entry.kind == "changed" or not self._matcher.has_unmet():
                 return
@@ -114,17 +114,32 @@ class Divergence:
             if stuck := [each for each in self._given_up if any(self._left_for(each))]:
                 self._journal.safe_points.end_with(self._explain(stuck)[1])
 
-    def _take_back(self, entry: Entry, lent: Record) -> Flow[None]:
-        """A person chose `--reuse` for a call that was inserted. Going on would repeat this one."""
-        borrower = self._borrowers.get(lent, lent.current)
-        self._journal.amend(lent, also="")
-        problem = (
-            f"The stored {lent} was reused for {borrower.name!r}, but the handler still makes that "
-            f"call too. If {borrower.name!r} was inserted, it needs --as-new."
-        )
-        cause = self._cause_of(borrower.kind, entry.kind, borrower.name, entry.identity.name)
-        self._journal.safe_points.end_with(_hold(problem, cause, token_of(entry)))
-        yield from self._journal.safe_points.halt(entry)
+    def _doubt_reuse(self, entry: Entry, lent: Record) -> Flow[None]:
+        """`--reuse` gave a stored call to one of another name, and now a new call has the old name.
+
+        If that other call was in fact inserted, going on would repeat the stored one.
+        """
+        borrower, journal = self._borrowers.get(lent, lent.current), self._journal
+        said = f"The stored {lent} was reused for {borrower.name!r}, but the handler"
+        if lent.identity.for_lookup() == entry.identity.for_lookup():
+            journal.amend(lent, also="")
+            cause = self._cause_of(borrower.kind, entry.kind, borrower.name, entry.identity.name)
+            words = f"still makes that call too. If {borrower.name!r} was inserted, use --as-new."
+            journal.safe_points.end_with(_hold(f"{said} {words}", cause, token_of(entry)))
+        else:
+            cause = self._cause_of("reused", borrower.name, entry.identity.name)
+            choice = self._choice if cause == self._cause else None
+            if choice == "as_new":
+                self._release(lent)
+                return
+            ending = _hold(
+                f"{said} also called the {entry}, which may be it.", cause, token_of(entry)
+            )
+            if choice:  # The borrower has had its result, so the handler has to start again.
+                journal.amend(lent, also=compact(Alias(entry.identity)))
+                ending = failure_report("interrupted", "a reused call changed hands", uncharged=1)
+            journal.safe_points.end_with(ending)
+        yield from journal.safe_points.halt(entry)
 
     def _blockers(self, entry: Entry) -> Iterator[Record]:
         build = self._journal.build
@@ -145,8 +160,15 @@ class Divergence:
         for record in blocked.find_blockers(entry):
             # A sync call on an event loop keeps its siblings from running, so it cannot wait.
             is_ignored = self._ignores_siblings or not entry.can_pause
+            is_ignored = is_ignored or self._had_no_chance(record)
             if not (is_ignored and self._is_by_sibling(record, entry.place.branch)):
                 yield record
+
+    def _had_no_chance(self, record: Record) -> bool:
+        """Has the handler cancelled this call's branch, such as a loop in the background, before
+        that came as far as it once did?"""
+        is_cancelled = record.branch in self._tree.cancelled_paths
+        return is_cancelled and not self._given_up
 
     def _is_by_sibling(self, record: Record, branch: Branch) -> bool:
         if record.branch is None or any(each.path == record.branch for each in branch.line()):
@@ -294,7 +316,8 @@ class Divergence:
             "" if each.kind == "ask" else each.name for each in (entry.identity, record.current)
         ]
         cause = self._cause_of(entry.kind, record.identity.kind, *names)
-        return cause, _hold(pairing.difference(entry, record), cause, token_of(entry))
+        problem = pairing.difference(entry, record, self._journal.build)
+        return cause, _hold(problem, cause, token_of(entry))
 
     def _cause_of(self, *parts: str) -> str:
         return digest(self._journal.handler, *parts)[:12]

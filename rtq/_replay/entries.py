@@ -183,5 +183,6 @@ def compact(value: object) -> str:
 
 def _describe(identity: Identity, name: str) -> str:
     shown = name if len(name) <= 80 else f"{name[:79]}…"
-    keyed = f" with the key {identity.key[:80]}" if identity.key else ""
+    is_users = identity.name in (name, "")  # An integration's key would tell a person nothing.
+    keyed = f" with the key {identity.key[:80]}" if identity.key and is_users else ""
     return f"{_NOUNS.get(identity.kind, identity.kind)} {shown!r}{keyed}"

@@ -36,7 +36,12 @@ from rtq._store.step_rows import StepRow
 T = TypeVar("T")
 
 # Like spawns, or waits for the same tasks, can stand in for each other. These cannot.
-_IN_ORDER = ("step", "receive", "ask", "sleep")
+_HOW_TO_TELL_APART = {
+    "step": "name them apart, or give each its own key",
+    "ask": "give each its own wording, `about` or key",
+    "receive": "give each its own signal",
+    "sleep": "give each its own name=",
+}
 _CANCELLED = {"error": "the handler cancelled it", "outcome": "error", "fields": ""}
 
 
@@ -175,12 +180,11 @@ class Journal:
         return self.matcher.match_arguments(identity, whole)
 
     def _require_order(self, identity: Identity, name: str, place: Place) -> None:
-        if identity.kind not in _IN_ORDER:
+        if identity.kind not in _HOW_TO_TELL_APART:
             return
         earlier, self._places[identity] = self._places.get(identity), place
         if earlier and not place.always_follows(earlier):
-            takes_key = identity.kind in ("step", "ask")
-            fix = "name them apart" + (", or give each its own key" if takes_key else "")
+            fix = _HOW_TO_TELL_APART[identity.kind]
             self.fail(
                 f"concurrent branches each have a {identity.kind} {name!r}, which a replay could "
                 f"not tell apart; {fix}"
@@ -217,6 +221,8 @@ class Journal:
             if not (row and row.has_ended):
                 yield from self.safe_points.before_new_call(entry)
                 row = yield from make()
+            else:
+                yield from self.races.let_timers_fire(entry, self.matcher.is_met)
             entry.has_completed = "failed" not in row.fields
             yield from self.races.take_turn(entry, row)
         except asyncio.CancelledError:

@@ -26,8 +26,8 @@ class Matcher:
         self.records = {each.row_key: each for each in records}
         self._by_identity: dict[Identity, Record] = {}
         self._met: set[Record] = set()
-        self._lent: dict[Identity, Record] = {}
-        """The stored calls that calls of other names have taken, by what they were stored as."""
+        self._lent: dict[tuple[str | None, str, str], Record] = {}
+        """The stored calls that calls of other names have taken, by their own steps and names."""
         self._marks: dict[str | None, int] = {}
         """For each enclosing step, the number of the latest call that its own branch has met."""
         self._grouped: _Groups | None = None
@@ -85,6 +85,9 @@ class Matcher:
         )
         return next((each for each in alike if each.identity.kind == kind), None)
 
+    def is_met(self, record: Record) -> bool:
+        return record in self._met
+
     def has_unmet(self) -> bool:
         return bool(self._groups)
 
@@ -102,13 +105,13 @@ class Matcher:
         return row_key
 
     def lent_away(self, identity: Identity) -> Record | None:
-        """The stored call that this one would have matched, had `--reuse` not given it away."""
-        return self._lent.get(identity.for_lookup())
+        """A stored call with this one's name, which `--reuse` has given to a call of another."""
+        return self._lent.get(identity[:3])
 
     def meet(self, record: Record, by: Identity) -> None:
         self._met.add(record)
-        if by.kind in EFFECTS and by.name != record.identity.name:
-            self._lent[record.identity.for_lookup()] = record
+        if by.kind in EFFECTS and by.name != record.identity.name and not record.is_released:
+            self._lent[record.identity[:3]] = record
         if self._grouped:
             self._ungroup(record, _groups_of(record))
         if record.row and record.row_key in self._with_threads_inside:
@@ -119,6 +122,7 @@ class Matcher:
 
     def release(self, record: Record) -> None:
         """It blocks no new call from now on. A call can still match it."""
+        self._lent.pop(record.identity[:3], None)
         self._ungroup(record, (each for each in _groups_of(record) if each[0] != "matchable"))
 
     def move_mark(self, outer: str | None, record: Record) -> None:

@@ -87,7 +87,7 @@ def variants(options: Mapping[Entry, list[Record]], build: str) -> dict[Entry, R
     return closest(alike, {each for blockers in alike.values() for each in blockers})
 
 
-def difference(entry: Entry, record: Record) -> str:
+def difference(entry: Entry, record: Record, build: str) -> str:
     """Tell a person why the task is held. The words hold no argument's value."""
     new, old = entry.identity, record.current
     if new.kind == old.kind == "ask":
@@ -96,10 +96,14 @@ def difference(entry: Entry, record: Record) -> str:
             "replaced a question. Its wording or its `about` may differ at every attempt."
         )
     if (new.kind, new.name) != (old.kind, old.name):
-        return (
-            f"The handler called the {entry}, which is not stored, before the stored {record}. "
-            "A call may have been renamed, inserted or removed."
-        )
+        guess = "A call may have been renamed, inserted or removed."
+        if record.build == build:
+            guess = (
+                "The same build stored that, so the handler has taken another path this time, as "
+                "it does if it caught an error that no step raised. Check before you let it go on."
+            )
+        called = f"The handler called the {entry}, which is not stored,"
+        return f"{called} before the stored {record}. {guess}"
     if new.key and old.key:
         return f"The handler called the {entry}, with the same arguments as the stored {record}."
     pairs = enumerate(zip_longest(new.arguments or (), old.arguments or ()))

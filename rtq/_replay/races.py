@@ -8,9 +8,11 @@ from __future__ import annotations
 import bisect
 import threading
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
+from functools import cached_property
+from operator import itemgetter
 
 from rtq._core.endings import AttemptEnded
 from rtq._replay.activity import Activity, Bell, Flow, Pause, Settle
@@ -20,6 +22,9 @@ from rtq._store.step_rows import StepRow
 
 # A replay lets the event loop run this often, so that other attempts on it are not frozen.
 _YIELD_SECONDS = 0.005
+# A step's start is stored as its end less its duration, and both are rounded.
+_SLACK_MS = 3
+_TIMER_PAUSE_SECONDS, _TIMER_SLACK_SECONDS = 0.005, 1.0
 
 
 @dataclass(order=True, slots=True)
@@ -37,9 +42,36 @@ class Races:
         """The branch that got the last result, and how many calls it had made by then."""
         self._last_number = 0
         self._returned: set[str] = set()
-        self._to_return: dict[str | None, list[tuple[tuple[float, ...], str]]] | None = None
-        """For each enclosing step, the order and key of its stored results, the earliest last."""
         self._yield_at = time.monotonic() + _YIELD_SECONDS
+
+    def let_timers_fire(self, entry: Entry, is_met: Callable[[Record], bool]) -> Flow[None]:
+        """Keep a stored step's result back if a branch above made a call while that step ran.
+
+        That branch may have stopped waiting for the step, as `asyncio.wait` does at its timeout,
+        and must do so again. So the result waits for that call, for as long as it then took.
+        """
+        row, branch = entry.row, entry.place.branch
+        if not (row and branch.parent and entry.kind == "step" and entry.can_pause):
+            return
+        began, ended = int(row.fields["started_at"]), int(row.fields["ended_at"])
+        for above in list(branch.line())[1:]:
+            calls = self._calls_by_branch.get((entry.identity.outer, above.path), [])
+            at = bisect.bisect_left(calls, ended - _SLACK_MS, key=itemgetter(0))
+            if at and calls[at - 1][0] > began:
+                started_at, call = calls[at - 1]
+                deadline = entry.began_at + (started_at - began) / 1000 + _TIMER_SLACK_SECONDS
+                while not (is_met(call) or time.monotonic() > deadline):
+                    yield Pause(_TIMER_PAUSE_SECONDS)
+                    self._activity.require_open()
+
+    @cached_property
+    def _calls_by_branch(self) -> dict[tuple[str | None, str | None], list[tuple[int, Record]]]:
+        """For each enclosing step and branch: its stored calls, by when they started."""
+        found: dict[tuple[str | None, str | None], list[tuple[int, Record]]] = {}
+        rows = [(int(each.row.fields["started_at"]), each) for each in self._records if each.row]
+        for started_at, each in sorted(rows, key=itemgetter(0)):
+            found.setdefault((each.identity.outer, each.branch), []).append((started_at, each))
+        return found
 
     def take_turn(self, entry: Entry, row: StepRow) -> Flow[None]:
         """Returns when the handler is to get this row's result."""
@@ -93,18 +125,16 @@ class Races:
             return False
         if not entry.is_async:  # A thread's turns are slow, so it waits only for a gap in numbers.
             return mine.order[-1] <= self._last_number + 1
-        earlier = self._stored_results(entry.identity.outer)
+        earlier = self._stored_results.get(entry.identity.outer, [])
         while earlier and earlier[-1][1] in self._returned:
             earlier.pop()
         return not earlier or earlier[-1][0] >= mine.order
 
-    def _stored_results(self, outer: str | None) -> list[tuple[tuple[float, ...], str]]:
-        if self._to_return is None:
-            self._to_return = {}
-            for each in self._records:
-                if each.row and each.row.has_ended and not each.has("cancelled"):
-                    results = self._to_return.setdefault(each.identity.outer, [])
-                    results.append((each.row.order, each.row_key))
-            for results in self._to_return.values():
-                results.sort(reverse=True)
-        return self._to_return.get(outer, [])
+    @cached_property
+    def _stored_results(self) -> dict[str | None, list[tuple[tuple[float, ...], str]]]:
+        """For each enclosing step: the order and row key of its results, the earliest last."""
+        found: dict[str | None, list[tuple[tuple[float, ...], str]]] = {}
+        for each in self._records:
+            if each.row and each.row.has_ended and not each.has("cancelled"):
+                found.setdefault(each.identity.outer, []).append((each.row.order, each.row_key))
+        return {outer: sorted(results, reverse=True) for outer, results in found.items()}

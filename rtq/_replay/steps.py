@@ -120,7 +120,8 @@ def step(
 def _describe_change(entry: Entry, position: int) -> str:
     return (
         f"the step {entry.name!r} changed its {entry.name_argument(position)}, and a replay would "
-        "skip that change; let the step return the new value instead"
+        "skip that change; let the step return the new value, or pass it a copy if it was "
+        "another branch that made the change"
     )
 
 

@@ -6,9 +6,10 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import field, make_dataclass
 from types import SimpleNamespace
+from uuid import UUID, uuid4
 
 import pytest
-from pydantic import create_model
+from pydantic import Field, create_model
 
 import rtq
 from rtq._replay import divergence
@@ -158,6 +159,32 @@ def test_reusing_for_an_inserted_step_still_repeats_nothing(code, sandbox, calls
     task.retry(as_new=True)
     sandbox.drain()
     assert (task.result(), calls) == ("draft v1", ["draft v1", "audit", "draft v1"])
+
+
+def test_reusing_for_an_inserted_step_repeats_no_step_that_was_edited_too(code, sandbox, calls):
+    task = waiting(code, sandbox, publisher(calls))
+    edited = publisher(calls, "v2", before=lambda ctx: ctx.step("audit", calls, "audit"))
+    held_after(code, sandbox, task, edited)
+    for choice, words in [("reuse", "which may be it"), ("reuse", "'audit', which is not stored")]:
+        task.retry(**{choice: True})
+        sandbox.drain()
+        assert words in task.info().hold.problem
+    task.retry(as_new=True)
+    sandbox.drain()
+    assert (task.result(), calls) == ("draft v1", ["draft v1", "audit", "draft v1"])
+
+
+def test_a_default_that_is_drawn_is_the_same_in_each_attempt(app, sandbox, calls):
+    charge = create_model("Charge", cents=int, id=(UUID, Field(default_factory=uuid4)))
+
+    @app.task
+    def pay(charge: charge):
+        calls(charge.id)
+        rtq.current().sleep(60)
+
+    pay.enqueue({"cents": 4})
+    sandbox.drain(skip_waits=True)
+    assert (len(calls), len(set(calls))) == (3, 1)
 
 
 def test_a_step_inserted_before_keyed_ones_hides_no_later_rename(code, sandbox, calls):

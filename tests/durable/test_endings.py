@@ -1,13 +1,15 @@
 """What is stored, and what is forgotten, when a handler catches, cancels or raises."""
 
 import asyncio
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
 
 import rtq
-from rtq._replay import divergence
+from rtq._replay import branches, divergence
 from tests.support.waiting import outcomes
 
 
@@ -168,6 +170,84 @@ def test_a_step_that_timed_out_times_out_in_a_replay(app, sandbox, calls, how):
     sandbox.drain(skip_waits=True)
     assert (task.result(), calls) == ("fallback", ["primary", "fallback"])
     assert task.steps()[0].error == "the handler cancelled it"
+
+
+@pytest.mark.parametrize("how", ["shield", "wait", "a thread"])
+def test_a_timer_that_beat_a_step_beats_it_in_a_replay(app, sandbox, calls, how):
+    has_fallen_back = threading.Event()
+
+    def primary():
+        has_fallen_back.wait(60)
+        time.sleep(0.02)
+        return "primary"
+
+    @app.task
+    async def agent():
+        ctx, answer = rtq.current(), None
+        if how == "a thread":
+            slow = asyncio.ensure_future(asyncio.to_thread(ctx.step, "primary", primary))
+        else:
+            slow = asyncio.ensure_future(ctx.astep("primary", lambda: asyncio.to_thread(primary)))
+        with suppress(TimeoutError):
+            if how == "shield":
+                answer = await asyncio.wait_for(asyncio.shield(slow), 0.1)
+            elif (await asyncio.wait([slow], timeout=0.1))[0]:
+                answer = slow.result()
+        answer = answer or await ctx.astep("fallback", lambda: has_fallen_back.set() or "fallback")
+        await slow
+        await ctx.asleep(60)
+        return answer
+
+    task = agent.enqueue()
+    sandbox.drain(skip_waits=True)
+    assert task.result() == "fallback"
+
+
+@pytest.fixture
+def short_unwind(monkeypatch):
+    monkeypatch.setattr(branches, "_UNWIND_SECONDS", 0.05)
+
+
+def test_a_handler_that_reads_a_queue_suspends_with_its_branch(app, sandbox, short_unwind):
+    @app.task
+    async def agent():
+        async def listen():
+            inbox.put_nowait((await rtq.current().areceive("message")).value)
+
+        inbox = asyncio.Queue()
+        listener = asyncio.ensure_future(listen())
+        return await inbox.get(), listener.done()
+
+    task = agent.enqueue()
+    sandbox.drain()
+    assert [attempt.outcome for attempt in task.info().attempts] == ["suspended"]
+    task.send("message", "hello")
+    sandbox.drain()
+    assert task.result(0)[0] == "hello"
+
+
+@pytest.mark.usefixtures("short_unwind")
+def test_a_loop_in_the_background_may_be_cancelled_sooner_in_a_replay(app, sandbox, calls):
+    @app.task
+    async def agent():
+        async def keep_typing():
+            while True:
+                await asyncio.sleep(0.01)
+                await ctx.astep("typing", calls, "typing")
+                typed.set()
+
+        ctx, typed = rtq.current(), asyncio.Event()
+        typing = asyncio.ensure_future(keep_typing())
+        await ctx.astep("model", calls, "model")
+        if ctx.attempt == 1:
+            await typed.wait()
+        typing.cancel()
+        await ctx.astep("end", calls, "end")
+
+    task = agent.enqueue()
+    sandbox.lose_worker(after_steps=2)
+    sandbox.drain(skip_waits=True)
+    assert (task.info().state, calls) == ("completed", ["model", "typing", "end"])
 
 
 def test_steps_whose_timeouts_escape_are_cancelled_and_tried_again(app, sandbox):

@@ -1,6 +1,7 @@
 """Suspension, signals, questions and sleeps."""
 
 import asyncio
+import gc
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -385,6 +386,17 @@ def test_an_attempt_that_is_over_sends_nothing(app, sandbox):
     agent.enqueue()
     sandbox.drain()
     assert waits(peer) == [("signal", "news")]
+
+
+def test_a_suspension_of_several_branches_logs_nothing(app, sandbox, caplog):
+    @app.task
+    async def agent():
+        await asyncio.wait([asyncio.ensure_future(rtq.current().areceive(name)) for name in "ab"])
+
+    agent.enqueue()
+    sandbox.drain()
+    gc.collect()
+    assert caplog.text == ""
 
 
 def test_a_wait_that_is_cancelled_before_it_begins_leaves_nothing(app, sandbox):
