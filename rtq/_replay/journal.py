@@ -36,7 +36,12 @@ from rtq._store.step_rows import StepRow
 T = TypeVar("T")
 
 # Like spawns, or waits for the same tasks, can stand in for each other. These cannot.
-_IN_ORDER = ("step", "receive", "ask", "sleep")
+_HOW_TO_TELL_APART = {
+    "step": "name them apart, or give each its own key",
+    "ask": "give each its own wording, `about` or key",
+    "receive": "give each its own signal",
+    "sleep": "give each its own name=",
+}
 _CANCELLED = {"error": "the handler cancelled it", "outcome": "error", "fields": ""}
 
 
@@ -81,7 +86,7 @@ class Journal:
         self.digests = digests.Digests()
         self.divergence = Divergence(self, task)
         self.escapes = Escapes()
-        self.races = Races(self.activity)
+        self.races = Races(self.activity, self.matcher.records.values())
         self.suspension = Suspension(self, may_wait_in_place=not setting.in_sandbox)
         self.calls = 0
         self.has_checked_budget = False
@@ -96,6 +101,8 @@ class Journal:
         self.guards_made: set[tuple[str | None, str]] = set()
         self.fatal: Fatal | None = None
         self._places: dict[Identity, Place] = {}
+        self._new_calls: dict[str | None, list[str]] = {}
+        """For each enclosing step, those that its own branch has made since it met a stored one."""
 
     # Finding a call
 
@@ -142,7 +149,7 @@ class Journal:
         entry.handling = _chain_of(sys.exception())
         if self.running and not outer and origin.get() is None:
             # A thread that a step has started does not inherit its context variables.
-            beside = [each for each in self.running.values() if not each.place.branch.is_thread]
+            beside = [each for each in [*self.running.values()] if not each.place.branch.is_thread]
             entry.outer, entry.is_beside = (beside[-1], True) if beside else (None, False)
         return entry
 
@@ -173,13 +180,11 @@ class Journal:
         return self.matcher.match_arguments(identity, whole)
 
     def _require_order(self, identity: Identity, name: str, place: Place) -> None:
-        if identity.kind not in _IN_ORDER:
+        if identity.kind not in _HOW_TO_TELL_APART:
             return
         earlier, self._places[identity] = self._places.get(identity), place
         if earlier and not place.always_follows(earlier):
-            fix = "name them apart" + ", or give each its own key" * (
-                identity.kind in ("step", "ask")
-            )
+            fix = _HOW_TO_TELL_APART[identity.kind]
             self.fail(
                 f"concurrent branches each have a {identity.kind} {name!r}, which a replay could "
                 f"not tell apart; {fix}"
@@ -216,6 +221,8 @@ class Journal:
             if not (row and row.has_ended):
                 yield from self.safe_points.before_new_call(entry)
                 row = yield from make()
+            else:
+                yield from self.races.let_timers_fire(entry, self.matcher.is_met)
             entry.has_completed = "failed" not in row.fields
             yield from self.races.take_turn(entry, row)
         except asyncio.CancelledError:
@@ -260,8 +267,16 @@ class Journal:
     def _move_mark(self, entry: Entry) -> None:
         inside = entry.outer if entry.identity.outer else None
         own_branch = inside.place.branch if inside else self.activity.tree.root
-        if entry.stored and entry.place.branch is own_branch:
-            self.matcher.move_mark(entry.identity.outer, entry.stored)
+        outer = entry.identity.outer
+        if entry.place.branch is not own_branch:
+            return
+        if not entry.stored:
+            self._new_calls.setdefault(outer, []).append(entry.row_key)
+            return
+        self.matcher.move_mark(outer, entry.stored)
+        # Those come before this call, but are stored after it, and must not move the mark past it.
+        for row_key in self._new_calls.pop(outer, ()):
+            self.writer.send_later("amend", b"", row_key, "inserted 1")
 
     def before_work(self, entry: Entry, *, has_cost: bool) -> Flow[None]:
         """Returns once a step may start: all that led to it is stored, and the claim stands."""
