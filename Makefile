@@ -54,6 +54,7 @@ bench: .tools/venv-bench/.peers .tools/venv-dbos/.peers redis
 	.tools/venv-bench/bin/python -m benchmarks.scale
 	.tools/venv-dbos/bin/python -m benchmarks.durable
 	.tools/venv-bench/bin/python -m benchmarks.long_handlers
+	.tools/venv-bench/bin/python -m benchmarks.written_bytes
 	.tools/venv-bench/bin/python -m benchmarks.failure
 	.tools/venv-bench/bin/python -m benchmarks.instructions
 
