@@ -81,6 +81,8 @@ def test_a_lost_ending_is_not_counted_but_a_dead_worker_is(pair, fleets, its_wor
     pair.lag()
     fleet.flag("go")
     assert ended.result(30) == 1
+    # A worker that has made another round has had the reply, and will not send that ending again.
+    assert fleet.task("echo", 1).result(30) == 1
     doomed.kill()
     pair.fail_over()
     if its_worker == "shuts down":
