@@ -53,12 +53,16 @@ def enqueue(context: Context, client: Client, calls: Sequence[Call[Any]]) -> Op[
     known |= {call.id: id for call, id in zip(calls, ids, strict=True) if id}
     new = [at for at, id in enumerate(ids) if not id]
     drafts = [_with_tenant(with_stored_parents(known, calls[at]), context.tenant) for at in new]
-    with _in_flight(context), client.registry.hooks.sending(drafts, context.headers) as final:
-        made = (yield from _enqueue_when_room(context, final)) if final else []
-    for at, id in zip(new, made, strict=True):
-        ids[at] = id
-        if is_counted:
-            context._effects.note(targets[at], calls[at]._payload, id)
+    made: list[str] = []
+    try:
+        with _in_flight(context), client.registry.hooks.sending(drafts, context.headers) as final:
+            if final:
+                yield from _enqueue_when_room(context, final, made)
+    finally:  # Redis may have taken only the first calls, which a replay must not repeat.
+        for at, id in zip(new, made, strict=False):
+            ids[at] = id
+            if is_counted:
+                context._effects.note(targets[at], calls[at]._payload, id)
     return [id for id in ids if id]
 
 
@@ -110,11 +114,11 @@ class LaterEnqueue:
             self._counter._effects.note(self._target, self._call._payload, id)
 
 
-def _enqueue_when_room(context: Context, calls: Sequence[Call[Any]]) -> Op[list[str]]:
+def _enqueue_when_room(context: Context, calls: Sequence[Call[Any]], made: list[str]) -> Op[object]:
     pauses = iter(full_redis.PAUSES)
     while True:
         try:
-            return (yield from store.enqueue(calls))
+            return (yield from store.enqueue(calls, made))
         except RedisFull:
             if not _is_open(context):
                 raise

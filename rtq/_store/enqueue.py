@@ -106,8 +106,11 @@ def _create(batch: list[Any], holders: dict[str, str]) -> Op[list[str]]:
             raise unknown_parent(absent[0])
 
 
-def enqueue(calls: Sequence[Call[Any]]) -> Op[list[str]]:
-    """Returns the id of each call's task. Every call is checked before any is written."""
+def enqueue(calls: Sequence[Call[Any]], so_far: list[str] | None = None) -> Op[list[str]]:
+    """Returns the id of each call's task. Every call is checked before any is written.
+
+    The ids also go to `so_far`, batch by batch, for a caller that must know them after an error.
+    """
     calls = yield from complete(calls)
     batches = list(_batches(calls))
     if len(batches) > 1 or (calls and len(calls[0]._template.after) >= _CALLS_AND_PARENTS):
@@ -124,6 +127,8 @@ def enqueue(calls: Sequence[Call[Any]]) -> Op[list[str]]:
                     "Enqueue the same calls again to add the rest."
                 )
             raise
+        if so_far is not None:
+            so_far[len(ids) : len(ids) + len(found)] = found
         ids += found
     return ids
 

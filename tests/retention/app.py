@@ -54,3 +54,9 @@ def enqueuer():
 @app.task
 def enqueuer_in_a_step():
     return rtq.current().step("add", lambda: add_two(leaf.enqueue))
+
+
+@app.task
+def bulk_enqueuer():
+    app.enqueue_many([leaf.prepare(bytes([number]) * 600_000) for number in range(12)])
+    return "done"

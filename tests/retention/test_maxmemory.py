@@ -69,3 +69,14 @@ def test_handlers_wait_for_room_uncharged_and_repeat_nothing(fleet, server):
     # A step that did not finish runs again from its start, so only that handler repeats one.
     assert len(list(fleet.app.list(name="leaf"))) == 9
     assert fleet.ledger("caught") == []
+
+
+def test_a_bulk_enqueue_that_redis_took_in_part_repeats_no_call(fleet, server):
+    fleet.worker(app="tests.retention.app:app")
+    server.client.config_set("maxmemory", server.client.info()["used_memory"] + 7 * MIB)
+    task = fleet.task("bulk_enqueuer")
+    until(lambda: any(attempt.outcome for attempt in task.info().attempts))
+    assert 0 < len(list(fleet.app.list(name="leaf"))) < 12
+    server.client.config_set("maxmemory", 0)
+    assert task.result(60) == "done"
+    assert len(list(fleet.app.list(name="leaf"))) == 12
