@@ -1,11 +1,12 @@
 -- Register a worker, with what its app declares.
 --
--- Arguments: worker; its group, app, build, lease_ms, slots and version as "name value" lines;
---   queues; handlers; then the name and the value of each part of its declaration (see
+-- Arguments: worker; its group, app, is_named, build, lease_ms, slots and version as "name value"
+--   lines; queues; handlers; then the name and the value of each part of its declaration (see
 --   storage/declarations.lua). A worker that has joined before adds the lines `ticket`, from the
 --   last reply, and `silent_ms`; and `rounds_lost`, if a round has said so.
--- Reply: ticket; data_lost, if Redis has lost writes that this worker made. If it is refused:
---   clash, the handler's name; queue; and the other app and module
+-- Reply: ticket, unless it is refused; data_lost, if Redis has lost writes that this worker made.
+--   If another app has one of its handlers: clash, the handler's name; queue; that app and module;
+--   and is_live
 local data_loss = require("transitions.data_loss")
 local declarations = require("storage.declarations")
 local entry_point = require("entry_point")
@@ -23,24 +24,41 @@ local FIRST_PART = 5
 
 -- A worker takes a handler's tasks from every queue that it serves, and not only from the queue
 -- that the handler names. So this is a queue on which one app would run the other's calls.
-local function shared_queue(ours, our_queues, theirs, their_group)
-  return (ours.queue == theirs.queue or their_group.queue_positions[ours.queue]) and ours.queue
+local function shared_queue(ours, our_queues, theirs, their_queues)
+  return (ours.queue == theirs.queue or their_queues[ours.queue]) and ours.queue
     or text.has_word(our_queues, theirs.queue) and theirs.queue
 end
 
-local function find_clash(app, queues, handlers)
-  for _, group in ipairs(groups.live()) do
-    local other = declarations.find(group.id)
-    for name, theirs in pairs(other and other.app ~= app and declarations.handlers(other) or {}) do
-      local ours = handlers[name]
-      local queue = ours
-        and ours.module ~= theirs.module
-        and shared_queue(ours, queues, theirs, group)
-      if queue then
-        return { clash = name, queue = queue, app = other.app, module = theirs.module }
-      end
+local function clash_with(other, their_queues, queues, handlers)
+  for name, theirs in pairs(declarations.handlers(other)) do
+    local ours = handlers[name]
+    local queue = ours
+      and ours.module ~= theirs.module
+      and shared_queue(ours, queues, theirs, their_queues)
+    if queue then
+      return { clash = name, queue = queue, app = other.app, module = theirs.module }
     end
   end
+end
+
+-- Returns a clash, if there is one, and whether the worker is refused for it. An app with no live
+-- worker may be this one before its module was renamed, but only if neither has been given a name.
+local function find_clash(fields, queues, handlers)
+  local live, tolerated = {}, nil
+  for _, group in ipairs(groups.live()) do
+    live[group.id] = group.queue_positions
+  end
+  for _, other in ipairs(declarations.list()) do
+    local their_queues = live[other.id]
+    local clash = other.app ~= fields.app
+      and clash_with(other, their_queues or {}, queues, handlers)
+    if clash and (their_queues or other.is_named or fields.is_named) then
+      clash.is_live = their_queues ~= nil
+      return clash, true
+    end
+    tolerated = tolerated or clash
+  end
+  return tolerated or {}, false
 end
 
 local function register(id, fields)
@@ -70,7 +88,7 @@ end
 local function declare(fields, parts, has_moved)
   local declaration, has_changed = declarations.find(fields.group), false
   if not declaration or declaration.idle_since then
-    declaration, has_changed = declarations.begin(fields.group, fields.app, fields.build), true
+    declaration, has_changed = declarations.begin(fields), true
   end
   for name, value in pairs(parts) do
     has_changed = declarations.set_part(declaration, name, value) or has_changed
@@ -86,9 +104,9 @@ return entry_point.write(function(args)
   for at = FIRST_PART, #args, 2 do
     parts[args[at]] = args[at + 1]
   end
-  local clash = find_clash(fields.app, queues, declarations.parse_handlers(parts.handlers))
-  if clash then
-    return text.named(clash)
+  local reply, is_refused = find_clash(fields, queues, declarations.parse_handlers(parts.handlers))
+  if is_refused then
+    return text.named(reply)
   end
   local is_lost = fields.rounds_lost ~= nil
     or fields.ticket ~= nil
@@ -106,5 +124,6 @@ return entry_point.write(function(args)
   groups.declare(worker.group, queues, handlers, fields.build)
   workers.renew(worker)
   declare(fields, parts, has_moved)
-  return text.named({ ticket = tx.last_ticket, data_lost = is_lost })
+  reply.ticket, reply.data_lost = tx.last_ticket, is_lost
+  return text.named(reply)
 end)

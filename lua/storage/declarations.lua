@@ -1,8 +1,9 @@
 -- A declaration is what the workers of one group state: resources, retention, handlers and
 -- schedules. It has the group's id, and may outlive the group.
 --
--- `declarations` has lines for each: its `app` and `build`; `since` and `ticket`, from when it got
--- its first worker; `app_ticket`, from when its app did; and `idle_since`, while it has no worker.
+-- `declarations` has lines for each: its `app` and `build`; `is_named`, if the app has `name=`;
+-- `since` and `ticket`, from when it got its first worker; `app_ticket`, from when its app did; and
+-- `idle_since`, while it has no worker.
 -- `declared:<id>` has its parts:
 --   retention       lines of the `keep_*` values that it states
 --   resources       for each, a line "<name> <option> <value> <option> <value>..."
@@ -52,10 +53,17 @@ function declarations.save(declaration)
 end
 
 -- A declaration has got its first worker.
-function declarations.begin(id, app, build)
-  local ticket = tx.ticket()
-  local declaration =
-    { id = id, app = app, build = build, since = tx.now, ticket = ticket, app_ticket = ticket }
+function declarations.begin(worker)
+  local ticket, app = tx.ticket(), worker.app
+  local declaration = {
+    id = worker.group,
+    app = app,
+    is_named = worker.is_named,
+    build = worker.build,
+    since = tx.now,
+    ticket = ticket,
+    app_ticket = ticket,
+  }
   for _, other in ipairs(declarations.list()) do
     declaration.app_ticket = other.app == app and other.app_ticket or declaration.app_ticket
   end

@@ -65,7 +65,7 @@ function adopt.take_in()
   if not (next(resources) or retention or is_first or has_begun) then
     return false
   end
-  earlier = declarations.begin(EARLIER, EARLIER)
+  earlier = declarations.begin({ group = EARLIER, app = EARLIER })
   add_resources(earlier, resources)
   if retention then
     add_retention(earlier, retention)

@@ -219,6 +219,7 @@ class Registry:
             url=url,
             namespace=namespace,
             app=self.app_name(),
+            is_named=bool(self.name),
             modes=modes,
             queues=sorted(queues),
             handlers={name: each.publication for name, each in handlers},

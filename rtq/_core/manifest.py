@@ -28,6 +28,8 @@ class Manifest:
     """For the resources that have probe functions."""
     retention: str
     schedules: list[Schedule]
+    is_named: bool = False
+    """`app` is from `App(name=)`, and not from the module."""
     has_on_killed: bool = False
     has_chores: bool = False
     build: str = ""

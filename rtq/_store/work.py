@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import random
+import shlex
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import chain
@@ -68,6 +69,8 @@ class Before(NamedTuple):
 class Joined(NamedTuple):
     ticket: int
     data_lost: bool
+    clash: str | None
+    """In words: an app with no worker has one of the handlers, and may be this one renamed."""
 
 
 class Exchanged(NamedTuple):
@@ -130,15 +133,17 @@ def _declaration(manifest: Manifest) -> dict[str, str]:
     }
 
 
-def _clash(manifest: Manifest, reply: dict[str, Any]) -> InvalidInput:
+def _clash(manifest: Manifest, reply: dict[str, Any]) -> str:
     name, queue, app, module = (text(reply[each]) for each in ("clash", "queue", "app", "module"))
     own_module = manifest.origins[name].partition(" ")[2]
-    return InvalidInput(
-        f"the handler {name} in {own_module} clashes with one in {module}, which the live app "
-        f"{app} has: one app would run the other's tasks on the queue {queue}. Rename one handler, "
-        "or keep the apps on separate queues or namespaces. If both are one app, as after a "
-        f"module was renamed, say App(name={app!r})"
+    words = (
+        f"the handler {name} in {own_module} clashes with one in {module}, which the app {app} "
+        f"has: one app would run the other's tasks on the queue {queue}. Rename one handler, or "
+        "keep the apps on separate queues or namespaces."
     )
+    if "is_live" not in reply:
+        words += f" If {app} has retired, run `rtq config --forget={shlex.quote(app)}`."
+    return f"{words} If both are one app, as after a module was renamed, say App(name={app!r})"
 
 
 def join(
@@ -150,12 +155,13 @@ def join(
     lease: float,
     before: Before | None = None,
 ) -> Op[Joined]:
-    """Raises `InvalidInput` if another live app has one of the handlers."""
+    """Raises `InvalidInput` if another app has one of the handlers."""
     names, declaration = (" ".join(queues), " ".join(manifest.modes)), _declaration(manifest)
-    identity = repr([*names, manifest.app, manifest.build, declaration])
+    identity = repr([*names, manifest.app, manifest.is_named, manifest.build, declaration])
     fields = {
         "group": hashlib.sha256(identity.encode()).hexdigest()[:24],
         "app": manifest.app,
+        "is_named": 1 if manifest.is_named else None,
         "build": manifest.build,
         "lease_ms": round(lease * 1000),
         "slots": slots,
@@ -169,9 +175,10 @@ def join(
     parts |= {f"call {each.name}": each.packed_call() for each in manifest.schedules}
     args = [worker, lines(fields), *names, *chain(*declaration.items(), *parts.items())]
     reply = pairs((yield Run("join", args)))
-    if "clash" in reply:
-        raise _clash(manifest, reply)
-    return Joined(reply["ticket"], "data_lost" in reply)
+    clash = _clash(manifest, reply) if "clash" in reply else None
+    if "ticket" not in reply:
+        raise InvalidInput(clash)
+    return Joined(reply["ticket"], "data_lost" in reply, clash)
 
 
 def agree_on_hash_seed(proposed: int) -> Op[int]:

@@ -57,12 +57,14 @@ class Membership:
         )
 
     async def join(self, *, rounds_lost: bool = False) -> None:
-        """Raises `InvalidInput` if another live app has one of the worker's handlers."""
+        """Raises `InvalidInput` if another app has one of the worker's handlers."""
         manifest = self._manifest
         joined = await self._store.run(
             lambda: self._join(manifest, rounds_lost), fatal=InvalidInput
         )
         self._ticket, self.known_at = joined.ticket, time.time()
+        if joined.clash:
+            log.warning("%s", joined.clash)
         if joined.data_lost:
             log.error(
                 "Redis has lost data that this worker stored, as after FLUSHALL, a restored "

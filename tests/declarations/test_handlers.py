@@ -19,7 +19,10 @@ def test_a_worker_is_refused_while_another_app_has_its_handler(apps):
     assert (apps.names(), apps.in_force()["failed"]) == (["a"], "30d")
     assert not apps.rig.beat(worker="b").joined
     apps.stop("a")
-    apps.start("b", b)
+    with pytest.raises(rtq.InvalidInput, match="If a has retired, run `rtq config --forget=a`"):
+        apps.start("b", b)
+    apps.rig.run(config.forget("a", "ann"))
+    assert apps.start("b", b).clash is None
 
 
 def test_apps_may_share_a_module_and_an_app_may_move_a_handler(apps):
@@ -60,9 +63,10 @@ def test_a_canarys_options_go_with_it(apps):
 
 
 def test_a_renamed_app_publishes_its_own_options(apps):
-    apps.start("old", apps.new("tasks", ["job", "gone"], "tasks", max_failures=7))
+    apps.start("old", apps.new("tasks", ["job", "gone"], "tasks", is_named=False, max_failures=7))
     apps.stop("old")
-    apps.start("new", apps.new("jobs", ["job"], "jobs", max_failures=1))
+    new = apps.new("jobs", ["job"], "jobs", is_named=False, max_failures=1)
+    assert "clashes with one in tasks" in apps.start("new", new).clash
     assert published(apps)["job"].options["max_failures"] == 1
     apps.rig.run(config.forget("tasks", "ann"))
     assert list(published(apps)) == ["job"]

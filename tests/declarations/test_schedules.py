@@ -52,11 +52,11 @@ def test_a_deploy_that_moves_the_handler_to_another_queue_doubles_no_tick(apps):
 
 
 def test_a_renamed_app_makes_up_for_the_tick_that_it_missed(apps):
-    apps.start("old", nightly(apps, "tasks", "report"))
+    apps.start("old", nightly(apps, "tasks", "report", is_named=False))
     apps.stop("old")
     apps.advance(HOUR)
     assert fired(apps) == []
-    apps.start("new", nightly(apps, "jobs", "report"))
+    apps.start("new", nightly(apps, "jobs", "report", is_named=False))
     apps.rig.run(config.forget("tasks", "ann"))
     assert fired(apps) == [("nightly", "report")]
     assert len(listed(apps)) == 1

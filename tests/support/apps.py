@@ -15,8 +15,10 @@ class Apps:
         rig.run(work.leave("w"))
         rig.run(config.forget("app", "test"))
 
-    def new(self, name, handlers=("job",), module="shared", **options):
-        app = rtq.App("redis://unused", namespace=self.rig.link.namespace, name=name)
+    def new(self, name, handlers=("job",), module="shared", is_named=True, **options):
+        namespace = self.rig.link.namespace
+        app = rtq.App("redis://unused", namespace=namespace, name=name if is_named else None)
+        app._registry.started_with = name
         app._client.link = self.rig.link
         for handler in handlers:
 
