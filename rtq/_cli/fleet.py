@@ -125,7 +125,7 @@ def schedules(link: Link, runs: int, as_json: bool) -> None:
     rows: list[tuple[object, ...]] = []
     for each in found:
         first, *later = [*map(stamp, each.next_runs)] or ["unknown"]
-        name = line(each.name, text(" (overdue: no worker has it)" if each.overdue else "", "red"))
+        name = line(each.id, text(" (overdue: no worker has it)" if each.overdue else "", "red"))
         rows += [(name, each.handler, each.timetable, first), *(("", "", "", run) for run in later)]
     headers = ["SCHEDULE~", "HANDLER~", "WHEN~", "NEXT RUNS"]
     output.show(output.table(headers, rows) if rows else "No worker has declared a schedule.")

@@ -97,7 +97,7 @@ class Result:
         stay = f"Task {self.kept[0]} stays" if len(self.kept) == 1 else f"{len(self.kept):,} stay"
         return (
             f"{words} {stay} for now: a task goes only with its whole run, and once no other task "
-            "needs it. `rtq purge --run ID` takes a whole run."
+            "needs it. It is erased then. `rtq purge --run ID` takes a whole run."
         )
 
 

@@ -63,9 +63,9 @@ def _refusal(action: str, id: str, code: str, subject: str = "") -> Error:
         "still_stopping": "has an attempt that is still stopping; try again in a moment",
         "forgotten": f"was cancelled for good when its spawner, {subject}, forgot that step",
         "run_cancelled": f"is in a cancelled run; use `{command('retry', None, '--run', subject)}`",
-        "trimmed": f"cannot be retried: {TRIMMED}; enqueue it anew",
+        "trimmed": f"cannot be retried: {TRIMMED}; enqueue it anew, with a new id",
         "run_expired": f"cannot be retried: the retention of the run {subject} has ended, and the "
-        "task stays only for another that needs it; enqueue it anew",
+        "task stays only for another that needs it; enqueue it anew, with a new id",
         "stopped": "had already failed; the steps that it was still finishing are now stopped",
         "needs_from_step": "completed a step in answer to the failure that ended it, so a plain "
         f"retry is not safe; choose where it starts again with `{from_step}`",
@@ -265,7 +265,7 @@ def act_on_run(action: str, id: str, **manner: Unpack[Manner]) -> Op[None]:
         state = run.state
         if isinstance(refusal, NotRetained) and state != "completed":
             why = TRIMMED if run.trimmed else "its retention has ended"
-            raise InvalidState(f"run {id} cannot be retried: {why}; enqueue it anew")
+            raise InvalidState(f"run {id} cannot be retried: {why}; enqueue it anew, with a new id")
         if (state == "completed" or action == "cancel") and state != "running":
             raise InvalidState(f"run {id} has {state}, so there is nothing to {action}")
         if state == "running":

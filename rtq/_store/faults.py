@@ -124,7 +124,10 @@ def translate(failure: Exception, address: Address, *, has_answered: bool) -> Er
     if _TOO_OLD_WORDS.search(said):
         return Misconfigured(f"{redis} is too old; upgrade to Redis 7.0 or later, or Valkey")
     if code in _LOGIN:
-        return Misconfigured(f"{redis} refused the login; check the URL's user and password")
+        advice = "check the user and password" if address.login else "the URL has no password"
+        return Misconfigured(f"{redis} refused the login; {advice}")
+    if said.startswith(("DB index is out of range", "This instance has cluster support disabled")):
+        return Misconfigured(f"{redis} answered: {shown}; {_CHECK_URL}")
     if code == "MOVED" and address.kind != "cluster":
         return Misconfigured(f"{redis} is a cluster; begin the URL with redis+cluster://")
     if code in _REFUSALS:

@@ -108,3 +108,9 @@ def test_an_enqueue_does_not_import_redis_py(server):
     assert (
         b"redis" not in subprocess.check_output([sys.executable, "-c", program, server.url]).split()
     )
+
+
+@pytest.mark.parametrize("url", ["redis://127.0.0.1:{}/99", "redis+cluster://127.0.0.1:{}"])
+def test_a_url_that_does_not_fit_the_server_is_misconfigured(server, url):
+    with pytest.raises(rtq.Misconfigured, match="check the URL"):
+        rtq.App(url.format(server.port)).counts()
