@@ -66,7 +66,7 @@ def test_checks_cope_with_a_server_that_hides_config_and_info(servers, fleets, r
     assert "appendonly" in findings(run_cli, server.url, 0)["persistence"][1]
     server = servers('rename-command CONFIG ""', 'rename-command INFO ""')
     levels = [level for level, _ in findings(run_cli, server.url, 0).values()]
-    assert levels == ["unknown", "unknown", "unknown", "ok", "ok", "ok", "ok"]
+    assert levels == [*["unknown"] * 3, *["ok"] * 4, "unknown", "ok"]
     fleet = fleets(server.url)
     fleet.worker()
     assert fleet.task("echo", 1).result(30) == 1

@@ -49,7 +49,7 @@ def test_each_tool_describes_itself(trusted):
 
 def test_config_says_what_is_in_force(plain):
     found = plain("config")
-    assert sum(found["workers_by_app"].values()) == 1
+    assert found["workers_by_app"]["tests.mcp_server.app"] == 1
     assert found["in_force"][1] == {
         "of": "retention",
         "option": "failed",

@@ -1,10 +1,12 @@
 """Private Redis servers on free loopback ports. $RTQ_TEST_SERVER chooses the program."""
 
+import itertools
 import os
 import random
 import shutil
 import socket
 import subprocess
+import tempfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,7 +19,8 @@ from tests.support.waiting import until
 
 _chosen = os.environ.get("RTQ_TEST_SERVER")
 SERVER_NAMES = [_chosen] if _chosen else ["redis-server", "valkey-server"]
-_handed_out = set()
+_BAND = 2000
+_port_numbers = itertools.count(random.SystemRandom().randrange(_BAND))
 
 
 def program(*names):
@@ -31,14 +34,12 @@ def program(*names):
 
 def free_port():
     """Below the ephemeral range, and in a band of this pytest process's own, so that nothing takes
-    the port while a server restarts."""
-    band = 11000 + 2000 * (int(os.environ.get("PYTEST_XDIST_WORKER", "gw9")[2:]) % 10)
+    the port while a server restarts. A port comes round again only after all the others."""
+    band = 11000 + _BAND * (int(os.environ.get("PYTEST_XDIST_WORKER", "gw9")[2:]) % 10)
     while True:
-        port = band + random.SystemRandom().randrange(2000)
+        port = band + next(_port_numbers) % _BAND
         with suppress(OSError), socket.create_server(("127.0.0.1", port)):
-            if port not in _handed_out:
-                _handed_out.add(port)
-                return port
+            return port
 
 
 def tls_lines(folder, name):
@@ -55,8 +56,7 @@ class Server:
     def __init__(self, folder, *lines, sentinel=False):
         self.port = free_port()
         self.url = f"redis://127.0.0.1:{self.port}/0"
-        self.folder = Path(folder) / str(self.port)
-        self.folder.mkdir()
+        self.folder = Path(tempfile.mkdtemp(prefix=f"{self.port}-", dir=folder))
         config = self.folder / "redis.conf"
         basics = ["bind 127.0.0.1", f"port {self.port}", f"dir {self.folder}", "logfile log"]
         if not sentinel:
