@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from contextlib import suppress
-from types import FunctionType, MethodType
+from types import BuiltinFunctionType, FunctionType, MethodType, MethodWrapperType
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -49,6 +49,8 @@ def _returned_by(function: Callable[..., Any]) -> Annotation:
         return _returned_by(function.func)
     if isinstance(function, MethodType):
         return _returned_by(function.__func__)
+    if isinstance(function, BuiltinFunctionType | MethodWrapperType):
+        return _ANYTHING  # They have no annotations, and their signatures are slow to read.
     if not isinstance(function, FunctionType):
         return _look_up(function)
     if function.__code__.co_name == "<lambda>" and not vars(function):
