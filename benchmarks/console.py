@@ -16,9 +16,9 @@ import redis
 
 from benchmarks.scale.site import Site, site, wait_until
 from benchmarks.server import Reading, free_port
-from rtq._core import values
-from rtq._core.calls import lines
-from rtq._core.reports import Report, failure_report
+from rtq._attempts.reports import Report, failure_report
+from rtq._calls.calls import lines
+from rtq._codec import values
 from rtq._store import work
 from tests.support import writes
 from tests.support.rig import Rig

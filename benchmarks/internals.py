@@ -5,8 +5,8 @@ import os
 from collections.abc import Sequence
 
 import rtq
-from rtq._core import values
-from rtq._core.reports import Report
+from rtq._attempts.reports import Report
+from rtq._codec import values
 from rtq._store import clock, work
 
 _COMPLETED = Report("completed", values.encode("result", None))

@@ -11,8 +11,10 @@ from rtq._api.current import current
 from rtq._api.handler import Handler
 from rtq._api.run import Run
 from rtq._api.task import Task
-from rtq._core.calls import Call
-from rtq._core.endings import Defer, Fatal, Outage, Suspended
+from rtq._attempts.endings import Defer, Fatal, Outage, Suspended
+from rtq._attempts.handoff import Handoff
+from rtq._calls.calls import Call
+from rtq._calls.options import Options
 from rtq._core.errors import (
     Error,
     InvalidInput,
@@ -27,9 +29,9 @@ from rtq._core.errors import (
     Unavailable,
     WaitTimeout,
 )
-from rtq._core.handoff import Handoff
-from rtq._core.http_errors import http_outage
-from rtq._core.models import (
+from rtq._core.version import VERSION
+from rtq._http_errors.outages import http_outage
+from rtq._models.tasks import (
     Action,
     Answer,
     Attempt,
@@ -44,8 +46,6 @@ from rtq._core.models import (
     TaskInfo,
     Wait,
 )
-from rtq._core.options import Options
-from rtq._core.version import VERSION
 
 if TYPE_CHECKING:
     from rtq._api.context import Context

@@ -22,10 +22,11 @@ from typing import Any, Self
 from rtq._api.app import App
 from rtq._api.job import Job
 from rtq._api.task import Task
+from rtq._attempts.reports import Report
+from rtq._calls.calls import COMMAND
+from rtq._connections.ops import SLICE, parse_lane
 from rtq._core import units
-from rtq._core.calls import COMMAND
 from rtq._core.errors import InvalidState
-from rtq._core.reports import Report
 from rtq._core.text import describe
 from rtq._maintenance.probe_functions import ProbeFunctions, confirmed
 from rtq._maintenance.scheduler import fire_due
@@ -38,8 +39,7 @@ from rtq._runner.execute import Executor, RunAsync
 from rtq._runner.sandbox_channels import Inline, ReplayCheck, SandboxChannel
 from rtq._runner.scratch import scratch_prefix
 from rtq._store import attempt_context, clock, enqueue, fleet, probe_calls, work
-from rtq._store.memory import MemoryLink
-from rtq._store.ops import SLICE, parse_lane
+from rtq._store.sandbox_link import MemoryLink
 from rtq._store.schedules import Ticker
 from rtq._store.work import Claim
 

@@ -7,9 +7,9 @@ from click.testing import CliRunner
 
 import rtq
 from rtq._cli import main
-from rtq._store import address
-from rtq._store.link import Link
-from rtq._store.memory import MemoryLink
+from rtq._connections import address
+from rtq._connections.link import Link
+from rtq._store.sandbox_link import MemoryLink
 from tests.support import audit
 from tests.support.processes import Fleet
 from tests.support.proxy import Proxy

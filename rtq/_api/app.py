@@ -23,21 +23,21 @@ from rtq._api.client import Client
 from rtq._api.handler import Handler
 from rtq._api.run import Run
 from rtq._api.task import Task
-from rtq._core import calls as core_calls
+from rtq._calls import calls as core_calls
+from rtq._calls.calls import COMMAND, Call, Template, require_call
+from rtq._calls.commands import encode_command
+from rtq._calls.options import Options
+from rtq._calls.parameters import Parameters
+from rtq._calls.published import encode_by_name
+from rtq._connections.ops import Op
 from rtq._core import units
-from rtq._core.calls import COMMAND, Call, Template, require_call
-from rtq._core.commands import encode_command
 from rtq._core.errors import InvalidInput
-from rtq._core.matchers import Matchers
-from rtq._core.models import TaskInfo
-from rtq._core.options import Options
-from rtq._core.parameters import Parameters
-from rtq._core.published import encode_by_name
-from rtq._core.resources import DEFAULT_THRESHOLD, Probe, Resource
 from rtq._core.units import Duration
+from rtq._declarations.matchers import Matchers
+from rtq._declarations.resources import DEFAULT_THRESHOLD, Probe, Resource
+from rtq._models.tasks import TaskInfo
 from rtq._store import tasks
 from rtq._store.listing import Listing
-from rtq._store.ops import Op
 
 if TYPE_CHECKING:
     from prometheus_client.registry import Collector
@@ -231,7 +231,7 @@ class App:
             raise units.refuse("a schedule's name", "at most 100 characters", name)
         if require_call("schedule", call)._template.options.keys() & {"id", "after"}:
             raise InvalidInput("a scheduled call takes no id or after: each tick is a new task")
-        from rtq._core.schedules import Schedule, Timetable
+        from rtq._declarations.schedules import Schedule, Timetable
 
         timetable = Timetable.checked(cron, timezone, every)
         self._registry.add_schedule(Schedule(name, timetable, call, bool(overlap)))

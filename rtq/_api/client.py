@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 from rtq._api import current
 from rtq._api.registry import Registry
+from rtq._calls.calls import Call
+from rtq._connections import address
+from rtq._connections.ops import Op
 from rtq._core import units
-from rtq._core.calls import Call
-from rtq._store import address, enqueue
-from rtq._store.ops import Op
+from rtq._store import enqueue
 
 if TYPE_CHECKING:
-    from rtq._store.link import Link
+    from rtq._connections.link import Link
 
 
 class Client:
@@ -33,7 +34,7 @@ class Client:
     @cached_property
     def link(self) -> Link:
         # Runners and `--help` do without a link, and so without the time that its imports take.
-        from rtq._store.link import Link
+        from rtq._connections.link import Link
 
         return Link(self.address, self.namespace)
 

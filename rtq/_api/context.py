@@ -22,15 +22,18 @@ from rtq._api.job import Host, Job
 from rtq._api.parents import parents_of
 from rtq._api.subtask import Subtask, wait_for_tasks
 from rtq._api.task import Task
-from rtq._core import endings, units, values
-from rtq._core.calls import Call, require_call
-from rtq._core.endings import AttemptEnded, Fatal, Outage
+from rtq._attempts import endings
+from rtq._attempts.endings import AttemptEnded, Fatal, Outage
+from rtq._attempts.handoff import Handoff, handoff_of
+from rtq._calls.calls import Call, require_call
+from rtq._calls.options import DEFAULT_MAX_FAILURES, MAX_FOLLOWUPS
+from rtq._codec import values
+from rtq._connections.ops import Op, pairs, parse_lane, text
+from rtq._core import units
 from rtq._core.errors import InvalidInput, InvalidState, Unstorable
-from rtq._core.handoff import Handoff, handoff_of
-from rtq._core.models import Answer, Signal, TaskInfo
-from rtq._core.options import DEFAULT_MAX_FAILURES, MAX_FOLLOWUPS
 from rtq._core.text import clip, storable
 from rtq._core.units import Amount, Duration
+from rtq._models.tasks import Answer, Signal, TaskInfo
 from rtq._replay import steps, waits
 from rtq._replay.activity import Flow, mapped
 from rtq._replay.branches import Origin, enclosing_step
@@ -38,7 +41,6 @@ from rtq._replay.effects import Effects
 from rtq._replay.entries import Entry, Record
 from rtq._replay.failures import is_replayed
 from rtq._replay.journal import Journal, Setting
-from rtq._store.ops import Op, pairs, parse_lane, text
 from rtq._store.rows import task_info
 
 R = TypeVar("R")

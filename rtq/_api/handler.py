@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, Unpack, over
 from rtq._api import wrapping
 from rtq._api.client import Client
 from rtq._api.task import Task
-from rtq._core.calls import Call, Template
+from rtq._calls.calls import Call, Template
+from rtq._calls.options import Options
 from rtq._core.errors import InvalidState
-from rtq._core.options import Options
 from rtq._core.text import no_attribute
 
 P = ParamSpec("P")

@@ -8,9 +8,9 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
-from rtq._core import calls as core_calls
+from rtq._calls import calls as core_calls
+from rtq._calls.calls import Call
 from rtq._core import units
-from rtq._core.calls import Call
 from rtq._core.errors import InvalidInput
 
 Hook: TypeAlias = Callable[..., Any]

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from rtq._api.client import Client
-from rtq._core.reports import Report
+from rtq._attempts.reports import Report
 from rtq._replay.cache import JournalCache
 from rtq._replay.channel import Channel
 from rtq._store.attempt_context import AttemptContext

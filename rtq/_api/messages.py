@@ -12,15 +12,15 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 from rtq._api import current
-from rtq._core import values
-from rtq._core.calls import Call
-from rtq._core.endings import Suspended
+from rtq._attempts.endings import Suspended
+from rtq._calls.calls import Call
+from rtq._codec import values
+from rtq._connections.ops import Op, Sleep
 from rtq._core.errors import RedisFull
 from rtq._replay import full_redis
 from rtq._replay.steps import with_stored_parents
 from rtq._store import actions
 from rtq._store import enqueue as store
-from rtq._store.ops import Op, Sleep
 
 if TYPE_CHECKING:
     from rtq._api.client import Client

@@ -10,10 +10,10 @@ from functools import cached_property, partial
 from typing import Any, TypeAlias
 
 from rtq._api.registry import Registry
-from rtq._core import values
-from rtq._core.models import TaskInfo
+from rtq._codec import values
+from rtq._connections.ops import SLICE
+from rtq._models.tasks import TaskInfo
 from rtq._store.attempt_context import AttemptContext
-from rtq._store.ops import SLICE
 from rtq._store.rows import Row, has_all_parents, task_info
 
 Read: TypeAlias = Callable[[str, Any], Any]

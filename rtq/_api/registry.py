@@ -10,24 +10,26 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from rtq._api.hooks import Hooks
-from rtq._core import calls, published, resources, units
-from rtq._core import options as task_options
-from rtq._core.calls import Call, Template
+from rtq._calls import calls, published
+from rtq._calls import options as task_options
+from rtq._calls.calls import Call, Template
+from rtq._calls.options import DEFAULT_QUEUE, Checked
+from rtq._calls.signatures import Signature
+from rtq._codec.values import Typed
+from rtq._core import units
 from rtq._core.errors import InvalidInput
-from rtq._core.matchers import matching
-from rtq._core.options import DEFAULT_QUEUE, Checked
-from rtq._core.resources import Resource
-from rtq._core.signatures import Signature
 from rtq._core.text import printable
-from rtq._core.values import Typed
+from rtq._declarations import resources
+from rtq._declarations.matchers import matching
+from rtq._declarations.resources import Resource
 
 if TYPE_CHECKING:
-    from rtq._core.manifest import Manifest
-    from rtq._core.schedules import Schedule
+    from rtq._declarations.manifest import Manifest
+    from rtq._declarations.schedules import Schedule
 
 
 def _warn(message: str, *args: object) -> None:
-    from rtq._core.logs import log  # `import rtq` does without logging, and without time zones.
+    from rtq._wording.logs import log  # `import rtq` does without logging, and without time zones.
 
     log.warning(message, *args)
 
@@ -207,7 +209,7 @@ class Registry:
         return _discard(result) if inspect.isawaitable(result) else None
 
     def manifest(self, url: str, namespace: str, *, commands: bool, build: str = "") -> Manifest:
-        from rtq._core.manifest import Manifest
+        from rtq._declarations.manifest import Manifest
 
         handlers = self.handlers.items()
         modes = {name: each.mode for name, each in handlers}

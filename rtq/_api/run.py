@@ -5,10 +5,10 @@ from __future__ import annotations
 from rtq._api.actor import actor
 from rtq._api.client import Client
 from rtq._api.current import refuse_inside_handler, refuse_to_block_the_loop
+from rtq._connections.ops import Op
 from rtq._core import units
-from rtq._core.models import RunInfo
+from rtq._models.tasks import RunInfo
 from rtq._store import actions, runs
-from rtq._store.ops import Op
 
 
 class Run:

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, TypeVar
 
 from rtq._api import current
 from rtq._api.task import Task
-from rtq._core import units, values
+from rtq._codec import values
+from rtq._core import units
 from rtq._core.errors import InvalidInput
 from rtq._core.units import Duration
 from rtq._replay import waits

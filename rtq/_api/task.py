@@ -9,11 +9,12 @@ from rtq._api import current
 from rtq._api.actor import actor
 from rtq._api.client import Client
 from rtq._api.current import refuse_inside_handler, refuse_to_block_the_loop
-from rtq._core import units, values
-from rtq._core.models import Step, StreamEntry, TaskInfo
+from rtq._codec import values
+from rtq._connections.ops import Op
+from rtq._core import units
 from rtq._core.text import no_attribute
+from rtq._models.tasks import Step, StreamEntry, TaskInfo
 from rtq._store import actions, tasks
-from rtq._store.ops import Op
 from rtq._store.streams import Follower
 
 R_co = TypeVar("R_co", covariant=True)

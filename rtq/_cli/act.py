@@ -17,13 +17,14 @@ from rtq._cli.change import (
     targets,
 )
 from rtq._core import units
-from rtq._operator import changes, queries
-from rtq._operator.changes import Change
-from rtq._operator.holds import Choice
-from rtq._operator.selection import Selection
+from rtq._operator.changing import changes
+from rtq._operator.changing.changes import Change
+from rtq._operator.tasks import queries
+from rtq._operator.tasks.holds import Choice
+from rtq._operator.tasks.selection import Selection
 
 if TYPE_CHECKING:
-    from rtq._store.link import Link
+    from rtq._connections.link import Link
 
 
 def _whole_run(chosen: Mapping[str, Any]) -> str | None:

@@ -18,10 +18,11 @@ from rtq._cli.change import (
 )
 from rtq._cli.value import read_value
 from rtq._core.errors import Damaged
-from rtq._operator import changes, controls, queries, waits
+from rtq._operator.changing import changes, controls
+from rtq._operator.tasks import queries, waits
 
 if TYPE_CHECKING:
-    from rtq._store.link import Link
+    from rtq._connections.link import Link
 
 _QUESTIONS_SHOWN = 10
 _question = click.option(

@@ -11,13 +11,16 @@ from rich.table import Table
 
 from rtq._api.actor import actor
 from rtq._cli import output, params
-from rtq._core import phrases, units
-from rtq._core.fleet import BreakerInfo
-from rtq._operator import controls, queries, resources
-from rtq._operator.words import relative
+from rtq._core import units
+from rtq._models.fleet import BreakerInfo
+from rtq._operator.changing import controls
+from rtq._operator.fleet import resources
+from rtq._operator.tasks import queries
+from rtq._wording import phrases
+from rtq._wording.words import relative
 
 if TYPE_CHECKING:
-    from rtq._store.link import Link
+    from rtq._connections.link import Link
 
 
 def breaker_table(found: Sequence[BreakerInfo], now: datetime) -> Table:

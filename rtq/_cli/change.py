@@ -13,13 +13,13 @@ from rtq._api.actor import actor
 from rtq._cli import complain, output, params
 from rtq._cli.selection import selecting
 from rtq._core.text import plural
-from rtq._operator import changes
-from rtq._operator.changes import Change, Result, Targets
-from rtq._operator.holds import NO_CHOICE
-from rtq._operator.selection import Selection
+from rtq._operator.changing import changes
+from rtq._operator.changing.changes import Change, Result, Targets
+from rtq._operator.tasks.holds import NO_CHOICE
+from rtq._operator.tasks.selection import Selection
 
 if TYPE_CHECKING:
-    from rtq._store.link import Link
+    from rtq._connections.link import Link
 
 _SHOWN = 10
 _AT_ONCE = 64  # So few tasks need no progress bar.

@@ -9,12 +9,12 @@ from rich.console import RenderableType
 
 from rtq._api.actor import actor
 from rtq._cli import output, params
-from rtq._core.config import EARLIER, Config
-from rtq._operator import config as stored
-from rtq._operator.words import stamp
+from rtq._models.config import EARLIER, Config
+from rtq._operator.fleet import config as stored
+from rtq._wording.words import stamp
 
 if TYPE_CHECKING:
-    from rtq._store.link import Link
+    from rtq._connections.link import Link
 
 
 def _report(found: Config) -> list[RenderableType]:

@@ -19,7 +19,7 @@ import click
 import rtq
 from rtq._cli import output, params
 from rtq._cli.output import line, word
-from rtq._operator import waits
+from rtq._operator.tasks import waits
 from rtq._runner.scratch import temporary_root
 
 if TYPE_CHECKING:

@@ -16,8 +16,8 @@ import click
 
 from rtq._cli import params
 from rtq._cli.run import work, worker_options
+from rtq._connections import address
 from rtq._core import extras
-from rtq._store import address
 
 _PRINT_NAMESPACE = (
     "import os, sys; from rtq._runner.loader import load_app; "

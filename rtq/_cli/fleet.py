@@ -15,15 +15,16 @@ from rich.table import Table
 from rtq._cli import output, params
 from rtq._cli.output import line, text
 from rtq._core.errors import Unavailable
-from rtq._core.fleet import Event, WorkerInfo
 from rtq._core.text import clip
 from rtq._core.units import format_duration
-from rtq._operator import memory, queries, status
-from rtq._operator.words import relative, stamp
+from rtq._models.fleet import Event, WorkerInfo
+from rtq._operator.fleet import memory, status
+from rtq._operator.tasks import queries
 from rtq._store import checks
+from rtq._wording.words import relative, stamp
 
 if TYPE_CHECKING:
-    from rtq._store.link import Link
+    from rtq._connections.link import Link
 
 _POLL_SECONDS = 0.3
 

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 import click
 
 from rtq._cli import output, params
-from rtq._core.models import StreamEntry
-from rtq._core.values import to_json
-from rtq._operator import queries
+from rtq._codec.values import to_json
+from rtq._models.tasks import StreamEntry
 from rtq._operator.advice import step
-from rtq._operator.transcript import Follower, OutputReader, Piece, emitted_text, plain
+from rtq._operator.tasks import queries
+from rtq._operator.tasks.transcript import Follower, OutputReader, Piece, emitted_text, plain
 
 if TYPE_CHECKING:
-    from rtq._store.link import Link
+    from rtq._connections.link import Link
 
 _follow = click.option("-f", "--follow", is_flag=True, help="Go on until the task has finished.")
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from rtq._cli import output
-from rtq._operator.submission import Vertex
+from rtq._operator.changing.submission import Vertex
 
 _MAX_INDENT = 24
 

@@ -10,13 +10,13 @@ from rich.console import RenderableType
 
 from rtq._cli import output, params
 from rtq._cli.output import line, text
-from rtq._core.values import to_json
+from rtq._codec.values import to_json
 from rtq._operator.advice import step
-from rtq._operator.handlers import Handler, named, published
-from rtq._operator.words import one_line, value_text
+from rtq._operator.fleet.handlers import Handler, named, published
+from rtq._wording.words import one_line, value_text
 
 if TYPE_CHECKING:
-    from rtq._store.link import Link
+    from rtq._connections.link import Link
 
 
 def _workers(handler: Handler) -> object:

@@ -9,10 +9,10 @@ from rich.console import RenderableType
 
 from rtq._cli import output
 from rtq._cli.output import line, text
-from rtq._core.fleet import HoldCause
 from rtq._core.units import format_duration
-from rtq._operator.holds import HeldTask
-from rtq._operator.words import one_line
+from rtq._models.fleet import HoldCause
+from rtq._operator.tasks.holds import HeldTask
+from rtq._wording.words import one_line
 
 
 def cause_table(causes: Sequence[HoldCause], now: datetime) -> RenderableType:

@@ -11,17 +11,17 @@ import click
 
 from rtq._cli import output, params
 from rtq._cli.selection import matching, selecting
-from rtq._core.models import State, TaskInfo
 from rtq._core.text import plural
 from rtq._core.units import format_duration
-from rtq._operator import queries
+from rtq._models.tasks import State, TaskInfo
 from rtq._operator.advice import step
-from rtq._operator.selection import Search, Selection
-from rtq._operator.summaries import cause, detail
-from rtq._operator.words import one_line
+from rtq._operator.tasks import queries
+from rtq._operator.tasks.selection import Search, Selection
+from rtq._operator.tasks.summaries import cause, detail
+from rtq._wording.words import one_line
 
 if TYPE_CHECKING:
-    from rtq._store.link import Link
+    from rtq._connections.link import Link
 
 _LINES, _TASKS = 50, 1000
 

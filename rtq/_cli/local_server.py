@@ -15,11 +15,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+from rtq._connections import address
+from rtq._connections.link import Link
 from rtq._core import extras
 from rtq._core.errors import InvalidInput, Misconfigured, Unavailable
-from rtq._operator import queries
-from rtq._store import address
-from rtq._store.link import Link
+from rtq._operator.tasks import queries
 from rtq._worker.processes import start_guardian
 
 _HOST = "127.0.0.1"
@@ -76,7 +76,7 @@ def _command(port: int, folder: Path, *, durable: bool) -> tuple[list[str], str]
             "found neither redis-server nor valkey-server on PATH; install one, or for an "
             f"in-memory stand-in, the extra rtq[embedded]: {extras.install_command('embedded')}"
         )
-    return [sys.executable, "-m", "rtq._store.embedded", str(port)], (
+    return [sys.executable, "-m", "rtq._connections.embedded", str(port)], (
         "No redis-server or valkey-server is on PATH, so this is fakeredis: "
         "in memory only, and tasks are lost when it stops. Advice on its settings does not apply."
     )

@@ -12,7 +12,7 @@ from rtq._core import extras, units
 from rtq._mcp.policy import GRANTS, Policy
 
 if TYPE_CHECKING:
-    from rtq._store.link import Link
+    from rtq._connections.link import Link
 
 
 @click.command()

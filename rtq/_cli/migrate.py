@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 import click
 
 from rtq._cli import output, params
-from rtq._store import migration
+from rtq._connections import migration
 
 if TYPE_CHECKING:
-    from rtq._store.link import Link
+    from rtq._connections.link import Link
 
 _PHASES = {
     "lanes": "Indexing ready tasks",

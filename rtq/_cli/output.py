@@ -13,8 +13,8 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from rtq._cli import target
+from rtq._codec.values import to_json
 from rtq._core.text import printable
-from rtq._core.values import to_json
 from rtq._operator.advice import NextStep
 
 _STYLES = {

@@ -11,7 +11,7 @@ import click
 from rtq._api.client import Client
 from rtq._cli import target
 from rtq._core import units
-from rtq._core.models import State
+from rtq._models.tasks import State
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -8,10 +8,10 @@ import click
 
 from rtq._api.actor import actor
 from rtq._cli import output, params
-from rtq._operator import controls
+from rtq._operator.changing import controls
 
 if TYPE_CHECKING:
-    from rtq._store.link import Link
+    from rtq._connections.link import Link
 
 
 def _pause(link: Link, queue: str, as_json: bool, *, paused: bool) -> None:

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 import click
 
 from rtq._cli import output, params
-from rtq._operator.resources import size, usage
+from rtq._operator.fleet.resources import size, usage
 
 if TYPE_CHECKING:
-    from rtq._store.link import Link
+    from rtq._connections.link import Link
 
 
 @click.command()

@@ -9,7 +9,8 @@ import click
 
 from rtq._api.client import Client
 from rtq._cli import params
-from rtq._core import logs, units
+from rtq._core import units
+from rtq._wording import logs
 
 
 def _heartbeat_ttl(flag: str, value: object) -> float:

@@ -10,10 +10,10 @@ from rich.text import Text
 
 from rtq._cli import output
 from rtq._cli.output import line, text, word
-from rtq._core.models import RunInfo, State
-from rtq._operator.run_tree import Branch, Fold
-from rtq._operator.summaries import detail
-from rtq._operator.words import occupied, one_line, spending
+from rtq._models.tasks import RunInfo, State
+from rtq._operator.explaining.run_tree import Branch, Fold
+from rtq._operator.tasks.summaries import detail
+from rtq._wording.words import occupied, one_line, spending
 
 _NAMES_SHOWN = 3
 

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from rtq._cli import params
-from rtq._core.models import State, TaskInfo
-from rtq._operator.holds import check_cause
-from rtq._operator.selection import Position, Search, Selection
+from rtq._models.tasks import State, TaskInfo
+from rtq._operator.tasks.holds import check_cause
+from rtq._operator.tasks.selection import Position, Search, Selection
 
 if TYPE_CHECKING:
-    from rtq._store.link import Link
+    from rtq._connections.link import Link
 
 
 def matching(link: Link, search: Search, page: int = 100) -> Iterator[tuple[TaskInfo, Position]]:

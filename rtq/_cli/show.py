@@ -11,21 +11,22 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 from rich.tree import Tree
 
+from rtq._calls.calls import COMMAND
 from rtq._cli import holds, output, params, run_report, steps
 from rtq._cli.output import line, text, word
-from rtq._core.calls import COMMAND
-from rtq._core.models import Attempt, Outcome, TaskInfo
-from rtq._core.phrases import TRIMMED
 from rtq._core.text import plural
 from rtq._core.units import format_duration
-from rtq._operator import queries, run_tree
+from rtq._models.tasks import Attempt, Outcome, TaskInfo
 from rtq._operator.advice import step
-from rtq._operator.explain import Explanation, explain
-from rtq._operator.queries import StoredStep, UnreadSignal
-from rtq._operator.words import call_text, one_line, relative, spending, stamp, value_text
+from rtq._operator.explaining import run_tree
+from rtq._operator.explaining.explain import Explanation, explain
+from rtq._operator.tasks import queries
+from rtq._operator.tasks.queries import StoredStep, UnreadSignal
+from rtq._wording.phrases import TRIMMED
+from rtq._wording.words import call_text, one_line, relative, spending, stamp, value_text
 
 if TYPE_CHECKING:
-    from rtq._store.link import Link
+    from rtq._connections.link import Link
 
 _WIDTH, _DEPTH, _NODES = 10, 5, 40
 _SUSPENSIONS = 5

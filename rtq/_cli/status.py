@@ -19,16 +19,17 @@ from rtq._cli.fleet import worker_table
 from rtq._cli.holds import cause_table
 from rtq._cli.output import line, text
 from rtq._core.errors import Unavailable
-from rtq._core.fleet import Fleet, QueueInfo
-from rtq._core.models import State, TaskInfo
 from rtq._core.text import plural
 from rtq._core.units import format_duration
-from rtq._operator import holds, memory, resources
-from rtq._operator.status import WAITS, concerns, rates, recent_failures, snapshot, suspended
-from rtq._operator.words import one_line, relative
+from rtq._models.fleet import Fleet, QueueInfo
+from rtq._models.tasks import State, TaskInfo
+from rtq._operator.fleet import memory, resources
+from rtq._operator.fleet.status import WAITS, concerns, rates, recent_failures, snapshot, suspended
+from rtq._operator.tasks import holds
+from rtq._wording.words import one_line, relative
 
 if TYPE_CHECKING:
-    from rtq._store.link import Link
+    from rtq._connections.link import Link
 
 _SHOWN, _CAUSES_IN_JSON = 5, 50
 _RATE_SAMPLES = 6

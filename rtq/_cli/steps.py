@@ -8,11 +8,11 @@ from datetime import datetime
 from rich.console import RenderableType
 
 from rtq._cli import output
-from rtq._core.models import Step
 from rtq._core.units import format_duration
-from rtq._operator.queries import StoredStep
-from rtq._operator.summaries import step_result, was_cancelled
-from rtq._operator.words import one_line, relative, spending, value_text
+from rtq._models.tasks import Step
+from rtq._operator.tasks.queries import StoredStep
+from rtq._operator.tasks.summaries import step_result, was_cancelled
+from rtq._wording.words import one_line, relative, spending, value_text
 
 _FIRST, _LAST = 5, 25
 

@@ -12,21 +12,21 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 
+from rtq._calls import options as task_options
+from rtq._calls.calls import COMMAND, Call, Template
+from rtq._calls.commands import encode_command
 from rtq._cli import output, params
 from rtq._cli.graph import draw
 from rtq._cli.wait import exit_status, wait_for
-from rtq._core import options as task_options
+from rtq._codec.json_input import json_or_text
 from rtq._core import units
-from rtq._core.calls import COMMAND, Call, Template
-from rtq._core.commands import encode_command
 from rtq._core.errors import InvalidInput
-from rtq._core.json_input import json_or_text
-from rtq._operator import submission
 from rtq._operator.advice import step
-from rtq._operator.submission import Receipt, Submission
+from rtq._operator.changing import submission
+from rtq._operator.changing.submission import Receipt, Submission
 
 if TYPE_CHECKING:
-    from rtq._store.link import Link
+    from rtq._connections.link import Link
 
 _PROGRAM = "rtq.program"
 
@@ -128,7 +128,7 @@ def _handler_call(
 
 
 def _read_plan(link: Link, file: BinaryIO) -> Submission:
-    from rtq._operator import plans  # Its parsers are slow to import.
+    from rtq._operator.changing import plans  # Its parsers are slow to import.
 
     data = file.read(plans.MAX_BYTES + 1)
     return link.run(plans.read(data, str(getattr(file, "name", "<stdin>"))))

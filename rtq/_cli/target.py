@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import click
 
-from rtq._core.target import Target
+from rtq._wording.target import Target
 
 _KEY = "rtq.target"
 

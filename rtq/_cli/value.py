@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import sys
 
+from rtq._codec.json_input import json_or_text
+from rtq._codec.values import MAX_BYTES
 from rtq._core.errors import InvalidInput
-from rtq._core.json_input import json_or_text
-from rtq._core.values import MAX_BYTES
 
 _MAX_TEXT = 8 * MAX_BYTES  # JSON spends up to six bytes on one.
 

@@ -10,8 +10,8 @@ import click
 
 from rtq._api.app import App
 from rtq._cli import params
-from rtq._core import logs
 from rtq._core.errors import InvalidInput
+from rtq._wording import logs
 
 _HOST, _PORT = "127.0.0.1", 9465
 

@@ -8,12 +8,12 @@ import click
 from rich.text import Text
 
 from rtq._cli import holds, output, params, run_report
-from rtq._operator import queries
-from rtq._operator.explain import Explanation, explain
-from rtq._operator.runs import explain_run
+from rtq._operator.explaining.explain import Explanation, explain
+from rtq._operator.explaining.runs import explain_run
+from rtq._operator.tasks import queries
 
 if TYPE_CHECKING:
-    from rtq._store.link import Link
+    from rtq._connections.link import Link
 
 
 def _print(head: Text, facts: dict[str, object], found: Explanation, as_json: bool) -> None:

@@ -1,1 +1,1 @@
-"""Models, options and errors. Nothing here does I/O."""
+"""What every other package uses: errors, safe text, and checks of small values."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rtq._core.models import TaskInfo
+from rtq._models.tasks import TaskInfo
 
 
 class Error(Exception):

@@ -6,7 +6,7 @@ import asyncio
 import math
 from contextlib import AbstractContextManager
 
-from rtq._store.link import Link
+from rtq._connections.link import Link
 
 
 class Alarm:

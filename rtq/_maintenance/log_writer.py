@@ -8,7 +8,7 @@ import queue
 import threading
 from contextlib import suppress
 
-from rtq._core.logs import log
+from rtq._wording.logs import log
 
 _STDERR = 2
 _MAX_UNWRITTEN = 20_000

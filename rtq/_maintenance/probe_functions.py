@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from rtq._core import resources
-from rtq._core.calls import lines
-from rtq._core.manifest import Manifest
-from rtq._core.reports import Report
-from rtq._store.ops import parse_lane
+from rtq._attempts.reports import Report
+from rtq._calls.calls import lines
+from rtq._connections.ops import parse_lane
+from rtq._declarations import resources
+from rtq._declarations.manifest import Manifest
 
 
 def fields_of(report: Report) -> dict[str, str]:

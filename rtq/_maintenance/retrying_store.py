@@ -10,14 +10,14 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from rtq._connections.address import Address
+from rtq._connections.link import Link
+from rtq._connections.ops import Op
 from rtq._core.errors import Error, Misconfigured, NewerFormat, Unavailable, WritesRefused
-from rtq._core.fleet import Finding
-from rtq._core.logs import log
 from rtq._core.units import format_duration
+from rtq._models.fleet import Finding
 from rtq._store import checks
-from rtq._store.address import Address
-from rtq._store.link import Link
-from rtq._store.ops import Op
+from rtq._wording.logs import log
 
 T = TypeVar("T")
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from rtq._connections.ops import Op
 from rtq._core.errors import InvalidInput
-from rtq._core.logs import log
-from rtq._core.manifest import Manifest
+from rtq._declarations.manifest import Manifest
 from rtq._maintenance.alarm import Alarm
 from rtq._maintenance.retrying_store import RetryingStore
 from rtq._store import fleet
-from rtq._store.ops import Op
 from rtq._store.schedules import Ticker
+from rtq._wording.logs import log
 
 # The server's clock can jump, and this machine's can drift from it.
 _LOOK_AGAIN_SECONDS = 10.0

@@ -7,15 +7,15 @@ from typing import Annotated, Any, TypeAlias, TypeVar
 
 from pydantic import BaseModel, Field
 
+from rtq._connections.ops import Op
 from rtq._core import units
 from rtq._core.errors import InvalidInput
-from rtq._core.models import RunInfo, State, TaskInfo
 from rtq._mcp.tool import Request
-from rtq._operator import queries
+from rtq._models.tasks import RunInfo, State, TaskInfo
 from rtq._operator.advice import NextStep
-from rtq._operator.summaries import detail
-from rtq._operator.words import value_text
-from rtq._store.ops import Op
+from rtq._operator.tasks import queries
+from rtq._operator.tasks.summaries import detail
+from rtq._wording.words import value_text
 
 T = TypeVar("T")
 

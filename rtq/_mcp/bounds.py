@@ -10,16 +10,16 @@ from collections.abc import Callable, Iterator
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from rtq._core.calls import COMMAND, Template
+from rtq._calls.calls import COMMAND, Template
+from rtq._calls.options import Checked
+from rtq._calls.published import Published
+from rtq._connections.ops import Op
 from rtq._core.errors import TaskNotFound
-from rtq._core.options import Checked
-from rtq._core.published import Published
 from rtq._mcp.policy import Policy
-from rtq._operator import queries
-from rtq._operator.options import as_written
-from rtq._operator.words import value_text
+from rtq._operator.fleet.options import as_written
+from rtq._operator.tasks import queries
 from rtq._plans.plan import Plan
-from rtq._store.ops import Op
+from rtq._wording.words import value_text
 
 SEE_HANDLERS = "list_handlers shows those that there are"
 

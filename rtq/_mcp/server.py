@@ -11,19 +11,19 @@ from mcp.server.stdio import stdio_server
 
 from rtq import __version__
 from rtq._api.actor import actor
+from rtq._codec.values import to_json
 from rtq._core.errors import Error, InvalidInput
-from rtq._core.target import Target
 from rtq._core.text import quote, suggest
-from rtq._core.values import to_json
 from rtq._mcp.policy import Policy
 from rtq._mcp.schemas import portable
 from rtq._mcp.tool import Request, Tool
 from rtq._mcp.tools import TOOLS
 from rtq._mcp.tools.submit import plan_schema, submit
 from rtq._operator.secrets import error_text
+from rtq._wording.target import Target
 
 if TYPE_CHECKING:
-    from rtq._store.link import Link
+    from rtq._connections.link import Link
 
 _INSTRUCTIONS = """\
 rtq runs long tasks durably: it retries them, rides out outages, and goes on after this chat ends.

@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar, get_type_hin
 from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 from pydantic.json_schema import GenerateJsonSchema
 
+from rtq._connections.ops import Op
 from rtq._core.errors import InvalidInput
-from rtq._core.target import Target
 from rtq._core.text import quote, suggest
 from rtq._mcp.policy import Policy
-from rtq._store.ops import Op
+from rtq._wording.target import Target
 
 if TYPE_CHECKING:
-    from rtq._store.link import Link
+    from rtq._connections.link import Link
 
 T = TypeVar("T")
 Function: TypeAlias = Callable[..., Awaitable[BaseModel]]

@@ -17,14 +17,14 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
+from rtq._connections.address import Address
+from rtq._connections.link import Link
+from rtq._connections.ops import Op
 from rtq._core.errors import Error, ErrorReply, Forbidden, RedisFull, Unavailable, WritesRefused
-from rtq._core.fleet import Fleet, Memory, QueueInfo
-from rtq._core.models import Outcome, Reason, State
+from rtq._models.fleet import Fleet, Memory, QueueInfo
+from rtq._models.tasks import Outcome, Reason, State
 from rtq._store import checks
 from rtq._store import fleet as store
-from rtq._store.address import Address
-from rtq._store.link import Link
-from rtq._store.ops import Op
 
 T = TypeVar("T")
 

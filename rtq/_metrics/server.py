@@ -12,10 +12,10 @@ from socketserver import ThreadingTCPServer
 from prometheus_client import CollectorRegistry
 from prometheus_client.exposition import choose_encoder
 
+from rtq._connections.address import Address
 from rtq._core.errors import InvalidInput
-from rtq._core.logs import log
 from rtq._metrics.collector import FleetCollector
-from rtq._store.address import Address
+from rtq._wording.logs import log
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from __future__ import annotations
 from urllib.parse import urlencode, urlsplit
 
 from rtq._core.errors import InvalidInput
-from rtq._core.fleet import Event
+from rtq._models.fleet import Event
 
 _ABOUT_A_TASK = {
     "task_failed",

@@ -6,11 +6,11 @@ import html
 from collections import Counter
 from collections.abc import Sequence
 
-from rtq._core import phrases
-from rtq._core.fleet import Event
-from rtq._core.target import Target
 from rtq._core.text import plural, printable
+from rtq._models.fleet import Event
 from rtq._monitor.console_links import ConsoleLinks
+from rtq._wording import phrases
+from rtq._wording.target import Target
 
 NOTABLE = {
     "task_failed",

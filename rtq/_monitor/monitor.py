@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
 
-from rtq._core.logs import log
+from rtq._connections.address import Address
 from rtq._maintenance.housekeeper import Housekeeper
 from rtq._maintenance.reaper import Reaper
 from rtq._maintenance.retrying_store import RetryingStore
@@ -18,7 +18,7 @@ from rtq._monitor.console_links import ConsoleLinks
 from rtq._monitor.notifier import Notifier
 from rtq._monitor.webhook import Webhook
 from rtq._store import fleet
-from rtq._store.address import Address
+from rtq._wording.logs import log
 
 # A monitor has no heartbeat of its own, and must notice a stall that would outlast a short one.
 _LEASE_SECONDS = 2.0

@@ -10,14 +10,14 @@ from contextlib import suppress
 from functools import partial
 
 from rtq._core.errors import Error
-from rtq._core.fleet import Event
-from rtq._core.logs import log
 from rtq._core.text import plural
 from rtq._maintenance.retrying_store import RetryingStore
+from rtq._models.fleet import Event
 from rtq._monitor import message
 from rtq._monitor.console_links import ConsoleLinks
 from rtq._monitor.webhook import Undelivered, Webhook
 from rtq._store import fleet
+from rtq._wording.logs import log
 
 RETRY_PAUSES = (0.5, 1, 2, 4, 8, 15, 30, 60)
 _LEASE_SECONDS = 8.0

@@ -13,9 +13,9 @@ import urllib.request
 from concurrent.futures import Future
 from urllib.parse import unquote, urlsplit
 
+from rtq._codec.values import to_json
 from rtq._core.errors import InvalidInput
-from rtq._core.retry_after import retry_after_ms
-from rtq._core.values import to_json
+from rtq._http_errors.retry_after import retry_after_ms
 
 _SILENCE_SECONDS, _TIMEOUT_SECONDS = 5, 20
 _MAX_WAIT_SECONDS = 600

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
-from rtq._core.phrases import command
 from rtq._store.actions import NO_QUESTION as NO_QUESTION
+from rtq._wording.phrases import command
 
 Verb: TypeAlias = Literal[
     "show",  # id | run

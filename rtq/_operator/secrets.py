@@ -10,12 +10,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from rtq._core.calls import COMMAND
-from rtq._core.models import Signal, Step, TaskInfo
-from rtq._core.parameters import Parameters
-from rtq._core.published import Published
+from rtq._calls.calls import COMMAND
+from rtq._calls.parameters import Parameters
+from rtq._calls.published import Published
+from rtq._connections.ops import Op, chunks, read_hash
+from rtq._models.tasks import Signal, Step, TaskInfo
 from rtq._operator.secret_names import is_secret_name
-from rtq._store.ops import Op, chunks, read_hash
 
 MASK = "***"
 

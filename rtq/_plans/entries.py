@@ -6,11 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from rtq._core import options as task_options
-from rtq._core import units, values
-from rtq._core.calls import COMMAND, Call, Template
-from rtq._core.commands import encode_command
-from rtq._core.options import Checked
+from rtq._calls import options as task_options
+from rtq._calls.calls import COMMAND, Call, Template
+from rtq._calls.commands import encode_command
+from rtq._calls.options import Checked
+from rtq._codec import values
+from rtq._core import units
 from rtq._core.text import quote
 from rtq._plans.nodes import Node, PlanError
 from rtq._plans.problems import Problems

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from rtq._core import values
+from rtq._codec import values
 from rtq._core.errors import InvalidInput
 from rtq._core.text import quote
 

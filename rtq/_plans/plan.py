@@ -9,11 +9,11 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from rtq._core import options as task_options
+from rtq._calls import options as task_options
+from rtq._calls.calls import Call
+from rtq._calls.published import Published
 from rtq._core import units
-from rtq._core.calls import Call
 from rtq._core.errors import InvalidInput
-from rtq._core.published import Published
 from rtq._core.text import clip, quote, suggest
 from rtq._plans import formats
 from rtq._plans.entries import (

@@ -9,7 +9,7 @@ from collections import abc
 from types import UnionType
 from typing import Any, Literal, TypeAlias, Union, get_args, get_origin, get_type_hints
 
-from rtq._core.options import Options
+from rtq._calls.options import Options
 from rtq._plans.entries import COMMAND_FIELDS, FIELDS
 from rtq._plans.nodes import MAX_TASKS
 from rtq._plans.plan import DEFAULT_FIELDS, PLAN_FIELDS

@@ -16,7 +16,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
-from rtq._core.endings import AttemptEnded, Suspended
+from rtq._attempts.endings import AttemptEnded, Suspended
 from rtq._core.errors import InvalidInput
 from rtq._replay.branches import Branch, Tree, enclosing_step
 

@@ -6,9 +6,9 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from rtq._connections.ops import pairs
 from rtq._replay.activity import Flow
 from rtq._replay.entries import Record, records_in
-from rtq._store.ops import pairs
 from rtq._store.step_rows import StepPage, StepRow
 
 _MAX_BYTES = 32 * 1024 * 1024

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import Any, Protocol
 
-from rtq._store.ops import Argument
+from rtq._connections.ops import Argument
 
 
 class Channel(Protocol):

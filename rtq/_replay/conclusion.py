@@ -5,10 +5,10 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Sequence
 
-from rtq._core import values
-from rtq._core.calls import lines
-from rtq._core.endings import AttemptEnded, Fatal, Suspended
-from rtq._core.reports import Report, failure_report
+from rtq._attempts.endings import AttemptEnded, Fatal, Suspended
+from rtq._attempts.reports import Report, failure_report
+from rtq._calls.calls import lines
+from rtq._codec import values
 from rtq._core.text import describe
 from rtq._replay.activity import Flow, Settle
 from rtq._replay.divergence import token_of

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from rtq._core.annotations import NoLongerFits
-from rtq._core.reports import Report, failure_report
+from rtq._attempts.reports import Report, failure_report
+from rtq._codec.annotations import NoLongerFits
 from rtq._replay import pairing
 from rtq._replay.activity import Flow, Pause
 from rtq._replay.branches import Branch, enclosing_step

@@ -11,8 +11,8 @@ import zlib
 from collections import Counter
 from typing import Any
 
-from rtq._core import values
-from rtq._core.logs import log
+from rtq._codec import values
+from rtq._wording.logs import log
 
 _MAX_DIGESTS = 10_000
 _OTHER_VALUE = (

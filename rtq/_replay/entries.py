@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from rtq._core.calls import lines
+from rtq._calls.calls import lines
 from rtq._replay.branches import Place
 from rtq._store.step_rows import StepRow
 

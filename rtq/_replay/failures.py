@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from rtq._core.endings import Defer
+from rtq._attempts.endings import Defer
 from rtq._core.errors import StepFailed
 from rtq._replay.entries import Entry
 

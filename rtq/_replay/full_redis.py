@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from typing import NoReturn
 
-from rtq._core.endings import AttemptEnded, Suspended
-from rtq._core.reports import failure_report
+from rtq._attempts.endings import AttemptEnded, Suspended
+from rtq._attempts.reports import failure_report
 from rtq._replay.journal import Journal
 
 PAUSES = (0.1, 0.2, 0.4, 0.8, 1.5)

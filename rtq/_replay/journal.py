@@ -10,13 +10,14 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
-from rtq._core import values
-from rtq._core.annotations import NoLongerFits
-from rtq._core.calls import lines
-from rtq._core.endings import AttemptEnded, Fatal
+from rtq._attempts.endings import AttemptEnded, Fatal
+from rtq._attempts.reports import Report
+from rtq._calls.calls import lines
+from rtq._calls.options import DEFAULT_MAX_STEPS
+from rtq._codec import values
+from rtq._codec.annotations import NoLongerFits
+from rtq._connections.ops import chunks, text
 from rtq._core.errors import InvalidState
-from rtq._core.options import DEFAULT_MAX_STEPS
-from rtq._core.reports import Report
 from rtq._replay import digests, failures
 from rtq._replay.activity import Activity, Flow, Pause
 from rtq._replay.branches import Place, Tree, enclosing_step, origin
@@ -30,7 +31,6 @@ from rtq._replay.races import Races
 from rtq._replay.safe_points import PAUSE_SECONDS, SafePoints
 from rtq._replay.suspension import Suspension
 from rtq._replay.writer import Writer
-from rtq._store.ops import chunks, text
 from rtq._store.step_rows import StepRow
 
 T = TypeVar("T")

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from operator import itemgetter
 
-from rtq._core.endings import AttemptEnded
+from rtq._attempts.endings import AttemptEnded
 from rtq._replay.activity import Activity, Bell, Flow, Pause, Settle
 from rtq._replay.branches import Branch
 from rtq._replay.entries import Entry, Record

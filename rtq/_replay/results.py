@@ -9,11 +9,11 @@ from types import BuiltinFunctionType, FunctionType, MethodType, MethodWrapperTy
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from rtq._core import values
-from rtq._core.annotations import Annotation
-from rtq._core.calls import signature_of
+from rtq._calls.calls import signature_of
+from rtq._codec import values
+from rtq._codec.annotations import Annotation
+from rtq._codec.packing import Typed
 from rtq._core.errors import InvalidInput, Unstorable
-from rtq._core.packing import Typed
 
 _HOW = "pass returns=, or annotate what the function returns"
 _ANYTHING = Annotation(Any)

@@ -9,8 +9,8 @@ import threading
 from concurrent.futures import Future
 from typing import Any, NoReturn
 
-from rtq._core.endings import AttemptEnded, Suspended
-from rtq._core.reports import Report, failure_report
+from rtq._attempts.endings import AttemptEnded, Suspended
+from rtq._attempts.reports import Report, failure_report
 from rtq._replay.activity import Activity, Flow, Pause
 from rtq._replay.channel import Channel
 from rtq._replay.entries import Entry

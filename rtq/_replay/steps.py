@@ -12,12 +12,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
-from rtq._core import units, values
-from rtq._core.calls import Call, require_call, signature_of
-from rtq._core.endings import Defer, Fatal
+from rtq._attempts.endings import Defer, Fatal
+from rtq._attempts.reports import MAX_ERROR, MAX_TRACEBACK
+from rtq._calls.calls import Call, require_call, signature_of
+from rtq._calls.published import Published
+from rtq._codec import values
+from rtq._core import units
 from rtq._core.errors import InvalidInput, InvalidState, StepFailed, Unstorable, path_of
-from rtq._core.published import Published
-from rtq._core.reports import MAX_ERROR, MAX_TRACEBACK
 from rtq._core.text import clip, clip_middle, describe, is_printable, storable
 from rtq._replay import full_redis
 from rtq._replay.activity import Flow, Pause, Work

@@ -11,10 +11,10 @@ import time
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from rtq._connections.ops import text
 from rtq._core.errors import InvalidState
 from rtq._replay.activity import Bell, Flow, Pause, Settle
 from rtq._replay.entries import Entry
-from rtq._store.ops import text
 
 if TYPE_CHECKING:
     from rtq._replay.journal import Journal

@@ -10,10 +10,12 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
-from rtq._core import units, values
+from rtq._codec import values
+from rtq._connections.ops import SLICE, chunks, text
+from rtq._core import units
 from rtq._core.errors import InvalidInput, InvalidState, TaskCancelled, WaitTimeout
-from rtq._core.models import Answer, Reason, Signal, State, known
 from rtq._core.text import plural, storable
+from rtq._models.tasks import Answer, Reason, Signal, State, known
 from rtq._replay.activity import Flow, mapped
 from rtq._replay.digests import digest
 from rtq._replay.entries import Entry
@@ -21,7 +23,6 @@ from rtq._replay.failures import Failure
 from rtq._replay.journal import Journal
 from rtq._replay.steps import check_key, check_name
 from rtq._store import tasks
-from rtq._store.ops import SLICE, chunks, text
 from rtq._store.rows import task_info
 from rtq._store.step_rows import StepRow
 
@@ -138,7 +139,7 @@ def _encode_about(about: object) -> bytes:
     try:
         return values.encode("about", about)
     except values.NotPlain as refusal:
-        from rtq._core import adapters
+        from rtq._codec import adapters
 
         with suppress(adapters.Misfit):
             return values.encode("about", values.Typed(adapters.flatten(about)))

@@ -8,11 +8,11 @@ from collections.abc import Collection, Sequence
 from concurrent.futures import Future
 from typing import Any, NamedTuple, NoReturn
 
-from rtq._core.endings import AttemptEnded
+from rtq._attempts.endings import AttemptEnded
+from rtq._connections.ops import Argument
 from rtq._replay.activity import Activity, Flow
 from rtq._replay.channel import Channel
 from rtq._replay.safe_points import SafePoints
-from rtq._store.ops import Argument
 
 _CONFIRMED_SECONDS = 0.5
 

@@ -12,11 +12,10 @@ from typing import Any, NamedTuple
 
 from rtq._api.app import App
 from rtq._api.job import Job
-from rtq._core import logs
-from rtq._core.calls import CHORES, COMMAND, PROBE
+from rtq._calls.calls import CHORES, COMMAND, PROBE
 from rtq._core.errors import InvalidInput
-from rtq._core.manifest import ON_KILLED
 from rtq._core.text import describe, storable
+from rtq._declarations.manifest import ON_KILLED
 from rtq._runner import app_code, baseline, builds, hooks, interruption, memory, tracking
 from rtq._runner.async_mode import AsyncRunner
 from rtq._runner.capture import capturing
@@ -28,6 +27,7 @@ from rtq._runner.loader import app_in, load_module
 from rtq._runner.loop import Loop
 from rtq._runner.pipe import Pipe
 from rtq._runner.process_mode import ProcessRunner
+from rtq._wording import logs
 
 
 class _Settings(NamedTuple):

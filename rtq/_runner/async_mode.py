@@ -13,7 +13,7 @@ from weakref import ref
 
 from rtq._api import current
 from rtq._api.job import Job
-from rtq._core.reports import Report
+from rtq._attempts.reports import Report
 from rtq._replay import branches
 from rtq._runner import memory, side_work
 from rtq._runner.baseline import Baseline

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import Any, TextIO
 
 from rtq._api import current
-from rtq._core.logs import streams_of
+from rtq._wording.logs import streams_of
 
 _TAIL_BYTES = 256 * 1024
 

@@ -8,18 +8,18 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache
 
 from rtq._api.registry import Registry
-from rtq._core import resources
-from rtq._core.annotations import NoLongerFits
-from rtq._core.endings import AttemptEnded, Defer, Fatal, Outage, Suspended
+from rtq._attempts.endings import AttemptEnded, Defer, Fatal, Outage, Suspended
+from rtq._attempts.reports import Report, failure_report
+from rtq._codec.annotations import NoLongerFits
+from rtq._connections.ops import parse_lane
 from rtq._core.errors import InvalidInput, Unstorable, path_of
-from rtq._core.http_errors import noted_retry_after_ms
-from rtq._core.logs import log
-from rtq._core.reports import Report, failure_report
 from rtq._core.text import clip, describe, printable
+from rtq._declarations import resources
+from rtq._http_errors.outages import noted_retry_after_ms
 from rtq._replay.divergence import hold_for_misfit
 from rtq._replay.failures import failure_of
 from rtq._runner.hooks import raised_by
-from rtq._store.ops import parse_lane
+from rtq._wording.logs import log
 
 _FATAL = (Fatal, Unstorable)
 _NOT_ERRORS = (AttemptEnded, Defer, Outage, Suspended)

@@ -17,9 +17,9 @@ from typing import Any
 
 from rtq._api.context import Context
 from rtq._api.current import current
-from rtq._core.endings import AttemptEnded
+from rtq._attempts.endings import AttemptEnded
+from rtq._codec.values import to_json
 from rtq._core.text import describe_exit
-from rtq._core.values import to_json
 from rtq._runner import interruption
 from rtq._runner.classify import EndAttempt
 from rtq._runner.interface import Interface

@@ -14,11 +14,11 @@ from rtq._api import current
 from rtq._api.app import App
 from rtq._api.context import Context
 from rtq._api.job import Host, Job
-from rtq._core import calls, values
-from rtq._core.annotations import NoLongerFits
+from rtq._attempts.reports import Report
+from rtq._calls import calls
+from rtq._codec import values
+from rtq._codec.annotations import NoLongerFits
 from rtq._core.errors import InvalidInput
-from rtq._core.logs import FOR_THE_APP, log, running_task
-from rtq._core.reports import Report
 from rtq._replay import branches, conclusion
 from rtq._replay.activity import Activity, Flow
 from rtq._replay.cache import JournalCache
@@ -27,6 +27,7 @@ from rtq._replay.failures import reveal_causes
 from rtq._replay.journal import Journal
 from rtq._runner import hooks
 from rtq._runner.classify import BadValue, Classifier, EndAttempt, name_and_needs
+from rtq._wording.logs import FOR_THE_APP, log, running_task
 
 RunAsync: TypeAlias = Callable[[Coroutine[Any, Any, Any]], Any]
 

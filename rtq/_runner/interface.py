@@ -9,10 +9,10 @@ from contextlib import ExitStack
 from typing import Any
 
 from rtq._api.context import Context
-from rtq._core import values
-from rtq._core.endings import Defer, Fatal, Outage
+from rtq._attempts.endings import Defer, Fatal, Outage
+from rtq._codec import values
+from rtq._codec.json_input import read_json
 from rtq._core.errors import InvalidInput
-from rtq._core.json_input import read_json
 from rtq._core.text import quote, suggest
 
 _MAX_LINE = 8 * values.MAX_BYTES  # JSON spends up to six bytes on one.

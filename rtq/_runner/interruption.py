@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
-from rtq._core.endings import AttemptEnded
+from rtq._attempts.endings import AttemptEnded
 from rtq._runner import app_code
 from rtq._runner.pipe import Pipe
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from rtq._api.hooks import Hooks, KilledAttempt, name_of
-from rtq._core.logs import log
+from rtq._wording.logs import log
 
 
 def calling_hooks(hooks: Hooks) -> Callable[[list[list[Any]]], None]:

@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from rtq._api.hooks import Hook, name_of
-from rtq._core.logs import log
 from rtq._core.text import describe
 from rtq._runner.hooks import aentered, entered
 from rtq._runner.loop import Loop
+from rtq._wording.logs import log
 
 
 async def _stay_inside(

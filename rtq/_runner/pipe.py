@@ -40,7 +40,7 @@ from typing import Any
 
 import msgpack
 
-from rtq._core.values import pack
+from rtq._codec.values import pack
 
 _CHUNK = 64 * 1024
 

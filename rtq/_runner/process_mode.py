@@ -6,8 +6,8 @@ import asyncio
 import time
 
 from rtq._api.job import Job
-from rtq._core.endings import AttemptEnded
-from rtq._core.reports import Report, failure_report
+from rtq._attempts.endings import AttemptEnded
+from rtq._attempts.reports import Report, failure_report
 from rtq._runner import interruption, memory, programs, side_work, tracking
 from rtq._runner.baseline import Baseline
 from rtq._runner.execute import Executor

@@ -11,14 +11,14 @@ from concurrent.futures import Future
 from typing import Any, Self
 
 from rtq._api.job import Job
-from rtq._core import values
+from rtq._attempts.reports import Report
+from rtq._codec import values
+from rtq._connections.link import Link
+from rtq._connections.ops import Argument, parse_lane, split_row
 from rtq._core.errors import InvalidState
-from rtq._core.reports import Report
 from rtq._core.text import quote
 from rtq._replay.channel import Channel
 from rtq._store import attempt_context, work
-from rtq._store.link import Link
-from rtq._store.ops import Argument, parse_lane, split_row
 from rtq._store.step_rows import StepRow
 from rtq._store.work import Claim
 

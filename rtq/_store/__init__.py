@@ -1,1 +1,1 @@
-"""The only code that talks to Redis."""
+"""The operations that read and change what Redis holds. A link from rtq._connections runs them."""

@@ -7,15 +7,16 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import groupby
 from typing import TypedDict, Unpack
 
-from rtq._core import units, values
-from rtq._core.calls import lines
-from rtq._core.endings import AttemptEnded
+from rtq._attempts.endings import AttemptEnded
+from rtq._calls.calls import lines
+from rtq._codec import values
+from rtq._connections.ops import SLICE, Argument, Op, Run, chunks, pairs, text
+from rtq._core import units
 from rtq._core.errors import Error, InvalidInput, InvalidState, TaskNotFound
-from rtq._core.phrases import TRIMMED, command
 from rtq._core.text import clip, printable, quote, storable, suggest
 from rtq._store import holds, revival, runs, tasks
-from rtq._store.ops import SLICE, Argument, Op, Run, chunks, pairs, text
 from rtq._store.tasks import catch_up, not_found
+from rtq._wording.phrases import TRIMMED, command
 
 MAX_NOTE = 2000
 _MAX_KEY = 512

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypedDict
 
+from rtq._connections.ops import SLICE, SLICE_BYTES, Op, Run, chunks, pairs, read_hash, text
 from rtq._store import enqueue, tasks
-from rtq._store.ops import SLICE, SLICE_BYTES, Op, Run, chunks, pairs, read_hash, text
 from rtq._store.rows import Row, has_all_parents
 
 # For all the attempts of one round. Handlers load the rest, and only if they read it.

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from rtq._connections import migration, replicas
+from rtq._connections.caller import require_rights
+from rtq._connections.ops import Ask, Op, Run, pairs, text
 from rtq._core.errors import (
     Error,
     ErrorReply,
@@ -11,10 +14,7 @@ from rtq._core.errors import (
     Unavailable,
     WritesRefused,
 )
-from rtq._core.fleet import Finding
-from rtq._store import migration, replicas
-from rtq._store.caller import require_rights
-from rtq._store.ops import Ask, Op, Run, pairs, text
+from rtq._models.fleet import Finding
 
 _SERVERLESS = "ElastiCache Serverless cannot, so choose a node-based cache there"
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rtq._store.ops import Ask, Op, text
+from rtq._connections.ops import Ask, Op, text
 
 
 def advance(prefix: str, ms: int) -> Op[None]:

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from rtq._core import resources, units
-from rtq._core.config import AppInfo, Config, Setting, Stated
+from rtq._connections.ops import Op, Run, pairs, text
+from rtq._core import units
 from rtq._core.errors import InvalidInput, InvalidState
 from rtq._core.text import clip, printable, quote, suggest
-from rtq._store.ops import Op, Run, pairs, text
+from rtq._declarations import resources
+from rtq._models.config import AppInfo, Config, Setting, Stated
 
 _MAX_BY = 200
 

@@ -5,13 +5,23 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from rtq._core import calls as core_calls
-from rtq._core import reports
-from rtq._core.calls import Call
+from rtq._attempts import reports
+from rtq._attempts.reports import Report
+from rtq._calls import calls as core_calls
+from rtq._calls.calls import Call
+from rtq._calls.published import Published
+from rtq._connections.ops import (
+    SLICE,
+    SLICE_BYTES,
+    Argument,
+    Op,
+    Run,
+    chunks,
+    pairs,
+    read_hash,
+    text,
+)
 from rtq._core.errors import InvalidInput, RedisFull, TaskNotFound, Unavailable
-from rtq._core.published import Published
-from rtq._core.reports import Report
-from rtq._store.ops import SLICE, SLICE_BYTES, Argument, Op, Run, chunks, pairs, read_hash, text
 from rtq._store.tasks import catch_up
 
 _WIDTH = 5

@@ -7,10 +7,10 @@ from datetime import datetime
 from itertools import islice
 from typing import Any, NamedTuple
 
-from rtq._core.models import StreamEntry, TaskInfo
+from rtq._connections.ops import SLICE, Op, Run, chunks, pairs, text
 from rtq._core.units import from_ms
+from rtq._models.tasks import StreamEntry, TaskInfo
 from rtq._store import outline, tasks
-from rtq._store.ops import SLICE, Op, Run, chunks, pairs, text
 from rtq._store.outline import Member
 from rtq._store.rows import task_info
 from rtq._store.step_rows import StepRow

@@ -7,11 +7,11 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from rtq._core.fleet import BreakerInfo, Event, Fleet, QueueInfo, WorkerInfo
-from rtq._core.models import State, known
+from rtq._connections.ops import Op, Run, chunks, pairs, read_hash, text
 from rtq._core.units import from_ms
+from rtq._models.fleet import BreakerInfo, Event, Fleet, QueueInfo, WorkerInfo
+from rtq._models.tasks import State, known
 from rtq._store import limits, memory_use
-from rtq._store.ops import Op, Run, chunks, pairs, read_hash, text
 
 _RESOURCES_READ = 50
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from rtq._core.published import HandlerInfo
-from rtq._store.ops import Op, read_hash
+from rtq._calls.published import HandlerInfo
+from rtq._connections.ops import Op, read_hash
 
 
 def read() -> Op[list[HandlerInfo]]:

@@ -6,9 +6,9 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from rtq._connections.ops import Op, Run, pairs, parse_lane, text
 from rtq._core import units
-from rtq._core.fleet import HoldCause
-from rtq._store.ops import Op, Run, pairs, parse_lane, text
+from rtq._models.fleet import HoldCause
 from rtq._store.rows import past_attempt
 
 MAX_CAUSES = 200

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from rtq._core.fleet import Limit, ResourceInfo
-from rtq._store.ops import Op, Run, chunks, pairs, text
+from rtq._connections.ops import Op, Run, chunks, pairs, text
+from rtq._models.fleet import Limit, ResourceInfo
 
 # The fields of read_limits.lua for each kind of limit, and how many of their units make 1.
 _FIELDS = {

@@ -8,12 +8,12 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from rtq._connections.ops import Argument, Op, Run, pairs, parse_lane, text
 from rtq._core import units
 from rtq._core.errors import InvalidInput
-from rtq._core.models import State, TaskInfo
 from rtq._core.text import suggest
+from rtq._models.tasks import State, TaskInfo
 from rtq._store import holds, outline, tasks
-from rtq._store.ops import Argument, Op, Run, pairs, parse_lane, text
 
 _PAGE = 500
 # In the order that tasks pass through them, so that one that moves on is met later.

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
+from rtq._connections.ops import AwaitEnd, Op, Run
 from rtq._store import tasks
-from rtq._store.ops import AwaitEnd, Op, Run
 from rtq._store.tasks import Output
 
 

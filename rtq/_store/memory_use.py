@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from rtq._connections.ops import Ask, Op, Run, text
 from rtq._core.errors import ErrorReply, Forbidden
-from rtq._core.fleet import Memory
-from rtq._store.ops import Ask, Op, Run, text
+from rtq._models.fleet import Memory
 
 
 def _info() -> Op[dict[str, str]]:

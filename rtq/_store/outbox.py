@@ -17,9 +17,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from rtq._core.calls import Call
+from rtq._calls.calls import Call
+from rtq._connections.ops import Op, Run, pairs, text
 from rtq._store import enqueue
-from rtq._store.ops import Op, Run, pairs, text
 
 
 class Receipts(NamedTuple):

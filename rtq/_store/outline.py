@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from rtq._store.ops import Op, Run, pairs, text
+from rtq._connections.ops import Op, Run, pairs, text
 
 _PAGE = 250
 

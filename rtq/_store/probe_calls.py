@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
+from rtq._connections.ops import Op, Run, pairs, text
 from rtq._core.text import clip, storable
-from rtq._store.ops import Op, Run, pairs, text
 
 _MAX_PROBLEM = 200
 

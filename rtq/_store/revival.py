@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from rtq._connections.ops import Op, Run, pairs, text
 from rtq._store import tasks
-from rtq._store.ops import Op, Run, pairs, text
 
 
 class Revival(NamedTuple):

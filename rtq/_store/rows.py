@@ -13,9 +13,11 @@ from datetime import datetime
 from typing import Any, TypeAlias
 from urllib.parse import unquote
 
-from rtq._core import values
+from rtq._codec import values
+from rtq._connections.ops import pairs, parse_lane, split_row, text
 from rtq._core.errors import InvalidInput
-from rtq._core.models import (
+from rtq._core.units import from_ms
+from rtq._models.tasks import (
     Action,
     Attempt,
     Hold,
@@ -26,8 +28,6 @@ from rtq._core.models import (
     Wait,
     known,
 )
-from rtq._core.units import from_ms
-from rtq._store.ops import pairs, parse_lane, split_row, text
 
 Row: TypeAlias = dict[str, Any]
 """A task's parts by name, still encoded."""

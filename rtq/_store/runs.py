@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from rtq._connections.ops import AwaitEnd, Op, Run, pairs, text
 from rtq._core.errors import TaskNotFound
-from rtq._core.models import RunInfo, State
-from rtq._core.phrases import command
+from rtq._models.tasks import RunInfo, State
 from rtq._store import tasks
-from rtq._store.ops import AwaitEnd, Op, Run, pairs, text
+from rtq._wording.phrases import command
 
 
 def not_found(id: str) -> TaskNotFound:

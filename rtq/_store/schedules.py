@@ -6,13 +6,15 @@ import os
 
 from cronsim import CronSimError
 
-from rtq._core import calls, units, values
+from rtq._calls import calls
+from rtq._codec import values
+from rtq._connections.ops import Argument, Op, Run, pairs, read_hash, text
+from rtq._core import units
 from rtq._core.errors import InvalidInput, InvalidState
-from rtq._core.schedules import Schedule, ScheduleInfo, Timetable
 from rtq._core.text import clip, printable, quote
 from rtq._core.units import from_ms
+from rtq._declarations.schedules import Schedule, ScheduleInfo, Timetable
 from rtq._store import enqueue
-from rtq._store.ops import Argument, Op, Run, pairs, read_hash, text
 
 _REMEMBER_MS = 30 * 86_400_000
 _OVERDUE_MS = 10_000

@@ -5,9 +5,9 @@ from __future__ import annotations
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from rtq._connections.ops import SLICE_BYTES, Op, Run, pairs, text
 from rtq._core.units import from_ms
 from rtq._store import tasks
-from rtq._store.ops import SLICE_BYTES, Op, Run, pairs, text
 from rtq._store.rows import value_or_bytes
 
 # A task also stores the key of every signal that it was ever sent, and a scan passes over those.

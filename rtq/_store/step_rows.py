@@ -6,9 +6,9 @@ import base64
 import json
 from typing import Any, NamedTuple
 
-from rtq._core.models import Answer, Signal, Step
+from rtq._connections.ops import pairs, split_row, text
 from rtq._core.units import from_ms
-from rtq._store.ops import pairs, split_row, text
+from rtq._models.tasks import Answer, Signal, Step
 from rtq._store.rows import time_or_none, value_or_bytes
 
 

@@ -10,10 +10,11 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from rtq._core import units, values
-from rtq._core.models import StreamEntry
+from rtq._codec import values
+from rtq._connections.ops import AwaitEnd, Op, Run, split_row
+from rtq._core import units
+from rtq._models.tasks import StreamEntry
 from rtq._store import tasks
-from rtq._store.ops import AwaitEnd, Op, Run, split_row
 
 _CURSORS_PER_ATTEMPT = 2**32
 _SILENCE_SECONDS = 2.0

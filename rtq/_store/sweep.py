@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
 
+from rtq._connections.ops import Op, Run, text
 from rtq._core import units
 from rtq._store.listing import Listing, Position
-from rtq._store.ops import Op, Run, text
 
 _POSITION = re.compile(
     r"""(lanes|run)\n.*\n\d{0,18}\n.*

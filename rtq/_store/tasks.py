@@ -7,13 +7,13 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
+from rtq._connections.ops import SLICE, AwaitEnd, Op, Run, pairs, parse_lane, read_hash, text
 from rtq._core.errors import TaskCancelled, TaskFailed, TaskNotFound, Unavailable
-from rtq._core.models import FINISHED, Reason, State, TaskInfo, known
-from rtq._core.phrases import command
 from rtq._core.text import printable
-from rtq._store.ops import SLICE, AwaitEnd, Op, Run, pairs, parse_lane, read_hash, text
+from rtq._models.tasks import FINISHED, Reason, State, TaskInfo, known
 from rtq._store.rows import Row, has_all_parents, task_info
 from rtq._store.step_rows import StepPage, StepRow
+from rtq._wording.phrases import command
 
 T = TypeVar("T")
 Waiter: TypeAlias = tuple[str, int]

@@ -10,13 +10,13 @@ from functools import lru_cache
 from itertools import chain
 from typing import Any, NamedTuple
 
-from rtq._core.calls import lines
+from rtq._attempts.reports import Report
+from rtq._calls.calls import lines
+from rtq._calls.options import DEFAULT_MAX_FAILURES
+from rtq._connections.ops import Argument, Ask, Op, Run, pairs, text
 from rtq._core.errors import InvalidInput
-from rtq._core.manifest import Manifest
-from rtq._core.options import DEFAULT_MAX_FAILURES
-from rtq._core.reports import Report
 from rtq._core.version import VERSION
-from rtq._store.ops import Argument, Ask, Op, Run, pairs, text
+from rtq._declarations.manifest import Manifest
 
 NO_ROUND = 0
 """Redis takes this for a repeat of an old round, so it reports news and claims nothing."""

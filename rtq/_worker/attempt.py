@@ -6,11 +6,11 @@ import asyncio
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from rtq._core import logs
-from rtq._core.reports import Report
+from rtq._attempts.reports import Report
+from rtq._connections.ops import parse_lane
 from rtq._store.attempt_context import AttemptContext
-from rtq._store.ops import parse_lane
 from rtq._store.work import Claim
+from rtq._wording import logs
 from rtq._worker.runner import Runner
 
 

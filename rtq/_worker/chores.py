@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import asyncio
 
-from rtq._core import values
-from rtq._core.calls import CHORES
-from rtq._core.logs import log
+from rtq._calls.calls import CHORES
+from rtq._codec import values
+from rtq._wording.logs import log
 from rtq._worker.side_calls import SideCalls
 
 _INTERVAL_SECONDS = 5.0

@@ -11,14 +11,15 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TypeAlias
 
-from rtq._core import values
+from rtq._attempts.reports import Report
+from rtq._codec import values
+from rtq._connections import migration
+from rtq._connections.ops import SLICE, SLICE_BYTES, Op
 from rtq._core.errors import Error
-from rtq._core.logs import log
-from rtq._core.reports import Report
 from rtq._maintenance.alarm import Alarm
 from rtq._maintenance.retrying_store import RetryingStore
-from rtq._store import migration, work
-from rtq._store.ops import SLICE, SLICE_BYTES, Op
+from rtq._store import work
+from rtq._wording.logs import log
 from rtq._worker import refusals
 from rtq._worker.attempt import Attempt
 from rtq._worker.heartbeat import Heartbeat

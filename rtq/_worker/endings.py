@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import signal
 
-from rtq._core.reports import Report, failure_report
+from rtq._attempts.reports import Report, failure_report
 from rtq._core.text import describe_exit
 from rtq._worker.attempt import Attempt
 from rtq._worker.runner import Runner

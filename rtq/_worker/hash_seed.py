@@ -13,10 +13,11 @@ from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
 from functools import partial
 
+from rtq._connections import address
+from rtq._connections.link import Link
 from rtq._core.errors import Error
 from rtq._maintenance.retrying_store import RetryingStore
-from rtq._store import address, work
-from rtq._store.link import Link
+from rtq._store import work
 from rtq._worker.settings import Settings
 
 _LOOK_AHEAD_SECONDS = 1.0

@@ -5,11 +5,11 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 
+from rtq._connections.ops import SLICE, Op, chunks
 from rtq._core.errors import Error
 from rtq._maintenance.alarm import Alarm
 from rtq._maintenance.retrying_store import RetryingStore
 from rtq._store import work
-from rtq._store.ops import SLICE, Op, chunks
 from rtq._worker import refusals
 from rtq._worker.attempt import Attempt
 from rtq._worker.held_attempts import HeldAttempts

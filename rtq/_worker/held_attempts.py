@@ -10,14 +10,14 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from rtq._core import values
+from rtq._attempts.reports import Report, failure_report
+from rtq._codec import values
 from rtq._core.errors import Damaged, Error
-from rtq._core.logs import log
-from rtq._core.reports import Report, failure_report
 from rtq._maintenance.retrying_store import RetryingStore
 from rtq._maintenance.task_scope import TaskScope
 from rtq._store import attempt_context, enqueue
 from rtq._store.work import Claim
+from rtq._wording.logs import log
 from rtq._worker import endings, refusals
 from rtq._worker.attempt import Attempt, handler_of
 from rtq._worker.notices import Notices

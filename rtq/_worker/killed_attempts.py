@@ -8,16 +8,16 @@ from contextlib import suppress
 from functools import partial
 
 from rtq._api.hooks import KilledAttempt
-from rtq._core import values
+from rtq._codec import values
+from rtq._connections.ops import SLICE
 from rtq._core.errors import Damaged, Error
-from rtq._core.logs import log
-from rtq._core.manifest import ON_KILLED
-from rtq._core.models import Outcome, TaskInfo
 from rtq._core.text import plural
+from rtq._declarations.manifest import ON_KILLED
 from rtq._maintenance.retrying_store import RetryingStore
 from rtq._maintenance.task_scope import TaskScope
+from rtq._models.tasks import Outcome, TaskInfo
 from rtq._store import tasks
-from rtq._store.ops import SLICE
+from rtq._wording.logs import log
 from rtq._worker.side_calls import SideCalls
 
 OUTCOMES = ("timeout", "stalled", "crashed")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 
-from rtq._core.logs import log
+from rtq._wording.logs import log
 from rtq._worker.runner import Runner
 
 # Such work holds no slot, and may hang, so nothing else would bound these processes.

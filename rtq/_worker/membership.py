@@ -6,12 +6,12 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
+from rtq._connections.ops import Op
 from rtq._core.errors import InvalidInput, NewerFormat
-from rtq._core.logs import log
-from rtq._core.manifest import Manifest
+from rtq._declarations.manifest import Manifest
 from rtq._maintenance.retrying_store import RetryingStore
 from rtq._store import config, work
-from rtq._store.ops import Op
+from rtq._wording.logs import log
 from rtq._worker.settings import Settings
 
 _OVERRULED_LOGGED = 20

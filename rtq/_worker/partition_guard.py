@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import asyncio
 
-from rtq._core.logs import log
-from rtq._core.reports import failure_report
+from rtq._attempts.reports import failure_report
+from rtq._wording.logs import log
 from rtq._worker.attempt import Attempt
 from rtq._worker.pool import Pool
 

@@ -10,10 +10,10 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
+from rtq._attempts.reports import Report
 from rtq._core.errors import InvalidInput
-from rtq._core.logs import log
-from rtq._core.reports import Report
 from rtq._maintenance.task_scope import TaskScope
+from rtq._wording.logs import log
 from rtq._worker import endings
 from rtq._worker.attempt import Attempt, handler_of
 from rtq._worker.guardian import remove_scratch

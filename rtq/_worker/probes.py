@@ -7,16 +7,16 @@ import math
 from dataclasses import dataclass, field
 from functools import partial
 
-from rtq._core import values
-from rtq._core.calls import PROBE
-from rtq._core.logs import log
-from rtq._core.manifest import Manifest
-from rtq._core.reports import Report
+from rtq._attempts.reports import Report
+from rtq._calls.calls import PROBE
+from rtq._codec import values
+from rtq._declarations.manifest import Manifest
 from rtq._maintenance.alarm import Alarm
 from rtq._maintenance.probe_functions import ProbeFunctions, confirmed, fields_of
 from rtq._maintenance.retrying_store import RetryingStore
 from rtq._maintenance.task_scope import TaskScope
 from rtq._store import probe_calls
+from rtq._wording.logs import log
 from rtq._worker.side_calls import SideCalls
 
 MAX_CALLS = 4

@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeAlias, TypeVar
 
+from rtq._attempts.reports import Report, failure_report
 from rtq._core.errors import Damaged, Error, ErrorReply, Unavailable
-from rtq._core.reports import Report, failure_report
 from rtq._maintenance.retrying_store import RetryingStore
 from rtq._store import work
 

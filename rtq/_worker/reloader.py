@@ -12,8 +12,8 @@ from pathlib import Path
 import watchfiles
 
 from rtq._core.errors import InvalidInput
-from rtq._core.logs import log
 from rtq._maintenance.task_scope import TaskScope
+from rtq._wording.logs import log
 from rtq._worker.processes import Processes
 from rtq._worker.settings import Settings
 from rtq._worker.worker import Worker

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 import msgpack
 
-from rtq._core.logs import log
-from rtq._core.values import pack
+from rtq._codec.values import pack
+from rtq._wording.logs import log
 from rtq._worker.processes import Processes
 
 if TYPE_CHECKING:

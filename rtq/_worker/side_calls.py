@@ -6,8 +6,8 @@ import asyncio
 import itertools
 from typing import Any
 
-from rtq._core import values
-from rtq._core.reports import Report, failure_report
+from rtq._attempts.reports import Report, failure_report
+from rtq._codec import values
 from rtq._core.units import format_duration
 from rtq._store.work import Claim
 from rtq._worker.attempt import Attempt, handler_of

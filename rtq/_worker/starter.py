@@ -9,9 +9,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from rtq._core.errors import InvalidInput
-from rtq._core.logs import log
-from rtq._core.manifest import Manifest
 from rtq._core.text import describe_exit
+from rtq._declarations.manifest import Manifest
+from rtq._wording.logs import log
 from rtq._worker.runner import Runner
 from rtq._worker.settings import Settings
 

@@ -11,13 +11,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
 
+from rtq._attempts.reports import Report, failure_report
+from rtq._connections.ops import SLICE, SLICE_BYTES
 from rtq._core.errors import Error
-from rtq._core.logs import log
-from rtq._core.reports import Report, failure_report
 from rtq._maintenance.alarm import Alarm
 from rtq._maintenance.retrying_store import RetryingStore
 from rtq._store import work
-from rtq._store.ops import SLICE, SLICE_BYTES
+from rtq._wording.logs import log
 from rtq._worker import refusals
 from rtq._worker.attempt import Attempt
 

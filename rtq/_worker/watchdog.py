@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable
 
-from rtq._core.reports import Report, failure_report
+from rtq._attempts.reports import Report, failure_report
 from rtq._core.units import format_duration
 from rtq._worker.attempt import Attempt
 

@@ -10,18 +10,19 @@ from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
 from functools import partial
 
+from rtq._connections import address
 from rtq._core.errors import Error, InvalidInput, NewerFormat, Unavailable
-from rtq._core.logs import log
-from rtq._core.manifest import Manifest
 from rtq._core.text import plural, suggest
 from rtq._core.units import format_duration
+from rtq._declarations.manifest import Manifest
 from rtq._maintenance.alarm import Alarm
 from rtq._maintenance.housekeeper import Housekeeper
 from rtq._maintenance.reaper import Reaper
 from rtq._maintenance.retrying_store import RetryingStore, log_findings
 from rtq._maintenance.scheduler import Scheduler
 from rtq._maintenance.task_scope import TaskScope
-from rtq._store import address, work
+from rtq._store import work
+from rtq._wording.logs import log
 from rtq._worker import hash_seed
 from rtq._worker.chores import Chores
 from rtq._worker.claim_loop import ClaimLoop

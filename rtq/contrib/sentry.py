@@ -10,8 +10,8 @@ from rtq._api import current
 from rtq._api.app import App
 from rtq._api.context import Context
 from rtq._api.hooks import KilledAttempt
+from rtq._calls.calls import Call
 from rtq._core import extras
-from rtq._core.calls import Call
 from rtq._runner.classify import BadValue
 
 extras.require("sentry", "sentry_sdk")

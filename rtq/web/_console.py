@@ -9,12 +9,13 @@ from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from rtq._api.app import App
-from rtq._operator import attention, failures, throughput
-from rtq._operator.attention import Attention
-from rtq._operator.throughput import Flow
+from rtq._operator.fleet import attention, throughput
+from rtq._operator.fleet.attention import Attention
+from rtq._operator.fleet.throughput import Flow
+from rtq._operator.tasks import failures
 
 if TYPE_CHECKING:
-    from rtq._store.link import Link
+    from rtq._connections.link import Link
 
 # A page should say that Redis is away rather than wait for it, as the script will ask again.
 _TIMEOUT_SECONDS, _PATIENCE_SECONDS = 2.0, 0.3

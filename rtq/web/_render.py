@@ -10,7 +10,7 @@ from markupsafe import Markup
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, Response
 
-from rtq._core.calls import COMMAND
+from rtq._calls.calls import COMMAND
 from rtq._core.text import storable
 from rtq.web import _assets, _wording
 from rtq.web._links import Links

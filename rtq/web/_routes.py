@@ -15,8 +15,8 @@ from starlette.routing import Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from rtq._core.errors import Error, InvalidInput, InvalidState, TaskNotFound, Unavailable
-from rtq._core.logs import log
 from rtq._operator.secrets import error_text
+from rtq._wording.logs import log
 from rtq.web import _render, _wording
 from rtq.web._console import Console
 from rtq.web._links import own_path

@@ -8,9 +8,10 @@ from starlette.datastructures import QueryParams
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from rtq._core import units, values
+from rtq._codec import values
+from rtq._connections.ops import Op
+from rtq._core import units
 from rtq._core.errors import InvalidInput
-from rtq._store.ops import Op
 from rtq.web import _render
 from rtq.web._console import Console
 from rtq.web._links import Links

@@ -8,15 +8,17 @@ from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from rtq._core import phrases
-from rtq._core.models import TaskInfo
+from rtq._codec.values import to_json
 from rtq._core.text import clip, clip_middle, plural
 from rtq._core.units import format_duration, format_size
-from rtq._core.values import to_json
-from rtq._operator import resources, runs, summaries, transcript, waits, words
+from rtq._models.tasks import TaskInfo
 from rtq._operator.advice import step
-from rtq._operator.explain import INDENT
-from rtq._operator.queries import Member
+from rtq._operator.explaining import runs
+from rtq._operator.explaining.explain import INDENT
+from rtq._operator.fleet import resources
+from rtq._operator.tasks import summaries, transcript, waits
+from rtq._operator.tasks.queries import Member
+from rtq._wording import phrases, words
 from rtq.web._drawing import charts
 
 _UNITS = (("y", words.YEAR_SECONDS), ("d", 86_400), ("h", 3600), ("m", 60), ("s", 1))

@@ -4,8 +4,8 @@ import pytest
 from pydantic_ai import Agent
 
 import rtq.testing
-from rtq._store import address
-from rtq._store.link import Link
+from rtq._connections import address
+from rtq._connections.link import Link
 from rtq.contrib.pydantic_ai import Durable
 from tests.agents.models import model_of
 from tests.agents.provider import MODELS, Provider

@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 import pytest
 
 import rtq
-from rtq._core.schedules import Timetable
 from rtq._core.units import from_ms, moment_ms
+from rtq._declarations.schedules import Timetable
 from rtq._maintenance.scheduler import fire_due
 from rtq._store.schedules import Ticker
 

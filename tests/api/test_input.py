@@ -9,9 +9,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import rtq
-from rtq._core import units, values
+from rtq._codec import values
+from rtq._connections import address
+from rtq._core import units
 from rtq._core.text import printable
-from rtq._store import address
 
 
 @pytest.fixture

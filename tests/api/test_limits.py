@@ -9,7 +9,7 @@ import pytest
 PROGRAM = """
 import collections, itertools, json, sys
 import rtq
-from rtq._core import values
+from rtq._codec import values
 from rtq._plans.plan import Plan
 
 app = rtq.App()

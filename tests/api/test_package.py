@@ -5,7 +5,7 @@ import zipfile
 import pytest
 
 import rtq
-from rtq._store import scripts
+from rtq._connections import scripts
 from rtq.testing import Sandbox
 from tests.support.processes import ROOT
 
@@ -44,7 +44,7 @@ def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path, monkeypatch, 
         wheel.extractall(tmp_path / "site")
         assert "rtq/py.typed" in wheel.namelist()
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
-    where = python("-c", "from rtq._store.scripts import LUA; print(LUA)", cwd=tmp_path)
+    where = python("-c", "from rtq._connections.scripts import LUA; print(LUA)", cwd=tmp_path)
     assert where.startswith(str(tmp_path))
     story = python("-m", "rtq", "demo", cwd=tmp_path)
     for words in (

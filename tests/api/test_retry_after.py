@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import rtq
-from rtq._core.retry_after import retry_after_ms
+from rtq._http_errors.retry_after import retry_after_ms
 from tests.support.waiting import outcomes
 
 NOW = datetime(2026, 10, 21, 7, 26, 30, tzinfo=UTC)

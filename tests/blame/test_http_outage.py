@@ -15,7 +15,7 @@ import pytest
 
 import rtq
 import rtq.testing
-from rtq._core.http_errors import noted_retry_after_ms
+from rtq._http_errors.outages import noted_retry_after_ms
 from rtq._store import fleet
 from tests.test_docs import blocks
 

@@ -10,7 +10,7 @@ import pytest
 
 import rtq
 import rtq.testing
-from rtq._core.http_errors import noted_retry_after_ms
+from rtq._http_errors.outages import noted_retry_after_ms
 from tests.blame.test_http_outage import AGENTS, SDKS, error_of, with_httpx
 from tests.support.providers import gemini_at, mock_provider
 from tests.support.waiting import outcomes

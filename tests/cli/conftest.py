@@ -4,8 +4,8 @@ import shlex
 import pytest
 
 import rtq.testing
-from rtq._store import address
-from rtq._store.link import Link
+from rtq._connections import address
+from rtq._connections.link import Link
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from pydantic import SecretStr
 
 import rtq
 import rtq.web
-from rtq._core.reports import failure_report
+from rtq._attempts.reports import failure_report
 from tests.support import writes
 from tests.web.visitor import Visitor
 

@@ -6,7 +6,7 @@ import logging
 import pytest
 
 import rtq
-from rtq._core import values
+from rtq._codec import values
 from rtq._store import tasks
 from tests.support.meter import SCRIPTS, calls
 from tests.support.waiting import finished, until

@@ -4,7 +4,7 @@ import base64
 
 import pytest
 
-from rtq._core.json_input import json_or_text
+from rtq._codec.json_input import json_or_text
 
 DEEP = "[" * 5000 + "]" * 5000
 REFUSED = [

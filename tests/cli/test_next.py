@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from rtq._core.target import Target
-from rtq._store import address
-from rtq._store.link import Link
+from rtq._connections import address
+from rtq._connections.link import Link
+from rtq._wording.target import Target
 from tests.support.rig import Rig
 
 ID = "-it's`$odd`"

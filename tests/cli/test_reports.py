@@ -8,7 +8,7 @@ from contextlib import suppress
 import pytest
 
 import rtq
-from rtq._core.reports import failure_report
+from rtq._attempts.reports import failure_report
 from rtq._maintenance.scheduler import fire_due
 from rtq._store.schedules import Ticker
 from tests.support.rig import ids

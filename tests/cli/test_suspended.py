@@ -8,7 +8,7 @@ from datetime import timedelta
 import pytest
 
 import rtq
-from rtq._operator import status
+from rtq._operator.fleet import status
 from rtq._store import fleet as store
 from tests.cli.test_reports import NASTY
 

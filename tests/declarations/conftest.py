@@ -2,8 +2,8 @@ import itertools
 
 import pytest
 
-from rtq._store import address
-from rtq._store.link import Link
+from rtq._connections import address
+from rtq._connections.link import Link
 from tests.support import audit
 from tests.support.apps import Apps
 from tests.support.rig import Rig

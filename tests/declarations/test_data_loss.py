@@ -1,7 +1,7 @@
 """A worker that joins again tells lost data from its own absence."""
 
+from rtq._connections.ops import Ask
 from rtq._store import work
-from rtq._store.ops import Ask
 from tests.support import audit
 
 

@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import rtq
-from rtq._core.resources import covering
+from rtq._declarations.resources import covering
 from rtq._store import config, limits
 from tests.support.apps import Apps
 

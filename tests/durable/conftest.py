@@ -3,8 +3,8 @@ import itertools
 import pytest
 
 import rtq.testing
-from rtq._store import address
-from rtq._store.link import Link
+from rtq._connections import address
+from rtq._connections.link import Link
 from tests.support import audit
 
 _namespaces = (f"durable{n}" for n in itertools.count())

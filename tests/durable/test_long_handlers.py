@@ -5,8 +5,8 @@ import asyncio
 import pytest
 
 import rtq.testing
-from rtq._store import address
-from rtq._store.link import Link
+from rtq._connections import address
+from rtq._connections.link import Link
 
 TURN = 20_000
 

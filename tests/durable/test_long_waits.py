@@ -6,7 +6,7 @@ import pytest
 
 import rtq
 from rtq._core import units
-from rtq._core.retry_after import MAX_RETRY_AFTER_MS
+from rtq._http_errors.retry_after import MAX_RETRY_AFTER_MS
 
 WAITS = {
     "receive": lambda ctx, other, length: ctx.receive("go", timeout=length),

@@ -12,9 +12,9 @@ from types import SimpleNamespace
 import pytest
 
 import rtq.testing
+from rtq._connections import address
+from rtq._connections.link import Link
 from rtq._replay import activity, divergence
-from rtq._store import address
-from rtq._store.link import Link
 from tests.durable.programs import Author, World
 from tests.support import audit
 

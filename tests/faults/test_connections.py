@@ -14,11 +14,11 @@ from contextlib import suppress
 import pytest
 
 import rtq
+from rtq._connections import address
+from rtq._connections.link import Link
+from rtq._connections.ops import Ask, Run, Sleep
 from rtq._maintenance.alarm import Alarm
 from rtq._maintenance.retrying_store import RetryingStore
-from rtq._store import address
-from rtq._store.link import Link
-from rtq._store.ops import Ask, Run, Sleep
 from tests.support.topologies import Sentinels
 from tests.support.waiting import until
 

@@ -3,10 +3,11 @@
 import pytest
 
 import rtq
-from rtq._core.reports import Report
+from rtq._attempts.reports import Report
+from rtq._connections import address
+from rtq._connections.link import Link
 from rtq._maintenance.scheduler import fire_due
-from rtq._store import actions, address, attempt_context, fleet, work
-from rtq._store.link import Link
+from rtq._store import actions, attempt_context, fleet, work
 from rtq._store.schedules import Ticker
 from tests.support.meter import calls, measure
 from tests.support.rig import Rig, ids

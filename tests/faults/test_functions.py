@@ -8,8 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import rtq
+from rtq._connections import address, scripts
 from rtq._maintenance.retrying_store import RetryingStore
-from rtq._store import address, scripts, work
+from rtq._store import work
 from tests.support.audit import assert_consistent
 from tests.support.meter import calls
 from tests.support.processes import ROOT
@@ -85,7 +86,7 @@ def crowd_of_threads(app):
 @pytest.mark.parametrize("crowd", [crowd_of_tasks, crowd_of_threads])
 @pytest.mark.parametrize(("rules", "evals"), [((), 0), (("-fcall",), 1)])
 def test_one_call_of_a_crowd_sends_a_cold_server_the_code(server, monkeypatch, crowd, rules, evals):
-    monkeypatch.setattr("rtq._store.caller._UPLOAD_SECONDS", 60)
+    monkeypatch.setattr("rtq._connections.caller._UPLOAD_SECONDS", 60)
     assert [each["ready"] for each in crowd(rtq.App(documented_user(server, *rules)))] == [0] * 300
     assert (calls(server, "function|load"), calls(server, "eval")) == (1 - evals, evals)
 

@@ -11,12 +11,13 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import rtq
+from rtq._connections import address
+from rtq._connections.link import Link
+from rtq._connections.ops import Ask
 from rtq._core.errors import ErrorReply
 from rtq._maintenance.retrying_store import RetryingStore
 from rtq._metrics.server import serve
-from rtq._store import address, checks
-from rtq._store.link import Link
-from rtq._store.ops import Ask
+from rtq._store import checks
 from tests.support.servers import free_port
 from tests.support.waiting import until
 

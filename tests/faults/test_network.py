@@ -8,8 +8,9 @@ import pytest
 import redis
 
 import rtq
+from rtq._connections import scripts
 from rtq._maintenance.retrying_store import RetryingStore
-from rtq._store import scripts, work
+from rtq._store import work
 from tests.support.audit import assert_consistent
 from tests.support.servers import free_port
 from tests.support.waiting import finished, in_state, outcomes, until

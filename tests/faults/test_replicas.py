@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 import rtq
-from rtq._store import replicas
+from rtq._connections import replicas
 from tests.support.topologies import await_replication, replica_of
 
 

@@ -8,7 +8,7 @@ from urllib.parse import quote
 import pytest
 
 import rtq
-from rtq._store import address, scripts
+from rtq._connections import address, scripts
 from rtq._store.checks import _version
 from tests.support.audit import assert_consistent
 from tests.support.servers import free_port, tls_lines

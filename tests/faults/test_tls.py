@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import rtq
-from rtq._store import link
+from rtq._connections import link
 from tests.support.servers import free_port, program, tls_lines
 
 NEW_KEY = "-newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes"

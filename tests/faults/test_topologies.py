@@ -8,7 +8,7 @@ from contextlib import suppress
 import pytest
 
 import rtq
-from rtq._store.ops import Ask
+from rtq._connections.ops import Ask
 from tests.support.audit import assert_consistent
 from tests.support.servers import free_port, tls_lines
 from tests.support.topologies import Cluster, Sentinels, await_replication, replica_of

@@ -8,7 +8,7 @@ import pytest
 from redis.connection import parse_url
 
 import rtq
-from rtq._store import address
+from rtq._connections import address
 
 
 @pytest.mark.parametrize(

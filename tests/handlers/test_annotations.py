@@ -12,7 +12,7 @@ from pydantic import BaseModel, field_validator
 from typing_extensions import TypeAliasType, TypedDict
 
 import rtq
-from rtq._core.published import HandlerInfo
+from rtq._calls.published import HandlerInfo
 from tests.handlers.test_types import ID, Tier, declare
 
 

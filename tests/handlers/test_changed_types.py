@@ -21,9 +21,9 @@ from pydantic import (
 
 import rtq
 from rtq._api.registry import Registry
-from rtq._core import values
-from rtq._core.annotations import NoLongerFits
-from rtq._core.signatures import Signature
+from rtq._calls.signatures import Signature
+from rtq._codec import values
+from rtq._codec.annotations import NoLongerFits
 from rtq._replay.results import StepResult
 from tests.handlers.test_annotations import Pair, by_name
 from tests.handlers.test_round_trips import Patch, signature

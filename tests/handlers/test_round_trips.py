@@ -19,8 +19,8 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, ConfigDict, Field, RootModel, SecretBytes, SecretStr
 
 import rtq
-from rtq._core import scalars, values
-from rtq._core.signatures import Signature
+from rtq._calls.signatures import Signature
+from rtq._codec import scalars, values
 from rtq._replay.results import StepResult
 from tests.handlers.test_annotations import Pair, Row, by_name
 from tests.handlers.test_types import ID, Level, Point, Tier, declare

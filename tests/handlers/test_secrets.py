@@ -8,7 +8,7 @@ import pytest
 from pydantic import BaseModel, SecretBytes, SecretStr, field_serializer, field_validator
 
 import rtq
-from rtq._core import values
+from rtq._codec import values
 from tests.handlers.test_annotations import by_name
 from tests.handlers.test_round_trips import essence, signature
 from tests.handlers.test_types import declare

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from rtq._core.models import UNFINISHED
+from rtq._models.tasks import UNFINISHED
 from tests.support.waiting import until
 
 _databases = (f"test{n}" for n in itertools.count())

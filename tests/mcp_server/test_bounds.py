@@ -2,9 +2,9 @@
 
 import pytest
 
-from rtq._core import options
+from rtq._calls import options
+from rtq._connections.scripts import LUA
 from rtq._mcp import bounds
-from rtq._store.scripts import LUA
 from tests.support.waiting import finished, until
 
 LOOSER = {

@@ -5,8 +5,8 @@ import json
 
 import pytest
 
-from rtq._store import address
-from rtq._store.link import Link
+from rtq._connections import address
+from rtq._connections.link import Link
 from tests.mcp_server.test_tools import without_untrusted
 from tests.support import writes
 from tests.support.rig import Rig

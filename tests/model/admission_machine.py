@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
-from rtq._core.reports import Report, failure_report
-from rtq._store import actions, address
-from rtq._store.link import Link
+from rtq._attempts.reports import Report, failure_report
+from rtq._connections import address
+from rtq._connections.link import Link
+from rtq._store import actions
 from tests.support import audit
 from tests.support.rig import Rig
 

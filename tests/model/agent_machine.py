@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import initialize, invariant, rule
 
 import rtq
-from rtq._core.reports import failure_report
+from rtq._attempts.reports import failure_report
 from rtq._store import actions, work
 from tests.model import calls
 from tests.model.machine import Machine, number, pick, rarely

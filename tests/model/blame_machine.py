@@ -5,9 +5,10 @@ Time moves by amounts that no sum of cooldowns equals, so a run's real time deci
 
 import random
 
-from rtq._core import values
-from rtq._store import address, fleet, probe_calls, tasks
-from rtq._store.link import Link
+from rtq._codec import values
+from rtq._connections import address
+from rtq._connections.link import Link
+from rtq._store import fleet, probe_calls, tasks
 from tests.model.blame import COOLDOWN, MAX_COOLDOWN, THRESHOLD, BlameModel, Task
 from tests.support import audit
 from tests.support.rig import Rig

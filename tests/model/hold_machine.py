@@ -5,7 +5,7 @@ from collections import Counter
 from hypothesis import strategies as st
 from hypothesis.stateful import initialize, invariant, rule
 
-from rtq._core.reports import failure_report
+from rtq._attempts.reports import failure_report
 from rtq._store import actions, holds, tasks
 from tests.model.machine import Machine, number, pick, rarely
 from tests.model.model import COOLDOWN

@@ -16,9 +16,10 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from rtq._core.reports import failure_report
-from rtq._store import actions, address, tasks
-from rtq._store.link import Link
+from rtq._attempts.reports import failure_report
+from rtq._connections import address
+from rtq._connections.link import Link
+from rtq._store import actions, tasks
 from tests.model.model import COOLDOWN, LEASE, PERIOD, RATE, THRESHOLD
 from tests.model.records import Task
 from tests.model.steps import StepModel

@@ -9,7 +9,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from rtq._store import scripts
+from rtq._connections import scripts
 from tests.model import blame_machine, machine, mutations, retention_model, scenarios
 from tests.model.admission_machine import AdmissionMachine
 from tests.model.hold_machine import HoldMachine

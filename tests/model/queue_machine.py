@@ -6,7 +6,7 @@ from fractions import Fraction
 from hypothesis import strategies as st
 from hypothesis.stateful import initialize, rule
 
-from rtq._core import values
+from rtq._codec import values
 from rtq._maintenance.scheduler import fire_due
 from rtq._store import actions
 from rtq._store.schedules import Ticker

@@ -8,9 +8,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 import rtq
-from rtq._operator import changes
-from rtq._store import actions, address, enqueue
-from rtq._store.link import Link
+from rtq._connections import address
+from rtq._connections.link import Link
+from rtq._operator.changing import changes
+from rtq._store import actions, enqueue
 from tests.support import audit, writes
 from tests.support.rig import Rig
 

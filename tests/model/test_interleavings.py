@@ -12,9 +12,10 @@ from contextlib import suppress
 import pytest
 
 import rtq
-from rtq._store import actions, address, scripts, work
-from rtq._store.link import Link
-from rtq._store.ops import Run
+from rtq._connections import address, scripts
+from rtq._connections.link import Link
+from rtq._connections.ops import Run
+from rtq._store import actions, work
 from tests.support import audit, writes
 from tests.support.rig import Rig
 

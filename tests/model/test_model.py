@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from rtq._store import scripts
+from rtq._connections import scripts
 from tests.model.mutants import EXPLORERS, MUTANTS
 
 

@@ -7,9 +7,9 @@ from prometheus_client import CollectorRegistry
 
 import rtq
 import rtq.web
-from rtq._core.fleet import Memory
 from rtq._core.units import format_size
-from rtq._operator import memory, status
+from rtq._models.fleet import Memory
+from rtq._operator.fleet import memory, status
 from tests.web.visitor import Visitor
 
 

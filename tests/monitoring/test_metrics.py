@@ -11,8 +11,9 @@ import yaml
 from prometheus_client import CollectorRegistry, generate_latest
 
 import rtq
+from rtq._connections import scripts
 from rtq._metrics import collector
-from rtq._store import clock, scripts, work
+from rtq._store import clock, work
 from tests.support.processes import ROOT, Process
 from tests.support.rig import Rig
 from tests.support.servers import free_port, program

@@ -2,8 +2,8 @@ import urllib.request
 
 import pytest
 
+from rtq._connections import address
 from rtq._metrics.server import serve
-from rtq._store import address
 from tests.support.servers import free_port
 
 

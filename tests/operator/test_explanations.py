@@ -3,9 +3,9 @@
 import pytest
 
 import rtq
-from rtq._operator import queries
-from rtq._operator.explain import explain
-from rtq._store.ops import Run
+from rtq._connections.ops import Run
+from rtq._operator.explaining.explain import explain
+from rtq._operator.tasks import queries
 from tests.support.rig import waits
 from tests.support.waiting import until
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from rtq._core.calls import COMMAND
-from rtq._core.parameters import Parameters
+from rtq._calls.calls import COMMAND
+from rtq._calls.parameters import Parameters
 from rtq._operator.secret_names import is_secret_name
 from rtq._operator.secrets import Masker, masked
 

@@ -6,9 +6,10 @@ import socket
 import pytest
 
 import rtq
-from rtq._operator import changes, controls, status
-from rtq._operator.changes import Targets
-from rtq._operator.selection import Selection
+from rtq._operator.changing import changes, controls
+from rtq._operator.changing.changes import Targets
+from rtq._operator.fleet import status
+from rtq._operator.tasks.selection import Selection
 
 ME = f"{getpass.getuser()}@{socket.gethostname()}"
 

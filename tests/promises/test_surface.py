@@ -18,14 +18,15 @@ import rtq
 import rtq.contrib
 import rtq.testing
 from rtq._api.job import Job
+from rtq._attempts.reports import Report
 from rtq._cli import main
-from rtq._core.reports import Report
+from rtq._connections import address
 from rtq._maintenance.scheduler import fire_due
 from rtq._mcp.tools import TOOLS
 from rtq._monitor import message
 from rtq._plans.entries import FIELDS
 from rtq._plans.plan import PLAN_FIELDS
-from rtq._store import address, fleet
+from rtq._store import fleet
 from rtq._store.schedules import Ticker
 from rtq.web._routes import _ROUTES
 from tests.support.processes import ROOT

@@ -11,9 +11,10 @@ from collections import Counter
 from dataclasses import dataclass
 
 import rtq
-from rtq._core import values
-from rtq._store import actions, address
-from rtq._store.link import Link
+from rtq._codec import values
+from rtq._connections import address
+from rtq._connections.link import Link
+from rtq._store import actions
 from tests.support import audit, writes
 from tests.support.rig import Rig
 from tests.support.servers import Server

@@ -3,8 +3,8 @@
 import pytest
 
 import rtq
-from rtq._store import address
-from rtq._store.link import Link
+from rtq._connections import address
+from rtq._connections.link import Link
 from tests.retention.soak import Soak
 from tests.support import audit, writes
 from tests.support.rig import Rig

@@ -2,8 +2,8 @@
 
 from collections import Counter, defaultdict
 
+from rtq._connections.ops import Ask
 from rtq._store import actions, clock, fleet, work
-from rtq._store.ops import Ask
 
 FINISHED = {"completed", "failed", "cancelled"}
 IMPLIED_INDEX = {"claimed": "running", "in_progress": "running"} | {s: s for s in FINISHED}

@@ -3,8 +3,9 @@
 import itertools
 
 import rtq
-from rtq._core import calls, values
-from rtq._core.reports import Report, failure_report
+from rtq._attempts.reports import Report, failure_report
+from rtq._calls import calls
+from rtq._codec import values
 from rtq._store import clock, enqueue, fleet, work
 
 

@@ -1,6 +1,6 @@
 """Plays an attempt that prints and emits, with a write for each call."""
 
-from rtq._core import values
+from rtq._codec import values
 from rtq._store import work
 from rtq._store.streams import Follower
 

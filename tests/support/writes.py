@@ -2,9 +2,9 @@
 
 import json
 
-from rtq._core import values
-from rtq._core.calls import lines
-from rtq._core.reports import Report
+from rtq._attempts.reports import Report
+from rtq._calls.calls import lines
+from rtq._codec import values
 from rtq._store import enqueue, work
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 import rtq
-from rtq._core import values
+from rtq._codec import values
 from rtq._store import tasks as stored_tasks
 from tests.support.rig import waits
 from tests.support.waiting import outcomes

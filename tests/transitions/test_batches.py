@@ -2,7 +2,7 @@
 
 import pytest
 
-from rtq._store.memory import MemoryLink
+from rtq._store.sandbox_link import MemoryLink
 from tests.support import audit
 from tests.support.rig import Rig, ids
 

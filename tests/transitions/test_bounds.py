@@ -1,9 +1,9 @@
 import pytest
 
 import rtq
-from rtq._core.reports import failure_report
+from rtq._attempts.reports import failure_report
+from rtq._connections.ops import Run
 from rtq._store import work
-from rtq._store.ops import Run
 from tests.support.rig import ids, waits
 from tests.support.waiting import outcomes
 

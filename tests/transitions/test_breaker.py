@@ -2,7 +2,7 @@
 
 import pytest
 
-from rtq._core.reports import failure_report
+from rtq._attempts.reports import failure_report
 from rtq._store import fleet
 from tests.support.audit import ask
 from tests.support.rig import ids, waits

@@ -1,7 +1,7 @@
 import pytest
 
 import rtq
-from rtq._core.reports import Report
+from rtq._attempts.reports import Report
 from rtq._store import actions
 from tests.support.rig import ids, waits
 

@@ -1,8 +1,8 @@
 import pytest
 
 import rtq
-from rtq._core.calls import to_plain
-from rtq._core.reports import Report
+from rtq._attempts.reports import Report
+from rtq._calls.calls import to_plain
 from rtq._store import enqueue
 from tests.support.audit import ask, keys
 from tests.support.rig import ids, waits

@@ -5,8 +5,9 @@ import base64
 import pytest
 
 import rtq
-from rtq._core import calls, values
-from rtq._core.reports import Report, failure_report
+from rtq._attempts.reports import Report, failure_report
+from rtq._calls import calls
+from rtq._codec import values
 from rtq._store import enqueue, signals, work
 from tests.support import audit, writes
 

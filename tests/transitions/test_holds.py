@@ -3,7 +3,7 @@
 import pytest
 
 import rtq
-from rtq._core.handoff import handoff_of
+from rtq._attempts.handoff import handoff_of
 from rtq._store import actions, fleet, holds, work
 from tests.support import audit, writes
 from tests.support.rig import ids, waits

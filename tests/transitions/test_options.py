@@ -8,8 +8,8 @@ from random import Random
 import pytest
 
 import rtq
+from rtq._attempts.reports import failure_report
 from rtq._core import units
-from rtq._core.reports import failure_report
 from rtq._store import actions, fleet
 from tests.support import audit, writes
 from tests.support.rig import ids

@@ -3,8 +3,8 @@
 import pytest
 
 import rtq
+from rtq._connections.ops import Run
 from rtq._store import actions, fleet
-from rtq._store.ops import Run
 from tests.support.rig import ids, waits
 
 

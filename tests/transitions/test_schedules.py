@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rtq._core.schedules import Timetable
 from rtq._core.units import from_ms
+from rtq._declarations.schedules import Timetable
 from rtq._maintenance.scheduler import fire_due
 from rtq._store import schedules
 from rtq._store.schedules import Ticker

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rtq._core import values
+from rtq._codec import values
 from rtq._store import work
 from tests.support import audit, writes
 from tests.support.rig import ids

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rtq._core.reports import failure_report
+from rtq._attempts.reports import failure_report
 from rtq._store import actions, work
 from tests.support import audit, meter, writes
 from tests.support.rig import ids, waits

@@ -7,12 +7,12 @@ the fan-outs that `fill` left half done are finished.
 import os
 import sys
 
+from rtq._core.values import to_json
 from rtq._duties.scheduler import fire_due
+from rtq._store.link import Link
 
 import rtq
-from rtq._core.values import to_json
 from rtq._store import actions, address, schedules, work
-from rtq._store.link import Link
 from tests.support.rig import Rig
 
 WIDE = 400

@@ -8,11 +8,12 @@ from prometheus_client import CollectorRegistry, generate_latest
 
 import rtq
 from rtq._cli.why import explain
-from rtq._core import phrases, values
-from rtq._core.models import Wait
+from rtq._codec import values
 from rtq._metrics.collector import FleetCollector
+from rtq._models.tasks import Wait
 from rtq._monitor.message import compose
 from rtq._store import fleet as store
+from rtq._wording import phrases
 from tests.support.waiting import in_state
 
 PREFIX = "rtq:{default}:"

@@ -13,9 +13,10 @@ from typing import NamedTuple
 import pytest
 
 import rtq
-from rtq._core.values import to_json
-from rtq._store import actions, clock, migration
-from rtq._store.ops import Run, pairs
+from rtq._codec.values import to_json
+from rtq._connections import migration
+from rtq._connections.ops import Run, pairs
+from rtq._store import actions, clock
 from tests.promises import dumps
 from tests.support.audit import assert_consistent, assert_no_leak
 from tests.support.processes import ROOT

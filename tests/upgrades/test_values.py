@@ -9,9 +9,9 @@ import msgpack
 import pytest
 from pydantic import SecretStr
 
-from rtq._core import values
-from rtq._core.annotations import NoLongerFits
-from rtq._core.published import encode_by_name
+from rtq._calls.published import encode_by_name
+from rtq._codec import values
+from rtq._codec.annotations import NoLongerFits
 from tests.handlers.test_annotations import Pair
 from tests.handlers.test_changed_types import Renamed
 from tests.handlers.test_round_trips import (

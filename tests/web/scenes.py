@@ -2,9 +2,9 @@
 
 import json
 
-from rtq._core import values
-from rtq._core.calls import lines
-from rtq._core.reports import failure_report
+from rtq._attempts.reports import failure_report
+from rtq._calls.calls import lines
+from rtq._codec import values
 from rtq._maintenance.scheduler import fire_due
 from rtq._store.schedules import Ticker
 from tests.support import writes

@@ -1,6 +1,6 @@
 """The overview, and the pages about the fleet."""
 
-from rtq._operator.throughput import Samples
+from rtq._operator.fleet.throughput import Samples
 from rtq._store import fleet, work
 from tests.web import scenes
 

@@ -3,7 +3,7 @@
 import itertools
 import random
 
-from rtq._operator import run_graph
+from rtq._operator.explaining import run_graph
 from rtq._store import runs
 from rtq.web._drawing import graph
 from tests.support import writes

@@ -3,8 +3,8 @@
 import pytest
 
 import rtq
+from rtq._connections.ops import Run
 from rtq._store import schedules
-from rtq._store.ops import Run
 from tests.web import scenes
 
 

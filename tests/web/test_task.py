@@ -5,8 +5,8 @@ from datetime import timedelta
 import pytest
 
 import rtq.web
-from rtq._core import values
-from rtq._core.reports import Report
+from rtq._attempts.reports import Report
+from rtq._codec import values
 from rtq.web._drawing import timeline
 from tests.support import writes
 from tests.support.meter import measure

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rtq._operator import sift
+from rtq._operator.tasks import sift
 from tests.support.meter import measure
 from tests.support.rig import ids
 from tests.web import scenes

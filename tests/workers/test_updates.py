@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import dataclass, field
 
-from rtq._core import values
+from rtq._codec import values
 from rtq._worker.updates import Updates
 from tests.support import writes
 from tests.support.streams import said, stored_entries

@@ -6,19 +6,20 @@ from typing import Annotated, Any, TypeAlias
 
 from pydantic import BaseModel, Field, WithJsonSchema
 
+from rtq._connections.ops import Op
 from rtq._core import units
 from rtq._core.errors import InvalidInput, InvalidState
-from rtq._core.models import Reason, RunInfo, TaskInfo
 from rtq._core.text import plural
 from rtq._mcp.answers import Cause, EitherId, RunId, TaskId, subject
 from rtq._mcp.json_values import read_value
 from rtq._mcp.tool import Request, tool
-from rtq._operator import changes, controls, queries, waits
+from rtq._models.tasks import Reason, RunInfo, TaskInfo
 from rtq._operator.advice import NO_QUESTION
-from rtq._operator.changes import Change, Result, Targets
-from rtq._operator.holds import MEANINGS, NO_CHOICE, Choice, check_cause
-from rtq._operator.selection import Selection
-from rtq._store.ops import Op
+from rtq._operator.changing import changes, controls
+from rtq._operator.changing.changes import Change, Result, Targets
+from rtq._operator.tasks import queries, waits
+from rtq._operator.tasks.holds import MEANINGS, NO_CHOICE, Choice, check_cause
+from rtq._operator.tasks.selection import Selection
 
 Note: TypeAlias = Annotated[str | None, Field(description="For the task to read.")]
 Question: TypeAlias = Annotated[

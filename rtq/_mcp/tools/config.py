@@ -5,7 +5,7 @@ from __future__ import annotations
 from pydantic import BaseModel
 
 from rtq._mcp.tool import Request, tool
-from rtq._operator import config as stored
+from rtq._operator.fleet import config as stored
 
 _APPS_SHOWN, _SETTINGS_SHOWN = 50, 100
 

@@ -9,9 +9,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from rtq._core.models import RunInfo, TaskInfo
+from rtq._codec.values import to_json
 from rtq._core.text import clip, clip_middle
-from rtq._core.values import to_json
 from rtq._mcp.answers import (
     PAGE_CHARS,
     Brief,
@@ -25,10 +24,12 @@ from rtq._mcp.answers import (
 )
 from rtq._mcp.json_values import has_large_integer
 from rtq._mcp.tool import Request, tool
-from rtq._operator import explain as tasks
-from rtq._operator import queries, run_tree, runs, waits
-from rtq._operator.explain import Explanation
-from rtq._operator.words import call_text, occupied, value_text
+from rtq._models.tasks import RunInfo, TaskInfo
+from rtq._operator.explaining import explain as tasks
+from rtq._operator.explaining import run_tree, runs
+from rtq._operator.explaining.explain import Explanation
+from rtq._operator.tasks import queries, waits
+from rtq._wording.words import call_text, occupied, value_text
 
 _LINES_SHOWN, _LINE_CHARS = 30, 2200
 _TRACEBACK_CHARS = 3000

@@ -7,7 +7,6 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
 
-from rtq._core.models import State
 from rtq._mcp.answers import (
     PAGE_CHARS,
     Brief,
@@ -20,10 +19,12 @@ from rtq._mcp.answers import (
     next_call,
 )
 from rtq._mcp.tool import Request, tool
-from rtq._operator import handlers, holds, queries
-from rtq._operator import status as fleet_status
-from rtq._operator.selection import Search, Selection
-from rtq._operator.words import occupied, one_line
+from rtq._models.tasks import State
+from rtq._operator.fleet import handlers
+from rtq._operator.fleet import status as fleet_status
+from rtq._operator.tasks import holds, queries
+from rtq._operator.tasks.selection import Search, Selection
+from rtq._wording.words import occupied, one_line
 
 _QUEUES_SHOWN, _CONCERNS_SHOWN, _HOLDS_SHOWN, _BUILDS_SHOWN = 50, 20, 10, 20
 

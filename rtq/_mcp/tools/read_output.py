@@ -7,14 +7,14 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
+from rtq._codec.values import to_json
+from rtq._connections.ops import Op
 from rtq._core import units
-from rtq._core.models import StreamEntry, TaskInfo
-from rtq._core.values import to_json
 from rtq._mcp.answers import PAGE_CHARS, Cursor, TaskId, Untrusted
 from rtq._mcp.tool import Request, tool
-from rtq._operator import queries
-from rtq._operator.transcript import Follower, emitted_text, plain
-from rtq._store.ops import Op
+from rtq._models.tasks import StreamEntry, TaskInfo
+from rtq._operator.tasks import queries
+from rtq._operator.tasks.transcript import Follower, emitted_text, plain
 
 
 class Output(BaseModel):

@@ -15,9 +15,9 @@ from rtq._mcp.answers import Next, next_call
 from rtq._mcp.json_values import refuse_large_integers
 from rtq._mcp.policy import Policy
 from rtq._mcp.tool import Request, tool
-from rtq._operator import plans, submission
 from rtq._operator.advice import step
-from rtq._operator.submission import Submission
+from rtq._operator.changing import plans, submission
+from rtq._operator.changing.submission import Submission
 from rtq._plans import schema
 
 _TASKS_SHOWN = 50

@@ -7,13 +7,14 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from rtq._core.models import FINISHED, RunInfo, TaskInfo
+from rtq._connections.ops import Op
 from rtq._mcp.answers import EitherId, RunId, subject
 from rtq._mcp.tool import Request, tool
 from rtq._mcp.tools.explain import Explained, explained
-from rtq._operator import queries, runs, waits
-from rtq._operator.words import tally
-from rtq._store.ops import Op
+from rtq._models.tasks import FINISHED, RunInfo, TaskInfo
+from rtq._operator.explaining import runs
+from rtq._operator.tasks import queries, waits
+from rtq._wording.words import tally
 
 # The TypeScript client gives up on a call after 60 s by default, whatever progress it hears of.
 _MAX_SECONDS = 50

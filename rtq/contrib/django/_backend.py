@@ -22,9 +22,9 @@ from rtq._api.app import App
 from rtq._api.handler import Handler
 from rtq._api.hooks import KilledAttempt
 from rtq._api.registry import Definition
-from rtq._core.calls import Call, Template
+from rtq._calls.calls import Call, Template
 from rtq._core.errors import InvalidInput, Misconfigured, TaskNotFound
-from rtq._core.models import State, TaskInfo
+from rtq._models.tasks import State, TaskInfo
 from rtq.contrib.django._handlers import function_for
 from rtq.contrib.django._results import (
     BACKEND,

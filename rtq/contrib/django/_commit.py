@@ -16,11 +16,11 @@ from rtq._api.client import Client
 from rtq._api.handler import Handler
 from rtq._api.messages import LaterEnqueue
 from rtq._api.task import Task
+from rtq._calls.calls import Call
 from rtq._core import units
-from rtq._core.calls import Call
 from rtq._core.errors import Misconfigured, Unavailable
-from rtq._core.logs import log
 from rtq._core.text import describe
+from rtq._wording.logs import log
 from rtq.contrib.django._install import APP_NAME, is_installed
 from rtq.contrib.django._sandbox import is_a_tests
 

@@ -15,9 +15,9 @@ from django.utils.json import normalize_json
 
 from rtq._api.context import Context
 from rtq._api.current import current
-from rtq._core.calls import signature_of
+from rtq._calls.calls import signature_of
 from rtq._core.errors import Unstorable
-from rtq._core.models import TaskInfo
+from rtq._models.tasks import TaskInfo
 from rtq._store.rows import task_info
 from rtq.contrib.django._results import AnyResult, AnyTask, set_fields
 

@@ -12,13 +12,14 @@ from django.db.models import Count, Q, QuerySet
 from django.db.models.functions import Now
 
 from rtq._api.client import Client
-from rtq._core import calls, values
-from rtq._core.calls import Call
+from rtq._calls import calls
+from rtq._calls.calls import Call
+from rtq._codec import values
+from rtq._connections.ops import SLICE
 from rtq._core.errors import Misconfigured, RedisFull, Unavailable
-from rtq._core.logs import log
 from rtq._core.text import describe, plural, storable
 from rtq._store import outbox
-from rtq._store.ops import SLICE
+from rtq._wording.logs import log
 from rtq.contrib.django import _connections, _outbox
 from rtq.contrib.django.models import OutboxRow
 

@@ -10,8 +10,9 @@ from django.db import connections, router
 from django.db.models import QuerySet
 
 from rtq._api.client import Client
-from rtq._core import calls, values
-from rtq._core.calls import Call
+from rtq._calls import calls
+from rtq._calls.calls import Call
+from rtq._codec import values
 from rtq._core.errors import Error, Misconfigured
 from rtq._store import outbox
 from rtq.contrib.django.models import OutboxRow

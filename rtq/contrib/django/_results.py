@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from django.tasks import task_backends
 from django.tasks.base import Task, TaskError, TaskResult, TaskResultStatus
 
-from rtq._core.models import Attempt, Outcome, State, TaskInfo
+from rtq._models.tasks import Attempt, Outcome, State, TaskInfo
 
 AnyTask: TypeAlias = "Task[..., Any]"
 AnyResult: TypeAlias = "TaskResult[..., Any]"

@@ -20,7 +20,7 @@ from pydantic_ai import RunContext
 
 from rtq._api import current
 from rtq._api.context import Context
-from rtq._core.reports import failure_report
+from rtq._attempts.reports import failure_report
 from rtq._replay.branches import Place, enclosing_step
 from rtq._replay.digests import digest
 

@@ -31,8 +31,8 @@ from pydantic_ai.messages import (
 from pydantic_ai.models import Model
 
 from rtq._api import current
+from rtq._attempts.endings import AttemptEnded, Suspended
 from rtq._core import units
-from rtq._core.endings import AttemptEnded, Suspended
 from rtq._core.errors import Unstorable
 from rtq._replay.branches import enclosing_step
 from rtq.contrib.pydantic_ai._attempt import Attempt, agents_in_use

@@ -14,7 +14,7 @@ from pydantic_ai.durable_exec import JSON_CODEC
 from pydantic_ai.exceptions import AgentRunError, FallbackExceptionGroup, UserError
 from pydantic_ai.messages import ModelResponse
 
-from rtq._core import values
+from rtq._codec import values
 from rtq._core.errors import InvalidInput, StepFailed
 from rtq._core.text import clip, describe, storable
 from rtq._replay.failures import Failure, failure_of, keep_with

@@ -16,7 +16,7 @@ from pydantic_ai import RunContext
 from pydantic_ai.durable_exec import JSON_CODEC, DurableOperation
 from pydantic_ai.usage import RunUsage
 
-from rtq._core.values import MAX_DEPTH
+from rtq._codec.values import MAX_DEPTH
 from rtq._replay.digests import digest
 from rtq._replay.entries import Entry
 from rtq._replay.steps import Watched

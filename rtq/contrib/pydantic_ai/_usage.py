@@ -11,8 +11,8 @@ from typing import NamedTuple, TypeAlias
 from pydantic_ai.messages import ModelResponse
 
 from rtq._core import units
-from rtq._core.logs import log
 from rtq._core.units import Amount
+from rtq._wording.logs import log
 from rtq.contrib.pydantic_ai._attempt import Attempt
 
 Price: TypeAlias = Callable[[ModelResponse], Amount]

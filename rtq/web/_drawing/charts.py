@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from rtq._operator.throughput import Period
+from rtq._operator.fleet.throughput import Period
 
 _BAR_SHARE = 0.72
 _LEAST_HEIGHT = 2.0  # One failure among thousands of completions should still be seen.

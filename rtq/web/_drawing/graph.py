@@ -13,7 +13,7 @@ from itertools import pairwise
 from statistics import fmean
 from typing import NamedTuple
 
-from rtq._operator.run_graph import Edge, Graph, Node
+from rtq._operator.explaining.run_graph import Edge, Graph, Node
 
 WIDTH, HEIGHT = 216, 62
 _COLUMN_GAP, _ROW_GAP, _MARGIN = 52, 14, 20

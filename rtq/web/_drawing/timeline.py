@@ -7,8 +7,8 @@ from datetime import datetime
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from rtq._core.models import Action, Attempt, Step, TaskInfo
-from rtq._operator.excerpts import Steps
+from rtq._models.tasks import Action, Attempt, Step, TaskInfo
+from rtq._operator.tasks.excerpts import Steps
 
 _LEAST_WIDTH = 0.8
 # A wait of days would leave the work itself too thin to see.

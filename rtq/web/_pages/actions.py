@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from starlette.responses import Response
 
+from rtq._codec.json_input import json_or_text
 from rtq._core import units
-from rtq._core.json_input import json_or_text
-from rtq._operator import changes, controls, schedules
-from rtq._operator.changes import Change, Result, Targets
+from rtq._operator.changing import changes, controls
+from rtq._operator.changing.changes import Change, Result, Targets
+from rtq._operator.fleet import schedules
 from rtq.web._visit import Visit
 
 

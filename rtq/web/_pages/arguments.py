@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from rtq._calls.published import HandlerInfo
+from rtq._codec.json_input import NotJson, json_or_text, read_json
 from rtq._core.errors import InvalidInput
-from rtq._core.json_input import NotJson, json_or_text, read_json
-from rtq._core.published import HandlerInfo
 from rtq._operator.secrets import masked_schema
 
 _Schema = Mapping[str, Any]

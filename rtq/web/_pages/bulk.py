@@ -12,11 +12,12 @@ from starlette.responses import Response
 
 from rtq._core import units
 from rtq._core.errors import InvalidInput, InvalidState
-from rtq._core.models import FINISHED, UNFINISHED, State
-from rtq._operator import changes, excerpts, holds, queries, sift
-from rtq._operator.changes import Change
+from rtq._models.tasks import FINISHED, UNFINISHED, State
+from rtq._operator.changing import changes
+from rtq._operator.changing.changes import Change
 from rtq._operator.secrets import error_text
-from rtq._operator.sift import Filter, Piece
+from rtq._operator.tasks import excerpts, holds, queries, sift
+from rtq._operator.tasks.sift import Filter, Piece
 from rtq.web._pages import filters
 from rtq.web._visit import Visit
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from starlette.responses import Response
 
-from rtq._core.config import EARLIER
-from rtq._operator import config
+from rtq._models.config import EARLIER
+from rtq._operator.fleet import config
 from rtq.web._visit import Visit
 
 _SHOWN = 500

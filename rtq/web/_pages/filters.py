@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rtq._operator.sift import Filter
+from rtq._operator.tasks.sift import Filter
 from rtq.web._visit import Visit
 
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from starlette.responses import Response
 
-from rtq._core.fleet import Event
-from rtq._operator import excerpts, queries, status
-from rtq._operator import schedules as stored_schedules
+from rtq._models.fleet import Event
+from rtq._operator.fleet import schedules as stored_schedules
+from rtq._operator.fleet import status
+from rtq._operator.tasks import excerpts, queries
 from rtq.web._links import Links
 from rtq.web._visit import Visit
 

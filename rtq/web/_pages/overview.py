@@ -5,9 +5,9 @@ from __future__ import annotations
 from starlette.responses import Response
 
 from rtq._core import units
-from rtq._core.fleet import QueueInfo
-from rtq._core.models import State
-from rtq._operator import memory, throughput
+from rtq._models.fleet import QueueInfo
+from rtq._models.tasks import State
+from rtq._operator.fleet import memory, throughput
 from rtq.web._drawing import charts
 from rtq.web._visit import Visit
 

@@ -5,8 +5,10 @@ from __future__ import annotations
 from starlette.responses import RedirectResponse, Response
 
 from rtq._core.errors import TaskNotFound
-from rtq._operator import attention, excerpts, queries, run_graph, runs
-from rtq._operator.explain import explain
+from rtq._operator.explaining import run_graph, runs
+from rtq._operator.explaining.explain import explain
+from rtq._operator.fleet import attention
+from rtq._operator.tasks import excerpts, queries
 from rtq.web._drawing import graph
 from rtq.web._pages.task import briefly
 from rtq.web._visit import Visit

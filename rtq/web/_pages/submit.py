@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from starlette.responses import Response
 
-from rtq._core import options as task_options
+from rtq._calls import options as task_options
+from rtq._codec.json_input import json_or_text
 from rtq._core.errors import InvalidState
-from rtq._core.json_input import json_or_text
-from rtq._operator import handlers, submission
+from rtq._operator.changing import submission
+from rtq._operator.fleet import handlers
 from rtq.web._pages import arguments
 from rtq.web._visit import Visit
 

@@ -7,11 +7,12 @@ from typing import TypeVar
 
 from starlette.responses import RedirectResponse, Response
 
+from rtq._connections.ops import Op
 from rtq._core.errors import TaskNotFound
-from rtq._core.models import RunInfo, TaskInfo
-from rtq._operator import attention, excerpts, queries, waits
-from rtq._operator.explain import explain
-from rtq._store.ops import Op
+from rtq._models.tasks import RunInfo, TaskInfo
+from rtq._operator.explaining.explain import explain
+from rtq._operator.fleet import attention
+from rtq._operator.tasks import excerpts, queries, waits
 from rtq.web._drawing import timeline
 from rtq.web._visit import Visit
 

@@ -8,7 +8,7 @@ from starlette.responses import RedirectResponse, Response
 
 from rtq._core import units
 from rtq._core.errors import InvalidInput, TaskNotFound
-from rtq._operator import excerpts, queries, sift
+from rtq._operator.tasks import excerpts, queries, sift
 from rtq.web._pages import bulk, filters
 from rtq.web._visit import Visit
 

@@ -1,0 +1,1 @@
+"""How an attempt ends, and what it hands to the next attempt."""

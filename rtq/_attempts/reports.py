@@ -1,0 +1,39 @@
+"""How an attempt ended, as its worker tells Redis."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from rtq._calls.calls import lines
+from rtq._codec import values
+from rtq._core.text import clip, clip_middle, printable, storable
+
+MAX_ERROR = 1000
+MAX_TRACEBACK = 8000
+
+
+class Report(NamedTuple):
+    outcome: str
+    value: bytes
+    """The result, or the error and its traceback."""
+    fields: str = ""
+    """What lua/transitions/end_attempt.lua reads for this outcome."""
+    followups: Sequence[Sequence[Any]] = ()
+
+    @property
+    def is_pause(self) -> bool:
+        """Whether the attempt ended at a safe point, from which its task goes on uncharged."""
+        return self.outcome in ("suspended", "held") or "uncharged 1" in self.fields.splitlines()
+
+
+def failure_report(outcome: str, error: str, traceback: str = "", **fields: object) -> Report:
+    """The report of an attempt that did not complete."""
+    detail = [clip(storable(error), MAX_ERROR), clip_middle(storable(traceback), MAX_TRACEBACK)]
+    if "kind" in fields:
+        fields["kind"] = clip(printable(str(fields["kind"])), 100)
+    # Redis gives every server the same random numbers, so jitter comes from here.
+    return Report(
+        outcome, values.pack(detail), lines(fields | {"jitter": f"{random.random():.3f}"})
+    )

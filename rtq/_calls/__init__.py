@@ -1,0 +1,1 @@
+"""Building a call: a handler's name, with checked arguments and options."""

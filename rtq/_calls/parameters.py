@@ -1,0 +1,92 @@
+"""Which arguments a handler takes."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from rtq._calls import options as task_options
+from rtq._core.errors import InvalidInput
+from rtq._core.text import clip
+
+_TEXT = (str, "str", str | None, "str | None")
+
+
+class Parameters:
+    """What a handler takes, in a form that can be published: (name, kind, required, is text)."""
+
+    def __init__(self, handler: str, listed: Sequence[Sequence[Any]]) -> None:
+        self.handler = handler
+        self.listed = listed
+        self._fitting: set[tuple[object, ...]] = set()
+
+    @classmethod
+    def of(cls, handler: str, signature: inspect.Signature) -> Parameters:
+        found = signature.parameters.values()
+        return cls(
+            handler,
+            [(p.name, p.kind.name, p.default is p.empty, p.annotation in _TEXT) for p in found],
+        )
+
+    def _at(self, argument: int | str) -> Sequence[Any] | None:
+        for position, row in enumerate(self.listed):
+            name, kind = row[:2]
+            if isinstance(argument, str):
+                found = kind == "VAR_KEYWORD" or (name == argument and "KEYWORD" in kind)
+            else:
+                found = kind == "VAR_POSITIONAL" or (position == argument and "POSITIONAL" in kind)
+            if found:
+                return row
+        return None
+
+    def name_at(self, argument: int | str) -> str:
+        """The parameter that gets the argument at this position, or of this name, if any does."""
+        return str(row[0]) if (row := self._at(argument)) else ""
+
+    def takes_text(self, argument: int | str) -> bool:
+        """Is it annotated as `str`, or as a type that is stored as text?"""
+        return bool((row := self._at(argument)) and row[3])
+
+    def each(
+        self, convert: Callable[[str, Any], Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[list[Any], dict[str, Any]]:
+        """Convert each argument, given its parameter's name."""
+        return (
+            [convert(self.name_at(position), value) for position, value in enumerate(args)],
+            {name: convert(self.name_at(name), value) for name, value in kwargs.items()},
+        )
+
+    def _signature(self) -> inspect.Signature:
+        return inspect.Signature(
+            [
+                inspect.Parameter(
+                    name,
+                    getattr(inspect.Parameter, kind),
+                    default=inspect.Parameter.empty if required else ...,
+                )
+                for name, kind, required, *_ in self.listed
+            ]
+        )
+
+    def problem_with(self, args: Sequence[object], kwargs: Mapping[str, object]) -> str | None:
+        """Why the handler cannot be called with these, whatever their types."""
+        shape = (len(args), *kwargs)
+        if shape not in self._fitting:
+            try:
+                self._signature().bind(*args, **kwargs)
+            except TypeError as error:
+                return clip(str(error), 200)
+            if len(self._fitting) < 100:
+                self._fitting.add(shape)
+        return None
+
+    def check(self, args: Sequence[object], kwargs: Mapping[str, object]) -> None:
+        if problem := self.problem_with(args, kwargs):
+            signature = self._signature()
+            shown = str(signature).replace("Ellipsis", "...")
+            misplaced = [
+                k for k in kwargs if k in task_options.NAMES and k not in signature.parameters
+            ]
+            hint = f"; options go in .using({misplaced[0]}=...)" if misplaced else ""
+            raise InvalidInput(f"the arguments do not fit {self.handler}{shown}: {problem}{hint}")

@@ -1,0 +1,242 @@
+"""What workers publish of their handlers, and the calls that are made from that alone."""
+
+from __future__ import annotations
+
+import inspect
+import json
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from rtq._calls.calls import Call, Template
+from rtq._calls.options import NO_ARGUMENTS, Checked
+from rtq._calls.parameters import Parameters
+from rtq._calls.signatures import Signature
+from rtq._codec import values
+from rtq._codec.hints import is_plainly_right
+from rtq._codec.packing import GUARD, Flattened, Typed
+from rtq._codec.values import Sender
+from rtq._core.errors import InvalidInput
+from rtq._core.text import clip, storable, suggest
+
+_MAX_DOC_CHARS, _MAX_SCHEMA_CHARS = 4000, 100_000
+
+
+@dataclass(frozen=True)
+class HandlerInfo:
+    name: str
+    options: Checked
+    """Those that it declares, under their stored names."""
+    parameters: Parameters
+    doc: str
+    schema: dict[str, Any]
+    """The JSON Schema of an object that has each argument by its parameter's name."""
+    rebuilt: list[str]
+    """The parameters whose values are converted, as from text to a UUID."""
+    has_schema: bool = True
+    """False if none was published, so that `schema` is a guess from the parameters."""
+
+    @classmethod
+    def decode(cls, name: str, publication: bytes) -> HandlerInfo:
+        found = values.decode(publication)
+        parameters = Parameters(name, found["parameters"])
+        return cls(
+            name,
+            found["options"],
+            parameters,
+            found.get("doc", ""),
+            json.loads(found["schema"]) if "schema" in found else _any_values(parameters),
+            found.get("rebuilt", []),
+            "schema" in found,
+        )
+
+    @property
+    def queue(self) -> str:
+        return Template(self.name, self.options).queue
+
+    def schema_of(self, parameter: str) -> dict[str, Any]:
+        kind = next(row[1] for row in self.parameters.listed if row[0] == parameter)
+        return _one_value(self.schema, parameter, kind)
+
+    def require_fit(self, parameter: str, plain: object) -> None:
+        from rtq._codec.schemas import problem_with
+
+        if not self.is_default_none(parameter, plain) and (
+            problem := problem_with(plain, self.schema_of(parameter))
+        ):
+            raise InvalidInput(f"the argument {parameter} of {self.name} does not fit: {problem}")
+
+    def is_default_none(self, parameter: str, value: object) -> bool:
+        """`day: date = None` takes None, though its annotation does not say so."""
+        return value is None and self.schema_of(parameter).get("default", ...) is None
+
+
+def _one_value(schema: dict[str, Any], parameter: str, kind: str) -> dict[str, Any]:
+    """The schema of one argument that a parameter takes, complete in itself."""
+    own = schema["properties"].get(parameter, schema.get("additionalProperties")) or {}
+    own = own.get("items", {}) if kind == "VAR_POSITIONAL" else own
+    return {**own, "$defs": schema.get("$defs", {})}
+
+
+def _any_values(parameters: Parameters) -> dict[str, Any]:
+    """For what 1.0 published, which has no schema."""
+    named = [row for row in parameters.listed if not row[1].startswith("VAR_")]
+    return {
+        "type": "object",
+        "properties": {row[0]: {"type": "string"} if row[3] else {} for row in named},
+        "required": [row[0] for row in named if row[2]],
+    }
+
+
+def _kinds(schema: dict[str, Any], shared: dict[str, Any]) -> set[str]:
+    if "$ref" in schema:
+        return {str(shared.get(schema["$ref"].rpartition("/")[2], {}).get("type"))}
+    choices = (_kinds(each, shared) for each in schema.get("anyOf", ()))
+    return set[str]().union(*choices) or {str(schema.get("type"))}
+
+
+def _is_text(schema: dict[str, Any]) -> bool:
+    """A decimal may be a number too, but as a float it would lose digits."""
+    kinds = _kinds(schema, schema["$defs"])
+    return "string" in kinds and kinds <= {"string", "number", "null"}
+
+
+def _doc(function: Callable[..., Any]) -> str:
+    while isinstance(function, partial) and "__doc__" not in vars(function):
+        function = function.func
+    return inspect.cleandoc(function.__doc__ or "")
+
+
+def publication(template: Template, signature: Signature, function: Callable[..., Any]) -> bytes:
+    schema = signature.schema
+    encoded = values.to_json(schema)
+    parameters = [
+        (
+            name,
+            kind,
+            required,
+            is_text or (name in signature.rebuilt and _is_text(_one_value(schema, name, kind))),
+        )
+        for name, kind, required, is_text in signature.parameters.listed
+    ]
+    published = {
+        "options": template.options,
+        "parameters": parameters,
+        "doc": clip(storable(_doc(function)), _MAX_DOC_CHARS),
+        "rebuilt": signature.rebuilt,
+    }
+    return values.pack(
+        published | ({"schema": encoded} if len(encoded) <= _MAX_SCHEMA_CHARS else {})
+    )
+
+
+def _unannotated(value: object) -> object:
+    if values.is_plain(value):
+        return value
+    if values.is_storable("an argument", value):
+        return Typed(value)
+    from rtq._codec.adapters import Misfit, flatten
+
+    try:
+        return Flattened(flatten(value))
+    except Misfit:
+        return value  # For `values` to refuse.
+
+
+def encode_by_name(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
+    """The arguments for a handler whose annotations are elsewhere."""
+    with suppress(values.NotPlain):
+        payload = values.encode_arguments(args, kwargs)
+        if not payload.startswith(GUARD):
+            return payload
+    named = {name: _unannotated(each) for name, each in kwargs.items()}
+    return values.encode_arguments(tuple(map(_unannotated, args)), named)
+
+
+def _typed(value: object) -> Typed:
+    return value if isinstance(value, Typed) else Typed(value)
+
+
+class Published:
+    """Completes calls made by name: with the handler's options, and with marks on the arguments
+    that its annotations are to convert."""
+
+    def __init__(self, publications: Mapping[str, bytes]) -> None:
+        self._publications = publications
+        self._known: dict[str, HandlerInfo] = {}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._publications
+
+    def __getitem__(self, name: str) -> HandlerInfo:
+        if name not in self._known:
+            self._known[name] = HandlerInfo.decode(name, self._publications[name])
+        return self._known[name]
+
+    def parameters(self, name: str) -> Parameters:
+        return self[name].parameters if name in self else Parameters(name, [])
+
+    def has_all_for(self, template: Template) -> bool:
+        """A handler's publication may name another, as its `on_failure`."""
+        names = template.unknown_handlers
+        if template.by_name and template.name in self:
+            names = [*names, *Template("", self[template.name].options).unknown_handlers]
+        return all(name in self for name in names)
+
+    def complete(self, call: Call[Any]) -> Call[Any]:
+        template, payload = call._template, call._payload
+        if not template.unknown_handlers:
+            return call
+        if template.by_name:
+            template = self._with_declared_options(template)
+            payload = self._marked(template.name, payload)
+        if (on_failure := template.on_failure) and on_failure.by_name:
+            found = self._with_declared_options(on_failure)
+            if any(row[2] and "VAR_" not in row[1] for row in self.parameters(found.name).listed):
+                raise InvalidInput(f"on_failure {NO_ARGUMENTS}, but {found.name} needs some")
+            template = template.replacing({"on_failure": [found.name, found.options, False]})
+        return Call(template, payload, call.id)
+
+    def _with_declared_options(self, own: Template) -> Template:
+        if own.name in self:
+            return Template(own.name, self[own.name].options).using(own.options)
+        if "queue" in own.options:
+            return Template(own.name, own.options)
+        hint = suggest(own.name, self._publications)
+        fix = hint or "; start a worker that has it, or give a queue"
+        raise InvalidInput(f"no worker has published a handler named {own.name!r}{fix}")
+
+    def _marked(self, name: str, payload: bytes) -> bytes:
+        if not payload:  # A plan's, which could not be read.
+            return payload
+        args, kwargs = values.decode_arguments(payload, typed=True)
+        if name in self:
+            self[name].parameters.check(args, kwargs)
+            args, kwargs = self[name].parameters.each(partial(_checked, self[name]), args, kwargs)
+        else:  # Any of them may need converting.
+            args, kwargs = [*map(_typed, args)], {key: _typed(kwargs[key]) for key in kwargs}
+        return values.encode_arguments(tuple(args), kwargs, Sender.BY_NAME)
+
+
+def _checked(handler: HandlerInfo, parameter: str, value: object) -> object:
+    if handler.is_default_none(parameter, value):
+        return None
+    typed, schema = _typed(value), handler.schema_of(parameter)
+    if parameter not in handler.rebuilt:
+        is_right = not handler.has_schema or is_plainly_right(typed.plain, schema)
+        if isinstance(value, Flattened) or (typed is value and not is_right):
+            raise InvalidInput(
+                f"the argument {parameter} of {handler.name} takes only plain data, "
+                "since no annotation would rebuild more"
+            )
+        if not is_right:
+            handler.require_fit(parameter, value)
+        return typed.plain
+    from rtq._codec.schemas import as_described
+
+    # A model has checked itself, and its fields go by names, not aliases.
+    if not (typed is value and isinstance(typed.plain, dict | list)):
+        handler.require_fit(parameter, typed.plain)
+    return type(typed)(as_described(typed.plain, schema))

@@ -1,0 +1,1 @@
+"""Turning users' values into stored bytes, and back."""

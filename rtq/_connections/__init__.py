@@ -1,0 +1,1 @@
+"""Reaching Redis: addresses, sockets, failover, and calls into the Lua."""

@@ -1,0 +1,151 @@
+"""Calling the Lua: each `Run` becomes the plain commands that carry it out."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from rtq._connections import migration, scripts
+from rtq._connections.ops import Argument, Ask, Op, Run, Sleep, text
+from rtq._core.errors import (
+    Damaged,
+    Error,
+    ErrorReply,
+    Forbidden,
+    Misconfigured,
+    Unavailable,
+    WritesRefused,
+)
+from rtq._wording.logs import log
+
+# What kept the library from loading, such as maxmemory, may pass.
+_SCRIPTS_SECONDS = 60.0
+# The call that uploads may never end: its event loop may be blocked, or left behind by a fork.
+_UPLOAD_SECONDS = 1.0
+
+
+def require_rights() -> Op[None]:
+    """Redis would refuse a command half way through a commit, and keep the writes before it."""
+    if denied := (yield Run("check_rights", scripts.commands_used())):
+        grants = " ".join(f"+{text(command).lower()}" for command in denied)
+        raise Misconfigured(f"the ACL lacks rights; grant {grants}")
+
+
+class _Upload:
+    """Of the calls that find code missing from the server, the first sends it for all."""
+
+    def __init__(self) -> None:
+        self._callers = itertools.count()  # Atomic, with no lock for a forked child to inherit.
+        self.is_over = False
+
+    def falls_to_caller(self) -> Op[bool]:
+        """Returns False once another call has tried."""
+        deadline = time.monotonic() + (_UPLOAD_SECONDS if next(self._callers) else 0)
+        while not self.is_over and time.monotonic() < deadline:
+            yield Sleep(0.005)
+        return not self.is_over
+
+
+class ScriptCaller:
+    """Calls functions, or scripts where those are refused. Some migrate an older namespace."""
+
+    def __init__(self, prefix: str) -> None:
+        self._keys = (2, f"{prefix}meta", f"{prefix}absent")
+        self._may_write = False
+        self._uploads = defaultdict[str, _Upload](_Upload)
+        self.scripts_until = 0.0
+        """Until this time, on the monotonic clock, functions are not tried."""
+
+    def call(self, run: Run) -> Op[Any]:
+        if not self._may_write and scripts.writes(run.script):
+            yield from require_rights()
+            self._may_write = True
+        while True:
+            try:
+                return (yield from self._send(run, (*self._keys, *run.args)))
+            except ErrorReply as error:
+                code, _, details = error.said.partition(" ")
+                if code == "RTQFORMAT":
+                    raise migration.newer_format(int(details)) from None
+                if code == "RTQDAMAGED":
+                    _raise_or_log_damage(run, details.split())
+                    continue
+                if code != "RTQMIGRATE":
+                    raise
+            yield from migration.migrate_for(run.script)
+
+    def _send(self, run: Run, args: tuple[Argument, ...]) -> Op[Any]:
+        library, has_loaded = scripts.library(), False
+        call = Ask(("FCALL", f"{library.name}_{run.script}", *args), run.replicate)
+        while time.monotonic() >= self.scripts_until:
+            upload = self._uploads[library.name]
+            try:
+                return (yield call)
+            except Forbidden:
+                is_refused = True
+            except ErrorReply as error:
+                is_missing = error.said.startswith("Function not found")
+                if not (is_missing or error.said.lower().startswith("unknown command")):
+                    raise _located(error, library) from None
+                is_refused = has_loaded or not is_missing
+            if not is_refused and (yield from upload.falls_to_caller()):
+                with self._uploading(library, upload):
+                    has_loaded = yield from _load(library)
+                    is_refused = not has_loaded
+            if is_refused:
+                self.scripts_until = time.monotonic() + _SCRIPTS_SECONDS
+        return (yield from self._call_script(run, args))
+
+    def _call_script(self, run: Run, args: tuple[Argument, ...]) -> Op[Any]:
+        script = scripts.script(run.script)
+        try:
+            while True:
+                upload = self._uploads[script.name]
+                try:
+                    return (yield Ask(("EVALSHA", script.name, *args), run.replicate))
+                except ErrorReply as error:
+                    if "No matching script" not in error.said:
+                        raise
+                if (yield from upload.falls_to_caller()):
+                    with self._uploading(script, upload):
+                        return (yield Ask(("EVAL", script.source, *args), run.replicate))
+        except ErrorReply as error:
+            raise _located(error, script) from None
+
+    @contextmanager
+    def _uploading(self, bundle: scripts.Bundle, upload: _Upload) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            self._uploads[bundle.name], upload.is_over = _Upload(), True
+
+
+def _load(library: scripts.Bundle) -> Op[bool]:
+    try:
+        yield Ask(("FUNCTION", "LOAD", library.source))
+    except Error as error:
+        if isinstance(error, Unavailable) and not isinstance(error, WritesRefused):
+            raise
+        return "already exists" in str(error)
+    return True
+
+
+def _located(error: ErrorReply, bundle: scripts.Bundle) -> ErrorReply:
+    return ErrorReply(bundle.locate(str(error)), error.said)
+
+
+def _raise_or_log_damage(run: Run, keys: list[str]) -> None:
+    """A write has set the keys aside. If they are not of a task that it names, it can go on."""
+    set_aside = scripts.writes(run.script)
+    fate = "rtq has set that aside" if set_aside else "cancel or purge the task to set that aside"
+    words = (
+        f"something other than rtq has overwritten {', '.join(keys)} in the namespace; "
+        f"{fate} for a week, under damaged:{keys[0]}"
+    )
+    if not set_aside or any(key.partition(":")[2] in run.args for key in keys):
+        raise Damaged(words) from None
+    log.error("%s", words)

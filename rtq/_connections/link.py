@@ -1,0 +1,285 @@
+"""Running operations against Redis, sync or async.
+
+Retries and waiting are written once, as a generator of moves. Only the moves
+themselves have a sync and an async form.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import copy
+import math
+import os
+import threading
+import time
+from collections.abc import Awaitable, Callable, Generator
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import replace
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
+
+from rtq._connections import faults
+from rtq._connections.address import Address
+from rtq._connections.caller import ScriptCaller
+from rtq._connections.hints import Hints
+from rtq._connections.ops import Ask, AwaitEnd, Op, Run, Sleep
+from rtq._connections.pool import Connections
+from rtq._connections.primary import ClusterPrimary, Primary
+from rtq._connections.replicas import Replicas
+from rtq._connections.senders import Sender, Turns
+from rtq._connections.sentinel import SentinelPrimary
+from rtq._connections.wire import Command
+from rtq._core.errors import Error, Unavailable, WritesRefused
+
+T = TypeVar("T")
+
+# A server that has never answered is more likely a mistake in the URL than an outage.
+_FIRST_PATIENCE_SECONDS = 0.3
+
+
+class _Move(Protocol):
+    def run(self) -> Any: ...
+    def arun(self) -> Awaitable[Any]: ...
+
+
+_Moves: TypeAlias = Generator[_Move, Any, T]
+
+
+class _Send(NamedTuple):
+    sender: Any
+    command: Command
+    behind: tuple[Command, ...]
+
+    def run(self) -> Any:
+        return self.sender.send(self.command, self.behind)
+
+    def arun(self) -> Any:
+        return self.sender.send(self.command, self.behind)
+
+
+class _Sleep(NamedTuple):
+    seconds: float
+
+    def run(self) -> None:
+        time.sleep(self.seconds)
+
+    async def arun(self) -> None:
+        await asyncio.sleep(self.seconds)
+
+
+class _ResultWait(ExitStack):
+    """Waits for hints about one task. The first wait only starts to listen, and returns at once:
+    the task may have finished just before."""
+
+    def __init__(self, link: Link, topic: str) -> None:
+        super().__init__()
+        self._link, self._topic = link, topic
+        self._rung: Any = None
+        self.seconds = 0.0
+
+    def _listen(self, ring: Callable[[], object]) -> None:
+        self.enter_context(self._link.listen("results", self._topic, ring))
+
+    def run(self) -> None:
+        if self._rung is None:
+            self._rung = threading.Event()
+            self._listen(self._rung.set)
+        else:
+            self._rung.wait(self.seconds)
+            self._rung.clear()
+
+    async def arun(self) -> None:
+        loop = asyncio.get_running_loop()
+        if self._rung is None:
+            rung = self._rung = asyncio.Event()
+            self._listen(lambda: loop.call_soon_threadsafe(rung.set))
+        else:
+            alarm = loop.call_later(self.seconds, self._rung.set)
+            try:
+                await self._rung.wait()
+            finally:
+                alarm.cancel()
+            self._rung.clear()
+
+
+def _primary(address: Address, namespace: str) -> Primary:
+    if address.kind == "cluster":
+        return ClusterPrimary(address, namespace)
+    return SentinelPrimary(address) if address.kind == "sentinel" else Primary(address)
+
+
+class Link:
+    """A namespace on a server. Every script is safe to repeat, so once the server has answered
+    before, a call that fails is sent again: at least once, and for up to `patience` seconds."""
+
+    def __init__(
+        self,
+        address: Address,
+        namespace: str,
+        *,
+        patience: float = 5.0,
+        connections: Callable[[Primary], Connections] = Connections,
+    ) -> None:
+        self.address = address
+        self.namespace = namespace
+        self.prefix = f"rtq:{{{namespace}}}:"
+        self._scripts = ScriptCaller(self.prefix)
+        self.patience = patience
+        self._has_answered = False
+        self._make_connections = connections
+        self._pid = 0
+        self._enter_process()
+
+    def _enter_process(self) -> None:
+        """A forked child starts afresh: the parent's sockets, locks and threads are not its own."""
+        if self._pid != os.getpid():
+            self._primary = _primary(self.address, self.namespace)
+            self._hints: dict[str, Hints] = {}
+            self._use_own_connections()
+            self._pid = os.getpid()
+
+    def _use_own_connections(self) -> None:
+        self._connections = self._make_connections(self._primary)
+        self._connections.address = self.address
+        self._turns = Turns(self._connections)
+        # WAIT blocks its connection, and must not hold up other calls.
+        self._replicated_turns = Turns(self._connections)
+        self._replicas = Replicas(self.address, self.prefix)
+
+    def dedicated(self, timeout: float = math.inf) -> Link:
+        """A link to the same namespace, whose calls never wait behind this one's. It gives up on
+        a silent connection after `timeout`, if that is shorter than the URL's."""
+        self._enter_process()
+        link = copy.copy(self)
+        link.address = replace(self.address, timeout=min(self.address.timeout, timeout))
+        link._use_own_connections()
+        return link
+
+    def close(self) -> None:
+        """Hang up. A later call connects again."""
+        self._enter_process()
+        self._connections.close()
+        self._primary.close()
+
+    def listen(
+        self, audience: str, topic: str, ring: Callable[[], object]
+    ) -> AbstractContextManager[None]:
+        """Call `ring`, on another thread, at each hint and whenever one may have been missed."""
+        self._enter_process()
+        hints = self._hints.get(audience) or self._hints.setdefault(
+            audience, Hints(self._primary, f"{self.prefix}hints:{audience}")
+        )
+        return hints.listen(topic, ring)
+
+    def run(self, op: Op[T]) -> T:
+        self._enter_process()
+        moves, answer = self._moves(op), None
+        try:
+            while True:
+                answer = moves.send(answer).run()
+        except StopIteration as done:
+            value: T = done.value
+            return value
+        finally:
+            moves.close()
+
+    async def arun(self, op: Op[T]) -> T:
+        self._enter_process()
+        moves, answer = self._moves(op), None
+        try:
+            while True:
+                answer = await moves.send(answer).arun()
+        except StopIteration as done:
+            value: T = done.value
+            return value
+        finally:
+            moves.close()
+
+    def _moves(self, op: Op[T], sender: Sender | None = None) -> _Moves[T]:
+        """Each request takes a turn, unless `sender` says that the caller has one."""
+        result_wait = None
+        try:
+            request = next(op)
+            while True:
+                if isinstance(request, Sleep):
+                    request = op.send((yield _Sleep(request.seconds)))
+                    continue
+                if isinstance(request, AwaitEnd):
+                    result_wait = result_wait or self._result_wait(request)
+                    result_wait.seconds = request.seconds
+                    request = op.send((yield result_wait))
+                    continue
+                try:
+                    reply = yield from (
+                        self._carry_out(request, sender) if sender else self._in_turn(request)
+                    )
+                except Error as error:
+                    request = op.throw(error)
+                else:
+                    request = op.send(reply)
+        except StopIteration as done:
+            value: T = done.value
+            return value
+        finally:
+            if result_wait:
+                result_wait.close()
+
+    def _result_wait(self, request: AwaitEnd) -> _ResultWait:
+        return _ResultWait(self, f"stream {request.id}" if request.or_streams else request.id)
+
+    def _in_turn(self, request: Run | Ask) -> _Moves[Any]:
+        waits = request.replicate and self._replicas.are_awaited()
+        queued_at = time.monotonic()
+        sender: Sender = yield self._replicated_turns if waits else self._turns
+        # Or else a crowd would find out a few at a time, each few after a timeout of its own.
+        if sender.gave_up_at > queued_at:
+            sender.end_turn()
+            if isinstance(sender.gave_up_on, WritesRefused):
+                raise copy.copy(sender.gave_up_on)
+            raise Unavailable(f"not sent, as the calls ahead of it failed: {sender.gave_up_on}")
+        try:
+            return (yield from self._carry_out(request, sender))
+        except Unavailable as error:
+            # A copy has no traceback, which would keep the caller's frames alive.
+            sender.gave_up_on, sender.gave_up_at = copy.copy(error), time.monotonic()
+            raise
+        finally:
+            sender.end_turn()
+
+    def _carry_out(self, request: Run | Ask, sender: Sender) -> _Moves[Any]:
+        if isinstance(request, Run):
+            return self._moves(self._scripts.call(request), sender)
+        return self._deliver(request, sender)
+
+    def _deliver(self, request: Ask, sender: Sender) -> _Moves[Any]:
+        deadline, pause = time.monotonic() + _FIRST_PATIENCE_SECONDS, 0.0
+        while True:
+            if request.replicate:
+                reply = yield from self._write(request.command, sender)
+            else:
+                (reply,) = yield _Send(sender, request.command, ())
+            if not isinstance(reply, Exception):
+                self._has_answered = True
+                return reply
+            error = faults.translate(reply, self.address, has_answered=self._has_answered)
+            if self._has_answered and not pause:
+                # From now, since finding out that a connection is silent takes a whole timeout.
+                deadline = time.monotonic() + self.patience
+            if not isinstance(error, Unavailable) or time.monotonic() + pause >= deadline:
+                raise error
+            yield _Sleep(pause)
+            pause = min(pause * 2 or 0.05, 0.5)
+
+    def _write(self, command: Command, sender: Sender) -> _Moves[Any]:
+        """Send a write, and wait for replicas to have it. Returns its reply, or the failure."""
+        behind = self._replicas.commands()
+        reply, *others = yield _Send(sender, command, behind)
+        if isinstance(reply, Exception) or not behind:
+            return reply
+        replies = dict(zip(behind, others, strict=True))
+        if failure := self._replicas.failure(replies):
+            return failure
+        if self._replicas.settle(replies):
+            return reply
+        # The primary turns out to have a replica. Waiting for it now covers the write above too.
+        confirmed = yield from self._write(("PING",), sender)
+        return confirmed if isinstance(confirmed, Exception) else reply

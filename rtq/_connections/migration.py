@@ -1,0 +1,87 @@
+"""Bringing a namespace that release 1.0 stored to this release's format."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from rtq._connections.ops import Op, Run, Sleep, pairs, text
+from rtq._core.errors import Misconfigured, NewerFormat, OlderWorkers
+from rtq._core.text import plural
+
+FORMAT = 2
+"""lua/storage/transaction.lua has the same figure."""
+
+# A worker that has lost Redis tries again at least each second.
+_LAPSE_SECONDS = 2.0
+_WORKERS_NAMED = 10
+# The calls by which a worker starts, or by which a program changes tasks. Some other calls write
+# too, but only on behalf of a reader, such as one that waits for a result.
+_MAY_MIGRATE = frozenset(
+    {"agree_on_hash_seed", "join", "enqueue", "enqueue_once", "act", "send", "pause", "set_breaker"}
+)
+
+
+class Progress(NamedTuple):
+    phase: str
+    done: int
+    total: int | None
+
+
+def newer_format(number: int) -> NewerFormat:
+    return NewerFormat(
+        f"the namespace is stored in format {number}, which is newer than this rtq knows; "
+        "upgrade rtq. Nothing was changed"
+    )
+
+
+def _held_up_by(ids: list[bytes]) -> str:
+    names = ", ".join(sorted(map(text, ids))[:_WORKERS_NAMED])
+    return (
+        f"the namespace must be migrated to format {FORMAT}, but release 1.0 still uses it, "
+        f"in {plural(len(ids), 'worker')}: {names}{', ...' * (len(ids) > _WORKERS_NAMED)}. "
+        "Stop them, and it migrates by itself"
+    )
+
+
+def migrate(on_progress: Callable[[Progress], object] = lambda _: None) -> Op[bool]:
+    """Returns whether there was anything to do."""
+    has_waited = has_worked = False
+    while True:
+        reply = pairs((yield Run("migrate", [int(has_waited)])))
+        if "newer_format" in reply:
+            raise newer_format(reply["newer_format"])
+        if "live_workers" in reply:
+            raise OlderWorkers(f"{_held_up_by(reply['live_workers'])}. Nothing was changed")
+        if "lapsed_workers" in reply:
+            yield Sleep(_LAPSE_SECONDS)
+            has_waited = True
+        if "phase" in reply:
+            has_worked = True
+            on_progress(Progress(text(reply["phase"]), reply["done"], reply.get("total")))
+        if "finished" in reply:
+            return has_worked
+
+
+def migrate_for(script: str) -> Op[None]:
+    """A call has met an older format. A migration cannot be undone, so no reader starts one."""
+    if script not in _MAY_MIGRATE:
+        raise Misconfigured(
+            f"the namespace is not yet in format {FORMAT}, so this release cannot read it. Start a "
+            "worker of this release, or run `rtq migrate`; release 1.0 cannot use the namespace "
+            "after that. Nothing was changed"
+        )
+    yield from migrate()
+
+
+def check() -> Op[tuple[str, str]]:
+    """A finding's level and message. This does not migrate."""
+    reply = pairs((yield Run("read_format")))
+    stored = reply.get("format", FORMAT)
+    if stored > FORMAT:
+        return "error", str(newer_format(stored))
+    if stored < FORMAT and reply["workers"]:
+        return "warning", _held_up_by(reply["workers"])
+    if stored < FORMAT or "migrating" in reply:
+        return "warning", f"the first write, or `rtq migrate`, migrates it to format {FORMAT}"
+    return "ok", "the stored format is one that this rtq knows"

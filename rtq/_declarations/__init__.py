@@ -1,0 +1,1 @@
+"""What an app declares to the fleet: its resources, schedules and handlers."""

@@ -1,0 +1,126 @@
+"""Declared resources: which errors mean an outage, and the breaker's and limits' options."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeAlias
+
+from rtq._calls.calls import lines, signature_of
+from rtq._core import units
+from rtq._core.errors import InvalidInput
+from rtq._core.units import Duration
+from rtq._declarations.matchers import Matchers, matching
+
+Probe: TypeAlias = Callable[[], object] | Callable[[str], object]
+
+
+class _Default(int):
+    """Tells a default from the same number that an app states."""
+
+
+DEFAULT_THRESHOLD: int = _Default(5)
+_DEFAULT_COOLDOWN_MS = 30_000
+_DEFAULT_MAX_COOLDOWN_MS = 900_000
+
+
+def _taking_a_name(probe: Any) -> Callable[[str], object]:
+    """A probe function is given the resource's name only if it cannot do without."""
+    if callable(probe) and not (
+        inspect.isgeneratorfunction(probe) or inspect.isasyncgenfunction(probe)
+    ):
+        if _accepts(probe):
+            return lambda name: probe()
+        if _accepts(probe, "name"):
+            return lambda name: probe(name)
+    raise units.refuse("probe", "a function of no arguments, or of the resource's name", probe)
+
+
+def _accepts(function: Callable[..., object], *args: object) -> bool:
+    try:
+        signature_of(function).bind(*args)
+    except TypeError:
+        return False
+    except ValueError:  # A built-in may have no signature.
+        pass
+    return True
+
+
+def _cooldowns(cooldown: Duration | None, max_cooldown: Duration | None) -> dict[str, int]:
+    """A default gives way to the other option; two that are given must agree."""
+    low = None if cooldown is None else units.positive_duration_ms("cooldown", cooldown)
+    high = (
+        None if max_cooldown is None else units.positive_duration_ms("max_cooldown", max_cooldown)
+    )
+    if low and high and low > high:
+        raise units.refuse("cooldown", f"at most max_cooldown ({max_cooldown!r})", cooldown)
+    if low and not high and low > _DEFAULT_MAX_COOLDOWN_MS:
+        high = low
+    if high and not low and high < _DEFAULT_COOLDOWN_MS:
+        low = high
+    return {name: ms for name, ms in (("cooldown_ms", low), ("max_cooldown_ms", high)) if ms}
+
+
+class Resource:
+    def __init__(
+        self,
+        name: str,
+        *,
+        trips_on: Matchers | None,
+        threshold: int | None,
+        cooldown: Duration | None,
+        max_cooldown: Duration | None,
+        concurrency: int | None,
+        rate: str | None,
+        budget: str | None,
+        probe: Probe | None,
+        probe_timeout: Duration,
+        stop_on_partition: bool,
+    ) -> None:
+        self.name = units.name("a resource's name", name)
+        if self.name.count("*") > 1:
+            raise InvalidInput(f"a resource pattern takes one '*', got {name!r}")
+        self.trips_on = matching("trips_on", trips_on)
+        # Defaults are left out, so that they never overrule what another app states.
+        fields = _cooldowns(cooldown, max_cooldown)
+        if threshold is None:
+            fields["threshold"] = 0
+        elif threshold is not DEFAULT_THRESHOLD:
+            fields["threshold"] = units.whole("threshold", threshold, 1, 1000)
+        if concurrency is not None:
+            fields["concurrency"] = units.whole("concurrency", concurrency, 1, 1_000_000)
+        if rate is not None:
+            fields["rate"], fields["period_ms"] = units.rate("rate", rate)
+        if budget is not None:
+            fields["budget_millionths"], fields["budget_period_ms"] = units.budget_per_period(
+                "budget", budget
+            )
+        self.probe = None if probe is None else _taking_a_name(probe)
+        self.probe_timeout_ms = units.positive_duration_ms("probe_timeout", probe_timeout)
+        if self.probe:
+            fields["probe_timeout_ms"] = self.probe_timeout_ms
+        if not isinstance(stop_on_partition, bool):
+            raise units.refuse("stop_on_partition", "True or False", stop_on_partition)
+        if stop_on_partition:
+            fields["stop_on_partition"] = 1
+        self.encoded = lines(fields)
+
+
+def covering(declared: Iterable[str], name: str) -> str | None:
+    """The declaration that covers a name, chosen as in lua/scheduling/resources.lua."""
+    return max(
+        (each for each in declared if _matches(each, name)),
+        key=lambda each: (each == name, len(each), each.find("*")),
+        default=None,
+    )
+
+
+def _matches(pattern: str, name: str) -> bool:
+    head, star, tail = pattern.partition("*")
+    if not star:
+        return name == head
+    return len(name) >= len(head) + len(tail) and name.startswith(head) and name.endswith(tail)
+
+
+def find(declared: Mapping[str, Resource], name: str) -> Resource | None:
+    return declared.get(covering(declared, name) or "")

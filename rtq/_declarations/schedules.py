@@ -1,0 +1,126 @@
+"""Timetables: when a schedule ticks. Times are milliseconds on the server's clock."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from cronsim import CronSim
+
+from rtq._calls.calls import Call, lines, to_plain
+from rtq._codec import values
+from rtq._core import units
+from rtq._core.errors import InvalidInput
+from rtq._declarations.cron import read_cron
+
+_MAX_ID = units.MAX_NAME - 30  # A task's id adds a time.
+
+
+@dataclass(frozen=True)
+class Timetable:
+    """A cron expression in a time zone, or an interval counted from the Unix epoch."""
+
+    cron: str = ""
+    timezone: str = "UTC"
+    every_ms: int = 0
+
+    @classmethod
+    def checked(cls, cron: str | None, timezone: str | None, every: object) -> Timetable:
+        if (cron is None) == (every is None):
+            raise InvalidInput("a schedule takes either cron='0 9 * * *' or every='15m'")
+        if cron is None:
+            if timezone is not None:
+                raise InvalidInput("timezone goes with cron; an interval is the same in every zone")
+            every_ms = units.duration_ms("every", every)
+            if every_ms < 1000:
+                raise units.refuse("every", "1 second or longer", every)
+            return cls(every_ms=every_ms)
+        return cls(*read_cron(cron, timezone))
+
+    @classmethod
+    def parse(cls, text: str) -> Timetable:
+        first, _, rest = text.partition(" ")
+        return cls(rest, first) if rest else cls(every_ms=int(first))
+
+    def encoded(self) -> str:
+        return f"{self.timezone} {self.cron}" if self.cron else str(self.every_ms)
+
+    def __str__(self) -> str:
+        if self.cron:
+            return f"{self.cron} ({self.timezone})"
+        return f"every {units.format_duration(self.every_ms / 1000)}"
+
+    def after(self, ms: int) -> int:
+        """The first tick later than `ms`."""
+        if not self.cron:
+            return (ms // self.every_ms + 1) * self.every_ms
+        ticks = CronSim(self.cron, units.from_ms(ms).astimezone(ZoneInfo(self.timezone)))
+        # Within an hour that repeats, the next local time may be one that has already passed.
+        return next(tick for moment in ticks if (tick := int(moment.timestamp()) * 1000) > ms)
+
+    def latest(self, since: int, now: int) -> int | None:
+        """The last tick after `since` and up to `now`. Bisection copes with a long gap."""
+        if self.after(since) > now:
+            return None
+        low, high = since, now
+        while high - low > 1:
+            middle = (low + high) // 2
+            low, high = (middle, high) if self.after(middle) <= now else (low, middle)
+        return self.after(low)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    name: str
+    timetable: Timetable
+    call: Call[Any]
+    overlap: bool
+
+    def _ids(self, app: str) -> list[str]:
+        """It takes the first of these that no other handler's schedule has."""
+        handler = self.call._template.name
+        digest = hashlib.sha256(f"{handler} {app}".encode()).hexdigest()[:8]
+        ids = [self.name, f"{self.name}~{handler}", f"{self.name}~{digest}"]
+        return [id for id in ids if len(id) <= _MAX_ID]
+
+    def declaration(self, app: str) -> str:
+        """See lua/storage/schedules.lua."""
+        template = self.call._template
+        has_queue = not template.by_name or "queue" in template.options
+        fields = {
+            "name": self.name,
+            "ids": " ".join(self._ids(app)),
+            "timetable": self.timetable.encoded(),
+            "overlap": int(self.overlap),
+            "handler": template.name,
+            "queue": template.queue if has_queue else "",
+            "app": app,
+            "app_handler": template.name,
+        }
+        return lines(fields)
+
+    def packed_call(self) -> bytes:
+        """Without the call's id, which differs between workers."""
+        return values.pack(["", *to_plain(self.call)[1:]])
+
+    def call_at(self, tick: int) -> Call[Any]:
+        """Redis puts the schedule's id before the call's."""
+        id = f"@{units.from_ms(tick):%Y-%m-%dT%H:%M:%SZ}"
+        return Call(self.call._template, self.call._payload, id)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScheduleInfo:
+    id: str
+    """Its name, unless another handler's schedule has that. Its tasks' ids begin with this."""
+    name: str
+    handler: str
+    timetable: str
+    overlap: bool
+    last_task: str | None
+    next_runs: list[datetime]
+    overdue: bool
+    """A tick has passed that no worker has taken."""

@@ -1,0 +1,1 @@
+"""Recognising an upstream's outage in the exceptions of HTTP clients and SDKs."""

@@ -1,0 +1,1 @@
+"""The data that rtq reports about tasks, the fleet and its configuration."""

@@ -1,0 +1,142 @@
+"""What rtq tells of the fleet."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+from datetime import datetime
+
+from rtq._models.tasks import State
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkerInfo:
+    id: str
+    version: str
+    build: str | None = None
+    """None for a worker of release 1.1."""
+    queues: list[str]
+    handlers: list[str]
+    slots: int
+    busy: int
+    joined_at: datetime
+    heartbeat_at: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
+class BreakerInfo:
+    name: str
+    declared_as: str
+    state: str
+    cause: str | None
+    opened_at: datetime | None
+    open_until: datetime | None
+    probe: str | None
+    probe_error: str | None
+    """What the resource's probe function last raised, unless it has passed since."""
+    next_probe_call: datetime | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limit:
+    """`kind` is concurrency, rate or budget. A pattern's names each have a `used` of their own."""
+
+    kind: str
+    limit: float
+    used: float | None
+    period_seconds: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ResourceInfo:
+    name: str
+    declared_as: str
+    limits: list[Limit]
+    holds_tasks: bool
+
+
+@dataclass(kw_only=True)
+class QueueInfo:
+    name: str
+    paused: bool
+    workers: int
+    counts: dict[State, int]
+    held: Counter[str]
+    """Ready tasks by what holds them: paused, no_worker, breaker or limit."""
+    suspended: Counter[str]
+    """Pending tasks by what their handlers wait for: question, signal, task or sleep."""
+    awaiting_fix: int = 0
+    """Pending tasks that are held for a fix."""
+    oldest_ready_seconds: float = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class HoldCause:
+    """One reason for which tasks are held, as the task `sample` shows it."""
+
+    cause: str
+    handler: str
+    queue: str
+    problem: str
+    count: int
+    since: datetime
+    sample: str
+    can_choose: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Memory:
+    used_bytes: int | None
+    """Of the whole server. None if it hides INFO."""
+    max_bytes: int | None
+    """The server's maxmemory. None if it has none, or hides INFO."""
+    finished_bytes: int
+    """Of the namespace's completed and cancelled runs."""
+    failed_bytes: int
+    retention_bytes: int
+    """The cap on `finished_bytes`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fleet:
+    now: datetime
+    queues: list[QueueInfo]
+    workers: list[WorkerInfo]
+    breakers: list[BreakerInfo]
+    """The first of those that are not closed."""
+    tripped: Counter[tuple[str, str]]
+    """How many are not closed, by label and state."""
+    awaiting_approval: int
+    metrics: dict[tuple[str, ...], int]
+    """Counters by (label, metric) or (label, metric, detail)."""
+    queue_labels: set[str]
+    resource_labels: set[str]
+    declared_resources: set[str]
+    resources: list[ResourceInfo]
+    """The first of the declared ones."""
+    memory: Memory
+
+    @property
+    def awaiting_fix(self) -> int:
+        return sum(queue.awaiting_fix for queue in self.queues)
+
+    def counts(self) -> dict[State, int]:
+        return {state: sum(queue.counts[state] for queue in self.queues) for state in State}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Event:
+    id: str
+    at: datetime
+    kind: str
+    subject: str
+    details: dict[str, str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    """The result of one check of the server. `level` is ok, unknown, warning or error."""
+
+    check: str
+    level: str
+    message: str

@@ -1,0 +1,1 @@
+"""Submitting tasks, and changing tasks, queues and breakers."""

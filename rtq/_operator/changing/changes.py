@@ -1,0 +1,335 @@
+"""Changing tasks and runs: retry, cancel, purge, approve and reject.
+
+Make a `Change`, choose its `Targets` with `named` or `find`, and `apply` it. Between the two, a
+front end can say how many tasks will change, and ask.
+"""
+
+from __future__ import annotations
+
+import graphlib
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from itertools import groupby
+from typing import NamedTuple, TypeAlias
+
+from rtq._connections.ops import Op, chunks
+from rtq._core import units
+from rtq._core.errors import Damaged, InvalidInput, InvalidState, TaskNotFound
+from rtq._core.text import plural
+from rtq._models.tasks import FINISHED, UNFINISHED, Reason, RunInfo, State, TaskInfo
+from rtq._operator.advice import NO_QUESTION
+from rtq._operator.tasks import queries, waits
+from rtq._operator.tasks.holds import Choice
+from rtq._operator.tasks.selection import Search, Selection
+from rtq._store import actions, tasks
+from rtq._store.actions import Manner, ParentFailed, Refusals
+from rtq._wording.phrases import command
+from rtq._wording.words import one_line, tally
+
+OnProgress: TypeAlias = Callable[[int], object]
+"""Hears how many more tasks have been dealt with."""
+
+_PAST = {
+    "retry": "Retried",
+    "cancel": "Cancelled",
+    "purge": "Purged",
+    "approve": "Approved",
+    "reject": "Rejected",
+    "send": "Sent",
+}
+
+
+@dataclass(frozen=True)
+class Targets:
+    ids: list[str]
+    """In the order in which to change them."""
+    kinds: Counter[str] = field(default_factory=Counter)
+    """What a filter found, such as "failed triage in default"."""
+    questions: dict[str, str] = field(default_factory=dict)
+    """What each asked when a filter found it. An answer is for that, though it may ask anew."""
+    causes: dict[str, str] = field(default_factory=dict)
+    """What each was held for when a person saw it. It is changed only while that still holds."""
+    left_out: int = 0
+    """Held tasks that a filter found, and to which a choice does not apply."""
+
+
+@dataclass(frozen=True)
+class Change:
+    verb: str
+    states: Sequence[State]
+    """The states that a filter looks in."""
+    act: Callable[[Targets, Manner], Op[Refusals]]
+    suits: Callable[[TaskInfo], bool] = lambda info: True
+    children_first: bool = False
+    """Else a parent's cancel would fail children that were to be cancelled too."""
+    choice: Choice | None = None
+    """With one, a filter finds only tasks that are held for a fix."""
+
+    def __post_init__(self) -> None:
+        self.act(Targets([]), {})  # Checks a note or a budget before anything is asked.
+
+
+@dataclass(frozen=True)
+class Result:
+    verb: str
+    changed: list[str]
+    refused: Refusals
+    dry_run: bool = False
+    what: str | None = None
+    """What changed, if that is not just tasks."""
+    kept: list[str] = field(default_factory=list)
+    """Purged tasks that are still stored, for the rest of their runs or for other tasks."""
+
+    @property
+    def words(self) -> str:
+        is_one = len(self.changed) == 1
+        which = f"task {self.changed[0]}" if is_one else plural(len(self.changed), "task")
+        done = f"Would {self.verb}" if self.dry_run else _PAST[self.verb]
+        words = f"{done} {self.what or which}."
+        if self.verb == "purge" and self.dry_run and self.changed:
+            return f"{words} A task that its run or another task still needs would stay."
+        if not self.kept:
+            return words
+        stay = f"Task {self.kept[0]} stays" if len(self.kept) == 1 else f"{len(self.kept):,} stay"
+        return (
+            f"{words} {stay} for now: a task goes only with its whole run, and once no other task "
+            "needs it. It is erased then. `rtq purge --run ID` takes a whole run."
+        )
+
+
+def _ignore(count: int) -> None:
+    pass
+
+
+def _refuse_inside_task(verb: str) -> None:
+    if "RTQ_TASK_ID" in os.environ:
+        raise InvalidState(f"{verb} is for people and their tools; a task may not call it")
+
+
+def _in_turn(changes: Iterable[Op[Refusals]]) -> Op[Refusals]:
+    refusals: Refusals = {}
+    for change in changes:
+        refusals |= yield from change
+    return refusals
+
+
+def retry(
+    note: str | None = None,
+    budget: object = None,
+    from_step: str | None = None,
+    *,
+    choice: Choice | None = None,
+    with_cancelled: bool = False,
+    held: bool = False,
+) -> Change:
+    """`with_cancelled` lets a filter take cancelled tasks too. `held` is for a filter that asks
+    for tasks that are held for a fix."""
+
+    def act(chosen: Targets, manner: Manner) -> Op[Refusals]:
+        def for_cause(cause: str | None, ids: list[str]) -> Op[Refusals]:
+            reuse, as_new = choice == "reuse", choice == "as_new"
+            return actions.retry(
+                ids, note, budget, from_step, reuse=reuse, as_new=as_new, cause=cause, **manner
+            )
+
+        if not chosen.causes:
+            return for_cause(None, chosen.ids)
+        by_cause = groupby(sorted(chosen.ids, key=chosen.causes.__getitem__), chosen.causes.get)
+        return _in_turn([for_cause(cause, list(ids)) for cause, ids in by_cause])
+
+    _refuse_inside_task("retry")
+    if choice or held:
+        return Change("retry", [State.PENDING], act, choice=choice)
+    return Change(
+        "retry",
+        [State.FAILED, State.CANCELLED] if with_cancelled else [State.FAILED],
+        act,
+        # Retrying its cause revives it.
+        suits=lambda info: not (info.reason == Reason.DEPENDENCY_FAILED and info.cause),
+    )
+
+
+def cancel() -> Change:
+    def act(chosen: Targets, manner: Manner) -> Op[Refusals]:
+        stale = yield from _no_longer_held(chosen.causes)
+        rest = [id for id in chosen.ids if id not in stale]
+        return stale | (yield from actions.cancel(rest, **manner))
+
+    return Change("cancel", UNFINISHED, act, children_first=True)
+
+
+def purge(finished_by: datetime | None = None) -> Change:
+    return Change(
+        "purge",
+        FINISHED,
+        lambda chosen, manner: actions.purge(chosen.ids, **manner),
+        suits=lambda info: (
+            not (finished_by and info.finished_at and info.finished_at > finished_by)
+        ),
+    )
+
+
+def approve(note: str | None = None, question: str | None = NO_QUESTION) -> Change:
+    """By default it gives a plain approval. A `question` of None answers whichever is posed."""
+    return _answer("approve", actions.approve, note, question)
+
+
+def reject(note: str | None = None, question: str | None = NO_QUESTION) -> Change:
+    """As `approve`. To reject a plain approval is to cancel."""
+    return _answer("reject", actions.reject, note, question)
+
+
+def _answer(
+    verb: str, give: Callable[..., Op[Refusals]], note: str | None, question: str | None
+) -> Change:
+    def suits(info: TaskInfo) -> bool:
+        is_asking = bool(waits.subjects(info, "approval", "question"))
+        return is_asking and question in (None, waits.question_id(info))
+
+    _refuse_inside_task(verb)
+    return Change(
+        verb,
+        [State.PENDING],
+        lambda chosen, manner: give(chosen.ids, note, chosen.questions or question, **manner),
+        suits,
+        children_first=verb == "reject",
+    )
+
+
+class _Above(NamedTuple):
+    parents: Sequence[str] = ()
+    spawner: str | None = None
+
+
+def _in_order(change: Change, above: dict[str, _Above]) -> list[str]:
+    """A spawner always goes before its subtasks, or it would react to what befell them."""
+    sorter = graphlib.TopologicalSorter[str](dict.fromkeys(above, ()))
+    for id, (parents, spawner) in above.items():
+        sorter.add(id, *(parent for parent in parents if parent in above))
+        if spawner and spawner in above:
+            sorter.add(spawner, id) if change.children_first else sorter.add(id, spawner)
+    try:
+        ids = list(sorter.static_order())
+    except graphlib.CycleError:  # A completed task's parent has gone, and its id was used again.
+        ids = list(above)
+    return ids[::-1] if change.children_first else ids
+
+
+def named(change: Change, ids: Iterable[str]) -> Op[Targets]:
+    above = {units.name("an id", id): _Above() for id in ids}
+    with suppress(Damaged):  # Only the change itself can set the damage aside.
+        for info in (yield from queries.tasks(list(above))):
+            above[info.id] = _Above(info.parents, info.spawner)
+    return Targets(_in_order(change, above))
+
+
+def find(change: Change, selection: Selection, on_progress: OnProgress = _ignore) -> Op[Targets]:
+    """The tasks of a selection that the change applies to."""
+    if wrong := [state for state in selection.states if state not in change.states]:
+        wanted = " or ".join(change.states)
+        raise InvalidInput(f"the state must be {wanted} to {change.verb}, got {wrong[0]!r}")
+    found: list[tuple[datetime, str, _Above]] = []
+    kinds, questions, causes, left_out = Counter[str](), dict[str, str](), dict[str, str](), 0
+    if change.choice:
+        selection = replace(selection, held=selection.held or True)
+    search = Search(selection, within=change.states)
+    while not search.done:
+        page = yield from search.next_page()
+        for info in filter(change.suits, (info for info, _ in page)):
+            if change.choice and not (info.hold and info.hold.can_choose):
+                left_out += 1
+                continue
+            found.append((info.enqueued_at, info.id, _Above(info.parents, info.spawner)))
+            kind = f"{info.state} {info.name} in {info.queue}"
+            if change.verb in ("approve", "reject"):
+                questions[info.id], posed = waits.question_id(info), waits.question(info)
+                kind += f", asking {waits.in_brief(posed, 200)}" if posed else ""
+            elif info.hold:
+                problem = one_line(info.hold.problem, 300)
+                kind = f"held {info.name} in {info.queue}, cause {info.hold.cause}: {problem}"
+                causes |= {info.id: info.hold.cause} if selection.held else {}
+            kinds[kind] += 1
+        on_progress(len(page))
+    found.sort(key=lambda each: each[0])
+    ids = _in_order(change, {id: above for _, id, above in found})
+    return Targets(ids, kinds, questions, causes, left_out)
+
+
+def _no_longer_held(causes: dict[str, str]) -> Op[Refusals]:
+    """A deploy may resume a task while a person is deciding whether to cancel it."""
+    held_for: dict[str, str] = {}
+    for ids in chunks(list(causes)):
+        held_for |= {i.id: i.hold.cause for i in (yield from tasks.infos(ids)) if i.hold}
+    return {
+        id: InvalidState(f"task {id} is no longer held for the cause {cause}")
+        for id, cause in causes.items()
+        if held_for.get(id) != cause
+    }
+
+
+def apply(
+    change: Change,
+    chosen: Targets,
+    by: str,
+    *,
+    dry_run: bool = False,
+    on_progress: OnProgress = _ignore,
+) -> Op[Result]:
+    manner = Manner(by=by, dry_run=dry_run, on_progress=on_progress)
+    if change.verb == "purge" and not dry_run:
+        return (yield from _purge(chosen, manner))
+    found = yield from change.act(chosen, manner)
+    changed: dict[str, None] = {}
+    for id in chosen.ids:
+        why = found.get(id)
+        # A dry run does not see what its earlier calls would have changed.
+        if not why or (dry_run and isinstance(why, ParentFailed) and why.root_cause in changed):
+            changed[id] = None
+    refused = {id: why for id, why in found.items() if id not in changed}
+    return Result(change.verb, list(changed), refused, dry_run)
+
+
+def _purge(chosen: Targets, manner: Manner) -> Op[Result]:
+    """Only tasks that are gone afterwards count as changed."""
+    # A task that an earlier purge left stored may go with another, before its own turn comes.
+    existed = set(chosen.ids)
+    if not chosen.kinds:  # A person named them, and may have mistyped one.
+        with suppress(Damaged):
+            existed = set((yield from actions.still_stored(chosen.ids)))
+    refused = {
+        id: why
+        for id, why in (yield from actions.purge(chosen.ids, **manner)).items()
+        if not (id in existed and isinstance(why, TaskNotFound))
+    }
+    purged = [id for id in chosen.ids if id not in refused]
+    kept = yield from actions.still_stored(purged)
+    if kept:  # Some may have stayed only for a task that waited for them, and that is now gone.
+        yield from actions.purge_again(kept)
+        kept = yield from actions.still_stored(kept)
+    is_kept = set(kept)
+    return Result("purge", [id for id in purged if id not in is_kept], refused, kept=kept)
+
+
+def apply_to_run(change: Change, id: str, by: str, *, dry_run: bool = False) -> Op[Result]:
+    """Retry, cancel or purge a whole run. A retry's note, budget and step do not apply."""
+    try:
+        run = yield from queries.run(id)
+        if change.verb == "purge":
+            return (yield from _purge_run(change, run, by, dry_run))
+        yield from actions.act_on_run(change.verb, id, by=by, dry_run=dry_run)
+    except (InvalidState, TaskNotFound) as error:
+        return Result(change.verb, [], {id: error}, dry_run)
+    what = f"run {id}, which {'has' if dry_run else 'had'} {tally(run.counts)}"
+    return Result(change.verb, [id], {}, dry_run, what)
+
+
+def _purge_run(change: Change, run: RunInfo, by: str, dry_run: bool) -> Op[Result]:
+    if run.state == "running":
+        cancel = command("cancel", None, "--run", run.id)
+        raise InvalidState(f"run {run.id} is running; cancel it first, with `{cancel}`")
+    ids = [each.id for each in reversed((yield from queries.members(run.id)))]
+    return (yield from apply(change, Targets(ids), by, dry_run=dry_run))

@@ -1,0 +1,41 @@
+"""Reading a plan, and checking it against what is stored."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from rtq._calls.published import Published
+from rtq._connections.ops import Op
+from rtq._core.errors import Error
+from rtq._operator.changing.submission import Submission, Vertex
+from rtq._plans.formats import MAX_BYTES as MAX_BYTES
+from rtq._plans.plan import Plan
+from rtq._store import enqueue
+
+
+def read(
+    data: bytes,
+    filename: str,
+    *,
+    default_budget: str | None = None,
+    vet: Callable[[Plan, Published], Op[None]] | None = None,
+) -> Op[Submission]:
+    """Raises `InvalidInput`, with a line for each problem. `vet` may add problems of its own."""
+    plan = Plan(data, filename, default_budget)
+    try:
+        # A plan of commands that names nothing outside itself can be checked with no server.
+        if vet or plan.outside() or any(t.call._template.unknown_handlers for t in plan.tasks):
+            missing = set((yield from enqueue.missing(plan.outside())))
+            published = yield from enqueue.published()
+            plan.resolve(published, missing)
+            if vet:
+                yield from vet(plan, published)
+    except Error:
+        plan.problems.raise_any()  # These can be mended while Redis is away.
+        raise
+    plan.problems.raise_any()
+    ordered = [
+        Vertex(task.label, task.call, [parent.label for parent in task.parents] + task.outside)
+        for task in plan.ordered
+    ]
+    return Submission(ordered, [task.call for task in plan.tasks], plan)

@@ -1,0 +1,1 @@
+"""Explaining why a task or a run is where it is."""

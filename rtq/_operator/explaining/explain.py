@@ -1,0 +1,287 @@
+"""Why a task is where it is, in plain words, with the step that helps most."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+
+from rtq._calls.calls import COMMAND
+from rtq._connections.ops import Op
+from rtq._core.errors import TaskNotFound
+from rtq._core.text import clip, plural
+from rtq._models.tasks import Attempt, Outcome, Reason, RunInfo, State, TaskInfo
+from rtq._operator.advice import Advice, NextStep, step
+from rtq._operator.explaining import explain_limit
+from rtq._operator.explaining.explain_wait import deadline, explain_wait
+from rtq._operator.tasks import holds, queries, waits
+from rtq._operator.tasks.holds import HeldTask
+from rtq._store import excerpts, revival
+from rtq._wording.phrases import TRIMMED
+from rtq._wording.words import one_line, relative
+
+INDENT = "  "
+_ATTEMPTS_SHOWN, _STEPS_NAMED = 10, 20
+_UNSUCCESSFUL = (State.FAILED, State.CANCELLED)
+
+
+@dataclass(frozen=True)
+class Explanation:
+    lines: list[str]
+    """Sentences. One that begins with `INDENT` belongs under the last with less of it."""
+    next: NextStep
+    root_cause: str | None = None
+    """The task that the trouble comes from, if that is another."""
+    also: Advice | None = None
+    """Of a run: its other failures, and how to list them."""
+    held: HeldTask | None = None
+    """If the task or its root cause is held for a fix. It gives the ways out."""
+
+
+def explain(info: TaskInfo, now: datetime) -> Op[Explanation]:
+    explainer = _Explainer(now)
+    yield from explainer.explain(info)
+    lines, best = explainer.lines, explainer.steps[0]
+    return Explanation(lines, best, explainer.root_cause, held=explainer.held)
+
+
+class _Explainer:
+    def __init__(self, now: datetime) -> None:
+        self.lines: list[str] = []
+        self.steps: list[NextStep] = []
+        """The best comes first."""
+        self.root_cause: str | None = None
+        self.held: HeldTask | None = None
+        self._now = now
+        self._explained: set[str] = set()
+
+    def _say(self, words: str, next: NextStep | None = None) -> None:
+        self.lines.append(words)
+        if next:
+            self.steps.append(next)
+
+    def _when(self, moment: datetime | None) -> str:
+        return relative(moment, self._now) if moment else ""
+
+    def explain(self, info: TaskInfo) -> Op[None]:
+        self._explained.add(info.id)
+        if info.state in _UNSUCCESSFUL:
+            yield from self._unsuccessful(info)
+        elif info.state == State.COMPLETED:
+            last = info.attempts[-1]
+            self._say(f"It completed {self._when(info.finished_at)}, on attempt {last.number}.")
+            if info.unread_signals:
+                self._say(f"It left {plural(info.unread_signals, 'signal')} unread.")
+        elif info.hold:
+            self.held = yield from holds.held_task(info.id, info.hold)
+            self.lines += self.held.sentences(self._now)
+            self.steps.append(step("show", id=info.id))  # Its steps help a person to choose.
+            yield from self._own_waits(info)
+        elif info.state in (State.CLAIMED, State.IN_PROGRESS):
+            yield from self._running(info)
+        elif waits.subjects(info, "parent"):
+            yield from self._other_tasks(info)
+            yield from self._own_waits(info)
+        else:  # Its own question or signal is nearer to hand than what holds another task.
+            yield from self._own_waits(info)
+            yield from self._other_tasks(info)
+        if info.expires_at and not (info.attempts or info.finished_at):
+            self._say(f"Unless it starts first, it expires {self._when(info.expires_at)}.")
+        self.steps.append(step("show" if info.finished_at else "wait", id=info.id))
+
+    def _root(self, root: TaskInfo) -> Op[None]:
+        if root.id in self._explained:
+            return
+        self.root_cause = root.id
+        self._say(f"The root cause is task {root.id} ({root.name}), which is {root.state}:")
+        first = len(self.lines)
+        yield from self.explain(root)
+        self.lines[first:] = [INDENT + line for line in self.lines[first:]]
+
+    def _running(self, info: TaskInfo) -> Op[None]:
+        attempt = info.attempts[-1]
+        began = self._when(attempt.started_at)
+        self._say(f"Attempt {attempt.number} began {began} on worker {attempt.worker}.")
+        if info.heartbeat_at:
+            self._say(f"Its last heartbeat was {self._when(info.heartbeat_at)}.")
+        else:
+            words = "Its heartbeat has stopped. The next worker or monitor to look will reap it."
+            self._say(words, step("workers"))
+        if info.progress:
+            self._say(f"Its last progress was {self._when(info.progress_at)}: {info.progress}")
+        yield from self._own_waits(info)
+        yield from self._other_tasks(info)
+        if info.name == COMMAND:
+            self.steps.append(step("logs", id=info.id, follow=True))
+
+    def _unsuccessful(self, info: TaskInfo) -> Op[None]:
+        back = yield from revival.of(info.id)
+        if obstacle := _lasting_obstacle(back):
+            self.steps += filter(None, [obstacle.next])
+        elif info.needs_from_step:
+            self.steps.append(step("retry", id=info.id, from_step=None))
+        if info.state == State.CANCELLED:
+            yield from self._cancelled(info, back)
+        elif info.reason == Reason.DEPENDENCY_FAILED:
+            yield from self._dependency_failed(info)
+        else:
+            yield from self._failed(info)
+        if obstacle:
+            self._say(obstacle.words)
+        elif info.needs_from_step:
+            self.lines += yield from _why_from_step(info)
+        if not obstacle or obstacle.next:
+            self.steps.append(step("retry", id=info.id))
+
+    def _cancelled(self, info: TaskInfo, back: revival.Revival) -> Op[None]:
+        when, above = self._when(info.finished_at), (yield from _must_return_first(info, back))
+        if info.reason == Reason.EXPIRED:
+            self._say(f"It expired {when}, before it could start. A retry runs it all the same.")
+        elif above and above.id == info.spawner:
+            self._say(f"It was cancelled {when} with its spawner, {above.id}.")
+            self._say("It comes back when that does.")
+        else:
+            rejected = info.actions and info.actions[-1].kind == "reject" and not info.attempts
+            self._say(f"It was {'rejected, and so ' if rejected else ''}cancelled {when}.")
+            if above:
+                self._say("A task that it depends on did not complete either.")
+        if above:
+            for _ in range(waits.MAX_DEPTH):
+                higher = yield from _must_return_first(above, (yield from revival.of(above.id)))
+                if not higher:
+                    break
+                above = higher
+            yield from self._root(above)
+
+    def _dependency_failed(self, info: TaskInfo) -> Op[None]:
+        if info.attempts:
+            self._say("A subtask did not complete, and the handler did not catch that.")
+        else:
+            self._say("It never ran, because a task that it depends on did not complete.")
+        cause = yield from queries.find(info.cause)
+        if cause and cause.state in _UNSUCCESSFUL:
+            yield from self._root(cause)
+        elif cause:
+            self._say(f"That task, {cause.id}, has been retried since, and is {cause.state}.")
+        elif info.cause:
+            self._say(f"That task, {info.cause}, is no longer stored. A retry does without it.")
+        else:
+            self._say("That one was retried, but another task held this one's unique key then.")
+
+    def _failed(self, info: TaskInfo) -> Op[None]:
+        if info.reason == Reason.BUDGET_EXCEEDED:
+            holder = (yield from queries.find(info.cause)) or info
+            self._say(*(yield from _passed_budget(info, holder)))
+        elif info.reason in explain_limit.REASONS:
+            self._say(*(yield from explain_limit.explain_limit(info)))
+        else:
+            self._say(*_why_final(info))
+        for each in _attempts_to_show(info):
+            self._say(f"{INDENT}attempt {each.number}, {each.outcome}: {one_line(each.error)}")
+
+    def _other_tasks(self, info: TaskInfo) -> Op[None]:
+        awaited = waits.subjects(info, *waits.ON_TASKS)
+        if not awaited:
+            return
+        more = " and perhaps more" if len(info.waiting_on) >= waits.MAX_LISTED else ""
+        own = next((wait for wait in info.waiting_on if wait.kind == "task"), None)
+        who, until = ("Its handler", deadline(own, self._now)) if own else ("It", "")
+        if waits.subjects(info, "result"):
+            self._say(f"Its handler is blocked in result() of {awaited[0]}, and keeps its slot.")
+        else:
+            self._say(f"{who} waits for {', '.join(awaited)}{more}.{until}")
+        if self.root_cause:
+            return
+        root, circle = yield from waits.root_of(info)
+        if circle:
+            self.root_cause = root.id
+            words = f"These tasks wait for one another: {clip(', '.join(circle), 500)}."
+            self._say(words, step("cancel", id=root.id))
+        else:
+            yield from self._root(root)
+
+    def _own_waits(self, info: TaskInfo) -> Op[None]:
+        for wait in info.waiting_on:
+            if wait.kind not in (*waits.ON_TASKS, "fix"):
+                self._say(*(yield from explain_wait(info, wait, self._now)))
+                if about := waits.about_lines(wait):
+                    self.lines += ["The question is about:", *(INDENT + line for line in about)]
+
+
+def _attempts_to_show(info: TaskInfo) -> list[Attempt]:
+    """If there are too many, the last one and those that counted as failures come first."""
+    ended = [a for a in info.attempts if a.outcome not in (Outcome.SUSPENDED, Outcome.HELD)]
+    uncounted = (Outcome.INTERRUPTED, Outcome.DEFERRED, Outcome.OUTAGE)
+    ranked = sorted(ended, key=lambda a: (a is ended[-1] or a.outcome not in uncounted, a.number))
+    return sorted(ranked[-_ATTEMPTS_SHOWN:], key=lambda each: each.number)
+
+
+def _why_from_step(info: TaskInfo) -> Op[list[str]]:
+    rows, earlier, _ = yield from excerpts.last_steps(info.id, _STEPS_NAMED)
+    names = ", ".join(dict.fromkeys(one_line(row.name, 60) for row in rows))
+    return [
+        "Its handler caught a failure and then completed a step, such as a refund. A plain retry "
+        "is refused, because it would go on as if that step had never run.",
+        "Retry it from the first step that has to be done again. That step and all after it are "
+        "forgotten, and run again.",
+        f"Its {'last ' if earlier else ''}steps, in order: {names}.",
+    ]
+
+
+def _lasting_obstacle(back: revival.Revival) -> Advice | None:
+    """What no retry of a task can get past."""
+    if back.obstacle == "run_cancelled":
+        words = f"Its run, {back.subject}, was cancelled, so only a retry of the run revives it."
+        return Advice(words, step("retry", run=back.subject))
+    if back.obstacle == "forgotten":
+        words = f"Its spawner, {back.subject}, has forgotten it, so it cannot be retried."
+        return Advice(words, step("show", id=back.subject))
+    if back.obstacle == "trimmed":
+        return Advice(f"It cannot be retried: {TRIMMED}.")
+    if back.obstacle == "run_expired":
+        return Advice("It cannot be retried: the retention of its run has ended.")
+    return None
+
+
+def _must_return_first(info: TaskInfo, back: revival.Revival) -> Op[TaskInfo | None]:
+    if _lasting_obstacle(back):
+        return None
+    spawner = yield from queries.find(info.spawner if back.with_spawner else None)
+    if spawner and spawner.state in _UNSUCCESSFUL:
+        return spawner
+    return (yield from queries.find(back.subject if back.obstacle == "parent_failed" else None))
+
+
+def _whose(info: TaskInfo, holder: TaskInfo) -> str:
+    return "its own" if holder.id == info.id else f"that of task {holder.id}"
+
+
+def _passed_budget(info: TaskInfo, holder: TaskInfo) -> Op[Advice]:
+    payers: list[TaskInfo | RunInfo] = [holder]
+    with suppress(TaskNotFound):
+        payers.append((yield from queries.run(info.run_id)))
+    passed = [each for each in payers if each.budget is not None and each.spent > each.budget]
+    if not passed:
+        return Advice("It passed a budget, which has been raised since.")
+    # One amount replaces every budget that was passed, so it must be enough for each.
+    enough = max(each.spent for each in passed) * 2
+    payer = passed[0]
+    whose = f"that of run {payer.id}" if isinstance(payer, RunInfo) else _whose(info, payer)
+    return Advice(
+        f"It passed a budget, {whose}: {payer.spent:.15g} spent of {payer.budget:.15g}.",
+        step("retry", id=info.id, budget=f"{enough:.6g}"),
+    )
+
+
+def _why_final(info: TaskInfo) -> Advice:
+    match info.reason:
+        case Reason.FAILURES_EXHAUSTED:
+            return Advice(f"It failed {plural(info.failures, 'time')}, which is its limit.")
+        case Reason.DEFERRALS_EXHAUSTED:
+            limit = plural(info.max_deferrals, "time")
+            return Advice(f"It was deferred more than its limit of {limit}.")
+        case Reason.FATAL if info.needs_from_step:
+            return Advice("It failed, and rtq could not safely try it again.")
+        case Reason.FATAL:
+            return Advice("It met a fatal error, which is never retried.")
+    return Advice("Only a later release of rtq knows that reason.")

@@ -1,0 +1,129 @@
+"""One thing that a task waits for, in plain words."""
+
+from __future__ import annotations
+
+from datetime import datetime
+
+from rtq._calls.calls import COMMAND
+from rtq._connections.ops import Op
+from rtq._models.tasks import TaskInfo, Wait
+from rtq._operator.advice import Advice, NextStep, step
+from rtq._operator.explaining import deadlock
+from rtq._operator.fleet import resources
+from rtq._operator.tasks import waits
+from rtq._wording import phrases
+from rtq._wording.words import one_line, relative, stamp
+
+_MAX_QUESTION = 2000
+_HOLDERS_NAMED = 3
+_USE_SPAWN = "Start such tasks with ctx.spawn, whose result() holds nothing while it waits."
+
+
+def deadline(wait: Wait, now: datetime) -> str:
+    return f" The wait times out {relative(wait.until, now)}." if wait.until else ""
+
+
+def explain_wait(info: TaskInfo, wait: Wait, now: datetime) -> Op[Advice]:
+    when = relative(wait.until, now) if wait.until else ""
+    if wait.kind == "breaker":
+        return (yield from _breaker(wait.subject or "", now))
+    if wait.kind in ("concurrency", "rate", "budget"):
+        return (yield from _limit(wait, when))
+    if wait.kind == "slot":
+        return (yield from _slot(info))
+    return _of_the_task(info, wait, when, now) or _of_the_fleet(info, wait, when)
+
+
+def _breaker(name: str, now: datetime) -> Op[Advice]:
+    breaker = yield from resources.breaker(name)
+    cause, probe = phrases.breaker_cause(breaker.cause), resources.next_probe(breaker, now)
+    return Advice(
+        f"The breaker of {name} was opened by {cause}. It {probe}.",
+        step("breaker reset", resource=name),
+    )
+
+
+def _slot(info: TaskInfo) -> Op[Advice]:
+    if not (yield from deadlock.over_slots(info)):
+        words = "Nothing blocks it. It waits for a worker to have a free slot."
+        return Advice(words, step("workers"))
+    words = (
+        "This is a deadlock: every slot that could run it is held by a handler that is blocked in "
+        "result(), waiting for a task that needs one of those slots."
+    )
+    return Advice(f"{words} {_USE_SPAWN} For now, add a worker.", _start_worker(info))
+
+
+def _start_worker(info: TaskInfo) -> NextStep:
+    how = {"allow_commands": True} if info.name == COMMAND else {"app": None}
+    return step("worker", **how, queue=info.queue)
+
+
+def _limit(wait: Wait, when: str) -> Op[Advice]:
+    name = wait.subject or ""
+    (resource,) = yield from resources.usage([name])
+    limit = next((each for each in resource.limits if each.kind == wait.kind), None)
+    use = f": {limit.used or 0:,.15g} of {resources.size(limit)}" if limit else ""
+    look = step("why", id=min(wait.tasks)) if wait.tasks else step("resources", resource=name)
+    if wait.kind == "budget":
+        return Advice(f"{name} has passed its budget{use}. Enough of that frees {when}.", look)
+    if wait.kind == "rate":
+        return Advice(f"{name} is at its rate limit{use}. More of it frees {when}.", look)
+    more = " and others" * (len(wait.tasks) > _HOLDERS_NAMED)
+    holders = ", ".join(sorted(wait.tasks)[:_HOLDERS_NAMED])
+    words = f"{name} is at its concurrency limit{use}, held by {holders}{more}."
+    are_all = len(wait.tasks) < waits.MAX_LISTED
+    if are_all and (yield from deadlock.over_limit(name, wait.tasks)):
+        why = f"each holder is blocked in result(), waiting for a task that needs {name} too"
+        cancel = step("cancel", id=min(wait.tasks))
+        return Advice(f"{words} This is a deadlock: {why}. {_USE_SPAWN}", cancel)
+    return Advice(words, look)
+
+
+def _of_the_task(info: TaskInfo, wait: Wait, when: str, now: datetime) -> Advice | None:
+    """Waits that the task's options or its handler chose."""
+    subject, last = wait.subject or "", info.attempts[-1] if info.attempts else None
+    match wait.kind:
+        case "question":
+            asks = f"It asks a person: {waits.quoted(wait, _MAX_QUESTION)}"
+            words = f"{asks} Approve or reject question {subject}.{deadline(wait, now)}"
+            return Advice(words, waits.ending_step(info, wait))
+        case "signal":
+            words = f"It waits for the signal {subject}.{deadline(wait, now)}"
+            return Advice(words, waits.ending_step(info, wait))
+        case "sleep":
+            name = f" ({subject})" if subject else ""
+            return Advice(f"It sleeps{name}, and wakes {when}, at {stamp(wait.until or now)}.")
+        case "date":
+            return Advice(f"Its date gate opens {when}, at {stamp(wait.until or now)}.")
+        case "backoff" | "deferral" if last:
+            ending = f"Attempt {last.number} ended as {last.outcome} ({one_line(last.error)})"
+            tally = f"{info.failures} of {info.max_failures} failures so far"
+            words = f"{ending}. After its {wait.kind} it runs again {when}; {tally}."
+            return Advice(words, step("show", id=info.id))
+        case "approval":
+            approve = waits.ending_step(info, wait)
+            if last and last.outcome == "deferred":  # The handler asked, and may want a reply.
+                approve = step("approve", **approve.arguments, note=None)
+            said = f" It last said: {info.progress}" if info.progress else ""
+            return Advice(f"It waits for a person's approval.{said}", approve)
+    return None
+
+
+def _of_the_fleet(info: TaskInfo, wait: Wait, when: str) -> Advice:
+    subject = wait.subject or ""
+    match wait.kind:
+        case "stopping":
+            return Advice(f"Its last attempt, on worker {subject}, has yet to stop.")
+        case "paused":
+            return Advice(f"Its queue, {subject}, is paused.", step("resume", queue=subject))
+        case "turn":
+            words = f"The room in {subject} is kept for task {wait.tasks[0]}, which is ahead of it."
+            return Advice(words, step("why", id=wait.tasks[0]))
+        case "tenant":
+            whose = f"the tenant {subject}" if subject else "the tasks with no tenant"
+            return Advice(f"It is the turn of {whose}, with task {wait.tasks[0]}.")
+        case "no_worker":
+            words = f"No live worker has the handler {subject} and takes the queue {info.queue}."
+            return Advice(words, _start_worker(info))
+    return Advice(f"It waits for: {' '.join(filter(None, [wait.kind, subject, when]))}.")

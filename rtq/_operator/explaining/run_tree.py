@@ -1,0 +1,118 @@
+"""A run as a tree that fits a screen or two, however many tasks it has."""
+
+from __future__ import annotations
+
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from rtq._connections.ops import Op
+from rtq._models.tasks import TaskInfo
+from rtq._operator.explaining.runs import urgency
+from rtq._operator.tasks import queries
+from rtq._operator.tasks.queries import Member
+
+_NODES, _WIDTH, _DEPTH = 60, 10, 8
+
+
+class Fold(NamedTuple):
+    """Tasks that get one line between them, with all that is below them."""
+
+    names: list[str]
+    """Their handlers, the commonest first."""
+    counts: Counter[str]
+    spent: float
+
+
+class Branch(NamedTuple):
+    task: Member
+    info: TaskInfo | None
+    """None if it has just been erased."""
+    spent: float
+    """With all that is below it."""
+    below: list[Branch | Fold]
+
+
+@dataclass(slots=True, eq=False)
+class _Node:
+    task: Member
+    spent: float
+    """With all that is drawn below it."""
+    urgency: int
+    """That of the most urgent task, of this one and those drawn below it."""
+    above: _Node | None
+    depth: int = 0
+    drawn_under: _Node | None = None
+    below: list[_Node] = field(default_factory=list)
+
+
+def _arrange(members: Sequence[Member]) -> list[_Node]:
+    """Returns the top level. Past `_DEPTH`, as in a chain of follow-ups, tasks are siblings."""
+    nodes: dict[str, _Node] = {}
+    top: list[_Node] = []
+    for task in members:  # Oldest first, so each comes after the one above it.
+        above = nodes.get(task.above)
+        node = _Node(task, float(task.spent), urgency(task), above)
+        if above:
+            node.drawn_under = above if above.depth < _DEPTH else above.drawn_under
+            node.depth = min(above.depth + 1, _DEPTH)
+        (node.drawn_under.below if node.drawn_under else top).append(node)
+        nodes[task.id] = node
+    for node in reversed(nodes.values()):
+        if node.above and node.drawn_under:
+            node.drawn_under.urgency = min(node.drawn_under.urgency, node.urgency)
+            node.above.spent += 0 if node.task.is_pooled else node.spent
+    for node in nodes.values():
+        if node.above and node.above is not node.drawn_under:
+            node.above.spent -= node.spent
+    return top
+
+
+def _choose(top: list[_Node], width: int) -> set[_Node]:
+    """The nodes that get a line each: the way to the most urgent tasks first."""
+    chosen: set[_Node] = set()
+    candidates: list[tuple[int, int, int, _Node]] = []
+
+    def offer(nodes: list[_Node]) -> None:
+        for node in heapq.nsmallest(width, nodes, key=lambda each: each.urgency):
+            heapq.heappush(candidates, (node.urgency, node.depth, int(node.task.serial), node))
+
+    offer(top)
+    while candidates and len(chosen) < _NODES:
+        node = heapq.heappop(candidates)[-1]
+        chosen.add(node)
+        offer(node.below)
+    return chosen
+
+
+def _fold(nodes: list[_Node]) -> Fold:
+    counts: Counter[str] = Counter()
+    lanes: dict[str, list[Member]] = defaultdict(list)
+    left = nodes[:]
+    while left:
+        node = left.pop()
+        counts[node.task.state] += 1
+        lanes[node.task.lane].append(node.task)
+        left += node.below
+    names = [*dict.fromkeys(each[0].name for each in sorted(lanes.values(), key=len)[::-1])]
+    return Fold(names, counts, round(sum(node.spent for node in nodes), 9))
+
+
+def tree(members: Sequence[Member]) -> Op[list[Branch | Fold]]:
+    """The top level. Each task is below its spawner, or the task that it follows up."""
+    top = _arrange(members)
+    chosen = _choose(top, _NODES if len(members) <= _NODES else _WIDTH)
+    infos = {info.id: info for info in (yield from queries.tasks([n.task.id for n in chosen]))}
+
+    def level(nodes: list[_Node]) -> list[Branch | Fold]:
+        branches = [
+            Branch(node.task, infos.get(node.task.id), round(node.spent, 9), level(node.below))
+            for node in nodes
+            if node in chosen
+        ]
+        rest = [node for node in nodes if node not in chosen]
+        return [*branches, *([_fold(rest)] if rest else [])]
+
+    return level(top)

@@ -1,0 +1,1 @@
+"""Reading the fleet: its queues, resources, handlers, schedules and memory."""

@@ -1,0 +1,51 @@
+"""Resources' breakers and limits."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from rtq._connections.ops import Op
+from rtq._core.units import format_duration
+from rtq._models.fleet import BreakerInfo, Limit, ResourceInfo
+from rtq._store import fleet, limits
+from rtq._wording.words import one_line, relative
+
+tripped = fleet.tripped_breakers
+
+
+def breaker(name: str) -> Op[BreakerInfo]:
+    return (yield from fleet.breakers([name]))[0]
+
+
+def breakers() -> Op[list[BreakerInfo]]:
+    """Those that are not closed, and then those of declared resources."""
+    found = yield from tripped()
+    others = (yield from fleet.declared_resources()) - {info.name for info in found}
+    return found + (yield from fleet.breakers(sorted(name for name in others if "*" not in name)))
+
+
+def next_probe(info: BreakerInfo, now: datetime) -> str:
+    if info.probe_error and info.open_until:
+        due = info.next_probe_call
+        again = f"again {relative(due, now)}" if due and due > now else "now"
+        return f"waits for its probe function ({one_line(info.probe_error)}), called {again}"
+    if info.open_until:
+        return f"probes {relative(info.open_until, now)}"
+    if info.probe:
+        return f"is being probed by task {info.probe}"
+    return "probes with the next task" if info.state == "probing" else ""
+
+
+def usage(names: Sequence[str] = ()) -> Op[list[ResourceInfo]]:
+    """With no names, those that are declared, and some of a pattern's names that are in use."""
+    if names:
+        return (yield from limits.read(names))
+    found = yield from limits.read(sorted((yield from fleet.declared_resources())))
+    found += [each for each in (yield from limits.some_in_use()) if each.name != each.declared_as]
+    return sorted(found, key=lambda it: (it.declared_as, it.name != it.declared_as, it.name))
+
+
+def size(limit: Limit) -> str:
+    period = f" in {format_duration(limit.period_seconds)}" if limit.period_seconds else ""
+    return f"{limit.limit:,.15g}{period}"

@@ -1,0 +1,112 @@
+"""The fleet at a glance, and what in it needs attention."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from rtq._connections.ops import Op
+from rtq._core.text import plural
+from rtq._models.fleet import Event, Fleet, QueueInfo
+from rtq._models.tasks import State, TaskInfo
+from rtq._operator.advice import NextStep, step
+from rtq._operator.fleet import memory
+from rtq._operator.tasks.selection import Search, Selection
+from rtq._store import fleet as stored
+from rtq._store import schedules as stored_schedules
+from rtq._wording import phrases
+
+snapshot = stored.snapshot
+workers = stored.workers
+events = stored.events
+schedules = stored_schedules.listing
+
+WAITS = {"question": "an answer", "signal": "a signal", "task": "other tasks", "sleep": "a sleep"}
+"""What suspended tasks wait for."""
+_BREAKERS_NAMED = 3
+
+
+class Concern(NamedTuple):
+    kind: str
+    """paused, no_worker, unknown_state, breaker, limit, approval, fix, failed, failed_size or
+    memory."""
+    words: str
+    next: NextStep
+
+
+def suspended(fleet: Fleet) -> Counter[str]:
+    """Suspended tasks, by what they wait for."""
+    return sum((queue.suspended for queue in fleet.queues), Counter())
+
+
+def _queue_concerns(queue: QueueInfo) -> Iterator[Concern]:
+    name = queue.name
+    if queue.paused:
+        yield Concern("paused", f"Queue {name} is paused.", step("resume", queue=name))
+    if count := queue.held["no_worker"]:
+        words = f"No live worker can run {plural(count, 'task')} in {name}."
+        yield Concern("no_worker", words, step("list", state="ready", queue=name))
+    for state in sorted(queue.counts.keys() - set(State)):
+        words = f"A later release has left {plural(queue.counts[state], 'task')} {state} in {name}."
+        yield Concern("unknown_state", words, step("list", queue=name))
+
+
+def concerns(fleet: Fleet) -> Iterator[Concern]:
+    for queue in fleet.queues:
+        yield from _queue_concerns(queue)
+    held = sum((queue.held for queue in fleet.queues), Counter[str]())
+    if fleet.breakers:
+        names = ", ".join(f"{b.name} is {b.state}" for b in fleet.breakers[:_BREAKERS_NAMED])
+        unnamed = fleet.tripped.total() - _BREAKERS_NAMED
+        more = f" and {unnamed:,} more" if unnamed > 0 else ""
+        words = f"Breaker {names}{more}, holding {plural(held['breaker'], 'task')}."
+        yield Concern("breaker", words, step("breaker list"))
+    if held["limit"]:
+        words = f"Limits hold {plural(held['limit'], 'task')}."
+        yield Concern("limit", words, step("list", state="ready"))
+    if fleet.awaiting_approval:
+        what = "An answer or approval" if suspended(fleet)["question"] else "Approval"
+        words = f"{what} is awaited for {plural(fleet.awaiting_approval, 'task')}."
+        yield Concern("approval", words, step("list", unapproved=True))
+    if fleet.awaiting_fix:
+        verb = "is" if fleet.awaiting_fix == 1 else "are"
+        words = f"{plural(fleet.awaiting_fix, 'task')} {verb} held for a fix."
+        yield Concern("fix", words, step("list", held=True))
+    if failed := fleet.counts()[State.FAILED]:
+        yield Concern("failed", f"{plural(failed, 'task')} failed.", step("list", state="failed"))
+    if memory.has_too_many_failures(fleet.memory):
+        words = memory.failures_warning(fleet.memory)
+        yield Concern("failed_size", words, step("list", state="failed"))
+    if memory.is_high(fleet.memory):
+        yield Concern("memory", memory.high_warning(fleet.memory), step("doctor"))
+
+
+def rates(old: Fleet, new: Fleet) -> dict[str, float]:
+    """Events per second between two snapshots."""
+    change: Counter[str] = Counter()
+    for key, count in new.metrics.items():
+        change[key[1]] += (grown := count - old.metrics.get(key, 0))
+        change[key[-1]] += grown if key[1] == "attempts" else 0
+    seconds = max((new.now - old.now).total_seconds(), 0.001)
+    paused = change["suspended"] + change["held"]
+    return {
+        "enqueued": change["enqueued"] / seconds,
+        "completed": change["completed"] / seconds,
+        "unsuccessful": (change["attempts"] - change["completed"] - paused) / seconds,
+        "failed": change["failures"] / seconds,
+    }
+
+
+def event_text(event: Event) -> str:
+    words, by = phrases.describe(event)[0], event.details.get("by")
+    if by:  # A breaker's event says already that an operator did it.
+        words += f" ({by})" if event.kind.startswith("breaker_") else f" by {by}"
+    if among := event.details.get("among"):
+        words += f", in a request for {plural(int(among), 'task')}"
+    return words
+
+
+def recent_failures(count: int) -> Op[list[TaskInfo]]:
+    page = yield from Search(Selection(states=(State.FAILED,))).next_page(count)
+    return [info for info, _ in page]

@@ -1,0 +1,80 @@
+"""The latest failures, grouped by cause."""
+
+from __future__ import annotations
+
+import hashlib
+from collections import defaultdict
+from datetime import datetime
+from typing import NamedTuple
+
+from rtq._connections.ops import SLICE, Op
+from rtq._core.units import from_ms
+from rtq._models.tasks import TaskInfo
+from rtq._operator.secrets import masked_tasks
+from rtq._operator.tasks import summaries
+from rtq._store import excerpts, tasks
+from rtq._store.rows import task_info
+
+_LATEST = 500
+_CALLS = _LATEST // SLICE + 1
+
+
+def cause_key(info: TaskInfo) -> str:
+    """Short enough for a link."""
+    return hashlib.sha256(repr(summaries.cause(info)).encode()).hexdigest()[:12]
+
+
+class Failure(NamedTuple):
+    id: str
+    at: datetime
+    key: str
+    name: str
+    reason: str
+    error: str
+    blamed: str | None
+
+
+class Group(NamedTuple):
+    latest: Failure
+    size: int
+
+
+class Tally:
+    """It remembers what it has read, so looking again costs one call, and the new failures."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[str, int], Failure] = {}
+
+    def groups(self) -> Op[list[Group]]:
+        """Of the latest few hundred failures; the largest group first."""
+        entries = yield from excerpts.index_head("failed", _LATEST, newest_first=True)
+        yield from self._read([entry for entry in entries if entry not in self._known])
+        self._known = {entry: self._known[entry] for entry in entries if entry in self._known}
+        alike: dict[str, list[Failure]] = defaultdict(list)
+        for failure in self._known.values():
+            alike[failure.key].append(failure)
+        groups = (Group(each[0], len(each)) for each in alike.values())
+        return sorted(groups, key=lambda group: (-group.size, group.latest.key))
+
+    def _read(self, entries: list[tuple[str, int]]) -> Op[None]:
+        """If they have large arguments, some are left for the next look."""
+        for _ in range(_CALLS):
+            rows = (yield from tasks.page([id for id, _ in entries])) if entries else []
+            read = {entry: task_info(row) for entry, row in zip(entries, rows, strict=False) if row}
+            infos = yield from masked_tasks(list(read.values()))
+            for entry, info in zip(read, infos, strict=True):
+                if info.reason:  # Else it has just been retried.
+                    self._known[entry] = _failure(info, entry[1])
+            entries = entries[len(rows) :]
+
+
+def _failure(info: TaskInfo, at: int) -> Failure:
+    return Failure(
+        info.id,
+        from_ms(at),
+        cause_key(info),
+        info.name,
+        str(info.reason),
+        info.error or "",
+        info.cause,
+    )

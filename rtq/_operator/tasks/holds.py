@@ -1,0 +1,122 @@
+"""Tasks that are held for a fix: their causes, and the ways out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Literal, NamedTuple, TypeAlias
+
+from rtq._connections.ops import Op
+from rtq._core.text import plural
+from rtq._models.tasks import Hold
+from rtq._operator.advice import NextStep, step
+from rtq._operator.tasks import queries
+from rtq._store import holds as stored
+from rtq._store.holds import Causes as Causes
+from rtq._wording.words import one_line, relative
+
+Choice: TypeAlias = Literal["reuse", "as_new"]
+
+check_cause = stored.check_cause
+
+MEANINGS = {
+    "reuse": (
+        "Choose this if the new call is the same work as the stored one, as after a rename or an "
+        "edited prompt. The call gets the stored result, and does not run again."
+    ),
+    "as_new": (
+        "Choose this if the new call is other work, such as a step that was inserted. The call "
+        "runs, so if it is the same work after all, that work is done twice."
+    ),
+}
+NO_CHOICE = "no choice applies to this kind of problem, so the fix is in the code"
+
+_PROBLEM_CHARS = 2000
+
+
+class WayOut(NamedTuple):
+    kind: str
+    """code, reuse, as_new, from_step or cancel."""
+    title: str
+    words: str
+    next: NextStep | None = None
+    for_all: NextStep | None = None
+    """The same for every task of the cause, if there are others."""
+
+
+@dataclass(frozen=True)
+class HeldTask:
+    id: str
+    hold: Hold
+    count: int | None
+    """How many tasks have its cause. None if there are too many causes to look it up."""
+
+    def sentences(self, now: datetime) -> Iterator[str]:
+        yield "It is held for a fix, because its code no longer fits what it has stored."
+        yield one_line(self.hold.problem, _PROBLEM_CHARS)
+        yield "It has not failed: rtq stopped it before it could repeat or skip any work."
+        builds = f" These builds have tried it: {', '.join(self.hold.builds)}."
+        yield f"It was held {relative(self.hold.since, now)}.{builds if self.hold.builds else ''}"
+        if self.count == 1:
+            yield f"No other task has this cause, whose id is {self.hold.cause}."
+        else:
+            tasks = plural(self.count, "task") if self.count else "Other tasks may"
+            yield f"{tasks} share this cause, whose id is {self.hold.cause}."
+
+    @property
+    def ways_out(self) -> list[WayOut]:
+        """None of them is preferred, since only a person knows what the change was meant to do."""
+        ways = [self._in_the_code()]
+        if self.hold.can_choose:
+            ways += [
+                self._choice("reuse", "Reuse the stored result"),
+                self._choice("as_new", "Run the call as new work"),
+            ]
+        rewind = "The step that you name, and all steps after it, are forgotten and run again."
+        cancel = "The task ends. What it has done is not undone."
+        return [
+            *ways,
+            WayOut("from_step", "Go back to a step", rewind, *self._steps("retry", from_step=None)),
+            WayOut("cancel", "Cancel", cancel, *self._steps("cancel")),
+        ]
+
+    def _in_the_code(self) -> WayOut:
+        words = (
+            "No command is needed. Every build (a version of your code) tries a held task once, "
+            "and the task goes on as soon as one fits."
+        )
+        if self.hold.can_choose:
+            words += (
+                " If nothing was deployed, the handler makes other calls each time, as when it "
+                "passes the current time to a step. Give that step a key, and then choose below."
+            )
+        else:
+            words = f"Change the code so that it fits what is stored again. {words}"
+        return WayOut("code", "Roll back, or fix the code", words)
+
+    def _choice(self, choice: Choice, title: str) -> WayOut:
+        return WayOut(choice, title, MEANINGS[choice], *self._steps("retry", **{choice: True}))
+
+    def _steps(
+        self, verb: Literal["retry", "cancel"], **arguments: bool | None
+    ) -> tuple[NextStep, NextStep | None]:
+        for_all = step(verb, cause=self.hold.cause, **arguments)
+        return step(verb, id=self.id, **arguments), None if self.count == 1 else for_all
+
+
+def held_task(id: str, hold: Hold) -> Op[HeldTask]:
+    found = (yield from stored.causes(stored.MAX_CAUSES)).shown
+    return HeldTask(id, hold, next((c.count for c in found if c.cause == hold.cause), None))
+
+
+def causes(limit: int) -> Op[Causes]:
+    """Those that have held tasks for longest."""
+    total, shown = yield from stored.causes(limit)
+    # A problem may quote a value, so it is taken from a task, whose secrets are masked.
+    samples = yield from queries.tasks([each.sample for each in shown])
+    problems = {info.hold.cause: info.hold.problem for info in samples if info.hold}
+    masked = [
+        replace(each, problem=problems[each.cause]) for each in shown if each.cause in problems
+    ]
+    return Causes(total, masked)

@@ -1,0 +1,112 @@
+"""Reading tasks and runs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from rtq._connections.ops import Op
+from rtq._core.errors import TaskNotFound
+from rtq._core.units import from_ms
+from rtq._models.tasks import RunInfo, Step, TaskInfo
+from rtq._operator.secrets import Masker, masked, masked_tasks, masker_of
+from rtq._store import fleet, outline, runs, signals
+from rtq._store import tasks as stored
+from rtq._store.outline import Member as Member
+from rtq._store.signals import UnreadSignal as UnreadSignal
+from rtq._store.step_rows import StepRow
+from rtq._wording.phrases import command
+
+children = stored.children
+deadline_after = stored.deadline_after
+run = runs.info
+members = outline.members
+
+
+def now() -> Op[datetime]:
+    """The server's time, by which all stored times were taken."""
+    return from_ms((yield from fleet.now_ms()))
+
+
+def tasks(ids: Sequence[str]) -> Op[list[TaskInfo]]:
+    """Those that exist."""
+    return (yield from masked_tasks((yield from stored.infos(ids))))
+
+
+def find(id: str | None) -> Op[TaskInfo | None]:
+    return next(iter((yield from tasks([id]))), None) if id else None
+
+
+def task_or_run(id: str) -> Op[TaskInfo | RunInfo]:
+    """The task with that id or, if there is none, the run."""
+    try:
+        return (yield from masked_tasks([(yield from stored.info(id))]))[0]
+    except TaskNotFound:
+        with suppress(TaskNotFound):
+            return (yield from run(id))
+        raise
+
+
+def task(id: str, verb: str = "show") -> Op[TaskInfo]:
+    """A plan's id is easily given where a task's is wanted. The error then suggests `verb`."""
+    if isinstance(found := (yield from task_or_run(id)), TaskInfo):
+        return found
+    instead = command(verb, None, "--run", id)
+    raise TaskNotFound(f"there is no task {id!r}, but there is such a run; try `{instead}`")
+
+
+def unmasked_result(id: str) -> Op[Any]:
+    """For handing a result to a program, as `Task.result` does. No report may use this."""
+    return (yield from stored.info(id)).result
+
+
+class StoredStep(NamedTuple):
+    """It is decoded only on request, since a task may have many thousands of large steps."""
+
+    row: StepRow
+    masker: Masker
+
+    @property
+    def cost(self) -> float:
+        return float(self.row.fields.get("cost", 0))
+
+    @property
+    def subtask(self) -> str | None:
+        return self.row.fields.get("task")
+
+    def info(self) -> Step:
+        return self.masker.step(self.row.info())
+
+
+def stored_steps(id: str, rows: Sequence[StepRow]) -> Op[list[StoredStep]]:
+    masker = Masker()
+    if any("failed" in row.fields for row in rows):  # Its error may quote an argument.
+        for info in (yield from stored.infos([id])):
+            masker = yield from masker_of(info)
+    return [StoredStep(row, masker) for row in rows]
+
+
+def steps(id: str) -> Op[list[StoredStep]]:
+    return (yield from stored_steps(id, (yield from stored.steps(id))))
+
+
+def unread_signals(info: TaskInfo) -> Op[list[UnreadSignal]]:
+    """Up to 20 of them. `info.unread_signals` says how many there are."""
+    found = (yield from signals.unread(info.id)) if info.unread_signals else []
+    return [each._replace(value=masked(each.value, each.name)) for each in found]
+
+
+def await_task(id: str, seconds: float) -> Op[None]:
+    """Returns once the task has finished, or after that long."""
+    with suppress(TimeoutError):
+        yield from stored.wait(id, seconds)
+
+
+def await_run(id: str, seconds: float) -> Op[RunInfo]:
+    """The run once it has finished, or as it is after that long."""
+    try:
+        return (yield from runs.wait(id, seconds))
+    except TimeoutError:
+        return (yield from run(id))

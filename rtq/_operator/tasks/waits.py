@@ -1,0 +1,113 @@
+"""What a task waits for, and the way from one waiting task to the next."""
+
+from __future__ import annotations
+
+from rtq._codec.values import to_json
+from rtq._connections.ops import Op
+from rtq._core.text import clip
+from rtq._models.tasks import FINISHED, TaskInfo, Wait
+from rtq._operator.advice import NO_QUESTION, NextStep, step
+from rtq._operator.secrets import masked_tasks
+from rtq._store import tasks
+from rtq._wording.words import one_line, value_text
+
+MAX_DEPTH = 20_000
+MAX_LISTED = 10
+"""A task's waits, and a limit's holders, are a sample once there are this many."""
+ON_TASKS = ("parent", "task", "result")
+_FROM_OUTSIDE = ("fix", "question", "signal")
+_ABOUT_CHARS, _ABOUT_LINES, _ABOUT_ON_ONE_LINE = 4000, 40, 80
+
+
+def subjects(info: TaskInfo, *kinds: str) -> list[str]:
+    return sorted({wait.subject or "" for wait in info.waiting_on if wait.kind in kinds})
+
+
+def question(info: TaskInfo) -> Wait | None:
+    return next((wait for wait in info.waiting_on if wait.kind == "question"), None)
+
+
+def question_id(info: TaskInfo) -> str:
+    """What an answer names, so that it cannot answer a question that nobody has read."""
+    posed = question(info)
+    return (posed and posed.subject) or NO_QUESTION
+
+
+def quoted(question: Wait, limit: int) -> str:
+    return f'"{one_line(question.text, limit)}"'
+
+
+def in_brief(question: Wait, limit: int) -> str:
+    """A question and what it is about, on one line."""
+    about = "" if question.about is None else f" about {value_text(question.about, limit)}"
+    return quoted(question, limit) + about
+
+
+def about_lines(question: Wait) -> list[str]:
+    """What a question is about. Each line is marked as a quote, so none can pass for rtq's own."""
+    if (about := question.about) is None:
+        return []
+    whole = about if isinstance(about, str) else to_json(about, ascii_only=False)
+    if not isinstance(about, str) and len(whole) > _ABOUT_ON_ONE_LINE:
+        whole = to_json(about, ascii_only=False, indent=2)
+    lines = clip(whole, _ABOUT_CHARS).splitlines() or [""]
+    shown = [f"> {line}" for line in lines[:_ABOUT_LINES]]
+    if len(whole) > _ABOUT_CHARS or len(lines) > _ABOUT_LINES:
+        shown.append(f"That is only the start of {len(whole):,} characters. The JSON has them all.")
+    return shown
+
+
+def needs_a_person(info: TaskInfo) -> bool:
+    """It is held for a fix, asks a question, or waits for nothing but approval."""
+    return bool(info.hold or question(info)) or [wait.kind for wait in info.waiting_on] == [
+        "approval"
+    ]
+
+
+def needs_help(info: TaskInfo) -> bool:
+    """It will not get on until someone fixes it, answers it, signals it or starts a worker."""
+    return bool(subjects(info, "fix", "question", "approval", "signal", "no_worker"))
+
+
+def ending_step(info: TaskInfo, wait: Wait) -> NextStep:
+    """What ends a wait for an answer, an approval or a signal."""
+    if wait.kind == "signal":
+        return step("send", id=info.id, signal=wait.subject or "")
+    return step("approve", id=info.id, question=question_id(info))
+
+
+def _urgency(info: TaskInfo) -> int:
+    """Lowest for the task that is least likely to get on by itself."""
+    if info.state in FINISHED:
+        return 4
+    if info.hold:
+        return -1
+    if subjects(info, "question", "approval"):
+        return 0
+    if subjects(info, "signal", "no_worker", "paused", "breaker"):
+        return 1
+    return 2 if subjects(info, *ON_TASKS) else 3
+
+
+def root_of(info: TaskInfo) -> Op[tuple[TaskInfo, list[str]]]:
+    """Follow parents and awaited tasks to one that waits for something else.
+
+    If they lead in a circle, this also returns its ids.
+    """
+    root, circle = yield from _unmasked_root_of(info)
+    return root if root is info else (yield from masked_tasks([root]))[0], circle
+
+
+def _unmasked_root_of(info: TaskInfo) -> Op[tuple[TaskInfo, list[str]]]:
+    """Masking each task on the way would double the calls that a long chain takes."""
+    root, path = info, {info.id: None}
+    while len(path) < MAX_DEPTH and (root is info or not subjects(root, *_FROM_OUTSIDE)):
+        awaited = yield from tasks.infos(subjects(root, *ON_TASKS))
+        if not awaited:
+            break
+        root = min(awaited, key=lambda each: (_urgency(each), each.enqueued_at))
+        if root.id in path:
+            ids = list(path)
+            return root, ids[ids.index(root.id) :]
+        path[root.id] = None
+    return root, []

@@ -1,0 +1,1 @@
+"""Sentences and formats that logs, notifications and every front end share."""
