@@ -1,4 +1,4 @@
-"""Calling the Lua: each `Run` becomes the plain commands that carry it out."""
+"""Calling the Lua: each `Script` becomes the plain commands that carry it out."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from rtq._connections import migration, scripts
-from rtq._connections.ops import Argument, Ask, Op, Run, Sleep, text
+from rtq._connections.ops import Argument, Op, RawCommand, Script, Sleep, text
 from rtq._core.errors import (
     Damaged,
     Error,
@@ -30,7 +30,7 @@ _UPLOAD_SECONDS = 1.0
 
 def require_rights() -> Op[None]:
     """Redis would refuse a command half way through a commit, and keep the writes before it."""
-    if denied := (yield Run("check_rights", scripts.commands_used())):
+    if denied := (yield Script("check_rights", scripts.commands_used())):
         grants = " ".join(f"+{text(command).lower()}" for command in denied)
         raise Misconfigured(f"the ACL lacks rights; grant {grants}")
 
@@ -60,27 +60,27 @@ class ScriptCaller:
         self.scripts_until = 0.0
         """Until this time, on the monotonic clock, functions are not tried."""
 
-    def call(self, run: Run) -> Op[Any]:
-        if not self._may_write and scripts.writes(run.script):
+    def call(self, request: Script) -> Op[Any]:
+        if not self._may_write and scripts.writes(request.script):
             yield from require_rights()
             self._may_write = True
         while True:
             try:
-                return (yield from self._send(run, (*self._keys, *run.args)))
+                return (yield from self._send(request, (*self._keys, *request.args)))
             except ErrorReply as error:
                 code, _, details = error.said.partition(" ")
                 if code == "RTQFORMAT":
                     raise migration.newer_format(int(details)) from None
                 if code == "RTQDAMAGED":
-                    _raise_or_log_damage(run, details.split())
+                    _raise_or_log_damage(request, details.split())
                     continue
                 if code != "RTQMIGRATE":
                     raise
-            yield from migration.migrate_for(run.script)
+            yield from migration.migrate_for(request.script)
 
-    def _send(self, run: Run, args: tuple[Argument, ...]) -> Op[Any]:
+    def _send(self, request: Script, args: tuple[Argument, ...]) -> Op[Any]:
         library, has_loaded = scripts.library(), False
-        call = Ask(("FCALL", f"{library.name}_{run.script}", *args), run.replicate)
+        call = RawCommand(("FCALL", f"{library.name}_{request.script}", *args), request.replicate)
         while time.monotonic() >= self.scripts_until:
             upload = self._uploads[library.name]
             try:
@@ -98,21 +98,21 @@ class ScriptCaller:
                     is_refused = not has_loaded
             if is_refused:
                 self.scripts_until = time.monotonic() + _SCRIPTS_SECONDS
-        return (yield from self._call_script(run, args))
+        return (yield from self._call_script(request, args))
 
-    def _call_script(self, run: Run, args: tuple[Argument, ...]) -> Op[Any]:
-        script = scripts.script(run.script)
+    def _call_script(self, request: Script, args: tuple[Argument, ...]) -> Op[Any]:
+        script = scripts.script(request.script)
         try:
             while True:
                 upload = self._uploads[script.name]
                 try:
-                    return (yield Ask(("EVALSHA", script.name, *args), run.replicate))
+                    return (yield RawCommand(("EVALSHA", script.name, *args), request.replicate))
                 except ErrorReply as error:
                     if "No matching script" not in error.said:
                         raise
                 if (yield from upload.falls_to_caller()):
                     with self._uploading(script, upload):
-                        return (yield Ask(("EVAL", script.source, *args), run.replicate))
+                        return (yield RawCommand(("EVAL", script.source, *args), request.replicate))
         except ErrorReply as error:
             raise _located(error, script) from None
 
@@ -126,7 +126,7 @@ class ScriptCaller:
 
 def _load(library: scripts.Bundle) -> Op[bool]:
     try:
-        yield Ask(("FUNCTION", "LOAD", library.source))
+        yield RawCommand(("FUNCTION", "LOAD", library.source))
     except Error as error:
         if isinstance(error, Unavailable) and not isinstance(error, WritesRefused):
             raise
@@ -138,14 +138,14 @@ def _located(error: ErrorReply, bundle: scripts.Bundle) -> ErrorReply:
     return ErrorReply(bundle.locate(str(error)), error.said)
 
 
-def _raise_or_log_damage(run: Run, keys: list[str]) -> None:
+def _raise_or_log_damage(request: Script, keys: list[str]) -> None:
     """A write has set the keys aside. If they are not of a task that it names, it can go on."""
-    set_aside = scripts.writes(run.script)
+    set_aside = scripts.writes(request.script)
     fate = "rtq has set that aside" if set_aside else "cancel or purge the task to set that aside"
     words = (
         f"something other than rtq has overwritten {', '.join(keys)} in the namespace; "
         f"{fate} for a week, under damaged:{keys[0]}"
     )
-    if not set_aside or any(key.partition(":")[2] in run.args for key in keys):
+    if not set_aside or any(key.partition(":")[2] in request.args for key in keys):
         raise Damaged(words) from None
     log.error("%s", words)

@@ -21,7 +21,7 @@ from rtq._connections import faults
 from rtq._connections.address import Address
 from rtq._connections.caller import ScriptCaller
 from rtq._connections.hints import Hints
-from rtq._connections.ops import Ask, AwaitEnd, Op, Run, Sleep
+from rtq._connections.ops import AwaitEnd, Op, RawCommand, Script, Sleep
 from rtq._connections.pool import Connections
 from rtq._connections.primary import ClusterPrimary, Primary
 from rtq._connections.replicas import Replicas
@@ -226,7 +226,7 @@ class Link:
     def _result_wait(self, request: AwaitEnd) -> _ResultWait:
         return _ResultWait(self, f"stream {request.id}" if request.or_streams else request.id)
 
-    def _in_turn(self, request: Run | Ask) -> _Moves[Any]:
+    def _in_turn(self, request: Script | RawCommand) -> _Moves[Any]:
         waits = request.replicate and self._replicas.are_awaited()
         queued_at = time.monotonic()
         sender: Sender = yield self._replicated_turns if waits else self._turns
@@ -245,12 +245,12 @@ class Link:
         finally:
             sender.end_turn()
 
-    def _carry_out(self, request: Run | Ask, sender: Sender) -> _Moves[Any]:
-        if isinstance(request, Run):
+    def _carry_out(self, request: Script | RawCommand, sender: Sender) -> _Moves[Any]:
+        if isinstance(request, Script):
             return self._moves(self._scripts.call(request), sender)
         return self._deliver(request, sender)
 
-    def _deliver(self, request: Ask, sender: Sender) -> _Moves[Any]:
+    def _deliver(self, request: RawCommand, sender: Sender) -> _Moves[Any]:
         deadline, pause = time.monotonic() + _FIRST_PATIENCE_SECONDS, 0.0
         while True:
             if request.replicate:

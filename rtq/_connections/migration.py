@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from rtq._connections.ops import Op, Run, Sleep, pairs, text
+from rtq._connections.ops import Op, Script, Sleep, pairs, text
 from rtq._core.errors import Misconfigured, NewerFormat, OlderWorkers
 from rtq._core.text import plural
 
@@ -48,7 +48,7 @@ def migrate(on_progress: Callable[[Progress], object] = lambda _: None) -> Op[bo
     """Returns whether there was anything to do."""
     has_waited = has_worked = False
     while True:
-        reply = pairs((yield Run("migrate", [int(has_waited)])))
+        reply = pairs((yield Script("migrate", [int(has_waited)])))
         if "newer_format" in reply:
             raise newer_format(reply["newer_format"])
         if "live_workers" in reply:
@@ -76,7 +76,7 @@ def migrate_for(script: str) -> Op[None]:
 
 def check() -> Op[tuple[str, str]]:
     """A finding's level and message. This does not migrate."""
-    reply = pairs((yield Run("read_format")))
+    reply = pairs((yield Script("read_format")))
     stored = reply.get("format", FORMAT)
     if stored > FORMAT:
         return "error", str(newer_format(stored))

@@ -17,7 +17,7 @@ SLICE_BYTES = 2 * 1024 * 1024
 Argument: TypeAlias = str | bytes | int | float
 
 
-class Run(NamedTuple):
+class Script(NamedTuple):
     """Run one of lua/entry_points. With `replicate`, also wait for replicas to have the write."""
 
     script: str
@@ -25,8 +25,8 @@ class Run(NamedTuple):
     replicate: bool = False
 
 
-class Ask(NamedTuple):
-    """Send a plain command to the namespace's server. `replicate` is as for `Run`."""
+class RawCommand(NamedTuple):
+    """Send a plain command to the namespace's server. `replicate` is as for `Script`."""
 
     command: tuple[Argument, ...]
     replicate: bool = False
@@ -47,7 +47,7 @@ class Sleep(NamedTuple):
     seconds: float
 
 
-Op: TypeAlias = Generator[Run | Ask | AwaitEnd | Sleep, Any, T]
+Op: TypeAlias = Generator[Script | RawCommand | AwaitEnd | Sleep, Any, T]
 
 
 def chunks(items: Sequence[T], size: int = SLICE) -> Iterator[Sequence[T]]:
@@ -83,5 +83,5 @@ class Hash(NamedTuple):
 
 def read_hash(name: str, fields: Sequence[str] = ()) -> Op[Hash]:
     """Some fields of one of the namespace's small hashes, or all of them."""
-    reply = pairs((yield Run("read_hash", [name, *fields])))
+    reply = pairs((yield Script("read_hash", [name, *fields])))
     return Hash(reply["now"], pairs(reply["fields"]))

@@ -10,7 +10,7 @@ from typing import TypedDict, Unpack
 from rtq._attempts.endings import AttemptEnded
 from rtq._calls.calls import lines
 from rtq._codec import values
-from rtq._connections.ops import SLICE, Argument, Op, Run, chunks, pairs, text
+from rtq._connections.ops import SLICE, Argument, Op, Script, chunks, pairs, text
 from rtq._core import units
 from rtq._core.errors import Error, InvalidInput, InvalidState, TaskNotFound
 from rtq._core.text import clip, printable, quote, storable, suggest
@@ -119,10 +119,12 @@ class _Request:
         signed = options | {"by": _signature(self._manner.get("by")), "announce": self._announce}
         request, args = _request_id(), [self._action, self._note, lines(signed), *ids]
         is_dry = self._manner.get("dry_run")
-        reply = pairs((yield Run("dry_run", args) if is_dry else Run("act", [request, *args])))
+        reply = pairs(
+            (yield Script("dry_run", args) if is_dry else Script("act", [request, *args]))
+        )
         unfinished = "unfinished" in reply
         while unfinished:
-            unfinished = yield Run("propagate", [request])
+            unfinished = yield Script("propagate", [request])
         results = text(reply["results"]).split("\n")
         if results[-1] == "announced":
             self._announce = None
@@ -314,13 +316,13 @@ def send(
         stored_key,
         _signature(by) or "",
     ]
-    return _send(id, Run("send", [*args, *sender], replicate=True))
+    return _send(id, Script("send", [*args, *sender], replicate=True))
 
 
-def _send(id: str, run: Run) -> Op[None]:
-    if (reply := text((yield run))) == "not_found":
+def _send(id: str, request: Script) -> Op[None]:
+    if (reply := text((yield request))) == "not_found":
         yield from catch_up([id])
-        reply = text((yield run))
+        reply = text((yield request))
     if reply == "not_found":
         raise not_found(id)
     if reply == "stale":
@@ -347,19 +349,19 @@ def purge_again(ids: Sequence[str]) -> Op[Refusals]:
 def still_stored(ids: Sequence[str]) -> Op[list[str]]:
     gone: set[str] = set()
     for chunk in chunks(ids):
-        gone.update(map(text, (yield Run("missing", chunk))))
+        gone.update(map(text, (yield Script("missing", chunk))))
     return [id for id in ids if id not in gone]
 
 
 def pause(queue: str, paused: bool, by: str | None = None) -> Op[bool]:
     """Returns whether that changed anything."""
-    return bool((yield Run("pause", _signed([units.name("queue", queue), int(paused)], by))))
+    return bool((yield Script("pause", _signed([units.name("queue", queue), int(paused)], by))))
 
 
 def open_breaker(name: str, duration: object, by: str | None = None) -> Op[None]:
     for_ms = units.positive_duration_ms("duration", duration)
-    yield Run("set_breaker", _signed([name, _request_id(), for_ms], by))
+    yield Script("set_breaker", _signed([name, _request_id(), for_ms], by))
 
 
 def reset_breaker(name: str, by: str | None = None) -> Op[None]:
-    yield Run("set_breaker", _signed([name, "", ""], by))
+    yield Script("set_breaker", _signed([name, "", ""], by))

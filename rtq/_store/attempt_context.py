@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypedDict
 
-from rtq._connections.ops import SLICE, SLICE_BYTES, Op, Run, chunks, pairs, read_hash, text
+from rtq._connections.ops import SLICE, SLICE_BYTES, Op, Script, chunks, pairs, read_hash, text
 from rtq._store import enqueue, tasks
 from rtq._store.rows import Row, has_all_parents
 
@@ -57,12 +57,12 @@ def read(ids: Sequence[str]) -> Op[list[AttemptContext | None]]:
 def _stored_parents(id: str) -> Op[list[str]]:
     ids, gone = (yield from tasks.parents(id)), set[str]()
     for chunk in chunks(ids, 4 * SLICE):
-        gone.update(map(text, (yield Run("missing", chunk))))
+        gone.update(map(text, (yield Script("missing", chunk))))
     return [id for id in ids if id not in gone]
 
 
 def _steps(subject: list[Any]) -> Op[dict[str, Any]]:
-    return pairs((yield Run("read_steps", subject)))
+    return pairs((yield Script("read_steps", subject)))
 
 
 def _handlers(names: list[str]) -> Op[dict[str, bytes]]:

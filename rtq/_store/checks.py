@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from rtq._connections import migration, replicas
 from rtq._connections.caller import require_rights
-from rtq._connections.ops import Ask, Op, Run, pairs, text
+from rtq._connections.ops import Op, RawCommand, Script, pairs, text
 from rtq._core.errors import (
     Error,
     ErrorReply,
@@ -22,7 +22,7 @@ _SERVERLESS = "ElastiCache Serverless cannot, so choose a node-based cache there
 def _ask(*command: str) -> Op[object]:
     """The reply, or None if the server hides the command."""
     try:
-        return (yield Ask(command))
+        return (yield RawCommand(command))
     except (Forbidden, WritesRefused):
         return None
     except (Unavailable, Misconfigured):
@@ -110,7 +110,7 @@ def _rights(prefix: str) -> Op[tuple[str, str]]:
         return "error", f"the ACL refuses scripts; grant +@scripting ~{prefix}* &{prefix}*"
     except Misconfigured as error:
         return "error", str(error)
-    if (yield Run("check_rights", ["SPUBLISH", "SSUBSCRIBE"])):
+    if (yield Script("check_rights", ["SPUBLISH", "SSUBSCRIBE"])):
         return "warning", f"with no channel, workers must poll; grant +@pubsub &{prefix}*"
     return "ok", "the user may run all that rtq needs"
 
@@ -119,7 +119,7 @@ def _keys(prefix: str) -> Op[tuple[str, str]]:
     """Scripts work out most of their keys as they run."""
     probe = "return redis.call('TYPE', ARGV[1])"
     try:
-        yield Ask(("EVAL", probe, 1, f"{prefix}meta", f"{prefix}absent"))
+        yield RawCommand(("EVAL", probe, 1, f"{prefix}meta", f"{prefix}absent"))
     except (ErrorReply, Forbidden, WritesRefused) as error:
         if "undeclared key" not in str(error):
             return "unknown", "make sure that scripts may use keys that they do not declare"
@@ -132,8 +132,8 @@ def _keys(prefix: str) -> Op[tuple[str, str]]:
 
 def try_writing(prefix: str) -> Op[None]:
     """Raise what a write would raise. These two change nothing, since the key never exists."""
-    yield Ask(("DEL", f"{prefix}absent"))
-    yield Ask(("SET", f"{prefix}absent", "", "XX"))  # Only this one is refused at maxmemory.
+    yield RawCommand(("DEL", f"{prefix}absent"))
+    yield RawCommand(("SET", f"{prefix}absent", "", "XX"))  # Only this one is refused at maxmemory.
 
 
 def _writes(prefix: str) -> Op[tuple[str, str]]:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from rtq._connections.ops import Ask, Op, text
+from rtq._connections.ops import Op, RawCommand, text
 
 
 def advance(prefix: str, ms: int) -> Op[None]:
     """Scripts add an offset to the server's time. Keys that expire are aged to match."""
-    yield Ask(("HINCRBY", f"{prefix}meta", "clock_offset_ms", str(ms)))
+    yield RawCommand(("HINCRBY", f"{prefix}meta", "clock_offset_ms", str(ms)))
     for kind in (
         "heartbeat",
         "open",
@@ -25,6 +25,6 @@ def advance(prefix: str, ms: int) -> Op[None]:
         "left",
         "removed",
     ):
-        for key in map(text, (yield Ask(("KEYS", f"{prefix}{kind}:*")))):
-            left = (yield Ask(("PTTL", key))) - ms
-            yield Ask(("PEXPIRE", key, str(left)) if left > 0 else ("DEL", key))
+        for key in map(text, (yield RawCommand(("KEYS", f"{prefix}{kind}:*")))):
+            left = (yield RawCommand(("PTTL", key))) - ms
+            yield RawCommand(("PEXPIRE", key, str(left)) if left > 0 else ("DEL", key))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from rtq._connections.ops import Op, Run, pairs, text
+from rtq._connections.ops import Op, Script, pairs, text
 from rtq._core import units
 from rtq._core.errors import InvalidInput, InvalidState
 from rtq._core.text import clip, printable, quote, suggest
@@ -120,7 +120,7 @@ def _resource(name: str, lines: bytes, declarations: Sequence[_Declaration]) -> 
 
 
 def read() -> Op[Config]:
-    reply = pairs((yield Run("read_config")))
+    reply = pairs((yield Script("read_config")))
     rows = sorted(map(pairs, reply["declarations"]), key=lambda row: row["app"])
     declarations = [*map(_Declaration.parse, rows)]
     in_force = pairs(reply["resources"]) | pairs(reply["patterns"])
@@ -143,7 +143,7 @@ def forget(app: str, by: str) -> Op[None]:
     known = [each.name for each in (yield from read()).apps]
     if app not in known:
         raise InvalidInput(f"no app is named {quote(app)}{suggest(app, known)}")
-    while (reply := (yield Run("forget_app", [app, clip(printable(by), _MAX_BY)]))) == b"more":
+    while (reply := (yield Script("forget_app", [app, clip(printable(by), _MAX_BY)]))) == b"more":
         pass
     if reply == b"live":
         raise InvalidState(f"the app {app} has a live worker; stop its workers first")

@@ -15,7 +15,7 @@ from rtq._connections.ops import (
     SLICE_BYTES,
     Argument,
     Op,
-    Run,
+    Script,
     chunks,
     pairs,
     read_hash,
@@ -68,9 +68,9 @@ def complete(calls: Sequence[Call[Any]]) -> Op[Sequence[Call[Any]]]:
 def missing(ids: Sequence[str]) -> Op[list[str]]:
     absent: list[str] = []
     for chunk in chunks(ids, _CALLS_AND_PARENTS):
-        if unseen := [*map(text, (yield Run("missing", chunk)))]:
+        if unseen := [*map(text, (yield Script("missing", chunk)))]:
             yield from catch_up(unseen)
-            absent += map(text, (yield Run("missing", unseen)))
+            absent += map(text, (yield Script("missing", unseen)))
     return absent
 
 
@@ -105,13 +105,13 @@ def _create(batch: list[Any], holders: dict[str, str]) -> Op[list[str]]:
             parents = (holders.get(parent, parent) for parent in batch[at].split())
             batch[at] = " ".join(dict.fromkeys(parents))
     while True:
-        reply = pairs((yield Run("enqueue", batch, replicate=True)))
+        reply = pairs((yield Script("enqueue", batch, replicate=True)))
         if "holders" in reply:
             found = {id: text(holder) for id, holder in pairs(reply["holders"]).items()}
             holders |= found
             return [found.get(id, id) for id in batch[::_WIDTH]] if found else batch[::_WIDTH]
         if "erasing" in reply:
-            yield Run("hurry", [reply["erasing"]])
+            yield Script("hurry", [reply["erasing"]])
         elif absent := (yield from missing([text(reply["unknown_parent"])])):
             raise unknown_parent(absent[0])
 
@@ -154,7 +154,7 @@ def stage(id: str, token: str, report: Report) -> Op[Report]:
         )
     sent = 0
     for batch in _batches(followups):
-        if (yield Run("stage", [id, token, len(followups), sent, *batch])) != b"ok":
+        if (yield Script("stage", [id, token, len(followups), sent, *batch])) != b"ok":
             break
         sent += len(batch) // _WIDTH
     fields = filter(None, [report.fields, f"followups {len(followups)}"])

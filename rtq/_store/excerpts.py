@@ -7,7 +7,7 @@ from datetime import datetime
 from itertools import islice
 from typing import Any, NamedTuple
 
-from rtq._connections.ops import SLICE, Op, Run, chunks, pairs, text
+from rtq._connections.ops import SLICE, Op, Script, chunks, pairs, text
 from rtq._core.units import from_ms
 from rtq._models.tasks import StreamEntry, TaskInfo
 from rtq._store import outline, tasks
@@ -19,7 +19,7 @@ from rtq._store.streams import Follower
 
 def index_head(name: str, count: int, *, newest_first: bool = False) -> Op[list[tuple[str, int]]]:
     """The first tasks of an index: each one's id, and its time there."""
-    flat = yield Run("scan_index", [name, int(newest_first), count])
+    flat = yield Script("scan_index", [name, int(newest_first), count])
     return [(entry.split(" ")[1], int(score)) for entry, score in pairs(flat).items()]
 
 
@@ -31,7 +31,7 @@ class Period(NamedTuple):
 
 def finished_in(periods: int, period_ms: int) -> Op[list[Period]]:
     """How many of the stored tasks finished in each of the latest periods, oldest first."""
-    reply = pairs((yield Run("count_finished", [period_ms, periods])))
+    reply = pairs((yield Script("count_finished", [period_ms, periods])))
     return [
         Period(from_ms(reply["from"] + number * period_ms), *counts)
         for number, counts in enumerate(zip(reply["completed"], reply["failed"], strict=True))
@@ -40,7 +40,7 @@ def finished_in(periods: int, period_ms: int) -> Op[list[Period]]:
 
 def stream_tail(id: str, count: int) -> Op[int]:
     """The cursor after which a stream has its last entries."""
-    return int((yield Run("find_stream_tail", [id, count])))
+    return int((yield Script("find_stream_tail", [id, count])))
 
 
 class FewEntries(Follower):
@@ -74,7 +74,7 @@ def run_ends(run: str, first: int, last: int) -> Op[tuple[list[Member], list[Mem
         head += more
     tail: list[Member] = []
     if after:
-        after = str(max(int(after), int((yield Run("find_run_tail", [run, last])))))
+        after = str(max(int(after), int((yield Script("find_run_tail", [run, last])))))
     while after and len(tail) < last:
         more, after = yield from outline.page(run, after)
         tail += more
@@ -84,7 +84,7 @@ def run_ends(run: str, first: int, last: int) -> Op[tuple[list[Member], list[Mem
 def first_parents(ids: Sequence[str], count: int) -> Op[dict[str, list[str]]]:
     found: dict[str, list[str]] = {}
     for chunk in chunks(ids, 4 * SLICE):
-        lines = text((yield Run("read_first_parents", [count, *chunk]))).split("\n")
+        lines = text((yield Script("read_first_parents", [count, *chunk]))).split("\n")
         found |= {id: line.split(" ") for id, line in zip(chunk, lines, strict=True) if line}
     return found
 
@@ -98,6 +98,8 @@ class LastSteps(NamedTuple):
 
 def last_steps(id: str, count: int, up_to: int | None = None) -> Op[LastSteps]:
     """At most `count` steps, which end with the newest, or with the one numbered `up_to`."""
-    reply = pairs((yield Run("read_last_steps", [id, "+inf" if up_to is None else up_to, count])))
+    reply = pairs(
+        (yield Script("read_last_steps", [id, "+inf" if up_to is None else up_to, count]))
+    )
     rows = [StepRow.of(row) for row in reversed(reply["rows"]) if row]
     return LastSteps(rows, reply["earlier"], reply["total"])

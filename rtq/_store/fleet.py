@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from rtq._connections.ops import Op, Run, chunks, pairs, read_hash, text
+from rtq._connections.ops import Op, Script, chunks, pairs, read_hash, text
 from rtq._core.units import from_ms
 from rtq._models.fleet import BreakerInfo, Event, Fleet, QueueInfo, WorkerInfo
 from rtq._models.tasks import State, known
@@ -45,14 +45,14 @@ def _breaker(named: Sequence[Any]) -> BreakerInfo:
 def breakers(names: Sequence[str]) -> Op[list[BreakerInfo]]:
     found: list[BreakerInfo] = []
     for chunk in chunks(names):
-        found += map(_breaker, (yield Run("read_breakers", ["named", *chunk])))
+        found += map(_breaker, (yield Script("read_breakers", ["named", *chunk])))
     return found
 
 
 def tripped_breakers(limit: float = math.inf) -> Op[list[BreakerInfo]]:
     """Those that are not closed, longest tripped first: all, or about `limit`."""
     found: list[BreakerInfo] = []
-    while len(found) < limit and (rows := (yield Run("read_breakers", ["tripped", len(found)]))):
+    while len(found) < limit and (rows := (yield Script("read_breakers", ["tripped", len(found)]))):
         found += map(_breaker, rows)
     return list({each.name: each for each in found if each.state != "closed"}.values())
 
@@ -64,7 +64,7 @@ def declared_resources() -> Op[set[str]]:
 
 
 def workers() -> Op[list[WorkerInfo]]:
-    reply = pairs((yield Run("read_workers")))
+    reply = pairs((yield Script("read_workers")))
     groups = {group["id"]: group for group in map(pairs, reply["groups"])}
     found = []
     for row in map(pairs, reply["workers"]):
@@ -120,7 +120,7 @@ def _queues(reply: dict[str, Any], live: Sequence[WorkerInfo]) -> list[QueueInfo
 
 
 def snapshot() -> Op[Fleet]:
-    reply, live = pairs((yield Run("read_fleet"))), (yield from workers())
+    reply, live = pairs((yield Script("read_fleet"))), (yield from workers())
     tripped = Counter(
         {
             (text(row["label"]), state): row[state]
@@ -149,7 +149,7 @@ def snapshot() -> Op[Fleet]:
 def events(after: str | None, count: int) -> Op[list[Event]]:
     """The events after an id or, with none, the newest; oldest first."""
     found = []
-    for id, flat in (yield Run("read_events", [after or "", count])):
+    for id, flat in (yield Script("read_events", [after or "", count])):
         details = {name: text(value) for name, value in pairs(flat).items()}
         at, kind, subject = (
             from_ms(int(details.pop("at"))),
@@ -163,10 +163,10 @@ def events(after: str | None, count: int) -> Op[list[Event]]:
 def flag_unserved(suspects: set[str]) -> Op[set[str]]:
     """Returns the queues with ready tasks that no live worker can run. Those that were `suspects`
     at the last look too are announced, so a worker's restart goes unmentioned."""
-    return set(map(text, (yield Run("flag_unserved", sorted(suspects)))))
+    return set(map(text, (yield Script("flag_unserved", sorted(suspects)))))
 
 
 def lease_webhook(digest: str, monitor: str, seconds: float, delivered: str = "") -> Op[str | None]:
     """The last event delivered to a webhook, or None while another monitor serves it."""
-    cursor = yield Run("lease_webhook", [digest, monitor, int(seconds * 1000), delivered])
+    cursor = yield Script("lease_webhook", [digest, monitor, int(seconds * 1000), delivered])
     return text(cursor) if cursor else None

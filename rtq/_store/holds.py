@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from rtq._connections.ops import Op, Run, pairs, parse_lane, text
+from rtq._connections.ops import Op, Script, pairs, parse_lane, text
 from rtq._core import units
 from rtq._models.fleet import HoldCause
 from rtq._store.rows import past_attempt
@@ -43,5 +43,5 @@ def _cause(named: Sequence[Any]) -> HoldCause:
 
 def causes(limit: int = 50) -> Op[Causes]:
     """The causes that have held a task longest. The cost does not grow with their tasks."""
-    reply = pairs((yield Run("read_causes", [min(max(limit, 1), MAX_CAUSES)])))
+    reply = pairs((yield Script("read_causes", [min(max(limit, 1), MAX_CAUSES)])))
     return Causes(reply["total"], [*map(_cause, reply["causes"])])

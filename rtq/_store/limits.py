@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from rtq._connections.ops import Op, Run, chunks, pairs, text
+from rtq._connections.ops import Op, Script, chunks, pairs, text
 from rtq._models.fleet import Limit, ResourceInfo
 
 # The fields of read_limits.lua for each kind of limit, and how many of their units make 1.
@@ -40,10 +40,10 @@ def _resource(named: Sequence[Any]) -> ResourceInfo:
 def read(names: Sequence[str]) -> Op[list[ResourceInfo]]:
     found: list[ResourceInfo] = []
     for chunk in chunks(names):
-        found += map(_resource, (yield Run("read_limits", chunk)))
+        found += map(_resource, (yield Script("read_limits", chunk)))
     return found
 
 
 def some_in_use() -> Op[list[ResourceInfo]]:
     """Those that the first ready and running tasks need. No index lists a pattern's names."""
-    return [*map(_resource, (yield Run("read_limits")))]
+    return [*map(_resource, (yield Script("read_limits")))]

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from rtq._connections.ops import Argument, Op, Run, pairs, parse_lane, text
+from rtq._connections.ops import Argument, Op, Script, pairs, parse_lane, text
 from rtq._core import units
 from rtq._core.errors import InvalidInput
 from rtq._core.text import suggest
@@ -119,7 +119,7 @@ class Listing:
 
     def _scan_lanes(self, at: Position) -> Op[Position | None]:
         args: list[Argument] = [self._queue or "", self._name or "", _PAGE, at.lane, at.score]
-        reply = pairs((yield Run("scan_lanes", args)))
+        reply = pairs((yield Script("scan_lanes", args)))
         for lane, flat in reply["lanes"]:
             for id, ticket in pairs(flat).items():
                 self._found.append((id, Position(at.source, text(lane), text(ticket), id)))
@@ -131,7 +131,7 @@ class Listing:
         after = [at.score, at.member] if at.score else []
         reverse = int(self._is_newest_first(at.source))
         index = f"held:{self._cause}" if self._cause else at.source
-        flat = yield Run("scan_index", [index, reverse, _PAGE, *after])
+        flat = yield Script("scan_index", [index, reverse, _PAGE, *after])
         for entry, score in pairs(flat).items():
             at = Position(at.source, "", text(score), entry)
             _, id, lane = entry.split(" ", 2)

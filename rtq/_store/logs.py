@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from rtq._connections.ops import AwaitEnd, Op, Run
+from rtq._connections.ops import AwaitEnd, Op, Script
 from rtq._store import tasks
 from rtq._store.tasks import Output
 
@@ -13,7 +13,7 @@ def next_change(id: str, attempt: int, seen: int, last: Output) -> Op[Output]:
     """As `tasks.output`, once there is more than `seen`, or the task has moved on since `last`."""
 
     def look() -> Op[Output]:
-        yield Run("watch_stream", [id])
+        yield Script("watch_stream", [id])
         return (yield from tasks.output(id, attempt, seen))
 
     def has_changed(read: Output) -> bool:

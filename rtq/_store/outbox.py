@@ -18,7 +18,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from rtq._calls.calls import Call
-from rtq._connections.ops import Op, Run, pairs, text
+from rtq._connections.ops import Op, Script, pairs, text
 from rtq._store import enqueue
 
 
@@ -30,7 +30,7 @@ class Receipts(NamedTuple):
 
 
 def read_receipts(keys: Sequence[str]) -> Op[Receipts]:
-    reply = pairs((yield Run("read_receipts", keys)))
+    reply = pairs((yield Script("read_receipts", keys)))
     return Receipts(reply["now"], {key: text(id) for key, id in pairs(reply["sent"]).items()})
 
 
@@ -41,11 +41,11 @@ def send(key: str, call: Call[Any], receipts: Receipts) -> Op[str | None]:
         yield from enqueue.check_parents([call])
     while True:
         arguments = [key, receipts.read_at, *enqueue.encode(call)]
-        reply = pairs((yield Run("enqueue_once", arguments, replicate=True)))
+        reply = pairs((yield Script("enqueue_once", arguments, replicate=True)))
         if "erasing" not in reply:
             return text(reply["task"]) if "task" in reply else None
-        yield Run("hurry", [reply["erasing"]])
+        yield Script("hurry", [reply["erasing"]])
 
 
 def release(keys: Sequence[str]) -> Op[None]:
-    yield Run("release_receipts", keys)
+    yield Script("release_receipts", keys)

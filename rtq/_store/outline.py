@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from rtq._connections.ops import Op, Run, pairs, text
+from rtq._connections.ops import Op, Script, pairs, text
 
 _PAGE = 250
 
@@ -39,7 +39,7 @@ class Member(NamedTuple):
 
 def page(run: str, after: str = "") -> Op[tuple[list[Member], str | None]]:
     """Tasks after a serial, oldest first, and the serial after which to go on."""
-    reply = pairs((yield Run("outline_run", [run, after or 0, _PAGE])))
+    reply = pairs((yield Script("outline_run", [run, after or 0, _PAGE])))
     lines = filter(None, text(reply["lines"]).split("\n"))
     members = [Member._make(line.split(" ", len(Member._fields) - 1)) for line in lines]
     return members, text(reply["last"]) if "last" in reply else None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from rtq._connections.ops import Op, Run, pairs, text
+from rtq._connections.ops import Op, Script, pairs, text
 from rtq._store import tasks
 
 
@@ -17,7 +17,7 @@ class Revival(NamedTuple):
 
 
 def of(id: str) -> Op[Revival]:
-    reply = pairs((yield Run("dry_run", ["retry", "", "", id])))
+    reply = pairs((yield Script("dry_run", ["retry", "", "", id])))
     obstacle, _, subject = text(reply["results"]).partition(" ")
     (row,) = yield from tasks.rows([id])
     return Revival(obstacle, subject, "revive_with_spawner" in pairs(row.get("record", ())))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rtq._connections.ops import AwaitEnd, Op, Run, pairs, text
+from rtq._connections.ops import AwaitEnd, Op, Script, pairs, text
 from rtq._core.errors import TaskNotFound
 from rtq._models.tasks import RunInfo, State
 from rtq._store import tasks
@@ -14,7 +14,7 @@ def not_found(id: str) -> TaskNotFound:
 
 
 def info(id: str) -> Op[RunInfo]:
-    reply = pairs((yield Run("read_run", [id])))
+    reply = pairs((yield Script("read_run", [id])))
     if "member_of" in reply:
         raise TaskNotFound(f"{id} is no run, but a task of the run {text(reply['member_of'])}")
     if not reply:
@@ -31,12 +31,12 @@ def info(id: str) -> Op[RunInfo]:
 
 def left_failed(id: str) -> Op[str | None]:
     """A task that the run's last retry left as it was: it needs `from_step`, or is trimmed."""
-    reply = pairs((yield Run("read_run", [id])))
+    reply = pairs((yield Script("read_run", [id])))
     return text(reply["left_failed"]) if "left_failed" in reply else None
 
 
 def _watch(id: str) -> Op[RunInfo]:
-    yield Run("watch_run", [id])
+    yield Script("watch_run", [id])
     return (yield from info(id))
 
 

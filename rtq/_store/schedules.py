@@ -8,7 +8,7 @@ from cronsim import CronSimError
 
 from rtq._calls import calls
 from rtq._codec import values
-from rtq._connections.ops import Argument, Op, Run, pairs, read_hash, text
+from rtq._connections.ops import Argument, Op, Script, pairs, read_hash, text
 from rtq._core import units
 from rtq._core.errors import InvalidInput, InvalidState
 from rtq._core.text import clip, printable, quote
@@ -42,7 +42,7 @@ class Ticker:
         else:
             (call,) = yield from enqueue.complete([schedule.call_at(tick)])
             args += tick, *enqueue.encode(call)
-        reply = pairs((yield Run("tick", args)))
+        reply = pairs((yield Script("tick", args)))
         self._last_tick = reply["last_tick"]
         self.is_declared = tick is None or "is_new" not in reply  # A tick stores no call.
         return int(reply["now"])
@@ -70,7 +70,7 @@ def run_now(name: str, by: str) -> Op[str]:
     id = f"{name}@{from_ms(now):%Y-%m-%dT%H:%M:%SZ}~{os.urandom(3).hex()}"
     (call,) = yield from enqueue.complete([calls.from_plain([id, *plain])])
     args = [name, clip(printable(by), _MAX_BY), *enqueue.encode(call)]
-    reply = pairs((yield Run("run_schedule", args, replicate=True)))
+    reply = pairs((yield Script("run_schedule", args, replicate=True)))
     if "unfinished" in reply:
         last = text(reply["unfinished"])
         raise InvalidState(f"schedule {name} may not overlap, and its task {last} is unfinished")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from rtq._connections.ops import SLICE_BYTES, Op, Run, pairs, text
+from rtq._connections.ops import SLICE_BYTES, Op, Script, pairs, text
 from rtq._core.units import from_ms
 from rtq._store import tasks
 from rtq._store.rows import value_or_bytes
@@ -25,7 +25,7 @@ def unread(id: str, limit: int = 20) -> Op[list[UnreadSignal]]:
     found: dict[int, dict[str, Any]] = {}
     cursor, size = b"0", 0
     for _ in range(_MAX_PAGES):
-        reply = yield from tasks.look_up(id, Run("read_signals", [id, cursor, limit]))
+        reply = yield from tasks.look_up(id, Script("read_signals", [id, cursor, limit]))
         for row in map(pairs, reply["signals"]):
             found[row["ticket"]] = row
             size += len(row["value"])

@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from rtq._codec import values
-from rtq._connections.ops import AwaitEnd, Op, Run, split_row
+from rtq._connections.ops import AwaitEnd, Op, Script, split_row
 from rtq._core import units
 from rtq._models.tasks import StreamEntry
 from rtq._store import tasks
@@ -73,7 +73,7 @@ class Follower:
         """Hints are asked for again after a silence, in case a failover has lost the request."""
         if time.monotonic() > self._heard_at + _SILENCE_SECONDS:
             yield from tasks.catch_up([self._id])
-            yield Run("watch_stream", [self._id])
+            yield Script("watch_stream", [self._id])
         entries = yield from self.read()
         self._heard_at = time.monotonic()
         return entries
@@ -86,7 +86,9 @@ class Follower:
         """The next of those that are stored now, if any."""
         entries: list[StreamEntry] = []
         while not entries:
-            reply = yield from tasks.look_up(self._id, Run("read_stream", [self._id, self._cursor]))
+            reply = yield from tasks.look_up(
+                self._id, Script("read_stream", [self._id, self._cursor])
+            )
             if reply["attempt"] > max(self._starts, default=self._attempt):
                 attempts = (yield from tasks.info(self._id)).attempts
                 self._starts = {each.number: each.started_at for each in attempts}

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from rtq._connections.ops import Op, Run, text
+from rtq._connections.ops import Op, Script, text
 from rtq._core import units
 from rtq._store.listing import Listing, Position
 
@@ -89,7 +89,7 @@ class Brief(NamedTuple):
 
 def briefs(ids: Sequence[str], *, with_payloads: bool) -> Op[list[Brief | None]]:
     """Of as many of the first `ids` as one call reads. That of no task is None."""
-    flat = yield Run("read_briefs", [int(with_payloads), *ids])
+    flat = yield Script("read_briefs", [int(with_payloads), *ids])
     return [
         Brief(payload, *text(line).split(" ", len(Brief._fields) - 2)) if line else None
         for line, payload in zip(flat[::2], flat[1::2], strict=True)

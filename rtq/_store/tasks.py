@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from rtq._connections.ops import SLICE, AwaitEnd, Op, Run, pairs, parse_lane, read_hash, text
+from rtq._connections.ops import SLICE, AwaitEnd, Op, Script, pairs, parse_lane, read_hash, text
 from rtq._core.errors import TaskCancelled, TaskFailed, TaskNotFound, Unavailable
 from rtq._core.text import printable
 from rtq._models.tasks import FINISHED, Reason, State, TaskInfo, known
@@ -40,25 +40,25 @@ def not_found(id: str) -> TaskNotFound:
 
 def catch_up(ids: Sequence[str], deadline: float = math.inf) -> Op[bool]:
     """Create those of `ids` that are follow-ups still to come. Returns False at the deadline."""
-    while origin := (yield Run("read_origin", ids)):
+    while origin := (yield Script("read_origin", ids)):
         if time.monotonic() >= deadline:
             return False
-        yield Run("hurry", [origin])
+        yield Script("hurry", [origin])
     return True
 
 
-def look_up(id: str, run: Run) -> Op[dict[str, Any]]:
+def look_up(id: str, request: Script) -> Op[dict[str, Any]]:
     """Run an entry point whose reply is empty if there is no such task."""
-    if not (reply := (yield run)):
+    if not (reply := (yield request)):
         yield from catch_up([id])
-        if not (reply := (yield run)):
+        if not (reply := (yield request)):
             raise not_found(id)
     return pairs(reply)
 
 
 def page(ids: Sequence[str], *, for_attempts: bool = False) -> Op[list[Row]]:
     """The rows of as many of the first `ids` as one call reads. That of no task is empty."""
-    return [*map(pairs, (yield Run("read_tasks", [int(for_attempts), *ids[:SLICE]])))]
+    return [*map(pairs, (yield Script("read_tasks", [int(for_attempts), *ids[:SLICE]])))]
 
 
 def rows(ids: Sequence[str], *, for_attempts: bool = False) -> Op[list[Row]]:
@@ -71,7 +71,7 @@ def rows(ids: Sequence[str], *, for_attempts: bool = False) -> Op[list[Row]]:
 def parents(id: str) -> Op[list[str]]:
     found: list[str] = []
     while True:
-        ids = yield Run("read_parents", [id, len(found), _PARENTS_PER_PAGE])
+        ids = yield Script("read_parents", [id, len(found), _PARENTS_PER_PAGE])
         found += map(text, ids)
         if len(ids) < _PARENTS_PER_PAGE:
             return found
@@ -97,15 +97,15 @@ def info(id: str) -> Op[TaskInfo]:
 
 def children(id: str, count: int) -> Op[tuple[int, list[str]]]:
     """How many tasks still depend on this one, and the first of them."""
-    reply = pairs((yield Run("read_children", [id, count])))
+    reply = pairs((yield Script("read_children", [id, count])))
     return reply["total"], [*map(text, reply["ids"])]
 
 
 def steps(id: str) -> Op[list[StepRow]]:
-    found = StepPage.of((yield from look_up(id, Run("read_steps", [id, 1]))))
+    found = StepPage.of((yield from look_up(id, Script("read_steps", [id, 1]))))
     rows = [*found.rows.values()]
     while found.next:
-        found = StepPage.of(pairs((yield Run("read_steps", [id, found.next]))))
+        found = StepPage.of(pairs((yield Script("read_steps", [id, found.next]))))
         rows += found.rows.values()
     return rows
 
@@ -119,7 +119,7 @@ def counts() -> Op[dict[str, int]]:
 
 
 def output(id: str, attempt: int, seen: int) -> Op[Output]:
-    reply = yield from look_up(id, Run("read_output", [id, attempt, seen]))
+    reply = yield from look_up(id, Script("read_output", [id, attempt, seen]))
     state = known(State, text(reply["state"]))
     return Output(
         state,
@@ -163,7 +163,7 @@ class Watched(NamedTuple):
 def _watch(id: str, deadline: float, waiter: Waiter | None) -> Op[Watched]:
     # A waiter counts as blocked until after its next look, so it need not say when it stops.
     patience = min(deadline - time.monotonic(), 2 * _LOOK_AGAIN_SECONDS)
-    watch = Run("watch", [id, *waiter, round(patience * 1000)] if waiter else [id])
+    watch = Script("watch", [id, *waiter, round(patience * 1000)] if waiter else [id])
     if not (reply := (yield watch)):
         if not (yield from catch_up([id], deadline)):
             raise TimeoutError(f"task {id} is a follow-up that is still to be created")

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from rtq._attempts.reports import Report
 from rtq._calls.calls import lines
 from rtq._calls.options import DEFAULT_MAX_FAILURES
-from rtq._connections.ops import Argument, Ask, Op, Run, pairs, text
+from rtq._connections.ops import Argument, Op, RawCommand, Script, pairs, text
 from rtq._core.errors import InvalidInput
 from rtq._core.version import VERSION
 from rtq._declarations.manifest import Manifest
@@ -174,7 +174,7 @@ def join(
     parts: dict[str, Argument] = {f"handler {name}": it for name, it in manifest.handlers.items()}
     parts |= {f"call {each.name}": each.packed_call() for each in manifest.schedules}
     args = [worker, lines(fields), *names, *chain(*declaration.items(), *parts.items())]
-    reply = pairs((yield Run("join", args)))
+    reply = pairs((yield Script("join", args)))
     clash = _clash(manifest, reply) if "clash" in reply else None
     if "ticket" not in reply:
         raise InvalidInput(clash)
@@ -182,16 +182,16 @@ def join(
 
 
 def agree_on_hash_seed(proposed: int) -> Op[int]:
-    return int((yield Run("agree_on_hash_seed", [proposed])))
+    return int((yield Script("agree_on_hash_seed", [proposed])))
 
 
 def read_hash_seed(prefix: str) -> Op[int]:
     """0 if there is none. It is a plain read, which migrates nothing."""
-    return int((yield Ask(("HGET", f"{prefix}meta", "hash_seed"))) or 0)
+    return int((yield RawCommand(("HGET", f"{prefix}meta", "hash_seed"))) or 0)
 
 
 def leave(worker: str) -> Op[None]:
-    yield Run("leave", [worker])
+    yield Script("leave", [worker])
 
 
 def exchange(
@@ -209,7 +209,7 @@ def exchange(
         is_plain = report.outcome == "completed" and not report.fields
         fields = "" if is_plain else f"outcome {report.outcome}\n{report.fields}"
         args += claim.id, claim.token, report.value, fields
-    reply = pairs((yield Run("exchange", args)))
+    reply = pairs((yield Script("exchange", args)))
     token = text(reply.get("token") or b"")
     return Exchanged(
         joined="claims" in reply,
@@ -237,7 +237,7 @@ def heartbeat(worker: str, claims: Sequence[Claim]) -> Op[Renewed]:
     args: list[Argument] = [worker]
     for claim in claims:
         args += claim.id, claim.token
-    reply = pairs((yield Run("heartbeat", args)))
+    reply = pairs((yield Script("heartbeat", args)))
     probe_alive_in = _seconds(reply.get("probe_alive_in_ms"))
     return Renewed("joined" in reply, reply["must_stop"], reply["must_wind_down"], probe_alive_in)
 
@@ -249,23 +249,23 @@ def update(updates: Sequence[Update]) -> Op[list[dict[str, Any] | None]]:
         args: list[Argument] = []
         for claim, kind, value, number, more, previous in updates[len(replies) :]:
             args += claim.id, claim.token, previous, kind, value, number, len(more), *more
-        replies += yield Run("update", args)
+        replies += yield Script("update", args)
     return [None if reply == 0 else pairs(reply) for reply in replies]
 
 
 def ping() -> Op[None]:
     """Succeeds if Redis takes attempts' writes at all."""
-    yield Run("update", [])
+    yield Script("update", [])
 
 
 def reap(as_of: int, steady_for: float) -> Op[Reaped]:
     """`as_of` is the `now` of the last call, or 0."""
     steady_ms = int(min(steady_for, 1e9) * 1000)
-    reply = pairs((yield Run("reap", [as_of, steady_ms, random.random()])))
+    reply = pairs((yield Script("reap", [as_of, steady_ms, random.random()])))
     orphans, lost_endings = ([*map(text, reply[name])] for name in ("orphans", "lost_endings"))
     return Reaped(reply["now"], orphans, lost_endings, _seconds(reply.get("next_in_ms")))
 
 
 def tidy() -> Op[bool]:
     """Returns whether there is more to do."""
-    return bool((yield Run("tidy")))
+    return bool((yield Script("tidy")))

@@ -1,13 +1,13 @@
 """A worker that joins again tells lost data from its own absence."""
 
-from rtq._connections.ops import Ask
+from rtq._connections.ops import RawCommand
 from rtq._store import work
 from tests.support import audit
 
 
 def flush(link):
     for key in audit.keys(link):
-        yield Ask(("DEL", link.prefix + key))
+        yield RawCommand(("DEL", link.prefix + key))
 
 
 def test_a_worker_that_was_reaped_finds_no_loss(apps):

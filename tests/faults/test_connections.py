@@ -16,7 +16,7 @@ import pytest
 import rtq
 from rtq._connections import address
 from rtq._connections.link import Link
-from rtq._connections.ops import Ask, Run, Sleep
+from rtq._connections.ops import RawCommand, Script, Sleep
 from rtq._maintenance.alarm import Alarm
 from rtq._maintenance.retrying_store import RetryingStore
 from tests.support.topologies import Sentinels
@@ -24,7 +24,7 @@ from tests.support.waiting import until
 
 
 def ask(*command):
-    return (yield Ask(command))
+    return (yield RawCommand(command))
 
 
 @pytest.fixture
@@ -130,12 +130,12 @@ def test_a_hint_reaches_only_its_audience_and_topic(link, server):
 def test_an_op_or_a_script_call_can_sleep_and_the_loop_goes_on(link, monkeypatch):
     def call(run):
         yield Sleep(0.05)
-        return (yield Ask(("ECHO", run.script)))
+        return (yield RawCommand(("ECHO", run.script)))
 
     def op():
         began = time.monotonic()
         yield Sleep(0.05)
-        return (yield Run("name")), time.monotonic() - began >= 0.099
+        return (yield Script("name")), time.monotonic() - began >= 0.099
 
     def sleep_long():
         yield Sleep(3600)

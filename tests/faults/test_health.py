@@ -13,7 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 import rtq
 from rtq._connections import address
 from rtq._connections.link import Link
-from rtq._connections.ops import Ask
+from rtq._connections.ops import RawCommand
 from rtq._core.errors import ErrorReply
 from rtq._maintenance.retrying_store import RetryingStore
 from rtq._metrics.server import serve
@@ -142,8 +142,8 @@ def test_doctor_fails_a_server_that_refuses_undeclared_keys(server):
         while True:
             try:
                 match request:
-                    case Ask(("EVAL", script, *rest)):
-                        request = Ask(("EVAL", DECLARED_KEYS_ONLY + script, *rest))
+                    case RawCommand(("EVAL", script, *rest)):
+                        request = RawCommand(("EVAL", DECLARED_KEYS_ONLY + script, *rest))
                 try:
                     reply = yield request
                 except ErrorReply as error:
@@ -167,7 +167,7 @@ def test_doctor_says_where_noeviction_cannot_be_set(servers, run_cli):
 
 def fail_at_first(times):
     script = f"if redis.call('INCR', KEYS[1]) <= {times} then error('nil lane') end return 'done'"
-    return (yield Ask(("EVAL", script, 1, "tries")))
+    return (yield RawCommand(("EVAL", script, 1, "tries")))
 
 
 def test_a_script_error_that_repeats_is_named_once_and_is_no_outage(server, caplog):

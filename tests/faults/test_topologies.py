@@ -8,7 +8,7 @@ from contextlib import suppress
 import pytest
 
 import rtq
-from rtq._connections.ops import Ask
+from rtq._connections.ops import RawCommand
 from tests.support.audit import assert_consistent
 from tests.support.servers import free_port, tls_lines
 from tests.support.topologies import Cluster, Sentinels, await_replication, replica_of
@@ -59,7 +59,7 @@ def test_an_enqueue_that_no_replica_confirms_says_so_and_can_be_repeated(servers
         asyncio.run(app.aenqueue_many(calls))
 
     def repeat_that_writes_nothing():
-        yield Ask(("PING",), replicate=True)
+        yield RawCommand(("PING",), replicate=True)
 
     # On Redis 8 and Valkey, a WAIT on a new connection has nothing to wait for.
     primary.client.client_kill_filter(_type="normal")
@@ -124,9 +124,9 @@ def test_other_nodes_get_no_hint_or_code_and_the_only_seed_may_die(servers, flee
 
     def load():
         library = "#!lua name=probe\nredis.register_function('probe', function() return 1 end)"
-        yield Ask(("FUNCTION", "LOAD", library))
-        assert (yield Ask(("FCALL", "probe", 1, "{default}"))) == 1
-        return (yield Ask(("SCRIPT", "LOAD", "return 1")))
+        yield RawCommand(("FUNCTION", "LOAD", library))
+        assert (yield RawCommand(("FCALL", "probe", 1, "{default}"))) == 1
+        return (yield RawCommand(("SCRIPT", "LOAD", "return 1")))
 
     sha = fleet.app._client.link.run(load())
     assert owner.client.script_exists(sha) == [True]

@@ -14,7 +14,7 @@ import pytest
 import rtq
 from rtq._connections import address, scripts
 from rtq._connections.link import Link
-from rtq._connections.ops import Run
+from rtq._connections.ops import Script
 from rtq._store import actions, work
 from tests.support import audit, writes
 from tests.support.rig import Rig
@@ -104,7 +104,7 @@ class Meddler:
     def act(self):
         def first_call_only():
             action, options = self.random.choice(ACTIONS)
-            yield Run("act", [os.urandom(8).hex(), action, "", options, self.any_id()])
+            yield Script("act", [os.urandom(8).hex(), action, "", options, self.any_id()])
 
         self.rig.run(first_call_only())
 

@@ -3,7 +3,7 @@
 import pytest
 
 import rtq
-from rtq._connections.ops import Run
+from rtq._connections.ops import Script
 from rtq._operator.explaining.explain import explain
 from rtq._operator.tasks import queries
 from tests.support.rig import waits
@@ -39,7 +39,7 @@ def test_handlers_that_fill_every_slot_are_found_out_and_the_advice_works(fleet,
 
 def block(rig, claim, awaited):
     def watch():
-        yield Run("watch", [awaited.id, claim.id, 1, 600_000])
+        yield Script("watch", [awaited.id, claim.id, 1, 600_000])
 
     rig.run(watch())
 

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 
-from rtq._connections.ops import Ask
+from rtq._connections.ops import RawCommand
 from rtq._store import actions, clock, fleet, work
 
 FINISHED = {"completed", "failed", "cancelled"}
@@ -19,7 +19,7 @@ LASTING = {
 
 def ask(link, *command):
     def op():
-        return (yield Ask(command))
+        return (yield RawCommand(command))
 
     def decoded(reply):
         if isinstance(reply, list):

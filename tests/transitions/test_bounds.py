@@ -2,7 +2,7 @@ import pytest
 
 import rtq
 from rtq._attempts.reports import failure_report
-from rtq._connections.ops import Run
+from rtq._connections.ops import Script
 from rtq._store import work
 from tests.support.rig import ids, waits
 from tests.support.waiting import outcomes
@@ -110,7 +110,7 @@ def test_retry_grants_one_new_allowance_and_the_history_shows_it(rig):
 def test_a_repeated_retry_request_grants_nothing(rig):
 
     def retry():
-        return (yield Run("act", ["same-request", "retry", "", "", task.id]))
+        return (yield Script("act", ["same-request", "retry", "", "", task.id]))
 
     task = rig.add()
     for _ in range(2):

@@ -3,7 +3,7 @@
 import pytest
 
 import rtq
-from rtq._connections.ops import Run
+from rtq._connections.ops import Script
 from rtq._store import actions, fleet
 from tests.support.rig import ids, waits
 
@@ -39,7 +39,7 @@ def twice(op, between=lambda: None):
     try:
         request = next(op)
         while True:
-            if isinstance(request, Run):
+            if isinstance(request, Script):
                 yield request
                 between()
             request = op.send((yield request))
@@ -97,7 +97,7 @@ def test_status_and_why_agree_on_what_a_probing_breaker_holds(rig):
 
 def test_a_client_alone_gets_a_followup_whose_id_is_still_being_erased(real_rig):
     def begin_to_purge(id):
-        yield Run("act", ["request", "purge", "", "", id])
+        yield Script("act", ["request", "purge", "", "", id])
 
     rig = real_rig
     origin = rig.add()

@@ -15,7 +15,7 @@ import pytest
 import rtq
 from rtq._codec.values import to_json
 from rtq._connections import migration
-from rtq._connections.ops import Run, pairs
+from rtq._connections.ops import Script, pairs
 from rtq._store import actions, clock
 from tests.promises import dumps
 from tests.support.audit import assert_consistent, assert_no_leak
@@ -133,7 +133,7 @@ def test_what_1_0_stored_runs_to_the_end(filled, restore, fleet):
 
 
 def step():
-    return pairs((yield Run("migrate", [1])))
+    return pairs((yield Script("migrate", [1])))
 
 
 def test_each_step_may_be_a_migrators_last(filled, restore, fleet):

@@ -3,7 +3,7 @@
 import pytest
 
 import rtq
-from rtq._connections.ops import Run
+from rtq._connections.ops import Script
 from rtq._store import schedules
 from tests.web import scenes
 
@@ -38,7 +38,7 @@ def test_a_repeated_call_makes_one_task(rig):
         try:
             while True:
                 request = op.send(reply)
-                if isinstance(request, Run):
+                if isinstance(request, Script):
                     yield request
                 reply = yield request
         except StopIteration as done:
