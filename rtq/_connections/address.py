@@ -1,6 +1,7 @@
-"""Redis URLs. No message here quotes one, since any part of a mistyped URL may be the password.
+"""Parsing a Redis URL.
 
-The options have redis-py's names and meanings. docs/architecture.md says why it does not read them.
+No error quotes the URL, because any part of a mistyped URL may be the password. The options have
+redis-py's names and meanings; docs/architecture.md says why redis-py's parser is not used.
 """
 
 from __future__ import annotations
@@ -41,7 +42,8 @@ _USED_OPTIONS = (
 )
 _YES = ("true", "t", "yes", "y", "on", "1")
 _NO = ("false", "f", "no", "n", "off", "0")
-# Options of redis-py's that rtq cannot vary: the values that are true of rtq, and what it does.
+# redis-py has these options, but rtq has only one behaviour for each. The table gives the values
+# that match that behaviour, and the words for an error about any other value.
 _FIXED_OPTIONS = {
     "protocol": (("2",), "always speaks protocol 2"),
     "encoding": (("utf-8", "utf8", "utf_8"), "always stores text as UTF-8"),
@@ -137,7 +139,7 @@ def _host(text: str, default_port: int) -> Node:
     try:
         parts = urlsplit(f"//{text.strip()}")
         host = parts.hostname or "127.0.0.1"
-        host.encode("idna")  # As connecting would, which refuses an empty or overlong label.
+        host.encode("idna")  # Refuses an empty or overlong label now, and not when connecting.
         return host, parts.port or default_port
     except ValueError:
         raise _bad(f"has a bad host or port; {_ENCODE}") from None

@@ -22,28 +22,31 @@ from rtq._core.errors import (
 )
 from rtq._wording.logs import log
 
-# What kept the library from loading, such as maxmemory, may pass.
+# After the server refuses the function library, use scripts for this long, and then try again. The
+# cause, such as reaching maxmemory, may be temporary.
 _SCRIPTS_SECONDS = 60.0
-# The call that uploads may never end: its event loop may be blocked, or left behind by a fork.
+# How long other calls wait for the one that uploads the code. It may never finish, for example if
+# its event loop is blocked.
 _UPLOAD_SECONDS = 1.0
 
 
 def require_rights() -> Op[None]:
-    """Redis would refuse a command half way through a commit, and keep the writes before it."""
+    """Check the ACL before the first write. Redis does not roll back, so a command that it refused
+    half way through a script would leave the earlier writes in place."""
     if denied := (yield Script("check_rights", scripts.commands_used())):
         grants = " ".join(f"+{text(command).lower()}" for command in denied)
         raise Misconfigured(f"the ACL lacks rights; grant {grants}")
 
 
 class _Upload:
-    """Of the calls that find code missing from the server, the first sends it for all."""
+    """One upload of code that the server lacks. The first call to notice sends it; others wait."""
 
     def __init__(self) -> None:
         self._callers = itertools.count()  # Atomic, with no lock for a forked child to inherit.
         self.is_over = False
 
-    def falls_to_caller(self) -> Op[bool]:
-        """Returns False once another call has tried."""
+    def is_for_this_call(self) -> Op[bool]:
+        """Whether this call should upload the code. False if another call has just done so."""
         deadline = time.monotonic() + (_UPLOAD_SECONDS if next(self._callers) else 0)
         while not self.is_over and time.monotonic() < deadline:
             yield Sleep(0.005)
@@ -51,7 +54,10 @@ class _Upload:
 
 
 class ScriptCaller:
-    """Calls functions, or scripts where those are refused. Some migrate an older namespace."""
+    """Calls the Lua as Redis functions, or as scripts if the server refuses functions.
+
+    It also loads missing code, and migrates a namespace that is in an older format.
+    """
 
     def __init__(self, prefix: str) -> None:
         self._keys = (2, f"{prefix}meta", f"{prefix}absent")
@@ -92,7 +98,7 @@ class ScriptCaller:
                 if not (is_missing or error.said.lower().startswith("unknown command")):
                     raise _located(error, library) from None
                 is_refused = has_loaded or not is_missing
-            if not is_refused and (yield from upload.falls_to_caller()):
+            if not is_refused and (yield from upload.is_for_this_call()):
                 with self._uploading(library, upload):
                     has_loaded = yield from _load(library)
                     is_refused = not has_loaded
@@ -110,7 +116,7 @@ class ScriptCaller:
                 except ErrorReply as error:
                     if "No matching script" not in error.said:
                         raise
-                if (yield from upload.falls_to_caller()):
+                if (yield from upload.is_for_this_call()):
                     with self._uploading(script, upload):
                         return (yield RawCommand(("EVAL", script.source, *args), request.replicate))
         except ErrorReply as error:
@@ -139,7 +145,11 @@ def _located(error: ErrorReply, bundle: scripts.Bundle) -> ErrorReply:
 
 
 def _raise_or_log_damage(request: Script, keys: list[str]) -> None:
-    """A write has set the keys aside. If they are not of a task that it names, it can go on."""
+    """Handle keys that another program has overwritten.
+
+    A script that writes has already moved them aside. If they belong to some other task than the
+    call names, this only logs, and the call is repeated.
+    """
     set_aside = scripts.writes(request.script)
     fate = "rtq has set that aside" if set_aside else "cancel or purge the task to set that aside"
     words = (

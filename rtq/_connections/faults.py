@@ -29,15 +29,15 @@ _REFUSALS = {
     "READONLY": ("read_only", _IS_REPLICA),
     "MASTERDOWN": ("read_only", _IS_REPLICA),
 }
-_PASSING = {"ASK", "BUSY", "CLUSTERDOWN", "LOADING", "MOVED", "TRYAGAIN", "UNBLOCKED", *_REFUSALS}
+_TEMPORARY = {"ASK", "BUSY", "CLUSTERDOWN", "LOADING", "MOVED", "TRYAGAIN", "UNBLOCKED", *_REFUSALS}
 _LOGIN = {"NOAUTH", "WRONGPASS"}
 # The script engine may put "ERR" and a place in the script before a command's own error.
-_CODE = re.compile(rf"(?:^|^ERR |: )-?({'|'.join({*_PASSING, *_LOGIN, 'NOPERM', 'OOM'})}) ")
+_CODE = re.compile(rf"(?:^|^ERR |: )-?({'|'.join({*_TEMPORARY, *_LOGIN, 'NOPERM', 'OOM'})}) ")
 _ACL_WORDS = ("ACL failure", "user executing the script", "no permissions")
-# Errors that pass, and that have no code of their own. The second is ElastiCache's.
-_PASSING_WORDS = re.compile("ERR (max number of clients|[A-Za-z ]*service is not available)")
+# Temporary errors that have no code of their own. The second is ElastiCache's.
+_TEMPORARY_WORDS = re.compile("ERR (max number of clients|[A-Za-z ]*service is not available)")
 _LOGIN_REFUSED_WORDS = re.compile("password|invalid|unknown command|NOPERM", re.IGNORECASE)
-# Redis 6 takes the first line of a script, which holds its flags, for Lua.
+# What Redis 6 answers. It reads a script's first line, which holds its flags, as Lua.
 _TOO_OLD_WORDS = re.compile(
     "user_script:1: unexpected symbol near '#'|wrong number of arguments for 'auth'"
 )
@@ -72,10 +72,10 @@ def checked(reply: Any) -> Any:
     return reply
 
 
-def may_pass(failure: Exception) -> bool:
+def is_temporary(failure: Exception) -> bool:
     """Whether the same command may well succeed later, or on a new connection."""
     if isinstance(failure, hiredis.ReplyError):
-        return _code(failure) in _PASSING or bool(_PASSING_WORDS.match(str(failure)))
+        return _code(failure) in _TEMPORARY or bool(_TEMPORARY_WORDS.match(str(failure)))
     return isinstance(failure, Unavailable) or not isinstance(failure, Error)
 
 
@@ -83,33 +83,41 @@ def is_login_refused(failure: Exception) -> bool:
     return _code(failure) in _LOGIN
 
 
-def of_login(reply: Exception, password: bytes) -> Exception:
-    """The failure to raise for an error reply to AUTH. Only a clear refusal is final: a managed
-    server checks a token with another service, which can fail in ways of its own."""
+def login_failure(reply: Exception, password: bytes) -> Exception:
+    """The failure to raise for an error reply to AUTH.
+
+    Only a clear refusal is final. A managed server checks tokens with another service, and that
+    service's own errors are temporary.
+    """
     said = str(reply)
     if _TOO_OLD_WORDS.search(said):
         return reply
-    if not may_pass(reply) and (is_login_refused(reply) or _LOGIN_REFUSED_WORDS.search(said)):
+    if not is_temporary(reply) and (is_login_refused(reply) or _LOGIN_REFUSED_WORDS.search(said)):
         return hiredis.ReplyError("WRONGPASS refused")
     # A reply may repeat the password, whole or cut short.
     if password and password[:8].decode(errors="replace") in said:
         return Unavailable("the server could not check the login")
     return (
-        reply if may_pass(reply) else Unavailable(f"the server could not check the login: {said}")
+        reply
+        if is_temporary(reply)
+        else Unavailable(f"the server could not check the login: {said}")
     )
 
 
 def need_new_connection(replies: list[Any]) -> bool:
     """Whether any reply suggests that a new connection would fare better."""
     for reply in replies:
-        if isinstance(reply, Exception) and (may_pass(reply) or is_login_refused(reply)):
+        if isinstance(reply, Exception) and (is_temporary(reply) or is_login_refused(reply)):
             return True
     return False
 
 
 def translate(failure: Exception, address: Address, *, has_answered: bool) -> Error:
-    """Always a new error, since many calls may share one failure. If the server `has_answered`
-    before, the URL's scheme is right, and the error gives no advice on that."""
+    """Turn a failure into one of rtq's errors. It makes a new one, since calls may share a failure.
+
+    If the server `has_answered` before, the URL's scheme is right, so the error gives no advice on
+    TLS.
+    """
     if isinstance(failure, Misconfigured):
         return Misconfigured(*failure.args)
     if isinstance(failure, Unavailable):
@@ -133,7 +141,7 @@ def translate(failure: Exception, address: Address, *, has_answered: bool) -> Er
     if code in _REFUSALS:
         cause, why = _REFUSALS[code]
         return WritesRefused(f"{redis} refuses writes ({code}): {why}", cause)
-    if may_pass(failure):
+    if is_temporary(failure):
         return Unavailable(f"{redis} cannot serve rtq for now: {shown}")
     if code == "OOM":
         return RedisFull(f"{redis} is at maxmemory; let workers drain it, purge, or raise it")
@@ -180,7 +188,7 @@ def _certificate_problem(error: ssl.SSLCertVerificationError, address: Address) 
 
 
 def _advice_on_tls(failure: Exception, address: Address) -> str | None:
-    """For a failure that a client and a server who disagree about TLS would explain."""
+    """Advice, if the failure suggests that only one of the client and the server uses TLS."""
     reason = getattr(failure, "reason", None) or ""
     hung_up = isinstance(failure, ConnectionResetError | BrokenPipeError | ssl.SSLEOFError)
     if not address.tls:

@@ -32,7 +32,7 @@ class Hints:
     @contextmanager
     def listen(self, topic: str, ring: Callable[[], object]) -> Iterator[None]:
         """Call `ring`, on another thread, at each hint and whenever one may have been missed."""
-        # Held weakly, or a wait in an abandoned event loop would keep itself alive for ever.
+        # Hold the listener weakly, so that a wait in an abandoned event loop can be collected.
         listener = weakref.ref(ring)
         with self._lock:
             if not self._running:
@@ -68,9 +68,10 @@ class Hints:
                 with closing(self._primary.connect(self._primary.find())) as connection:
                     self._relay(connection)
             except faults.CAUGHT as failure:
-                if faults.may_pass(failure):
+                if faults.is_temporary(failure):
                     self._primary.doubt()
-                # With no subscription, whether by an outage or by an ACL, listeners poll.
+                # Redis is away, or the ACL refuses to subscribe. Wake the listeners each second, so
+                # that they poll.
                 time.sleep(max(began + _RETRY_SECONDS - time.monotonic(), 0))
                 self._ring()
 
@@ -86,7 +87,8 @@ class Hints:
             if message is None:
                 if time.monotonic() < heard_at + ping_after:
                     continue
-                (message,) = connection.ask([("PING",)], timeout)  # A dead peer is quiet too.
+                # Tell a quiet server from a dead one.
+                (message,) = connection.ask([("PING",)], timeout)
             heard_at = time.monotonic()
             match message:
                 case [b"smessage", _, topics]:

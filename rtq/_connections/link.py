@@ -1,7 +1,7 @@
 """Running operations against Redis, sync or async.
 
-Retries and waiting are written once, as a generator of moves. Only the moves
-themselves have a sync and an async form.
+`Link._moves` turns an operation into moves: send a command, sleep, or wait for a hint. It holds all
+the logic of retrying, so only the moves need both a sync and an async form.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ from rtq._connections.ops import AwaitEnd, Op, RawCommand, Script, Sleep
 from rtq._connections.pool import Connections
 from rtq._connections.primary import ClusterPrimary, Primary
 from rtq._connections.replicas import Replicas
-from rtq._connections.senders import Sender, Turns
+from rtq._connections.senders import Admission, Sender
 from rtq._connections.sentinel import SentinelPrimary
 from rtq._connections.wire import Command
 from rtq._core.errors import Error, Unavailable, WritesRefused
@@ -67,8 +67,8 @@ class _Sleep(NamedTuple):
 
 
 class _ResultWait(ExitStack):
-    """Waits for hints about one task. The first wait only starts to listen, and returns at once:
-    the task may have finished just before."""
+    """Waits for hints about one task. The first wait only subscribes, and returns at once, so that
+    the caller looks again: the task may have finished before the subscription began."""
 
     def __init__(self, link: Link, topic: str) -> None:
         super().__init__()
@@ -108,8 +108,11 @@ def _primary(address: Address, namespace: str) -> Primary:
 
 
 class Link:
-    """A namespace on a server. Every script is safe to repeat, so once the server has answered
-    before, a call that fails is sent again: at least once, and for up to `patience` seconds."""
+    """The way to one namespace on one server.
+
+    Every script is safe to repeat, so a call that fails is sent again: at least once, and for up to
+    `patience` seconds. If the server has never answered, the link gives up sooner.
+    """
 
     def __init__(
         self,
@@ -140,14 +143,15 @@ class Link:
     def _use_own_connections(self) -> None:
         self._connections = self._make_connections(self._primary)
         self._connections.address = self.address
-        self._turns = Turns(self._connections)
+        self._admission = Admission(self._connections)
         # WAIT blocks its connection, and must not hold up other calls.
-        self._replicated_turns = Turns(self._connections)
+        self._replicated_admission = Admission(self._connections)
         self._replicas = Replicas(self.address, self.prefix)
 
     def dedicated(self, timeout: float = math.inf) -> Link:
-        """A link to the same namespace, whose calls never wait behind this one's. It gives up on
-        a silent connection after `timeout`, if that is shorter than the URL's."""
+        """A link to the same namespace with its own connections, so its calls never wait behind
+        this link's. It gives up on a silent connection after `timeout`, or the URL's if that is
+        shorter."""
         self._enter_process()
         link = copy.copy(self)
         link.address = replace(self.address, timeout=min(self.address.timeout, timeout))
@@ -195,7 +199,8 @@ class Link:
             moves.close()
 
     def _moves(self, op: Op[T], sender: Sender | None = None) -> _Moves[T]:
-        """Each request takes a turn, unless `sender` says that the caller has one."""
+        """Each request waits to be admitted by a sender, unless the caller passes one that has
+        already admitted it."""
         result_wait = None
         try:
             request = next(op)
@@ -210,7 +215,7 @@ class Link:
                     continue
                 try:
                     reply = yield from (
-                        self._carry_out(request, sender) if sender else self._in_turn(request)
+                        self._carry_out(request, sender) if sender else self._when_admitted(request)
                     )
                 except Error as error:
                     request = op.throw(error)
@@ -226,13 +231,14 @@ class Link:
     def _result_wait(self, request: AwaitEnd) -> _ResultWait:
         return _ResultWait(self, f"stream {request.id}" if request.or_streams else request.id)
 
-    def _in_turn(self, request: Script | RawCommand) -> _Moves[Any]:
+    def _when_admitted(self, request: Script | RawCommand) -> _Moves[Any]:
         waits = request.replicate and self._replicas.are_awaited()
         queued_at = time.monotonic()
-        sender: Sender = yield self._replicated_turns if waits else self._turns
-        # Or else a crowd would find out a few at a time, each few after a timeout of its own.
+        sender: Sender = yield self._replicated_admission if waits else self._admission
+        # If Redis became unavailable while this call was queued, fail now. Otherwise each batch of
+        # queued calls would wait for its own timeout.
         if sender.gave_up_at > queued_at:
-            sender.end_turn()
+            sender.release()
             if isinstance(sender.gave_up_on, WritesRefused):
                 raise copy.copy(sender.gave_up_on)
             raise Unavailable(f"not sent, as the calls ahead of it failed: {sender.gave_up_on}")
@@ -243,7 +249,7 @@ class Link:
             sender.gave_up_on, sender.gave_up_at = copy.copy(error), time.monotonic()
             raise
         finally:
-            sender.end_turn()
+            sender.release()
 
     def _carry_out(self, request: Script | RawCommand, sender: Sender) -> _Moves[Any]:
         if isinstance(request, Script):
@@ -262,7 +268,8 @@ class Link:
                 return reply
             error = faults.translate(reply, self.address, has_answered=self._has_answered)
             if self._has_answered and not pause:
-                # From now, since finding out that a connection is silent takes a whole timeout.
+                # Count the patience from the first failure, because noticing a silent connection
+                # has already taken a whole timeout.
                 deadline = time.monotonic() + self.patience
             if not isinstance(error, Unavailable) or time.monotonic() + pause >= deadline:
                 raise error

@@ -53,7 +53,8 @@ def _read(path: str) -> bytes:
 
 def _find_provider(target: str, folder: str) -> Any:
     module, _, name = target.partition(":")
-    # An import would wait for ever if the module is itself waiting for this connection.
+    # Look in sys.modules first. If the module is being imported and is waiting for this connection,
+    # importing it again from this thread would deadlock.
     provider = getattr(sys.modules.get(module), name, None)
     if provider is None:
         _make_importable(module.partition(".")[0], folder)

@@ -12,11 +12,12 @@ from rtq._core.text import plural
 FORMAT = 2
 """lua/storage/transaction.lua has the same figure."""
 
-# A worker that has lost Redis tries again at least each second.
+# Wait this long to see whether a 1.0 worker whose heartbeat has lapsed comes back. A worker that
+# has lost Redis tries again at least once a second.
 _LAPSE_SECONDS = 2.0
 _WORKERS_NAMED = 10
-# The calls by which a worker starts, or by which a program changes tasks. Some other calls write
-# too, but only on behalf of a reader, such as one that waits for a result.
+# Only these scripts start a migration: those that start a worker or change tasks. Others may write
+# too, but for a caller that only reads, such as one that waits for a result.
 _MAY_MIGRATE = frozenset(
     {"agree_on_hash_seed", "join", "enqueue", "enqueue_once", "act", "send", "pause", "set_breaker"}
 )
@@ -64,7 +65,7 @@ def migrate(on_progress: Callable[[Progress], object] = lambda _: None) -> Op[bo
 
 
 def migrate_for(script: str) -> Op[None]:
-    """A call has met an older format. A migration cannot be undone, so no reader starts one."""
+    """Migrate because `script` met an older format. That cannot be undone, so readers refuse."""
     if script not in _MAY_MIGRATE:
         raise Misconfigured(
             f"the namespace is not yet in format {FORMAT}, so this release cannot read it. Start a "
@@ -75,7 +76,7 @@ def migrate_for(script: str) -> Op[None]:
 
 
 def check() -> Op[tuple[str, str]]:
-    """A finding's level and message. This does not migrate."""
+    """The level and the message of `rtq doctor`'s finding on the format. This does not migrate."""
     reply = pairs((yield Script("read_format")))
     stored = reply.get("format", FORMAT)
     if stored > FORMAT:

@@ -1,6 +1,7 @@
-"""Operations: each is a generator that yields requests and is sent the replies.
+"""Operations on Redis, written once for sync and async callers.
 
-So a request is built, and its reply parsed, in one place. A `Link` runs it, sync or async.
+An operation is a generator. It yields a request, such as `Script("pause", [queue])`, and is sent
+the reply. `Link.run` and `Link.arun` do the sending.
 """
 
 from __future__ import annotations

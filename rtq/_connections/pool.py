@@ -19,7 +19,7 @@ class Connections:
     def __init__(self, primary: Primary) -> None:
         self.address = primary.address
         self._primary = primary
-        # A connection that leaves this deque, and is not lent, is closed by being dropped.
+        # A connection closes itself when it is dropped, so those beyond `maxlen` need no care.
         self._idle: deque[Connection] = deque(maxlen=_MAX_IDLE)
 
     def close(self) -> None:
@@ -29,7 +29,7 @@ class Connections:
         return connection.node == self._primary.known()
 
     def take_idle(self) -> Connection | None:
-        """A connection, if one is to be had without blocking."""
+        """An idle connection to the primary, or None. This never blocks."""
         node = self._primary.known()
         return self._idle_to(node) if node else None
 
@@ -54,14 +54,15 @@ class Connections:
         self._idle.append(connection)
 
     def distrust(self, failed: Connection | None) -> None:
-        """What broke one connection has probably broken the idle ones, or moved the primary."""
+        """Drop all connections after one has failed. The same cause has probably broken the idle
+        ones, and the primary may have moved."""
         if failed:
             failed.close()
         self._idle.clear()
         self._primary.doubt()
 
     def send(self, commands: Sequence[Command]) -> list[Any]:
-        """Make a round trip, blocking. A failure stands in for each reply."""
+        """Make one blocking round trip. If it fails, the exception is returned for each command."""
         connection = None
         try:
             connection = self.take()

@@ -32,10 +32,10 @@ class Primary:
         return self._node
 
     def doubt(self) -> None:
-        """A call has failed in a way that a move of the primary would explain."""
+        """Look for the primary again: a call has failed in a way that suggests it has moved."""
 
     def close(self) -> None:
-        """Free what finding the primary takes, until it is next needed."""
+        """Stop any threads that track the primary. They start again when it is next needed."""
 
     def connect(self, node: Node) -> Connection:
         address = self.address

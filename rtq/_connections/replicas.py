@@ -1,8 +1,8 @@
 """Waiting until replicas have a write, so that a failover does not lose it.
 
-The commands that do this go behind the write, in the same round trip. With `wait_replicas=N` the
-write waits for N replicas, or raises. By default it waits for one if the primary has any, and never
-raises. To know whether it has any, a write now and then also carries an INFO.
+A WAIT follows the write, in the same round trip. With `wait_replicas=N`, the write waits for N
+replicas or raises. By default it waits for one if the primary has any, and never raises. To learn
+whether it has any, an INFO also follows a write, at most once a second.
 """
 
 from __future__ import annotations
@@ -32,8 +32,8 @@ def count_online(info: str) -> int:
 
 
 class Replicas:
-    """What one link knows of its primary's replicas. Threads share it, and need no lock: at worst
-    two of them look, or log, where one would do."""
+    """What one link knows of its primary's replicas. Threads share it without a lock, because the
+    worst that a race can cause is an extra INFO or log line."""
 
     def __init__(self, address: Address, prefix: str) -> None:
         self._address = address
@@ -45,8 +45,8 @@ class Replicas:
         if self._required is None:
             self._wait_ms = min(self._wait_ms, _WAIT_MS)
         self._wait: Command = ("WAIT", self._required or 1, self._wait_ms)
-        # WAIT covers what came before its connection's last write. A call that is repeated on
-        # another connection may write nothing, so a write of no consequence goes first.
+        # WAIT only covers writes up to its own connection's last one. A call that is repeated on a
+        # new connection may write nothing, so a dummy write goes before the WAIT.
         self._confirm = (("SET", f"{prefix}confirm", "", "PX", 1), self._wait)
 
     def are_awaited(self) -> bool:
@@ -56,7 +56,7 @@ class Replicas:
         return self._required > 0
 
     def commands(self) -> tuple[Command, ...]:
-        """What to send behind a write."""
+        """The commands to send after a write, in the same round trip."""
         confirm = self._confirm if self.are_awaited() else ()
         if self._required is None and monotonic() >= self._look_at:
             return (_LOOK, *confirm)
@@ -66,18 +66,18 @@ class Replicas:
         """The error that fails the write, among the replies to `commands`."""
         reply = replies.get(self._wait)
         # A WAIT that a failover ends must fail the write, which is then sent to the new primary.
-        if isinstance(reply, Exception) and (self._required or faults.may_pass(reply)):
+        if isinstance(reply, Exception) and (self._required or faults.is_temporary(reply)):
             return reply
         return None
 
     def settle(self, replies: dict[Command, Any]) -> bool:
-        """Take the replies to `commands`. Returns False if the write has yet to wait, because
-        these replies are the first to show a replica."""
+        """Read the replies to `commands`. Returns False if they reveal a replica that the write did
+        not wait for, so the caller must wait now."""
         if _LOOK in replies:
             info = replies[_LOOK]
             is_shown = isinstance(info, bytes)
             self._has_replica = is_shown and count_online(info.decode(errors="replace")) > 0
-            is_refused = not is_shown and not faults.may_pass(info)
+            is_refused = not is_shown and not faults.is_temporary(info)
             pause = _LOOK_SECONDS_IF_REFUSED if is_refused else _LOOK_SECONDS
             self._look_at = monotonic() + pause
         if self._wait not in replies:

@@ -1,10 +1,10 @@
-"""How a crowd of callers shares connections: threads take one each, and a loop's tasks share one.
+"""How concurrent calls share connections. Each thread takes its own; a loop's tasks share one.
 
-A loop's task first waits for a turn, which has no timeout. It keeps the turn through its retries,
-and through loading a script, so the server is asked to do such things only so many times at once.
+An event loop admits 256 calls at a time, and the rest queue with no timeout. A call stays admitted
+while it retries or uploads a script, which bounds the load that retries put on a server.
 
-`send` returns the command's reply, and then the replies to the commands that go `behind` it. Calls
-that share a round trip share those commands too: each is sent once, after all the calls.
+`send(command, behind)` returns the command's reply, followed by the replies to the `behind`
+commands, such as WAIT. If several calls share a round trip, each of those is sent once, at the end.
 """
 
 from __future__ import annotations
@@ -21,8 +21,9 @@ from rtq._connections.pool import Connections
 from rtq._connections.wire import Command, Connection
 from rtq._core.errors import Unavailable
 
-_LOOP_TURNS = 256
-# Watching a socket and setting a timer for each call would cost more than the call.
+_CALLS_AT_ONCE = 256
+# An event loop keeps its connection for this long after its last call. Registering the socket and a
+# timer for every call would cost more than the call itself.
 _LINGER_SECONDS = 1.0
 
 
@@ -34,12 +35,12 @@ class Sender:
     def __init__(self, connections: Connections) -> None:
         self._connections = connections
 
-    def end_turn(self) -> None:
-        """Let the next caller in."""
+    def release(self) -> None:
+        """The call is over, so admit the next one."""
 
 
 class ThreadSender(Sender):
-    """Serves one call. A program's threads are few enough for none to wait for a turn."""
+    """Sends one call from a thread. Threads are few, so they are always admitted."""
 
     def send(self, command: Command, behind: tuple[Command, ...]) -> list[Any]:
         return self._connections.send([command, *behind])
@@ -52,17 +53,17 @@ class _Call(NamedTuple):
 
 
 class LoopSender(Sender):
-    """The calls made during one round trip go together in the next.
+    """Sends an event loop's calls. Those made during one round trip go together in the next.
 
-    It runs on callbacks, since a task of its own could be cancelled with a caller's, or be left
-    pending when the loop closes. Only its calls and the loop refer to it, so it and its connection
-    go when the loop is closed or dropped.
+    It uses callbacks, because an asyncio task could be cancelled along with a caller, or be left
+    pending when the loop closes. Only the loop and calls in flight refer to the sender, so it and
+    its connection are freed with the loop.
     """
 
     def __init__(self, connections: Connections) -> None:
         super().__init__(connections)
         self._loop = asyncio.get_running_loop()
-        self._turns = asyncio.Semaphore(_LOOP_TURNS)
+        self._room = asyncio.Semaphore(_CALLS_AT_ONCE)
         self._connection: Connection | None = None
         self._connecting = False
         self._waiting: list[_Call] = []
@@ -72,12 +73,12 @@ class LoopSender(Sender):
         self._quiet_for = 0.0
         self._tick = min(connections.address.timeout, _LINGER_SECONDS) / 5
 
-    async def take_turn(self) -> None:
-        await self._turns.acquire()
+    async def admit(self) -> None:
+        await self._room.acquire()
 
-    def end_turn(self) -> None:
+    def release(self) -> None:
         if not self._loop.is_closed():
-            self._turns.release()
+            self._room.release()
 
     def send(self, command: Command, behind: tuple[Command, ...]) -> asyncio.Future[list[Any]]:
         replies = self._loop.create_future()
@@ -105,7 +106,7 @@ class LoopSender(Sender):
             self._hold(connection)
             return connection
         self._connecting = True
-        try:  # Not in the loop's executor, which the program may have filled.
+        try:  # Use a new thread, because the program may have filled the loop's executor.
             threading.Thread(target=self._connect, name="rtq-connect", daemon=True).start()
         except RuntimeError:  # The interpreter is exiting, or has too many threads.
             self._connect()
@@ -158,7 +159,7 @@ class LoopSender(Sender):
         try:
             replies = connection.read(self._replies_due or 1)
             if not self._sent:
-                raise ConnectionError("the server spoke out of turn")
+                raise ConnectionError("the server sent a reply that no call awaits")
         except wire.WOULD_BLOCK:
             return
         except faults.CAUGHT as failure:
@@ -179,7 +180,8 @@ class LoopSender(Sender):
             self._let_go()
             self._connections.give_back(connection)
         else:
-            # Ticks and not the clock, so that a loop that was busy does not blame the server.
+            # Count ticks rather than elapsed time. Otherwise a handler that blocked the loop would
+            # make the server look silent.
             self._quiet_for += self._tick
             self._loop.call_later(self._tick, self._check, held)
 
@@ -198,8 +200,8 @@ class LoopSender(Sender):
         self._send_waiting()
 
 
-class Turns:
-    """The move that waits for a turn, and gives the sender for this thread or event loop."""
+class Admission:
+    """The move that waits until a call is admitted, and returns its thread's or loop's sender."""
 
     def __init__(self, connections: Connections) -> None:
         self._connections = connections
@@ -213,5 +215,5 @@ class Turns:
         loop = asyncio.get_running_loop()
         if not (sender := self._of_loops.get(id(loop))):
             sender = self._of_loops[id(loop)] = LoopSender(self._connections)
-        await sender.take_turn()
+        await sender.admit()
         return sender

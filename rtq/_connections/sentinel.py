@@ -25,7 +25,7 @@ _POLL_SECONDS = 1.0
 _RETRY_SECONDS = 0.5
 # With no news for this long, the process has been frozen, and may have missed an announcement.
 _STALE_SECONDS = 2.0
-# How long the first sentinel to answer, which may lag, waits to be corrected by the others.
+# The first sentinel to answer may be out of date, so wait this long for the others.
 _OTHERS_SECONDS = 0.25
 # A promotion takes about a second. One that takes longer may never end, so calls go on.
 _PROMOTION_SECONDS = 3.0
@@ -57,7 +57,7 @@ class _Watch:
         self._problems: dict[Node, Exception] = {}
         self._heard_at = self._woke_at = -math.inf
         self._yet_to_answer: set[Node] = set()
-        # The primary, and from when until when that may be believed.
+        # The primary's address, and the start and end of the time in which calls may use it.
         self._belief: tuple[Node | None, float, float] = (None, 0, 0)
         with self._changed:
             self._follow_wanted()
@@ -75,12 +75,13 @@ class _Watch:
                 self._changed.wait(0.05)
             if node := self._belief[0]:
                 return node
-            # One that answered says more than one that is away.
+            # Prefer the error of a sentinel that answered, which says more than "unreachable".
             problems = sorted(self._problems.values(), key=lambda each: isinstance(each, OSError))
             raise problems[0].with_traceback(None) if problems else TimeoutError()
 
     def forget_absent(self) -> None:
-        """Or else an absent sentinel would for ever outrank a group that was set up anew."""
+        """Drop the views of unreachable sentinels. If the group was set up anew, its epochs begin
+        again, and an old view with a higher epoch would win for ever."""
         with self._changed:
             for sentinel in self._problems:
                 self._views.pop(sentinel, None)

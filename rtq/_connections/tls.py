@@ -82,7 +82,8 @@ def _context(options: Tls, file_versions: object) -> ssl.SSLContext:
         if options.certfile:
             context.load_cert_chain(options.certfile, options.keyfile or None, _refuse_passphrase)
     except OSError as error:
-        # This may pass: a certificate and its key are not renewed at the same instant.
+        # This may be temporary, since a certificate and its key are not renewed at the same
+        # instant.
         raise Unavailable(f"cannot load the URL's {option}: {error.strerror or error}") from None
     return context
 
@@ -93,7 +94,8 @@ def _refuse_passphrase() -> str:
 
 
 def _certificate_names(address: Address, node: Node) -> list[str]:
-    """Sentinels and cluster nodes often announce IP addresses, which few certificates list."""
+    """The names that the node's certificate may have. Sentinels and cluster nodes often announce IP
+    addresses, which few certificates list, so the URL's host names are tried too."""
     host = node[0]
     if not _is_ip(host) or node in address.hosts:
         return [host]

@@ -34,7 +34,8 @@ _open_sockets: set[socket.socket] = set()
 
 
 def _close_inherited() -> None:
-    """A forked child's copies would keep the parent's connections open after the parent is done."""
+    """Close the sockets that a forked child inherits, or they would stay open after the parent has
+    closed them."""
     while _open_sockets:
         _open_sockets.pop().close()
 
@@ -60,7 +61,8 @@ class Connection:
         self._timeout: float | None = None
         self._unsent = bytearray()
         self._replies: list[Any] = []
-        # First, since a server may hang up on a client that is slow to log in.
+        # Fetch the credentials before connecting. A provider may be slow, and a server may hang up
+        # on a client that is slow to log in.
         credentials = login.credentials()
         connect_timeout = address.connect_timeout or min(timeout, _CONNECT_SECONDS)
         self._socket = _dial(address, node, connect_timeout)
@@ -69,7 +71,7 @@ class Connection:
             if credentials:
                 (reply,) = self.ask([("AUTH", *credentials)], timeout)
                 if isinstance(reply, Exception):
-                    raise faults.of_login(reply, credentials[-1])
+                    raise faults.login_failure(reply, credentials[-1])
             if db:
                 faults.checked(*self.ask([("SELECT", db)], timeout))
             if name:
@@ -79,7 +81,7 @@ class Connection:
             raise
 
     def close(self) -> None:
-        if hasattr(self, "_socket"):  # Not if connecting failed.
+        if hasattr(self, "_socket"):  # It is missing if connecting failed.
             _open_sockets.discard(self._socket)
             self._socket.close()
 
