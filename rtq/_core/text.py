@@ -9,7 +9,7 @@ import signal
 from collections.abc import Collection, Iterable
 
 _MAX_QUOTED = 80
-# Ordinary writing that `str.isprintable` turns down.
+# Characters of ordinary writing that `str.isprintable` rejects.
 _ALSO_PRINTABLE = re.compile(
     r"""(
         (?<=[^\0-\x7f]) [\u200c\u200d] (?=[^\0-\x7f])      # a joiner, in an emoji or in Persian
@@ -77,7 +77,8 @@ def quote(value: object) -> str:
 
 
 def no_attribute(owner: object, name: str, instead: dict[str, str]) -> AttributeError:
-    """`instead` gives rtq's way to write what other queues call by these names."""
+    """The error for a missing attribute. `instead` maps other queues' names to rtq's, for a
+    hint."""
     hint = f"; use {instead[name]}" if name in instead else ""
     return AttributeError(f"{type(owner).__name__!r} object has no attribute {name!r}{hint}")
 

@@ -86,7 +86,8 @@ def http_outage(error: BaseException) -> bool:
     """
     found = list(_outages(error, set()))
     if wait_ms := max((answer.retry_after_ms for answer in found), default=0):
-        # Noted on the error, so that it also counts when a user's own function calls this one.
+        # Store the wait on the error itself, so that it is honoured even when this function is
+        # called from a user's own `trips_on` function.
         vars(error)[_NOTE] = min(wait_ms, MAX_RETRY_AFTER_MS)
     return bool(found)
 
@@ -114,7 +115,7 @@ def _outages(error: object, seen: set[int]) -> Iterator[Answer]:
     ):
         yield answer
     elif answer.status:
-        return  # The upstream has answered, whatever went before.
+        return  # The upstream answered, so an earlier error among the causes proves nothing.
     cause = error.__context__ if _UPLOAD_FAILED in classes else error.__cause__
     reason = getattr(error, "reason", None) if packages else None
     members = error.exceptions if isinstance(error, BaseExceptionGroup) else ()

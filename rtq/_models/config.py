@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 EARLIER = "rtq.earlier"
-"""Stands for the workers of releases before 2.0, which do not say which app they belong to."""
+"""The app name shown for workers of releases before 2.0, which do not name their app."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,7 +15,7 @@ class AppInfo:
     workers: int
     builds: list[str]
     idle_since: datetime | None
-    """Since when it has had no worker. Its limits and retention still hold."""
+    """When its last worker stopped. Its limits and retention still apply."""
     handlers: list[str]
     schedules: list[str]
 

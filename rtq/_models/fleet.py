@@ -1,4 +1,4 @@
-"""What rtq tells of the fleet."""
+"""The fleet as rtq reports it: queues, workers, breakers, limits, memory and events."""
 
 from __future__ import annotations
 
@@ -39,7 +39,10 @@ class BreakerInfo:
 
 @dataclass(frozen=True, kw_only=True)
 class Limit:
-    """`kind` is concurrency, rate or budget. A pattern's names each have a `used` of their own."""
+    """One limit of a resource. `kind` is concurrency, rate or budget.
+
+    Each name that matches a pattern, such as `tenant:acme` for `tenant:*`, has its own `used`.
+    """
 
     kind: str
     limit: float
@@ -87,11 +90,11 @@ class HoldCause:
 @dataclass(frozen=True, kw_only=True)
 class Memory:
     used_bytes: int | None
-    """Of the whole server. None if it hides INFO."""
+    """The memory that the whole server uses. None if it hides INFO."""
     max_bytes: int | None
     """The server's maxmemory. None if it has none, or hides INFO."""
     finished_bytes: int
-    """Of the namespace's completed and cancelled runs."""
+    """The size of the namespace's completed and cancelled runs."""
     failed_bytes: int
     retention_bytes: int
     """The cap on `finished_bytes`."""
@@ -103,9 +106,9 @@ class Fleet:
     queues: list[QueueInfo]
     workers: list[WorkerInfo]
     breakers: list[BreakerInfo]
-    """The first of those that are not closed."""
+    """The breakers that are not closed, up to a limit."""
     tripped: Counter[tuple[str, str]]
-    """How many are not closed, by label and state."""
+    """How many breakers are not closed, by label and state."""
     awaiting_approval: int
     metrics: dict[tuple[str, ...], int]
     """Counters by (label, metric) or (label, metric, detail)."""
@@ -113,7 +116,7 @@ class Fleet:
     resource_labels: set[str]
     declared_resources: set[str]
     resources: list[ResourceInfo]
-    """The first of the declared ones."""
+    """The declared resources, up to a limit."""
     memory: Memory
 
     @property

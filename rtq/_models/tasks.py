@@ -1,4 +1,4 @@
-"""What rtq tells of a task."""
+"""A task as rtq reports it, with its attempts, steps, waits and run."""
 
 from __future__ import annotations
 
@@ -70,7 +70,7 @@ UNFINISHED = (State.PENDING, State.READY, State.CLAIMED, State.IN_PROGRESS)
 
 @dataclass(frozen=True, kw_only=True)
 class Attempt:
-    """One run of a task. While it runs, `outcome` and `ended_at` are None."""
+    """One try at running a task. While it runs, `outcome` and `ended_at` are None."""
 
     number: int
     outcome: Outcome | None
@@ -92,7 +92,7 @@ class Action:
     at: datetime
     after_attempt: int
     by: str | None = None
-    """Who did it, as their tool named them."""
+    """The person who did it, as the CLI, the console or MCP named them."""
     choice: str | None = None
     """For a retry of a held task: "reuse" or "as_new", if they chose."""
 
@@ -149,7 +149,7 @@ class TaskInfo:
     state: State
     reason: Reason | None
     error: str | None
-    """What a failed task died of."""
+    """The error that ended a failed task."""
     cause: str | None
     """The task to blame: the failed ancestor, or the one whose budget or cap was passed."""
     waiting_on: list[Wait]
@@ -176,14 +176,15 @@ class TaskInfo:
     """The task whose subtask this is."""
     tenant: str | None = None
     weights: dict[str, int] = field(default_factory=dict)
-    """Of those needs of which it takes more than 1."""
+    """How much the task takes of each of its needs. Weights of 1 are left out."""
     headers: dict[str, str] = field(default_factory=dict)
     expires_at: datetime | None = None
     """When it is cancelled, unless it has started by then."""
     hold: Hold | None = None
     """Set while it is held for a fix."""
     needs_from_step: bool = False
-    """It completed a step in answer to the failure that ended it, so a plain retry is refused."""
+    """The handler completed a step after the failure that ended it, such as a refund. A plain retry
+    would then be unsafe, so only `retry(from_step=...)` is accepted."""
     unread_signals: int = 0
     """How many signals were sent to it and not received."""
     trimmed: bool = False
@@ -255,4 +256,4 @@ class RunInfo:
     spent: float
     budget: float | None
     trimmed: bool = False
-    """As for each of its tasks; see `TaskInfo.trimmed`."""
+    """Retention has trimmed the run's tasks; see `TaskInfo.trimmed`."""

@@ -1,4 +1,4 @@
-"""Is this server a safe home for a queue? Each finding says what to change."""
+"""The checks of `rtq doctor`: whether a server is safe for a queue, and what to change if not."""
 
 from __future__ import annotations
 
@@ -116,7 +116,7 @@ def _rights(prefix: str) -> Op[tuple[str, str]]:
 
 
 def _keys(prefix: str) -> Op[tuple[str, str]]:
-    """Scripts work out most of their keys as they run."""
+    """Check that scripts may use keys that they did not declare, as most of rtq's keys are."""
     probe = "return redis.call('TYPE', ARGV[1])"
     try:
         yield RawCommand(("EVAL", probe, 1, f"{prefix}meta", f"{prefix}absent"))
@@ -131,7 +131,7 @@ def _keys(prefix: str) -> Op[tuple[str, str]]:
 
 
 def try_writing(prefix: str) -> Op[None]:
-    """Raise what a write would raise. These two change nothing, since the key never exists."""
+    """Raise the error that a write would meet. Nothing changes, because the key never exists."""
     yield RawCommand(("DEL", f"{prefix}absent"))
     yield RawCommand(("SET", f"{prefix}absent", "", "XX"))  # Only this one is refused at maxmemory.
 
@@ -141,7 +141,8 @@ def _writes(prefix: str) -> Op[tuple[str, str]]:
         yield from try_writing(prefix)
     except WritesRefused as error:
         return "error", str(error)
-    except RedisFull as error:  # Not an error, since workers must still start.
+    # Only a warning, because workers must still start and drain the queue.
+    except RedisFull as error:
         return "warning", f"new tasks are refused: {error}"
     except (ErrorReply, Forbidden) as error:
         return "unknown", f"a write could not be tried: {error}"

@@ -19,7 +19,7 @@ _Words: TypeAlias = Callable[[_Values], str]
 
 
 def _duration(ms: int) -> str:
-    """Exact, so that values which differ never look alike."""
+    """A duration with no rounding, so that two different values never read the same."""
     sizes = {"d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1000}
     whole = (f"{ms // size}{unit}" for unit, size in sizes.items() if ms and ms % size == 0)
     return next(whole, f"{ms / 1000:.15g}s")
@@ -53,7 +53,7 @@ _RESOURCE: dict[str, tuple[str, _Words]] = {
 
 
 def _numbers(words: str) -> _Values:
-    """From names and values in turn. A later release may have added values of other kinds."""
+    """Parse "name value name value". Values that are not numbers come from a later release."""
     named = zip(*[iter(words.split())] * 2, strict=False)
     return {name: int(value) for name, value in named if value.isdecimal()}
 

@@ -25,7 +25,7 @@ from rtq._core.errors import InvalidInput, RedisFull, TaskNotFound, Unavailable
 from rtq._store.tasks import catch_up
 
 _WIDTH = 5
-# The Lua checks this many parents itself.
+# The most calls and parents, together, in one batch. The Lua checks that those parents exist.
 _CALLS_AND_PARENTS = 4 * SLICE
 
 
@@ -99,7 +99,11 @@ def check_parents(calls: Sequence[Call[Any]]) -> Op[None]:
 
 
 def _create(batch: list[Any], holders: dict[str, str]) -> Op[list[str]]:
-    """`holders` has the task that stands for each earlier call that met a held unique key."""
+    """Store one batch, and return the id of each call's task.
+
+    A call whose unique key is taken makes no task. `holders` maps its id to the task that has the
+    key, so that later calls with it in `after` wait for that task instead.
+    """
     if holders:
         for at in range(_WIDTH - 1, len(batch), _WIDTH):
             parents = (holders.get(parent, parent) for parent in batch[at].split())
@@ -119,7 +123,7 @@ def _create(batch: list[Any], holders: dict[str, str]) -> Op[list[str]]:
 def enqueue(calls: Sequence[Call[Any]], so_far: list[str] | None = None) -> Op[list[str]]:
     """Returns the id of each call's task. Every call is checked before any is written.
 
-    The ids also go to `so_far`, batch by batch, for a caller that must know them after an error.
+    Each batch's ids are also added to `so_far`, so after an error the caller knows what was stored.
     """
     calls = yield from complete(calls)
     batches = list(_batches(calls))

@@ -50,7 +50,7 @@ def breakers(names: Sequence[str]) -> Op[list[BreakerInfo]]:
 
 
 def tripped_breakers(limit: float = math.inf) -> Op[list[BreakerInfo]]:
-    """Those that are not closed, longest tripped first: all, or about `limit`."""
+    """The breakers that are not closed, the longest tripped first. It stops at about `limit`."""
     found: list[BreakerInfo] = []
     while len(found) < limit and (rows := (yield Script("read_breakers", ["tripped", len(found)]))):
         found += map(_breaker, rows)
@@ -147,7 +147,7 @@ def snapshot() -> Op[Fleet]:
 
 
 def events(after: str | None, count: int) -> Op[list[Event]]:
-    """The events after an id or, with none, the newest; oldest first."""
+    """Up to `count` events after an id, or the newest if `after` is None. Oldest first."""
     found = []
     for id, flat in (yield Script("read_events", [after or "", count])):
         details = {name: text(value) for name, value in pairs(flat).items()}
@@ -161,8 +161,11 @@ def events(after: str | None, count: int) -> Op[list[Event]]:
 
 
 def flag_unserved(suspects: set[str]) -> Op[set[str]]:
-    """Returns the queues with ready tasks that no live worker can run. Those that were `suspects`
-    at the last look too are announced, so a worker's restart goes unmentioned."""
+    """Returns the queues that have ready tasks and no live worker for them.
+
+    An event is written only for those in `suspects`, the result of the previous call. So a worker
+    that is merely restarting causes no event.
+    """
     return set(map(text, (yield Script("flag_unserved", sorted(suspects)))))
 
 

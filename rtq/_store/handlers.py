@@ -7,6 +7,7 @@ from rtq._connections.ops import Op, read_hash
 
 
 def read() -> Op[list[HandlerInfo]]:
-    """By name. One stays after its last worker has gone."""
+    """All published handlers, sorted by name. A handler stays listed after its last worker
+    stops."""
     found = (yield from read_hash("handlers")).fields
     return [HandlerInfo.decode(name, found[name]) for name in sorted(found)]

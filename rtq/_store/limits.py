@@ -45,5 +45,9 @@ def read(names: Sequence[str]) -> Op[list[ResourceInfo]]:
 
 
 def some_in_use() -> Op[list[ResourceInfo]]:
-    """Those that the first ready and running tasks need. No index lists a pattern's names."""
+    """The limited resources that the first ready and running tasks need.
+
+    It has to sample tasks, because no index lists the names that match a pattern such as
+    `tenant:*`.
+    """
     return [*map(_resource, (yield Script("read_limits")))]

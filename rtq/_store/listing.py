@@ -16,7 +16,8 @@ from rtq._models.tasks import State, TaskInfo
 from rtq._store import holds, outline, tasks
 
 _PAGE = 500
-# In the order that tasks pass through them, so that one that moves on is met later.
+# Each index, with the states of the tasks in it. They are in the order in which a task passes
+# through them, so a task that changes state during a listing is still found later in it.
 _INDEXES = {
     "blocked": {State.PENDING},
     "unapproved": {State.PENDING},
@@ -30,7 +31,7 @@ _INDEXES = {
     "cancelled": {State.CANCELLED},
     "completed": {State.COMPLETED},
     "kept": {State.FAILED, State.CANCELLED, State.COMPLETED},
-    # These two hold tasks that are also in one of the above.
+    # A task in either of these two is also in one of the indexes above.
     "asking": {State.PENDING},
     "run": set(State),
 }
@@ -149,7 +150,8 @@ class Listing:
         return Position(at.source, "", last) if last else None
 
     def _is_wanted(self, info: TaskInfo) -> bool:
-        if info.state in set(State) - self._states:  # One that only a later release knows is shown.
+        # A state that only a later release knows is never filtered out.
+        if info.state in set(State) - self._states:
             return False
         if self._unapproved and not any(
             w.kind in ("approval", "question") for w in info.waiting_on
@@ -168,7 +170,7 @@ class Listing:
             self._sources.appendleft(rest)
 
     def next_page(self, size: int = 100) -> Op[list[tuple[TaskInfo, Position]]]:
-        """Up to `size` tasks; possibly none, though there are more to come."""
+        """Up to `size` tasks. An empty page is not the end; `done` tells that."""
         while self._sources and len(self._found) <= size:
             yield from self._scan()
         positions = dict(self._found.popleft() for _ in range(min(size, len(self._found))))

@@ -10,7 +10,7 @@ from rtq._store.tasks import Output
 
 
 def next_change(id: str, attempt: int, seen: int, last: Output) -> Op[Output]:
-    """As `tasks.output`, once there is more than `seen`, or the task has moved on since `last`."""
+    """Wait until the output is longer than `seen` bytes, or the task has changed since `last`."""
 
     def look() -> Op[Output]:
         yield Script("watch_stream", [id])

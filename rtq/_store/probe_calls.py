@@ -1,4 +1,4 @@
-"""Taking turns, across the fleet, to call the probe functions of open breakers."""
+"""Calling the probe functions of open breakers: each call that is due goes to one worker."""
 
 from __future__ import annotations
 

@@ -32,7 +32,7 @@ from rtq._models.tasks import (
 Row: TypeAlias = dict[str, Any]
 """A task's parts by name, still encoded."""
 
-# Endings that the Lua decides on come with no words, or with a code.
+# Error messages for the endings that the Lua decides on. It stores no message, or only a code.
 _ERRORS = {
     "orphaned": "its heartbeat stopped: the worker died, froze or lost Redis",
     "cancelled": "the task was cancelled",
@@ -42,7 +42,7 @@ _ERRORS = {
     "followups_exhausted": "its follow-ups and subtasks would pass max_followups, or 100 deep",
     "steps_exhausted": "its steps would pass max_steps, or 256 MiB; split the work into subtasks",
 }
-# The words of a row that format 1 stored, before its value.
+# Format 1 stored a row as these fields, separated by spaces, and then its value.
 _OLD_ATTEMPT = ("attempt", "outcome", "started_at", "ended_at", "worker")
 _OLD_ACTION = ("action", "at", "after_attempt")
 

@@ -30,7 +30,7 @@ def info(id: str) -> Op[RunInfo]:
 
 
 def left_failed(id: str) -> Op[str | None]:
-    """A task that the run's last retry left as it was: it needs `from_step`, or is trimmed."""
+    """A task that the run's last retry had to skip, because it needs `from_step` or is trimmed."""
     reply = pairs((yield Script("read_run", [id])))
     return text(reply["left_failed"]) if "left_failed" in reply else None
 

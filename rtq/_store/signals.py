@@ -10,7 +10,7 @@ from rtq._core.units import from_ms
 from rtq._store import tasks
 from rtq._store.rows import value_or_bytes
 
-# A task also stores the key of every signal that it was ever sent, and a scan passes over those.
+# The signals' hash also has the key of every signal ever sent, which a scan must skip. So bound it.
 _MAX_PAGES = 200
 
 
@@ -21,7 +21,8 @@ class UnreadSignal(NamedTuple):
 
 
 def unread(id: str, limit: int = 20) -> Op[list[UnreadSignal]]:
-    """Up to `limit` of them, oldest first. There are fewer if their values come to megabytes."""
+    """Up to `limit` unread signals, oldest first. It stops early if their values reach
+    megabytes."""
     found: dict[int, dict[str, Any]] = {}
     cursor, size = b"0", 0
     for _ in range(_MAX_PAGES):

@@ -26,13 +26,13 @@ class StepRow(NamedTuple):
 
     @property
     def call(self) -> dict[str, Any]:
-        """What a replay knows the call by. rtq/_replay/entries.py writes it."""
+        """What identifies the call in a replay, as rtq/_replay/entries.py stored it."""
         call: dict[str, Any] = json.loads(self.fields.get("call", "{}"))
         return call
 
     @property
     def order(self) -> tuple[float, ...]:
-        """Rows that have ended sort by this in the order in which they ended."""
+        """A sort key that puts finished rows in the order in which they finished."""
         number = float(self.fields.get("number", "inf"))
         place = float(self.fields["after"]) + 0.5 if "after" in self.fields else number
         return float(self.fields.get("ended_at", "inf")), place, number
@@ -46,7 +46,7 @@ class StepRow(NamedTuple):
         return "ended_at" in self.fields
 
     def result(self) -> Any:
-        """Of one that has ended, and did not fail."""
+        """The decoded result. The step must have finished without failing."""
         match self.fields["kind"]:
             case "spawn":
                 return self.fields["task"]

@@ -21,7 +21,8 @@ Waiter: TypeAlias = tuple[str, int]
 
 _LOOK_AGAIN_SECONDS = 5.0  # In case a hint is lost.
 _PARENTS_PER_PAGE = 2000
-_OUTAGE_SECONDS = 30.0  # A wait that has begun rides out a restart or a failover.
+# Once Redis has answered, a wait outlasts an outage this long, such as a restart or a failover.
+_OUTAGE_SECONDS = 30.0
 
 
 class Output(NamedTuple):
@@ -31,7 +32,7 @@ class Output(NamedTuple):
     size: int
     unseen: bytes
     attempts: list[int]
-    """Those whose output is stored, newest first."""
+    """The numbers of the attempts whose output is stored, newest first."""
 
 
 def not_found(id: str) -> TaskNotFound:
@@ -39,7 +40,11 @@ def not_found(id: str) -> TaskNotFound:
 
 
 def catch_up(ids: Sequence[str], deadline: float = math.inf) -> Op[bool]:
-    """Create those of `ids` that are follow-ups still to come. Returns False at the deadline."""
+    """Create any of `ids` that are follow-ups still in the backlog. False if the deadline passes.
+
+    A wide fan-out is created a slice at a time, so its caller can know an id before the task
+    exists.
+    """
     while origin := (yield Script("read_origin", ids)):
         if time.monotonic() >= deadline:
             return False
@@ -48,7 +53,7 @@ def catch_up(ids: Sequence[str], deadline: float = math.inf) -> Op[bool]:
 
 
 def look_up(id: str, request: Script) -> Op[dict[str, Any]]:
-    """Run an entry point whose reply is empty if there is no such task."""
+    """Run a script that replies with nothing if the task does not exist, and raise in that case."""
     if not (reply := (yield request)):
         yield from catch_up([id])
         if not (reply := (yield request)):
@@ -57,7 +62,7 @@ def look_up(id: str, request: Script) -> Op[dict[str, Any]]:
 
 
 def page(ids: Sequence[str], *, for_attempts: bool = False) -> Op[list[Row]]:
-    """The rows of as many of the first `ids` as one call reads. That of no task is empty."""
+    """The rows of the first `ids`, as many as fit one call. A missing task has an empty row."""
     return [*map(pairs, (yield Script("read_tasks", [int(for_attempts), *ids[:SLICE]])))]
 
 
@@ -78,7 +83,7 @@ def parents(id: str) -> Op[list[str]]:
 
 
 def infos(ids: Sequence[str]) -> Op[list[TaskInfo]]:
-    """Of those tasks that exist."""
+    """The info of each task. Ids that do not exist are skipped."""
     found = []
     for row in filter(None, (yield from rows(ids))):
         found.append(info := task_info(row))
@@ -134,7 +139,7 @@ def output(id: str, attempt: int, seen: int) -> Op[Output]:
 def until(
     look: Callable[[], Op[T]], is_over: Callable[[T], bool], hint: AwaitEnd, deadline: float
 ) -> Op[T]:
-    """Look again at each hint, and return what is seen once it is over, or at the deadline."""
+    """Call `look` at each hint. Return its result once `is_over` accepts it, or at the deadline."""
     answered_at = -math.inf
     while True:
         try:
@@ -161,7 +166,8 @@ class Watched(NamedTuple):
 
 
 def _watch(id: str, deadline: float, waiter: Waiter | None) -> Op[Watched]:
-    # A waiter counts as blocked until after its next look, so it need not say when it stops.
+    # Redis records the waiter as blocked until just after its next look. The record then expires by
+    # itself, so a waiter that stops need not remove it.
     patience = min(deadline - time.monotonic(), 2 * _LOOK_AGAIN_SECONDS)
     watch = Script("watch", [id, *waiter, round(patience * 1000)] if waiter else [id])
     if not (reply := (yield watch)):
@@ -190,7 +196,7 @@ def wait(id: str, timeout: float | None, waiter: Waiter | None = None) -> Op[Wat
 
 
 def completion(id: str, timeout: float | None, waiter: Waiter | None) -> Op[Watched]:
-    """Raises if the task ends in any other way."""
+    """Wait until the task has completed. Raises if it fails or is cancelled."""
     while True:
         seen = yield from wait(id, timeout, waiter)
         if seen.state == State.COMPLETED:
@@ -198,7 +204,7 @@ def completion(id: str, timeout: float | None, waiter: Waiter | None) -> Op[Watc
         if seen.state == State.CANCELLED:
             raise TaskCancelled(cancellation(id, seen.reason))
         failed = yield from info(id)
-        if failed.state == State.FAILED:  # Else it has just been retried.
+        if failed.state == State.FAILED:  # Otherwise it has just been retried, so wait again.
             raise failure_of(failed)
 
 
