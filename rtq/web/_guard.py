@@ -1,4 +1,4 @@
-"""What every request passes before it reaches a page, so that no page can forget a check."""
+"""The checks on every request. They are made here so that no page can forget one."""
 
 from __future__ import annotations
 
@@ -15,12 +15,12 @@ from starlette.websockets import WebSocketClose
 from rtq._core import units
 from rtq._core.text import quote
 from rtq.web import _assets
-from rtq.web._links import own_path
-from rtq.web._login import Login
+from rtq.web._links import LOOPBACK, own_path
+from rtq.web._login import HostLogin, TokenLogin
 from rtq.web._render import refusal
 
 _READING = ("GET", "HEAD")
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_DEFAULT_PORTS = {"http": ":80", "https": ":443"}
 _HOST_HEADER = re.compile(r"(?:([\w.-]+)|\[([0-9a-f:.]+)\])(?::\d+)?", re.ASCII)
 _HOST_PATTERN = re.compile(r"\*|(\*\.)?[\w.-]+|[0-9a-f]*:[0-9a-f]*:[0-9a-f:.]*", re.ASCII)
 _HEADERS = {
@@ -36,10 +36,13 @@ _HEADERS = {
 
 
 class Hosts:
-    """The names that the console answers to. Any other may be a stranger's, pointed at it."""
+    """The host names that the console answers to.
+
+    Others are refused, because a stranger's site can point its own name at the console's address.
+    """
 
     def __init__(self, names: Iterable[str]) -> None:
-        self._patterns = [*_LOOPBACK]
+        self._patterns = [*LOOPBACK]
         for name in [names] if isinstance(names, str) else names:
             if not (isinstance(name, str) and _HOST_PATTERN.fullmatch(name.lower().strip("[]"))):
                 raise units.refuse("a host", "a name with no scheme or port", name)
@@ -51,11 +54,24 @@ class Hosts:
         return any(name and fnmatchcase(name, pattern) for pattern in self._patterns)
 
 
-def _is_same_origin(request: Request) -> bool:
-    """Browsers send Sec-Fetch-Site only over HTTPS and to loopback, and Origin otherwise."""
+def _origin_problem(request: Request) -> str | None:
+    """Why a change may have come from another site's page. None if it came from the console's.
+
+    Browsers send Sec-Fetch-Site only over HTTPS and to loopback. Elsewhere, Origin must match Host.
+    """
     if site := request.headers.get("sec-fetch-site"):
-        return site == "same-origin"
-    return request.headers.get("origin", "").partition("://")[2] == request.headers["host"]
+        return None if site == "same-origin" else f"Its Sec-Fetch-Site header is {quote(site)}."
+    origin, host = request.headers.get("origin"), request.headers["host"].lower()
+    if not origin:
+        return "It has no Origin header."
+    scheme, _, authority = origin.partition("://")
+    if host in (authority, authority + _DEFAULT_PORTS.get(scheme, "")):
+        return None
+    return (
+        f"Its Origin header is {quote(origin)}, but its Host header is {quote(host)}. A proxy must "
+        "pass on the browser's Host, with its port. In nginx: "
+        "proxy_set_header Host $host:$server_port;"
+    )
 
 
 def _with_headers(send: Send) -> Send:
@@ -70,7 +86,9 @@ def _with_headers(send: Send) -> Send:
 
 
 class Guard:
-    def __init__(self, pages: ASGIApp, hosts: Hosts, login: Login, *, read_only: bool) -> None:
+    def __init__(
+        self, pages: ASGIApp, hosts: Hosts, login: HostLogin | TokenLogin, *, read_only: bool
+    ) -> None:
         self._pages = pages
         self._hosts = hosts
         self._login = login
@@ -87,20 +105,22 @@ class Guard:
             await self._pages({**scope, "rtq.person": verdict}, receive, _with_headers(send))
 
     async def _admit(self, request: Request) -> str | Response:
-        """The person's name, or else the answer to give in place of a page."""
+        """The person's name if the request may go on, or else the response to send."""
         path, host = own_path(request), request.headers.get("host", "")
         is_reading = request.method in _READING
         if is_reading and path == "/livez":
             return PlainTextResponse("ok\n")
         if not self._hosts.allow(host):
-            words = f"The console does not answer to the name {quote(host)}."
+            words = f"The console does not answer to the name {quote(host)} in the Host header."
             fix = "Allow it with --allow-host, or with hosts= in rtq.web.create."
             return PlainTextResponse(f"{words} {fix}\n", 400)
         if is_reading and (asset := _assets.response(path)):
             return asset
-        if not (is_reading or _is_same_origin(request)):
-            return refusal(request, 403, "A change must come from the console's own pages.")
+        if not is_reading and (problem := _origin_problem(request)):
+            words = f"This change does not seem to come from the console's own pages. {problem}"
+            return refusal(request, 403, words)
         person = await self._login.identify(request)
         if isinstance(person, str) and self._read_only and not is_reading:
-            return refusal(request, 403, "This console is read-only.")
+            fix = "Make the change in a console that is not, or with the rtq command."
+            return refusal(request, 403, f"This console is read-only. {fix}")
         return person

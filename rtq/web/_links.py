@@ -9,6 +9,8 @@ from urllib.parse import quote, urlencode
 
 from starlette.requests import Request
 
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
 
 def _prefix(request: Request) -> str:
     return str(request.scope.get("root_path", "")).rstrip("/")
@@ -27,7 +29,7 @@ class Links:
         self.path = own_path(request)
 
     def to(self, path: str, /, **query: object) -> str:
-        """A value that is None or empty is left out, and a list is repeated."""
+        """A page's address. The query omits None and empty values, and repeats a list's name."""
         given = {name: value for name, value in query.items() if value not in (None, "", [], ())}
         # With two slashes at its start, an address would name another host.
         address = f"{self.base}/{quote(path.lstrip('/'))}"

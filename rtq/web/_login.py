@@ -1,11 +1,15 @@
-"""Who is asking: whoever holds the token, or whoever the host application says."""
+"""The two ways to sign in: with the console's token, or through the host application.
+
+Each has `identify`, which returns the person's name, or else the response that turns them away.
+"""
 
 from __future__ import annotations
 
+import hashlib
 import hmac
 import inspect
 from collections.abc import Awaitable, Callable
-from typing import Protocol, TypeAlias
+from typing import TypeAlias
 
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
@@ -13,7 +17,7 @@ from starlette.responses import RedirectResponse, Response
 
 from rtq._core import units
 from rtq._core.errors import InvalidInput
-from rtq.web._links import Links
+from rtq.web._links import LOOPBACK, Links
 from rtq.web._render import refusal
 
 _Verdict: TypeAlias = str | Response | None
@@ -21,11 +25,6 @@ Authenticate: TypeAlias = Callable[[Request], _Verdict | Awaitable[_Verdict]]
 
 _TOKEN_HOLDER = "console"
 _COOKIE_SECONDS = 30 * 86_400
-
-
-class Login(Protocol):
-    async def identify(self, request: Request) -> str | Response:
-        """The person's name, or else the answer to give in place of a page."""
 
 
 class HostLogin:
@@ -49,41 +48,52 @@ def _equal(given: str, wanted: str) -> bool:
     return hmac.compare_digest(given.encode(errors="replace"), wanted.encode())
 
 
+def _cookie_name(request: Request) -> str:
+    """Each console has its own, since browsers share cookies among a host's ports and paths."""
+    place = request.headers["host"] + Links(request).base
+    return f"rtq-{hashlib.sha256(place.encode()).hexdigest()[:8]}"
+
+
+def _browser_uses_https(request: Request) -> bool:
+    """Any sender's headers are believed, since a lie only restricts the liar's own cookie."""
+    if request.scope["scheme"] == "https":
+        return True
+    if schemes := request.headers.get("x-forwarded-proto"):
+        return schemes.lower().startswith("https")  # With several proxies, the first is outermost.
+    # The proxy does not say. But browsers send this header only over HTTPS and to loopback.
+    return "sec-fetch-site" in request.headers and request.url.hostname not in LOOPBACK
+
+
 class TokenLogin:
     """The token arrives once, in a link, and is swapped for a cookie."""
 
     def __init__(self, token: str | None) -> None:
-        if not (isinstance(token, str) and token.strip() and token.isprintable()):
+        token = token.strip() if isinstance(token, str) else ""
+        if not (token and token.isprintable()):
             raise InvalidInput("the console's token must be printable text, and not blank")
         self._token = token
         self._cookie = hmac.new(token.encode(), b"rtq console", "sha256").hexdigest()
 
     async def identify(self, request: Request) -> str | Response:
         token = request.query_params.get("token") if request.method == "GET" else None
-        has_cookie = _equal(request.cookies.get(self._cookie_name(request), ""), self._cookie)
+        has_cookie = _equal(request.cookies.get(_cookie_name(request), ""), self._cookie)
         if token is None and has_cookie:
             return _TOKEN_HOLDER
-        if token is not None and (has_cookie or _equal(token, self._token)):
+        if token is not None and (has_cookie or _equal(token.strip(), self._token)):
             return self._swap_for_cookie(request)
         words = "That is not this console's token." if token else "This console needs its token."
         return refusal(request, 401, words, asks_for_token=True)
-
-    @staticmethod
-    def _cookie_name(request: Request) -> str:
-        """A host's ports share their cookies, and each may have a console."""
-        port = request.headers["host"].rpartition(":")[2]
-        return f"rtq-{port}" if port.isdigit() else "rtq"
 
     def _swap_for_cookie(self, request: Request) -> Response:
         links = Links(request)
         response = RedirectResponse(links.here(token=None), 303)
         response.set_cookie(
-            self._cookie_name(request),
+            _cookie_name(request),
             self._cookie,
             max_age=_COOKIE_SECONDS,
             path=links.base or "/",
-            secure=request.scope["scheme"] == "https",
+            secure=_browser_uses_https(request),
             httponly=True,
-            samesite="lax",  # Or a link in a notification would arrive without it.
+            samesite="lax",  # With "strict", a link in a notification would arrive without it.
         )
         return response

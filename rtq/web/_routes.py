@@ -79,6 +79,10 @@ _PROBLEMS: list[tuple[type[Error], int, str]] = [
 ]
 
 
+def has_route(method: str, path: str) -> bool:
+    return f"{'GET' if method == 'HEAD' else method} {path}" in _ROUTES
+
+
 async def _form(request: Request) -> QueryParams:
     if not request.headers.get("content-type", "").startswith("application/x-www-form-urlencoded"):
         raise InvalidInput("a change takes a form, as application/x-www-form-urlencoded")

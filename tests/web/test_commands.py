@@ -47,6 +47,21 @@ def test_web_prints_a_random_token_once_and_stops_cleanly(fleet):
     assert one.partition("token=")[2] != other.partition("token=")[2]
 
 
+@pytest.mark.parametrize("path", ["https://ops.test/rtq", "/a//b", "/..", "/a b", "/a?b"])
+def test_web_refuses_a_root_path_that_is_no_plain_path(run_cli, path):
+    assert "--root-path must be a path" in run_cli("web", "--root-path", path, status=2).stderr
+
+
+@pytest.mark.parametrize("prefix", ["", "/tasks"])
+def test_a_root_path_may_be_named_like_a_page(fleet, prefix):
+    web = fleet.start("web", "--listen", "127.0.0.1:0", "--root-path", "tasks/")
+    web.says("/tasks/?token=")
+    origin, _, query = web.log.strip().partition("/tasks/")
+    with httpx.Client(base_url=origin, follow_redirects=True, trust_env=False) as client:
+        page = client.get(f"{prefix}/tasks{query}", timeout=30)
+    assert (page.url.path, "<h1>Tasks</h1>" in page.text) == ("/tasks/tasks", True)
+
+
 def test_web_says_when_its_port_is_taken(cli):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         address = f"127.0.0.1:{taken.getsockname()[1]}"

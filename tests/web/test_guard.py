@@ -47,7 +47,8 @@ def test_nothing_is_read_or_changed_without_the_token(site):
     fields = {"id": task.id, "queue": "default"}
     answers = [client.get(path, params={"id": task.id}) for path in READS]
     answers += [client.get("/tasks", params={"token": token}) for token in ("", "sesam", "é")]
-    answers += [client.get("/tasks", headers={"Cookie": "rtq=sesame"})]
+    (cookie,) = client_of(site.app).get("/?token=sesame").cookies
+    answers += [client.get("/tasks", headers={"Cookie": f"{cookie}=sesame"})]
     answers += [
         client.post(f"{path}?token=sesame", data=fields, headers={"Origin": ORIGIN})
         for path in WRITES
@@ -70,6 +71,54 @@ def test_the_token_is_swapped_for_a_cookie_and_leaves_the_address(site, scheme):
     other = client_of(site.app, f"{scheme}://localhost:9465", token="other")
     other.cookies = client.cookies
     assert other.get("/").status_code == 401
+
+
+@pytest.mark.parametrize(
+    ("headers", "is_secure"),
+    [
+        ({"X-Forwarded-Proto": "https"}, True),
+        ({"X-Forwarded-Proto": "https, http"}, True),
+        ({"Host": "ops.test", "Sec-Fetch-Site": "none"}, True),
+        ({"Host": "ops.test", "Sec-Fetch-Site": "none", "X-Forwarded-Proto": "http"}, False),
+        ({"Host": "ops.test"}, False),
+        ({"Sec-Fetch-Site": "none"}, False),
+    ],
+)
+def test_the_cookie_is_secure_if_the_browser_uses_https(app, headers, is_secure):
+    answer = client_of(app, token="sesame", hosts=["ops.test"]).get(
+        "/?token=sesame", headers=headers
+    )
+    assert ("Secure" in answer.headers["set-cookie"]) == is_secure
+
+
+@pytest.mark.parametrize("stored", ["sesame", "sesame\n"])
+@pytest.mark.parametrize("pasted", [" sesame", "sesame ", "\xa0sesame\r\n"])
+def test_space_around_a_token_is_ignored(app, stored, pasted):
+    assert client_of(app, token=stored).get("/", params={"token": pasted}).status_code == 303
+
+
+def test_a_person_can_be_signed_in_to_two_consoles_of_one_host(site):
+    host = FastAPI()
+    host.mount("/staging", rtq.web.create(site.app, token="one"))
+    host.mount("/", rtq.web.create(site.app, token="two"))
+    visitor = Visitor(host)
+    visitor.open("/staging/workers", token="one")
+    visitor.open("/workers", token="two")
+    visitor.open("/staging/workers")
+
+
+@pytest.mark.parametrize(
+    ("origin", "host", "status"),
+    [
+        ("http://localhost", "localhost:80", 401),
+        ("https://localhost", "localhost:443", 401),
+        ("http://localhost", "localhost:443", 403),
+        ("http://localhost:8080", "localhost", 403),
+    ],
+)
+def test_a_default_port_in_host_is_the_same_origin(app, origin, host, status):
+    answer = client_of(app).post("/submit", headers={"Origin": origin, "Host": host})
+    assert answer.status_code == status
 
 
 def test_the_swap_never_leads_to_another_host(app):
