@@ -42,14 +42,14 @@ def think(name: str, prompt: str) -> Any:
 def triage(repo: str) -> list[str]:
     ctx = rtq.current()
     fixes = [ctx.spawn(fix.prepare(repo, bug)) for bug in think("triage", f"triage {repo}")]
-    ctx.emit(f"fixing {len(fixes)} bugs")
+    ctx.emit(f"fixing {len(fixes)} bugs\n")
     ctx.wait_for(fixes)  # The task holds no slot, and no share of "llm", while it waits.
     fixed = []
     for each in fixes:
         try:
             fixed.append(each.result())
         except rtq.TaskFailed as error:
-            ctx.emit(f"giving up on bug #{error.info.args[1]}: {error.info.error}")
+            ctx.emit(f"giving up on bug #{error.info.args[1]}: {error.info.error}\n")
     answer = ctx.ask(f"Merge {len(fixed)} fixes into {repo}?", timeout="2d")
     if not answer:
         return [*fixed, f"not merged ({answer.note or 'no note'})"]
@@ -62,7 +62,7 @@ def fix(repo: str, bug: int) -> str:
     ctx = rtq.current()
     for step in STEPS:
         ctx.progress(step)
-        ctx.emit(think(step, f"{step} {repo}#{bug}"))
+        ctx.emit(think(step, f"{step} {repo}#{bug}") + "\n")
     return f"fixed #{bug}"
 
 

@@ -23,7 +23,7 @@ async def _think(about: str, seconds: float) -> str:
     ctx = rtq.current()
     ctx.progress(about)
     for doing in ("reading sources", "comparing notes", "writing it down"):
-        ctx.emit(f"{about}: {doing}")
+        ctx.emit(f"{about}: {doing}\n")
         await asyncio.sleep(seconds / 3 * random.uniform(0.5, 1.5))
     return f"{random.randint(3, 9)} points on {about}"
 

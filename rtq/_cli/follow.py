@@ -12,7 +12,13 @@ from rtq._codec.values import to_json
 from rtq._models.tasks import StreamEntry
 from rtq._operator.advice import step
 from rtq._operator.tasks import queries
-from rtq._operator.tasks.transcript import Follower, OutputReader, Piece, emitted_text, plain
+from rtq._operator.tasks.transcript import (
+    MaskingFollower,
+    OutputChunk,
+    OutputReader,
+    Transcript,
+    plain,
+)
 
 if TYPE_CHECKING:
     from rtq._connections.link import Link
@@ -24,8 +30,8 @@ def _remark(words: str) -> None:
     output.show(output.text(words, "dim"), stderr=True)
 
 
-def _print_output(piece: Piece, as_json: bool) -> None:
-    attempt, text, skipped, needs_heading = piece
+def _print_output(chunk: OutputChunk, as_json: bool) -> None:
+    attempt, text, skipped, needs_heading = chunk
     if as_json:
         output.print_json({"attempt": attempt, "skipped_bytes": skipped, "text": text})
         return
@@ -48,50 +54,36 @@ def logs(link: Link, id: str, follow: bool, only: int | None, as_json: bool) -> 
     has steps.
     """
     reader, has_printed = OutputReader(id, only, follow=follow), False
-    while piece := link.run(reader.next_piece()):
-        _print_output(piece, as_json)
+    while chunk := link.run(reader.next_chunk()):
+        _print_output(chunk, as_json)
         has_printed = True
     if not (has_printed or as_json):
         next_step = output.next_step(step("show", id=id))
         output.show(output.line("No output is stored. ", next_step), stderr=True)
 
 
-class _Transcript:
-    """Prints entries for a person. An emitted value gets a line of its own."""
+class _Printer:
+    """Prints entries for a person: text on stdout, and new attempts and gaps on stderr."""
 
     def __init__(self) -> None:
-        self._unprinted: list[str] = []
-        self._is_in_line = False
-
-    def _end_line(self) -> None:
-        self._add("\n" if self._is_in_line else "")
-
-    def _add(self, text: str) -> None:
-        if text:
-            self._unprinted.append(text)
-            self._is_in_line = not text.endswith("\n")
-
-    def _flush(self) -> None:
-        click.echo("".join(self._unprinted), nl=False)
-        self._unprinted.clear()
-
-    def _remark(self, words: str) -> None:
-        self._end_line()
-        self._flush()
-        _remark(words)
+        self._transcript = Transcript()
+        self._unfinished: str | None = None
+        """The kind of the last passage, if it left the cursor in mid-line."""
 
     def print(self, entries: Sequence[StreamEntry]) -> None:
-        for entry in entries:
-            if entry.kind == "output":
-                self._add(plain(entry.value))
-            elif entry.kind == "emit":
-                self._end_line()
-                self._add(emitted_text(entry.value) + "\n")
-            elif entry.kind == "gap":
-                self._remark("[some entries are no longer stored]")
-            elif entry.attempt > 1:
-                self._remark(f"--- attempt {entry.attempt} ---")
-        self._flush()
+        for passage in self._transcript.add(entries):
+            if not (passage.continues and passage.kind == self._unfinished):
+                self.end_line()
+            if passage.kind in ("emit", "output"):
+                click.echo(passage.text, nl=False)
+                self._unfinished = None if passage.text.endswith("\n") else passage.kind
+            elif passage.text:
+                _remark(passage.text.rstrip())
+
+    def end_line(self) -> None:
+        if self._unfinished:
+            click.echo()
+        self._unfinished = None
 
 
 def _print_json_lines(entries: Sequence[StreamEntry]) -> None:
@@ -111,14 +103,17 @@ def _print_json_lines(entries: Sequence[StreamEntry]) -> None:
 def stream(link: Link, id: str, follow: bool, after: int | None, as_json: bool) -> None:
     """Print what a task emits and prints, in order.
 
-    With --json, each entry is printed whole, one to a line.
+    Text runs on as it was emitted, and any other value gets a line of JSON. With --json, each entry
+    is printed whole, one to a line.
     """
-    follower, began = Follower(id, after), link.run(queries.now())
-    print_entries = _print_json_lines if as_json else _Transcript().print
+    follower, began = MaskingFollower(id, after), link.run(queries.now())
+    printer = _Printer()
+    print_entries = _print_json_lines if as_json else printer.print
     while not follower.done:
         entries = link.run(follower.next_entries() if follow else follower.read())
         print_entries(entries)
-        # A task may emit as fast as this reads, so catching up is not the only way out.
+        # A task may emit as fast as this reads, so also stop at the first new entry.
         is_new = any(each.kind in ("emit", "output") and each.at > began for each in entries)
         if not follow and (is_new or not entries):
-            return
+            break
+    printer.end_line()

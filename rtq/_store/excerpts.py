@@ -44,13 +44,16 @@ def stream_tail(id: str, count: int) -> Op[int]:
 
 
 class FewEntries(Follower):
-    """It decodes little more than `count` entries, though a read may bring a hundred thousand."""
+    """Decodes at most `count + 1` entries of a read, which may bring a hundred thousand."""
 
     def __init__(self, id: str, after: int, count: int) -> None:
         super().__init__(id, after)
         self._room = count + 1
+        self.has_more = False
+        """Redis has entries that the last read did not bring."""
 
     def _entries_in(self, reply: dict[str, Any]) -> Iterator[StreamEntry]:
+        self.has_more = "more" in reply
         return islice(super()._entries_in(reply), self._room)
 
 

@@ -38,6 +38,22 @@ def test_stream_prints_what_is_stored_and_returns(cli, play, talk):
     assert cli("stream", task.id).stdout == 'half a \ntoken\n{"é": [1]}\nWARNING agent: careful\n'
 
 
+def test_stream_prints_tokens_as_running_text(app, cli, play):
+    @app.task
+    def answer():
+        for token in ("To", " be", ",\n", "or", " not"):
+            rtq.current().emit(token)
+            print(token.upper(), end="", flush=True)
+        rtq.current().emit(3)
+        rtq.current().emit("postgres://app:hun")
+        rtq.current().emit("ter2@db")
+
+    task = answer.enqueue()
+    play.drain()
+    said = "To be,\nTO BE,\nor not\nOR NOT\n3\npostgres://app:***@db\n"
+    assert cli("stream", task.id).stdout == said
+
+
 def test_stream_goes_on_after_a_cursor(cli, play, talk):
     def entries(*more):
         return [*map(json.loads, cli("stream", task.id, "--json", *more).stdout.splitlines())]

@@ -27,7 +27,7 @@ async def part(number: int):
 @app.task
 async def agent(topic: str, parts: int = 2):
     ctx = rtq.current()
-    ctx.emit(f"reading about {topic}")
+    ctx.emit(f"reading about {topic}\n")
     await ctx.astep("read", _flag, f"read-{ctx.id}", cost=0.5)
     ctx.emit("finished reading")
     await ctx.await_for([await ctx.aspawn(part.prepare(n)) for n in range(parts)])

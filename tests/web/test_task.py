@@ -98,10 +98,10 @@ def test_a_cancel_that_comes_too_late_says_so(ada, site):
 
 def test_a_stream_goes_on_from_where_the_page_left_it(ada, site):
     task, claim = site.add(), site.one()
-    scenes.emit(site, claim, *range(300))
+    scenes.emit(site, claim, *range(2100))
     page = ada.open("/task", id=task.id)
-    assert entries(page) == [str(n) for n in range(100, 300)]
-    scenes.emit(site, claim, "more", before=300)
+    assert entries(page) == [str(n) for n in range(100, 2100)]
+    scenes.emit(site, claim, "more", before=2100)
     site.fail(claim)
     printed = b"\x1b[31mred\x1b[0m\n"
     site.update(site.one(), "output", printed, len(printed))
@@ -109,7 +109,15 @@ def test_a_stream_goes_on_from_where_the_page_left_it(ada, site):
     assert entries(more) == ["more", "red"]
     assert [each.text for each in more.one("#log").all("h3")] == ["Attempt 2"]
     assert entries(ada.press(more, "Read on")) == []
-    assert entries(ada.follow(page, "From the start"))[:2] == ["0", "1"]
+    assert entries(ada.follow(page, "Read what came before"))[:2] == ["0", "1"]
+
+
+def test_tokens_run_on_and_a_long_text_is_whole(ada, site):
+    task, claim = site.add(), site.one()
+    scenes.emit(site, claim, "To", " be,", " or\n", "x" * 50_000, {"done": 1}, "The", " end")
+    page = ada.open("/task", id=task.id)
+    assert entries(page) == ["To be, or", "x" * 50_000, '{"done": 1}', "The end"]
+    assert "hidden" in page.one("#earlier-entries").attrs
 
 
 def test_many_steps_are_paged_and_a_long_value_is_a_link_away(ada, site, server):
@@ -155,10 +163,10 @@ def test_a_page_begins_at_the_end_of_a_stream_that_came_in_large_rows(ada, site)
     site.fail(claim)
     scenes.emit(site, site.one(), "again")
     page = ada.open("/task", id=task.id)
-    assert entries(page) == [*map(str, range(89_801, 90_000)), "again"]
-    first = ada.follow(page, "From the start")
+    assert entries(page) == [*map(str, range(88_001, 90_000)), "again"]
+    first = ada.follow(page, "Read from the start")
     both = entries(first) + entries(ada.press(first, "Read on"))
-    assert both == [*map(str, range(999))]
+    assert both == [*map(str, range(7999))]
 
 
 def test_a_join_names_its_first_parents_and_counts_the_rest(ada, site):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from typing import Annotated, Literal, NamedTuple
 
 from pydantic import BaseModel, Field
@@ -14,7 +15,7 @@ from rtq._mcp.answers import PAGE_CHARS, Cursor, TaskId, Untrusted
 from rtq._mcp.tool import Request, tool
 from rtq._models.tasks import StreamEntry, TaskInfo
 from rtq._operator.tasks import queries
-from rtq._operator.tasks.transcript import Follower, emitted_text, plain
+from rtq._operator.tasks.transcript import MaskingFollower, Transcript, entry_text
 
 
 class Output(BaseModel):
@@ -29,7 +30,7 @@ class _Place(NamedTuple):
 
     after: int = 0
     chars: int = 0
-    """How much of the next entry has been read."""
+    """How much of the text that follows has been read."""
 
     def __str__(self) -> str:
         return f"{self.after}+{self.chars}"
@@ -47,36 +48,58 @@ class _Page(NamedTuple):
     more: bool = False
 
 
-def _text(entry: StreamEntry) -> str:
-    if entry.kind == "output":
-        return plain(entry.value)
-    if entry.kind == "emit":
-        return emitted_text(entry.value) + "\n"
-    if entry.kind == "gap":
-        return "[some entries are no longer stored]\n"
-    return f"\n--- attempt {entry.attempt} ---\n" if entry.attempt > 1 else ""
+def _with_newline(text: str) -> str:
+    return text.removesuffix("\n") + "\n"
+
+
+def _text(entries: Sequence[StreamEntry]) -> str:
+    texts = [passage.text for passage in Transcript().add(entries) if passage.text]
+    return "".join([*map(_with_newline, texts[:-1]), *texts[-1:]])
+
+
+def _next_entries(id: str, after: int) -> Op[tuple[list[StreamEntry], StreamEntry | None]]:
+    """Those that fit a page, or else a single long one; and the entry after them."""
+    taken: list[StreamEntry] = []
+    chars, follower = 0, MaskingFollower(id, after)
+    while entries := (yield from follower.read()):
+        for entry in entries:
+            length = len(entry_text(entry))
+            if chars and chars + length > PAGE_CHARS:
+                return taken, entry
+            taken.append(entry)
+            chars += length
+    return taken, None
 
 
 def _from(id: str, at: _Place) -> Op[_Page]:
-    text, follower = "", Follower(id, at.after)
-    while entries := (yield from follower.read()):
-        for entry in entries:
-            unread, room = _text(entry)[at.chars :], PAGE_CHARS - len(text)
-            text += unread[:room]
-            if len(unread) > room:
-                return _Page(text, _Place(at.after, at.chars + room), more=True)
-            at = _Place(entry.cursor)
-    return _Page(text, at)
+    entries, following = yield from _next_entries(id, at.after)
+    if not entries:
+        return _Page("", at)
+    text, end = _text(entries), at.chars + PAGE_CHARS
+    if following and not (following.kind == entries[-1].kind and isinstance(following.value, str)):
+        text = _with_newline(text)
+    if len(text) > end:
+        return _Page(text[at.chars : end], _Place(at.after, end), more=True)
+    return _Page(text[at.chars :], _Place(entries[-1].cursor), more=following is not None)
 
 
 def _tail(id: str) -> Op[_Page]:
-    text, at, follower, began = "", _Place(), Follower(id, None), (yield from queries.now())
+    last: list[StreamEntry] = []
+    follower, began = MaskingFollower(id, None), (yield from queries.now())
     while entries := (yield from follower.read()):
-        text, at = (text + "".join(map(_text, entries)))[-PAGE_CHARS:], _Place(entries[-1].cursor)
-        # A task may emit as fast as this reads, so catching up is not the only way out.
+        last = _last_page_of([*last, *entries])
+        # A task may emit as fast as this reads, so also stop at the first new entry.
         if any(each.kind in ("emit", "output") and each.at > began for each in entries):
             break
-    return _Page(text, at)
+    return _Page(_text(last)[-PAGE_CHARS:], _Place(last[-1].cursor if last else 0))
+
+
+def _last_page_of(entries: list[StreamEntry]) -> list[StreamEntry]:
+    start, chars = len(entries), 0
+    while start and chars < PAGE_CHARS:
+        start -= 1
+        chars += len(entry_text(entries[start]))
+    return entries[start:]
 
 
 def _of_result(info: TaskInfo, at: _Place) -> _Page:

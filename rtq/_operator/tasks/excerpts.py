@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
 from rtq._connections.ops import SLICE, Op
 from rtq._core import units
 from rtq._core.errors import Error
 from rtq._models.fleet import BreakerInfo, ResourceInfo
-from rtq._models.tasks import Step, StreamEntry, TaskInfo
+from rtq._models.tasks import Step, TaskInfo
 from rtq._operator.secrets import masked_tasks
 from rtq._operator.tasks import queries
-from rtq._operator.tasks.transcript import masked_entries
+from rtq._operator.tasks.transcript import Passage, Transcript, masked_entries
 from rtq._store import excerpts as stored
 from rtq._store import fleet, limits
 
 T = TypeVar("T")
 
-_STREAM_TAIL, _ENTRIES_AT_ONCE = 200, 500
+_STREAM_TAIL, _ENTRIES_AT_ONCE = 2000, 4000
 _RESOURCES = 100
 
 
@@ -31,10 +30,15 @@ class Steps(NamedTuple):
 
 
 class Stream(NamedTuple):
-    entries: list[StreamEntry]
+    passages: list[Passage]
     cursor: int
-    """Where to go on from."""
+    """Where the next read begins."""
+    unfinished: set[str]
+    """The kinds of passage that the next read may continue."""
+    has_more: bool
+    """More entries are stored already."""
     is_over: bool
+    has_earlier: bool = False
 
 
 class Resource(NamedTuple):
@@ -64,31 +68,19 @@ def steps(id: str, count: int, up_to: int | None = None) -> Op[Steps]:
     return Steps(numbered, earlier, total - earlier - len(rows))
 
 
-def stream_after(id: str, cursor: int) -> Op[Stream]:
-    follower = stored.FewEntries(id, cursor, _ENTRIES_AT_ONCE)
+def stream_after(id: str, cursor: int, unfinished: Iterable[str] = ()) -> Op[Stream]:
+    follower, transcript = stored.FewEntries(id, cursor, _ENTRIES_AT_ONCE), Transcript(unfinished)
     read = yield from follower.read()
     entries = masked_entries(read[:_ENTRIES_AT_ONCE])
+    passages = [each for each in transcript.add(entries) if each.kind != "attempt"]
+    has_more = len(read) > len(entries) or follower.has_more
     cursor = entries[-1].cursor if entries else cursor
-    return Stream(_said(entries), cursor, follower.done and len(entries) == len(read))
+    return Stream(passages, cursor, transcript.unfinished, has_more, follower.done)
 
 
 def stream_tail(id: str) -> Op[Stream]:
-    return (yield from stream_after(id, (yield from stored.stream_tail(id, _STREAM_TAIL))))
-
-
-def _said(entries: list[StreamEntry]) -> list[StreamEntry]:
-    """With the pieces of a printed line joined, and without the beginnings of attempts."""
-    said: list[StreamEntry] = []
-    for entry in entries:
-        if said and said[-1].kind == entry.kind == "output" and said[-1].value[-1:] != "\n":
-            said[-1] = replace(said[-1], value=said[-1].value + entry.value)
-        else:
-            said.append(entry)
-    return [each for each in said if each.kind != "attempt" and not _is_blank(each)]
-
-
-def _is_blank(entry: StreamEntry) -> bool:
-    return entry.kind == "output" and not entry.value.strip()
+    start = yield from stored.stream_tail(id, _STREAM_TAIL)
+    return (yield from stream_after(id, start))._replace(has_earlier=start > 0)
 
 
 def within(calls: int, op: Op[T]) -> Op[T | None]:

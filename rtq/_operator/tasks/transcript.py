@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import codecs
 import re
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
 from typing import NamedTuple
 
 from rtq._codec.values import to_json
@@ -19,15 +20,71 @@ _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b
 
 
 def plain(output: str) -> str:
-    """Without colours, or anything else that would steer a terminal."""
+    """The text without colours or other terminal control codes."""
     lines = _ESCAPES.sub("", output).replace("\r\n", "\n").replace("\r", "\n")
     return printable(lines, keep="\n\t")
 
 
-def emitted_text(value: object) -> str:
-    """Text as it is, and anything else as JSON."""
-    words = value if isinstance(value, str) else to_json(value, ascii_only=False)
-    return printable(words.removesuffix("\n"), keep="\n\t")
+@dataclass
+class Passage:
+    """Stream entries that read as one text, such as the tokens of a model's paragraph."""
+
+    kind: str
+    """That of its entries: emit, output, attempt or gap."""
+    attempt: int
+    at: datetime
+    text: str = ""
+    continues: bool = False
+    """It goes on with a line that an earlier call of `Transcript.add` left unfinished."""
+
+
+class Transcript:
+    """Joins stream entries into passages. Give `add` each batch of entries in turn.
+
+    Text runs on until it ends with a newline. Emitted and printed text are joined separately, so a
+    handler that both prints and emits each token gets two readable passages.
+    """
+
+    def __init__(self, unfinished: Iterable[str] = ()) -> None:
+        self.unfinished = set(unfinished)
+        """The kinds whose last passage may go on."""
+
+    def add(self, entries: Iterable[StreamEntry]) -> list[Passage]:
+        passages: list[Passage] = []
+        latest: dict[str, Passage] = {}
+        for entry in entries:
+            kind, text = entry.kind, entry_text(entry)
+            is_text = isinstance(entry.value, str)
+            if is_text and not text:
+                continue
+            continues = is_text and kind in self.unfinished
+            if not (continues and kind in latest):
+                latest[kind] = Passage(kind, entry.attempt, entry.at, continues=continues)
+                passages.append(latest[kind])
+            latest[kind].text += text
+            if is_text and not text.endswith("\n"):
+                self.unfinished.add(kind)
+            elif continues:
+                self.unfinished.remove(kind)
+            else:  # A whole line has come between, so later text belongs below it.
+                self.unfinished.clear()
+        # Joining may have completed an escape sequence, or a URL with a password.
+        return [replace(each, text=_shown(each)) for each in passages]
+
+
+def entry_text(entry: StreamEntry) -> str:
+    """Text as it is, and any other emitted value as a line of JSON."""
+    if entry.kind == "gap":
+        return "[some entries are no longer stored]\n"
+    if entry.kind == "attempt":
+        return f"--- attempt {entry.attempt} ---\n" if entry.attempt > 1 else ""
+    if isinstance(entry.value, str):
+        return entry.value
+    return to_json(entry.value, ascii_only=False) + "\n"
+
+
+def _shown(passage: Passage) -> str:
+    return plain(masked(passage.text) if passage.kind == "emit" else passage.text)
 
 
 def masked_entries(entries: Sequence[StreamEntry]) -> list[StreamEntry]:
@@ -37,14 +94,14 @@ def masked_entries(entries: Sequence[StreamEntry]) -> list[StreamEntry]:
     ]
 
 
-class Follower(streams.Follower):
+class MaskingFollower(streams.Follower):
     """Follows a stream for a report, so secrets in emitted values are masked."""
 
     def read(self) -> Op[list[StreamEntry]]:
         return masked_entries((yield from super().read()))
 
 
-class Piece(NamedTuple):
+class OutputChunk(NamedTuple):
     attempt: int
     text: str
     skipped_bytes: int
@@ -62,13 +119,13 @@ class OutputReader:
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._last: tasks.Output | None = None
 
-    def next_piece(self) -> Op[Piece | None]:
+    def next_chunk(self) -> Op[OutputChunk | None]:
         """None once there is no more."""
         while read := (yield from self._read()):
             self._last = read
             if read.size > self._seen:
                 seen, self._seen = self._seen, read.size
-                return Piece(
+                return OutputChunk(
                     self._attempt,
                     self._decoder.decode(read.unseen),
                     skipped_bytes=read.size - seen - len(read.unseen),

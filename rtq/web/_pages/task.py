@@ -23,14 +23,14 @@ _CALLS_TO_EXPLAIN = 40
 
 
 def briefly(visit: Visit, explanation: Op[T]) -> T | None:
-    """None if it would take long, unless the person has asked to wait for it."""
+    """Returns None for an explanation that takes many calls, unless the person asked for it."""
     if visit.text("thorough"):
         return visit.run(explanation)
     return visit.run(excerpts.within(_CALLS_TO_EXPLAIN, explanation))
 
 
 def _run_of(visit: Visit, info: TaskInfo) -> RunInfo | None:
-    """Unless the task is all that there is of it."""
+    """The task's run, or None if it has no other task."""
     with suppress(TaskNotFound):
         run = visit.run(queries.run(info.run_id))
         if run.id != info.id or sum(run.counts.values()) > 1:
@@ -70,12 +70,12 @@ def page(visit: Visit) -> Response:
 
 def stream(visit: Visit) -> Response:
     id, after = visit.name("id"), visit.number("after") or 0
-    found = visit.run(excerpts.stream_after(id, after))
-    return visit.page("stream.html", id=id, stream=found, said=visit.number("said"))
+    found = visit.run(excerpts.stream_after(id, after, visit.fields.getlist("unfinished")))
+    return visit.page("stream.html", id=id, stream=found, attempt=visit.number("attempt"))
 
 
 def as_json(visit: Visit) -> Response:
-    """The page clips long values."""
+    """A task or one of its steps in full, since the page clips long values."""
     id, number = visit.name("id"), visit.number("step")
     if number is None:
         return visit.json(visit.run(queries.task(id)))

@@ -1,4 +1,4 @@
-// Long work comes in pieces: a search, a count, a bulk change, a stream. The server ends each piece
+// Long work comes in pieces: a search, a count or a bulk change. The server ends each piece
 // with an element that has `data-continue` and holds a form. After that many milliseconds the form
 // is sent, and the element gives way to what the answer has in the same container.
 
@@ -18,21 +18,13 @@ async function continueFrom(marker) {
   for (let waitMs = delayMs; !fresh; waitMs = RETRY_MS) {
     await sleep(waitMs);
     if (!marker.isConnected || !marker.hasAttribute("data-continue")) return;
-    // What waits between pieces is only watching, and can rest while nobody looks.
-    const canRest = delayMs > 0 && (document.hidden || live.isPaused);
-    if (!canRest) fresh = await fetchPage(...request(marker.querySelector("form")));
+    fresh = await fetchPage(...request(marker.querySelector("form")));
   }
-  const isAtEnd = container.scrollHeight - container.scrollTop - container.clientHeight < 24;
   const piece = fresh.getElementById(container.id) ?? fresh.getElementById("page");
   const next = piece.querySelector("[data-continue]");
   marker.before(...[...piece.children].filter((child) => child !== next));
   if (next) keepMarker(marker, next);
   else marker.remove();
-
-  while (container.children.length > Number(container.dataset.most ?? Infinity)) {
-    container.firstElementChild.remove();
-  }
-  if (isAtEnd) container.scrollTop = container.scrollHeight;
   dispatchEvent(new Event("rtq:changed"));
 }
 
@@ -55,7 +47,6 @@ addEventListener("rtq:changed", continueAll);
 
 addEventListener("DOMContentLoaded", () => {
   document.documentElement.classList.add("scripted");
-  for (const log of document.querySelectorAll("[role=log]")) log.scrollTop = log.scrollHeight;
   continueAll();
 });
 
