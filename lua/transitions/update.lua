@@ -1,5 +1,7 @@
--- What a running attempt writes. Each function takes the task, a value, a number and a list of more
--- arguments, and may return fields for the reply.
+-- What a running attempt writes. rtq/_attempts/writes.py has a class for each function here.
+--
+-- A function takes the task, the write's fields, and whether the write is new and not a repeat. It
+-- may return fields for the reply. A field is text: a list is words, and a false flag is absent.
 local evidence = require("transitions.evidence")
 local forget_steps = require("transitions.forget_steps")
 local limits = require("scheduling.limits")
@@ -10,93 +12,77 @@ local steps = require("storage.steps")
 local store_step = require("transitions.store_step")
 local streams = require("storage.streams")
 local strings = require("storage.strings")
+local text = require("storage.text")
 local tx = require("storage.transaction")
 local wait = require("transitions.wait")
 local waits = require("scheduling.waits")
 
 local update = {}
 
--- The numbers of writes that wait for an answer rise within an attempt, which exposes a repeat.
-local function is_new(task, number)
-  if number <= (task.last_update or 0) then
-    return false
-  end
-  task.last_update = number
-  return true
+function update.progress(task, write)
+  task.progress, task.progress_at = write.message, tx.now
 end
 
-function update.checkpoint(task, value, number)
-  if is_new(task, number) and strings.get("checkpoint", task.id) ~= value then
-    strings.set("checkpoint", task.id, value)
-    evidence.progress(task)
-  end
-end
-
-function update.progress(task, message)
-  task.progress, task.progress_at = message, tx.now
-end
-
-function update.healthy(task, resource, number)
-  if is_new(task, number) then
-    evidence.healthy(task, resource)
-  end
-end
-
--- `more` has the milliseconds of a Retry-After or "", and "1" unless this is a replay.
-function update.outage(task, resource, number, more)
-  if is_new(task, number) then
-    evidence.outage(task, resource, tonumber(more[1]), more[2] == "1")
-  end
-end
-
-function update.used(task, amount, number, more)
-  if is_new(task, number) then
-    limits.correct(task, more[1], amount + 0)
-  end
-end
-
-function update.spend(task, amount, number)
-  if is_new(task, number) then
-    spend(task, amount)
-  end
-  return { passed = task.passed_limit } -- A step that goes on spending must not be let finish.
-end
-
--- `newest` is the end of an output that has `size` bytes so far.
-function update.output(task, newest, size)
+function update.output(task, write)
   if task.capture_output ~= "0" then
-    outputs.append(task, newest, size)
+    outputs.append(task, write.newest, write.total_bytes + 0)
   end
 end
 
 update.print = update.output
 
--- `entries` are the last `more[1]` of the `total` that the attempt has emitted.
-function update.emit(task, entries, total, more)
-  local count = more[1] + 0
+function update.emit(task, write)
+  local count, total = write.count + 0, write.total + 0
   if total > task.emitted then
-    streams.emit(task, entries, count, total - count - task.emitted)
+    streams.emit(task, write.encoded, count, total - count - task.emitted)
     task.emitted = total
   end
 end
 
-function update.require_room(task)
-  store_step.require_room(task)
-end
-
--- `runs_again` is opaque: it tells the next attempt which calls have been made before.
-function update.forget(task, runs_again, number, keys)
-  if is_new(task, number) then
-    forget_steps.by_key(task, keys)
-    task.runs_again = runs_again ~= "" and runs_again or task.runs_again
+function update.checkpoint(task, write, is_new)
+  if is_new and strings.get("checkpoint", task.id) ~= write.value then
+    strings.set("checkpoint", task.id, write.value)
+    evidence.progress(task)
   end
 end
 
--- `effects` is opaque: what the runner needs so as not to repeat the attempt's sends and spends.
-function update.effects(task, effects, number)
-  if is_new(task, number) then
-    strings.set("effects", task.id, effects)
+function update.spend(task, write, is_new)
+  if is_new then
+    spend(task, write.amount)
+  end
+  return { passed = task.passed_limit } -- This stops a step that goes on spending past a budget.
+end
+
+function update.healthy(task, write, is_new)
+  if is_new then
+    evidence.healthy(task, write.resource)
+  end
+end
+
+function update.outage(task, write, is_new)
+  if is_new then
+    local retry_after_ms = write.retry_after_ms and write.retry_after_ms + 0
+    evidence.outage(task, write.resource, retry_after_ms, write.is_news ~= nil)
+  end
+end
+
+function update.used(task, write, is_new)
+  if is_new then
+    limits.correct(task, write.resource, write.amount + 0)
+  end
+end
+
+function update.effects(task, write, is_new)
+  if is_new then
+    strings.set("effects", task.id, write.effects)
     task.has_steps = "1"
+  end
+end
+
+function update.forget(task, write, is_new)
+  if is_new then
+    forget_steps.by_key(task, text.words(write.keys))
+    task.runs_again = write.runs_again ~= "" and write.runs_again or task.runs_again
   end
 end
 
@@ -106,39 +92,61 @@ function update.due(task)
   return { keys = waits.due(task), next_in_ms = at and math.max(at - tx.now, 0) }
 end
 
--- For the rest, `more` has a step's key, its fields as lines, and a list. The reply has the `room`
--- that is left for steps and, with `with_row`, the step's `row` as it now is.
-local function of_step(write, with_row)
-  return function(task, value, number, more)
-    local key, lines = more[1], more[2]
-    local reply = write(task, key, lines, { unpack(more, 3) }, value, number) or {}
-    reply.row, reply.room = with_row and steps.row(task, key), steps.room(task)
-    return reply
-  end
+function update.require_room(task)
+  store_step.require_room(task)
 end
 
--- A repeat must not store anew what a later write of its batch has forgotten.
-update.step = of_step(function(task, key, lines, _, value, number)
-  local step = is_new(task, number) and store_step.result(task, key, lines, value)
-    or steps.load(task, key)
-  return step and { number = step.number, after = step.after, ended_at = step.ended_at }
-end)
+-- A repeat only reads the step, since a later write of its batch may have forgotten it.
+function update.step(task, write, is_new)
+  local step = is_new and store_step.result(task, write.key, write.fields, write.value)
+    or steps.load(task, write.key)
+    or {}
+  local room = steps.room(task)
+  return { number = step.number, after = step.after, ended_at = step.ended_at, room = room }
+end
 
-update.cancel = of_step(function(task, key, lines, _, value, number)
-  return is_new(task, number) and store_step.cancel(task, key, lines, value)
-end)
+function update.cancel(task, write, is_new)
+  if is_new then
+    store_step.cancel(task, write.key, write.fields, write.value)
+  end
+  return { room = steps.room(task) }
+end
 
-update.amend = of_step(function(task, key, lines, _, _, number)
-  return is_new(task, number) and store_step.amend(task, key, lines)
-end)
+function update.amend(task, write, is_new)
+  if is_new then
+    store_step.amend(task, write.key, write.fields)
+  end
+  return { room = steps.room(task) }
+end
 
-update.spawn = of_step(function(task, key, lines, call, _, number)
-  return is_new(task, number) and spawn(task, key, lines, call)
-end, true)
+-- The reply to a spawn or a wait also has the call's `row`, and the `room` left for more calls.
+local function with_row(task, write, reply)
+  reply = reply or {}
+  reply.row, reply.room = steps.row(task, write.key), steps.room(task)
+  return reply
+end
 
-update.sleep = of_step(wait.sleep, true)
-update.receive = of_step(wait.receive, true)
-update.ask = of_step(wait.ask, true)
-update.wait_for = of_step(wait.tasks, true)
+function update.spawn(task, write, is_new)
+  local call = { write.id, write.lane, write.payload, write.options, write.after }
+  return with_row(task, write, is_new and spawn(task, write.key, write.fields, call))
+end
+
+function update.sleep(task, write)
+  return with_row(task, write, wait.sleep(task, write.key, write.fields))
+end
+
+function update.ask(task, write)
+  return with_row(task, write, wait.ask(task, write.key, write.fields))
+end
+
+function update.receive(task, write)
+  local names = text.words(write.names)
+  return with_row(task, write, wait.receive(task, write.key, write.fields, names))
+end
+
+function update.wait_for(task, write)
+  local ids = text.words(write.ids)
+  return with_row(task, write, wait.tasks(task, write.key, write.fields, ids, write.spare))
+end
 
 return update

@@ -22,9 +22,10 @@ from rtq._api.job import Host, Job
 from rtq._api.parents import parents_of
 from rtq._api.subtask import Subtask, wait_for_tasks
 from rtq._api.task import Task
-from rtq._attempts import endings
+from rtq._attempts import endings, reads, writes
 from rtq._attempts.endings import AttemptEnded, Fatal, Outage
 from rtq._attempts.handoff import Handoff, handoff_of
+from rtq._attempts.messages import Message
 from rtq._calls.calls import Call, require_call
 from rtq._calls.options import DEFAULT_MAX_FAILURES, MAX_FOLLOWUPS
 from rtq._codec import values
@@ -289,7 +290,7 @@ class Context:
         encoded = _encode("the emitted value", value) or values.pack(None)
         self._require_own_process()
         if self._is_new("emit", encoded):
-            self._tell("emit", encoded)
+            self._tell(writes.Emit(encoded))
 
     def then(self, call: Call[R]) -> Call[R]:
         """Add a follow-up. It becomes a task when, and only if, this attempt completes."""
@@ -312,14 +313,14 @@ class Context:
 
     def progress(self, message: str) -> None:
         """Say what the attempt is doing, and reset its `stall_timeout`. This does not wait."""
-        self._tell("progress", clip(storable(str(message)), _MAX_PROGRESS))
+        self._tell(writes.SetProgress(clip(storable(str(message)), _MAX_PROGRESS)))
 
     def checkpoint(self, value: object) -> None:
         """Store a value for later attempts to find in `handoff.checkpoint`."""
-        self._wait(self._write("checkpoint", _encode("checkpoint", value)))
+        self._wait(self._ask(writes.SaveCheckpoint(_encode("checkpoint", value))))
 
     async def acheckpoint(self, value: object) -> None:
-        await self._await(self._write("checkpoint", _encode("checkpoint", value)))
+        await self._await(self._ask(writes.SaveCheckpoint(_encode("checkpoint", value))))
 
     def spend(self, amount: Amount) -> None:
         """Record a cost. One that passes the budget is recorded too, and fails the task."""
@@ -330,10 +331,12 @@ class Context:
 
     def healthy(self, resource: str) -> None:
         """Say that a resource works. If this attempt is the probe, the breaker closes now."""
-        self._wait(self._write("healthy", units.resource_name("resource", resource)))
+        self._wait(self._ask(writes.ReportHealthy(units.resource_name("resource", resource))))
 
     async def ahealthy(self, resource: str) -> None:
-        await self._await(self._write("healthy", units.resource_name("resource", resource)))
+        await self._await(
+            self._ask(writes.ReportHealthy(units.resource_name("resource", resource)))
+        )
 
     def used(self, resource: str, amount: int) -> None:
         """Correct the attempt's weight against a resource's rate. `amount` is its total."""
@@ -344,7 +347,7 @@ class Context:
 
     def _used(self, resource: str, amount: object) -> Future[Any]:
         total = units.whole("amount", amount, 0, units.MAX_WEIGHT)
-        return self._write("used", str(total), units.resource_name("resource", resource))
+        return self._ask(writes.CorrectUsage(units.resource_name("resource", resource), total))
 
     def outage(self, resource: str, retry_after: Duration | datetime | bytes | None = None) -> None:
         """Tell a resource's breaker of an outage, as `Outage` does, and go on without it.
@@ -361,13 +364,13 @@ class Context:
     def _outage(self, outage: Outage) -> Future[Any]:
         is_new = self._is_new("outage", outage.resource.encode())
         is_news = is_new and not is_replayed(sys.exception())
-        more = str(outage._retry_after_ms or ""), "1" if is_news else ""
-        self._require_own_process()
-        return self._host.channel.ask(self._job.job_id, "outage", outage.resource, more)
+        return self._ask(
+            writes.ReportOutage(outage.resource, outage._retry_after_ms or None, is_news)
+        )
 
     def _spend(self, amount: object) -> Future[Any]:
         checked = units.amount("amount", amount)
-        return self._write("spend", checked if self._is_new("spend", checked.encode()) else "0")
+        return self._ask(writes.Spend(checked if self._is_new("spend", checked.encode()) else "0"))
 
     def _spawn(self, journal: Journal, call: Call[R], key: object) -> tuple[Entry, Flow[Task[R]]]:
         definition = self._host.client.registry.handlers.get(require_call("spawn", call).name)
@@ -410,7 +413,7 @@ class Context:
 
     def _load_records(self) -> Flow[None]:
         def read_page(number: int) -> Flow[dict[str, Any]]:
-            answer = self._host.channel.read(self._job.job_id, "steps", [self.id, number])
+            answer = self._ask(reads.ReadSteps(self.id, number))
             page: dict[str, Any] | None = yield answer
             if page is None:
                 raise AttemptEnded
@@ -497,17 +500,16 @@ class Context:
         if reply is None or ("over" in reply and ("passed" in reply or not self._is_in_step())):
             raise AttemptEnded
 
-    def _write(self, kind: str, value: str | bytes, *more: str) -> Future[Any]:
+    def _ask(self, message: Message) -> Future[Any]:
         self._require_own_process()
-        return self._host.channel.ask(self._job.job_id, kind, value, more)
+        return self._host.channel.ask(self._job.job_id, message)
 
-    def _tell(self, kind: str, value: str | bytes, number: int = 0) -> None:
+    def _tell(self, message: Message) -> None:
         self._require_own_process()
-        self._host.channel.tell(self._job.job_id, kind, value, number)
+        self._host.channel.tell(self._job.job_id, message)
 
-    def _read(self, question: str, subject: Any) -> Any:
-        self._require_own_process()
-        if (value := self._host.channel.read(self._job.job_id, question, subject).result()) is None:
+    def _read(self, message: Message) -> Any:
+        if (value := self._ask(message).result()) is None:
             raise AttemptEnded
         return value
 

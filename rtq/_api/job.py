@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from rtq._api.client import Client
+from rtq._attempts.messages import Channel
 from rtq._attempts.reports import Report
 from rtq._replay.cache import JournalCache
-from rtq._replay.channel import Channel
 from rtq._store.attempt_context import AttemptContext
 
 

@@ -10,13 +10,15 @@ from functools import cached_property, partial
 from typing import Any, TypeAlias
 
 from rtq._api.registry import Registry
+from rtq._attempts import reads
+from rtq._attempts.messages import Message
 from rtq._codec import values
 from rtq._connections.ops import SLICE
 from rtq._models.tasks import TaskInfo
 from rtq._store.attempt_context import AttemptContext
 from rtq._store.rows import Row, has_all_parents, task_info
 
-Read: TypeAlias = Callable[[str, Any], Any]
+Read: TypeAlias = Callable[[Message], Any]
 
 _PAGES_KEPT = 16  # Each is a few megabytes at most.
 
@@ -28,7 +30,7 @@ class _WideJoinInfo(TaskInfo):
 
     @cached_property
     def parents(self) -> list[str]:
-        found: list[str] = self._read("parents", self.id)
+        found: list[str] = self._read(reads.ReadParentIds(self.id))
         return found
 
     def __eq__(self, other: object) -> bool:
@@ -105,7 +107,7 @@ class _PagedParents(dict[str, Any]):
         return (page if id in page else self._load(int(held)))[id]
 
     def _load(self, position: int) -> dict[str, TaskInfo]:
-        rows = self._read("rows", self._ids[position : position + SLICE])
+        rows = self._read(reads.ReadTasks(self._ids[position : position + SLICE]))
         if position + len(rows) < len(self._ids):
             self._page_size = len(rows)  # Large tasks make short pages.
         infos = (_info(row, self._read, self._registry) for row in rows if row)
@@ -165,5 +167,5 @@ def parents_of(
     if context is None:
         return {}
     if context["parents"] is None:
-        return _PagedParents(read("stored_parents", id), read, registry)
+        return _PagedParents(read(reads.ReadParentIds(id, only_stored=True)), read, registry)
     return {info.id: info for info in (_info(row, read, registry) for row in context["parents"])}

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from rtq._attempts import writes
 from rtq._attempts.reports import Report, failure_report
 from rtq._codec.annotations import NoLongerFits
 from rtq._replay import pairing
@@ -209,7 +210,7 @@ class Divergence:
         """The time that a call is blocked must not count towards a timeout or a stall."""
         if time.monotonic() > self._next_sign_at and not self._journal.running:
             self._next_sign_at = time.monotonic() + _SIGN_OF_LIFE_SECONDS
-            self._journal.writer.send("due", "resting")
+            self._journal.writer.send(writes.PollWaits(is_resting=True))
 
     def _is_free(self, blocked: _Blocked) -> bool:
         with self._journal.lock:

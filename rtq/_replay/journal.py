@@ -10,7 +10,9 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
+from rtq._attempts import writes
 from rtq._attempts.endings import AttemptEnded, Fatal
+from rtq._attempts.messages import Channel
 from rtq._attempts.reports import Report
 from rtq._calls.calls import lines
 from rtq._calls.options import DEFAULT_MAX_STEPS
@@ -21,7 +23,6 @@ from rtq._core.errors import InvalidState
 from rtq._replay import digests, failures
 from rtq._replay.activity import Activity, Flow, Pause
 from rtq._replay.branches import Place, Tree, enclosing_step, origin
-from rtq._replay.channel import Channel
 from rtq._replay.divergence import Divergence, hold_for_misfit
 from rtq._replay.effects import Effects
 from rtq._replay.entries import Alias, Entry, Identity, Record, compact
@@ -276,7 +277,7 @@ class Journal:
         self.matcher.move_mark(outer, entry.stored)
         # Those come before this call, but are stored after it, and must not move the mark past it.
         for row_key in self._new_calls.pop(outer, ()):
-            self.writer.send_later("amend", b"", row_key, "inserted 1")
+            self.writer.send_later(writes.AmendCall(row_key, "inserted 1"))
 
     def before_work(self, entry: Entry, *, has_cost: bool) -> Flow[None]:
         """Returns once a step may start: all that led to it is stored, and the claim stands."""
@@ -290,15 +291,15 @@ class Journal:
             self.activity.require_open()
         yield from self.writer.flush()
         if self.writer.room <= 0 or not self.writer.is_in_contact:
-            yield from self.writer.write("require_room", "", entry.row_key, entry.lines(self.build))
+            yield from self.writer.write(writes.RequireRoom(entry.row_key, entry.lines(self.build)))
         if has_cost and not self.has_checked_budget:  # Each later cost checks the budgets again.
-            yield from self.writer.write("spend", "0")
+            yield from self.writer.write(writes.Spend("0"))
             self.has_checked_budget = True
         yield from self.safe_points.before_new_call(entry)
 
     def store(self, entry: Entry, value: bytes, fields: dict[str, Any]) -> Flow[StepRow]:
         """Store what a call came to."""
-        answer = self.writer.send("step", value, entry.row_key, entry.lines(self.build, **fields))
+        answer = self.writer.send(self._result(entry, value, fields))
         self.safe_points.end_step(entry)
         reply = yield from self.writer.answer(answer)
         known = {
@@ -313,8 +314,11 @@ class Journal:
         if not self.activity.tree.is_alone(entry.place.branch, entry.identity.outer):
             return (yield from self.store(entry, value, fields))  # It may win a race.
         # Most failures escape at once, and are then never stored.
-        self.writer.send_later("step", value, entry.row_key, entry.lines(self.build, **fields))
+        self.writer.send_later(self._result(entry, value, fields))
         return StepRow({"failed": "1"}, value)
+
+    def _result(self, entry: Entry, value: bytes, fields: dict[str, Any]) -> writes.StoreResult:
+        return writes.StoreResult(entry.row_key, entry.lines(self.build, **fields), value)
 
     def note_cancel(self, entry: Entry) -> bool:
         """The call's branch is being cancelled. Returns whether a step is still to finish."""
@@ -330,24 +334,25 @@ class Journal:
             self.escapes.note_cancel(entry, tree.place(), for_a_failure=for_a_failure)
             if not (entry.stored and entry.stored.has("cancelled")):
                 fields = entry.lines(self.build, failed=1, cancelled=took_ms, took_ms=took_ms)
-                self.writer.send_later("cancel", values.pack(_CANCELLED), entry.row_key, fields)
+                failure = values.pack(_CANCELLED)
+                self.writer.send_later(writes.CancelCall(entry.row_key, fields, failure))
         return for_a_failure
 
     def amend(self, record: Record, **fields: object) -> None:
         """Change fields of a stored row. Empty text removes one."""
         if record.row:
-            self.writer.send_later("amend", b"", record.row_key, lines(fields))
+            self.writer.send_later(writes.AmendCall(record.row_key, lines(fields)))
 
     def forget(self, entries: Sequence[Entry], runs_again: str = "") -> None:
         """Forget failures, waits and cancels. A step or a spawn that completed stays stored."""
         keys = dict.fromkeys(each.row_key for each in entries)
         self.writer.drop_unsent(keys)
         for chunk in chunks(list(keys)):
-            self.writer.send_later("forget", runs_again.encode(), *chunk)
+            self.writer.send_later(writes.ForgetCalls(chunk, runs_again))
 
     def save_effects(self, *, always: bool = False) -> None:
         if always or self.effects.has_news:
-            self.writer.send("effects", self.stored_effects())
+            self.writer.send(writes.SaveEffects(self.stored_effects()))
 
     def stored_effects(self) -> bytes:
         return self.effects.to_store(self.setting.attempt, is_concurrent=self.is_concurrent)

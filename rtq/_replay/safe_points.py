@@ -9,10 +9,11 @@ import threading
 from concurrent.futures import Future
 from typing import Any, NoReturn
 
+from rtq._attempts import reads
 from rtq._attempts.endings import AttemptEnded, Suspended
+from rtq._attempts.messages import Channel
 from rtq._attempts.reports import Report, failure_report
 from rtq._replay.activity import Activity, Flow, Pause
-from rtq._replay.channel import Channel
 from rtq._replay.entries import Entry
 from rtq._replay.failures import is_deferral
 
@@ -78,7 +79,7 @@ class SafePoints:
 
     def _ask_for_notice(self) -> None:
         """The worker answers this when it has something to tell."""
-        self._channel.read(self._job_id, "notice", None).add_done_callback(self._on_notice)
+        self._channel.ask(self._job_id, reads.AwaitNotice()).add_done_callback(self._on_notice)
 
     def _on_notice(self, notice: Future[Any]) -> None:
         if notice.result() == "revoked":
@@ -90,4 +91,4 @@ class SafePoints:
     def _stop_if_revoked(self) -> None:
         """The handler may be busy outside any call, so the worker has to stop it."""
         if self.is_revoked and not self.running and self._stop_once.acquire(blocking=False):
-            self._channel.read(self._job_id, "stop", None)
+            self._channel.ask(self._job_id, reads.StopAttempt())

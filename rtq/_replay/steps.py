@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
+from rtq._attempts import reads, writes
 from rtq._attempts.endings import Defer, Fatal
 from rtq._attempts.reports import MAX_ERROR, MAX_TRACEBACK
 from rtq._calls.calls import Call, require_call, signature_of
@@ -203,7 +204,7 @@ class _Step:
             encoded = self.form.encode(result)
         except InvalidInput as error:
             if amount:
-                yield from self.journal.writer.write("spend", amount)
+                yield from self.journal.writer.write(writes.Spend(amount))
             raise Unstorable(*error.args) from None
         return (yield from self.journal.store(self.entry, encoded, fields | {"cost": amount}))
 
@@ -283,20 +284,19 @@ def with_stored_parents(stored_ids: dict[str, str], call: Call[Any]) -> Call[Any
 def _start(journal: Journal, entry: Entry, call: Call[Any]) -> Flow[StepRow]:
     call = with_stored_parents(journal.stored_ids, call)
     if names := call._template.unknown_handlers:
-        handlers = Published((yield from journal.writer.read("handlers", names)))
+        handlers = Published((yield from journal.writer.read(reads.ReadHandlers(names))))
         if not handlers.has_all_for(call._template):
-            handlers = Published((yield from journal.writer.read("handlers", [])))
+            handlers = Published((yield from journal.writer.read(reads.ReadHandlers())))
         call = handlers.complete(call)
     if call._template.after:
-        for id in (yield from journal.writer.read("missing", call._template.after)):
+        for id in (yield from journal.writer.read(reads.FindMissing(call._template.after))):
             raise enqueue.unknown_parent(id)
     pauses = iter(full_redis.PAUSES)
     while True:  # Its id may be that of a task whose erasure each try takes a step further.
         journal.activity.require_open()
-        fields = entry.lines(journal.build)
-        reply = yield from journal.writer.write(
-            "spawn", "", entry.row_key, fields, *enqueue.encode(call)
-        )
+        subtask: Sequence[Any] = enqueue.encode(call)
+        write = writes.Spawn(entry.row_key, entry.lines(journal.build), *subtask)
+        reply = yield from journal.writer.write(write)
         if "deadlock" in reply:
             raise InvalidState(
                 f"after names task {reply['deadlock'].decode()}, which is a spawner of this "

@@ -11,6 +11,7 @@ import time
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from rtq._attempts import writes
 from rtq._connections.ops import text
 from rtq._core.errors import InvalidState
 from rtq._replay.activity import Bell, Flow, Pause, Settle
@@ -107,7 +108,7 @@ class Suspension:
                 yield Pause(self._poll_at - time.monotonic(), bell)
             else:
                 self._poll_after = min(2 * self._poll_after, _LAST_POLL)
-                next_in = yield from self._poll("")
+                next_in = yield from self._poll(is_resting=False)
                 self._poll_at = time.monotonic() + min(self._poll_after, next_in or _LAST_POLL)
             return
         changes = activity.changes
@@ -137,7 +138,7 @@ class Suspension:
         is_ending = self._journal.safe_points.ending or self._journal.safe_points.is_shutting_down
         if is_ending or not (self._may_wait_in_place and is_worth_it):
             return 0
-        next_in = yield from self._poll("resting")
+        next_in = yield from self._poll(is_resting=True)
         pause = min(max(self._rested / 2, _FIRST_REST), _LAST_REST)
         if 0 < next_in <= for_sleep - self._rested:
             return min(next_in, pause if self._has_news() else _LAST_REST)
@@ -147,15 +148,15 @@ class Suspension:
         """Can anything but time end a wait?"""
         return any(each.waiting_for != "sleep" for each in list(self._sleepers.values()))
 
-    def _poll(self, why: str) -> Flow[float]:
+    def _poll(self, *, is_resting: bool) -> Flow[float]:
         """Wake the waits that can end. Returns the seconds until the next deadline, if any."""
-        reply = yield from self._journal.writer.write("due", why)
+        reply = yield from self._journal.writer.write(writes.PollWaits(is_resting))
         keys = set(map(text, reply["keys"]))
         with self._journal.lock:
             if "many" in keys:  # Redis does not list the waits for a signal that has very many.
                 self._may_wait_in_place = False
                 signals = {k for k, each in self._sleepers.items() if each.waiting_for == "signal"}
-                keys |= set() if why else signals
+                keys |= set() if is_resting else signals
             for sleeper in filter(None, map(self._sleepers.get, keys)):
                 sleeper.is_due, self._rested = True, 0
                 sleeper.bell.ring()

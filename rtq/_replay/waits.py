@@ -10,6 +10,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
+from rtq._attempts import reads, writes
 from rtq._codec import values
 from rtq._connections.ops import SLICE, chunks, text
 from rtq._core import units
@@ -74,11 +75,16 @@ def _timeout(entry: Entry, row: StepRow) -> WaitTimeout:
 
 
 def _simple_wait(
-    journal: Journal, entry: Entry, waiting_for: str, lack: str, *names: str, **fields: object
+    journal: Journal,
+    entry: Entry,
+    write: Callable[[str, str], writes.CallWrite],
+    waiting_for: str,
+    lack: str,
+    **fields: object,
 ) -> Flow[StepRow]:
     def look() -> Flow[StepRow | None]:
         lines = entry.lines(journal.build, **fields)
-        reply = yield from journal.writer.write(entry.kind, "", entry.row_key, lines, *names)
+        reply = yield from journal.writer.write(write(entry.row_key, lines))
         return (yield from _over(journal, entry, reply, lack))
 
     row = yield from _wait(journal, entry, waiting_for, look)
@@ -92,7 +98,9 @@ def sleep(journal: Journal, duration: object, name: object) -> tuple[Entry, Flow
     checked = None if name is None else check_name("a sleep's name", name)
     entry = _find(journal, "sleep", checked or "sleep", checked)
     ms = _length_ms(entry, "duration", duration)
-    flow = _simple_wait(journal, entry, "sleep", "", timeout_ms=ms, subjects=checked)
+    flow = _simple_wait(
+        journal, entry, writes.WaitForTime, "sleep", "", timeout_ms=ms, subjects=checked
+    )
     return entry, mapped(flow, lambda row: None)
 
 
@@ -106,7 +114,8 @@ def receive(
     entry = _find(journal, "receive", joined, checked)
     ms = _length_ms(entry, "timeout", timeout)
     lack = f"no signal {' or '.join(checked)} came"
-    flow = _simple_wait(journal, entry, "signal", lack, *checked, timeout_ms=ms, subjects=joined)
+    write = partial(writes.WaitForSignal, names=checked)
+    flow = _simple_wait(journal, entry, write, "signal", lack, timeout_ms=ms, subjects=joined)
     return entry, mapped(flow, _signal)
 
 
@@ -130,7 +139,8 @@ def ask(
     )
     ms = _length_ms(entry, "timeout", timeout)
     fields = {"timeout_ms": ms, "about": base64.b64encode(encoded).decode() or None}
-    flow = _simple_wait(journal, entry, "question", "nobody answered its question", **fields)
+    lack = "nobody answered its question"
+    flow = _simple_wait(journal, entry, writes.WaitForAnswer, "question", lack, **fields)
     return entry, mapped(flow, StepRow.result)
 
 
@@ -150,7 +160,7 @@ def _watch(
     journal: Journal, entry: Entry, ids: Sequence[str], spare: int, ms: int | None
 ) -> Flow[dict[str, Any]]:
     fields = entry.lines(journal.build, timeout_ms=ms)
-    reply = yield from journal.writer.write("wait_for", str(spare), entry.row_key, fields, *ids)
+    reply = yield from journal.writer.write(writes.WaitForTasks(entry.row_key, fields, ids, spare))
     if "deadlock" in reply:
         raise InvalidState(
             f"task {text(reply['deadlock'])} is this one, or a spawner above it, so the wait "
@@ -187,7 +197,7 @@ def wait_for(
 def _require_existing(journal: Journal, ids: Sequence[str]) -> Flow[None]:
     """A task that goes while it is waited for has ended, but one that never was is a mistake."""
     if others := list(set(ids).difference(journal.stored_ids.values())):
-        for id in (yield from journal.writer.read("missing", others)):
+        for id in (yield from journal.writer.read(reads.FindMissing(others))):
             raise tasks.not_found(id)
 
 
@@ -205,7 +215,7 @@ def _look_at_subtask(journal: Journal, entry: Entry, ms: int | None) -> Flow[Ste
         reply = yield from _watch(journal, entry, [id], 0, ms)
         if not reply.get("endings", [b""])[0]:
             return (yield from _over(journal, entry, reply, f"task {id} did not end"))
-        (row,) = yield from journal.writer.read("rows", [id])
+        (row,) = yield from journal.writer.read(reads.ReadTasks([id]))
         if not row:
             raise tasks.not_found(id)
         info = task_info(row)
@@ -225,7 +235,7 @@ def _result(journal: Journal, entry: Entry, look: _Look, rebuild: Callable[[byte
     failure = Failure(entry, fields=f"subtask {id}\nfatal 1")
     if value["state"] == State.CANCELLED:
         raise failure.attach_to(TaskCancelled(value["error"]))
-    (subtask,) = yield from journal.writer.read("rows", [id])
+    (subtask,) = yield from journal.writer.read(reads.ReadTasks([id]))
     if not subtask:
         raise tasks.not_found(id)
     # It may have been retried since, and a replay must still see the failure.

@@ -4,23 +4,17 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from concurrent.futures import Future
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
+from rtq._attempts import writes
 from rtq._attempts.endings import AttemptEnded
-from rtq._connections.ops import Argument
+from rtq._attempts.messages import Channel, Message
 from rtq._replay.activity import Activity, Flow
-from rtq._replay.channel import Channel
 from rtq._replay.safe_points import SafePoints
 
 _CONFIRMED_SECONDS = 0.5
-
-
-class _Write(NamedTuple):
-    kind: str
-    value: str | bytes
-    more: Sequence[Argument]
 
 
 class Writer:
@@ -39,7 +33,7 @@ class Writer:
         self._activity, self._safe_points = activity, safe_points
         self._confirmed_at = claimed_at
         self._lock = threading.RLock()
-        self._unsent: list[_Write] = []
+        self._unsent: list[writes.Write] = []
         self._last: Future[Any] | None = None
 
     @property
@@ -47,24 +41,24 @@ class Writer:
         """Has Redis confirmed the claim just now?"""
         return time.monotonic() - self._confirmed_at < _CONFIRMED_SECONDS
 
-    def read(self, question: str, subject: Any) -> Flow[Any]:
-        if (value := (yield self._channel.read(self._job_id, question, subject))) is None:
+    def read(self, message: Message) -> Flow[Any]:
+        if (value := (yield self._channel.ask(self._job_id, message))) is None:
             self._lose_claim()
         return value
 
-    def write(self, kind: str, value: str | bytes, *more: Argument) -> Flow[dict[str, Any]]:
-        return (yield from self.answer(self.send(kind, value, *more)))
+    def write(self, write: writes.Write) -> Flow[dict[str, Any]]:
+        return (yield from self.answer(self.send(write)))
 
-    def send(self, kind: str, value: str | bytes, *more: Argument) -> Future[Any]:
+    def send(self, write: writes.Write) -> Future[Any]:
         """Write, without waiting."""
         with self._lock:
             self._send_unsent()
-            return self._ask(_Write(kind, value, more))
+            return self._ask(write)
 
-    def send_later(self, kind: str, value: bytes, *more: Argument) -> None:
+    def send_later(self, write: writes.Write) -> None:
         """For a write that matters only if the handler goes on. It goes ahead of the next one."""
         with self._lock:
-            self._unsent.append(_Write(kind, value, more))
+            self._unsent.append(write)
 
     def drop_unsent(self, row_keys: Collection[str]) -> None:
         """These calls' failures and cancels need not be stored after all."""
@@ -72,7 +66,10 @@ class Writer:
             self._unsent = [
                 each
                 for each in self._unsent
-                if each.kind == "amend" or each.more[0] not in row_keys
+                if not (
+                    isinstance(each, writes.StoreResult | writes.CancelCall)
+                    and each.key in row_keys
+                )
             ]
 
     def flush(self) -> Flow[None]:
@@ -97,8 +94,8 @@ class Writer:
         for write in unsent:
             self._ask(write)
 
-    def _ask(self, write: _Write) -> Future[Any]:
-        self._last = self._channel.ask(self._job_id, *write)
+    def _ask(self, write: writes.Write) -> Future[Any]:
+        self._last = self._channel.ask(self._job_id, write)
         self._last.add_done_callback(self._note_confirmed)
         return self._last
 

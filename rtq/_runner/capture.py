@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from typing import Any, TextIO
 
 from rtq._api import current
+from rtq._attempts import writes
 from rtq._wording.logs import streams_of
 
 _TAIL_BYTES = 256 * 1024
@@ -29,7 +30,7 @@ def _capture(text: str) -> bool:
         if not context._is_new("print", data):
             return False
         context._printed += len(data)
-        context._tell("print", data[-_TAIL_BYTES:], context._printed)
+        context._tell(writes.AppendPrint(data[-_TAIL_BYTES:], context._printed))
     return True
 
 

@@ -14,6 +14,7 @@ from rtq._api import current
 from rtq._api.app import App
 from rtq._api.context import Context
 from rtq._api.job import Host, Job
+from rtq._attempts.messages import Channel
 from rtq._attempts.reports import Report
 from rtq._calls import calls
 from rtq._codec import values
@@ -22,7 +23,6 @@ from rtq._core.errors import InvalidInput
 from rtq._replay import branches, conclusion
 from rtq._replay.activity import Activity, Flow
 from rtq._replay.cache import JournalCache
-from rtq._replay.channel import Channel
 from rtq._replay.failures import reveal_causes
 from rtq._replay.journal import Journal
 from rtq._runner import hooks

@@ -16,13 +16,11 @@ To the worker, of the runner's life:
     left                            it has left its lifespans, after the worker closed the socket
 
 To the worker, of an attempt:
-    update JOB_ID KIND VALUE NUMBER MORE REQUEST | read JOB_ID QUESTION SUBJECT REQUEST
+    attempt JOB_ID REQUEST KIND FIELDS  see rtq/_attempts/messages.py; REQUEST 0 wants no answer
     starved JOB_ID                  when it was told to stop, it was waiting for a full pool
     lingering JOB_ID REPORT...      its handler has ended, and its side work has not
     broke_shared JOB_ID             its neighbours may have relied on side work that was stopped
     done [JOB_ID REPORT...]...
-
-The worker answers the questions `notice` and `stop` itself; see rtq/_worker/notices.py.
 
 Answers, as REQUEST VALUE, come on the second socket. A thread reads it, so that a sync call gets
 its answer even from inside a blocked event loop.
@@ -33,13 +31,13 @@ from __future__ import annotations
 import itertools
 import socket
 import threading
-from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
 
 import msgpack
 
+from rtq._attempts.messages import Message
 from rtq._codec.values import pack
 
 _CHUNK = 64 * 1024
@@ -96,18 +94,10 @@ class Pipe:
             finally:
                 self._unsent = []
 
-    def tell(self, job_id: int, kind: str, value: str | bytes, number: int = 0) -> None:
-        self.send(("update", job_id, kind, value, number, (), 0))
+    def tell(self, job_id: int, message: Message) -> None:
+        self.send(("attempt", job_id, 0, *message.to_plain()))
 
-    def ask(
-        self, job_id: int, kind: str, value: str | bytes, more: Sequence[object] = ()
-    ) -> Future[Any]:
-        return self._request("update", job_id, kind, value, 0, more)
-
-    def read(self, job_id: int, question: str, subject: Any) -> Future[Any]:
-        return self._request("read", job_id, question, subject)
-
-    def _request(self, *message: object) -> Future[Any]:
+    def ask(self, job_id: int, message: Message) -> Future[Any]:
         request, answer = next(self._requests), Future[Any]()
         answer.set_running_or_notify_cancel()  # Once sent, it cannot be taken back.
         self._waiting[request] = answer
@@ -116,7 +106,7 @@ class Pipe:
                 self._answers = _reopened(self._answers)
                 self._reader = threading.Thread(target=self._read_answers, daemon=True)
                 self._reader.start()
-        self.send((*message, request))
+        self.send(("attempt", job_id, request, *message.to_plain()))
         return answer
 
     def _read_answers(self) -> None:

@@ -6,23 +6,21 @@ import itertools
 import json
 import threading
 from collections import deque
-from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import Any, Self
 
 from rtq._api.job import Job
+from rtq._attempts import reads, writes
+from rtq._attempts.messages import Channel, Message
 from rtq._attempts.reports import Report
 from rtq._codec import values
 from rtq._connections.link import Link
-from rtq._connections.ops import Argument, parse_lane, split_row
+from rtq._connections.ops import parse_lane, split_row
 from rtq._core.errors import InvalidState
 from rtq._core.text import quote
-from rtq._replay.channel import Channel
 from rtq._store import attempt_context, work
 from rtq._store.step_rows import StepRow
 from rtq._store.work import Claim
-
-_CALLS = ("spawn", "step", "sleep", "receive", "ask", "wait_for")
 
 
 def _done(value: object) -> Future[Any]:
@@ -35,10 +33,15 @@ class SandboxChannel(Channel):
     def __init__(self, link: Link) -> None:
         self._link = link
 
-    def read(self, job_id: int, question: str, subject: Any) -> Future[Any]:
-        if question in ("notice", "stop"):  # These are for a worker, and there is none.
+    def ask(self, job_id: int, message: Message) -> Future[Any]:
+        if isinstance(message, writes.Write):
+            return _done(self._reply_to(message))
+        if isinstance(message, reads.AwaitNotice | reads.StopAttempt):  # There is no worker.
             return _done(None)
-        return _done(self._link.run(attempt_context.answer(question, subject)))
+        return _done(self._link.run(attempt_context.answer(message)))
+
+    def _reply_to(self, write: writes.Write) -> dict[str, Any] | None:
+        raise NotImplementedError
 
     def flush(self) -> None:
         """Write what the attempt has printed."""
@@ -54,17 +57,18 @@ class Inline(SandboxChannel):
         self._unwritten: deque[work.Update] = deque()
         self._lock = threading.RLock()  # Writes must reach the store in the order of their numbers.
 
-    def ask(
-        self, job_id: int, kind: str, value: str | bytes, more: Sequence[Argument] = ()
-    ) -> Future[Any]:
+    def _reply_to(self, write: writes.Write) -> dict[str, Any] | None:
         with self._lock:
             self.flush()
-            return _done(self._write(work.Update(self._claim, kind, value, next(self._asks), more)))
+            return self._write(work.Update(self._claim, write, next(self._asks)))
 
-    def tell(self, job_id: int, kind: str, value: str | bytes, number: int = 0) -> None:
-        number, more = (next(self._emits), [1]) if kind == "emit" else (number, [])
-        self._unwritten.append(work.Update(self._claim, kind, value, number, more))
-        if kind != "print":  # A finalizer may print in the middle of a call to the store.
+    def tell(self, job_id: int, message: Message) -> None:
+        assert isinstance(message, writes.Write)
+        if isinstance(message, writes.Emit):
+            message.total = next(self._emits)
+        self._unwritten.append(work.Update(self._claim, message))
+        # A finalizer may print in the middle of a call to the store, so a print is written later.
+        if not isinstance(message, writes.AppendPrint):
             self.flush()
 
     def flush(self) -> None:
@@ -77,7 +81,7 @@ class Inline(SandboxChannel):
             return None
         (reply,) = self._link.run(work.update([update]))
         has_ended_a_step = reply and "row" in reply and StepRow.of(reply["row"]).has_ended
-        if (kind := "step" if has_ended_a_step else update.kind) in self._left:
+        if (kind := "step" if has_ended_a_step else update.write.kind) in self._left:
             self._left[kind] -= 1
         return None if 0 in self._left.values() else reply
 
@@ -101,15 +105,15 @@ class ReplayCheck(SandboxChannel):
         context["task"] |= {"checkpoint": checkpoint, "step_room": 0}
         return cls(link, job._replace(context=context))
 
-    def ask(
-        self, job_id: int, kind: str, value: str | bytes, more: Sequence[Argument] = ()
-    ) -> Future[Any]:
-        if kind in _CALLS or kind == "require_room":  # With no room, a step asks before it runs.
-            self._new_call = self._new_call or split_row(str(more[1]).encode())[0]
-            return _done(None)
-        return _done({"keys": []})
+    def _reply_to(self, write: writes.Write) -> dict[str, Any] | None:
+        is_change = isinstance(write, writes.CancelCall | writes.AmendCall)
+        if is_change or not isinstance(write, writes.CallWrite):
+            return {"keys": []}
+        # This is a new call. A new step gets here before it runs, since `of` has left it no room.
+        self._new_call = self._new_call or split_row(write.fields.encode())[0]
+        return None
 
-    def tell(self, job_id: int, kind: str, value: str | bytes, number: int = 0) -> None:
+    def tell(self, job_id: int, message: Message) -> None:
         pass
 
     def require_same(self, first: Report, replayed: Report) -> None:

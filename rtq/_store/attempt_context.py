@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, TypedDict
 
+from rtq._attempts import reads
+from rtq._attempts.messages import Message
 from rtq._connections.ops import SLICE, SLICE_BYTES, Op, Script, chunks, pairs, read_hash, text
 from rtq._store import enqueue, tasks
 from rtq._store.rows import Row, has_all_parents
@@ -61,25 +63,17 @@ def _stored_parents(id: str) -> Op[list[str]]:
     return [id for id in ids if id not in gone]
 
 
-def _steps(subject: list[Any]) -> Op[dict[str, Any]]:
-    return pairs((yield Script("read_steps", subject)))
-
-
-def _handlers(names: list[str]) -> Op[dict[str, bytes]]:
-    """With no names, all."""
-    return (yield from read_hash("handlers", names)).fields
-
-
-_QUESTIONS: dict[str, Callable[[Any], Op[Any]]] = {
-    "rows": tasks.page,
-    "parents": tasks.parents,
-    "stored_parents": _stored_parents,
-    "missing": enqueue.missing,
-    "steps": _steps,
-    "handlers": _handlers,
-}
-
-
-def answer(question: str, subject: Any) -> Op[Any]:
+def answer(message: Message) -> Op[Any]:
     """Read what a running attempt asks for."""
-    return _QUESTIONS[question](subject)
+    match message:
+        case reads.ReadTasks(ids):
+            return (yield from tasks.page(ids))
+        case reads.ReadParentIds(id, only_stored):
+            return (yield from _stored_parents(id) if only_stored else tasks.parents(id))
+        case reads.FindMissing(ids):
+            return (yield from enqueue.missing(ids))
+        case reads.ReadSteps(id, first_number):
+            return pairs((yield Script("read_steps", [id, first_number])))
+        case reads.ReadHandlers(names):
+            return (yield from read_hash("handlers", names)).fields
+    raise TypeError(f"Redis cannot answer {message!r}")

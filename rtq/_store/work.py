@@ -11,6 +11,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from rtq._attempts.reports import Report
+from rtq._attempts.writes import Write
 from rtq._calls.calls import lines
 from rtq._calls.options import DEFAULT_MAX_FAILURES
 from rtq._connections.ops import Argument, Op, RawCommand, Script, pairs, text
@@ -46,15 +47,14 @@ _DETAILS = (b"run", b"tenant", b"headers", b"max_failures")
 
 
 class Update(NamedTuple):
-    """A write from inside an attempt; see lua/transitions/update.lua."""
+    """A write from inside an attempt, as lua/entry_points/update.lua takes it."""
 
     claim: Claim
-    kind: str
-    value: Argument
+    write: Write
     number: int = 0
-    more: Sequence[Argument] = ()
+    """It rises with each write that the handler waits for, and is 0 for the other writes."""
     previous: int = 0
-    """The number of the attempt's last awaited write. Without that, Redis refuses this one."""
+    """The `number` of the attempt's previous such write. If Redis lacks that, it refuses this."""
 
 
 class Before(NamedTuple):
@@ -247,10 +247,29 @@ def update(updates: Sequence[Update]) -> Op[list[dict[str, Any] | None]]:
     replies: list[Any] = []
     while len(replies) < len(updates):
         args: list[Argument] = []
-        for claim, kind, value, number, more, previous in updates[len(replies) :]:
-            args += claim.id, claim.token, previous, kind, value, number, len(more), *more
+        for claim, write, number, previous in updates[len(replies) :]:
+            fields = _named_fields(write)
+            args += claim.id, claim.token, number, previous, write.kind, len(fields) // 2, *fields
         replies += yield Script("update", args)
     return [None if reply == 0 else pairs(reply) for reply in replies]
+
+
+def _named_fields(write: Write) -> list[Argument]:
+    """Names and values in turn. A list becomes words, and None and False are left out."""
+    named: list[Argument] = []
+    for name, value in vars(write).items():
+        match value:
+            case None | False:
+                pass
+            case True:
+                named += name, 1
+            case list() | tuple():
+                named += name, " ".join(value)
+            case bytearray():
+                named += name, bytes(value)
+            case _:
+                named += name, value
+    return named
 
 
 def ping() -> Op[None]:

@@ -8,8 +8,9 @@ import math
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
+from rtq._attempts import reads, writes
+from rtq._attempts.messages import Message
 from rtq._attempts.reports import Report, failure_report
 from rtq._codec import values
 from rtq._core.errors import Damaged, Error
@@ -63,7 +64,6 @@ class HeldAttempts:
         self._updates = Updates(store, self)
         self._notices = Notices()
         scope.start(self._updates.run())
-        self.updated = self._updates.add
         self.started = Watchdog(self._report_start, pool.stop).watch
 
     def admit(self, claims: Sequence[Claim], asked_at: float, build: str) -> None:
@@ -175,15 +175,17 @@ class HeldAttempts:
         else:
             self._report_end(attempt, report)
 
-    def asked(self, attempt: Attempt, question: str, subject: Any, request: int) -> None:
-        if question == "notice":
+    def received(self, attempt: Attempt, message: Message, request: int) -> None:
+        if isinstance(message, writes.Write):
+            self._updates.add(attempt, message, request)
+        elif isinstance(message, reads.AwaitNotice):
             self._notices.ask(attempt, request)
-        elif question == "stop":
+        elif isinstance(message, reads.StopAttempt):
             self.abort(attempt)
             if attempt.runner:
                 attempt.runner.answer(request, None)
         else:
-            self._scope.start(self._answer(attempt, question, subject, request))
+            self._scope.start(self._answer(attempt, message, request))
 
     def _report_start(self, attempt: Attempt) -> None:
         log.debug("started", extra=attempt.about())
@@ -227,13 +229,13 @@ class HeldAttempts:
     def _refuse_read(self, attempt: Attempt, error: Error) -> None:
         self._pool.stop(attempt, refusals.report("a read that it needs", error))
 
-    async def _answer(self, attempt: Attempt, question: str, subject: Any, request: int) -> None:
+    async def _answer(self, attempt: Attempt, message: Message, request: int) -> None:
         answer = None
 
         async def read(attempts: Sequence[Attempt], errors: refusals.ErrorTypes) -> None:
             nonlocal answer
             if attempts:
-                op = partial(attempt_context.answer, question, subject)
+                op = partial(attempt_context.answer, message)
                 answer = await self._store.run(op, fatal=(*errors, Damaged))
 
         attempt.heard_at = math.inf  # Waiting for Redis is no stall.

@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
+from rtq._attempts.messages import Message
 from rtq._attempts.reports import Report
 from rtq._core.errors import InvalidInput
 from rtq._maintenance.task_scope import TaskScope
@@ -31,10 +32,7 @@ _SIGNAL_AGAIN_SECONDS = 0.05
 
 class Listener(Protocol):
     def started(self, attempt: Attempt) -> None: ...
-    def updated(
-        self, attempt: Attempt, kind: str, value: Any, number: int, more: Any, request: int
-    ) -> None: ...
-    def asked(self, attempt: Attempt, question: str, subject: Any, request: int) -> None: ...
+    def received(self, attempt: Attempt, message: Message, request: int) -> None: ...
     def ended(self, attempt: Attempt, report: Report) -> None: ...
 
 
@@ -173,12 +171,11 @@ class Pool:
         kind, *rest = message
         if kind == "done":
             self._on_done(runner, rest)
-        elif kind in ("update", "read"):
-            if attempt := runner.attempts.get(rest[0]):
-                listener = self._listener_of(attempt)
-                handle = listener.updated if kind == "update" else listener.asked
-                handle(attempt, *rest[1:])
-            elif request := rest[-1]:  # From something that the handler left running.
+        elif kind == "attempt":
+            job_id, request, *plain = rest
+            if attempt := runner.attempts.get(job_id):
+                self._listener_of(attempt).received(attempt, Message.from_plain(*plain), request)
+            elif request:  # From something that the handler left running.
                 runner.answer(request, None)
         else:
             self._on_news(runner, message)

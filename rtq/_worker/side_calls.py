@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import itertools
-from typing import Any
 
+from rtq._attempts.messages import Message
 from rtq._attempts.reports import Report, failure_report
 from rtq._codec import values
 from rtq._core.units import format_duration
@@ -59,12 +59,7 @@ class SideCalls:
         if not (ending := self._reports.pop(attempt)).done():
             ending.set_result(report)
 
-    def updated(
-        self, attempt: Attempt, kind: str, value: Any, number: int, more: Any, request: int
-    ) -> None:
-        """There is no task to write to."""
+    def received(self, attempt: Attempt, message: Message, request: int) -> None:
+        """There is no task to read or write."""
         if request and attempt.runner:
             attempt.runner.answer(request, None)
-
-    def asked(self, attempt: Attempt, question: str, subject: Any, request: int) -> None:
-        self.updated(attempt, question, subject, 0, (), request)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
 
+from rtq._attempts import writes
 from rtq._attempts.reports import Report, failure_report
 from rtq._connections.ops import SLICE, SLICE_BYTES
 from rtq._core.errors import Error
@@ -35,73 +36,79 @@ _MAX_UNMERGED, _MIN_UNMERGED_EACH = 2 * _BATCH, 2
 # After a batch that nobody waited for, so that a loop of `progress` calls costs little.
 _PAUSE_SECONDS = 0.02
 # If Redis refuses one of these, it is dropped. That is better than failing the task.
-_DISPENSABLE = ("progress", "output", "print")
+_DISPENSABLE = (writes.SetProgress, writes.AppendOutput)
 _LOST = "Redis has lost some of its writes, as after a failover or a restore"
 
 
 @dataclass(slots=True, eq=False)
-class _Update:
+class _Pending:
     attempt: Attempt
-    kind: str
-    value: Any
-    number: int
-    more: Sequence[Any]
-    request: int
-    """What the runner calls it, if the runner waits for the answer."""
+    write: writes.Write
+    request: int = 0
+    """The runner's number for the answer, or 0 if it waits for none."""
+    number: int = 0
+    """See `work.Update`."""
 
     @property
     def holds_up_handler(self) -> bool:
-        """A `due` that is not "resting" only polls for signals, beside a step that may be stuck."""
-        return bool(self.request) and (self.kind != "due" or self.value == "resting")
+        if isinstance(self.write, writes.PollWaits):
+            return self.write.is_resting
+        return bool(self.request)
 
     def size(self) -> int:
-        return len(self.value) + sum(map(len, self.more if self.request else ()))
-
-    def to_write(self, previous: int) -> work.Update:
-        value = bytes(self.value) if isinstance(self.value, bytearray) else self.value
-        return work.Update(self.attempt.claim, self.kind, value, self.number, self.more, previous)
-
-    def absorb(self, later: _Update) -> bool:
-        """Merge a later update of the same kind into this one, if that can be done."""
-        if self.kind == "progress":
-            self.value = later.value
-        elif self.kind == "emit":
-            if len(self.value) >= _EMIT_ROW_BYTES:
-                return False
-            self.value += later.value
-            self.more = [self.more[0] + 1]
-        else:
-            if self.number + len(later.value) != later.number:
-                self.value.clear()  # It would not join up.
-            self.value += later.value
-            del self.value[:-_MAX_OUTPUT_BYTES]
-        self.number = later.number
-        return True
+        return self.write.size()
 
 
-def _merge(queue: deque[_Update], update: _Update, max_unmerged: int) -> None:
-    """Nobody waits for these, so they must not pile up while Redis is slow or away."""
-    keeps_order = update.kind != "progress" and len(queue) < max_unmerged
+def _absorb(earlier: writes.Write, later: writes.Write) -> bool:
+    """Merge a later write of the same kind into an earlier one. Returns False if that is full."""
+    match earlier, later:
+        case writes.SetProgress(), writes.SetProgress():
+            earlier.message = later.message
+        case writes.Emit(), writes.Emit() if len(earlier.encoded) < _EMIT_ROW_BYTES:
+            earlier.encoded = _extended(earlier.encoded, later.encoded)
+            earlier.count, earlier.total = earlier.count + later.count, later.total
+        case writes.AppendOutput(), writes.AppendOutput():
+            has_gap = earlier.total_bytes + len(later.newest) != later.total_bytes
+            newest = _extended(b"" if has_gap else earlier.newest, later.newest)
+            del newest[:-_MAX_OUTPUT_BYTES]
+            earlier.newest, earlier.total_bytes = newest, later.total_bytes
+        case _:
+            return False
+    return True
+
+
+def _extended(data: bytes | bytearray, more: bytes | bytearray) -> bytearray:
+    """In place after the first time, so that merging many small writes does not copy them all."""
+    growing = data if isinstance(data, bytearray) else bytearray(data)
+    growing += more
+    return growing
+
+
+def _merge(queue: deque[_Pending], update: _Pending, max_unmerged: int) -> None:
+    """Queue a write that nobody waits for. These must not pile up while Redis is slow or away."""
+    kind = update.write.kind
+    keeps_order = kind != "progress" and len(queue) < max_unmerged
     for waiting in reversed(queue):
-        if waiting.kind == update.kind and waiting.absorb(update):
+        if waiting.write.kind == kind and _absorb(waiting.write, update.write):
             return
-        if waiting.kind == update.kind or (keeps_order and waiting.kind != "progress"):
+        if waiting.write.kind == kind or (keeps_order and waiting.write.kind != "progress"):
             break
     queue.append(update)
-    if update.kind == "emit" and len(queue) > _MAX_EMIT_ROWS:
-        rows = [each for each in queue if each.kind == "emit"]
+    if kind == "emit" and len(queue) > _MAX_EMIT_ROWS:
+        rows = [each for each in queue if each.write.kind == "emit"]
         if len(rows) > _MAX_EMIT_ROWS:
             queue.remove(rows[0])
 
 
-def _writes(batch: Sequence[_Update]) -> list[work.Update]:
+def _chained(batch: Sequence[_Pending]) -> list[work.Update]:
     """Each names its attempt's previous awaited write, which may be earlier in this batch."""
-    writes, latest = [], {update.attempt: update.attempt.last_update for update in batch}
-    for update in batch:
-        writes.append(update.to_write(latest[update.attempt]))
-        if update.request:
-            latest[update.attempt] = update.number
-    return writes
+    updates, latest = [], {each.attempt: each.attempt.last_update for each in batch}
+    for each in batch:
+        attempt = each.attempt
+        updates.append(work.Update(attempt.claim, each.write, each.number, latest[attempt]))
+        if each.request:
+            latest[attempt] = each.number
+    return updates
 
 
 class Listener(Protocol):
@@ -118,36 +125,33 @@ class Updates:
         self._listener = listener
         self._loop = asyncio.get_running_loop()
         self._numbers = itertools.count(1)
-        self._queues: OrderedDict[Attempt, deque[_Update]] = OrderedDict()
+        self._queues: OrderedDict[Attempt, deque[_Pending]] = OrderedDict()
         self._awaiting: OrderedDict[Attempt, None] = OrderedDict()
         self._writing: set[Attempt] = set()
         self._on_written: dict[Attempt, Callable[[], object]] = {}
         self._any = asyncio.Event()
         self._pause = Alarm()
 
-    def add(
-        self, attempt: Attempt, kind: str, value: Any, number: int, more: Any, request: int
-    ) -> None:
+    def add(self, attempt: Attempt, write: writes.Write, request: int) -> None:
         if (queue := self._queues.get(attempt)) is None:
             queue = self._queues[attempt] = deque()
         self._any.set()
         if request:  # Not numbered by the runner, whose threads may send out of order.
-            queue.append(_Update(attempt, kind, value, next(self._numbers), more, request))
+            queue.append(_Pending(attempt, write, request, next(self._numbers)))
             self._awaiting[attempt] = None
             if queue[-1].holds_up_handler:
                 attempt.heard_at = math.inf  # Waiting for Redis is no stall.
-                if kind == "due":  # Had the task been suspended, its next attempt would start anew.
+                if isinstance(write, writes.PollWaits):
+                    # Waiting in place restarts the timeout, as suspending and resuming would.
                     attempt.started_at = self._loop.time()
             self._pause.ring()
             return
-        if kind != "print":  # A handler that is stuck in a loop may well go on logging.
+        if not isinstance(write, writes.AppendPrint):  # A stuck handler may go on logging.
             attempt.heard_at = max(attempt.heard_at, self._loop.time())
-        if kind == "emit":
-            number = attempt.emitted = attempt.emitted + 1
-            more = [1]
-        growing = value if kind == "progress" else bytearray(value)
+        if isinstance(write, writes.Emit):
+            write.total = attempt.emitted = attempt.emitted + 1
         share = max(_MAX_UNMERGED // len(self._queues), _MIN_UNMERGED_EACH)
-        _merge(queue, _Update(attempt, kind, growing, number, more, 0), share)
+        _merge(queue, _Pending(attempt, write), share)
 
     def has_unwritten(self, attempt: Attempt) -> bool:
         return attempt in self._queues or attempt in self._writing
@@ -169,8 +173,8 @@ class Updates:
             if len(batch) < _BATCH and not any(update.request for update in batch):
                 await self._pause.sleep(_PAUSE_SECONDS)
 
-    def _take_batch(self) -> list[_Update]:
-        batch: list[_Update] = []
+    def _take_batch(self) -> list[_Pending]:
+        batch: list[_Pending] = []
         size = 0
         while self._queues and len(batch) < _BATCH and size < SLICE_BYTES:
             awaited_go_first = self._awaiting and len(batch) < _AWAITED_SHARE
@@ -187,29 +191,29 @@ class Updates:
                 self._queues.move_to_end(attempt, last=attempt not in self._on_written)
         return batch
 
-    async def _write(self, batch: list[_Update]) -> None:
+    async def _write(self, batch: list[_Pending]) -> None:
         self._writing = {update.attempt for update in batch}
-        await refusals.send_all(self._store, batch, self._send, self._refuse, _Update.size)
+        await refusals.send_all(self._store, batch, self._send, self._refuse, _Pending.size)
         written, self._writing = self._writing, set()
         for attempt in written:
             if attempt in self._on_written and attempt not in self._queues:
                 self._on_written.pop(attempt)()
 
-    async def _send(self, batch: Sequence[_Update], errors: refusals.ErrorTypes) -> None:
-        replies = await self._store.run(partial(work.update, _writes(batch)), fatal=errors)
+    async def _send(self, batch: Sequence[_Pending], errors: refusals.ErrorTypes) -> None:
+        replies = await self._store.run(partial(work.update, _chained(batch)), fatal=errors)
         for update, reply in zip(batch, replies, strict=True):
             self._answer(update, reply)
 
-    def _refuse(self, update: _Update, error: Error) -> None:
-        attempt, what = update.attempt, f"its write of the kind {update.kind!r}"
-        if update.kind not in _DISPENSABLE and not attempt.report:
+    def _refuse(self, update: _Pending, error: Error) -> None:
+        attempt, what = update.attempt, f"its write of the kind {update.write.kind!r}"
+        if not isinstance(update.write, _DISPENSABLE) and not attempt.report:
             self._listener.stop(attempt, refusals.report(what, error, fatal=True))
             self._answer(update, None)
         elif not attempt.has_logged_refusal:
             attempt.has_logged_refusal = True
             log.error("Redis refuses %s, which is dropped: %s", what, error, extra=attempt.about())
 
-    def _answer(self, update: _Update, reply: dict[str, Any] | None) -> None:
+    def _answer(self, update: _Pending, reply: dict[str, Any] | None) -> None:
         attempt = update.attempt
         if reply is None:
             self._listener.abort(attempt)

@@ -22,9 +22,9 @@ class Reader:
         (context,) = rig.run(attempt_context.read([task.id]))
         self.parents = parents_of(task.id, context, self._read, rig.app._registry)
 
-    def _read(self, question, subject):
-        self.questions.append(question)
-        return self._rig.run(attempt_context.answer(question, subject))
+    def _read(self, message):
+        self.questions.append(message.kind)
+        return self._rig.run(attempt_context.answer(message))
 
 
 def completed(rig, count, result=None):
@@ -47,23 +47,23 @@ def reader(real_rig, tasks):
 def test_keys_cost_no_task_and_values_a_page_each(reader, tasks):
     parents = reader.parents
     assert (len(parents), list(parents), tasks[-1].id in parents) == (WIDTH, ids(tasks), True)
-    assert reader.questions == ["stored_parents"]
+    assert reader.questions == ["parent_ids"]
     assert [parent.result for parent in parents.values()] == ["done"] * WIDTH
-    assert reader.questions.count("rows") == 3
+    assert reader.questions.count("tasks") == 3
 
 
 @pytest.mark.parametrize("order", [list, reversed], ids=["forwards", "backwards"])
 def test_a_walk_in_either_direction_reads_each_page_once(reader, order):
     assert [reader.parents[id].id for id in order(reader.parents)] == list(order(reader.parents))
-    assert reader.questions.count("rows") == 3
+    assert reader.questions.count("tasks") == 3
 
 
 def test_a_few_large_parents_are_read_on_demand_too(real_rig):
     tasks = completed(real_rig, 20, "x" * 1_000_000)
     reader = Reader(real_rig, real_rig.add(after=tasks))
-    assert reader.questions == ["stored_parents"]
+    assert reader.questions == ["parent_ids"]
     assert [len(each.result) for each in reversed(reader.parents.values())] == [1_000_000] * 20
-    assert reader.questions.count("rows") <= 8
+    assert reader.questions.count("tasks") <= 8
 
 
 USES = {
@@ -103,6 +103,6 @@ def test_a_parent_that_is_a_wide_join_reads_its_own_parents_on_demand(real_rig, 
     reader = Reader(real_rig, real_rig.add(after=join))
     (parent,) = reader.parents.values()
     assert (isinstance(parent, rtq.TaskInfo), reader.questions) == (True, [])
-    assert (parent.parents, reader.questions) == (ids(tasks), ["parents"])
+    assert (parent.parents, reader.questions) == (ids(tasks), ["parent_ids"])
     assert parent == pickle.loads(pickle.dumps(parent)) == join.info()
     assert dataclasses.replace(parent, result=1).parents == ids(tasks)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from rtq._attempts.writes import AppendOutput, Emit, SetProgress
 from rtq._store import work
 from tests.support import writes
 from tests.support.audit import assert_consistent
@@ -25,7 +26,7 @@ def test_a_write_that_follows_a_lost_one_is_not_made(rig):
     stored, after_a_gap = writes.batch(rig, claim, writes.step("a"), writes.step("c"))
     rig.run(work.update([stored]))
     lost = stored.number + 1
-    emitted = work.Update(claim, "emit", b"\x01", 1, [1], previous=lost)
+    emitted = work.Update(claim, Emit(b"\x01", total=1), previous=lost)
     replies = rig.run(work.update([after_a_gap._replace(number=lost + 1, previous=lost), emitted]))
     assert replies == [{"lost": 1}] * 2
     assert [step.name for step in task.steps()] == ["a"]
@@ -36,8 +37,8 @@ def test_waits_count_as_writes_and_output_does_not(rig):
     rig.add()
     claim = rig.one()
     (wait,) = writes.batch(rig, claim, writes.receive("r", "go"))
-    rig.run(work.update([wait, work.Update(claim, "output", b"x" * 5000, 5000)]))
-    progress = work.Update(claim, "progress", "fine", previous=wait.number)
+    rig.run(work.update([wait, work.Update(claim, AppendOutput(b"x" * 5000, 5000))]))
+    progress = work.Update(claim, SetProgress("fine"), previous=wait.number)
     assert rig.run(work.update([progress, progress._replace(previous=5000)])) == [{}, {"lost": 1}]
 
 

@@ -93,7 +93,7 @@ class AgentMachine(Machine):
         task, replies = self.owner(claim), self.rig.run(work.update(updates))
         late = []
         for call, reply in zip(batch, replies, strict=True):
-            is_paid_for = task and task.finishes_steps and call.write[0] in ("step", "forget")
+            is_paid_for = task and task.finishes_steps and call.write.kind in ("step", "forget")
             outcome = task and (not task.revoked or is_paid_for) and call.apply(task)
             self.model.propagate()
             may_write = task and (not task.revoked or task.finishes_steps)

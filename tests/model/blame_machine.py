@@ -5,6 +5,7 @@ Time moves by amounts that no sum of cooldowns equals, so a run's real time deci
 
 import random
 
+from rtq._attempts.writes import ReportHealthy, ReportOutage
 from rtq._codec import values
 from rtq._connections import address
 from rtq._connections.link import Link
@@ -118,9 +119,9 @@ class BlameMachine:
     def report(self, task):
         number, is_healthy = next(self.rig._rounds), self.chance(0.3)
         header = 0 if is_healthy else self.header()
+        outage = ReportOutage("llm", header * 1000 or None, is_news=True)
         for _ in range(2):  # As after a lost reply.
-            kind = "healthy" if is_healthy else "outage"
-            self.rig.write(task.claim, kind, "llm", number, [str(header * 1000 or ""), "1"])
+            self.rig.write(task.claim, ReportHealthy("llm") if is_healthy else outage, number)
         if is_healthy:
             self.model.healthy(task, self.llm)
         else:

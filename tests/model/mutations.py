@@ -47,9 +47,9 @@ QUEUE = {
         "unpack(keys)) >= 0",
     ),
     "a repeated spend is charged": (
-        "transitions/update",
-        "number <= (task.last_update or 0)",
-        "false",
+        "entry_points/update",
+        "number > (task.last_update or 0)",
+        "number > 0",
     ),
     "a repeated round claims anew": ("entry_points/exchange", "rounds_since <= 0", "false"),
 }
@@ -195,7 +195,11 @@ ADMISSION = {
 
 BLAME = {
     "progress breaks no row": ("transitions/evidence", "verdicts.progress(need, task)", ""),
-    "any checkpoint is progress": ("transitions/update", "task.id) ~= value", "task.id) ~= 0"),
+    "any checkpoint is progress": (
+        "transitions/update",
+        "task.id) ~= write.value",
+        "task.id) ~= 0",
+    ),
     "progress excuses nothing": ("transitions/outage", "OUTAGES = 5", "OUTAGES = 0"),
     "progress keeps the task's row": ("transitions/evidence", "tasks.forget_outages(task)", ""),
     "any progress ends a probe": ("scheduling/verdicts", "PROGRESS = 5", "PROGRESS = 1"),
@@ -212,7 +216,7 @@ BLAME = {
     "a named outage is the tenant's": ("transitions/outage", "report.inferred and", "true and"),
     "a confirmed outage is the task's": ("transitions/outage", "report.confirmed or", ""),
     "a fallback is a success": ("scheduling/verdicts", "return task.doing_without", "return nil"),
-    "a repeated report counts": ("transitions/update", "number <= (task", "number < (task"),
+    "a repeated report counts": ("entry_points/update", "number > (task", "number >= (task"),
     "a newcomer waits": ("scheduling/newcomers", "return breaker.cools_at", "return false"),
     "every task is a newcomer": ("scheduling/breakers", "or 0) == 0", "or 0) >= 0"),
     "a newcomer shortens a hold": (

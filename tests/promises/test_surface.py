@@ -19,6 +19,7 @@ import rtq.contrib
 import rtq.testing
 from rtq._api.job import Job
 from rtq._attempts.reports import Report
+from rtq._attempts.writes import StoreResult
 from rtq._cli import main
 from rtq._connections import address
 from rtq._maintenance.scheduler import fire_due
@@ -137,7 +138,7 @@ def outputs(rig, cli):
     task = rig.add(id="t")
     rig.kill(task)
     task.retry("note")
-    rig.write(claim := rig.one(), "step", b"", more=["key", 'kind step\nname "plan"'])
+    rig.write(claim := rig.one(), StoreResult("key", 'kind step\nname "plan"', b""))
     rig.defer(claim, approval=1)
     rig.app.command.using(id="command").enqueue(["true"])
     rig.app._registry.handlers["rtq.command"] = rig.app._registry.handlers["job"]

@@ -11,6 +11,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 import rtq
+from rtq._attempts.writes import Emit
 from rtq._codec import values
 from rtq._connections import address
 from rtq._connections.link import Link
@@ -55,8 +56,8 @@ class Soak:
     def work(self, claim, size):
         piece = self.random.randbytes(size // (STEPS + 1))
         writes.send(self.rig, claim, *(writes.step(f"think-{n}", piece) for n in range(STEPS)))
-        self.rig.write(claim, "emit", values.pack(piece), 1, [1])
-        self.rig.write(claim, "output", b"thinking\n" * 100, 900)
+        self.rig.write(claim, Emit(values.pack(piece), total=1))
+        self.rig.update(claim, "output", b"thinking\n" * 100, 900)
 
     def run_an_agent(self):
         rig, size = self.rig, int(self.run_bytes * self.random.uniform(0.5, 1.5))

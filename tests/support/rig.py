@@ -3,6 +3,7 @@
 import itertools
 
 import rtq
+from rtq._attempts import writes
 from rtq._attempts.reports import Report, failure_report
 from rtq._calls import calls
 from rtq._codec import values
@@ -96,14 +97,24 @@ class Rig:
         fields = {"cause": cause, "call": "ca11", "can_choose": 1} | fields
         return self.end(claim, failure_report("held", problem, **fields))
 
-    def write(self, claim, kind, value, number=None, more=()):
+    def write(self, claim, write, number=None):
         """The reply's fields, or None if the claim is over."""
-        update = work.Update(claim, kind, value, number or next(self._rounds), more)
+        is_awaited = not isinstance(write, writes.SetProgress | writes.AppendOutput | writes.Emit)
+        update = work.Update(claim, write, (number or next(self._rounds)) if is_awaited else 0)
         return self.run(work.update([update]))[0]
 
     def update(self, claim, kind, value, number=None):
-        """Whether the attempt may go on."""
-        reply = self.write(claim, kind, value, number)
+        """Send a write that has one value. For output, `number` is its total size. Returns whether
+        the attempt may go on."""
+        write = {
+            "checkpoint": writes.SaveCheckpoint(value),
+            "healthy": writes.ReportHealthy(value),
+            "output": writes.AppendOutput(value, number or len(value)),
+            "print": writes.AppendPrint(value, number or len(value)),
+            "progress": writes.SetProgress(value),
+            "spend": writes.Spend(value),
+        }[kind]
+        reply = self.write(claim, write, number)
         return reply is not None and "over" not in reply
 
     def beat(self, *claims, worker="w"):

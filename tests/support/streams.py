@@ -1,5 +1,6 @@
 """Plays an attempt that prints and emits, with a write for each call."""
 
+from rtq._attempts import writes
 from rtq._codec import values
 from rtq._store import work
 from rtq._store.streams import Follower
@@ -19,9 +20,9 @@ class Speaker:
     def _update(self, item):
         if isinstance(item, bytes):
             self._printed += len(item)
-            return work.Update(self._claim, "print", item, self._printed)
+            return work.Update(self._claim, writes.AppendPrint(item, self._printed))
         self._emitted += 1
-        return work.Update(self._claim, "emit", values.pack(item), self._emitted, [1])
+        return work.Update(self._claim, writes.Emit(values.pack(item), total=self._emitted))
 
 
 def stored_entries(rig, task, after=None):

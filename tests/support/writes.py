@@ -2,6 +2,7 @@
 
 import json
 
+from rtq._attempts import writes
 from rtq._attempts.reports import Report
 from rtq._calls.calls import lines
 from rtq._codec import values
@@ -14,56 +15,56 @@ def _fields(kind, key, timeout=None, **more):
 
 
 def step(key, result=None, cost=None):
-    return "step", values.pack(result), [key, _fields("step", key, cost=cost)]
+    return writes.StoreResult(key, _fields("step", key, cost=cost), values.pack(result))
 
 
 def timed_out(key):
-    return "step", values.pack({"error": "late"}), [key, _fields("step", key, failed=1)]
+    return writes.StoreResult(key, _fields("step", key, failed=1), values.pack({"error": "late"}))
 
 
 def spawn(key, call):
-    return "spawn", "", [key, _fields("spawn", key), *enqueue.encode(call)]
+    return writes.Spawn(key, _fields("spawn", key), *enqueue.encode(call))
 
 
 def receive(key, *names, timeout=None):
-    return "receive", "", [key, _fields("receive", key, timeout, subjects=" ".join(names)), *names]
+    return writes.WaitForSignal(
+        key, _fields("receive", key, timeout, subjects=" ".join(names)), names
+    )
 
 
 def ask(key, timeout=None):
-    return "ask", "", [key, _fields("ask", key, timeout)]
+    return writes.WaitForAnswer(key, _fields("ask", key, timeout))
 
 
 def sleep(key, seconds):
-    return "sleep", "", [key, _fields("sleep", key, seconds)]
+    return writes.WaitForTime(key, _fields("sleep", key, seconds))
 
 
 def wait_for(key, ids, spare=0, timeout=None, kind="wait_for"):
     """`spare` of the tasks need not end."""
-    return "wait_for", str(spare), [key, _fields(kind, key, timeout), *ids]
+    return writes.WaitForTasks(key, _fields(kind, key, timeout), ids, spare)
 
 
 def forget(*keys):
-    return "forget", "", keys
+    return writes.ForgetCalls(keys)
 
 
-def batch(rig, claim, *writes):
+def batch(rig, claim, *sent):
     """Numbered once, so that sending it again is a repeat."""
-    return [
-        work.Update(claim, kind, value, next(rig._rounds), more) for kind, value, more in writes
-    ]
+    return [work.Update(claim, write, next(rig._rounds)) for write in sent]
 
 
-def send(rig, claim, *writes):
+def send(rig, claim, *sent):
     """For each, the fields of its reply, or None if the claim is over."""
-    return rig.run(work.update(batch(rig, claim, *writes)))
+    return rig.run(work.update(batch(rig, claim, *sent)))
 
 
 def suspension(question=None):
     return Report("suspended", b"", lines({"waiting_for": "signal", "question": question}))
 
 
-def suspend(rig, claim, *writes):
-    send(rig, claim, *writes)
+def suspend(rig, claim, *sent):
+    send(rig, claim, *sent)
     return rig.end(claim, suspension())
 
 

@@ -3,6 +3,7 @@
 import pytest
 
 import rtq
+from rtq._attempts.writes import CorrectUsage
 from rtq._store import actions
 from tests.support.rig import ids, waits
 
@@ -140,7 +141,7 @@ def test_a_token_rate_holds_though_the_estimates_are_off(rig, actual, count):
     for _ in range(40):
         while claims := rig.claim():
             for claim in claims:
-                rig.write(claim, "used", str(actual * scale), more=["tokens"])
+                rig.write(claim, CorrectUsage("tokens", actual * scale))
                 rig.complete(claim)
             used += actual * scale * len(claims)
         rig.advance(3600 / 4 + 16)
@@ -152,7 +153,7 @@ def test_used_is_a_total_and_a_repeat_changes_nothing(rig):
     rig.add(needs="tokens")
     claim = rig.one()
     for number, amount in [(1, "60"), (2, "90"), (1, "60")]:
-        rig.write(claim, "used", amount, number, ["tokens"])
+        rig.write(claim, CorrectUsage("tokens", int(amount)), number)
     rig.add_many(20, needs="tokens")
     assert len(rig.claim()) == 10
 

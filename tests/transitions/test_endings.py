@@ -8,7 +8,7 @@ import rtq
 from rtq._attempts.reports import Report, failure_report
 from rtq._calls import calls
 from rtq._codec import values
-from rtq._store import enqueue, signals, work
+from rtq._store import enqueue, signals
 from tests.support import audit, writes
 
 
@@ -171,7 +171,8 @@ def test_the_oldest_unread_signals_are_read_from_among_many(real_rig):
 def test_a_question_shows_what_it_is_about(rig):
     task = rig.add()
     claim = rig.one()
-    kind, value, (key, fields) = writes.ask("Publish?")
+    question = writes.ask("Publish?")
     about = base64.b64encode(values.encode("about", {"draft": b"\n\n\xff"})).decode()
-    rig.run(work.update(writes.batch(rig, claim, (kind, value, [key, f"{fields}\nabout {about}"]))))
+    question.fields += f"\nabout {about}"
+    rig.write(claim, question)
     assert task.info().waiting_on[0].about == {"draft": b"\n\n\xff"}

@@ -296,8 +296,7 @@ def test_these_options_stay_consistent_among_other_operations(rig, seed):
 
     def spawn():
         claims.append(claim := held())
-        kind, value, more = writes.spawn(f"spawn-{next(keys)}", call())
-        rig.write(claim, kind, value, more=more)
+        rig.write(claim, writes.spawn(f"spawn-{next(keys)}", call()))
 
     def fail_and_lose_the_reply():
         ending = held(), failure_report("error", "boom", kind="ValueError", fatal=1)

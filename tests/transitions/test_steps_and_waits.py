@@ -2,6 +2,7 @@
 
 import pytest
 
+from rtq._attempts.writes import Emit
 from rtq._codec import values
 from rtq._store import work
 from tests.support import audit, writes
@@ -94,8 +95,8 @@ def test_a_large_entry_pushes_thousands_of_small_ones_out_of_a_stream(real_rig):
     rig, small, large = real_rig, values.pack(1), values.pack("x" * 1_000_000)
     task = rig.add()
     claim = rig.one()
-    rows = [work.Update(claim, "emit", each, n, [1]) for n, each in enumerate([small] * 5000, 1)]
-    rows += [work.Update(claim, "emit", large, n, [1]) for n in range(5001, 5010)]
+    rows = [work.Update(claim, Emit(each, total=n)) for n, each in enumerate([small] * 5000, 1)]
+    rows += [work.Update(claim, Emit(large, total=n)) for n in range(5001, 5010)]
     for start in range(0, len(rows), 128):
         rig.run(work.update(rows[start : start + 128]))
     rig.complete(claim)

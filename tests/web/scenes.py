@@ -3,6 +3,7 @@
 import json
 
 from rtq._attempts.reports import failure_report
+from rtq._attempts.writes import Emit
 from rtq._calls.calls import lines
 from rtq._codec import values
 from rtq._maintenance.scheduler import fire_due
@@ -52,7 +53,7 @@ def hold(rig, count=1, cause=CAUSE, problem=PROBLEM, can_choose=1, **options):
 def emit(rig, claim, *emitted, before=0):
     """`before` is how many values the attempt has emitted already."""
     packed = b"".join(map(values.pack, emitted))
-    rig.write(claim, "emit", packed, before + len(emitted), [len(emitted)])
+    rig.write(claim, Emit(packed, len(emitted), before + len(emitted)))
 
 
 def schedule(rig, name, call, **options):

@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import dataclass, field
 
+from rtq._attempts.writes import AppendPrint, Emit
 from rtq._codec import values
 from rtq._worker.updates import Updates
 from tests.support import writes
@@ -48,11 +49,10 @@ def stream_and_finish_a_step(rig, agent_count, tokens, finishing=slice(None)):
         updates, agents = Updates(store, None), [Agent(c, store) for c in rig.claim(agent_count)]
         for number in range(tokens):
             for agent in agents:
-                updates.add(agent, "print", b"%4d" % number, 4 * (number + 1), (), 0)
-                updates.add(agent, "emit", values.pack(number), 0, (), 0)
-        kind, value, more = writes.step("reply")
+                updates.add(agent, AppendPrint(b"%4d" % number, 4 * (number + 1)), 0)
+                updates.add(agent, Emit(values.pack(number)), 0)
         for agent in agents[finishing]:
-            updates.add(agent, kind, value, 0, more, 1)
+            updates.add(agent, writes.step("reply"), 1)
         writing = asyncio.create_task(updates.run())
         answers = asyncio.gather(*(each.answered for each in agents[finishing]))
         round_trips = await asyncio.wait_for(answers, 60)

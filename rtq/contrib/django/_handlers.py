@@ -15,6 +15,7 @@ from django.utils.json import normalize_json
 
 from rtq._api.context import Context
 from rtq._api.current import current
+from rtq._attempts import reads
 from rtq._calls.calls import signature_of
 from rtq._core.errors import Unstorable
 from rtq._models.tasks import TaskInfo
@@ -67,7 +68,7 @@ def _signature(task: AnyTask) -> inspect.Signature:
 
 def _read_info(ctx: Context) -> TaskInfo:
     """Through the worker, which waits while Redis is away."""
-    (row,) = ctx._read("rows", [ctx.id])
+    (row,) = ctx._read(reads.ReadTasks([ctx.id]))
     return task_info(row)
 
 

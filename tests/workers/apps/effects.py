@@ -4,6 +4,7 @@ import asyncio
 import time
 
 import rtq
+from rtq._attempts.writes import PollWaits
 from tests.support.handlers import app, is_up, note, wait_for
 
 
@@ -95,7 +96,7 @@ def rests(seconds):
     """As the engine does when it waits in place, but for a time that the test chooses."""
     ctx, until = rtq.current(), time.monotonic() + seconds
     while time.monotonic() < until:
-        ctx._host.channel.ask(ctx._job.job_id, "due", "resting").result()
+        ctx._host.channel.ask(ctx._job.job_id, PollWaits(is_resting=True)).result()
         time.sleep(0.05)
 
 

@@ -1,0 +1,45 @@
+"""What an attempt asks of Redis, in rtq/_store/attempt_context.py, or of its worker."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from rtq._attempts.messages import Message
+
+
+class ReadTasks(Message, kind="tasks"):
+    """Answered with the rows of as many as fit one page. A task that has gone has an empty row."""
+
+    ids: Sequence[str]
+
+
+class ReadParentIds(Message, kind="parent_ids"):
+    id: str
+    only_stored: bool = False
+    """Leave out the parents that have expired."""
+
+
+class FindMissing(Message, kind="missing"):
+    """Answered with those of the ids that no task has."""
+
+    ids: Sequence[str]
+
+
+class ReadSteps(Message, kind="steps"):
+    """Answered with one page of a task's stored calls."""
+
+    id: str
+    first_number: int
+
+
+class ReadHandlers(Message, kind="handlers"):
+    names: Sequence[str] = ()
+    """With no names, all are read."""
+
+
+class AwaitNotice(Message, kind="notice"):
+    """The worker answers once it has a notice; see rtq/_worker/notices.py."""
+
+
+class StopAttempt(Message, kind="stop_attempt"):
+    """The task has ended and its steps are stored, so the worker may stop the handler."""
