@@ -3,13 +3,14 @@
 -- They are worked out when declarations change (see transitions/settle_resources.lua), so a claim
 -- reads one entry however many apps there are.
 local declarations = require("storage.declarations")
+local defaults = require("storage.defaults")
 local hashes = require("storage.hashes")
 local patterns = require("scheduling.patterns")
 local safest = require("scheduling.safest")
 local text = require("storage.text")
 local tx = require("storage.transaction")
 
-local DEFAULTS = { __index = { threshold = 5, cooldown_ms = 30000, max_cooldown_ms = 900000 } }
+local DEFAULTS = { __index = defaults.resource }
 
 local resources = {}
 

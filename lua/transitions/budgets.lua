@@ -3,11 +3,12 @@
 -- A follow-up's `accounts` names the ancestors that own its caps: the first of the family, and each
 -- one with caps of its own. Those stay stored while they have descendants, which `heirs` counts.
 local backlog = require("scheduling.backlog")
+local defaults = require("storage.defaults")
 local runs = require("storage.runs")
 local tasks = require("storage.tasks")
 local text = require("storage.text")
 
-local DEFAULT_MAX_FOLLOWUPS = 1000
+local DEFAULT_MAX_FOLLOWUPS = defaults.task.max_followups
 local MAX_OWNERS = 100
 local NANOS = 1e9
 

@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 from rtq._calls import options as task_options
-from rtq._calls.options import DEFAULT_QUEUE, Checked
+from rtq._calls.options import DEFAULT_QUEUE, OPTIONS, OUTSIDE_RECORD, Checked
 from rtq._core.errors import InvalidInput
 
 R_co = TypeVar("R_co", covariant=True)
@@ -20,9 +20,6 @@ CHORES = "rtq.chores"
 PROBE = "rtq.probe"
 COMMAND = "rtq.command"
 """The handler of command tasks."""
-
-_DEFAULT_MAX_BACKOFF_MS = 600_000
-_IN_LANE_OR_CALL = {"queue", "priority", "needs", "id", "after"}
 
 
 def lines(fields: Mapping[str, object]) -> str:
@@ -59,7 +56,7 @@ class Template:
         return Template(self.name, self.options | options, by_name=self.by_name)
 
     def revise(self, options: Checked) -> None:
-        """In place, for a template that a handler already holds."""
+        """Change the options in place, because a handler already holds this template."""
         self.options = self.options | options
         for cached in ("unknown_handlers", "encoded"):
             vars(self).pop(cached, None)
@@ -67,6 +64,10 @@ class Template:
     @property
     def queue(self) -> str:
         return str(self.options.get("queue", DEFAULT_QUEUE))
+
+    @property
+    def priority(self) -> int:
+        return int(self.options.get("priority", OPTIONS["priority"].default))
 
     @property
     def on_failure(self) -> Template | None:
@@ -77,7 +78,7 @@ class Template:
 
     @cached_property
     def unknown_handlers(self) -> list[str]:
-        """The names for which it needs what workers have published."""
+        """The handlers that it knows only by name. Their options are in what workers publish."""
         return [each.name for each in (self, self.on_failure) if each and each.by_name]
 
     @cached_property
@@ -85,8 +86,8 @@ class Template:
         """The lane, the options and the parents, as the scripts read them."""
         options = self.options
         needs = sorted(options.get("needs", ()))
-        lane = " ".join([self.queue, str(options.get("priority", 0)), self.name, *needs])
-        fields = {name: value for name, value in options.items() if name not in _IN_LANE_OR_CALL}
+        lane = " ".join([self.queue, str(self.priority), self.name, *needs])
+        fields = {name: value for name, value in options.items() if name not in OUTSIDE_RECORD}
         if "weights" in fields:
             heavy = [f"{name} {weight}" for name, weight in fields["weights"].items() if weight > 1]
             fields["weights"] = " ".join(heavy) or None
@@ -96,7 +97,7 @@ class Template:
             fields["on_failure"] = "\t".join([its_lane, *its_options.split("\n")])
         if "headers" in fields:
             fields["headers"] = json.dumps(fields["headers"]) if fields["headers"] else None
-        if fields.get("backoff_ms", 0) > _DEFAULT_MAX_BACKOFF_MS:
+        if fields.get("backoff_ms", 0) > OPTIONS["max_backoff"].stored_default:
             fields.setdefault("max_backoff_ms", fields["backoff_ms"])
         return lane, lines(fields), " ".join(self.after)
 
@@ -117,7 +118,7 @@ class Call(Generic[R_co]):
 
     @property
     def name(self) -> str:
-        """The handler's."""
+        """The handler's name."""
         return self._template.name
 
     @property
@@ -146,7 +147,7 @@ def draft(call: Call[R_co], inherited: Mapping[str, str]) -> Call[R_co]:
 
 
 def with_own_headers(call: Call[R_co]) -> Call[R_co]:
-    """What a draft has become."""
+    """An ordinary call, with the headers that hooks have left on this draft."""
     template = call._template
     if call.headers != (template.options.get("headers") or {}):
         template = template.replacing(task_options.check({"headers": call.headers}))

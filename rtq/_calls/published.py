@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 from rtq._calls.calls import Call, Template
-from rtq._calls.options import NO_ARGUMENTS, Checked
+from rtq._calls.option_kinds import NO_ARGUMENTS, Checked
 from rtq._calls.parameters import Parameters
 from rtq._calls.signatures import Signature
 from rtq._codec import values

@@ -7,7 +7,7 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
@@ -15,6 +15,8 @@ import click
 from rtq._calls import options as task_options
 from rtq._calls.calls import COMMAND, Call, Template
 from rtq._calls.commands import encode_command
+from rtq._calls.option import Option
+from rtq._calls.options import OPTIONS
 from rtq._cli import output, params
 from rtq._cli.graph import draw
 from rtq._cli.wait import exit_status, wait_for
@@ -30,39 +32,24 @@ if TYPE_CHECKING:
 
 _PROGRAM = "rtq.program"
 
-_task_options = params.together(
-    click.option("-q", "--queue", metavar="NAME"),
-    click.option("--priority", type=int, metavar="N", help="From -100 to 100; higher goes first."),
-    click.option("--needs", metavar="RESOURCE", multiple=True, help="Repeatable."),
-    click.option(
-        "--weight", metavar="RESOURCE=N", multiple=True, help="Need so much of it; repeatable."
-    ),
-    click.option("--tenant", metavar="NAME", help="Tenants share a queue fairly."),
-    click.option("--header", metavar="NAME=VALUE", multiple=True, help="Repeatable."),
-    click.option("--after", metavar="ID", multiple=True, help="Wait for this task; repeatable."),
-    click.option("--on-parent-failure", type=click.Choice(["fail", "run"])),
-    click.option("--not-before", metavar="MOMENT", help="Such as 2027-01-04T09:00Z."),
-    click.option("--delay", metavar="DURATION", help="Such as 90s or 1h30m."),
-    click.option("--approval", is_flag=True, default=None, help="Wait for `rtq approve`."),
-    click.option("--id", metavar="ID", help="Submitting an id that exists changes nothing."),
-    click.option("--unique", metavar="KEY", help="One unfinished task per key."),
-    click.option("--unique-until", type=click.Choice(["finished", "started"])),
-    click.option("--expires", metavar="DURATION|MOMENT", help="Cancel it unless it has started."),
-    click.option("--on-failure", metavar="HANDLER", help="Run this if it fails for good."),
-    click.option("--timeout", metavar="DURATION"),
-    click.option("--stall-timeout", metavar="DURATION"),
-    click.option("--kill-after", metavar="DURATION", help="Time to clean up, once it must stop."),
-    click.option("--max-failures", type=int, metavar="N"),
-    click.option("--max-deferrals", type=int, metavar="N"),
-    click.option("--backoff", metavar="DURATION"),
-    click.option("--max-backoff", metavar="DURATION"),
-    click.option("--budget", metavar="AMOUNT"),
-    click.option("--max-followups", type=int, metavar="N"),
-    click.option("--max-steps", type=int, metavar="N"),
-    click.option(
-        "--capture-output/--no-capture-output", default=None, help="Store what it prints and logs."
-    ),
-)
+# Each other option's flag is its name, with hyphens.
+_OTHER_FLAGS = {"queue": ["-q", "--queue"], "headers": ["--header"]}
+
+
+def _flag(name: str) -> str:
+    return _OTHER_FLAGS.get(name, ["--" + name.replace("_", "-")])[-1]
+
+
+def _click_option(option: Option) -> Callable[[Any], Any]:
+    name, kind, words = option.name, option.kind, option.description
+    flags = _OTHER_FLAGS.get(name, [_flag(name)])
+    if kind.typed_as == "switch":
+        flag = f"{flags[0]}/{_flag(f'no_{name}')}" if option.default else flags[0]
+        return click.option(flag, name, is_flag=True, default=None, help=words)
+    if kind.typed_as == "text":
+        return click.option(*flags, name, metavar=kind.placeholder, help=words)
+    words += " Repeatable."
+    return click.option(*flags, name, metavar=kind.placeholder, multiple=True, help=words)
 
 
 class _Submit(click.Command):
@@ -74,30 +61,22 @@ class _Submit(click.Command):
         return super().parse_args(ctx, args)
 
 
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
-def _with_weights(given: dict[str, Any]) -> dict[str, Any]:
-    needs: dict[str, object] = dict.fromkeys(given.get("needs", ()), 1)
-    for pair in given["weight"]:
-        name, _, weight = pair.rpartition("=")
-        if not (name and re.fullmatch(r"[1-9]\d{0,12}", weight)):
+def _weights(pairs: Sequence[str]) -> dict[str, str]:
+    for pair in pairs:
+        if not re.fullmatch(r".+=[1-9]\d{0,12}", pair):
             raise units.refuse("--weight", "RESOURCE=N, such as tokens=4000", pair)
-        needs[name] = int(weight)
-    return {name: value for name, value in given.items() if name != "weight"} | {"needs": needs}
+    return dict(pair.rsplit("=", 1) for pair in pairs)
 
 
 def _checked(given: dict[str, Any]) -> task_options.Checked:
-    given = _with_weights(given) if "weight" in given else given
-    if "header" in given:
-        given = dict(given)
-        given["headers"] = _pairs("--header", given.pop("header"))
-    try:
-        return task_options.check(given)
-    except InvalidInput as error:
-        option, _, rest = str(error).partition(" ")
-        raise InvalidInput(f"{_flag(option) if option in given else option} {rest}") from None
+    typed = {
+        name: _pairs(_flag(name), value) if OPTIONS[name].kind.typed_as == "pairs" else value
+        for name, value in given.items()
+        if name in OPTIONS
+    }
+    if "weight" in given:
+        typed["needs"] = dict.fromkeys(given.get("needs", ()), "1") | _weights(given["weight"])
+    return task_options.check_typed(typed, _flag)
 
 
 def _argument(word: str, *, is_text: bool) -> object:
@@ -182,7 +161,10 @@ def _only_with(what: str, **given: object) -> None:
     metavar="REGEX",
     help="A failing program whose output matches has met an outage.",
 )
-@_task_options
+@params.together(*map(_click_option, OPTIONS.values()))
+@click.option(
+    "--weight", metavar="RESOURCE=N", multiple=True, help="Need so much of it. Repeatable."
+)
 @click.option("--dry-run", is_flag=True, help="Check and draw the tasks, but submit nothing.")
 @click.option("--wait", is_flag=True, help="Then wait, and exit as `rtq wait` does.")
 @click.option(

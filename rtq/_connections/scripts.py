@@ -12,9 +12,15 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from rtq._calls.options import record_defaults
+from rtq._declarations import resources
+
 _HERE = Path(__file__).parent
 # A wheel carries the Lua inside the package; a checkout has it at the top.
 LUA = _HERE / "lua" if (_HERE / "lua").is_dir() else _HERE.parents[1] / "lua"
+
+_DEFAULTS = "storage.defaults"
+"""This module has no file. It is generated, so that each option's default is written only once."""
 
 _REQUIRE = re.compile(r'require\("([^"]*)"\)')
 _MODE = re.compile(r"^return entry_point\.(read|write|grow)\(", re.MULTILINE)
@@ -59,7 +65,14 @@ def _path(module: str) -> Path:
     return LUA / f"{module.replace('.', '/')}.lua"
 
 
+def _table(numbers: dict[str, int]) -> str:
+    return "{ " + ", ".join(f"{name} = {number}" for name, number in numbers.items()) + " }"
+
+
 def _source(module: str) -> str:
+    if module == _DEFAULTS:
+        task, resource = _table(record_defaults()), _table(resources.DEFAULTS)
+        return f"return {{ task = {task}, resource = {resource} }}\n"
     return _path(module).read_text(encoding="utf-8")
 
 
@@ -68,9 +81,10 @@ def _gather(module: str, found: dict[str, str], chain: tuple[str, ...] = ()) -> 
     source = _source(module)
     for match in _REQUIRE.finditer(source):
         name = match[1]
-        if name in (*chain, module) or not _path(name).is_file():
+        exists = name == _DEFAULTS or _path(name).is_file()
+        if name in (*chain, module) or not exists:
             line = source.count("\n", 0, match.start()) + 1
-            problem = "is required in a circle" if _path(name).is_file() else "does not exist"
+            problem = "is required in a circle" if exists else "does not exist"
             raise ImportError(f"{_path(module).name}:{line}: the module {name!r} {problem}")
         if name not in found:
             _gather(name, found, (*chain, module))

@@ -19,13 +19,13 @@ class _Default(int):
     """Tells a default from the same number that an app states."""
 
 
-DEFAULT_THRESHOLD: int = _Default(5)
-_DEFAULT_COOLDOWN_MS = 30_000
-_DEFAULT_MAX_COOLDOWN_MS = 900_000
+DEFAULTS = {"threshold": 5, "cooldown_ms": 30_000, "max_cooldown_ms": 900_000}
+"""By stored name. Declarations leave these out, and the Lua fills them in."""
+DEFAULT_THRESHOLD: int = _Default(DEFAULTS["threshold"])
 
 
 def _taking_a_name(probe: Any) -> Callable[[str], object]:
-    """A probe function is given the resource's name only if it cannot do without."""
+    """Wrap a probe function. It is passed the resource's name only if it requires an argument."""
     if callable(probe) and not (
         inspect.isgeneratorfunction(probe) or inspect.isasyncgenfunction(probe)
     ):
@@ -47,16 +47,16 @@ def _accepts(function: Callable[..., object], *args: object) -> bool:
 
 
 def _cooldowns(cooldown: Duration | None, max_cooldown: Duration | None) -> dict[str, int]:
-    """A default gives way to the other option; two that are given must agree."""
+    """If only one is given, the other's default moves so that cooldown <= max_cooldown."""
     low = None if cooldown is None else units.positive_duration_ms("cooldown", cooldown)
     high = (
         None if max_cooldown is None else units.positive_duration_ms("max_cooldown", max_cooldown)
     )
     if low and high and low > high:
         raise units.refuse("cooldown", f"at most max_cooldown ({max_cooldown!r})", cooldown)
-    if low and not high and low > _DEFAULT_MAX_COOLDOWN_MS:
+    if low and not high and low > DEFAULTS["max_cooldown_ms"]:
         high = low
-    if high and not low and high < _DEFAULT_COOLDOWN_MS:
+    if high and not low and high < DEFAULTS["cooldown_ms"]:
         low = high
     return {name: ms for name, ms in (("cooldown_ms", low), ("max_cooldown_ms", high)) if ms}
 

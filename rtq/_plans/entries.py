@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,24 +18,6 @@ from rtq._plans.problems import Problems
 COMMAND_FIELDS = ("cwd", "env", "outage_pattern")
 _HANDLER_FIELDS = ("args", "kwargs")
 FIELDS = ("name", "handler", "command", *_HANDLER_FIELDS, *COMMAND_FIELDS, *task_options.NAMES)
-_TEXT = {
-    "name",
-    "handler",
-    "id",
-    "queue",
-    "tenant",
-    "unique",
-    "unique_until",
-    "on_failure",
-    "expires",
-    "not_before",
-    "budget",
-    "cwd",
-    "outage_pattern",
-}
-_TEXT_LISTS = {"needs", "after", "command"}
-_WHOLE = {"priority", "max_failures", "max_deferrals", "max_followups", "max_steps"}
-_YES_OR_NO = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
 @dataclass
@@ -65,28 +46,18 @@ def text_of(field: str, node: Node) -> str:
     return "-".join(node.text.split()) if field in ("name", "after") else node.text
 
 
-def _whole(node: Node) -> Any:
-    """Spreadsheets and models write 5 as 5.0, "5" or +5."""
-    with suppress(ValueError):
-        if (number := float(node.text or "")).is_integer():
-            return int(number)
-    return node.plain()
-
-
-def _value(field: str, node: Node) -> Any:
-    if field == "needs" and isinstance(node.value, dict):
-        return {name: _whole(weight) for name, weight in node.value.items()}
-    if field in _TEXT:
-        return text_of(field, node)
-    if field in _TEXT_LISTS and isinstance(node.value, list):
+def _texts(field: str, node: Node) -> Any:
+    """The text of a value, or of each item in its list or its mapping."""
+    if isinstance(node.value, list):
         return [text_of(field, item) for item in node.value]
-    if field in _TEXT_LISTS:
-        return text_of(field, node)
-    if field in ("env", "headers") and isinstance(node.value, dict):
+    if isinstance(node.value, dict):
         return {name: text_of(field, item) for name, item in node.value.items()}
-    if field in ("approval", "capture_output") and node.text:
-        return _YES_OR_NO.get(node.text.lower(), node.value)
-    return _whole(node) if field in _WHOLE else node.plain()
+    return text_of(field, node)
+
+
+def _typed_option(name: str, node: Node) -> Any:
+    takes_many = task_options.OPTIONS[name].kind.typed_as in ("list", "pairs")
+    return _texts(name, node) if takes_many else text_of(name, node)
 
 
 def fields_of(what: str, node: Node, known: tuple[str, ...], problems: Problems) -> dict[str, Node]:
@@ -105,21 +76,21 @@ def fields_of(what: str, node: Node, known: tuple[str, ...], problems: Problems)
 
 
 def options_of(fields: dict[str, Node], problems: Problems) -> Checked:
-    """The options that are sound."""
+    """The options that are valid. Each of the others adds to `problems`."""
     checked: Checked = {}
     for field, node in fields.items():
         if field in task_options.NAMES:
             with problems.noting(node.line):
-                checked |= task_options.check({field: _value(field, node)})
-    if {"backoff_ms", "max_backoff_ms"} <= checked.keys():  # Each is sound, but they must agree.
+                checked |= task_options.check_typed({field: _typed_option(field, node)})
+    if {"backoff_ms", "max_backoff_ms"} <= checked.keys():  # Each is valid, but they must agree.
         with problems.noting(fields["backoff"].line):
-            task_options.check({each: fields[each].value for each in ("backoff", "max_backoff")})
+            task_options.check({each: fields[each].text for each in ("backoff", "max_backoff")})
     return checked
 
 
 def _command_payload(fields: dict[str, Node]) -> bytes:
-    extras = {field: _value(field, fields[field]) for field in COMMAND_FIELDS if field in fields}
-    return encode_command(_value("command", fields["command"]), **extras)
+    extras = {field: _texts(field, fields[field]) for field in COMMAND_FIELDS if field in fields}
+    return encode_command(_texts("command", fields["command"]), **extras)
 
 
 def _handler_payload(fields: dict[str, Node]) -> bytes:

@@ -32,7 +32,7 @@ _MAX_PAYLOAD_BYTES = 256 * 1024 * 1024
 _LIST_HINT = "; write several as a list: [a, b]"
 PLAN_FIELDS = ("id", "tasks", "defaults", "budget")
 DEFAULT_FIELDS = (
-    *(name for name in task_options.NAMES if name not in ("id", "unique", "after")),
+    *(name for name, option in task_options.OPTIONS.items() if not option.single),
     *COMMAND_FIELDS,
 )
 

@@ -4,7 +4,7 @@ from uuid import UUID
 import pytest
 
 from rtq._calls import options
-from rtq._operator.fleet.options import as_written
+from rtq._calls.options import as_written
 from tests.mcp_server.test_bounds import TIGHTER
 
 

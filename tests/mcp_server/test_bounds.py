@@ -3,8 +3,6 @@
 import pytest
 
 from rtq._calls import options
-from rtq._connections.scripts import LUA
-from rtq._mcp import bounds
 from tests.support.waiting import finished, until
 
 LOOSER = {
@@ -94,14 +92,6 @@ def test_an_empty_option_does_not_undo_the_handlers(fleet, plain):
 def test_the_defaults_bind_where_nothing_is_declared(trusted, loose):
     for task in ({"handler": "listen"}, {"command": ["true"]}):
         assert "must be at most" in trusted.refusal("submit", plan=[task | loose])
-
-
-def test_the_defaults_are_those_of_the_lua():
-    stored = (LUA / "storage/tasks.lua").read_text()
-    for name in ("max_failures", "max_deferrals", "max_steps", "timeout_ms"):
-        assert f"  {name} = {bounds.UNLESS_DECLARED[name]},\n" in stored
-    followups = f"DEFAULT_MAX_FOLLOWUPS = {bounds.UNLESS_DECLARED['max_followups']}\n"
-    assert followups in (LUA / "transitions/budgets.lua").read_text()
 
 
 @pytest.mark.usefixtures("nothing_is_written")

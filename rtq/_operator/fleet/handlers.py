@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from rtq._calls.options import as_written
 from rtq._calls.published import HandlerInfo
 from rtq._connections.ops import Op
 from rtq._core.errors import InvalidInput
 from rtq._core.text import quote, suggest
 from rtq._operator.fleet import status
-from rtq._operator.fleet.options import as_written
 from rtq._operator.secrets import masked_schema
 from rtq._store import handlers
 
