@@ -2,22 +2,15 @@
 
 from __future__ import annotations
 
-import os
-import resource
-import sys
+from functools import cache
 
+import psutil
 
-def _resident_bytes() -> int:
-    try:
-        with open("/proc/self/statm", "rb", buffering=0) as file:
-            return int(file.read().split()[1]) * os.sysconf("SC_PAGESIZE")
-    except OSError:  # Without /proc, only the peak is to be had.
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        return peak if sys.platform == "darwin" else peak * 1024
+_this_process = cache(psutil.Process)
 
 
 def excess(limit: int | None) -> str | None:
-    """Words for how much this process holds, if that is over the limit."""
-    if limit and (used := _resident_bytes()) > limit:
+    """Says how much memory this process uses, if that is over the limit."""
+    if limit and (used := _this_process().memory_info().rss) > limit:
         return f"it holds {used / 2**20:,.0f} MiB, which is over --max-memory"
     return None

@@ -1,49 +1,39 @@
 """Ends a worker's children when the worker dies, even by SIGKILL.
 
 Each child leads a session, which holds all that it starts. The guardian reads "+PID" and "-PID"
-lines until its input closes. It runs as a bare script in a session of its own, because a runner
-whose handler holds the GIL could not do this for itself.
+lines until its input closes. It is a process of its own, because a runner whose handler holds the
+GIL could not notice the worker's death. It runs as a script, which spares it the import of rtq.
 """
 
 import contextlib
+import glob
 import os
+import shutil
 import signal
 import sys
 import time
 from collections.abc import Collection
 
-_CLEANER = b"resource_tracker import main"
+import psutil
+
+_CLEANER = "resource_tracker import main"
 
 EXIT_WAIT_SECONDS = 2.0
-"""A process in an uninterruptible wait can outlast SIGKILL. It will run no more of its own code."""
-
-
-def _pids() -> list[int]:
-    if os.path.isdir("/proc/self"):
-        return [int(name) for name in os.listdir("/proc") if name.isdigit()]
-    import subprocess
-
-    return [int(pid) for pid in subprocess.check_output(["ps", "-axo", "pid="]).split()]
+"""A process in an uninterruptible wait can outlast SIGKILL, but runs no more of its own code."""
 
 
 def _is_cleaner(pid: int) -> bool:
     """Is it the process that removes multiprocessing's or joblib's semaphores and shared memory?
     It does so, and exits, once the others are dead."""
-    with contextlib.suppress(OSError):
-        if os.path.isdir("/proc/self"):
-            with open(f"/proc/{pid}/cmdline", "rb") as file:
-                return _CLEANER in file.read()
-        import subprocess
-
-        argv = ["ps", "-ww", "-o", "command=", "-p", str(pid)]
-        return _CLEANER in subprocess.run(argv, capture_output=True).stdout
+    with contextlib.suppress(psutil.Error):
+        return _CLEANER in " ".join(psutil.Process(pid).cmdline())
     return False
 
 
 def kill_sessions(leaders: Collection[int], *, spare_cleaners: bool) -> bool:
-    """Returns whether any of the sessions still had a member, which may have started another."""
+    """Returns whether any session had a member. If so, call again: it may have just forked."""
     groups = {}
-    for pid in _pids() if leaders else ():
+    for pid in psutil.pids() if leaders else ():
         with contextlib.suppress(ProcessLookupError, PermissionError):
             if os.getsid(pid) in leaders:
                 groups[pid] = os.getpgid(pid)
@@ -55,9 +45,6 @@ def kill_sessions(leaders: Collection[int], *, spare_cleaners: bool) -> bool:
 
 
 def remove_scratch(prefix: str) -> None:
-    import glob
-    import shutil
-
     for folder in glob.glob(f"{glob.escape(prefix)}*"):
         shutil.rmtree(folder, ignore_errors=True)
 

@@ -18,7 +18,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 def start_guardian(scratch: str | None) -> subprocess.Popen[bytes]:
     return subprocess.Popen(
-        [sys.executable, "-I", "-S", guardian.__file__, scratch or ""],
+        [sys.executable, "-P", guardian.__file__, scratch or ""],
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         bufsize=0,
@@ -27,14 +27,14 @@ def start_guardian(scratch: str | None) -> subprocess.Popen[bytes]:
 
 
 class Processes:
-    """Owns every child of this process. Folders whose path begins with `scratch` go with it."""
+    """Owns every child of this process. When it ends, folders that begin with `scratch` go too."""
 
     def __init__(self, scratch: str | None) -> None:
         self.scratch = scratch
         self._children: dict[int, tuple[subprocess.Popen[bytes], Callable[[int], object]]] = {}
         self._leaders: set[int] = set()
         if sys.platform == "linux":
-            # Orphaned grandchildren come to us, so they are collected even where init does not.
+            # Adopt orphaned grandchildren, since a container's init may not collect them.
             ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, self._collect)
         self._start_guardian()
@@ -48,7 +48,7 @@ class Processes:
     def _track(self, leader: int, running: bool) -> None:
         (self._leaders.add if running else self._leaders.discard)(leader)
         assert self._guardian.stdin
-        with suppress(BrokenPipeError):  # Its successor is told everything.
+        with suppress(BrokenPipeError):  # The guardian has died. The next one gets the whole list.
             self._guardian.stdin.write(b"%+d\n" % (leader if running else -leader))
 
     def spawn(

@@ -7,6 +7,8 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
+
 import rtq
 from rtq._store import fleet as store
 from tests.support.waiting import until
@@ -94,24 +96,21 @@ class Fleet:
 
 
 def state_of(pid):
-    """A process's state letter, such as Z for a zombie; None if it is gone."""
-    with suppress(OSError):
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
+    """A process's status, such as "zombie"; None if it is gone."""
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).status()
 
 
 def is_running(pid):
-    return state_of(pid) not in (None, "Z")
+    return state_of(pid) not in (None, "zombie")
 
 
 def children_of(pid):
-    lists = Path(f"/proc/{pid}/task").glob("*/children")
-    return [int(child) for each in lists for child in each.read_text().split()]
+    return [child.pid for child in psutil.Process(pid).children()]
 
 
 def rss_kib(pid):
-    return (
-        int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") // 1024
-    )
+    return psutil.Process(pid).memory_info().rss // 1024
 
 
 def freeze(process):

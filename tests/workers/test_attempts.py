@@ -43,7 +43,7 @@ def test_a_timeout_leaves_no_survivor_and_no_zombie(fleet):
     pids = [int(pid) for line in fleet.ledger("spawned") for pid in (line[2], line[-1])]
     assert pids
     assert [pid for pid in pids if state_of(pid)] == []
-    assert "Z" not in map(state_of, children_of(worker.pid))
+    assert "zombie" not in map(state_of, children_of(worker.pid))
 
 
 def test_an_async_timeout_cancels_one_attempt_and_spares_its_neighbours(fleet):

@@ -9,6 +9,7 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
+import psutil
 import pytest
 
 from rtq._worker.runner import Runner
@@ -98,7 +99,7 @@ def test_running_out_of_file_descriptors_is_logged_once_and_so_is_the_recovery(f
     held = [fleet.task("hold")]
     fleet.started(held[0])
     # Room for more connections to Redis, but not for all that starting a process opens.
-    few = len(os.listdir(f"/proc/{worker.pid}/fd")) + 5
+    few = psutil.Process(worker.pid).num_fds() + 5
     resource.prlimit(worker.pid, resource.RLIMIT_NOFILE, (few, usual[1]))
     for _ in range(3):
         held.append(fleet.task("hold"))
@@ -113,7 +114,7 @@ def test_running_out_of_file_descriptors_is_logged_once_and_so_is_the_recovery(f
 def test_a_worker_at_its_limit_of_file_descriptors_works_on_and_replaces_runners(fleet):
     worker = fleet.worker("--concurrency", 20)
     assert finished(fleet.task("echo")).state == "completed"
-    few = len(os.listdir(f"/proc/{worker.pid}/fd")) + 12
+    few = psutil.Process(worker.pid).num_fds() + 12
     resource.prlimit(worker.pid, resource.RLIMIT_NOFILE, (few, few))
     tasks = fleet.tasks(4, "hold", timeout=0.2, max_failures=1) + fleet.tasks(200, "echo")
     assert Counter(finished(task).state for task in tasks) == {"failed": 4, "completed": 200}
@@ -185,9 +186,9 @@ def test_a_runner_that_cannot_be_spawned_leaves_no_socket_open():
             raise OSError("no more processes")
 
     async def try_one():
-        before = len(os.listdir("/proc/self/fd"))
+        before = psutil.Process().num_fds()
         with pytest.raises(OSError, match="no more") as held:  # Its traceback keeps the locals.
             Runner(Refusing(), print, print)
-        return len(os.listdir("/proc/self/fd")) - before, held
+        return psutil.Process().num_fds() - before, held
 
     assert asyncio.run(try_one())[0] <= 0
