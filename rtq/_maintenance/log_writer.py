@@ -42,6 +42,6 @@ class LogWriter(logging.Handler):
     def _write(self) -> None:
         while line := self._unwritten.get():
             data = line.encode(errors="backslashreplace")
-            with suppress(OSError):  # Not through sys.stderr, whose lock would hold up the exit.
+            with suppress(OSError):  # Not through sys.stderr, whose lock could block the exit.
                 while data:
                     data = data[os.write(_STDERR, data) :]

@@ -1,4 +1,4 @@
-"""Which probe functions to ask about an attempt's error, and what their answers make of it."""
+"""Which probe functions to ask about an attempt's error, and how their answers change it."""
 
 from __future__ import annotations
 
@@ -25,12 +25,12 @@ class ProbeFunctions:
         return self.declared.get(resources.covering(self._resources, name) or "")
 
     def suspects(self, lane: bytes, report: Report) -> list[str]:
-        """The needs whose functions are to be asked before Redis hears of this ending."""
+        """The resources whose probe functions must be called before this ending is reported."""
         if not self.declared:
             return []
         fields, needs = fields_of(report), parse_lane(lane.decode())[3]
         if report.outcome == "outage":
-            # Another need may be blamed for it, unless the function shows which one is down.
+            # If the task has several needs, only the probe functions can show which one is down.
             needs = fields["resources"].split() if "inferred" in fields and needs[1:] else []
         elif report.outcome not in ("error", "timeout") or "kind" not in fields:
             return []
@@ -38,7 +38,7 @@ class ProbeFunctions:
 
 
 def confirmed(report: Report, down: Sequence[str]) -> Report:
-    """The report, given the resources whose probe functions raise."""
+    """Turn the report into an outage of the `down` resources, if there are any."""
     if not down:
         return report
     fields = fields_of(report) | {"resources": " ".join(down), "confirmed": 1, "inferred": None}

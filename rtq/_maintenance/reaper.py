@@ -11,7 +11,7 @@ from rtq._wording.logs import log
 
 
 class Reaper:
-    """Sleeps until the next deadline in the fleet, and for `interval` at most."""
+    """Sleeps until the fleet's next lease can lapse, but no longer than `interval`."""
 
     def __init__(
         self,

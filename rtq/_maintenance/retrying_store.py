@@ -1,4 +1,4 @@
-"""Redis for a long-running process, which tries until it succeeds, and says once what is wrong."""
+"""Redis for a worker or a monitor: a call is repeated until it works, and a fault logged once."""
 
 from __future__ import annotations
 
@@ -21,20 +21,20 @@ from rtq._wording.logs import log
 
 T = TypeVar("T")
 
-# Or a tiny lease would make every round trip over a slow network fail.
+# Without a minimum, a tiny lease would make every round trip over a slow network time out.
 _MIN_TIMEOUT_SECONDS = 0.5
 
 
 @dataclass(eq=False, slots=True)
 class _Call:
     late_at: float = math.inf
-    """From when this call shows that heartbeats may not be getting through."""
+    """If the call is still unanswered at this time, heartbeats may not be getting through."""
     error: Error | None = None
 
 
 @dataclass(slots=True)
 class _Contact:
-    """How a process's calls to Redis are faring."""
+    """The state of this process's contact with Redis, which its dedicated stores share."""
 
     calls: set[_Call] = field(default_factory=set)
     steady_since: float = -math.inf
@@ -52,7 +52,7 @@ class RetryingStore:
         self._contact = _Contact()
 
     def dedicated(self) -> RetryingStore:
-        """A store whose calls never wait behind this one's. An outage is one for both."""
+        """A store with its own connection, so that its calls never wait behind this one's."""
         store = copy.copy(self)
         # A heartbeat is sent a third into the lease. This leaves a third for a new connection.
         store.link = self.link.dedicated(timeout=max(self._lease / 3, _MIN_TIMEOUT_SECONDS))
@@ -77,7 +77,7 @@ class RetryingStore:
         self._contact.calls.add(call)
         try:
             while True:
-                # A stall that can cost a lease keeps a heartbeat waiting for at least this long.
+                # A shorter stall than a third of the lease cannot make a lease lapse.
                 call.late_at = min(call.late_at, time.monotonic() + self._lease / 3)
                 try:
                     result = await self.link.arun(make_op())
@@ -112,7 +112,7 @@ class RetryingStore:
         if all(str(each.error) != str(error) for each in self._contact.calls):
             log.error("%s, which rtq will keep retrying: %s", type(error).__name__, error)
         call.error = error
-        if isinstance(error, Misconfigured):  # A refused login or right stops heartbeats too.
+        if isinstance(error, Misconfigured):  # A refused login or ACL stops heartbeats too.
             call.late_at = -math.inf
         else:
             self._end_stall(call)
@@ -139,7 +139,7 @@ class RetryingStore:
         fatal = Misconfigured if wait else Error
         findings = await self.run(lambda: checks.examine(self.link.prefix), fatal=fatal)
         for finding in findings:
-            # A refusal of writes may pass. The first write waits for that, and says so.
+            # Redis may soon take writes again. The first write logs the refusal, and waits.
             if finding.level == "error" and not (wait and finding.check == "writes"):
                 raise Misconfigured(finding.message)
         return findings

@@ -40,7 +40,7 @@ class Scheduler:
         self._alarm = Alarm()
 
     def declare_again(self) -> None:
-        """Redis may have lost its data."""
+        """Store the schedules again, since Redis may have lost its data."""
         for ticker in self._tickers:
             ticker.is_declared = False
         self._alarm.ring()

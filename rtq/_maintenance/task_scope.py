@@ -1,4 +1,4 @@
-"""Background tasks that live and die together."""
+"""Background asyncio tasks that all end when one fails."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 
 class TaskScope:
-    """Like a TaskGroup, but its tasks end with the block, and a failure comes out unwrapped."""
+    """Like a TaskGroup, but it cancels its tasks at the end, and does not wrap their errors."""
 
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[Any]] = set()

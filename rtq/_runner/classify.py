@@ -28,7 +28,7 @@ _PLUMBING = re.compile(r"rtq\.(?!_cli)|(asyncio|contextlib)\b")
 
 
 class EndAttempt(Exception):
-    """Ends an attempt with a report made elsewhere."""
+    """Ends an attempt with the given outcome, which needs no classifying."""
 
     def __init__(self, outcome: str, error: str, details: str = "", **fields: object) -> None:
         super().__init__(error)
@@ -71,7 +71,7 @@ def _leaves(error: BaseException) -> Iterator[BaseException]:
 
 
 def _type_of(error: BaseException) -> dict[str, str]:
-    """Breakers and metrics go by the short name, and Django's tasks need the whole path."""
+    """Breakers and metrics use the type's short name, and Django's tasks need its full path."""
     kind = type(error)
     path = clip(printable(path_of(kind)), 300)
     return {"kind": kind.__name__, "error_type": path}
@@ -97,7 +97,7 @@ class Classifier:
     def __call__(self, error: BaseException, lane: bytes) -> Report:
         try:
             return self._classify(error, *name_and_needs(lane))
-        except Exception:  # Such as for a subclass of Defer that skips its __init__.
+        except Exception:  # For example, a subclass of Defer has skipped its __init__.
             return failure_report("error", describe(error), _traceback(error), **_type_of(error))
 
     def _trips(self, need: str, error: BaseException) -> bool:
@@ -121,7 +121,7 @@ class Classifier:
             )
         details, leaves = _traceback(error), list(_leaves(error))
         for leaf in leaves:
-            if isinstance(leaf, NoLongerFits):  # Of its arguments, or of a parent's result.
+            if isinstance(leaf, NoLongerFits):  # The arguments, or a parent's result, do not fit.
                 return hold_for_misfit(handler, leaf)
             if self._is_fatal(handler, leaf):
                 return failure_report("error", _words(leaf), details, **_type_of(leaf), fatal=1)
@@ -141,7 +141,9 @@ class Classifier:
                     "retry_after_ms": leaf._retry_after_ms or None,
                 }
                 return failure_report("outage", describe(leaf), details, **fields)
-            if failure := failure_of(leaf):  # From a wait or a replay, so no breaker hears of it.
+            if failure := failure_of(
+                leaf
+            ):  # It comes from a wait or a replay, so trips no breaker.
                 path = _type_of(leaf)["error_type"]
                 report = failure_report(failure.outcome, describe(leaf), details, error_type=path)
                 return report._replace(fields=f"{report.fields}\n{failure.fields}")

@@ -1,4 +1,4 @@
-"""A runner's life inside a test's own process, for the sandbox."""
+"""Running lifespans and async handlers inside a test's own process, for the sandbox."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def on_a_new_loop(work: Coroutine[Any, Any, Any]) -> Any:
 
 
 def runner_for(lifespans: Sequence[Hook], loop: asyncio.AbstractEventLoop) -> RunAsync:
-    """For another thread than the loop's. What an async lifespan has made is tied to its loop."""
+    """How another thread runs async handlers: on the loop of the async lifespans, if any."""
     if not any(map(inspect.isasyncgenfunction, lifespans)):
         return on_a_new_loop
     return lambda work: asyncio.run_coroutine_threadsafe(work, loop).result()
@@ -32,7 +32,7 @@ def runner_for(lifespans: Sequence[Hook], loop: asyncio.AbstractEventLoop) -> Ru
 
 @contextmanager
 def inside(lifespans: Sequence[Hook]) -> Iterator[RunAsync]:
-    """Gives the way to run async handlers meanwhile. Plain ones stay in the caller's thread."""
+    """Enter the lifespans, and yield the function that runs async handlers inside them."""
     if not any(map(inspect.isasyncgenfunction, lifespans)):
         with entered("lifespan", lifespans):
             yield on_a_new_loop

@@ -24,8 +24,8 @@ async def _stay_inside(
 
 
 class Lifespans(ExitStack):
-    """Plain ones run outside the loop, as plain handlers do. `on_lost` is told if an async one
-    ends early, as it does when a task in its task group fails."""
+    """Plain lifespans run outside the event loop, as plain handlers do. `on_lost` is called if an
+    async lifespan ends early, as when a task in its task group fails."""
 
     def __init__(self, loop: Loop, on_lost: Callable[[str], object]) -> None:
         super().__init__()
@@ -41,7 +41,7 @@ class Lifespans(ExitStack):
 
     @staticmethod
     def _leave(hook: Hook, own: ExitStack) -> None:
-        """No error is passed from one to the next, which may have no `finally`."""
+        """Logs an error and goes on, since the next lifespan may clean up without a `finally`."""
         try:
             own.close()
         except BaseException as error:

@@ -18,7 +18,7 @@ def temporary_root() -> str:
 
 
 def scratch_prefix() -> str:
-    """The start of the path of each attempt's folder, so that what a kill leaves can be found."""
+    """Every attempt's folder begins with this, so the worker can remove a killed runner's."""
     folder = temporary_root()
     if len(os.fsencode(folder)) > _MAX_FOLDER_BYTES:
         if not os.access("/tmp", os.W_OK):
@@ -33,7 +33,7 @@ def scratch_prefix() -> str:
 def scratch_folder(prefix: str) -> tempfile.TemporaryDirectory[str]:
     folder, name = os.path.split(prefix)
     try:
-        os.makedirs(folder, mode=0o700, exist_ok=True)  # Cleaners remove a folder that lies empty.
+        os.makedirs(folder, mode=0o700, exist_ok=True)  # A cleaner may have removed it.
         return tempfile.TemporaryDirectory(prefix=f"{name}{os.getpid()}-", dir=folder)
     except OSError as error:
         raise Misconfigured(

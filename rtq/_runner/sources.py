@@ -29,7 +29,7 @@ _MAX_PROMPTS, _MAX_PROMPT_BYTES = 1000, 256 * 1024
 
 
 def _imports(source: bytes) -> set[str]:
-    """Words in a comment may pass for an import too. At worst, that adds a file."""
+    """The modules that a file imports. A comment can match too, which at worst adds a file."""
     froms = {match.start(2): match[1] for match in _FROM.finditer(source)}
     clauses = [*froms.values()]
     for match in _IMPORT.finditer(source):
@@ -109,7 +109,7 @@ class Sources:
                     yield file, prompt.read(_MAX_PROMPT_BYTES)
 
     def _follow(self, name: str, importer: Path) -> None:
-        """Add what a dotted name passes through, since a folder needs no `__init__.py`."""
+        """Add each folder on the way to a module, since one may lack an `__init__.py`."""
         parts = name.strip(".").split(".")
         if dots := len(name) - len(name.lstrip(".")):
             places = list(importer.parents)[dots - 1 : dots]

@@ -1,4 +1,4 @@
-"""The hash seed that a namespace's runners share, so that a set of text has one order in replays.
+"""The hash seed that a namespace's runners share, so that replays see a set in the same order.
 
 A process gets its seed as it starts, but only the app's import tells which Redis has the seed. So
 the first runner starts with a guess, and is started again if that was wrong.
@@ -28,7 +28,7 @@ async def guess(settings: Settings) -> int | None:
     if os.environ.get("PYTHONHASHSEED"):
         return None
     stored = None
-    if settings.url:  # Unlike $RTQ_URL, it is sure to be the app's.
+    if settings.url:  # The app can override $RTQ_URL, but not --url.
         namespace = settings.namespace or address.default_namespace()
         link = Link(address.parse(settings.url), namespace)
         with closing(link), suppress(Error, TimeoutError, ValueError):

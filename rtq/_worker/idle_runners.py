@@ -12,7 +12,7 @@ _IDLE_SECONDS = 30.0
 
 
 class IdleRunners:
-    """The last to arrive is the first to be taken, so that those not needed grow old."""
+    """The newest is taken first, so that spare runners stay idle long enough to leave."""
 
     def __init__(self, dismiss: Callable[[Runner], object]) -> None:
         self._dismiss = dismiss
@@ -54,7 +54,7 @@ class IdleRunners:
         return runner
 
     def _dismiss_old(self) -> None:
-        """One stays, so that the next task need not wait for an import."""
+        """One runner stays, so that the next task need not wait for an import."""
         self._sweep = None
         for runner, since in list(self._since.items())[:-1]:
             if since + _IDLE_SECONDS > self._loop.time():

@@ -1,4 +1,4 @@
-"""A worker's place in the fleet."""
+"""Registering a worker in Redis, and registering it again if Redis forgets it."""
 
 from __future__ import annotations
 
@@ -73,7 +73,7 @@ class Membership:
             )
         if manifest is self._manifest:
             self.build = manifest.build
-        else:  # This call may have undone a newer one.
+        else:  # The build changed meanwhile, and this call may have overwritten the new one.
             await self.join()
 
     async def change_build(self, build: str) -> None:
@@ -94,7 +94,7 @@ class Membership:
             self._on_rejoined()
 
     async def log_overruled(self) -> None:
-        """Say which of the app's values are not in force, since another's is safer."""
+        """Log the app's settings that are not in force, because another app's are safer."""
         found, app = await self._store.run(config.read), self._manifest.app
         overruled = [
             setting

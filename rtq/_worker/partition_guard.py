@@ -1,4 +1,4 @@
-"""`stop_on_partition`: an attempt stops before its lease can lapse, and another worker start it."""
+"""`stop_on_partition`: an attempt stops before its lease lapses and another worker starts it."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from rtq._wording.logs import log
 from rtq._worker.attempt import Attempt
 from rtq._worker.pool import Pool
 
-# Shares of the lease. A heartbeat is sent at a third, and once more on a new connection at two
-# thirds. What is left is for a coroutine to unwind, and then for a kill to take effect.
+# Fractions of the lease. A heartbeat is sent at one third, and again on a new connection at two
+# thirds. The time after `_STOP_AT` lets a coroutine unwind, and then lets a kill take effect.
 _STOP_AT, _KILL_AT = 0.8, 0.9
 
 

@@ -20,13 +20,13 @@ from rtq._wording.logs import log
 from rtq._worker.side_calls import SideCalls
 
 MAX_CALLS = 4
-_LOOK_AGAIN_SECONDS = 5.0  # In case a hint is lost, or the worker that made the last call is.
+_LOOK_AGAIN_SECONDS = 5.0  # In case a hint is lost, or the last call's worker has died.
 _ANSWER_SECONDS = 1.0
 
 
 @dataclass
 class _Question:
-    """One call of a probe function, about errors of these kinds."""
+    """One call of a probe function. For a second, its answer serves all errors of these kinds."""
 
     kinds: set[str]
     is_down: asyncio.Future[bool] = field(default_factory=asyncio.Future)
@@ -40,7 +40,7 @@ class Probes:
     ) -> None:
         self.functions = ProbeFunctions(manifest)
         self._calls = calls
-        self._turns = asyncio.Semaphore(MAX_CALLS)
+        self._call_slots = asyncio.Semaphore(MAX_CALLS)
         self._closed = False
         self._store = store
         self._scope = scope
@@ -62,13 +62,13 @@ class Probes:
                 await self._alarm.sleep(min(next_in, _LOOK_AGAIN_SECONDS))
 
     async def make_due_calls(self) -> None:
-        """For a burst, which would not stay to answer a call that it took later."""
+        """For `--burst`, which makes the due calls once, since it may exit before later ones."""
         if self.functions.declared:
             _, calls = await self._start_due_calls()
             await asyncio.gather(*calls)
 
     async def _start_due_calls(self) -> tuple[float, list[asyncio.Task[None]]]:
-        """Also returns the seconds until more are due."""
+        """Returns the seconds until more calls are due, and the calls that it has started."""
         if self._room <= 0:
             return math.inf, []
         take = partial(probe_calls.take, self.functions.declared, self._room)
@@ -77,7 +77,7 @@ class Probes:
         return next_in, [self._scope.start(self._call_for_breaker(*call)) for call in calls]
 
     async def check(self, report: Report, suspects: list[str]) -> Report:
-        """The report, as an outage if any of these resources' functions raises."""
+        """Returns the report, turned into an outage if a suspect's probe function raises."""
         kind = fields_of(report).get("kind", "")
         answers = await asyncio.gather(*(self._is_down(name, kind) for name in suspects))
         return confirmed(report, [n for n, down in zip(suspects, answers, strict=True) if down])
@@ -86,7 +86,7 @@ class Probes:
         """What the function raised; empty if it passed; None if a shutdown came first."""
         if not (timeout_ms := self.functions.timeout_ms(name)):
             return ""
-        async with self._turns:
+        async with self._call_slots:
             if self._closed:
                 return None
             report = await self._calls.call(PROBE, name, name, timeout_ms)
@@ -110,7 +110,7 @@ class Probes:
     async def _is_down(self, name: str, kind: str) -> bool:
         question = self._questions.get(name) or self._ask(name, {kind})
         if kind not in question.kinds:
-            # A pass says nothing of a new kind of error, which may be the start of an outage.
+            # A new kind of error may begin an outage, so an earlier pass does not count for it.
             question.next_kinds.add(kind)
             if await asyncio.shield(question.is_down):
                 return True

@@ -28,7 +28,7 @@ def suspicious(size: int) -> ErrorTypes:
 
 
 def report(what: str, error: Error, *, fatal: bool = False) -> Report:
-    """`fatal` is for finished work. Another attempt would repeat it, and be refused again."""
+    """Pass `fatal` for finished work, which a retry would repeat only to be refused again."""
     if isinstance(error, Damaged):
         return failure_report("error", str(error))
     why = str(error)
@@ -55,7 +55,7 @@ async def send_all(
             await send(items, errors)
             return
         except (ErrorReply, Unavailable, Damaged) as error:
-            # These wait for as long as the server itself is the trouble.
+            # If the fault is the server's and not an item's, these two calls wait until it ends.
             await store.run(work.ping)
             await send([], ())
             if len(items) > 1:

@@ -27,7 +27,7 @@ def _folders(app: str | None) -> set[Path]:
 
 
 def _forget_bytecode(source: str) -> None:
-    """Python takes two saves of one length within a second for the same source."""
+    """Python would reuse stale bytecode after two saves of the same size within a second."""
     with suppress(OSError):
         os.remove(cache_from_source(source))
 
@@ -52,7 +52,7 @@ class Reloader:
 
     async def _watch(self) -> None:
         logging.getLogger("watchfiles").setLevel(logging.WARNING)
-        self._start_worker()  # It imports nothing until the watch below has begun.
+        self._start_worker()  # Its import begins after the watch below, so no save is missed.
         async for changes in watchfiles.awatch(
             *_folders(self._settings.app),
             watch_filter=watchfiles.PythonFilter(),

@@ -1,7 +1,6 @@
 """Starting and stopping."""
 
 import asyncio
-import os
 import resource
 import shutil
 import signal
