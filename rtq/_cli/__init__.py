@@ -1,11 +1,10 @@
-"""The `rtq` command. Each module is imported when its command runs, and redis on connecting."""
+"""The `rtq` command. To start quickly, it imports a command's module only when that runs."""
 
 from __future__ import annotations
 
 import importlib
 import io
 import os
-import re
 import signal
 import sys
 from typing import Any
@@ -13,9 +12,9 @@ from typing import Any
 import click
 
 from rtq import __version__
-from rtq._cli import target
 from rtq._core.errors import Error
 from rtq._core.text import printable, suggest
+from rtq._wording.target import without_logins
 
 # Each section of the help, with the module of each command.
 _SECTIONS = {
@@ -45,16 +44,13 @@ _SECTIONS = {
     "From inside a command task": {"attempt": "attempt"},
 }
 _MODULES = {name: module for section in _SECTIONS.values() for name, module in section.items()}
-_CANNOT = 2
+_ERROR_STATUS = 2
 # Before 8.2, click prints the help itself and has no such error.
 _NO_ARGS_IS_HELP: Any = getattr(click.exceptions, "NoArgsIsHelpError", ())
-_SUGGESTION = re.compile(r"`(rtq (?:'[^']*'|[^`'])+)`")
 
 
 def complain(message: str) -> None:
-    message = re.sub(r"://\S*@", "://***@", message)
-    message = _SUGGESTION.sub(lambda match: f"`{target.current().add_to(match[1])}`", message)
-    for line in message.splitlines():
+    for line in without_logins(message).splitlines():
         click.echo(f"Error: {printable(line)}", err=True)
 
 
@@ -86,8 +82,8 @@ class _Rtq(click.Group):
             return super().invoke(ctx)
         except Error as error:
             complain(" ".join([str(error), *getattr(error, "__notes__", ())]))
-            sys.exit(_CANNOT)
-        except BrokenPipeError:  # The reader, such as head, has had enough.
+            sys.exit(_ERROR_STATUS)
+        except BrokenPipeError:  # The reader, such as head, has closed the pipe.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             sys.exit(128 + signal.SIGPIPE)
 
@@ -106,7 +102,7 @@ class _Rtq(click.Group):
             complain(" ".join(error.format_message().split()) + more)
         except click.Abort:
             sys.exit(130)
-        sys.exit(_CANNOT)
+        sys.exit(_ERROR_STATUS)
 
 
 @click.group(

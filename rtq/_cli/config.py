@@ -37,7 +37,7 @@ def _report(found: Config) -> list[RenderableType]:
     if resources:
         parts += "", output.table(["RESOURCE~", "OPTION", "IN FORCE", "DECLARED BY~"], resources)
     if idle := [(each.idle_since, each.name) for each in found.apps if each.idle_since]:
-        command = output.command_line(stored.forget_command(min(idle)[1]))
+        command = stored.forget_command(min(idle)[1])
         parts += "", f"An app with no worker keeps its limits. If it has retired: {command}"
     return parts
 

@@ -26,9 +26,9 @@ _PRINT_NAMESPACE = (
 
 
 def _namespace_of(app: str | None, url: str) -> str | None:
-    """An app may name its own. Like a worker, this process never imports the app's code.
+    """The app's own namespace. A child reads it, since a worker never imports the app's code.
 
-    If the app is broken, the worker will say how.
+    This is None if the app is broken. The worker will then say what is wrong.
     """
     if not app:
         return None

@@ -18,6 +18,7 @@ from rtq._core.errors import Unavailable
 from rtq._core.text import clip
 from rtq._core.units import format_duration
 from rtq._models.fleet import Event, WorkerInfo
+from rtq._operator.advice import step
 from rtq._operator.fleet import memory, status
 from rtq._operator.tasks import queries
 from rtq._store import checks
@@ -58,7 +59,7 @@ def workers(link: Link, as_json: bool) -> None:
     elif found:
         output.show(worker_table(found, link.run(queries.now())))
     else:
-        output.show(line("No worker is alive. ", output.next_step("rtq worker MODULE:APP")))
+        output.show(line("No worker is alive. ", output.next_step(step("worker", app=None))))
 
 
 def _print_event(event: Event, as_json: bool) -> None:
@@ -102,7 +103,7 @@ def events(link: Link, follow: bool, limit: int, as_json: bool) -> None:
             found = []
             if follow:
                 time.sleep(_POLL_SECONDS)
-                with suppress(Unavailable):  # The stream keeps what happens meanwhile.
+                with suppress(Unavailable):  # Events are stored, so the next poll will find them.
                     found = link.run(status.events(last, 1000))
 
 
@@ -139,7 +140,7 @@ def doctor(link: Link, as_json: bool) -> None:
 
     The exit status is 1 if rtq cannot work on it, if it refuses writes, or if it may evict keys.
     """
-    link.patience = 0.1  # A refusal is to be reported, not sat out.
+    link.patience = 0.1  # Report a refusal at once, rather than retry it.
     findings = link.run(checks.examine(link.prefix)) + link.run(memory.findings())
     if as_json:
         output.print_json(findings)

@@ -38,7 +38,7 @@ def ways_out(held: HeldTask) -> Iterator[RenderableType]:
         yield output.prose(f"    {way.words}")
         for label, step in (("This task", way.next), (everyone, way.for_all)):
             if step:
-                yield line(text(f"    {label}: ", "dim"), text(output.command_line(step), "bold"))
+                yield line(text(f"    {label}: ", "dim"), text(step.command_line(), "bold"))
 
 
 def ways_out_as_json(held: HeldTask) -> list[dict[str, object]]:
@@ -46,8 +46,8 @@ def ways_out_as_json(held: HeldTask) -> list[dict[str, object]]:
         {
             "kind": way.kind,
             "words": f"{way.title}. {way.words}",
-            "command": way.next and output.command_line(way.next),
-            "command_for_all": way.for_all and output.command_line(way.for_all),
+            "command": way.next and way.next.command_line(),
+            "command_for_all": way.for_all and way.for_all.command_line(),
         }
         for way in held.ways_out
     ]

@@ -43,7 +43,7 @@ def _is_served(port: int) -> bool:
 
 
 def _free_port(wanted: int) -> int | None:
-    # Binding is no proof: macOS lets 127.0.0.1 be bound beside a server on 0.0.0.0.
+    # A successful bind proves nothing: macOS lets 127.0.0.1 be bound beside a server on 0.0.0.0.
     if wanted and _is_served(wanted):
         return None
     with suppress(OSError), socket.create_server((_HOST, wanted)) as probe:
@@ -82,8 +82,8 @@ def _command(port: int, folder: Path, *, durable: bool) -> tuple[list[str], str]
     )
 
 
-def _own(folder: Path) -> IO[str]:
-    """The server's log, locked: two servers in one folder would corrupt its data."""
+def _lock(folder: Path) -> IO[str]:
+    """Open and lock the server's log, since two servers in one folder would corrupt its data."""
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not any(folder.iterdir()):
@@ -119,7 +119,7 @@ def local_server(url: str | None, folder: Path | None) -> Iterator[LocalServer]:
     durable = folder is not None
     with ExitStack() as stack:
         home = folder or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rtq-")))
-        log = stack.enter_context(_own(home))
+        log = stack.enter_context(_lock(home))
         if not (port := _port(url, durable=durable)):
             raise InvalidInput("the port in --url is taken; choose another")
         argv, description = _command(port, home, durable=durable)

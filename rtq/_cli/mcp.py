@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from rtq._cli import params, target
+from rtq._cli import params
 from rtq._core import extras, units
 from rtq._mcp.policy import GRANTS, Policy
 
@@ -42,4 +42,4 @@ def mcp(link: Link, allow: tuple[str, ...], max_budget: str | None, read_only: b
 
     # Python's own handler would wait for the thread that is blocked on stdin.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    serve(link, Policy(frozenset(allow), max_budget, read_only), target.current())
+    serve(link, Policy(frozenset(allow), max_budget, read_only))

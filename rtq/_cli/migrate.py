@@ -24,8 +24,8 @@ _PHASES = {
 def migrate(link: Link, as_json: bool) -> None:
     """Bring a namespace that an earlier release stored to this one's format.
 
-    Any other use does the same, without showing progress. It is safe to interrupt, and to run
-    twice at once. Stop the earlier release's workers first.
+    A worker or the first write does the same, without showing progress. It is safe to interrupt,
+    and to run twice at once. Stop the earlier release's workers first.
     """
     with output.progress_bar() as bar:
         rows = {phase: bar.add_task(words, visible=False) for phase, words in _PHASES.items()}

@@ -12,7 +12,6 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedCo
 from rich.table import Column, Table
 from rich.text import Text
 
-from rtq._cli import target
 from rtq._codec.values import to_json
 from rtq._core.text import printable
 from rtq._operator.advice import NextStep
@@ -53,13 +52,9 @@ def prose(words: str) -> RenderableType:
     return block(printable(words.lstrip(" ")), len(words) - len(words.lstrip(" ")))
 
 
-def command_line(step: NextStep | str) -> str:
-    """It reaches the same queue as the command that is running."""
-    return target.current().add_to(step if isinstance(step, str) else step.command_line())
-
-
 def next_step(step: NextStep | str) -> Text:
-    return line(text("Next: ", "dim"), text(command_line(step), "bold"))
+    words = step if isinstance(step, str) else step.command_line()
+    return line(text("Next: ", "dim"), text(words, "bold"))
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -68,7 +63,7 @@ def console(*, stderr: bool = False) -> Console:
 
 
 def show(*items: RenderableType, stderr: bool = False) -> None:
-    """Lines of text are left for the terminal to wrap, so that a command can be copied whole."""
+    """Print each item. The terminal wraps long lines, so that a command can be copied whole."""
     out = console(stderr=stderr)
     with out.capture() as captured:
         for item in items:

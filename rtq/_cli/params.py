@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 import click
 
 from rtq._api.client import Client
-from rtq._cli import target
 from rtq._core import units
 from rtq._models.tasks import State
+from rtq._wording import target
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -35,10 +37,19 @@ class Checked(click.ParamType):  # type: ignore[type-arg]
 
 
 def _listen_address(flag: str, value: str) -> tuple[str, int]:
-    host, _, port = value.rpartition(":")
-    if not (port.isascii() and port.isdigit() and len(port) < 6 and int(port) < 65536):
-        raise units.refuse(flag, "HOST:PORT, such as 127.0.0.1:9464", value)
-    return host.strip("[]") or "127.0.0.1", int(port)
+    with suppress(ValueError):
+        parts = urlsplit(f"//{value}" if ":" in value else f"//:{value}")
+        if parts.port is not None and not parts.path:
+            return parts.hostname or "127.0.0.1", parts.port
+    raise units.refuse(flag, "HOST:PORT, such as 127.0.0.1:9464 or [::1]:9464", value)
+
+
+def _remember(ctx: click.Context, param: click.Parameter, value: str | None) -> str | None:
+    """Note --url or --namespace for suggested commands. Either may precede the command's name."""
+    root, name = ctx.find_root(), str(param.name)
+    value = root.params.get(name) if value is None else value
+    root.with_resource(target.given(name, value))
+    return value
 
 
 SECONDS = Checked("duration", lambda flag, value: units.duration_ms(flag, value) / 1000)
@@ -51,13 +62,13 @@ STATE = click.Choice([state.value for state in State])
 url = click.option(
     "--url",
     metavar="URL",
-    callback=target.remember,
+    callback=_remember,
     help="Redis to use. [default: $RTQ_URL, or redis://127.0.0.1:6379/0]",
 )
 namespace = click.option(
     "--namespace",
     metavar="NAME",
-    callback=target.remember,
+    callback=_remember,
     help="[default: $RTQ_NAMESPACE, or default]",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")

@@ -160,4 +160,4 @@ def monitor(
     client = Client(url, namespace)
     with closing(LogWriter()) as writer:
         logs.configure(log_level, log_format, writer)
-        monitor.run(client.address, client.namespace, metrics, webhooks, url, web_url)
+        monitor.run(client.address, client.namespace, metrics, webhooks, web_url)

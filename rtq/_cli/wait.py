@@ -42,7 +42,7 @@ def _news(info: TaskInfo) -> tuple[object, ...] | None:
     if info.hold:
         problem = one_line(info.hold.problem, 500)
         return f"is held for a fix. {problem} ", output.next_step(step("why", id=info.id))
-    if [wait.kind for wait in info.waiting_on] == ["approval"]:
+    if waits.waits_only_for_approval(info):
         return "waits for approval. ", output.next_step(step("approve", id=info.id))
     first = {wait.kind: wait for wait in reversed(info.waiting_on)}
     if wait := first.get("question"):
@@ -76,7 +76,7 @@ class _Teller:
 def wait_for(
     link: Link, ids: Sequence[str], timeout: float | None, labels: Mapping[str, str]
 ) -> list[TaskInfo]:
-    """Wait for tasks, telling of them on stderr."""
+    """Wait for tasks, and report on stderr what becomes of them."""
     deadline = queries.deadline_after(timeout)
     latest = {id: link.run(queries.task(id, "wait")) for id in ids}
     unfinished = list(latest)

@@ -19,9 +19,9 @@ if TYPE_CHECKING:
 def _print(head: Text, facts: dict[str, object], found: Explanation, as_json: bool) -> None:
     lines = found.lines[:]
     if found.also and found.also.next:
-        lines.append(f"{found.also.words}: see {output.command_line(found.also.next)}")
+        lines.append(f"{found.also.words}: see {found.also.next.command_line()}")
     if as_json:
-        next = output.command_line(found.next)
+        next = found.next.command_line()
         if found.held:
             hold = vars(found.held.hold) | {"task": found.held.id, "count": found.held.count}
             facts |= {"hold": hold, "ways_out": holds.ways_out_as_json(found.held)}

@@ -18,6 +18,7 @@ from rtq._core.errors import (
     Unavailable,
     WritesRefused,
 )
+from rtq._wording.phrases import command
 
 CAUGHT = (OSError, hiredis.HiredisError, Misconfigured)
 """What connecting, or a round trip, can raise."""
@@ -147,7 +148,7 @@ def translate(failure: Exception, address: Address, *, has_answered: bool) -> Er
         return RedisFull(f"{redis} is at maxmemory; let workers drain it, purge, or raise it")
     if code == "NOPERM" or any(words in said for words in _ACL_WORDS):
         return Forbidden(
-            f"the ACL at {address} refused rtq: {shown}; `rtq doctor` lists the rights"
+            f"the ACL at {address} refused rtq: {shown}; `{command('doctor')}` lists the rights"
         )
     return ErrorReply(f"{redis} answered: {shown}", said)
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from rtq._connections.ops import Op, Script, Sleep, pairs, text
 from rtq._core.errors import Misconfigured, NewerFormat, OlderWorkers
 from rtq._core.text import plural
+from rtq._wording.phrases import command
 
 FORMAT = 2
 """lua/storage/transaction.lua has the same figure."""
@@ -69,8 +70,8 @@ def migrate_for(script: str) -> Op[None]:
     if script not in _MAY_MIGRATE:
         raise Misconfigured(
             f"the namespace is not yet in format {FORMAT}, so this release cannot read it. Start a "
-            "worker of this release, or run `rtq migrate`; release 1.0 cannot use the namespace "
-            "after that. Nothing was changed"
+            f"worker of this release, or run `{command('migrate')}`; release 1.0 cannot use the "
+            "namespace after that. Nothing was changed"
         )
     yield from migrate()
 

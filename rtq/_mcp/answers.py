@@ -47,7 +47,7 @@ class Next(BaseModel):
     for_the_user: str | None = None
 
 
-class Brief(BaseModel):
+class TaskSummary(BaseModel):
     id: str
     handler: str
     state: str
@@ -56,10 +56,10 @@ class Brief(BaseModel):
 
 def next_call(request: Request, step: NextStep) -> Next:
     tool = _TOOL_OF.get(step.verb, step.verb)
-    # Without the name of its step, this would be a plain retry.
+    # An assistant may not raise a budget, and a person must choose the step to retry from.
     is_for_the_user = step.arguments.keys() & {"budget", "from_step"}
     if tool not in request.offered or is_for_the_user:
-        return Next(for_the_user=request.target.add_to(step.command_line()))
+        return Next(for_the_user=step.command_line())
     arguments = {
         _ARGUMENT_OF.get(name, name): value
         for name, value in step.arguments.items()
@@ -68,14 +68,14 @@ def next_call(request: Request, step: NextStep) -> Next:
     return Next(tool=tool, arguments=arguments)
 
 
-def brief(info: TaskInfo, now: datetime, result_chars: int = 120) -> Brief:
+def brief(info: TaskInfo, now: datetime, result_chars: int = 120) -> TaskSummary:
     has_result = info.state == State.COMPLETED and info.result is not None
     words = value_text(info.result, result_chars) if has_result else detail(info, now)
-    return Brief(id=info.id, handler=info.name, state=info.state, untrusted=words or None)
+    return TaskSummary(id=info.id, handler=info.name, state=info.state, untrusted=words or None)
 
 
 def subject(id: str | None, run: str | None) -> Op[TaskInfo | RunInfo]:
-    """A plan's id is easily given as `id`, and can then mean nothing but its run."""
+    """The task or run that a tool was given. An `id` that names no task may name a run."""
     if (id is None) == (run is None):
         raise InvalidInput("give either id, for a task, or run")
     if run is not None:

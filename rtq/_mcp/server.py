@@ -1,4 +1,4 @@
-"""Speaking MCP. The SDK's plain server is used, as its other one ignores unknown arguments."""
+"""The MCP server. It uses the SDK's low-level one, as the other ignores unknown arguments."""
 
 from __future__ import annotations
 
@@ -20,7 +20,6 @@ from rtq._mcp.tool import Request, Tool
 from rtq._mcp.tools import TOOLS
 from rtq._mcp.tools.submit import plan_schema, submit
 from rtq._operator.secrets import error_text
-from rtq._wording.target import Target
 
 if TYPE_CHECKING:
     from rtq._connections.link import Link
@@ -58,8 +57,8 @@ def _text(words: str) -> list[types.ContentBlock]:
 
 
 class _Tools:
-    def __init__(self, link: Link, policy: Policy, target: Target) -> None:
-        self._link, self._policy, self._target = link, policy, target
+    def __init__(self, link: Link, policy: Policy) -> None:
+        self._link, self._policy = link, policy
         self._offered = {name: tool for name, tool in TOOLS.items() if tool.is_offered(policy)}
 
     async def list(self, context: object, params: object) -> types.ListToolsResult:
@@ -69,7 +68,7 @@ class _Tools:
     async def call(
         self, context: ServerRequestContext[Any], params: types.CallToolRequestParams
     ) -> types.CallToolResult:
-        """A refusal is a result, since the model never sees an error of the protocol."""
+        """An error is returned as a result, because clients hide protocol errors from the model."""
         try:
             tool = self._find(params.name)
             answer = await tool.call(self._request(context), params.arguments or {})
@@ -92,12 +91,12 @@ class _Tools:
         # The name that the client gives itself comes last, where it cannot pose as the user.
         by = f"{actor()} through MCP" + (f" ({client.client_info.name})" if client else "")
         progress = context.session.report_progress
-        return Request(self._link, self._policy, self._target, self._offered, by, progress)
+        return Request(self._link, self._policy, self._offered, by, progress)
 
 
-def serve(link: Link, policy: Policy, target: Target) -> None:
-    """Until stdin closes."""
-    tools = _Tools(link, policy, target)
+def serve(link: Link, policy: Policy) -> None:
+    """Answer requests until stdin closes."""
+    tools = _Tools(link, policy)
     server = Server(
         "rtq",
         version=__version__,

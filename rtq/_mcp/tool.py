@@ -15,7 +15,6 @@ from rtq._connections.ops import Op
 from rtq._core.errors import InvalidInput
 from rtq._core.text import quote, suggest
 from rtq._mcp.policy import Policy
-from rtq._wording.target import Target
 
 if TYPE_CHECKING:
     from rtq._connections.link import Link
@@ -33,7 +32,6 @@ class Request:
 
     link: Link
     policy: Policy
-    target: Target
     offered: Collection[str]
     """The names of the tools that the assistant has."""
     by: str
@@ -44,7 +42,7 @@ class Request:
 
 
 class _Untitled(GenerateJsonSchema):
-    """A title would repeat each field's name, and a model reads every word."""
+    """Leaves out fields' titles, which only repeat their names and cost the model tokens."""
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
@@ -80,7 +78,7 @@ class Tool:
             each.name: (self._hints[each.name], ... if each.default is each.empty else each.default)
             for each in parameters
         }
-        # Or a misspelt dry_run would submit the plan.
+        # Unknown arguments are refused. Otherwise a misspelt dry_run would submit the plan.
         return create_model(self.name, __config__=ConfigDict(extra="forbid"), **fields)
 
     def input_schema(self) -> dict[str, Any]:
@@ -100,7 +98,7 @@ class Tool:
         return answer.model_dump(mode="json", exclude_none=True)
 
     def _problem(self, error: Mapping[str, Any]) -> str:
-        """pydantic's own words repeat the value, which may be secret."""
+        """Word a validation error. pydantic's message repeats the value, which may be secret."""
         name, known = str(next(iter(error["loc"]), "")), self._arguments.model_fields
         if error["type"] != "extra_forbidden":
             return f"the argument {name}: {error['msg']}"

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from itertools import accumulate
-from typing import TypeVar
+from functools import partial
+from itertools import accumulate, product
+from typing import Any, TypeVar
 
 from prometheus_client.core import (
     CounterMetricFamily,
@@ -39,62 +40,54 @@ _SILENCE_SECONDS = 2.0
 
 
 def _labels(taken: set[str], names: Iterable[str]) -> dict[str, str]:
-    """Each name's label. The scripts hand labels out; those not yet taken are lent."""
+    """Each name's label. The Lua has given labels to the names in `taken`. Other names get one
+    while there are fewer than `MAX_LABELS`, and the rest share `OTHER`."""
     spare = sorted(set(names) - taken)
     own = taken | set(spare[: max(MAX_LABELS - len(taken), 0)])
     return {name: name if name in own else OTHER for name in (*sorted(taken), *spare)}
 
 
-def _gauge(
-    name: str, help: str, labels: list[str], samples: Iterable[tuple[list[str], float]]
+def _family(
+    kind: type[GaugeMetricFamily | CounterMetricFamily],
+    name: str,
+    help: str,
+    labels: list[str],
+    samples: Iterable[tuple[list[str], float]],
 ) -> Metric:
-    family = GaugeMetricFamily(f"rtq_{name}", help, labels=labels)
+    family = kind(f"rtq_{name}", help, labels=labels)
     for values, value in samples:
         family.add_metric(values, value)
     return family
 
 
-def _counter(
-    name: str, help: str, labels: list[str], samples: Iterable[tuple[list[str], float]]
-) -> Metric:
-    family = CounterMetricFamily(f"rtq_{name}", help, labels=labels)
-    for values, value in samples:
-        family.add_metric(values, value)
-    return family
+_gauge, _counter = partial(_family, GaugeMetricFamily), partial(_family, CounterMetricFamily)
 
 
 def _queue_gauges(groups: dict[str, list[QueueInfo]]) -> Iterator[Metric]:
-    items = groups.items()
+    """`groups` has the queues of each label."""
+
+    def by(
+        counts_of: Callable[[QueueInfo], Mapping[Any, int]], kinds: Iterable[str]
+    ) -> Iterator[tuple[list[str], float]]:
+        for label, kind in product(groups, kinds):
+            yield [label, str(kind)], sum(counts_of(queue)[kind] for queue in groups[label])
+
     yield _gauge(
-        "tasks",
-        "Stored tasks by state.",
-        ["queue", "state"],
-        (
-            ([label, state.value], sum(q.counts[state] for q in group))
-            for label, group in items
-            for state in State
-        ),
+        "tasks", "Stored tasks by state.", ["queue", "state"], by(lambda q: q.counts, State)
     )
     yield _gauge(
         "tasks_held",
         "Ready tasks that cannot be claimed, by what holds them.",
         ["queue", "by"],
-        (
-            ([label, by], sum(q.held[by] for q in group))
-            for label, group in items
-            for by in ("breaker", "limit", "no_worker", "paused")
-        ),
+        by(lambda q: q.held, ("breaker", "limit", "no_worker", "paused")),
     )
     yield _gauge(
         "tasks_suspended",
         "Pending tasks whose handlers wait, by what for.",
         ["queue", "waiting_for"],
-        (
-            ([label, what], sum(q.suspended[what] for q in group))
-            for label, group in items
-            for what in ("question", "signal", "sleep", "task")
-        ),
+        by(lambda q: q.suspended, ("question", "signal", "sleep", "task")),
     )
+    items = groups.items()
     yield _gauge(
         "tasks_awaiting_fix",
         "Tasks that are held for a fix, because their code no longer fits what they have stored.",
@@ -254,7 +247,7 @@ def _families(fleet: Fleet) -> Iterator[Metric]:
 
 class FleetCollector(Collector):
     def __init__(self, address: Address, namespace: str) -> None:
-        # A scrape must report an outage, not sit it out.
+        # A scrape must report an outage at once, rather than wait for it to end.
         hasty = replace(address, timeout=min(address.timeout, _SILENCE_SECONDS))
         self._link = Link(hasty, namespace, patience=0.1)
 
@@ -282,7 +275,7 @@ class FleetCollector(Collector):
         _, problem = self._read(store.now_ms())
         if problem is None:
             return True, "ok"
-        if isinstance(problem, RedisFull):  # Workers are the cure, so they must stay up.
+        if isinstance(problem, RedisFull):  # Only workers can drain the queue, so keep them up.
             return True, f"new tasks are refused: {problem}"
         if isinstance(problem, WritesRefused):
             return False, str(problem)

@@ -9,8 +9,7 @@ from collections.abc import Sequence
 from rtq._core.text import plural, printable
 from rtq._models.fleet import Event
 from rtq._monitor.console_links import ConsoleLinks
-from rtq._wording import phrases
-from rtq._wording.target import Target
+from rtq._wording import phrases, target
 
 NOTABLE = {
     "task_failed",
@@ -29,56 +28,47 @@ _SHOWN_PER_KIND = 5
 _MAX_TEXT = 2000  # Discord refuses a longer message.
 
 
-def _line(words: str, command: str | None, target: Target, link: str | None = None) -> str:
+def _line(words: str, command: str | None, link: str | None = None) -> str:
     words = f"{words} ( {link} )" if link else words  # Spaced, so that no bracket joins the link.
-    line = printable(f"{words}. Next: {target.add_to(command)}" if command else words)
+    line = printable(f"{words}. Next: {command}" if command else words)
     # Escaped, so that a task's id cannot mention a Slack channel or pose as a link.
     return html.escape(line, quote=False)
 
 
 def _text(
-    events: Sequence[Event],
-    listed: Sequence[Event],
-    dropped: int,
-    target: Target,
-    console: ConsoleLinks | None,
+    events: Sequence[Event], listed: Sequence[Event], dropped: int, console: ConsoleLinks | None
 ) -> str:
     lines = [
-        _line(*phrases.describe(event), target, console.to(event) if console else None)
-        for event in listed
+        _line(*phrases.describe(event), console.to(event) if console else None) for event in listed
     ]
     if len(listed) < len(events):
-        lines.append(_line(f"and {len(events) - len(listed):,} more", "rtq events", target))
+        lines.append(_line(f"and {len(events) - len(listed):,} more", phrases.command("events")))
     if len(events) > 1:
         counts = Counter(event.kind for event in events).most_common()
         summary = ", ".join(f"{count:,} {kind}" for kind, count in counts)
         lines = [f"{len(events):,} events ({summary})", *(f"- {line}" for line in lines)]
     if dropped:
         loss = f"{plural(dropped, 'earlier event')} could not be delivered"
-        lines.append(_line(loss, "rtq events", target))
+        lines.append(_line(loss, phrases.command("events")))
     return "\n".join(lines)
 
 
 def compose(
-    events: Sequence[Event],
-    namespace: str,
-    dropped: int,
-    url_flag: str | None = None,
-    console: ConsoleLinks | None = None,
+    events: Sequence[Event], namespace: str, dropped: int, console: ConsoleLinks | None = None
 ) -> dict[str, object]:
     """Several events make a digest: their counts, and the first few of each kind."""
-    # The reader's shell does not have the monitor's $RTQ_NAMESPACE.
-    target = Target(url_flag, None if namespace == "default" else namespace)
     counts: Counter[str] = Counter()
     shown = []
     for event in events:
         counts[event.kind] += 1
         if counts[event.kind] <= _SHOWN_PER_KIND:
             shown.append(event)
-    for listed in range(len(shown), -1, -1):
-        text = f"rtq [{namespace}]: {_text(events, shown[:listed], dropped, target, console)}"
-        if len(text) <= _MAX_TEXT:
-            break
+    # Commands name the namespace even if $RTQ_NAMESPACE gave it, as the reader's shell lacks that.
+    with target.given("namespace", None if namespace == "default" else namespace):
+        for listed in range(len(shown), -1, -1):
+            text = f"rtq [{namespace}]: {_text(events, shown[:listed], dropped, console)}"
+            if len(text) <= _MAX_TEXT:
+                break
     return {
         "text": text,
         "mrkdwn": False,

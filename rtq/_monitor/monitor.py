@@ -1,4 +1,4 @@
-"""A monitor's life."""
+"""Starting a monitor's duties, and running them until a signal stops it."""
 
 from __future__ import annotations
 
@@ -20,7 +20,8 @@ from rtq._monitor.webhook import Webhook
 from rtq._store import fleet
 from rtq._wording.logs import log
 
-# A monitor has no heartbeat of its own, and must notice a stall that would outlast a short one.
+# A monitor has no heartbeat TTL of its own. It assumes a short one, so that it notices any stall
+# of Redis that could cost a worker its lease.
 _LEASE_SECONDS = 2.0
 _UPKEEP_SECONDS = 1.0
 _UNSERVED_SECONDS = 3.0
@@ -34,14 +35,10 @@ async def _watch_for_unserved(store: RetryingStore) -> None:
 
 
 async def _monitor(
-    address: Address,
-    namespace: str,
-    webhooks: Sequence[Webhook],
-    url_flag: str | None,
-    console: ConsoleLinks | None,
+    address: Address, namespace: str, webhooks: Sequence[Webhook], console: ConsoleLinks | None
 ) -> None:
     scope, store = TaskScope(), RetryingStore(address, namespace, _LEASE_SECONDS)
-    notifiers = [Notifier(store, webhook, url_flag, console) for webhook in webhooks]
+    notifiers = [Notifier(store, webhook, console) for webhook in webhooks]
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, scope.finish)
 
@@ -64,13 +61,11 @@ def run(
     namespace: str,
     metrics: tuple[str, int] | None,
     urls: Sequence[str],
-    url_flag: str | None,
     web_url: str | None,
 ) -> None:
-    """`url_flag` is the --url that was given, which the commands in notifications repeat."""
     webhooks = [Webhook(url) for url in dict.fromkeys(urls)]
     console = ConsoleLinks(web_url) if web_url else None
     with ExitStack() as stack:
         if metrics:
             stack.enter_context(serve(*metrics, address, namespace))
-        asyncio.run(_monitor(address, namespace, webhooks, url_flag, console))
+        asyncio.run(_monitor(address, namespace, webhooks, console))

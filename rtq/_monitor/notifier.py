@@ -36,21 +36,19 @@ class Notifier:
         self,
         store: RetryingStore,
         webhook: Webhook,
-        url_flag: str | None = None,
         console: ConsoleLinks | None = None,
         pauses: Sequence[float] = RETRY_PAUSES,
     ) -> None:
         self._store = store
         self._webhook = webhook
-        self._url_flag = url_flag
         self._console = console
         self._pauses = pauses
         self._id = os.urandom(8).hex()
         self._dropped = 0
         self._logged: set[tuple[str, bool]] = set()
         """Each cause of failure since the last delivery, and whether it lost events."""
-        self._paid_up_at = 0.0
-        """When the posts so far would have been sent, had each taken its whole interval."""
+        self._rested_at = 0.0
+        """Each post moves this time `_DIGEST_SECONDS` on. Posts wait while it is far ahead."""
 
     async def run(self) -> None:
         while True:
@@ -61,12 +59,12 @@ class Notifier:
         """Post what is new, if it is this monitor's turn."""
         with suppress(_LeaseLost):
             cursor = await self._lease()
-            if self._paid_up_at - time.monotonic() > (_BURST_POSTS - 1) * _DIGEST_SECONDS:
+            if self._rested_at - time.monotonic() > (_BURST_POSTS - 1) * _DIGEST_SECONDS:
                 return
             events = await self._events_after(cursor)
             if notable := [event for event in events if event.kind in message.NOTABLE]:
                 await self._post(notable)
-                self._paid_up_at = max(self._paid_up_at, time.monotonic()) + _DIGEST_SECONDS
+                self._rested_at = max(self._rested_at, time.monotonic()) + _DIGEST_SECONDS
             if events:
                 await self._lease(delivered=events[-1].id)
 
@@ -106,9 +104,7 @@ class Notifier:
             task.cancel()
 
     async def _post(self, events: list[Event]) -> None:
-        body = message.compose(
-            events, self._store.link.namespace, self._dropped, self._url_flag, self._console
-        )
+        body = message.compose(events, self._store.link.namespace, self._dropped, self._console)
         for pause in (*self._pauses, None):
             await self._lease()
             try:
@@ -129,7 +125,10 @@ class Notifier:
                 return
 
     def _log_failure(self, error: Undelivered, pause: float | None) -> None:
-        """Once for each cause, since a webhook can stay broken for weeks. No pause is giving up."""
+        """Log each cause once, since a webhook can stay broken for weeks.
+
+        `pause` is the time until the next try, or None if the events are being dropped.
+        """
         failure, host = (str(error), pause is None), self._webhook.host
         if failure in self._logged:
             return

@@ -11,11 +11,11 @@ import threading
 import urllib.error
 import urllib.request
 from concurrent.futures import Future
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 from rtq._codec.values import to_json
-from rtq._core.errors import InvalidInput
 from rtq._http_errors.retry_after import retry_after_ms
+from rtq._monitor import urls
 
 _SILENCE_SECONDS, _TIMEOUT_SECONDS = 5, 20
 _MAX_WAIT_SECONDS = 600
@@ -41,18 +41,11 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
 
 class Webhook:
     def __init__(self, url: str) -> None:
-        try:
-            parts = urlsplit(url)
-            host = (parts.hostname or "").encode("idna")
-            valid = parts.scheme in ("http", "https") and host and parts.port != 0
-        except ValueError:
-            valid = False
-        if not (valid and url.isascii() and url.isprintable() and " " not in url):
-            raise InvalidInput("--webhook must be an http:// or https:// URL, percent-encoded")
-        login, _, self.host = parts.netloc.rpartition("@")
+        login, parts = urls.split("--webhook", url)
+        self.host = parts.netloc
         self.digest = hashlib.sha256(url.encode()).hexdigest()[:32]
-        # The URL that Discord hands out refuses Slack's format, which it takes under /slack.
-        self._url = _DISCORD.sub(r"\1/slack", parts._replace(netloc=self.host).geturl())
+        # Discord accepts Slack's format only with /slack added to the URL that it hands out.
+        self._url = _DISCORD.sub(r"\1/slack", parts.geturl())
         self._headers = {"Content-Type": "application/json", "User-Agent": "rtq"}
         if login:
             self._headers["Authorization"] = (
@@ -70,7 +63,7 @@ class Webhook:
             except Undelivered as error:
                 outcome.set_exception(error)
 
-        # A daemon, since a receiver that drips its answer cannot be hung up on.
+        # A daemon thread, since urllib cannot abandon a receiver that answers byte by byte.
         threading.Thread(target=send, daemon=True).start()
         try:
             await asyncio.wait_for(asyncio.wrap_future(outcome), _TIMEOUT_SECONDS)

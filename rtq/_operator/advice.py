@@ -35,7 +35,7 @@ _PLACEHOLDERS = {"note": "TEXT", "from_step": "NAME", "app": "MODULE:APP"}
 class NextStep:
     verb: Verb
     arguments: dict[str, str | bool | None]
-    """One that is None is for a person to fill in."""
+    """None stands for a value that a person must fill in."""
 
     def command_line(self) -> str:
         subjects, flags = list[str](), list[str]()

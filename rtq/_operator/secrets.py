@@ -16,6 +16,7 @@ from rtq._calls.published import Published
 from rtq._connections.ops import Op, chunks, read_hash
 from rtq._models.tasks import Signal, Step, TaskInfo
 from rtq._operator.secret_names import is_secret_name
+from rtq._wording.target import without_logins
 
 MASK = "***"
 
@@ -162,11 +163,6 @@ def masked_schema(schema: Any, name: str = "") -> Any:
         else:
             shown[keyword] = masked_schema(value, name)
     return shown
-
-
-def without_logins(message: str) -> str:
-    """An error may quote a URL."""
-    return re.sub(r"://\S*@", "://***@", message)
 
 
 def error_text(error: Exception) -> str:

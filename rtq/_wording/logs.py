@@ -19,7 +19,7 @@ _BUILT_IN = {*vars(logging.makeLogRecord({})), "message", "asctime", "rtq_task",
 log = logging.getLogger("rtq")
 
 FOR_THE_APP = "rtq.attempt"
-"""The logger of handlers' exceptions in a runner. rtq's own log has them from the worker."""
+"""A runner logs handlers' exceptions here for the app. rtq skips them: the worker logs them too."""
 
 running_task: ContextVar[tuple[str, str, int] | None] = ContextVar("running_task", default=None)
 """The id, handler and attempt number of the code that is running."""
@@ -82,7 +82,7 @@ def streams_of(record: logging.LogRecord, *, but: logging.Handler) -> Iterator[o
 
 
 def _behind_queue(handler: logging.Handler, level: int) -> Iterator[logging.Handler]:
-    """Those of a `QueueHandler`'s listener, to which only the listener's thread leads."""
+    """The handlers of a `QueueHandler`'s listener. Only its thread refers to the listener."""
     queue = getattr(handler, "queue", None)
     for thread in () if queue is None else threading.enumerate():
         listener: Any = getattr(getattr(thread, "_target", None), "__self__", None)
@@ -107,7 +107,7 @@ def _is_printed(record: logging.LogRecord, *, but: logging.Handler) -> bool:
 
 
 def _stderr_handler() -> logging.Handler:
-    """It leaves out what the app's own handlers print."""
+    """A handler that skips records which the app's own handlers print, so none shows twice."""
     handler = logging.StreamHandler()
     handler.addFilter(lambda record: record.name != FOR_THE_APP)
     handler.addFilter(lambda record: not _is_printed(record, but=handler))

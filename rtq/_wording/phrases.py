@@ -7,17 +7,20 @@ import shlex
 from rtq._core.text import plural
 from rtq._core.units import format_duration
 from rtq._models.fleet import Event
+from rtq._wording import target
 
 
 def command(verb: str, subject: str | list[str] | None = None, *flags: str) -> str:
-    """A command line that is safe to paste, whatever its subjects hold."""
+    """A command line that is safe to paste, and reaches the same queue as the running command."""
     subjects = [subject] if isinstance(subject, str) else subject or []
+    names, options = [*map(shlex.quote, subjects)], [*map(shlex.quote, flags), *target.flags()]
     is_like_a_flag = any(each.startswith("-") for each in subjects)
-    words = [*flags, "--", *subjects] if is_like_a_flag else [*subjects, *flags]
-    return " ".join(["rtq", verb, *map(shlex.quote, words)])
+    words = [*options, "--", *names] if is_like_a_flag else [*names, *options]
+    return " ".join(["rtq", verb, *words])
 
 
 def breaker_cause(cause: str | None) -> str:
+    """What opened a breaker, from its stored code: "outage", "operator" or "failures CLASS"."""
     cause = cause or ""
     if cause.startswith("failures "):
         return f"tasks failing with {cause.removeprefix('failures ')}"
@@ -25,6 +28,7 @@ def breaker_cause(cause: str | None) -> str:
 
 
 def describe(event: Event) -> tuple[str, str | None]:
+    """What happened, and the command to run next, if there is one."""
     subject, details = event.subject, event.details
     task, why = f"task {subject} ({details.get('name')})", command("why", subject)
     match event.kind:
@@ -35,14 +39,11 @@ def describe(event: Event) -> tuple[str, str | None]:
             return f"{task} failed for good: {details['reason']}{error}{unread}", why
         case "dependants_failed":
             count = plural(int(details["count"]), "task")
-            return (
-                f"{count} failed because {subject} did not complete",
-                why,
-            )
+            return f"{count} failed because {subject} did not complete", why
         case "task_orphaned":
             return f"{task} was orphaned: worker {details['worker']} went silent", why
         case "tasks_held":
-            # The problem names users' steps, so it is read with `why`.
+            # The problem quotes users' steps, so it stays out of notifications. `why` shows it.
             words = f"tasks of {details['name']} are held for a fix, with the cause {subject}"
             return f"{words}; the first is {details['task']}", command("why", details["task"])
         case "signals_unread":
@@ -51,33 +52,28 @@ def describe(event: Event) -> tuple[str, str | None]:
         case "task_retried" if "choice" in details:
             return f"task {subject} retried with --{details['choice'].replace('_', '-')}", None
         case "record_lost":
-            return f"the record of {task} was deleted from Redis", "rtq doctor"
+            return f"the record of {task} was deleted from Redis", command("doctor")
         case "data_lost":
             words = f"Redis has lost data that worker {subject} stored"
-            return f"{words}: tasks may be missing, or may run again", "rtq doctor"
+            return f"{words}: tasks may be missing, or may run again", command("doctor")
         case "approval_needed" if "question" in details:
-            # Its text is users' data, and should be read before it is answered.
+            # The question is users' data, so it stays out too. Suggest reading it, not approving.
             return f"{task} asks a question", why
         case "approval_needed":
             return f"{task} waits for approval", command("approve", subject)
         case "breaker_opened" | "breaker_reopened":
-            verb, span = (
-                event.kind.removeprefix("breaker_"),
-                format_duration(int(details["for_ms"]) / 1000),
-            )
-            return (
-                f"breaker {subject} {verb} for {span}, by {breaker_cause(details['cause'])}",
-                "rtq breaker list",
-            )
+            verb, cause = event.kind.removeprefix("breaker_"), breaker_cause(details["cause"])
+            span = format_duration(int(details["for_ms"]) / 1000)
+            return f"breaker {subject} {verb} for {span}, by {cause}", command("breaker list")
         case "breaker_closed":
             return f"breaker {subject} closed: {details['cause']}", None
         case "no_worker":
             waiting = plural(int(details["count"]), "ready task")
-            return f"queue {subject} has {waiting} and no live worker for them", "rtq workers"
+            return f"queue {subject} has {waiting} and no live worker for them", command("workers")
         case "tick_skipped":
-            return f"schedule {subject} skipped a tick: its last task is unfinished", command(
-                "why", details["task"]
-            )
+            words = f"schedule {subject} skipped a tick: its last task is unfinished"
+            return words, command("why", details["task"])
+    # Any other kind is worded from its name: "queue_paused" gives "queue default paused".
     noun, *rest = event.kind.split("_")
     return " ".join([noun, subject, *(["was", "lost"] if rest == ["lost"] else rest)]), None
 

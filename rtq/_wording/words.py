@@ -35,7 +35,7 @@ def value_text(value: object, limit: int) -> str:
 
 
 def spending(spent: float, budget: float | None = None) -> str:
-    """Empty if there is nothing to say."""
+    """Such as "3 of 10". Empty if nothing was spent and there is no budget."""
     if budget is None:
         return f"{spent:.15g}" if spent else ""
     return f"{spent:.15g} of {budget:.15g}"
@@ -54,7 +54,7 @@ def _scalar_text(value: object) -> str:
 
 
 def _pieces(labelled: Iterator[tuple[str, object]]) -> Iterator[str]:
-    """Values with commas between them, in pieces, so that the caller can stop early."""
+    """The text of values, with commas between them. It is lazy, since a value may be huge."""
     for position, (label, value) in enumerate(labelled):
         yield f", {label}" if position else label
         if isinstance(value, dict):

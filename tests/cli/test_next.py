@@ -11,7 +11,7 @@ import pytest
 
 from rtq._connections import address
 from rtq._connections.link import Link
-from rtq._wording.target import Target
+from rtq._wording import phrases, target
 from tests.support.rig import Rig
 
 ID = "-it's`$odd`"
@@ -62,6 +62,14 @@ def test_a_url_that_came_from_a_variable_needs_no_more_set_up(run_cli, url, monk
     assert ID in paste(command).stdout
 
 
+def test_a_command_in_an_error_reaches_the_same_queue(run_cli, url):
+    flags = ["--url", url, "--namespace", "prod"]
+    said = run_cli("retry", *flags, "--from-step", "none", "--", ID, status=None).stderr
+    assert "hunter2" not in said
+    command = re.search("`(rtq show .*)` lists them", said)[1]
+    assert f"Task {ID}" in paste(command, REDIS_PASSWORD="hunter2").stdout
+
+
 def test_with_no_flags_it_has_none(cli):
     assert cli("workers", "--namespace", "a").stdout.endswith("MODULE:APP --namespace a\n")
     assert cli("workers").stdout.endswith("MODULE:APP\n")
@@ -81,7 +89,8 @@ def test_with_no_flags_it_has_none(cli):
 @pytest.mark.parametrize("passwords", [("hunter2", "hunter3"), ("hunter$!=2", "hunter'3")])
 def test_the_shell_rebuilds_the_url(url, passwords):
     url = url.format(*passwords)
-    command = Target(url).add_to("rtq status")
+    with target.given("url", url):
+        command = target.without_logins(phrases.command("status"))
     assert "hunter" not in command
     variables = dict(zip(["REDIS_PASSWORD", "SENTINEL_PASSWORD"], passwords, strict=True))
     assert paste(f"printf '%s\\n' {command}", **variables).stdout.splitlines()[-1] == url

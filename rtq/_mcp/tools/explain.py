@@ -13,10 +13,10 @@ from rtq._codec.values import to_json
 from rtq._core.text import clip, clip_middle
 from rtq._mcp.answers import (
     PAGE_CHARS,
-    Brief,
     EitherId,
     Next,
     RunId,
+    TaskSummary,
     Untrusted,
     brief,
     next_call,
@@ -58,7 +58,7 @@ class Story(BaseModel):
     )
 
 
-class WayOut(BaseModel):
+class ListedWayOut(BaseModel):
     words: str
     next: Next | None = None
     next_for_all: Next | None = Field(default=None, description="For all tasks of the cause.")
@@ -71,7 +71,7 @@ class Held(BaseModel):
     cause: str
     tasks_with_cause: int | None = None
     builds_tried: list[str]
-    ways_out: list[WayOut]
+    ways_out: list[ListedWayOut]
 
 
 class Explained(BaseModel):
@@ -88,7 +88,7 @@ class Explained(BaseModel):
     spent: float
     budget: float | None = None
     counts: dict[str, int] | None = Field(default=None, description="A run's tasks, by state.")
-    tasks: list[Brief] | None = Field(default=None, description="A run's most urgent tasks.")
+    tasks: list[TaskSummary] | None = Field(default=None, description="A run's most urgent tasks.")
     held_for_a_fix: Held | None = None
     unread_signals: int | None = None
     untrusted: Untrusted[Story]
@@ -116,7 +116,7 @@ def _held(request: Request, why: Explanation) -> Held | None:
         tasks_with_cause=held.count,
         builds_tried=held.hold.builds,
         ways_out=[
-            WayOut(
+            ListedWayOut(
                 words=f"{way.title}. {way.words}",
                 next=next_call(request, way.next) if way.next else None,
                 next_for_all=next_call(request, way.for_all) if way.for_all else None,

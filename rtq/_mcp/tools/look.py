@@ -9,11 +9,11 @@ from pydantic import BaseModel, Field
 
 from rtq._mcp.answers import (
     PAGE_CHARS,
-    Brief,
     Cause,
     Cursor,
     Next,
     RunId,
+    TaskSummary,
     Untrusted,
     brief,
     next_call,
@@ -29,7 +29,7 @@ from rtq._wording.words import occupied, one_line
 _QUEUES_SHOWN, _CONCERNS_SHOWN, _HOLDS_SHOWN, _BUILDS_SHOWN = 50, 20, 10, 20
 
 
-class Handler(BaseModel):
+class ListedHandler(BaseModel):
     name: str
     signature: str
     doc: str | None = None
@@ -41,12 +41,12 @@ class Handler(BaseModel):
 
 
 class Handlers(BaseModel):
-    handlers: list[Handler]
+    handlers: list[ListedHandler]
     cursor: str | None = None
 
 
-def _handler(found: handlers.Handler) -> Handler:
-    return Handler(
+def _handler(found: handlers.Handler) -> ListedHandler:
+    return ListedHandler(
         name=found.name,
         signature=found.signature,
         doc=found.doc or None,
@@ -63,7 +63,7 @@ async def list_handlers(
     cursor: Cursor = None,
 ) -> Handlers:
     """List what a plan can run: each handler, with what it does, its arguments and its bounds."""
-    page, room = list[Handler](), PAGE_CHARS
+    page, room = list[ListedHandler](), PAGE_CHARS
     for each in await request.run(handlers.published()):
         if name in each.name and each.name >= (cursor or ""):
             room -= len((handler := _handler(each)).model_dump_json())
@@ -79,12 +79,12 @@ class Queue(BaseModel):
     tasks: dict[str, int]
 
 
-class Concern(BaseModel):
+class ListedConcern(BaseModel):
     words: str
     next: Next
 
 
-class HoldCause(BaseModel):
+class ListedCause(BaseModel):
     cause: str
     handler: str
     tasks: int
@@ -97,8 +97,8 @@ class Status(BaseModel):
     builds: dict[str, int] = Field(description="How many workers run each version of the code.")
     tasks: dict[str, int] = Field(description="How many are in each state.")
     queues: list[Queue] = Field(description=f"The {_QUEUES_SHOWN} with the most tasks.")
-    needs_attention: list[Concern]
-    held_for_a_fix: list[HoldCause] | None = Field(default=None, description="The oldest causes.")
+    needs_attention: list[ListedConcern]
+    held_for_a_fix: list[ListedCause] | None = Field(default=None, description="The oldest causes.")
 
 
 @tool("reads")
@@ -107,12 +107,12 @@ async def status(request: Request) -> Status:
     holds, outages and missing workers."""
     fleet = await request.run(fleet_status.snapshot())
     fullest = sorted(fleet.queues, key=lambda queue: -sum(queue.counts.values()))[:_QUEUES_SHOWN]
-    # Those of the whole fleet come last, and matter most.
+    # Keep the last: concerns about the whole fleet follow those about single queues.
     concerns = list(fleet_status.concerns(fleet))[-_CONCERNS_SHOWN:]
     builds = Counter(worker.build for worker in fleet.workers if worker.build)
     causes = (await request.run(holds.causes(_HOLDS_SHOWN))).shown if fleet.awaiting_fix else []
     held = [
-        HoldCause(
+        ListedCause(
             cause=each.cause,
             handler=each.handler,
             tasks=each.count,
@@ -128,13 +128,13 @@ async def status(request: Request) -> Status:
         tasks=occupied(fleet.counts()),
         queues=[Queue(name=q.name, workers=q.workers, tasks=occupied(q.counts)) for q in fullest],
         needs_attention=[
-            Concern(words=each.words, next=next_call(request, each.next)) for each in concerns
+            ListedConcern(words=each.words, next=next_call(request, each.next)) for each in concerns
         ],
     )
 
 
 class Tasks(BaseModel):
-    tasks: list[Brief]
+    tasks: list[TaskSummary]
     cursor: str | None = None
 
 

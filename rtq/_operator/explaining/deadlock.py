@@ -1,6 +1,7 @@
-"""Finding out that a task waits for room which only its own end would free.
+"""Detecting a deadlock over workers' slots, or over a resource's concurrency.
 
-A handler that calls `result()` on a task that it did not spawn keeps its slot and its limits.
+A handler that calls `result()` on a task that it did not spawn keeps its slot and its resources
+while it waits. If the awaited task needs one of those, neither can go on.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ _RUNNING = (State.CLAIMED, State.IN_PROGRESS)
 
 
 def _are_stuck(holders: Sequence[TaskInfo], needs_room: Callable[[TaskInfo], bool]) -> Op[bool]:
-    """Is each blocked on another of them, or on a task that needs the room which they hold?"""
+    """Does every holder wait for another holder, or for a task that needs what they hold?"""
     if not (holders and all(waits.subjects(each, "result") for each in holders)):
         return False
     awaited = {id for each in holders for id in waits.subjects(each, "result")}
@@ -26,14 +27,14 @@ def _are_stuck(holders: Sequence[TaskInfo], needs_room: Callable[[TaskInfo], boo
     return all(each.state in (State.PENDING, State.READY) and needs_room(each) for each in others)
 
 
-def _able(workers: Sequence[WorkerInfo], info: TaskInfo) -> set[str]:
+def _workers_for(workers: Sequence[WorkerInfo], info: TaskInfo) -> set[str]:
     return {each.id for each in workers if info.name in each.handlers and info.queue in each.queues}
 
 
 def over_slots(info: TaskInfo) -> Op[bool]:
-    """Of a task that waits for a slot. It reads on only while every holder is blocked."""
+    """Is this task, which waits for a slot, in a deadlock?"""
     workers = yield from fleet.workers()
-    able = _able(workers, info)
+    able = _workers_for(workers, info)
     if any(each.busy < each.slots for each in workers if each.id in able):
         return False
     holders: list[TaskInfo] = []
@@ -44,10 +45,10 @@ def over_slots(info: TaskInfo) -> Op[bool]:
                 if not waits.subjects(each, "result"):
                     return False
                 holders.append(each)
-    return (yield from _are_stuck(holders, lambda each: _able(workers, each) <= able))
+    return (yield from _are_stuck(holders, lambda each: _workers_for(workers, each) <= able))
 
 
 def over_limit(resource: str, holders: Sequence[str]) -> Op[bool]:
-    """`holders` are all the tasks that hold the resource's concurrency."""
+    """Are the holders of a resource's concurrency in a deadlock? `holders` must list them all."""
     found = yield from queries.tasks(holders)
     return (yield from _are_stuck(found, lambda each: resource in each.needs))

@@ -33,9 +33,9 @@ class Explanation:
     root_cause: str | None = None
     """The task that the trouble comes from, if that is another."""
     also: Advice | None = None
-    """Of a run: its other failures, and how to list them."""
+    """For a run, how many other tasks failed and how to list them."""
     held: HeldTask | None = None
-    """If the task or its root cause is held for a fix. It gives the ways out."""
+    """The task or its root cause, if that is held for a fix."""
 
 
 def explain(info: TaskInfo, now: datetime) -> Op[Explanation]:
@@ -49,7 +49,7 @@ class _Explainer:
     def __init__(self, now: datetime) -> None:
         self.lines: list[str] = []
         self.steps: list[NextStep] = []
-        """The best comes first."""
+        """Possible next steps, the most helpful first."""
         self.root_cause: str | None = None
         self.held: HeldTask | None = None
         self._now = now
@@ -82,7 +82,7 @@ class _Explainer:
         elif waits.subjects(info, "parent"):
             yield from self._other_tasks(info)
             yield from self._own_waits(info)
-        else:  # Its own question or signal is nearer to hand than what holds another task.
+        else:  # Suggest answering its own question or signal before helping another task.
             yield from self._own_waits(info)
             yield from self._other_tasks(info)
         if info.expires_at and not (info.attempts or info.finished_at):
@@ -134,7 +134,7 @@ class _Explainer:
             self.steps.append(step("retry", id=info.id))
 
     def _cancelled(self, info: TaskInfo, back: revival.Revival) -> Op[None]:
-        when, above = self._when(info.finished_at), (yield from _must_return_first(info, back))
+        when, above = self._when(info.finished_at), (yield from _to_retry_first(info, back))
         if info.reason == Reason.EXPIRED:
             self._say(f"It expired {when}, before it could start. A retry runs it all the same.")
         elif above and above.id == info.spawner:
@@ -147,7 +147,7 @@ class _Explainer:
                 self._say("A task that it depends on did not complete either.")
         if above:
             for _ in range(waits.MAX_DEPTH):
-                higher = yield from _must_return_first(above, (yield from revival.of(above.id)))
+                higher = yield from _to_retry_first(above, (yield from revival.of(above.id)))
                 if not higher:
                     break
                 above = higher
@@ -209,7 +209,7 @@ class _Explainer:
 
 
 def _attempts_to_show(info: TaskInfo) -> list[Attempt]:
-    """If there are too many, the last one and those that counted as failures come first."""
+    """The attempts to list. If some must go, keep the last and those that counted as failures."""
     ended = [a for a in info.attempts if a.outcome not in (Outcome.SUSPENDED, Outcome.HELD)]
     uncounted = (Outcome.INTERRUPTED, Outcome.DEFERRED, Outcome.OUTAGE)
     ranked = sorted(ended, key=lambda a: (a is ended[-1] or a.outcome not in uncounted, a.number))
@@ -229,7 +229,7 @@ def _why_from_step(info: TaskInfo) -> Op[list[str]]:
 
 
 def _lasting_obstacle(back: revival.Revival) -> Advice | None:
-    """What no retry of a task can get past."""
+    """Why no retry of this task would be accepted, if that is so."""
     if back.obstacle == "run_cancelled":
         words = f"Its run, {back.subject}, was cancelled, so only a retry of the run revives it."
         return Advice(words, step("retry", run=back.subject))
@@ -243,7 +243,8 @@ def _lasting_obstacle(back: revival.Revival) -> Advice | None:
     return None
 
 
-def _must_return_first(info: TaskInfo, back: revival.Revival) -> Op[TaskInfo | None]:
+def _to_retry_first(info: TaskInfo, back: revival.Revival) -> Op[TaskInfo | None]:
+    """The spawner or parent that must be retried before this task can run again, if any."""
     if _lasting_obstacle(back):
         return None
     spawner = yield from queries.find(info.spawner if back.with_spawner else None)

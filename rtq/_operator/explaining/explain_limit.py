@@ -1,4 +1,4 @@
-"""Which limit on steps or subtasks a task has reached, since one reason stands for several."""
+"""Which limit on steps or subtasks a task has reached. Its stored reason does not say which."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""All that needs a person, read at a cost that does not grow with the number of tasks."""
+"""Everything that needs a person. Reading it costs the same however many tasks there are."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _OLDEST_OF_EACH_KIND = 4
 _HOLD_CAUSES = 10
 
 
-class Request(NamedTuple):
+class AwaitedAnswer(NamedTuple):
     """A task that waits for a person."""
 
     info: TaskInfo
@@ -36,7 +36,7 @@ class Request(NamedTuple):
 @dataclass(frozen=True)
 class Attention:
     fleet: Fleet
-    requests: list[Request]
+    requests: list[AwaitedAnswer]
     """The oldest questions, and then the oldest approvals."""
     failures: list[failures.Group]
     unserved: dict[str, list[str]]
@@ -44,9 +44,9 @@ class Attention:
     holds: holds.Causes
 
 
-def request_of(info: TaskInfo, since: datetime | None = None) -> Request | None:
+def request_of(info: TaskInfo, since: datetime | None = None) -> AwaitedAnswer | None:
     if waits.subjects(info, "question", "approval"):
-        return Request(info, waits.question(info), since)
+        return AwaitedAnswer(info, waits.question(info), since)
     return None
 
 
@@ -61,7 +61,7 @@ def read(tally: failures.Tally) -> Op[Attention]:
     )
 
 
-def _oldest_requests() -> Op[list[Request]]:
+def _oldest_requests() -> Op[list[AwaitedAnswer]]:
     since: dict[str, int] = {}
     for index in ("asking", "unapproved"):
         since.update((yield from excerpts.index_head(index, _OLDEST_OF_EACH_KIND)))

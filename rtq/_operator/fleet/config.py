@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import shlex
-
 from rtq._store import config as stored
+from rtq._wording.phrases import command
 
 read = stored.read
 forget = stored.forget
 
 
 def forget_command(app: str) -> str:
-    return f"rtq config --forget={shlex.quote(app)}"
+    return command("config", None, f"--forget={app}")

@@ -77,7 +77,7 @@ def _retention_finding(memory: Memory) -> tuple[str, str]:
 
 
 def findings() -> Op[list[Finding]]:
-    """For `rtq doctor`, whose other findings say why a server cannot be read."""
+    """For `rtq doctor`. If the server cannot be read, the doctor's other checks say why."""
     try:
         memory = yield from memory_use.read()
     except Error:

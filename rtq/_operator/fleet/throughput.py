@@ -1,4 +1,4 @@
-"""Rates over time. Redis keeps only totals, so whoever wants rates keeps samples of those."""
+"""Rates over time. Redis keeps only totals, so rates are worked out from samples of those."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ class Samples:
         self._samples = [*kept, new]
 
     def flows(self) -> dict[str, Flow]:
-        """Of the queues that have metrics of their own. It takes two samples to know any."""
+        """The rates of each queue that has its own metrics. Empty until there are two samples."""
         if len(self._samples) < 2:
             return {}
         last = self._samples[-1]
@@ -70,7 +70,7 @@ class Samples:
         return bisect_left(self._samples, moment, key=lambda sample: sample.at)
 
     def _thinned(self) -> list[_Sample]:
-        """The last sample of each step. Steps are fixed in time, so a chart does not quiver."""
+        """The last sample of each interval. Intervals are fixed, so old points stay put."""
         step = SPAN_SECONDS / _POINTS
         if self._samples[-1].at - self._samples[0].at < 4 * step:
             return self._samples

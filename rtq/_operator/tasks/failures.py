@@ -20,11 +20,11 @@ _CALLS = _LATEST // SLICE + 1
 
 
 def cause_key(info: TaskInfo) -> str:
-    """Short enough for a link."""
+    """A digest of the task's cause of failure, short enough for a link."""
     return hashlib.sha256(repr(summaries.cause(info)).encode()).hexdigest()[:12]
 
 
-class Failure(NamedTuple):
+class FailedTask(NamedTuple):
     id: str
     at: datetime
     key: str
@@ -35,41 +35,41 @@ class Failure(NamedTuple):
 
 
 class Group(NamedTuple):
-    latest: Failure
+    latest: FailedTask
     size: int
 
 
 class Tally:
-    """It remembers what it has read, so looking again costs one call, and the new failures."""
+    """Groups the latest failures. It remembers those that it has read, and reads only new ones."""
 
     def __init__(self) -> None:
-        self._known: dict[tuple[str, int], Failure] = {}
+        self._known: dict[tuple[str, int], FailedTask] = {}
 
     def groups(self) -> Op[list[Group]]:
-        """Of the latest few hundred failures; the largest group first."""
+        """The largest group comes first."""
         entries = yield from excerpts.index_head("failed", _LATEST, newest_first=True)
         yield from self._read([entry for entry in entries if entry not in self._known])
         self._known = {entry: self._known[entry] for entry in entries if entry in self._known}
-        alike: dict[str, list[Failure]] = defaultdict(list)
+        alike: dict[str, list[FailedTask]] = defaultdict(list)
         for failure in self._known.values():
             alike[failure.key].append(failure)
         groups = (Group(each[0], len(each)) for each in alike.values())
         return sorted(groups, key=lambda group: (-group.size, group.latest.key))
 
     def _read(self, entries: list[tuple[str, int]]) -> Op[None]:
-        """If they have large arguments, some are left for the next look."""
+        """Read these failed tasks. If their arguments are large, some wait for the next call."""
         for _ in range(_CALLS):
             rows = (yield from tasks.page([id for id, _ in entries])) if entries else []
             read = {entry: task_info(row) for entry, row in zip(entries, rows, strict=False) if row}
             infos = yield from masked_tasks(list(read.values()))
             for entry, info in zip(read, infos, strict=True):
-                if info.reason:  # Else it has just been retried.
+                if info.reason:  # A task with no reason has just been retried.
                     self._known[entry] = _failure(info, entry[1])
             entries = entries[len(rows) :]
 
 
-def _failure(info: TaskInfo, at: int) -> Failure:
-    return Failure(
+def _failure(info: TaskInfo, at: int) -> FailedTask:
+    return FailedTask(
         info.id,
         from_ms(at),
         cause_key(info),

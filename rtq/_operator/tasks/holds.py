@@ -42,7 +42,7 @@ class WayOut(NamedTuple):
     words: str
     next: NextStep | None = None
     for_all: NextStep | None = None
-    """The same for every task of the cause, if there are others."""
+    """The same step for every task with this cause. None if there is no other task."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class HeldTask:
 
     @property
     def ways_out(self) -> list[WayOut]:
-        """None of them is preferred, since only a person knows what the change was meant to do."""
+        """rtq recommends none, since only a person knows what the change was meant to do."""
         ways = [self._in_the_code()]
         if self.hold.can_choose:
             ways += [
@@ -111,7 +111,7 @@ def held_task(id: str, hold: Hold) -> Op[HeldTask]:
 
 
 def causes(limit: int) -> Op[Causes]:
-    """Those that have held tasks for longest."""
+    """The causes of holds, oldest first."""
     total, shown = yield from stored.causes(limit)
     # A problem may quote a value, so it is taken from a task, whose secrets are masked.
     samples = yield from queries.tasks([each.sample for each in shown])

@@ -64,9 +64,9 @@ class Search:
     def next_page(self, size: int = 100) -> Op[list[tuple[TaskInfo, Position]]]:
         """Up to `size` tasks; possibly none, though there are more to come.
 
-        A search goes on after a task from its position's `cursor()`.
+        To resume after one of them, pass its position's `cursor()` to a new `Search`.
         """
-        if self._unchecked_run:  # Or a mistaken id would only match nothing.
+        if self._unchecked_run:  # Raise for a mistyped run's id, rather than find no tasks.
             yield from queries.run(self._unchecked_run)
             self._unchecked_run = None
         page = [] if self.done else (yield from self._listing.next_page(size))

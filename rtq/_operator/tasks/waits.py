@@ -13,7 +13,7 @@ from rtq._wording.words import one_line, value_text
 
 MAX_DEPTH = 20_000
 MAX_LISTED = 10
-"""A task's waits, and a limit's holders, are a sample once there are this many."""
+"""Redis lists at most this many of a task's waits or a limit's holders. There may be more."""
 ON_TASKS = ("parent", "task", "result")
 _FROM_OUTSIDE = ("fix", "question", "signal")
 _ABOUT_CHARS, _ABOUT_LINES, _ABOUT_ON_ONE_LINE = 4000, 40, 80
@@ -28,7 +28,7 @@ def question(info: TaskInfo) -> Wait | None:
 
 
 def question_id(info: TaskInfo) -> str:
-    """What an answer names, so that it cannot answer a question that nobody has read."""
+    """The id that an answer must give, so that it cannot answer a later question by mistake."""
     posed = question(info)
     return (posed and posed.subject) or NO_QUESTION
 
@@ -58,14 +58,16 @@ def about_lines(question: Wait) -> list[str]:
 
 
 def needs_a_person(info: TaskInfo) -> bool:
-    """It is held for a fix, asks a question, or waits for nothing but approval."""
-    return bool(info.hold or question(info)) or [wait.kind for wait in info.waiting_on] == [
-        "approval"
-    ]
+    """Is it held for a fix, asking a question, or waiting for nothing but approval?"""
+    return bool(info.hold or question(info)) or waits_only_for_approval(info)
+
+
+def waits_only_for_approval(info: TaskInfo) -> bool:
+    return [wait.kind for wait in info.waiting_on] == ["approval"]
 
 
 def needs_help(info: TaskInfo) -> bool:
-    """It will not get on until someone fixes it, answers it, signals it or starts a worker."""
+    """Is it stuck until someone fixes it, answers it, signals it or starts a worker?"""
     return bool(subjects(info, "fix", "question", "approval", "signal", "no_worker"))
 
 
@@ -77,7 +79,7 @@ def ending_step(info: TaskInfo, wait: Wait) -> NextStep:
 
 
 def _urgency(info: TaskInfo) -> int:
-    """Lowest for the task that is least likely to get on by itself."""
+    """Lowest for the task that is least likely to continue by itself."""
     if info.state in FINISHED:
         return 4
     if info.hold:

@@ -1,0 +1,20 @@
+"""Checking the URLs that a monitor is given."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from urllib.parse import SplitResult, urlsplit
+
+from rtq._core.errors import InvalidInput
+
+
+def split(flag: str, url: str) -> tuple[str, SplitResult]:
+    """An HTTP URL's login, and the URL without it. The error quotes neither: they may be secret."""
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        has_host = (parts.hostname or "").encode("idna") and parts.port != 0
+        is_encoded = url.isascii() and url.isprintable() and " " not in url
+        if parts.scheme in ("http", "https") and has_host and is_encoded:
+            login, _, host = parts.netloc.rpartition("@")
+            return login, parts._replace(netloc=host)
+    raise InvalidInput(f"{flag} must be an http:// or https:// URL, percent-encoded")
