@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from rtq._api.app import App
 from rtq._api.breaker import Breaker
-from rtq._api.current import current
+from rtq._api.current_context import current
 from rtq._api.handler import Handler
 from rtq._api.run import Run
 from rtq._api.task import Task

@@ -9,8 +9,8 @@ from rtq._api import current
 
 def actor() -> str:
     """The task that this code runs in, or else the user and the host."""
-    context = current.find()
-    if task_id := context.id if context else os.environ.get("RTQ_TASK_ID"):
+    execution = current.find()
+    if task_id := execution.job.id if execution else os.environ.get("RTQ_TASK_ID"):
         return f"task {task_id}"
     import getpass
 

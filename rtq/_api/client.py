@@ -39,8 +39,10 @@ class Client:
         return Link(self.address, self.namespace)
 
     def enqueue(self, calls: Sequence[Call[Any]]) -> Op[list[str]]:
-        if context := current.find():
-            return (yield from context._enqueue(self, calls))
+        if execution := current.find():
+            from rtq._api import outgoing  # Only handlers need it, and it imports asyncio.
+
+            return (yield from outgoing.enqueue(execution, self, calls))
         hooks = self.registry.hooks
         if not hooks.see_enqueues:
             return (yield from enqueue.enqueue(calls))

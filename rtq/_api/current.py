@@ -4,40 +4,31 @@ from __future__ import annotations
 
 import threading
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rtq._core.errors import InvalidState
 
 if TYPE_CHECKING:
-    from rtq._api.context import Context
+    from rtq._api.execution import Execution
 
-active: ContextVar[Context | None] = ContextVar("rtq_context", default=None)
+active: ContextVar[Any] = ContextVar("rtq_context", default=None)
+"""The attempt's `Context`. Its module imports this one, so its type cannot be named here."""
 
-alone: tuple[Context, list[threading.Thread]] | None = None
-"""An attempt that has its process to itself sets this too, for the threads that it starts. With it
-go the threads that were there before, which may be working for an earlier task."""
+alone: tuple[Any, list[threading.Thread]] | None = None
+"""The `Context` of an attempt that has the process to itself, and the threads that are older than
+it. A thread inherits no context variables, so every newer thread is taken to be the attempt's."""
 
 
-def find() -> Context | None:
+def find_context() -> Any:
     if context := active.get():
         return context
     held = alone
     return held[0] if held and threading.current_thread() not in held[1] else None
 
 
-def current() -> Context:
-    """The attempt that this code runs in. Raises `InvalidState` outside one."""
-    if context := find():
-        return context
-    if alone:
-        raise InvalidState(
-            "this thread is older than the attempt, so it may be working for another task; "
-            "call rtq.current() in the handler, and pass the context to the thread"
-        )
-    raise InvalidState(
-        "rtq.current() works only while a worker runs the handler; enqueue it, "
-        "pass the context to a thread, or in a test use rtq.testing"
-    )
+def find() -> Execution | None:
+    context = find_context()
+    return context._execution if context else None
 
 
 def refuse_inside_handler(action: str) -> None:
@@ -50,5 +41,8 @@ def refuse_to_block_the_loop(call: str, instead: str) -> None:
     if active.get() and not alone:
         import asyncio
 
-        if asyncio._get_running_loop():
-            raise InvalidState(f"{call}() would block every async attempt; {instead}")
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:
+            return
+        raise InvalidState(f"{call}() would block every async attempt; {instead}")

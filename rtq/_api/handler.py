@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, Unpack, overload
 
-from rtq._api import wrapping
 from rtq._api.client import Client
 from rtq._api.task import Task
 from rtq._calls.calls import Call, Template
@@ -42,7 +42,6 @@ class Handler(Generic[P, R_co]):
         function: Callable[P, R_co] | None,
     ) -> None:
         if function:
-            self.__dict__ = wrapping.Attributes()
             functools.update_wrapper(self, function, updated=())
         self._client = client
         self._template = template
@@ -57,7 +56,16 @@ class Handler(Generic[P, R_co]):
         return f"<Handler {self.name}>"
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        return wrapping.by_reference(self, self._function)
+        """A handler goes to a process pool as a function does, by its name."""
+        if (function := self._function) is None:
+            raise TypeError(f"the code of {self.name!r} is not in this process; enqueue it")
+        name = getattr(function, "__qualname__", "")
+        named = getattr(sys.modules.get(function.__module__), name, None)
+        if named is self:
+            return name
+        # The name may belong to the handler that this one was made from, as by `using`.
+        is_original = getattr(named, "_function", None) is function
+        return functools.partial, (named if is_original else function,)
 
     def __copy__(self) -> Handler[P, R_co]:
         return self.using()

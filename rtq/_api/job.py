@@ -3,20 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
-from rtq._api.client import Client
+from rtq._api.registry import Registry
 from rtq._attempts.messages import Channel
 from rtq._attempts.reports import Report
 from rtq._replay.cache import JournalCache
 from rtq._store.attempt_context import AttemptContext
 
 
+class AppView(Protocol):
+    """The part of a `Client` that an attempt uses."""
+
+    namespace: str
+    registry: Registry
+
+
 class Host(NamedTuple):
     """What an attempt needs of whatever runs it."""
 
     channel: Channel
-    client: Client
+    app: AppView
     classify: Callable[[BaseException, bytes], Report]
     """How an exception would end an attempt from a lane."""
     build: str

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Callable, ItemsView, Iterator, ValuesView
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import fields, replace
 from functools import cached_property, partial
@@ -47,7 +47,7 @@ def _fields_of(info: TaskInfo) -> dict[str, Any]:
 def _rebuilt(row: Row, registry: Registry) -> TaskInfo:
     info = task_info(row)
     if definition := registry.handlers.get(info.name):
-        with suppress(Exception):  # The parent may have failed for that. This task is to say so.
+        with suppress(Exception):  # Bad arguments may be why the parent failed.
             args, kwargs = definition.signature.decode(row.get("payload", b""))
             info = replace(info, args=args, kwargs=kwargs)
     if "result" in row:
@@ -66,106 +66,55 @@ def _info(row: Row, read: Read, registry: Registry) -> TaskInfo:
     return wide
 
 
-class _Position(int):
-    """Unlike any value that a handler could store."""
+class Parents(Mapping[str, TaskInfo]):
+    """Read-only. Parents that did not come with the attempt are read from Redis in pages."""
 
-    __slots__ = ()
-
-
-class _Values(ValuesView[Any]):
-    _mapping: dict[str, Any]
-
-    def __reversed__(self) -> Iterator[Any]:
-        return (self._mapping[id] for id in reversed(self._mapping))
-
-
-class _Items(ItemsView[str, Any]):
-    _mapping: dict[str, Any]
-
-    def __reversed__(self) -> Iterator[tuple[str, Any]]:
-        return ((id, self._mapping[id]) for id in reversed(self._mapping))
-
-
-class _PagedParents(dict[str, Any]):
-    """A dict whose values are read in pages. Until it is set, each key holds its position."""
-
-    def __init__(self, ids: list[str], read: Read, registry: Registry) -> None:
-        super().__init__(zip(ids, map(_Position, range(len(ids))), strict=True))
-        self._ids, self._read, self._registry = ids, read, registry
+    def __init__(
+        self, id: str, context: AttemptContext | None, read: Read, registry: Registry
+    ) -> None:
+        self._read, self._registry = read, registry
         self._pages: OrderedDict[int, dict[str, TaskInfo]] = OrderedDict()
         self._page_size = SLICE
+        rows = context["parents"] if context else []
+        if rows is None:
+            self._ids: list[str] = read(reads.ReadParentIds(id, only_stored=True))
+        else:
+            self._ids = list(self._keep_page(0, rows))
+        self._positions = {id: position for position, id in enumerate(self._ids)}
 
-    def __getitem__(self, id: str) -> Any:
-        held = super().__getitem__(id)
-        if type(held) is not _Position:
-            return held
+    def __len__(self) -> int:
+        return len(self._ids)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._ids)
+
+    def __reversed__(self) -> Iterator[str]:
+        return reversed(self._ids)
+
+    def __contains__(self, id: object) -> bool:
+        return id in self._positions
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} parents>"
+
+    def __getitem__(self, id: str) -> TaskInfo:
+        position = self._positions[id]
         for page in reversed(list(self._pages.values())):
             if id in page:
                 return page[id]
-        # From a page's boundary, so that a walk backwards shares pages too.
-        page = self._load(held - held % self._page_size)
-        return (page if id in page else self._load(int(held)))[id]
+        # Start at a page's boundary, so that a walk backwards also reads each page once.
+        page = self._load(position - position % self._page_size)
+        return (page if id in page else self._load(position))[id]
 
     def _load(self, position: int) -> dict[str, TaskInfo]:
         rows = self._read(reads.ReadTasks(self._ids[position : position + SLICE]))
         if position + len(rows) < len(self._ids):
             self._page_size = len(rows)  # Large tasks make short pages.
+        return self._keep_page(position, rows)
+
+    def _keep_page(self, position: int, rows: list[Row]) -> dict[str, TaskInfo]:
         infos = (_info(row, self._read, self._registry) for row in rows if row)
         page = self._pages[position] = {info.id: info for info in infos}
         if len(self._pages) > _PAGES_KEPT:
             self._pages.popitem(last=False)
         return page
-
-    # dict's own forms of all that follow would hand out the positions. So would `dict(parents)`,
-    # unless `__iter__` is defined.
-
-    def __iter__(self) -> Iterator[str]:
-        return super().__iter__()
-
-    def get(self, id: str, default: Any = None) -> Any:
-        return self[id] if id in self else default  # noqa: SIM401
-
-    def values(self) -> Any:
-        return _Values(self)
-
-    def items(self) -> Any:
-        return _Items(self)
-
-    def copy(self) -> dict[str, Any]:
-        return dict(self.items())
-
-    def pop(self, id: str, *default: Any) -> Any:
-        if id in self:
-            self[id] = self[id]
-        return super().pop(id, *default)
-
-    def popitem(self) -> tuple[str, Any]:
-        for id in reversed(self):
-            return id, self.pop(id)
-        return super().popitem()
-
-    def setdefault(self, id: str, default: Any = None) -> Any:
-        super().setdefault(id, default)
-        return self[id]
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, dict) and len(other) == len(self) and self.copy() == dict(other)
-
-    def __ne__(self, other: object) -> bool:
-        return not self == other
-
-    def __repr__(self) -> str:
-        return f"<{len(self):,} parents>"
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return dict, (self.copy(),)
-
-
-def parents_of(
-    id: str, context: AttemptContext | None, read: Read, registry: Registry
-) -> dict[str, TaskInfo]:
-    if context is None:
-        return {}
-    if context["parents"] is None:
-        return _PagedParents(read(reads.ReadParentIds(id, only_stored=True)), read, registry)
-    return {info.id: info for info in (_info(row, read, registry) for row in context["parents"])}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-import traceback
+import sys
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -18,6 +18,7 @@ from rtq._calls.signatures import Signature
 from rtq._codec.values import Typed
 from rtq._core import units
 from rtq._core.errors import InvalidInput
+from rtq._core.importing import is_being_imported
 from rtq._core.text import printable
 from rtq._declarations import resources
 from rtq._declarations.matchers import matching
@@ -41,6 +42,8 @@ class Definition:
     signature: Signature
     mode: str
     is_fatal: Callable[[BaseException], object]
+    loaded_by: object
+    """See `_loaded_by`."""
 
     @cached_property
     def is_async(self) -> bool:
@@ -86,8 +89,14 @@ def _module(function: Callable[..., Any]) -> str:
     return printable(str(getattr(function, "__module__", None)))
 
 
-def _is_redefinition(old: Callable[..., Any], new: Callable[..., Any]) -> bool:
+def _loaded_by(function: Callable[..., Any]) -> object:
+    """The spec of its module, which is a new object after each reload. A notebook has none."""
+    return getattr(inspect.unwrap(function), "__globals__", {}).get("__spec__")
+
+
+def _is_redefinition(taken: Definition, new: Callable[..., Any]) -> bool:
     """Is this the same function again, from a reloaded module or a notebook's cell?"""
+    old = taken.function
     if old == new:
         return True
     if inspect.ismethod(old) or _place(old) != _place(new) or "<" in _place(new):
@@ -95,9 +104,12 @@ def _is_redefinition(old: Callable[..., Any], new: Callable[..., Any]) -> bool:
     before, after = (getattr(inspect.unwrap(each), "__code__", None) for each in (old, new))
     if not (before and after) or before is after:
         return False
-    # Two definitions from one compilation of a file are rivals.
-    frames = traceback.walk_stack(None)
-    return not any(const is before for frame, _ in frames for const in frame.f_code.co_consts)
+    is_lower_in_the_same_file = (
+        taken.loaded_by is _loaded_by(new)
+        and before.co_filename == after.co_filename
+        and before.co_firstlineno < after.co_firstlineno
+    )
+    return not is_lower_in_the_same_file
 
 
 def _check_function(function: Any, name: str | None) -> None:
@@ -140,7 +152,7 @@ class Registry:
         if name.startswith("rtq."):
             raise InvalidInput(f"names that begin with 'rtq.' are reserved, got {name!r}")
         taken = self.handlers.get(name)
-        if taken and not _is_redefinition(taken.function, function):
+        if taken and not _is_redefinition(taken, function):
             raise InvalidInput(
                 f"a handler named {name!r} already exists ({_place(taken.function)}); "
                 "give one of them another name=..."
@@ -151,12 +163,14 @@ class Registry:
             Signature(name, function),
             _mode(function, mode),
             matching("fatal_on", fatal_on),
+            _loaded_by(function),
         )
         self._bind_on_failure(name)
         return self.handlers[name]
 
     def _bind_on_failure(self, name: str) -> None:
-        """Or handlers that named it earlier could not be enqueued until a worker had run."""
+        """Point each earlier `on_failure=name` at this handler. Otherwise their tasks could not be
+        enqueued until a worker had published it."""
         for each in self.handlers.values():
             named = each.template.on_failure
             if named and named.by_name and named.name == name:
@@ -172,8 +186,8 @@ class Registry:
     def rebuild_result(self, handler: str, stored: object, *, replayed: bool = True) -> Any:
         """Without the handler's code, it stays plain data. Raises `NoLongerFits`.
 
-        Unless it is `replayed`, a stored field that the model lacks is ignored. The reader may
-        then be older than the worker, and could not be held until it is replaced.
+        A stored field that the model lacks is a misfit only if the result is `replayed`. Any other
+        reader may simply be older than the worker, and ignores the field.
         """
         if definition := self.handlers.get(handler):
             annotation = definition.signature.result
@@ -184,23 +198,18 @@ class Registry:
         if schedule.name in self.schedules:
             raise InvalidInput(f"a schedule named {schedule.name!r} already exists")
         self.schedules[schedule.name] = schedule
-        if not self._is_being_imported():
+        if self._has_been_imported():
             _warn(
                 "the schedule %r will not fire: workers declare schedules, so app.schedule() "
                 "belongs in code that runs when they import the app",
                 schedule.name,
             )
 
-    def _is_being_imported(self) -> bool:
-        """Would a worker also run the code that is running now?"""
-        holds_the_app = any(
-            each.function.__module__ == "__main__" for each in self.handlers.values()
-        )
-        return any(
-            frame.f_code.co_name == "<module>"
-            and (holds_the_app or frame.f_globals.get("__name__") != "__main__")
-            for frame, _ in traceback.walk_stack(None)
-        )
+    def _has_been_imported(self) -> bool:
+        """Is it certain that the code now running is no part of importing the app?"""
+        own = {each.function.__module__ for each in self.handlers.values()}
+        has_finished = all(is_being_imported(name) is False for name in own)
+        return has_finished and not any(map(is_being_imported, list(sys.modules)))
 
     def call_probe(self, name: str) -> Awaitable[None] | None:
         """Call the probe function of a resource. What it returns means nothing."""

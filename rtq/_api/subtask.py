@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from rtq._api import current
+from rtq._api.client import Client
+from rtq._api.execution import Execution
 from rtq._api.task import Task
 from rtq._codec import values
 from rtq._core import units
@@ -17,9 +19,6 @@ from rtq._replay.activity import Flow, mapped
 from rtq._replay.entries import Entry
 from rtq._replay.journal import Journal
 
-if TYPE_CHECKING:
-    from rtq._api.context import Context
-
 R = TypeVar("R")
 R_co = TypeVar("R_co", covariant=True)
 
@@ -29,20 +28,20 @@ class Subtask(Task[R_co]):
 
     __slots__ = ("_handler", "_spawner")
 
-    def __init__(self, spawner: Context, id: str, handler: str) -> None:
-        super().__init__(spawner._host.client, id)
+    def __init__(self, client: Client, spawner: Execution, id: str, handler: str) -> None:
+        super().__init__(client, id)
         self._spawner, self._handler = spawner, handler
 
     def result(self, timeout: Duration | None = None) -> R_co:
         if not self._is_in_spawner():
             return super().result(timeout)
-        result: R_co = self._spawner._run(waits.result, self.id, timeout, self._rebuild)
+        result: R_co = self._spawner.run(waits.result, self.id, timeout, self._rebuild)
         return result
 
     async def aresult(self, timeout: Duration | None = None) -> R_co:
         if not self._is_in_spawner():
             return await super().aresult(timeout)
-        result: R_co = await self._spawner._arun(waits.result, self.id, timeout, self._rebuild)
+        result: R_co = await self._spawner.arun(waits.result, self.id, timeout, self._rebuild)
         return result
 
     def _rebuild(self, encoded: bytes) -> R_co:
@@ -51,7 +50,7 @@ class Subtask(Task[R_co]):
         return result
 
     def _is_in_spawner(self) -> bool:
-        return not self._spawner._over and current.find() in (self._spawner, None)
+        return not self._spawner.is_over and current.find() in (self._spawner, None)
 
 
 def wait_for_tasks(

@@ -166,9 +166,9 @@ class Task(Generic[R_co]):
                 yield entry
 
     def _result(self, timeout: units.Duration | None) -> Op[R_co]:
-        context = current.find()
-        is_ours = context and context._host.client.namespace == self._client.namespace
-        waiter = (context.id, context.attempt) if context and is_ours else None
+        execution = current.find()
+        is_ours = execution and execution.host.app.namespace == self._client.namespace
+        waiter = (execution.job.id, execution.job.attempt) if execution and is_ours else None
         seen = yield from tasks.completion(self._id, units.timeout_seconds(timeout), waiter)
         stored = values.decode(seen.result, typed=True)
         result: R_co = self._client.registry.rebuild_result(seen.handler, stored, replayed=False)
@@ -198,6 +198,8 @@ class Task(Generic[R_co]):
         return actions.one(actions.reject([self._id], note, question, by=actor()))
 
     def _send(self, name: str, value: object, key: str | None) -> Op[None]:
-        if context := current.find():
-            return context._send(self, name, value, key)
+        if execution := current.find():
+            from rtq._api import outgoing  # Only handlers need it, and it imports asyncio.
+
+            return outgoing.send(execution, self._client, self._id, name, value, key)
         return actions.send(self._id, name, value, key)

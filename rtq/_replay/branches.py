@@ -179,7 +179,7 @@ class Tree:
 
     def note_failure(self, branch: Branch) -> None:
         """One of rtq's calls is about to raise in this branch."""
-        if asyncio._get_running_loop():
+        if _running_loop():
             self._remember(branch, None)
 
     def is_cancelled_for_a_failure(self, branch: Branch) -> bool:
@@ -277,9 +277,20 @@ def watch(loop: asyncio.AbstractEventLoop) -> None:
     loop.set_task_factory(factory)
 
 
+def _running_loop() -> asyncio.AbstractEventLoop | None:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None
+
+
+def current_task() -> asyncio.Task[Any] | None:
+    loop = _running_loop()
+    return asyncio.current_task(loop) if loop else None
+
+
 def _strand() -> Strand:
-    loop = asyncio._get_running_loop()
-    return (loop and asyncio.current_task(loop)) or threading.current_thread()
+    return current_task() or threading.current_thread()
 
 
 def _order_of_creation(task: asyncio.Task[Any]) -> int:

@@ -73,7 +73,7 @@ def conclude(journal: Journal, error: BaseException | None) -> Flow[Report | Non
         _forget(journal, verdict)
     if suspends and ending and not journal.fatal:
         return (yield from _end_early(journal, ending))
-    if journal.setting.in_sandbox and error is None and journal.calls:
+    if journal.facts.in_sandbox and error is None and journal.calls:
         journal.save_effects(always=True)  # For the sandbox's replay.
     yield from journal.writer.flush()
     if journal.fatal:
@@ -100,7 +100,7 @@ def _forget(journal: Journal, verdict: Verdict) -> None:
 
 
 def _cannot_retry(journal: Journal, failed: Entry, answer: Entry, error: BaseException) -> Report:
-    said, traceback = values.decode(journal.setting.classify(error).value)
+    said, traceback = values.decode(journal.facts.classify(error).value)
     problem = (
         f"the handler completed the {answer} after the {failed} had failed, so a plain retry would "
         f"leave one of them wrong; retry with --from-step to choose where to start again. {said}"

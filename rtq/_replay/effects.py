@@ -81,6 +81,11 @@ class Effects:
         self._messages.setdefault(target, []).append([digest, receipt])
         return receipt
 
+    def may_recall(self, target: str) -> bool:
+        """Is `recall` likely to find a send or an enqueue? Unlike that, this counts nothing."""
+        is_known = self._lacks_messages or bool(self._earlier_messages.get(target))
+        return is_known and not self._is_past
+
     def note(self, target: str, value: bytes, receipt: str) -> None:
         """A send or an enqueue has been made."""
         self._messages.setdefault(target, []).append([zlib.crc32(value), receipt])

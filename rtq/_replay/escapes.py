@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from rtq._replay.branches import Branch, Place
 from rtq._replay.entries import EFFECTS, Entry
-from rtq._replay.failures import Failure, failure_of, related
+from rtq._replay.failures import ReplayedFailure, failure_of, related
 
 # These modules pass exceptions from one branch to another.
 _PLUMBING = re.compile(r"(rtq|asyncio|concurrent)\b")
@@ -30,7 +30,7 @@ class _Raised(NamedTuple):
 
 @dataclass
 class Verdict:
-    escaping: list[Failure] = field(default_factory=list)
+    escaping: list[ReplayedFailure] = field(default_factory=list)
     forgotten: list[Entry] = field(default_factory=list)
     answered: tuple[Entry, Entry] | None = None
     """A call whose failure escapes, and a step that the handler completed after catching it."""
@@ -106,7 +106,7 @@ def _has_reached_a_pool(error: BaseException | None) -> bool:
     )
 
 
-def _answers(call: Entry, failure: Failure, raised: _Raised, was_kept: bool) -> bool:
+def _answers(call: Entry, failure: ReplayedFailure, raised: _Raised, was_kept: bool) -> bool:
     """Did the handler make this call after it had caught the failure?"""
     if any(failure_of(each) is failure for each in call.handling):
         return True

@@ -14,7 +14,7 @@ E = TypeVar("E", bound=BaseException)
 
 
 @dataclass(eq=False)
-class Failure:
+class ReplayedFailure:
     """If it escapes, its call is forgotten, so that the next attempt makes that call again."""
 
     entry: Entry
@@ -30,8 +30,8 @@ class Failure:
         return error
 
 
-def failure_of(error: BaseException) -> Failure | None:
-    failure: Failure | None = vars(error).get("_rtq_failure")
+def failure_of(error: BaseException) -> ReplayedFailure | None:
+    failure: ReplayedFailure | None = vars(error).get("_rtq_failure")
     return failure
 
 

@@ -46,7 +46,7 @@ _HOW_TO_TELL_APART = {
 _CANCELLED = {"error": "the handler cancelled it", "outcome": "error", "fields": ""}
 
 
-class Setting(NamedTuple):
+class AttemptFacts(NamedTuple):
     """What a journal needs to know of its attempt."""
 
     channel: Channel
@@ -62,7 +62,7 @@ class Setting(NamedTuple):
 class Journal:
     def __init__(
         self,
-        setting: Setting,
+        facts: AttemptFacts,
         tree: Tree,
         effects: Effects,
         stored_ids: dict[str, str],
@@ -71,24 +71,24 @@ class Journal:
         records: Iterable[Record],
     ) -> None:
         """`task` is the task's record, and `records` are its stored calls."""
-        self.setting, self.handler, self.build = setting, setting.handler, setting.build
+        self.facts, self.handler, self.build = facts, facts.handler, facts.build
         self.effects = effects
         self.stored_ids = stored_ids
         """The id of each spawned or enqueued call's task. A call gets a new id at each replay."""
         self.lock = threading.RLock()
         self.activity = Activity(tree)
-        self.safe_points = SafePoints(setting.channel, setting.job_id, self.activity, binding)
+        self.safe_points = SafePoints(facts.channel, facts.job_id, self.activity, binding)
         self.running = self.safe_points.running
         room = int(task.get("step_room", DEFAULT_MAX_STEPS))  # The first write will tell.
         self.writer = Writer(
-            setting.channel, setting.job_id, self.activity, self.safe_points, room, setting.began_at
+            facts.channel, facts.job_id, self.activity, self.safe_points, room, facts.began_at
         )
         self.matcher = Matcher(records)
         self.digests = digests.Digests()
         self.divergence = Divergence(self, task)
         self.escapes = Escapes()
         self.races = Races(self.activity, self.matcher.records.values())
-        self.suspension = Suspension(self, may_wait_in_place=not setting.in_sandbox)
+        self.suspension = Suspension(self, may_wait_in_place=not facts.in_sandbox)
         self.calls = 0
         self.has_checked_budget = False
         self.is_concurrent = False
@@ -238,7 +238,7 @@ class Journal:
         finally:
             branch.open_calls -= 1
             self.open_waits.discard(entry)
-        self.effects.pass_step(int(row.fields.get("attempt", self.setting.attempt)))
+        self.effects.pass_step(int(row.fields.get("attempt", self.facts.attempt)))
         if "failed" in row.fields:
             self.escapes.note_failure(entry, self.activity.tree.place())
             self.activity.tree.note_failure(branch)
@@ -355,7 +355,7 @@ class Journal:
             self.writer.send(writes.SaveEffects(self.stored_effects()))
 
     def stored_effects(self) -> bytes:
-        return self.effects.to_store(self.setting.attempt, is_concurrent=self.is_concurrent)
+        return self.effects.to_store(self.facts.attempt, is_concurrent=self.is_concurrent)
 
     def fail(self, problem: str) -> NoReturn:
         """Fail the task. Catching the error does not help."""

@@ -26,7 +26,7 @@ from rtq._replay.activity import Flow, Pause, Work
 from rtq._replay.branches import enclosing_step
 from rtq._replay.digests import digest, has_long_list
 from rtq._replay.entries import Entry
-from rtq._replay.failures import Failure, data_of, related
+from rtq._replay.failures import ReplayedFailure, data_of, related
 from rtq._replay.journal import Journal
 from rtq._replay.results import StepResult
 from rtq._store import enqueue
@@ -42,7 +42,7 @@ _Around: TypeAlias = Callable[[str], AbstractContextManager[object]]
 _Sending: TypeAlias = Callable[[Call[Any]], AbstractContextManager[Call[Any]]]
 
 
-class Watched(NamedTuple):
+class Unchanging(NamedTuple):
     """The values that a step must not change."""
 
     digests: Callable[[], tuple[str, ...] | None]
@@ -86,7 +86,7 @@ def step(
     cost: object,
     around: _Around,
     found_as: str | None = None,
-    watched: Watched | None = None,
+    watched: Unchanging | None = None,
 ) -> tuple[Entry, Flow[Any]]:
     label, checked_key = check_name("a step's name", name), check_key(key)
     if not callable(function):
@@ -111,10 +111,10 @@ def step(
         is_large=lambda: has_long_list(args),
     )
     entry.name_argument = partial(_argument_of, function)
-    may_change = (journal.setting.in_sandbox or not checked_key) and not all(
+    may_change = (journal.facts.in_sandbox or not checked_key) and not all(
         type(each) in _UNCHANGEABLE for each in args
     )
-    watched = watched or Watched(arguments if may_change else lambda: None, _describe_change)
+    watched = watched or Unchanging(arguments if may_change else lambda: None, _describe_change)
     return entry, _Step(
         journal, entry, partial(function, *args), watched, form, price, around
     ).run()
@@ -133,7 +133,7 @@ class _Step:
     journal: Journal
     entry: Entry
     function: Callable[[], Any]
-    watched: Watched
+    watched: Unchanging
     form: StepResult
     cost: Any
     around: _Around
@@ -210,7 +210,7 @@ class _Step:
 
     def _detail(self, error: Exception) -> dict[str, Any]:
         """All that a replay will know of the error."""
-        report, binding = self.journal.setting.classify(error), self.journal.safe_points.binding
+        report, binding = self.journal.facts.classify(error), self.journal.safe_points.binding
         kept = [line for line in report.fields.split("\n") if line.startswith(_REPLAYED_FIELDS)]
         inner = error._types or () if isinstance(error, StepFailed) else ()
         within = [each for each, _ in related(error)]
@@ -231,7 +231,7 @@ class _Step:
             failed.add_note(f"In the step:\n{clip_middle(words, MAX_TRACEBACK)}")
         if detail.get("is_binding"):
             self.journal.safe_points.binding.append(failed)
-        failure = Failure(self.entry, detail["outcome"], detail["fields"], self.original)
+        failure = ReplayedFailure(self.entry, detail["outcome"], detail["fields"], self.original)
         failure.data = detail.get("data")
         return failure.attach_to(failed)
 

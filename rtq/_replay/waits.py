@@ -20,7 +20,7 @@ from rtq._models.tasks import Answer, Reason, Signal, State, known
 from rtq._replay.activity import Flow, mapped
 from rtq._replay.digests import digest
 from rtq._replay.entries import Entry
-from rtq._replay.failures import Failure
+from rtq._replay.failures import ReplayedFailure
 from rtq._replay.journal import Journal
 from rtq._replay.steps import check_key, check_name
 from rtq._store import tasks
@@ -71,7 +71,7 @@ def _over(journal: Journal, entry: Entry, reply: dict[str, Any], lack: str) -> F
 
 def _timeout(entry: Entry, row: StepRow) -> WaitTimeout:
     error = WaitTimeout(values.decode(row.value)["error"])
-    return Failure(entry, fields="fatal 1").attach_to(error)
+    return ReplayedFailure(entry, fields="fatal 1").attach_to(error)
 
 
 def _simple_wait(
@@ -232,7 +232,7 @@ def _result(journal: Journal, entry: Entry, look: _Look, rebuild: Callable[[byte
     value, id = values.decode(row.value), entry.name
     if "state" not in value:
         raise _timeout(entry, row)
-    failure = Failure(entry, fields=f"subtask {id}\nfatal 1")
+    failure = ReplayedFailure(entry, fields=f"subtask {id}\nfatal 1")
     if value["state"] == State.CANCELLED:
         raise failure.attach_to(TaskCancelled(value["error"]))
     (subtask,) = yield from journal.writer.read(reads.ReadTasks([id]))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import os
 import sys
 import threading
 from collections.abc import Iterable, Iterator
@@ -22,15 +21,15 @@ _lock = threading.RLock()
 
 def _capture(text: str) -> bool:
     """Returns False for what an earlier attempt has printed already, before a wait."""
-    context = current.find()
-    if not text or not context or context._over or context._pid != os.getpid():
+    execution = current.find()
+    if not text or not (execution and execution.is_open):
         return True
     data = text.encode(errors="backslashreplace")
     with _lock:
-        if not context._is_new("print", data):
+        if not execution.is_new("print", data):
             return False
-        context._printed += len(data)
-        context._tell(writes.AppendPrint(data[-_TAIL_BYTES:], context._printed))
+        execution.printed_bytes += len(data)
+        execution.tell(writes.AppendPrint(data[-_TAIL_BYTES:], execution.printed_bytes))
     return True
 
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from rtq._api.context import Context
-from rtq._api.current import current
+from rtq._api.current_context import current
 from rtq._attempts import writes
 from rtq._attempts.endings import AttemptEnded
 from rtq._codec.values import to_json
@@ -50,7 +50,7 @@ class _Output:
     def flush(self, *, now: bool = False) -> None:
         if self._size > self._sent and (now or time.monotonic() - self._sent_at >= _FLUSH_SECONDS):
             unsent = bytes(self.tail[self._sent - self._size :])
-            self._context._tell(writes.AppendOutput(unsent, self._size))
+            self._context._execution.tell(writes.AppendOutput(unsent, self._size))
             self._sent, self._sent_at = self._size, time.monotonic()
 
 

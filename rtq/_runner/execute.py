@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 from rtq._api import current
 from rtq._api.app import App
 from rtq._api.context import Context
+from rtq._api.execution import Execution
 from rtq._api.job import Host, Job
 from rtq._attempts.messages import Channel
 from rtq._attempts.reports import Report
@@ -49,110 +50,113 @@ class Executor:
         """`sandbox` has the fields of `Host` that only the sandbox sets."""
         self._handlers = app._registry.handlers
         self._middleware = app._registry.hooks.middleware
-        self._built_in = built_in
+        self._built_in, self._client = built_in, app._client
         host = Host(channel, app._client, Classifier(app._registry), build, JournalCache())
         self._host = host._replace(**sandbox)
 
     def run(self, job: Job, run_async: RunAsync = asyncio.run) -> Report:
         """Run an attempt that has the process to itself."""
         threads = threading.enumerate()
-        context, name = self._enter(job, threads)
+        execution, name = self._enter(job, threads)
+        context = current.active.get()
         current.alone = context, threads
         definition = self._handlers.get(name)
         result, error = b"", None
         try:
             if _has_steps(job):
-                Activity(context._origin.tree).run(context._load_records())
+                Activity(execution.origin.tree).run(execution.load_records())
             try:
                 if definition and definition.is_async:
-                    result = run_async(_on_own_loop(context, self._acall(context, name)))
+                    result = run_async(_on_own_loop(execution, self._acall(execution, name)))
                 elif self._middleware and (definition or name == calls.COMMAND):
                     with hooks.entered("middleware", self._middleware, context):
-                        result = self._call(context, name, run_async)
+                        result = self._call(execution, name, run_async)
                 else:
-                    result = self._call(context, name, run_async)
+                    result = self._call(execution, name, run_async)
             except BaseException as raised:
                 error = raised
-            _exit_if_forked(context, error)
-            if context._binding:
-                error = conclusion.binding_error(context._binding, error)
-            journal = context._journal
+            _exit_if_forked(execution, error)
+            if execution.binding:
+                error = conclusion.binding_error(execution.binding, error)
+            journal = execution.journal
             if journal and (report := journal.activity.run(self._conclude(journal, error))):
                 return _overruled(report, error)
-            return self._report(context, result, error)
+            return self._report(execution, result, error)
         except BaseException as raised:
-            return self._report(context, b"", raised)
+            return self._report(execution, b"", raised)
         finally:
             current.alone, error = None, None
-            _leave(context)
+            _leave(execution)
             current.active.set(None)
             branches.origin.set(None)
             running_task.set(None)
 
     async def arun(self, job: Job) -> Report:
         """Run an attempt in an asyncio task of its own. `branches.watch` must have its loop."""
-        context, name = self._enter(job, None)
+        execution, name = self._enter(job, None)
         result, error = b"", None
         try:
             if _has_steps(job):
-                await Activity(context._origin.tree).arun(context._load_records())
+                await Activity(execution.origin.tree).arun(execution.load_records())
             try:
-                result = await self._acall(context, name)
+                result = await self._acall(execution, name)
             except BaseException as raised:
                 error = raised
-            _exit_if_forked(context, error)
-            if context._binding:
-                error = conclusion.binding_error(context._binding, error)
-            journal = context._journal
+            _exit_if_forked(execution, error)
+            if execution.binding:
+                error = conclusion.binding_error(execution.binding, error)
+            journal = execution.journal
             if journal and (report := await journal.activity.arun(self._conclude(journal, error))):
                 return _overruled(report, error)
-            return self._report(context, result, error)
+            return self._report(execution, result, error)
         except BaseException as raised:
-            return self._report(context, b"", raised)
+            return self._report(execution, b"", raised)
         finally:
             error = None
-            _leave(context)
+            _leave(execution)
 
-    def _enter(self, job: Job, threads: list[threading.Thread] | None) -> tuple[Context, str]:
-        context, name = Context(self._host, job, threads), name_and_needs(job.lane)[0]
-        current.active.set(context)
-        branches.origin.set(context._origin)
+    def _enter(self, job: Job, threads: list[threading.Thread] | None) -> tuple[Execution, str]:
+        execution, name = Execution(self._host, job, threads), name_and_needs(job.lane)[0]
+        current.active.set(Context(execution, self._client))
+        branches.origin.set(execution.origin)
         running_task.set((job.id, name, job.attempt))
-        return context, name
+        return execution, name
 
     def _conclude(self, journal: Journal, error: BaseException | None) -> Flow[Report | None]:
         yield from conclusion.close(journal, error)
         return (yield from conclusion.conclude(journal, error))
 
-    def _call(self, context: Context, name: str, run_async: RunAsync) -> bytes:
+    def _call(self, execution: Execution, name: str, run_async: RunAsync) -> bytes:
         try:
-            result = self._begin(name, context._job.payload)
+            result = self._begin(name, execution.job.payload)
             if inspect.isawaitable(result):
-                result = run_async(_on_own_loop(context, result))
-            _exit_if_forked(context, None)
-            return self._encode(context, name, result)
+                result = run_async(_on_own_loop(execution, result))
+            _exit_if_forked(execution, None)
+            return self._encode(execution, name, result)
         except BaseException as error:
-            _exit_if_forked(context, error)
-            self._log(context, error)
+            _exit_if_forked(execution, error)
+            self._log(execution, error)
             raise
 
-    def _acall(self, context: Context, name: str) -> Coroutine[Any, Any, bytes]:
+    def _acall(self, execution: Execution, name: str) -> Coroutine[Any, Any, bytes]:
         has_middleware = self._middleware and name in self._handlers
-        return (self._acall_in_middleware if has_middleware else self._acall_handler)(context, name)
+        return (self._acall_in_middleware if has_middleware else self._acall_handler)(
+            execution, name
+        )
 
-    async def _acall_in_middleware(self, context: Context, name: str) -> bytes:
-        async with hooks.aentered("middleware", self._middleware, context):
-            return await self._acall_handler(context, name)
+    async def _acall_in_middleware(self, execution: Execution, name: str) -> bytes:
+        async with hooks.aentered("middleware", self._middleware, current.active.get()):
+            return await self._acall_handler(execution, name)
 
-    async def _acall_handler(self, context: Context, name: str) -> bytes:
+    async def _acall_handler(self, execution: Execution, name: str) -> bytes:
         try:
-            result = self._begin(name, context._job.payload)
+            result = self._begin(name, execution.job.payload)
             result = await result if inspect.isawaitable(result) else result
-            _exit_if_forked(context, None)
-            return self._encode(context, name, result)
+            _exit_if_forked(execution, None)
+            return self._encode(execution, name, result)
         except BaseException as error:
-            _exit_if_forked(context, error)
-            self._log(context, error)
+            _exit_if_forked(execution, error)
+            self._log(execution, error)
             raise
 
     def _begin(self, name: str, payload: bytes) -> Any:
@@ -169,8 +173,8 @@ class Executor:
             raise BadValue(error) from None
         return function(*args, **kwargs)
 
-    def _encode(self, context: Context, name: str, result: object) -> bytes:
-        if context._binding and (caught := conclusion.binding_error(context._binding, None)):
+    def _encode(self, execution: Execution, name: str, result: object) -> bytes:
+        if execution.binding and (caught := conclusion.binding_error(execution.binding, None)):
             raise caught  # Here, so that the middleware sees it.
         if result is None:
             return b""
@@ -181,21 +185,25 @@ class Executor:
         except InvalidInput as error:
             raise BadValue(error) from None
 
-    def _report(self, context: Context, result: bytes, error: BaseException | None) -> Report:
+    def _report(self, execution: Execution, result: bytes, error: BaseException | None) -> Report:
         if error is None:
-            if context._records:
-                self._host.journals.forget(context.id)
-            return Report("completed", result, "", [*map(calls.to_plain, context._followups)])
+            if execution.records:
+                self._host.journals.forget(execution.job.id)
+            return Report("completed", result, "", [*map(calls.to_plain, execution.followups)])
         if hooks.raised_by(error):
-            self._log(context, error)
-        return self._host.classify(error, context._job.lane)
+            self._log(execution, error)
+        return self._host.classify(error, execution.job.lane)
 
-    def _log(self, context: Context, error: BaseException) -> None:
+    def _log(self, execution: Execution, error: BaseException) -> None:
         """For the app's own logging. Inside the middleware, so with its request ids and traces."""
         reveal_causes(error)
-        if context.name not in self._handlers or context._outcome_of(error) != "error":
+        if execution.handler not in self._handlers or execution.outcome_of(error) != "error":
             return
-        about = {"handler": context.name, "task_id": context.id, "attempt": context.attempt}
+        about = {
+            "handler": execution.handler,
+            "task_id": execution.job.id,
+            "attempt": execution.job.attempt,
+        }
         # Made only now, or a `dictConfig` in the app would have disabled it.
         logger = logging.getLogger(FOR_THE_APP)
         logger.error(
@@ -214,9 +222,9 @@ def _has_steps(job: Job) -> bool:
     return bool(job.context and "steps" in job.context["task"])
 
 
-async def _on_own_loop(context: Context, handler: Awaitable[Any]) -> Any:
+async def _on_own_loop(execution: Execution, handler: Awaitable[Any]) -> Any:
     branches.watch(asyncio.get_running_loop())
-    context._origin.move_here()
+    execution.origin.move_here()
     error = None
     try:
         return await handler
@@ -224,18 +232,18 @@ async def _on_own_loop(context: Context, handler: Awaitable[Any]) -> Any:
         error = raised
         raise
     finally:
-        if journal := context._journal:  # Its steps in flight need the loop.
+        if journal := execution.journal:  # Its steps in flight need the loop.
             await journal.activity.arun(conclusion.close(journal, error))
         error = None  # Or its traceback would keep this frame, and itself, alive.
 
 
-def _leave(context: Context) -> None:
-    context._over = context._origin.is_over = True
-    context._binding.clear()  # Their tracebacks would keep the handler's locals alive.
+def _leave(execution: Execution) -> None:
+    execution.is_over = execution.origin.is_over = True
+    execution.binding.clear()  # Their tracebacks would keep the handler's locals alive.
 
 
-def _exit_if_forked(context: Context, error: BaseException | None) -> None:
+def _exit_if_forked(execution: Execution, error: BaseException | None) -> None:
     """The child of a handler that forked ends here, as it would at the end of a script."""
-    if os.getpid() != context._pid:
+    if os.getpid() != execution.pid:
         code = error.code if isinstance(error, SystemExit) else error
         os._exit(code if isinstance(code, int) else int(code is not None))

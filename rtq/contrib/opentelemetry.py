@@ -10,6 +10,7 @@ from typing import Any
 from rtq._api import current
 from rtq._api.app import App
 from rtq._api.context import Context
+from rtq._api.execution import Execution
 from rtq._api.hooks import KilledAttempt
 from rtq._calls.calls import Call
 from rtq._core import extras
@@ -83,17 +84,17 @@ def _process(ctx: Context) -> Iterator[None]:
     parent = _parent(ctx.headers, ctx.run_id)
     link = trace.Link(trace.get_current_span(parent).get_span_context())
     span = _tracer.start_span(f"process {ctx.queue}", parent, SpanKind.CONSUMER, attributes, [link])
-    with _inside(span, parent, ctx):
+    with _inside(span, parent, ctx._execution):
         yield
 
 
 @contextmanager
 def _step(name: str) -> Iterator[None]:
-    ctx, parent = current.find(), otel_context.get_current()
-    if ctx and not _is_in_trace(parent):
-        parent = _parent(ctx.headers, ctx.run_id)
+    execution, parent = current.find(), otel_context.get_current()
+    if execution and not _is_in_trace(parent):
+        parent = _parent(execution.headers, execution.run_id)
     span = _tracer.start_span(f"step {name}", parent, attributes={"messaging.rtq.step": name})
-    with _inside(span, parent, ctx):
+    with _inside(span, parent, execution):
         yield
 
 
@@ -122,14 +123,16 @@ def _flush() -> None:
 
 
 @contextmanager
-def _inside(span: Span, parent: otel_context.Context, ctx: Context | None) -> Iterator[None]:
+def _inside(
+    span: Span, parent: otel_context.Context, execution: Execution | None
+) -> Iterator[None]:
     """Make a span the current one, and end it with an outcome."""
     token = otel_context.attach(trace.set_span_in_context(span, parent))
     try:
         yield
         span.set_attribute(_OUTCOME, "completed")
     except BaseException as error:
-        outcome = ctx._outcome_of(error) if ctx else "error"
+        outcome = execution.outcome_of(error) if execution else "error"
         span.set_attribute(_OUTCOME, outcome)
         if outcome == "error":
             _note_error(span, error)

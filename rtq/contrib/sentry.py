@@ -62,7 +62,7 @@ def _report_errors(ctx: Context) -> Iterator[None]:
         try:
             yield
         except BaseException as error:
-            if ctx._outcome_of(error) == "error":
+            if ctx._execution.outcome_of(error) == "error":
                 span.status = "error"
                 _capture(error)
             raise

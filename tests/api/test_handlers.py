@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import importlib
 import inspect
 import sys
 
@@ -226,6 +227,17 @@ def test_every_async_twin(app, sandbox):
         return await app.breaker("llm").astate()
 
     assert asyncio.run(story()) == "closed"
+
+
+def test_a_reloaded_handler_may_have_moved_down_its_file(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    source = (
+        "import rtq\napp = globals().get('app') or rtq.App()\n{}@app.task\ndef job(): return {}\n"
+    )
+    (tmp_path / "moving_tasks.py").write_text(source.format("", 1))
+    module = importlib.import_module("moving_tasks")
+    (tmp_path / "moving_tasks.py").write_text(source.format("\n\n", 2))
+    assert importlib.reload(module).app.handler("job")() == 2
 
 
 def test_a_name_is_taken_again_only_by_a_reload(app):

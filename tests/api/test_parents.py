@@ -1,13 +1,12 @@
-"""`ctx.parents` is a dict, though a wide one is read only as it is used."""
+"""`ctx.parents` is a read-only mapping, and a wide one is read only as it is used."""
 
-import copy
 import dataclasses
 import pickle
 
 import pytest
 
 import rtq
-from rtq._api.parents import parents_of
+from rtq._api.parents import Parents
 from rtq._store import attempt_context
 from tests.support.rig import ids
 
@@ -20,7 +19,7 @@ class Reader:
     def __init__(self, rig, task):
         self._rig, self.questions = rig, []
         (context,) = rig.run(attempt_context.read([task.id]))
-        self.parents = parents_of(task.id, context, self._read, rig.app._registry)
+        self.parents = Parents(task.id, context, self._read, rig.app._registry)
 
     def _read(self, message):
         self.questions.append(message.kind)
@@ -62,39 +61,18 @@ def test_a_few_large_parents_are_read_on_demand_too(real_rig):
     tasks = completed(real_rig, 20, "x" * 1_000_000)
     reader = Reader(real_rig, real_rig.add(after=tasks))
     assert reader.questions == ["parent_ids"]
-    assert [len(each.result) for each in reversed(reader.parents.values())] == [1_000_000] * 20
+    assert [len(reader.parents[id].result) for id in reversed(reader.parents)] == [1_000_000] * 20
     assert reader.questions.count("tasks") <= 8
 
 
-USES = {
-    "dict": dict,
-    "unpack": lambda d: {**d},
-    "copy": lambda d: d.copy(),
-    "copy.copy": copy.copy,
-    "deepcopy": copy.deepcopy,
-    "pickle": lambda d: pickle.loads(pickle.dumps(d)),
-    "or": lambda d: d | {"a": 1},
-    "ror": lambda d: {"a": 1} | d,
-    "update": lambda d: (d.update(a=1), d["a"], d.get("a"), len(d)),
-    "set": lambda d: (d.__setitem__(next(iter(d)), 7), list(d.values())[:2]),
-    "items": lambda d: list(d.items()),
-    "reversed values": lambda d: list(reversed(d.values())),
-    "reversed items": lambda d: list(reversed(d.items())),
-    "get": lambda d: (d.get(next(iter(d))), d.get("a"), d.get("a", 1)),
-    "pop": lambda d: (d.pop(next(iter(d))), d.pop("a", 0), len(d)),
-    "popitem": lambda d: (d.popitem(), len(d)),
-    "setdefault": lambda d: (d.setdefault(next(iter(d))), d.setdefault("a", 2)),
-    "match": lambda d: isinstance(d, dict) and bool(d),
-    "equal": lambda d: (d == dict(d), dict(d) == d, d != {}, d == 1),
-}
-
-
-def test_it_behaves_as_a_dict(real_rig, tasks):
-    join, infos = real_rig.add(after=tasks), {task.id: task.info() for task in tasks}
-    for name, use in USES.items():
-        assert use(Reader(real_rig, join).parents) == use(dict(infos)), name
-    with pytest.raises(KeyError):
-        Reader(real_rig, join).parents["nobody"]
+@pytest.mark.parametrize("count", [0, 2, WIDTH])
+def test_few_or_many_they_are_a_read_only_mapping(real_rig, count):
+    tasks = completed(real_rig, count)
+    parents = Reader(real_rig, real_rig.add(after=tasks)).parents
+    assert parents == dict(parents) == {task.id: task.info() for task in tasks}
+    assert parents.get("nobody") is None
+    with pytest.raises(TypeError):
+        parents["nobody"] = 1
 
 
 def test_a_parent_that_is_a_wide_join_reads_its_own_parents_on_demand(real_rig, tasks):

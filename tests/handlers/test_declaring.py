@@ -15,6 +15,7 @@ import pytest
 
 import rtq
 from rtq._api import current
+from rtq._api.execution import Execution
 from rtq._api.job import Host, Job
 from tests.support.rig import waits
 from tests.support.waiting import until
@@ -40,19 +41,6 @@ def test_a_handler_can_go_to_a_process_pool():
         assert list(pool.map(square, [2, 3])) == [4, 9]
         assert pool.submit(square.using(priority=1), 4).result() == 16
     assert copy.deepcopy(square.using(id="a")).prepare(1).id == "a"
-
-
-def test_a_decorator_above_the_task_is_told_to_go_below(app):
-    @passing_on
-    @app.task
-    def job():
-        return "local"
-
-    assert job() == "local"
-    for method in (job.enqueue, job.aenqueue, job.prepare, job.using):
-        with pytest.raises(rtq.InvalidState, match=r"on job, .* put @app.task on top"):
-            method()
-    assert job.__wrapped__.prepare().name == "job"
 
 
 def test_a_handlers_methods_can_be_patched():
@@ -178,7 +166,7 @@ def test_a_handler_that_blocks_on_another_task_says_so(real_rig):
     blocker, awaited = rig.add(), rig.add(queue="unserved")
     claim = rig.one(blocker)
     job = Job(0, blocker.id, claim.lane, b"", claim.attempt, 0, None)
-    context = rtq.Context(Host(None, rig.app._client, None, "", None), job)
+    context = rtq.Context(Execution(Host(None, rig.app._client, None, "", None), job), None)
 
     def handler():
         current.active.set(context)

@@ -17,6 +17,7 @@ import click
 import rtq
 import rtq.contrib
 import rtq.testing
+from rtq._api.execution import Execution
 from rtq._api.job import Job
 from rtq._attempts.reports import Report
 from rtq._attempts.writes import StoreResult
@@ -72,7 +73,7 @@ def python_names():
                         else [f"{path}.{member}"]
                     )
     app = rtq.App()
-    context = rtq.Context(None, Job(0, "id", b"", b"", 1, 0, None))
+    context = rtq.Context(Execution(None, Job(0, "id", b"", b"", 1, 0, None)), None)
     for each in (
         app,
         app.breaker("b"),

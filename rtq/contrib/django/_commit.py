@@ -14,7 +14,7 @@ from django.db import DEFAULT_DB_ALIAS, connections, transaction
 
 from rtq._api.client import Client
 from rtq._api.handler import Handler
-from rtq._api.messages import LaterEnqueue
+from rtq._api.outgoing import LaterEnqueue
 from rtq._api.task import Task
 from rtq._calls.calls import Call
 from rtq._core import units

@@ -58,11 +58,11 @@ async def _own_thread() -> AsyncIterator[None]:
 
 
 def _is_in_worker(ctx: Context) -> bool:
-    return isinstance(ctx._host.channel, Pipe)
+    return isinstance(ctx._execution.host.channel, Pipe)
 
 
 def _is_async(ctx: Context) -> bool:
-    definition = ctx._host.client.registry.handlers.get(ctx.name)
+    definition = ctx._client.registry.handlers.get(ctx.name)
     return bool(definition and definition.is_async)
 
 

@@ -14,7 +14,7 @@ from django.utils import timezone
 from django.utils.json import normalize_json
 
 from rtq._api.context import Context
-from rtq._api.current import current
+from rtq._api.current_context import current
 from rtq._attempts import reads
 from rtq._calls.calls import signature_of
 from rtq._core.errors import Unstorable
@@ -68,7 +68,7 @@ def _signature(task: AnyTask) -> inspect.Signature:
 
 def _read_info(ctx: Context) -> TaskInfo:
     """Through the worker, which waits while Redis is away."""
-    (row,) = ctx._read(reads.ReadTasks([ctx.id]))
+    (row,) = ctx._execution.read(reads.ReadTasks([ctx.id]))
     return task_info(row)
 
 
@@ -88,9 +88,11 @@ def _succeed(result: AnyResult, returned: object) -> Any:
 
 
 def _fails_for_good(ctx: Context, error: BaseException) -> bool:
-    if ctx._outcome_of(error) != "error":
+    execution = ctx._execution
+    if execution.outcome_of(error) != "error":
         return False
-    is_fatal = "fatal 1" in ctx._host.classify(error, ctx._job.lane).fields.split("\n")
+    report = execution.host.classify(error, execution.job.lane)
+    is_fatal = "fatal 1" in report.fields.split("\n")
     return is_fatal or ctx.failures + 1 >= ctx.max_failures
 
 

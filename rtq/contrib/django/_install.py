@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import traceback
 from collections.abc import Callable, Iterator
 
 import django
@@ -13,6 +12,7 @@ from django.utils.module_loading import autodiscover_modules
 
 from rtq._api.app import App
 from rtq._api.client import Client
+from rtq._core.importing import is_being_imported
 from rtq.contrib.django import _connections
 
 APP_NAME = "rtq.contrib.django"
@@ -42,12 +42,8 @@ def is_installed(client: Client) -> bool:
 def _is_importing_settings() -> bool:
     """As from `project/__init__.py`, which runs before `wsgi.py` has prepared the environment, and
     inside Django's own loading of the settings."""
-    settings = os.environ.get(ENVIRONMENT_VARIABLE, "")
-    return any(
-        frame.f_code.co_name == "<module>"
-        and f"{settings}.".startswith(f"{frame.f_globals.get('__name__')}.")
-        for frame, _ in traceback.walk_stack(None)
-    )
+    parts = os.environ.get(ENVIRONMENT_VARIABLE, "").split(".")
+    return any(is_being_imported(".".join(parts[: at + 1])) for at in range(len(parts)))
 
 
 def _set_up() -> None:

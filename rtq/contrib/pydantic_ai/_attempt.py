@@ -18,8 +18,8 @@ from weakref import WeakValueDictionary
 
 from pydantic_ai import RunContext
 
-from rtq._api import current
 from rtq._api.context import Context
+from rtq._api.current_context import current
 from rtq._attempts.reports import failure_report
 from rtq._replay.branches import Place, enclosing_step
 from rtq._replay.digests import digest
@@ -66,14 +66,14 @@ class AgentRun:
         return self.call, turn, latest, ctx.tool_call_id
 
 
-class Attempt:
+class AgentRuns:
     def __init__(self, context: Context) -> None:
         self.context = context
         self.tokens: Counter[str] = Counter()
         """What its own model calls have used of each resource."""
         self.plain_tools_begun = self.plain_tools_running = 0
         """These count the calls of tools that are no steps."""
-        self._journal = context._open_journal()
+        self._journal = context._execution.open_journal()
         self._runs: dict[tuple[str, str | None], AgentRun] = {}
         self._places: dict[str, list[Place]] = {}
         self._default_ids: set[str] = set()
@@ -89,11 +89,11 @@ class Attempt:
                 self._unmet.setdefault(outer, {}).setdefault(label, record.number)
 
     @classmethod
-    def current(cls) -> Attempt:
+    def current(cls) -> AgentRuns:
         """It is kept on the context, since in a weak table it would keep its own key alive."""
-        kept = vars(context := current.current())
+        kept = vars(context := current())
         with _lock:
-            attempt: Attempt = kept.get("_agents") or kept.setdefault("_agents", cls(context))
+            attempt: AgentRuns = kept.get("_agents") or kept.setdefault("_agents", cls(context))
         return attempt
 
     @contextmanager

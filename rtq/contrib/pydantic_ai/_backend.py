@@ -29,20 +29,20 @@ from pydantic_ai.durable_exec import (
 )
 from pydantic_ai.messages import ModelResponse
 
-from rtq._api import current
+from rtq._api.current_context import current
 from rtq._core import units
 from rtq._core.errors import InvalidState, StepFailed
 from rtq._core.text import clip, printable
 from rtq._replay import steps
 from rtq.contrib.pydantic_ai import _errors, _tools
-from rtq.contrib.pydantic_ai._attempt import Attempt
+from rtq.contrib.pydantic_ai._attempt import AgentRuns
 from rtq.contrib.pydantic_ai._usage import Meter
 
 _Operation = DurableOperation[Any, Any, Any]
 
 
 @dataclass
-class Backend(DurableOperationBackend[None]):
+class StepBackend(DurableOperationBackend[None]):
     agent: str
     meter: Meter
     stores_events: bool
@@ -66,14 +66,14 @@ class Backend(DurableOperationBackend[None]):
         return ()
 
     def execution_attempt(self) -> int:
-        return current.current().attempt
+        return current().attempt
 
     async def run(self, operation: _Operation, params: Any) -> Any:
         id = operation.operation_id
         if isinstance(id, EventStreamHandlerId) and not self.stores_events:
             return None
         ctx: RunContext[Any] = getattr(params, "run_context", None) or params.ctx
-        attempt = Attempt.current()
+        attempt = AgentRuns.current()
         run = await attempt.run_of(self.agent, ctx)
         is_billed = isinstance(id, ModelRequestId | ModelCompactMessagesId)
         is_tool, what = isinstance(id, ToolsetCallToolId), _what(operation, params)
@@ -90,13 +90,13 @@ class Backend(DurableOperationBackend[None]):
         def cost(stored: Any) -> Decimal:
             return self.meter.cost(_response(stored))
 
-        context, subject = attempt.context, _subject(params)
+        execution, subject = attempt.context._execution, _subject(params)
         name = clip(printable(f"{self.agent}.{ctx.run_step}.{what}"), units.MAX_NAME)
         try:
-            stored: Any = await context._arun(
+            stored: Any = await execution.arun(
                 *(steps.step, name, call, (run.position(ctx), subject)),
                 *(run.key_of(ctx, what, subject), None, cost if is_billed else None),
-                *(context._around_step, run.found_as, _tools.watch_deps(attempt, ctx, is_tool)),
+                *(execution.around_step, run.found_as, _tools.watch_deps(attempt, ctx, is_tool)),
             )
         except StepFailed as failed:
             _errors.raise_under_own_type(failed)
@@ -132,7 +132,7 @@ def _what(operation: _Operation, params: Any) -> str:
 
 @dataclass
 class _Bound(BoundDurableOperation[Any, Any, Any]):
-    _backend: Backend
+    _backend: StepBackend
     _operation: _Operation
 
     @property

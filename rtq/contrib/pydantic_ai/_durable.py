@@ -35,8 +35,8 @@ from rtq._attempts.endings import AttemptEnded, Suspended
 from rtq._core import units
 from rtq._core.errors import Unstorable
 from rtq._replay.branches import enclosing_step
-from rtq.contrib.pydantic_ai._attempt import Attempt, agents_in_use
-from rtq.contrib.pydantic_ai._backend import Backend
+from rtq.contrib.pydantic_ai._attempt import AgentRuns, agents_in_use
+from rtq.contrib.pydantic_ai._backend import StepBackend
 from rtq.contrib.pydantic_ai._usage import Meter, Price, dollars
 
 _running: ContextVar[RunContext[Any]] = ContextVar("rtq_agent_run")
@@ -100,17 +100,17 @@ class Durable(BaseDurabilityCapability[Any]):
 
     def get_durable_operation_backend(self) -> DurableOperationBackend[Any]:
         agents_in_use[self.name] = self
-        return Backend(self.name, self._meter, stores_events=self._stores_events)
+        return StepBackend(self.name, self._meter, stores_events=self._stores_events)
 
     def get_default_run_id(self) -> str | None:
-        return Attempt.current().next_run_id(self.name) if self.in_durable_context else None
+        return AgentRuns.current().next_run_id(self.name) if self.in_durable_context else None
 
     def get_default_conversation_id(self, run_id: str) -> str | None:
         return conversation_id_from_run_id(run_id) if self.in_durable_context else None
 
     async def for_run(self, ctx: RunContext[Any]) -> Self:
         if self.in_durable_context:
-            await Attempt.current().begin_run(self.name, ctx)
+            await AgentRuns.current().begin_run(self.name, ctx)
         return self
 
     async def wrap_run(
@@ -129,7 +129,7 @@ class Durable(BaseDurabilityCapability[Any]):
         self, ctx: RunContext[Any], *, tool_def: ToolDefinition, **rest: Any
     ) -> Any:
         is_no_step = self.in_durable_context and (tool_def.metadata or {}).get("rtq") is False
-        with Attempt.current().running_plain_tool() if is_no_step else nullcontext():
+        with AgentRuns.current().running_plain_tool() if is_no_step else nullcontext():
             return await super().wrap_tool_execute(ctx, tool_def=tool_def, **rest)
 
     async def durable_sleep(self, seconds: float) -> None:
@@ -137,7 +137,7 @@ class Durable(BaseDurabilityCapability[Any]):
         if enclosing_step.get():
             await asyncio.sleep(seconds)
         else:
-            attempt = Attempt.current()
+            attempt = AgentRuns.current()
             run = await attempt.run_of(self.name, _running.get())
             await attempt.context.asleep(seconds, name=f"agent {run.label}")
 
@@ -161,7 +161,7 @@ async def _emit_text(
 ) -> None:
     async def emitting() -> AsyncIterator[AgentStreamEvent]:
         async for event in events:
-            if (text := _text_of(event)) and (context := current.find()):
+            if (text := _text_of(event)) and (context := current.find_context()):
                 context.emit(text)
             yield event
 

@@ -17,7 +17,7 @@ from pydantic_ai.messages import ModelResponse
 from rtq._codec import values
 from rtq._core.errors import InvalidInput, StepFailed
 from rtq._core.text import clip, describe, storable
-from rtq._replay.failures import Failure, failure_of, keep_with
+from rtq._replay.failures import ReplayedFailure, failure_of, keep_with
 
 _MAX_TEXT = 16_000
 
@@ -67,7 +67,7 @@ def _dump(error: BaseException) -> dict[str, Any]:
     }
 
 
-def _load(data: dict[str, Any], failure: Failure) -> Exception:
+def _load(data: dict[str, Any], failure: ReplayedFailure) -> Exception:
     if "members" in data:
         members = [_load(each, failure) for each in data["members"]]
         return failure.attach_to(FallbackExceptionGroup(data["text"], members))

@@ -19,9 +19,9 @@ from pydantic_ai.usage import RunUsage
 from rtq._codec.values import MAX_DEPTH
 from rtq._replay.digests import digest
 from rtq._replay.entries import Entry
-from rtq._replay.steps import Watched
+from rtq._replay.steps import Unchanging
 from rtq._runner.app_code import is_library
-from rtq.contrib.pydantic_ai._attempt import Attempt
+from rtq.contrib.pydantic_ai._attempt import AgentRuns
 
 _USAGE = "rtq_usage"
 
@@ -47,7 +47,7 @@ def add_usage(ctx: RunContext[Any], stored: Any) -> Any:
     return stored["result"]
 
 
-def watch_deps(attempt: Attempt, ctx: RunContext[Any], is_tool: bool) -> Watched:
+def watch_deps(attempt: AgentRuns, ctx: RunContext[Any], is_tool: bool) -> Unchanging:
     first_seen: list[int] = []
 
     def digests() -> tuple[str, ...] | None:
@@ -56,7 +56,7 @@ def watch_deps(attempt: Attempt, ctx: RunContext[Any], is_tool: bool) -> Watched
         is_shared = attempt.plain_tools_running or first_seen[0] != attempt.plain_tools_begun
         return (digest(_data_in(ctx.deps)),) if is_tool and not is_shared else None
 
-    return Watched(digests, _describe_change)
+    return Unchanging(digests, _describe_change)
 
 
 def _describe_change(entry: Entry, _: int) -> str:

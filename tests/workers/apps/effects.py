@@ -96,7 +96,7 @@ def rests(seconds):
     """As the engine does when it waits in place, but for a time that the test chooses."""
     ctx, until = rtq.current(), time.monotonic() + seconds
     while time.monotonic() < until:
-        ctx._host.channel.ask(ctx._job.job_id, PollWaits(is_resting=True)).result()
+        ctx._execution.ask(PollWaits(is_resting=True)).result()
         time.sleep(0.05)
 
 

@@ -1,0 +1,232 @@
+"""The state of one attempt while its handler runs. `Context` is what the handler sees of it."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import os
+import threading
+import time
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cached_property
+from typing import Any, TypeAlias, TypeVar
+
+from rtq._api.job import Host, Job
+from rtq._attempts import reads
+from rtq._attempts.endings import AttemptEnded
+from rtq._attempts.messages import Message
+from rtq._calls.calls import Call
+from rtq._connections.ops import pairs, parse_lane, text
+from rtq._core.errors import InvalidState
+from rtq._replay import branches
+from rtq._replay.activity import Flow
+from rtq._replay.effects import Effects
+from rtq._replay.entries import Entry, Record
+from rtq._replay.journal import AttemptFacts, Journal
+
+R = TypeVar("R")
+
+_Begin: TypeAlias = Callable[..., tuple[Entry | None, Flow[R]]]
+"""A function of rtq/_replay that begins a durable call, given the journal and its own arguments."""
+
+_lock = threading.Lock()
+
+
+class Execution:
+    def __init__(
+        self, host: Host, job: Job, older_threads: list[threading.Thread] | None = None
+    ) -> None:
+        """`older_threads` is given if the attempt has the process to itself."""
+        self.host, self.job = host, job
+        self.details = job.details or {}
+        self.origin = branches.Origin(older_threads)
+        self.journal: Journal | None = None
+        """Made at the first durable call, since most handlers make none."""
+        self.records: Sequence[Record] = ()
+        self.binding: list[BaseException] = []
+        """Each `Fatal` and `Defer` that the attempt has made. They end it even if caught."""
+        self.followups: list[Call[Any]] = []
+        self.stored_ids: dict[str, str] = {}
+        """See `Journal.stored_ids`."""
+        self.printed_bytes = 0
+        self.is_over = False
+        self.pid = os.getpid()
+        self._began_at = time.monotonic()
+
+    @property
+    def handler(self) -> str:
+        return parse_lane(self.job.lane.decode())[2]
+
+    @property
+    def tenant(self) -> str | None:
+        return self.details.get("tenant")
+
+    @property
+    def run_id(self) -> str:
+        return self.details.get("run", self.job.id)
+
+    @cached_property
+    def headers(self) -> dict[str, str]:
+        headers: dict[str, str] = json.loads(self.details.get("headers", "{}"))
+        return headers
+
+    @property
+    def is_open(self) -> bool:
+        """False once the attempt has ended, and in a child that the handler has forked."""
+        return not self.is_over and os.getpid() == self.pid
+
+    @property
+    def is_suspended(self) -> bool:
+        return self.journal is not None and self.journal.activity.is_suspended
+
+    def require_own_process(self) -> None:
+        if os.getpid() != self.pid:
+            raise InvalidState(
+                "a forked child cannot act for the attempt; return the value to the handler"
+            )
+
+    def outcome_of(self, error: BaseException) -> str:
+        """How an exception would end the attempt. Only "error" should be reported as an error."""
+        if self.journal and self.is_suspended:
+            ending = self.journal.safe_points.ending
+            return ending.outcome if ending else "suspended"
+        task = branches.current_task()
+        if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
+            return "interrupted"
+        return self.host.classify(error, self.job.lane).outcome
+
+    # The app's hooks
+
+    @contextmanager
+    def sending(self, call: Call[R]) -> Iterator[Call[R]]:
+        with self.host.app.registry.hooks.sending([call], self.headers) as (final,):
+            yield final
+
+    def around_step(self, name: str) -> AbstractContextManager[None]:
+        hooks = self.host.app.registry.hooks
+        return hooks.running_step(name) if hooks.around_step else nullcontext()
+
+    # Durable calls: steps, spawns and waits
+
+    def run(self, begin: _Begin[R], *args: object) -> R:
+        journal = self.open_journal()
+        return journal.activity.run(begin(journal, *args)[1])
+
+    def arun(self, begin: _Begin[R], *args: object) -> Coroutine[Any, Any, R]:
+        """Not an `async def`, so that the calls in a `gather` begin in the order written."""
+        journal = self.open_journal()
+        entry, flow = begin(journal, *args)
+        if entry:
+            entry.is_async = True
+        return journal.activity.arun(flow)
+
+    def open_journal(self) -> Journal:
+        self.require_own_process()
+        if self.is_over:
+            raise AttemptEnded
+        if self.journal is None:
+            with _lock:  # Two threads may make their first calls at once.
+                self.journal = self.journal or self._new_journal()
+        return self.journal
+
+    def _new_journal(self) -> Journal:
+        host, job = self.host, self.job
+        facts = AttemptFacts(
+            channel=host.channel,
+            job_id=job.job_id,
+            attempt=job.attempt,
+            handler=self.handler,
+            build=host.build,
+            in_sandbox=host.in_sandbox,
+            began_at=self._began_at,
+            classify=lambda error: host.classify(error, job.lane),
+        )
+        return Journal(
+            facts,
+            self.origin.tree,
+            self.effects,
+            self.stored_ids,
+            self.binding,
+            self._task_record,
+            self.records,
+        )
+
+    def load_records(self) -> Flow[None]:
+        """Read the calls that earlier attempts have stored."""
+
+        def read_page(number: int) -> Flow[dict[str, Any]]:
+            page: dict[str, Any] | None = yield self.ask(reads.ReadSteps(self.job.id, number))
+            if page is None:
+                raise AttemptEnded
+            return page
+
+        assert self.job.context
+        first = self.job.context["task"]["steps"]
+        self.records = yield from self.host.journals.load(self._task_record, first, read_page)
+
+    @cached_property
+    def _task_record(self) -> dict[str, str]:
+        """The task's record as the attempt began, if the task has stored calls."""
+        task = self.job.context["task"] if self.job.context else {}
+        if "steps" not in task:
+            return {}
+        record = pairs(task["record"]) | {"step_room": task["step_room"]}
+        return {name: text(value) for name, value in record.items()}
+
+    # What a replay must not repeat
+
+    @cached_property
+    def effects(self) -> Effects:
+        task = self.job.context["task"] if self.job.context else {}
+        return Effects(task.get("effects"), int(self._task_record.get("rewound_after", 0)))
+
+    def is_in_step(self) -> bool:
+        # A thread that a step has started does not inherit its context variables.
+        may_be_its_thread = self.journal and self.journal.running and not branches.origin.get()
+        return bool(branches.enclosing_step.get() or may_be_its_thread)
+
+    def is_new(self, kind: str, value: bytes) -> bool:
+        """False for a spend, an emit or a print that an earlier attempt made before a wait."""
+        if self.host.is_checking:
+            return False
+        if self.is_in_step() or self.is_suspended:
+            return True
+        return self.effects.is_new(kind, value, in_branch=not self.origin.is_here())
+
+    # Messages to the worker
+
+    def ask(self, message: Message) -> Future[Any]:
+        self.require_own_process()
+        return self.host.channel.ask(self.job.job_id, message)
+
+    def tell(self, message: Message) -> None:
+        self.require_own_process()
+        self.host.channel.tell(self.job.job_id, message)
+
+    def read(self, message: Message) -> Any:
+        if (value := self.ask(message).result()) is None:
+            raise AttemptEnded
+        return value
+
+    def write(self, message: Message) -> None:
+        self._require_claim(self.ask(message).result())
+
+    async def awrite(self, message: Message) -> None:
+        with self.in_flight():
+            self._require_claim(await asyncio.wrap_future(self.ask(message)))
+
+    def in_flight(self) -> AbstractContextManager[None]:
+        """The attempt does not suspend meanwhile."""
+        return self.journal.activity.in_flight() if self.journal else nullcontext()
+
+    def _require_claim(self, reply: dict[str, Any] | None) -> None:
+        if reply is None:
+            raise AttemptEnded
+        if "over" in reply:
+            if self.journal:
+                self.journal.safe_points.revoke()
+            # The task has ended. A step in flight may still finish, unless it has passed a budget.
+            if "passed" in reply or not self.is_in_step():
+                raise AttemptEnded

@@ -1,0 +1,151 @@
+"""What a handler sends to other tasks: signals, and tasks that it enqueues.
+
+Outside a step, a replay makes these calls again. So they are counted, and one that an earlier
+attempt made before a wait is skipped.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+from rtq._api import current
+from rtq._api.execution import Execution
+from rtq._api.job import AppView
+from rtq._attempts.endings import Suspended
+from rtq._calls.calls import Call
+from rtq._codec import values
+from rtq._connections.ops import Op, Sleep
+from rtq._core.errors import RedisFull
+from rtq._replay import full_redis
+from rtq._replay.steps import with_stored_parents
+from rtq._store import actions
+from rtq._store import enqueue as store
+
+
+def send(
+    execution: Execution, app: AppView, id: str, name: str, value: object, key: str | None
+) -> Op[None]:
+    sender = (execution.job.id, execution.job.attempt) if app is execution.host.app else ()
+    sending = actions.send(id, name, value, key, sender)
+    if not _is_counted(execution):
+        return (yield from sending)
+    target = " ".join(filter(None, ["send", app.namespace, id, name, key]))
+    encoded = values.encode("value", [id, name, value])
+    if _recall(execution, target, encoded, "") is None:
+        with execution.in_flight():
+            yield from sending
+        execution.effects.note(target, encoded, "")
+
+
+def enqueue(execution: Execution, app: AppView, calls: Sequence[Call[Any]]) -> Op[list[str]]:
+    """The tasks inherit the attempt's tenant and headers. Returns their ids."""
+    is_counted, known = _is_counted(execution), execution.stored_ids
+    targets = [_target_of(app, call) for call in calls]
+    ids = [
+        _recall(execution, target, call._payload, call.id) if is_counted else None
+        for target, call in zip(targets, calls, strict=True)
+    ]
+    known |= {call.id: id for call, id in zip(calls, ids, strict=True) if id}
+    new = [at for at, id in enumerate(ids) if not id]
+    drafts = [_with_tenant(with_stored_parents(known, calls[at]), execution.tenant) for at in new]
+    made: list[str] = []
+    try:
+        with execution.in_flight(), app.registry.hooks.sending(drafts, execution.headers) as final:
+            if final:
+                yield from _enqueue_when_room(execution, final, made)
+    finally:  # Redis may have taken only the first calls, which a replay must not repeat.
+        for at, id in zip(new, made, strict=False):
+            ids[at] = id
+            if is_counted:
+                execution.effects.note(targets[at], calls[at]._payload, id)
+    return [id for id in ids if id]
+
+
+class LaterEnqueue:
+    """An enqueue, in a handler or outside one, that happens only if a transaction commits.
+
+    It is counted at the commit, since one that was rolled back must not be skipped in a replay.
+    """
+
+    def __init__(self, app: AppView, call: Call[Any]) -> None:
+        self._app, self._call, self._target = app, call, _target_of(app, call)
+        self._execution = execution = current.find()
+        self._counter = execution if execution and _is_counted(execution) else None
+
+    @property
+    def may_be_a_repeat(self) -> bool:
+        """Is `recall` likely to find it? Unlike `recall`, this counts nothing."""
+        if not (execution := self._counter):
+            return False
+        return execution.host.is_checking or execution.effects.may_recall(self._target)
+
+    @contextmanager
+    def final_call(self) -> Iterator[Call[Any]]:
+        """The call as the hooks leave it, with the attempt's tenant and headers."""
+        call, headers = self.with_parents(self._call), None
+        if execution := self._execution:
+            call, headers = _with_tenant(call, execution.tenant), execution.headers
+        with self._app.registry.hooks.sending([call], headers) as (final,):
+            yield final
+
+    def with_parents(self, call: Call[Any]) -> Call[Any]:
+        return with_stored_parents(self._execution.stored_ids, call) if self._execution else call
+
+    def recall(self) -> str | None:
+        """The id of its task, if an earlier attempt enqueued it."""
+        execution, call = self._counter, self._call
+        if execution and (id := _recall(execution, self._target, call._payload, call.id)):
+            execution.stored_ids[call.id] = id
+            return id
+        return None
+
+    def in_flight(self) -> AbstractContextManager[None]:
+        return self._execution.in_flight() if self._execution else nullcontext()
+
+    def note(self, id: str) -> None:
+        if self._counter:
+            self._counter.effects.note(self._target, self._call._payload, id)
+
+
+def _enqueue_when_room(
+    execution: Execution, calls: Sequence[Call[Any]], made: list[str]
+) -> Op[object]:
+    pauses = iter(full_redis.PAUSES)
+    while True:
+        try:
+            return (yield from store.enqueue(calls, made))
+        except RedisFull:
+            if not execution.is_open:
+                raise
+        if (seconds := next(pauses, None)) is None:
+            full_redis.end_attempt(execution.open_journal())
+        yield Sleep(seconds)
+
+
+def _target_of(app: AppView, call: Call[Any]) -> str:
+    """An `id` or a `unique` key names the task, so it is never taken for another of its handler."""
+    options = call._template.options
+    parts = ["enqueue", app.namespace, call.name, options.get("id"), options.get("unique")]
+    return " ".join(filter(None, parts))
+
+
+def _with_tenant(call: Call[Any], tenant: str | None) -> Call[Any]:
+    if tenant is None or "tenant" in call._template.options:
+        return call
+    return Call(call._template.replacing({"tenant": tenant}), call._payload, call.id)
+
+
+def _is_counted(execution: Execution) -> bool:
+    if not execution.is_open:
+        return False
+    if execution.is_suspended and not execution.is_in_step():
+        raise Suspended  # Or a send in a `finally` would be made at every suspension.
+    return not execution.is_in_step()
+
+
+def _recall(execution: Execution, target: str, value: bytes, receipt: str) -> str | None:
+    in_branch = not execution.origin.is_here()
+    found = execution.effects.recall(target, value, receipt, in_branch=in_branch)
+    return receipt if found is None and execution.host.is_checking else found
