@@ -40,7 +40,8 @@ def _row(branch: Branch, now: datetime) -> tuple[object, ...]:
     if info and info.waiting_on and info.progress and info.state == State.PENDING:
         words += f"; {one_line(info.progress, 80)}"
     spent = spending(branch.spent, info.budget if info else None)
-    return task.id, task.name, word(info.state if info else task.state), spent, words
+    state = "discarded" if task.is_discarded else info.state if info else task.state
+    return task.id, task.name, word(state), spent, words
 
 
 def _rows(

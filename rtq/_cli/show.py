@@ -37,7 +37,7 @@ def _facts(info: TaskInfo, why: Explanation | None, now: datetime) -> Iterator[t
     yield "trimmed", TRIMMED if info.trimmed else ""
     if info.name == COMMAND:
         yield from ((name, value_text(value, 500)) for name, value in info.kwargs.items())
-    reason = "held for a fix" if info.hold else info.reason
+    reason = "held for a fix" if info.hold else "discarded" if info.discarded else info.reason
     yield "state", line(word(info.state), f" ({reason})" if reason else "")
     if why:
         yield "why", Text("\n").join(map(text, why.lines))

@@ -38,12 +38,13 @@ def _cost(rows: Sequence[StoredStep]) -> str:
 
 
 def draw(rows: Sequence[StoredStep], finished_at: datetime | None, now: datetime) -> RenderableType:
-    """The first and the last. Only those are decoded."""
+    """A table of the first and the last steps. The others are not decoded."""
 
     def cells(row: StoredStep) -> list[object]:
         step = row.info()
         lasted = (step.ended_at or finished_at or now) - step.started_at
         return [
+            step.number,
             _name(step),
             step.kind,
             step.attempt,
@@ -55,9 +56,9 @@ def draw(rows: Sequence[StoredStep], finished_at: datetime | None, now: datetime
 
     if len(hidden := rows[_FIRST:-_LAST]) > 1:
         more = output.text(f"and {len(hidden):,} more", "dim")
-        fold = [more, "", "", "", "", _cost(hidden), output.text("--json has them all", "dim")]
+        fold = ["", more, "", "", "", "", _cost(hidden), output.text("--json has them all", "dim")]
         shown = [*map(cells, rows[:_FIRST]), fold, *map(cells, rows[-_LAST:])]
     else:
         shown = [*map(cells, rows)]
-    headers = ["NAME~", "KIND", ">ATTEMPT", ">BEGAN", ">TOOK", ">COST", "RESULT~"]
+    headers = [">#", "NAME~", "KIND", ">ATTEMPT", ">BEGAN", ">TOOK", ">COST", "RESULT~"]
     return output.table(headers, shown)

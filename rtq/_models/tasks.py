@@ -189,6 +189,8 @@ class TaskInfo:
     """How many signals were sent to it and not received."""
     trimmed: bool = False
     """Retention has removed its arguments, steps, stream and output, so it cannot be retried."""
+    discarded: bool = False
+    """Its spawner was retried from a step before the spawn, so nothing uses its result."""
 
 
 @dataclass(frozen=True)
@@ -231,6 +233,8 @@ class Step:
     """The `key` that the call was given."""
     about: Any = None
     """The data that a question was about."""
+    number: int = 0
+    """Its place among the task's steps, from 1. A forgotten step's number is never used again."""
 
 
 @dataclass(frozen=True, kw_only=True)

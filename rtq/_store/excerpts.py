@@ -69,7 +69,7 @@ def glances(ids: Sequence[str]) -> Op[list[Glance]]:
     return [Glance(task_info(row), row.get("parent_count", 0)) for row in rows]
 
 
-def run_ends(run: str, first: int, last: int) -> Op[tuple[list[Member], list[Member]]]:
+def run_ends(run: str, first: int, last: int) -> Op[list[Member]]:
     """About the `first` tasks of a run and its `last`, which leaves out the middle of a fan-out."""
     head, after = yield from outline.page(run)
     while after and len(head) < first:
@@ -81,7 +81,7 @@ def run_ends(run: str, first: int, last: int) -> Op[tuple[list[Member], list[Mem
     while after and len(tail) < last:
         more, after = yield from outline.page(run, after)
         tail += more
-    return head, tail
+    return head + tail
 
 
 def first_parents(ids: Sequence[str], count: int) -> Op[dict[str, list[str]]]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from rtq._connections.ops import Op, Script, chunks, pairs, read_hash, text
 from rtq._core.units import from_ms
@@ -55,6 +55,24 @@ def tripped_breakers(limit: float = math.inf) -> Op[list[BreakerInfo]]:
     while len(found) < limit and (rows := (yield Script("read_breakers", ["tripped", len(found)]))):
         found += map(_breaker, rows)
     return list({each.name: each for each in found if each.state != "closed"}.values())
+
+
+class BreakerLoad(NamedTuple):
+    ready: int
+    """How many ready tasks need the resource."""
+    is_partial: bool
+    """There were too many lanes to count them all, so `ready` may be too low."""
+    opened_by: str | None
+    """The task whose error opened the breaker."""
+
+
+def breaker_loads(names: Sequence[str]) -> Op[dict[str, BreakerLoad]]:
+    found: list[BreakerLoad] = []
+    for chunk in chunks(names):
+        for row in map(pairs, (yield Script("read_breaker_loads", chunk))):
+            opened_by = text(row["opened_by"]) if "opened_by" in row else None
+            found.append(BreakerLoad(row["ready"], "is_partial" in row, opened_by))
+    return dict(zip(names, found, strict=True))
 
 
 def declared_resources() -> Op[set[str]]:
@@ -146,18 +164,21 @@ def snapshot() -> Op[Fleet]:
     )
 
 
+def _event(id: bytes, flat: Sequence[Any]) -> Event:
+    details = {name: text(value) for name, value in pairs(flat).items()}
+    at, kind, subject = (details.pop(name) for name in ("at", "kind", "subject"))
+    return Event(id=text(id), at=from_ms(int(at)), kind=kind, subject=subject, details=details)
+
+
 def events(after: str | None, count: int) -> Op[list[Event]]:
-    """Up to `count` events after an id, or the newest if `after` is None. Oldest first."""
-    found = []
-    for id, flat in (yield Script("read_events", [after or "", count])):
-        details = {name: text(value) for name, value in pairs(flat).items()}
-        at, kind, subject = (
-            from_ms(int(details.pop("at"))),
-            details.pop("kind"),
-            details.pop("subject"),
-        )
-        found.append(Event(id=text(id), at=at, kind=kind, subject=subject, details=details))
-    return found
+    """The events after an id, or the newest if `after` is None. They are listed oldest first."""
+    return [_event(*row) for row in (yield Script("read_events", [after or "", count]))]
+
+
+def events_before(id: str | None, count: int) -> Op[list[Event]]:
+    """The events before an id, or the newest if `id` is None. They are listed newest first."""
+    rows = yield Script("read_events", ["", count, *filter(None, [id])])
+    return [_event(*row) for row in reversed(rows)]
 
 
 def flag_unserved(suspects: set[str]) -> Op[set[str]]:

@@ -10,7 +10,7 @@ _PAGE = 250
 
 
 class Member(NamedTuple):
-    """A task of a run. What it lacks is empty text."""
+    """A task of a run. A field that the task lacks is empty text."""
 
     id: str
     serial: str
@@ -25,7 +25,8 @@ class Member(NamedTuple):
     """What its handler waits for."""
     place: str
     """Its index, if its state does not imply one."""
-    is_forgotten: str
+    is_discarded: str
+    """Its spawner was retried from a step before the spawn."""
     lane: str
 
     @property

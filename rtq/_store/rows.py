@@ -211,4 +211,5 @@ def task_info(row: Row) -> TaskInfo:
         needs_from_step="needs_from_step" in record,
         unread_signals=int(record["unread"]),
         trimmed="trimmed" in record,
+        discarded="forgotten" in record,
     )

@@ -42,6 +42,10 @@ class StepRow(NamedTuple):
         return str(json.loads(self.fields["name"]))
 
     @property
+    def number(self) -> int:
+        return int(self.fields["number"])
+
+    @property
     def has_ended(self) -> bool:
         return "ended_at" in self.fields
 
@@ -69,6 +73,7 @@ class StepRow(NamedTuple):
             ended_at=time_or_none(self.fields.get("ended_at")),
             key=json.loads(self.call.get("key", "null")),
             about=value_or_bytes(base64.b64decode(self.fields.get("about", ""))),
+            number=self.number,
         )
 
 

@@ -17,7 +17,6 @@ from rtq._operator.explaining import runs
 from rtq._operator.explaining.explain import INDENT
 from rtq._operator.fleet import resources
 from rtq._operator.tasks import summaries, transcript, waits
-from rtq._operator.tasks.queries import Member
 from rtq._wording import phrases, words
 from rtq.web._drawing import charts
 
@@ -57,7 +56,7 @@ def rate(per_second: float) -> str:
 
 
 def ago(moment: datetime, now: datetime) -> str:
-    """In its largest unit only, so that a live page keeps still."""
+    """Such as "3m ago". It has one unit, so that it seldom changes on a live page."""
     seconds = (now - moment).total_seconds()
     for unit, size in _UNITS:
         if count := int(abs(seconds) // size):
@@ -75,16 +74,12 @@ def pretty(value: object) -> str:
 
 
 def standing(info: TaskInfo) -> str:
-    """Its state, unless it is held or waits for a person, which matters more."""
+    """The task's state, or something that says more about it."""
+    if info.discarded:
+        return "discarded"
     if info.hold:
         return "held_for_a_fix"
     return "needs_a_person" if waits.subjects(info, "question", "approval") else info.state
-
-
-def member_standing(task: Member) -> str:
-    if task.place == "held":
-        return "held_for_a_fix"
-    return "needs_a_person" if runs.urgency(task) == 0 else task.state
 
 
 def arguments(info: TaskInfo) -> str:
@@ -112,7 +107,7 @@ def worker_command(queue: str) -> str:
 
 
 def clip_start(text: str, limit: int) -> str:
-    """Ids of one run tend to begin alike."""
+    """Keeps the end of a long id, since the ids of one run often begin alike."""
     return text if len(text) <= limit else "…" + text[1 - limit :]
 
 
@@ -136,13 +131,13 @@ def explained(line: str) -> Line:
 
 
 def key(value: object) -> str:
-    """An element's id, from any text. By it, a live update knows which element is which."""
+    """An element's id for any value. A live update pairs old and new elements by their ids."""
     return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
 
 
 _BY_THEIR_OWN_NAMES: list[Callable[..., Any]] = [
     *(tone, event_tone, label, sentence, number, rate, ago, call, pretty, arguments, explained),
-    *(standing, member_standing, worker_command, clip_start, sum_of, key),
+    *(standing, worker_command, clip_start, sum_of, key),
     *(clip, clip_middle, plural, charts.sparkline, charts.shares, transcript.plain),
     *(words.stamp, words.one_line, words.value_text, words.occupied, words.tally),
     *(
@@ -156,6 +151,7 @@ _BY_THEIR_OWN_NAMES: list[Callable[..., Any]] = [
 FILTERS = {each.__name__: each for each in _BY_THEIR_OWN_NAMES} | {
     "duration": format_duration,
     "json": to_json,
+    "member_standing": runs.standing,
     "limit_size": resources.size,
     "size": format_size,
 }

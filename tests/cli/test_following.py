@@ -6,6 +6,7 @@ import logging
 import pytest
 
 import rtq
+from rtq._attempts.writes import Emit
 from rtq._codec import values
 from rtq._store import tasks
 from tests.support.meter import SCRIPTS, calls
@@ -73,7 +74,7 @@ def test_stream_goes_on_after_a_cursor(cli, play, talk):
 def test_stream_reads_every_page_and_marks_a_gap(rig, cli):
     task, claim = rig.add(), rig.one()
     for number in range(3, 1000):
-        rig.write(claim, "emit", values.pack(number), number, [1])
+        rig.write(claim, Emit(values.pack(number), total=number))
     result = cli("stream", task.id)
     assert result.stdout.split() == [*map(str, range(3, 1000))]
     assert "no longer stored" in result.stderr

@@ -237,7 +237,7 @@ def test_show_lists_steps_and_family(app, cli, play, agent):
         ("sleep sleep 3", "open"),
     ]
     for row, (start, end) in zip(steps.splitlines()[1:], expected, strict=True):
-        assert " ".join(row.split()).startswith(start)
+        assert " ".join(row.split()[1:]).startswith(start)
         assert " ".join(row.split()).endswith(end)
     assert "└── sub agent completed" in subtasks
     facts = [line.split() for line in cli("show", "sub").stdout.splitlines()]

@@ -3,7 +3,7 @@
 import json
 
 from rtq._attempts.reports import failure_report
-from rtq._attempts.writes import Emit
+from rtq._attempts.writes import Emit, WaitForAnswer
 from rtq._calls.calls import lines
 from rtq._codec import values
 from rtq._maintenance.scheduler import fire_due
@@ -35,9 +35,8 @@ def ask(rig, question, task=None, **options):
     """Returns a task that is suspended at the question."""
     task = task or rig.add(**options)
     claim, key = rig.one(task), f"ask-{len(task.steps())}"
-    writes.send(
-        rig, claim, ("ask", "", [key, lines({"kind": "ask", "name": json.dumps(question)})])
-    )
+    fields = lines({"kind": "ask", "name": json.dumps(question)})
+    writes.send(rig, claim, WaitForAnswer(key, fields))
     rig.end(claim, writes.suspension(key))
     return task
 

@@ -8,6 +8,7 @@ from rtq._store import runs
 from rtq.web._drawing import graph
 from tests.support import writes
 from tests.support.meter import measure
+from tests.web import scenes
 
 
 def nodes(page):
@@ -23,7 +24,7 @@ def fan_out(rig, width):
 
 
 def graph_of(rig, id):
-    return rig.run(run_graph.read(rig.run(runs.info(id))))
+    return rig.run(run_graph.graph(rig.run(run_graph.outline(rig.run(runs.info(id))))))
 
 
 def test_a_small_run_is_drawn_whole_with_states_and_costs(ada, site):
@@ -71,6 +72,64 @@ def test_a_huge_run_costs_no_more_than_a_large_one_and_keeps_its_join(ada, site,
     assert "3,752 more tasks are not drawn" in page.text
 
 
+def spend(rig, costs):
+    """Each of the next tasks completes at one of these costs."""
+    for cost, claim in zip(costs, rig.claim(len(costs)), strict=True):
+        writes.send(rig, claim, writes.step("model", cost=cost))
+        rig.complete(claim)
+
+
+def costs(page):
+    rows = page.one("#foremost").one("tbody").all("tr")
+    return [(row.one(".id").text, row.all("td")[-1].text) for row in rows]
+
+
+def test_subtasks_are_sorted_by_cost(ada, site):
+    site.add(id="root")
+    writes.spawn_all(site, site.one(), [site.other.using(id=f"s{n}").prepare() for n in range(20)])
+    spend(site, [1] * 13 + [7] + [1] * 5 + [2])
+    page = ada.follow(ada.open("/run", id="root"), "Costliest")
+    assert costs(page)[:4] == [("root", "27"), ("s13", "7"), ("s19", "2"), ("s0", "1")]
+
+
+def test_a_partial_cost_says_so_and_the_whole_is_a_link_away(ada, site, monkeypatch):
+    monkeypatch.setattr(run_graph, "_FIRST_READ", 10)  # It reads 250 at a time.
+    monkeypatch.setattr(run_graph, "_LAST_READ", 10)
+    fan_out(site, 270)
+    spend(site, [1] * 255 + [50] + [1] * 14)
+    page = ada.open("/run", id="root", sort="cost")
+    assert [each.text for each in page.all(".cost")] == ["319", "≥ 258", ""]
+    whole = ada.follow(page, "Compare all 272")
+    assert [each.text for each in whole.all(".cost")] == ["319", "319", ""]
+    assert costs(whole)[1][1] == "50"
+
+
+def test_questions_beyond_the_first_three_are_counted(ada, site):
+    fan_out(site, 6)
+    for task in list(site.app.list(name="other")):
+        scenes.ask(site, "Go on?", site.app.get(task.id))
+    page = ada.open("/run", id="root")
+    assert len(page.all(".request")) == 3
+    assert len(ada.follow(page, "See 3 more").one("#rows").all("tr")) == 6
+
+
+def test_subtasks_that_a_retry_discarded_do_not_look_live(ada, site):
+    root, claim = site.add(id="root"), site.one()
+    writes.spawn_all(site, claim, [site.other.using(id=id).prepare() for id in ("done", "broken")])
+    done = site.one()
+    writes.spawn_all(site, done, [site.other.using(id="below").prepare()])
+    site.fail(site.one(), fatal=1)
+    site.complete(site.one())
+    site.complete(done)
+    site.fail(claim, fatal=1)
+    root.retry(from_step="spawn-done")
+    page = ada.open("/run", id="root")
+    assert [each.text for each in page.all(".standing")] == ["ready", *["discarded"] * 3]
+    assert "3 of these discarded by a retry" in page.text
+    broken = ada.open("/task", id="broken")
+    assert (broken.all(".state")[0].text, broken.all("#retry")) == ("discarded", [])
+
+
 def test_a_long_chain_of_follow_ups_folds(site):
     site.add(id="root")
     for _ in range(100):
@@ -102,7 +161,7 @@ def test_in_any_graph_boxes_keep_apart_and_edges_run_forward():
         chance, size = random.Random(seed), 2 + seed
         pairs = itertools.combinations(range(size), 2)
         edges = {run_graph.Edge(*pair): "parent" for pair in pairs if chance.random() < 3 / size}
-        drawing = graph.draw(run_graph.Graph([None] * size, edges, 0))
+        drawing = graph.draw(run_graph.Graph([None] * size, edges))
         boxes = drawing.boxes
         assert all(boxes[a].x + graph.WIDTH < boxes[b].x for a, b in edges)
         assert all(0 < box.y < drawing.height - graph.HEIGHT for box in boxes)

@@ -33,7 +33,7 @@ def test_it_tells_the_whole_story(ada, site):
     assert "It completed" in page.one("#why").text
     first, step, second = rows(page)
     assert (first[:15], second[:19]) == ("Attempt 1 error", "Attempt 2 completed")
-    assert (step.split()[0], step.split()[-1]) == ("plan", "1.25")
+    assert (step.split()[:2], step.split()[-1]) == (["1", "plan"], "1.25")
     assert "Traceback" in page.one("#attempt-1").text
     for section, words in [("arguments", '"pages": 3'), ("result", "900"), ("step-1", "law")]:
         assert words in page.one(f"#{section}").text
@@ -128,9 +128,18 @@ def test_many_steps_are_paged_and_a_long_value_is_a_link_away(ada, site, server)
     with measure(server) as cost:
         page = ada.open("/task", id=task.id)
     assert (cost.commands < 200, len(page.source) < 100_000) == (True, True)
-    assert rows(ada.follow(page, "951 earlier steps"))[-1].startswith("s950")
-    whole = next(a for a in page.all("a") if a.text == "See all of it")["href"]
-    assert ada.client.get(whole).json()["result"] == "x" * 50_000
+    assert rows(ada.follow(page, "951 earlier steps"))[-1].startswith("951 s950")
+    assert ada.follow(page, "See all of it").one("#step-1001").one("pre").text == "x" * 50_000
+
+
+def test_an_answered_question_and_a_long_result_can_be_read_whole(ada, site):
+    question = "Shall I " + "really " * 200 + "go on?"
+    task = scenes.ask(site, question)
+    task.approve("yes")
+    site.complete(site.one(), "r" * 30_000)
+    page = ada.open("/task", id=task.id)
+    assert [each.text for each in page.one("#step-1").all("p")] == [question, "Approved: yes"]
+    assert ada.follow(page, "See all of it").one("#result").one("pre").text == "r" * 30_000
 
 
 def test_a_long_chain_is_followed_to_its_root_only_on_request(ada, site):
@@ -183,7 +192,7 @@ def test_the_pages_work_on_every_backend(rig):
     for path in [*scenes.PAGES, "/run"]:
         assert visitor.open(path, id=task.id).one("h1").text
     page = visitor.open("/task", id=task.id)
-    assert (entries(page), rows(page)[1]) == (["hello"], "plan")
+    assert (entries(page), rows(page)[1]) == (["hello"], "1 plan")
 
 
 def test_a_time_in_an_explanation_is_left_for_the_browser_to_localise(ada, site):

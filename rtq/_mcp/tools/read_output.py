@@ -15,7 +15,7 @@ from rtq._mcp.answers import PAGE_CHARS, Cursor, TaskId, Untrusted
 from rtq._mcp.tool import Request, tool
 from rtq._models.tasks import StreamEntry, TaskInfo
 from rtq._operator.tasks import queries
-from rtq._operator.tasks.transcript import MaskingFollower, Transcript, entry_text
+from rtq._operator.tasks.transcript import MaskingFollower, Transcript, entry_text, plain
 
 
 class Output(BaseModel):
@@ -48,6 +48,10 @@ class _Page(NamedTuple):
     more: bool = False
 
 
+def _length(entry: StreamEntry) -> int:
+    return len(plain(entry_text(entry)))
+
+
 def _with_newline(text: str) -> str:
     return text.removesuffix("\n") + "\n"
 
@@ -63,7 +67,7 @@ def _next_entries(id: str, after: int) -> Op[tuple[list[StreamEntry], StreamEntr
     chars, follower = 0, MaskingFollower(id, after)
     while entries := (yield from follower.read()):
         for entry in entries:
-            length = len(entry_text(entry))
+            length = _length(entry)
             if chars and chars + length > PAGE_CHARS:
                 return taken, entry
             taken.append(entry)
@@ -98,7 +102,7 @@ def _last_page_of(entries: list[StreamEntry]) -> list[StreamEntry]:
     start, chars = len(entries), 0
     while start and chars < PAGE_CHARS:
         start -= 1
-        chars += len(entry_text(entries[start]))
+        chars += _length(entries[start])
     return entries[start:]
 
 

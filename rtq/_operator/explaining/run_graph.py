@@ -1,4 +1,4 @@
-"""A run as a graph small enough to draw: tasks that play one part in it fold into one node."""
+"""A run as a graph small enough to draw: similar tasks fold into one node."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from rtq._connections.ops import Op
 from rtq._models.tasks import RunInfo
-from rtq._operator.explaining.runs import urgency
+from rtq._operator.explaining.runs import spent_with_descendants, spread_discards, urgency
+from rtq._operator.tasks import queries
 from rtq._operator.tasks.queries import Member
 from rtq._store import excerpts
 
@@ -21,18 +22,24 @@ _NEEDS_A_PERSON = 1
 """The `urgency` of a failure. Those of a question and of a hold are lower still."""
 
 
+class Outline(NamedTuple):
+    """The tasks of a run that were read. That is all of them, unless the run is large."""
+
+    members: list[Member]
+    spent: dict[str, float]
+    """By task, with what its descendants among the members have spent."""
+    unread: int
+
+
 @dataclass(frozen=True)
-class Node:
+class GraphNode:
     tasks: list[Member]
     """Oldest first. Several are a fold."""
     spent: float
-    """With what their subtasks and follow-ups have spent."""
-    is_partial: bool
-    """It may have more tasks, among those that were not read."""
 
     @property
     def counts(self) -> Counter[str]:
-        return Counter(task.state for task in self.tasks)
+        return Counter("discarded" if task.is_discarded else task.state for task in self.tasks)
 
     @property
     def foremost(self) -> Member:
@@ -48,37 +55,30 @@ class Edge(NamedTuple):
 
 @dataclass(frozen=True)
 class Graph:
-    nodes: list[Node]
+    nodes: list[GraphNode]
     edges: dict[Edge, str]
     """Each is "parent" if its target waits for its source, or else "started"."""
-    left_out: int
-    """The middle of a large run is not read."""
 
 
-def read(run: RunInfo) -> Op[Graph]:
-    head, tail = yield from excerpts.run_ends(run.id, _FIRST_READ, _LAST_READ)
-    members = head + tail
-    parents = yield from excerpts.first_parents([task.id for task in members], _PARENTS_READ)
-    total = sum(run.counts.values())
-    groups = _fold(members, parents)[:_MAX_NODES]
-    at_the_gap = {head[-1].id, tail[0].id} if tail and total > len(members) else set()
-    spent = _spent_with_descendants(members)
-    nodes = [_node(tasks, spent, at_the_gap) for tasks in groups]
-    return Graph(nodes, _edges(groups, parents), max(total - sum(map(len, groups)), 0))
+def outline(run: RunInfo, *, whole: bool = False) -> Op[Outline]:
+    """Skips the middle of a large run, unless it is wanted `whole`."""
+    if whole:
+        members = yield from queries.members(run.id)
+    else:
+        members = yield from excerpts.run_ends(run.id, _FIRST_READ, _LAST_READ)
+    unread = max(sum(run.counts.values()) - len(members), 0)
+    return Outline(spread_discards(members), spent_with_descendants(members), unread)
 
 
-def _spent_with_descendants(members: Sequence[Member]) -> dict[str, float]:
-    spent = {task.id: float(task.spent) for task in members}
-    for task in reversed(members):
-        if task.above in spent and not task.is_pooled:
-            spent[task.above] += spent[task.id]
-    return spent
+def graph(read: Outline) -> Op[Graph]:
+    parents = yield from excerpts.first_parents([task.id for task in read.members], _PARENTS_READ)
+    groups = _fold(read.members, parents)[:_MAX_NODES]
+    return Graph([_node(tasks, read.spent) for tasks in groups], _edges(groups, parents))
 
 
-def _node(tasks: list[Member], spent: Mapping[str, float], at_the_gap: set[str]) -> Node:
+def _node(tasks: list[Member], spent: Mapping[str, float]) -> GraphNode:
     ids = {task.id for task in tasks}
-    total = sum(spent[task.id] for task in tasks if task.above not in ids)
-    return Node(tasks, total, len(tasks) > 1 and not ids.isdisjoint(at_the_gap))
+    return GraphNode(tasks, sum(spent[task.id] for task in tasks if task.above not in ids))
 
 
 def _grouped(tasks: Iterable[Member], key: Callable[[Member], Hashable]) -> list[list[Member]]:
@@ -91,9 +91,9 @@ def _grouped(tasks: Iterable[Member], key: Callable[[Member], Hashable]) -> list
 def _by_role(
     members: Sequence[Member], parents: Mapping[str, list[str]], *, fold_chains: bool
 ) -> list[list[Member]]:
-    """Tasks have one role if they have one handler, and follow from tasks with the same roles.
+    """Groups tasks that have the same handler, and that follow from the same groups.
 
-    To `fold_chains`, a handler that follows itself keeps its role.
+    With `fold_chains`, a task joins the group that it follows from if their handler is the same.
     """
     known: dict[tuple[str, frozenset[int]], int] = {}
     roles: dict[str, int] = {}
@@ -105,11 +105,11 @@ def _by_role(
         roles[task.id] = known.setdefault((name, upstream), len(known)) if role is None else role
         if upstream and fold_chains:
             repeatable[roles[task.id]] = name
-    return _grouped(members, lambda task: roles[task.id])
+    return _grouped(members, lambda task: (roles[task.id], task.is_discarded))
 
 
 def _split(alike: list[Member]) -> list[list[Member]]:
-    """A few are drawn one by one. Of many, only the first that need a person are."""
+    """A small group is drawn task by task. A large one folds, except for a few that need help."""
     if len(alike) <= _WIDEST_UNFOLDED:
         return [[task] for task in alike]
     singled_out = [task for task in alike if urgency(task) <= _NEEDS_A_PERSON][:_SINGLED_OUT]
@@ -117,17 +117,17 @@ def _split(alike: list[Member]) -> list[list[Member]]:
 
 
 def _fold(members: Sequence[Member], parents: Mapping[str, list[str]]) -> list[list[Member]]:
-    """No more than is needed. Each group comes after those that its first task follows from."""
+    """Folds just enough to fit. Each group comes after those that its first task follows from."""
     for fold_chains in (False, True):
         by_role = _by_role(members, parents, fold_chains=fold_chains)
         for groups in ([group for alike in by_role for group in _split(alike)], by_role):
             if len(groups) <= _MAX_NODES:
                 return groups
-    return _grouped(members, lambda task: task.name)
+    return _grouped(members, lambda task: (task.name, task.is_discarded))
 
 
 def _edges(groups: Sequence[list[Member]], parents: Mapping[str, list[str]]) -> dict[Edge, str]:
-    """An edge is left out if others lead the same way, as from a spawner to a join."""
+    """Leaves out an edge that a longer path implies, such as one from a spawner to a join."""
     place = {task.id: number for number, tasks in enumerate(groups) for task in tasks}
     edges: dict[Edge, str] = {}
     ancestors: list[set[int]] = []

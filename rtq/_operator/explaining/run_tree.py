@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from rtq._connections.ops import Op
 from rtq._models.tasks import TaskInfo
-from rtq._operator.explaining.runs import urgency
+from rtq._operator.explaining.runs import spread_discards, urgency
 from rtq._operator.tasks import queries
 from rtq._operator.tasks.queries import Member
 
@@ -71,12 +71,12 @@ def _arrange(members: Sequence[Member]) -> list[_Node]:
 
 
 def _choose(top: list[_Node], width: int) -> set[_Node]:
-    """The nodes that get a line each: the way to the most urgent tasks first."""
+    """The nodes that get a line each: those that lead to urgent tasks, then the costliest."""
     chosen: set[_Node] = set()
     candidates: list[tuple[int, int, int, _Node]] = []
 
     def offer(nodes: list[_Node]) -> None:
-        for node in heapq.nsmallest(width, nodes, key=lambda each: each.urgency):
+        for node in heapq.nsmallest(width, nodes, key=lambda each: (each.urgency, -each.spent)):
             heapq.heappush(candidates, (node.urgency, node.depth, int(node.task.serial), node))
 
     offer(top)
@@ -93,7 +93,7 @@ def _fold(nodes: list[_Node]) -> Fold:
     left = nodes[:]
     while left:
         node = left.pop()
-        counts[node.task.state] += 1
+        counts["discarded" if node.task.is_discarded else node.task.state] += 1
         lanes[node.task.lane].append(node.task)
         left += node.below
     names = [*dict.fromkeys(each[0].name for each in sorted(lanes.values(), key=len)[::-1])]
@@ -102,7 +102,7 @@ def _fold(nodes: list[_Node]) -> Fold:
 
 def tree(members: Sequence[Member]) -> Op[list[Branch | Fold]]:
     """The top level. Each task is below its spawner, or the task that it follows up."""
-    top = _arrange(members)
+    top = _arrange(spread_discards(members))
     chosen = _choose(top, _NODES if len(members) <= _NODES else _WIDTH)
     infos = {info.id: info for info in (yield from queries.tasks([n.task.id for n in chosen]))}
 

@@ -19,7 +19,9 @@ _REVIEWED_PER_SECOND = 2000
 
 
 def urgency(task: Member) -> int:
-    """Lowest for the task that says most about where its run stands."""
+    """A sort key: held tasks first, then questions, failures, other waits, and finished work."""
+    if task.is_discarded:
+        return 9
     if task.state in FINISHED:
         return {"failed": 1, "cancelled": 7}.get(task.state, 8)
     if task.place == "held":
@@ -31,6 +33,32 @@ def urgency(task: Member) -> int:
     if task.state != State.PENDING:
         return 4 if task.state == State.READY else 3
     return 6 if task.suspended == "task" or task.place == "blocked" else 5
+
+
+def standing(task: Member) -> str:
+    """The task's state, or something that says more about it."""
+    if task.is_discarded:
+        return "discarded"
+    return {-1: "held_for_a_fix", 0: "needs_a_person"}.get(urgency(task), task.state)
+
+
+def spread_discards(members: Sequence[Member]) -> list[Member]:
+    """Marks the subtasks of discarded tasks as discarded too. Redis marks only the topmost."""
+    marked: dict[str, Member] = {}
+    for task in members:
+        spawner = marked.get(task.spawner)
+        is_below_one = spawner and spawner.is_discarded and task.state in FINISHED
+        marked[task.id] = task._replace(is_discarded="1") if is_below_one else task
+    return list(marked.values())
+
+
+def spent_with_descendants(members: Sequence[Member]) -> dict[str, float]:
+    """What each task has spent, together with its subtasks and follow-ups."""
+    spent = {task.id: float(task.spent) for task in members}
+    for task in reversed(members):
+        if task.above in spent and not task.is_pooled:
+            spent[task.above] += spent[task.id]
+    return spent
 
 
 def in_trouble(run: str) -> Op[list[TaskInfo]]:
@@ -50,9 +78,9 @@ def _failures(members: Sequence[Member]) -> list[Member]:
     by_id = {each.id: each for each in members}
 
     def is_handled(task: Member | None) -> bool:
-        while task and task.spawner and task.state != State.COMPLETED and not task.is_forgotten:
+        while task and task.spawner and task.state != State.COMPLETED and not task.is_discarded:
             task = by_id.get(task.spawner)
-        return not task or task.state == State.COMPLETED or bool(task.is_forgotten)
+        return not task or task.state == State.COMPLETED or bool(task.is_discarded)
 
     failed = [each for each in members if each.state == State.FAILED and not is_handled(each)]
     return [each for each in failed if each.reason != Reason.DEPENDENCY_FAILED] or failed[:1]

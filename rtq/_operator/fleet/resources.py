@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from datetime import datetime
+from typing import NamedTuple
 
 from rtq._connections.ops import Op
+from rtq._core.text import plural
 from rtq._core.units import format_duration
 from rtq._models.fleet import BreakerInfo, Limit, ResourceInfo
+from rtq._models.tasks import TaskInfo
+from rtq._operator.tasks import excerpts
 from rtq._store import fleet, limits
 from rtq._wording.words import one_line, relative
 
@@ -23,6 +27,37 @@ def breakers() -> Op[list[BreakerInfo]]:
     found = yield from tripped()
     others = (yield from fleet.declared_resources()) - {info.name for info in found}
     return found + (yield from fleet.breakers(sorted(name for name in others if "*" not in name)))
+
+
+class Impact(NamedTuple):
+    """What a breaker that is not closed holds, and the error that opened it."""
+
+    load: fleet.BreakerLoad
+    error: str | None
+
+    @property
+    def words(self) -> str:
+        return ("at least " if self.load.is_partial else "") + plural(self.load.ready, "ready task")
+
+
+def impacts(found: Sequence[BreakerInfo]) -> Op[dict[str, Impact]]:
+    """By resource, for those of the breakers that are not closed."""
+    opened_at = {each.name: each.opened_at for each in found if each.opened_at}
+    loads = yield from fleet.breaker_loads(list(opened_at))
+    openers = yield from excerpts.tasks([*{e.opened_by for e in loads.values() if e.opened_by}])
+    by_id = {info.id: info for info in openers}
+    return {
+        name: Impact(load, _error_at(by_id.get(load.opened_by or ""), opened_at[name]))
+        for name, load in loads.items()
+    }
+
+
+def _error_at(info: TaskInfo | None, moment: datetime) -> str | None:
+    """The error of the attempt that was running at that moment."""
+    for attempt in info.attempts if info else ():
+        if attempt.error and attempt.started_at <= moment <= (attempt.ended_at or moment):
+            return attempt.error
+    return None
 
 
 def next_probe(info: BreakerInfo, now: datetime) -> str:

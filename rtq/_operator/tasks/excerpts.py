@@ -41,10 +41,10 @@ class Stream(NamedTuple):
     has_earlier: bool = False
 
 
-class Resource(NamedTuple):
+class ResourceRow(NamedTuple):
     usage: ResourceInfo
     breaker: BreakerInfo | None
-    """A pattern has none, as each of its names has its own."""
+    """None for a pattern, because each name that matches it has its own breaker."""
 
 
 def tasks(ids: Sequence[str]) -> Op[list[TaskInfo]]:
@@ -64,7 +64,7 @@ def steps(id: str, count: int, up_to: int | None = None) -> Op[Steps]:
     """At most `count`, which end with the newest, or with the one numbered `up_to`."""
     rows, earlier, total = yield from stored.last_steps(id, count, up_to)
     found = yield from queries.stored_steps(id, rows)
-    numbered = {int(each.row.fields["number"]): each.info() for each in found}
+    numbered = {each.row.number: each.info() for each in found}
     return Steps(numbered, earlier, total - earlier - len(rows))
 
 
@@ -101,8 +101,8 @@ def within(calls: int, op: Op[T]) -> Op[T | None]:
     return None
 
 
-def some_resources(name: str | None = None) -> Op[tuple[list[Resource], bool]]:
-    """The one named; or else those in trouble, declared or in use, and whether there are more."""
+def some_resources(name: str | None = None) -> Op[tuple[list[ResourceRow], bool]]:
+    """The named resource, or else a page of them, tripped ones first; and whether more exist."""
     if name:
         usage, more = (yield from limits.read([units.resource_name("name", name)])), False
     else:
@@ -114,4 +114,4 @@ def some_resources(name: str | None = None) -> Op[tuple[list[Resource], bool]]:
         more = len(names) > _RESOURCES or len(tripped) >= SLICE
     breakers = yield from fleet.breakers([each.name for each in usage if "*" not in each.name])
     by_name = {each.name: each for each in breakers}
-    return [Resource(each, by_name.get(each.name)) for each in usage], more
+    return [ResourceRow(each, by_name.get(each.name)) for each in usage], more

@@ -1,7 +1,7 @@
 """Laying out a run's graph from left to right.
 
-A node's column is its longest path from a root. In its column, it is as near as may be to the mean
-height of what leads to it. An edge that passes a column gets a gap of its own there, so that no
+A node's column is its longest path from a root. Within its column, a node sits as close as possible
+to the mean height of its sources. An edge that crosses a column gets its own gap there, so that no
 edge runs behind a node.
 """
 
@@ -13,26 +13,26 @@ from itertools import pairwise
 from statistics import fmean
 from typing import NamedTuple
 
-from rtq._operator.explaining.run_graph import Edge, Graph, Node
+from rtq._operator.explaining.run_graph import Edge, Graph, GraphNode
 
 WIDTH, HEIGHT = 216, 62
 _COLUMN_GAP, _ROW_GAP, _MARGIN = 52, 14, 20
 
 
 class Box(NamedTuple):
-    node: Node
+    node: GraphNode
     x: int
     y: int
 
 
-class Line(NamedTuple):
+class Curve(NamedTuple):
     kind: str
     path: str
 
 
 class Drawing(NamedTuple):
     boxes: list[Box]
-    lines: list[Line]
+    lines: list[Curve]
     width: int
     height: int
     box_width: int = WIDTH
@@ -54,7 +54,7 @@ class _Place:
 
 
 def _stack(column: list[_Place]) -> None:
-    """Places that would overlap form a block, which is centred on where they want to be."""
+    """Sets each place's height. Places that would overlap move together, as one block."""
     wanted = {place: fmean([s.middle for s in place.sources] or [0]) for place in column}
     offsets: dict[_Place, float] = {}
     blocks: list[list[_Place]] = []
@@ -111,7 +111,7 @@ def draw(graph: Graph) -> Drawing:
             Box(node, place.left, round(place.middle - HEIGHT / 2))
             for node, place in zip(graph.nodes, places, strict=True)
         ],
-        [Line(kind, _path(routes[edge])) for edge, kind in graph.edges.items()],
+        [Curve(kind, _path(routes[edge])) for edge, kind in graph.edges.items()],
         max((place.left for place in places), default=0) + WIDTH + _MARGIN,
         round(max((p.middle + p.height / 2 for p in everything), default=0)) + _MARGIN,
     )

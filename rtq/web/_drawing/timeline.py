@@ -18,7 +18,7 @@ _LONGEST_WAIT_SHARE = 0.35
 class Row(NamedTuple):
     item: Attempt | Step | Action
     number: int
-    """Among those of its kind."""
+    """The number of the attempt, step or action."""
     start: datetime
     end: datetime
     x: float = 0
@@ -41,7 +41,7 @@ class Timeline(NamedTuple):
 
 
 def _rows(info: TaskInfo, steps: Steps, now: datetime) -> list[Row]:
-    """Those of the time that a page of steps covers."""
+    """A page of steps, with the attempts and actions of the same period."""
     last = info.finished_at or now
     stored = [Row(s, n, s.started_at, s.ended_at or last) for n, s in steps.numbered.items()]
     others = [Row(a, a.number, a.started_at, a.ended_at or now) for a in info.attempts]

@@ -1,4 +1,4 @@
-"""One task: its page, its stream, and its values in full."""
+"""One task: its page, its stream, and its JSON."""
 
 from __future__ import annotations
 
@@ -55,6 +55,8 @@ def page(visit: Visit) -> Response:
         now=now,
         explanation=briefly(visit, explain(info, now)),
         is_thorough=bool(visit.text("thorough")),
+        is_whole=bool(visit.text("whole")),
+        whole_step=visit.text("whole") and visit.number("step"),
         request=attention.request_of(info),
         signals=waits.subjects(info, "signal"),
         unread=visit.run(queries.unread_signals(info)),
@@ -75,10 +77,4 @@ def stream(visit: Visit) -> Response:
 
 
 def as_json(visit: Visit) -> Response:
-    """A task or one of its steps in full, since the page clips long values."""
-    id, number = visit.name("id"), visit.number("step")
-    if number is None:
-        return visit.json(visit.run(queries.task(id)))
-    if step := visit.run(excerpts.steps(id, 1, number)).numbered.get(number):
-        return visit.json(step)
-    raise TaskNotFound(f"task {id} has no step numbered {number}")
+    return visit.json(visit.run(queries.task(visit.name("id"))))

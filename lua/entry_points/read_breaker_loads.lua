@@ -1,0 +1,51 @@
+-- Count the ready tasks that need each of some resources, whose breakers are not closed.
+--
+-- Arguments: the resources' names
+-- Reply: for each, ready, the count; is_partial, if there were too many lanes to count them all;
+--   and opened_by, the task whose error opened its breaker
+local breakers = require("scheduling.breakers")
+local entry_point = require("entry_point")
+local names = require("storage.names")
+local text = require("storage.text")
+local tx = require("storage.transaction")
+
+local MOST_LANES = 8 * tx.SLICE
+
+-- A set of lanes' ids, and whether any lane is left out. If there are too many, the set has the
+-- first by name, and the first that are parked on each breaker.
+local function lanes_to_count(resources)
+  local ids, is_partial = {}, tx.read("ZCARD", "lane_names") > MOST_LANES
+  local function add(key, count)
+    for _, id in ipairs(tx.read("ZRANGE", key, 0, count - 1)) do
+      ids[id] = true
+    end
+  end
+  add("lane_names", MOST_LANES)
+  for _, name in ipairs(is_partial and resources or {}) do
+    add("parked:breaker " .. name, math.ceil(MOST_LANES / #resources))
+  end
+  return ids, is_partial
+end
+
+return entry_point.read(function(args)
+  local ready, rows = {}, {}
+  for _, name in ipairs(args) do
+    ready[name] = 0
+  end
+  local ids, is_partial = lanes_to_count(args)
+  for id in pairs(ids) do
+    local lane = names.lanes[id]
+    for _, need in ipairs(lane.needs) do
+      ready[need] = ready[need] and ready[need] + tx.read("ZCARD", lane.key)
+    end
+  end
+  for i, name in ipairs(args) do
+    local breaker = breakers.load(name)
+    rows[i] = text.named({
+      ready = ready[name],
+      is_partial = is_partial,
+      opened_by = breaker and breaker.opened_by,
+    })
+  end
+  return rows
+end)

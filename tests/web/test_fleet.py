@@ -1,0 +1,27 @@
+"""The pages of events and resources."""
+
+from tests.web import scenes
+
+
+def kinds(page):
+    return [each.text for each in page.one("#events").all(".state")]
+
+
+def test_answers_are_listed_under_approvals_however_old_they_are(ada, site):
+    site.add(approval=True).approve()
+    site.add(approval=True, queue="other").reject()
+    site.drain()
+    scenes.fail(site, "broken", 600)
+    listed = kinds(ada.follow(ada.open("/events"), "Approvals"))
+    assert listed == ["task rejected", "approval needed", "task approved", "approval needed"]
+
+
+def test_events_come_in_pages(ada, site):
+    tasks = scenes.fail(site, "broken", 250)
+    pages = [ada.open("/events", about="task")]
+    while "Older" in pages[-1].one("#events").text:
+        pages.append(ada.follow(pages[-1], "Older"))
+    assert [len(kinds(page)) for page in pages] == [100, 100, 50]
+    links = {a["href"] for page in pages for a in page.one("tbody").all("a")}
+    assert links == {f"/task?id={task.id}" for task in tasks}
+    assert "the id of an event" in ada.open("/events", 400, before="yesterday").text
