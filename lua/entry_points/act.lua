@@ -11,15 +11,16 @@ local propagate = require("transitions.propagate")
 local strings = require("storage.strings")
 local text = require("storage.text")
 
--- Far longer than a client goes on repeating a call.
-local REMEMBER_MS = 5 * 60 * 1000
+-- Far longer than a client goes on repeating a call. A browser may send a form again much later.
+local CALL_MS, FORM_MS = 5 * 60 * 1000, 3600 * 1000
 
 return entry_point.write(function(args)
   local request, action, note, options = unpack(args, 1, 4)
   local own_backlog, results = backlog.of_request(request), strings.get_expiring("request", request)
   if not results then
     results = operator.apply(action, note, options, args, 5)
-    strings.set_expiring("request", request, results, REMEMBER_MS)
+    local is_form = text.fields(options).seen_at
+    strings.set_expiring("request", request, results, is_form and FORM_MS or CALL_MS)
     propagate.recent(own_backlog, 1)
   end
   return text.named({ results = results, unfinished = not backlog.is_empty(own_backlog) })

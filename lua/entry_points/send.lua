@@ -2,24 +2,29 @@
 --
 -- It is taken at maxmemory too: it lets a task finish, and a task's unread signals are bounded.
 --
--- Arguments: id, the signal's name, its value, a key, and the operator who sends it or ""; then,
---   from a handler, its task's id and attempt. A key that has been used changes nothing.
+-- Arguments: id, the signal's name, its value, a key, and lines with an operator's `by` and
+--   `seen_at`; then, from a handler, its task's id and attempt. A key that has been used changes
+--   nothing.
 -- Reply: "ok" | "not_found" | "full" | "stale", if that attempt is over |
+--   "replaced", if the task was enqueued after `seen_at` |
 --   the state in which the task has finished
 local entry_point = require("entry_point")
 local events = require("storage.events")
 local signals = require("storage.signals")
 local tasks = require("storage.tasks")
+local text = require("storage.text")
 local tx = require("storage.transaction")
 local waits = require("scheduling.waits")
 
 return entry_point.write(function(args)
-  local id, name, value, key, by, sender, attempt = unpack(args)
-  local task = tasks.find(id)
+  local id, name, value, key, lines, sender, attempt = unpack(args)
+  local task, options = tasks.find(id), text.fields(lines)
   if sender and not tasks.load_if_running(sender, attempt) then
     return "stale"
   elseif not task then
     return "not_found"
+  elseif options.seen_at and task.enqueued_at > tonumber(options.seen_at) then
+    return "replaced"
   elseif signals.has_key(task, key) then
     return "ok"
   elseif tasks.FINISHED[task.state] then
@@ -29,8 +34,8 @@ return entry_point.write(function(args)
   end
   signals.add(task, { name = name, value = value, ticket = tx.ticket(), at = tx.now }, key)
   waits.signal_arrived(task, name)
-  if by ~= "" then
-    events.about_task("task_signalled", task, { by = by })
+  if options.by then
+    events.about_task("task_signalled", task, { by = options.by })
   end
   return "ok"
 end)

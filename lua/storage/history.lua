@@ -60,4 +60,10 @@ function history.add_note(task, action, by, note, choice)
   task.has_notes = "1"
 end
 
+-- The fields of the task's latest note: `action`, `at` and perhaps `by`. Empty if it has none.
+function history.last_note(task)
+  local stored = task.has_notes and tx.read("LINDEX", "notes:" .. task.id, -1)
+  return text.fields(string.match(stored or "", "^(action .-)\n\n") or "")
+end
+
 return history

@@ -8,7 +8,8 @@
 --   spent, budget    as for a task
 --   is_cancelled     nothing more of it may start
 --   walk_from        where its cancel or retry goes on (see transitions/run_actions.lua)
---   walk_by          who asked for that
+--   walk_by, walk_at who asked for that, and when
+--   failed_at        when a task of it last failed
 --   left_failed      a task that its last retry left, because it needs a retry from a step
 --   finishes_steps   an attempt of it has been allowed to finish its steps
 --   stop_from        after it has failed, how far a cancel has come in stopping such attempts
@@ -27,7 +28,7 @@ local STATES = { "pending", "ready", "claimed", "in_progress", "completed", "fai
 local numeric = {
   walk_from = true, stop_from = true, review_from = true, trim_from = true, expire_from = true,
   reviewed_at = true, ended_at = true, bytes = true, trimmable_bytes = true, unexpired = true,
-  trimmed_to = true, expired_to = true,
+  trimmed_to = true, expired_to = true, walk_at = true, failed_at = true,
 }
 local defaults = { spent = "0" }
 for _, name in ipairs({ "unhandled", "creating", "held", unpack(STATES) }) do

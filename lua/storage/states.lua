@@ -67,6 +67,7 @@ function states.count_in_run(task, state)
   local run = runs.of(task)
   if run then
     runs.move(run, task.state, state)
+    run.failed_at = state == "failed" and tx.now or run.failed_at
     pass_up(run, task, unhandled_in(task, state) - unhandled_in(task, task.state))
   end
 end

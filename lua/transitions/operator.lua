@@ -12,6 +12,7 @@ local retry = require("transitions.retry")
 local run_actions = require("transitions.run_actions")
 local run_retention = require("transitions.run_retention")
 local runs = require("storage.runs")
+local staleness = require("transitions.staleness")
 local tasks = require("storage.tasks")
 local text = require("storage.text")
 
@@ -56,9 +57,12 @@ function operator.reject(task, options)
   return answer(task, options, "reject")
 end
 
--- Refusals: "wrong_state", state | "stopped", if it had failed but was still finishing its steps
+-- Refusals: "wrong_state", state | "stopped", if it had failed but was still finishing its steps |
+-- "not_held_for", the `cause` that it was to be held for
 function operator.cancel(task, options)
-  if not tasks.FINISHED[task.state] then
+  if options.cause and not (task.index == "held" and task.fix_cause == options.cause) then
+    return "not_held_for", options.cause
+  elseif not tasks.FINISHED[task.state] then
     history.add_note(task, "cancel", options.by)
     finish.cancel(task)
     return
@@ -67,7 +71,8 @@ function operator.cancel(task, options)
   if was_finishing then
     history.add_note(task, "cancel", options.by)
   end
-  if task.state ~= "cancelled" then
+  -- A program may cancel a task twice. A person is told that there was nothing to cancel.
+  if task.state ~= "cancelled" or options.seen_at then
     return was_finishing and "stopped" or "wrong_state", task.state
   end
 end
@@ -118,15 +123,7 @@ local function apply_to_run(run, action, options)
   return refusal, subject
 end
 
-local function apply_to(id, action, options)
-  local run = options.to_runs and runs.find(id)
-  if run then
-    return apply_to_run(run, action, options)
-  end
-  local task = tasks.find(id)
-  if not task or options.to_runs and task.run then
-    return "not_found"
-  end
+local function apply_to_task(task, action, options)
   local changes = not (action == "cancel" and task.state == "cancelled")
   local refusal, subject = operator[action](task, options)
   if changes and not refusal then
@@ -135,9 +132,27 @@ local function apply_to(id, action, options)
   return refusal, subject
 end
 
+local function apply_to(id, action, options)
+  local run = options.to_runs and runs.find(id)
+  local task = not run and tasks.find(id)
+  if not (run or task) or task and options.to_runs and task.run then
+    return "not_found"
+  end
+  local seen_at, refusal, subject = options.seen_at and tonumber(options.seen_at), nil, nil
+  if seen_at and run then
+    refusal, subject = staleness.of_run(run, seen_at, action)
+  elseif seen_at then
+    refusal, subject = staleness.of_task(task, seen_at, options["states:" .. id])
+  end
+  if refusal then
+    return refusal, subject
+  end
+  return (run and apply_to_run or apply_to_task)(run or task, action, options)
+end
+
 -- Apply an action to those of `ids[from]` on. `lines` may have `by`, `to_runs`, `budget`,
--- `from_step`, `choice`, `cause` and `question`; and `announce`, the size of a request that has no
--- event yet.
+-- `from_step`, `choice`, `cause` and `question`; `seen_at` and `states:ID` (see staleness.lua); and
+-- `announce`, the size of a request that has no event yet.
 --
 -- Returns a line for each: "ok", "not_found", or the refusal and its subject. A last line of
 -- "announced" says that the request now has its event.

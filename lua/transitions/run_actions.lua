@@ -9,6 +9,7 @@ local runs = require("storage.runs")
 local sorted_sets = require("storage.sorted_sets")
 local states = require("storage.states")
 local tasks = require("storage.tasks")
+local tx = require("storage.transaction")
 local walk = require("storage.walk")
 
 local run_actions = {}
@@ -18,7 +19,7 @@ local BACKLOG_PREFIX = "run "
 
 local function begin_walk(run, by)
   runs.reopen(run)
-  run.walk_from, run.walk_by = 0, by
+  run.walk_from, run.walk_by, run.walk_at = 0, by, tx.now
   backlog.add(BACKLOG_PREFIX .. run.id)
 end
 

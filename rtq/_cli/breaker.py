@@ -21,6 +21,7 @@ from rtq._wording.words import relative
 
 if TYPE_CHECKING:
     from rtq._connections.link import Link
+    from rtq._connections.ops import Op
 
 
 def breaker_table(found: Sequence[BreakerInfo], now: datetime) -> Table:
@@ -70,7 +71,7 @@ def list_breakers(link: Link, as_json: bool) -> None:
 @params.reporting
 def open_breaker(link: Link, name: str, duration: int, as_json: bool) -> None:
     """Hold back every task that needs a resource, for a time."""
-    _report(link, [link.run(controls.open_breaker(name, duration / 1000, actor()))], as_json)
+    _report_change(link, name, controls.open_breaker(name, duration / 1000, actor()), as_json)
 
 
 @breaker.command("reset")
@@ -78,7 +79,11 @@ def open_breaker(link: Link, name: str, duration: int, as_json: bool) -> None:
 @params.reporting
 def reset_breaker(link: Link, name: str, as_json: bool) -> None:
     """Close a breaker now."""
-    info, warning = link.run(controls.reset_breaker(name, actor()))
-    _report(link, [info], as_json)
+    _report_change(link, name, controls.reset_breaker(name, actor()), as_json)
+
+
+def _report_change(link: Link, name: str, change: Op[controls.Report], as_json: bool) -> None:
+    warning = link.run(change).warning
+    _report(link, [link.run(resources.breaker(name))], as_json)
     if warning:
         output.show(warning, stderr=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import os
+import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from itertools import groupby
 from typing import TypedDict, Unpack
@@ -13,14 +13,14 @@ from rtq._codec import values
 from rtq._connections.ops import SLICE, Argument, Op, Script, chunks, pairs, text
 from rtq._core import units
 from rtq._core.errors import Error, InvalidInput, InvalidState, TaskNotFound
-from rtq._core.text import clip, printable, quote, storable, suggest
-from rtq._store import holds, revival, runs, tasks
+from rtq._core.text import quote, storable, suggest
+from rtq._store import holds, requests, revival, runs, tasks
+from rtq._store.requests import Intent, Stale
 from rtq._store.tasks import catch_up, not_found
 from rtq._wording.phrases import TRIMMED, command
 
 MAX_NOTE = 2000
 _MAX_KEY = 512
-_MAX_BY = 200
 NO_QUESTION = "-"
 """As the `question` of an answer: it is for a plain approval, and answers no question."""
 
@@ -49,7 +49,13 @@ class NotRetained(InvalidState):
     """A retry is refused for good, because retention has removed something that it needs."""
 
 
+class CancelledWithSpawner(Stale):
+    """A change to many tasks may have done that itself, by cancelling the spawner first."""
+
+
 def _refusal(action: str, id: str, code: str, subject: str = "") -> Error:
+    if code == "with_spawner":
+        return CancelledWithSpawner(f"task {id} was cancelled with its spawner, {subject}")
     if code == "not_found":
         return not_found(id)
     if code == "budget_too_low":
@@ -71,6 +77,7 @@ def _refusal(action: str, id: str, code: str, subject: str = "") -> Error:
         "needs_from_step": "completed a step in answer to the failure that ended it, so a plain "
         f"retry is not safe; choose where it starts again with `{from_step}`",
         "not_held": f"is {subject}, not held for a fix; --reuse and --as-new are for held tasks",
+        "not_held_for": f"is no longer held for the cause {subject}",
         "other_cause": f"is now held for another cause, {subject}; `{command('why', id)}` shows it",
         "no_choice": "is held for a cause that --reuse and --as-new cannot settle; deploy a fix, "
         f"or use `{from_step}`",
@@ -90,9 +97,10 @@ def _refusal(action: str, id: str, code: str, subject: str = "") -> Error:
 class Manner(TypedDict, total=False):
     by: str
     """Who acts, for the tasks' history and the events."""
+    intent: Intent | None
     dry_run: bool
     on_progress: Callable[[int], object]
-    """Hears how many more tasks have been dealt with."""
+    """Is called with the number of tasks dealt with since the last call."""
 
 
 class _Request:
@@ -109,15 +117,22 @@ class _Request:
             if missed := [id for id, why in found.items() if isinstance(why, TaskNotFound)]:
                 yield from catch_up(missed)
                 found = {id: why for id, why in found.items() if id not in missed}
-                found |= yield from self._apply_once(missed, options)
+                found |= yield from self._apply_once(missed, options | {"caught_up": 1})
             refusals |= found
             if on_progress := self._manner.get("on_progress"):
                 on_progress(len(chunk))
         return refusals
 
     def _apply_once(self, ids: Sequence[str], options: dict[str, object]) -> Op[Refusals]:
-        signed = options | {"by": _signature(self._manner.get("by")), "announce": self._announce}
-        request, args = _request_id(), [self._action, self._note, lines(signed), *ids]
+        request, by = requests.new_id(), requests.signature(self._manner.get("by"))
+        options = options | {"by": by, "announce": self._announce}
+        if intent := self._manner.get("intent"):
+            # An intent may take many calls. Each needs an id of its own, the same in a repeat.
+            call = " ".join([intent.request, *options, *ids])
+            request = hashlib.sha256(call.encode()).hexdigest()[:20]
+            options["seen_at"] = intent.seen_at
+            options |= {f"states:{id}": intent.states.get(id) for id in ids}
+        args = [self._action, self._note, lines(options), *ids]
         is_dry = self._manner.get("dry_run")
         reply = pairs(
             (yield Script("dry_run", args) if is_dry else Script("act", [request, *args]))
@@ -128,24 +143,14 @@ class _Request:
         results = text(reply["results"]).split("\n")
         if results[-1] == "announced":
             self._announce = None
-        return {
-            id: _refusal(self._action, id, *result.split(" "))
-            for id, result in zip(ids, results, strict=False)
-            if result != "ok"
-        }
-
-
-def _signature(by: str | None) -> str | None:
-    """A name may come from a browser or a chat, and is stored as one line."""
-    return clip(printable(" ".join((by or "").split())), _MAX_BY) or None
-
-
-def _signed(args: list[Argument], by: str | None) -> list[Argument]:
-    return [*args, *filter(None, [_signature(by)])]
-
-
-def _request_id() -> str:
-    return os.urandom(8).hex()
+        refusals: Refusals = {}
+        for id, result in zip(ids, results, strict=False):
+            code, _, detail = result.partition(" ")
+            if code != "ok":
+                subject = f"{'run' if 'to_runs' in options else 'task'} {id}"
+                stale = requests.refuse_stale(subject, code, detail)
+                refusals[id] = stale or _refusal(self._action, id, code, detail)
+        return refusals
 
 
 def _note(note: object) -> str:
@@ -160,8 +165,32 @@ def one(op: Op[Refusals]) -> Op[None]:
         raise refusal
 
 
-def cancel(ids: Sequence[str], **manner: Unpack[Manner]) -> Op[Refusals]:
-    return _Request("cancel", len(ids), manner).apply(ids)
+def cancel(ids: Sequence[str], cause: str | None = None, **manner: Unpack[Manner]) -> Op[Refusals]:
+    """With a `cause`, a task is refused unless it is still held for that cause."""
+    return _Request("cancel", len(ids), manner).apply(ids, cause=cause)
+
+
+def subtasks(ids: Sequence[str], cancelled_since: int | None = None) -> Op[list[str]]:
+    """The direct subtasks that are unfinished, or were cancelled with these tasks since a time."""
+    found: list[str] = []
+    done = score = 0
+    while done < len(ids):
+        args: list[Argument] = [cancelled_since or "", score, *ids[done : done + 4 * SLICE]]
+        reply = pairs((yield Script("read_subtasks", args)))
+        found += map(text, reply["found"])
+        done, score = done + reply["done"], reply["from"]
+    return found
+
+
+def keep_counted(name: str, ids: Sequence[str]) -> Op[None]:
+    """Store, for an hour, the ids that a person is asked to confirm a change for."""
+    yield Script("counted", [name, " ".join(ids)])
+
+
+def counted(name: str) -> Op[list[str]]:
+    if not (ids := text((yield Script("counted", [name]))).split()):
+        raise Stale("the tasks were counted over an hour ago; go back, and count them again")
+    return ids
 
 
 def cancel_one(id: str, by: str) -> Op[bool]:
@@ -264,6 +293,8 @@ def reject(
 def act_on_run(action: str, id: str, **manner: Unpack[Manner]) -> Op[None]:
     """Cancel or retry a run. It is all done when this returns."""
     for refusal in (yield from _Request(action, 1, manner).apply([id], to_runs=1)).values():
+        if isinstance(refusal, Stale):
+            raise refusal
         run = yield from runs.info(id)
         state = run.state
         if isinstance(refusal, NotRetained) and state != "completed":
@@ -300,6 +331,7 @@ def send(
     sender: Sequence[Argument] = (),
     *,
     by: str | None = None,
+    intent: Intent | None = None,
 ) -> Op[None]:
     """Checks its arguments at once. `sender` is the id and attempt of a handler that sends.
 
@@ -308,13 +340,14 @@ def send(
     if not (key is None or (isinstance(key, str) and 0 < len(key) <= _MAX_KEY)):
         raise units.refuse("key", f"text of 1 to {_MAX_KEY} characters", key)
     # Every signal gets a key, which makes the call safe to repeat.
-    stored_key = f"given {storable(key)}" if key else _request_id()
+    request = intent.request if intent else requests.new_id()
+    stored_key = f"given {storable(key)}" if key else request
     args: list[Argument] = [
         id,
         units.name("a signal's name", name),
         values.encode("value", value),
         stored_key,
-        _signature(by) or "",
+        requests.options(by, intent) if by else "",
     ]
     return _send(id, Script("send", [*args, *sender], replicate=True))
 
@@ -327,6 +360,8 @@ def _send(id: str, request: Script) -> Op[None]:
         raise not_found(id)
     if reply == "stale":
         raise AttemptEnded
+    if stale := requests.refuse_stale(f"task {id}", reply, ""):
+        raise stale
     if reply == "full":
         raise InvalidState(
             f"task {id} has 10,000 unread signals, or 64 MiB; send again once it has received some"
@@ -353,15 +388,27 @@ def still_stored(ids: Sequence[str]) -> Op[list[str]]:
     return [id for id in ids if id not in gone]
 
 
-def pause(queue: str, paused: bool, by: str | None = None) -> Op[bool]:
+def pause(
+    queue: str, paused: bool, by: str | None = None, intent: Intent | None = None
+) -> Op[bool]:
     """Returns whether that changed anything."""
-    return bool((yield Script("pause", _signed([units.name("queue", queue), int(paused)], by))))
+    args = [units.name("queue", queue), "pause" if paused else "resume"]
+    reply = yield Script("pause", [*args, requests.options(by, intent)])
+    return requests.outcome(f"queue {queue}", reply)[0] == "ok"
 
 
-def open_breaker(name: str, duration: object, by: str | None = None) -> Op[None]:
+def open_breaker(
+    name: str, duration: object, by: str | None = None, intent: Intent | None = None
+) -> Op[None]:
     for_ms = units.positive_duration_ms("duration", duration)
-    yield Script("set_breaker", _signed([name, _request_id(), for_ms], by))
+    yield from _set_breaker(name, "open", requests.options(by, intent, for_ms=for_ms))
 
 
-def reset_breaker(name: str, by: str | None = None) -> Op[None]:
-    yield Script("set_breaker", _signed([name, "", ""], by))
+def reset_breaker(name: str, by: str | None = None, intent: Intent | None = None) -> Op[bool]:
+    """Returns whether that closed it."""
+    return _set_breaker(name, "reset", requests.options(by, intent))
+
+
+def _set_breaker(name: str, action: str, options: str) -> Op[bool]:
+    reply = yield Script("set_breaker", [name, action, options])
+    return requests.outcome(f"the breaker of {name}", reply)[0] == "ok"

@@ -11,14 +11,14 @@ from rtq._codec import values
 from rtq._connections.ops import Argument, Op, Script, pairs, read_hash, text
 from rtq._core import units
 from rtq._core.errors import InvalidInput, InvalidState
-from rtq._core.text import clip, printable, quote
+from rtq._core.text import quote
 from rtq._core.units import from_ms
 from rtq._declarations.schedules import Schedule, ScheduleInfo, Timetable
-from rtq._store import enqueue
+from rtq._store import enqueue, requests
+from rtq._store.requests import Intent
 
 _REMEMBER_MS = 30 * 86_400_000
 _OVERDUE_MS = 10_000
-_MAX_BY = 200
 
 
 class Ticker:
@@ -60,7 +60,7 @@ class Ticker:
         return self._next_tick
 
 
-def run_now(name: str, by: str) -> Op[str]:
+def run_now(name: str, by: str, intent: Intent | None = None) -> Op[str]:
     """Enqueue the call of the schedule with this id, between its ticks. Returns the task's id."""
     unknown = InvalidInput(f"no worker has declared a schedule named {quote(name)}")
     now, stored = yield from read_hash("schedule_calls", [units.name("a schedule's name", name)])
@@ -69,14 +69,14 @@ def run_now(name: str, by: str) -> Op[str]:
     _, *plain = values.decode(stored[name])
     id = f"{name}@{from_ms(now):%Y-%m-%dT%H:%M:%SZ}~{os.urandom(3).hex()}"
     (call,) = yield from enqueue.complete([calls.from_plain([id, *plain])])
-    args = [name, clip(printable(by), _MAX_BY), *enqueue.encode(call)]
-    reply = pairs((yield Script("run_schedule", args, replicate=True)))
-    if "unfinished" in reply:
-        last = text(reply["unfinished"])
-        raise InvalidState(f"schedule {name} may not overlap, and its task {last} is unfinished")
-    if not reply:
+    args = [name, requests.options(by, intent), *enqueue.encode(call)]
+    reply = yield Script("run_schedule", args, replicate=True)
+    code, task = requests.outcome(f"schedule {name}", reply)
+    if code == "unfinished":
+        raise InvalidState(f"schedule {name} may not overlap, and its task {task} is unfinished")
+    if code == "not_found":
         raise unknown
-    return text(reply["task"])
+    return task
 
 
 def listing(runs: int) -> Op[list[ScheduleInfo]]:

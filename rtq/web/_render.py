@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import re
+import secrets
 from http import HTTPStatus
 
 import jinja2
 from markupsafe import Markup
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, JSONResponse, Response
+from starlette.responses import HTMLResponse, Response
 
 from rtq._calls.calls import COMMAND
-from rtq._core.text import storable
+from rtq._codec.values import to_json
 from rtq.web import _assets, _wording
 from rtq.web._links import Links
 
@@ -37,7 +38,11 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
 )
 _templates.filters |= _wording.FILTERS
-_templates.globals |= {"RUNNING": ["claimed", "in_progress"], "COMMAND": COMMAND}
+_templates.globals |= {
+    "RUNNING": ["claimed", "in_progress"],
+    "COMMAND": COMMAND,
+    "nonce": lambda: secrets.token_hex(8),
+}
 
 
 def page(request: Request, template: str, status: int = 200, /, **context: object) -> Response:
@@ -52,8 +57,9 @@ def wants_json(request: Request) -> bool:
     return request.headers.get("accept") == "application/json"
 
 
-def message(words: str, status: int = 200, *, location: str | None = None) -> Response:
-    return JSONResponse({"message": storable(words), "location": location}, status)
+def message(words: str, status: int = 200, **more: object) -> Response:
+    """For scripts/5-forms.js."""
+    return Response(to_json({"message": words, **more}), status, media_type="application/json")
 
 
 def refusal(request: Request, status: int, words: str, *, asks_for_token: bool = False) -> Response:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from typing import TypeVar
 
 from starlette.datastructures import QueryParams
@@ -11,7 +12,9 @@ from starlette.responses import RedirectResponse, Response
 from rtq._codec import values
 from rtq._connections.ops import Op
 from rtq._core import units
-from rtq._core.errors import InvalidInput
+from rtq._core.errors import InvalidInput, InvalidState
+from rtq._operator.changing.changes import Intent
+from rtq._operator.tasks import queries
 from rtq.web import _render
 from rtq.web._console import Console
 from rtq.web._links import Links
@@ -19,6 +22,8 @@ from rtq.web._links import Links
 T = TypeVar("T")
 
 _MAX_DIGITS = 16
+# As long as lua/storage/last_actions.lua remembers who did what.
+_FORM_LIFETIME_MS = 7 * 86_400_000
 
 
 class Visit:
@@ -30,7 +35,24 @@ class Visit:
         self.person: str = request.scope["rtq.person"]
         self.is_refresh = "rtq-refresh" in request.headers
         """The script is bringing an open page up to date."""
+        self.read_at = 0
+        """The server's time in milliseconds, from before the page read anything else."""
         self._request = request
+
+    def read_clock(self) -> None:
+        self.read_at = round(self.run(queries.now()).timestamp() * 1000)
+
+    @property
+    def intent(self) -> Intent:
+        """From the form's token (see `token` in parts/ui.html). The same form with the same
+        values is the same request, whichever process it reaches."""
+        seen_at, _, nonce = self.fields.get("seen", "").partition("-")
+        if not nonce:
+            raise InvalidInput("the form has no token; reload the page, and try again")
+        if (seen_at_ms := self.whole_number("seen", seen_at)) < self.read_at - _FORM_LIFETIME_MS:
+            raise InvalidState("this page is over a week old; reload it, and try again")
+        form = f"{self.links.path} {self.fields.multi_items()!r}"
+        return Intent(hashlib.sha256(form.encode()).hexdigest()[:20], seen_at_ms)
 
     def run(self, op: Op[T]) -> T:
         return self.console.link.run(op)
@@ -46,8 +68,14 @@ class Visit:
         return units.name(field, self.text(field))
 
     def number(self, field: str) -> int | None:
-        if (digits := self.text(field)) is None:
-            return None
+        digits = self.text(field)
+        return None if digits is None else self.whole_number(field, digits)
+
+    def counts(self, *fields: str) -> list[int]:
+        return [self.number(field) or 0 for field in fields]
+
+    @staticmethod
+    def whole_number(field: str, digits: str) -> int:
         if not (digits.isascii() and digits.isdigit() and len(digits) <= _MAX_DIGITS):
             raise units.refuse(field, "a whole number", digits)
         return int(digits)
@@ -58,6 +86,7 @@ class Visit:
             template,
             status,
             namespace=self.console.namespace,
+            read_at=self.read_at,
             can_act=not self.console.read_only,
             **context,
         )
@@ -70,5 +99,5 @@ class Visit:
         unless they are to `go_there`."""
         self.console.note_change()
         if _render.wants_json(self._request):
-            return _render.message(words, location=page if go_there else None)
+            return _render.message(words, by=self.person, location=page if go_there else None)
         return RedirectResponse(page, 303)

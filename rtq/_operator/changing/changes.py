@@ -16,7 +16,7 @@ from datetime import datetime
 from itertools import groupby
 from typing import NamedTuple, TypeAlias
 
-from rtq._connections.ops import Op, chunks
+from rtq._connections.ops import Op
 from rtq._core import units
 from rtq._core.errors import Damaged, InvalidInput, InvalidState, TaskNotFound
 from rtq._core.text import plural
@@ -25,22 +25,18 @@ from rtq._operator.advice import NO_QUESTION
 from rtq._operator.tasks import queries, waits
 from rtq._operator.tasks.holds import Choice
 from rtq._operator.tasks.selection import Search, Selection
-from rtq._store import actions, tasks
+from rtq._store import actions, fleet
 from rtq._store.actions import Manner, ParentFailed, Refusals
+from rtq._store.requests import PAST
+from rtq._store.requests import Intent as Intent
+from rtq._store.actions import CancelledWithSpawner as CancelledWithSpawner
 from rtq._wording.phrases import command
 from rtq._wording.words import one_line, tally
 
-OnProgress: TypeAlias = Callable[[int], object]
-"""Hears how many more tasks have been dealt with."""
+keep_counted, counted = actions.keep_counted, actions.counted
 
-_PAST = {
-    "retry": "Retried",
-    "cancel": "Cancelled",
-    "purge": "Purged",
-    "approve": "Approved",
-    "reject": "Rejected",
-    "send": "Sent",
-}
+OnProgress: TypeAlias = Callable[[int], object]
+"""Is called with the number of tasks dealt with since the last call."""
 
 
 @dataclass(frozen=True)
@@ -50,9 +46,9 @@ class Targets:
     kinds: Counter[str] = field(default_factory=Counter)
     """What a filter found, such as "failed triage in default"."""
     questions: dict[str, str] = field(default_factory=dict)
-    """What each asked when a filter found it. An answer is for that, though it may ask anew."""
+    """The question that each task asked when a filter found it. The answer goes only to that."""
     causes: dict[str, str] = field(default_factory=dict)
-    """What each was held for when a person saw it. It is changed only while that still holds."""
+    """The cause that each task was held for when a person saw it. It must still have that cause."""
     left_out: int = 0
     """Held tasks that a filter found, and to which a choice does not apply."""
 
@@ -65,7 +61,7 @@ class Change:
     act: Callable[[Targets, Manner], Op[Refusals]]
     suits: Callable[[TaskInfo], bool] = lambda info: True
     children_first: bool = False
-    """Else a parent's cancel would fail children that were to be cancelled too."""
+    """A parent's cancel fails its children, so children that are to be cancelled go first."""
     choice: Choice | None = None
     """With one, a filter finds only tasks that are held for a fix."""
 
@@ -83,12 +79,15 @@ class Result:
     """What changed, if that is not just tasks."""
     kept: list[str] = field(default_factory=list)
     """Purged tasks that are still stored, for the rest of their runs or for other tasks."""
+    subtasks: int = 0
+    """How many tasks besides `changed` were cancelled, as subtasks of those."""
 
     @property
     def words(self) -> str:
         is_one = len(self.changed) == 1
         which = f"task {self.changed[0]}" if is_one else plural(len(self.changed), "task")
-        done = f"Would {self.verb}" if self.dry_run else _PAST[self.verb]
+        which += f" and {plural(self.subtasks, 'subtask')}" if self.subtasks else ""
+        done = f"Would {self.verb}" if self.dry_run else PAST[self.verb].capitalize()
         words = f"{done} {self.what or which}."
         if self.verb == "purge" and self.dry_run and self.changed:
             return f"{words} A task that its run or another task still needs would stay."
@@ -110,11 +109,21 @@ def _refuse_inside_task(verb: str) -> None:
         raise InvalidState(f"{verb} is for people and their tools; a task may not call it")
 
 
-def _in_turn(changes: Iterable[Op[Refusals]]) -> Op[Refusals]:
-    refusals: Refusals = {}
-    for change in changes:
-        refusals |= yield from change
-    return refusals
+def _by_cause(
+    chosen: Targets, act: Callable[[list[str], str | None], Op[Refusals]]
+) -> Op[Refusals]:
+    """Call `act` for the tasks of each cause, or once for all if no cause was named."""
+
+    def in_turn(changes: list[Op[Refusals]]) -> Op[Refusals]:
+        refusals: Refusals = {}
+        for change in changes:
+            refusals |= yield from change
+        return refusals
+
+    if not chosen.causes:
+        return act(chosen.ids, None)
+    by_cause = groupby(sorted(chosen.ids, key=chosen.causes.__getitem__), chosen.causes.get)
+    return in_turn([act(list(ids), cause) for cause, ids in by_cause])
 
 
 def retry(
@@ -130,16 +139,13 @@ def retry(
     for tasks that are held for a fix."""
 
     def act(chosen: Targets, manner: Manner) -> Op[Refusals]:
-        def for_cause(cause: str | None, ids: list[str]) -> Op[Refusals]:
+        def for_cause(ids: list[str], cause: str | None) -> Op[Refusals]:
             reuse, as_new = choice == "reuse", choice == "as_new"
             return actions.retry(
                 ids, note, budget, from_step, reuse=reuse, as_new=as_new, cause=cause, **manner
             )
 
-        if not chosen.causes:
-            return for_cause(None, chosen.ids)
-        by_cause = groupby(sorted(chosen.ids, key=chosen.causes.__getitem__), chosen.causes.get)
-        return _in_turn([for_cause(cause, list(ids)) for cause, ids in by_cause])
+        return _by_cause(chosen, for_cause)
 
     _refuse_inside_task("retry")
     if choice or held:
@@ -148,16 +154,14 @@ def retry(
         "retry",
         [State.FAILED, State.CANCELLED] if with_cancelled else [State.FAILED],
         act,
-        # Retrying its cause revives it.
+        # A task that failed because of another comes back when that one is retried.
         suits=lambda info: not (info.reason == Reason.DEPENDENCY_FAILED and info.cause),
     )
 
 
 def cancel() -> Change:
     def act(chosen: Targets, manner: Manner) -> Op[Refusals]:
-        stale = yield from _no_longer_held(chosen.causes)
-        rest = [id for id in chosen.ids if id not in stale]
-        return stale | (yield from actions.cancel(rest, **manner))
+        return _by_cause(chosen, lambda ids, cause: actions.cancel(ids, cause, **manner))
 
     return Change("cancel", UNFINISHED, act, children_first=True)
 
@@ -206,7 +210,7 @@ class _Above(NamedTuple):
 
 
 def _in_order(change: Change, above: dict[str, _Above]) -> list[str]:
-    """A spawner always goes before its subtasks, or it would react to what befell them."""
+    """A spawner goes before its subtasks. Otherwise it could run, and see that they had changed."""
     sorter = graphlib.TopologicalSorter[str](dict.fromkeys(above, ()))
     for id, (parents, spawner) in above.items():
         sorter.add(id, *(parent for parent in parents if parent in above))
@@ -221,7 +225,7 @@ def _in_order(change: Change, above: dict[str, _Above]) -> list[str]:
 
 def named(change: Change, ids: Iterable[str]) -> Op[Targets]:
     above = {units.name("an id", id): _Above() for id in ids}
-    with suppress(Damaged):  # Only the change itself can set the damage aside.
+    with suppress(Damaged):  # A read cannot set a damaged task aside, but the change will.
         for info in (yield from queries.tasks(list(above))):
             above[info.id] = _Above(info.parents, info.spawner)
     return Targets(_in_order(change, above))
@@ -259,16 +263,24 @@ def find(change: Change, selection: Selection, on_progress: OnProgress = _ignore
     return Targets(ids, kinds, questions, causes, left_out)
 
 
-def _no_longer_held(causes: dict[str, str]) -> Op[Refusals]:
-    """A deploy may resume a task while a person is deciding whether to cancel it."""
-    held_for: dict[str, str] = {}
-    for ids in chunks(list(causes)):
-        held_for |= {i.id: i.hold.cause for i in (yield from tasks.infos(ids)) if i.hold}
-    return {
-        id: InvalidState(f"task {id} is no longer held for the cause {cause}")
-        for id, cause in causes.items()
-        if held_for.get(id) != cause
-    }
+def subtasks(
+    ids: Sequence[str],
+    cancelled_since: int | None = None,
+    leave_out: Callable[[list[str]], Op[set[str]]] | None = None,
+) -> Op[int]:
+    """How many other tasks a cancel of these reaches as subtasks, at any depth: those that are
+    unfinished, or those that were cancelled with them since a time. `leave_out` may name some that
+    are counted elsewhere, with their own subtasks."""
+    known, level, count = set(ids), list(ids), 0
+    while level:
+        level = [
+            id for id in (yield from actions.subtasks(level, cancelled_since)) if id not in known
+        ]
+        if leave_out:
+            elsewhere = yield from leave_out(level)
+            level = [id for id in level if id not in elsewhere]
+        count += len(level)
+    return count
 
 
 def apply(
@@ -276,12 +288,14 @@ def apply(
     chosen: Targets,
     by: str,
     *,
+    intent: Intent | None = None,
     dry_run: bool = False,
     on_progress: OnProgress = _ignore,
 ) -> Op[Result]:
-    manner = Manner(by=by, dry_run=dry_run, on_progress=on_progress)
+    manner = Manner(by=by, intent=intent, dry_run=dry_run, on_progress=on_progress)
     if change.verb == "purge" and not dry_run:
         return (yield from _purge(chosen, manner))
+    began = intent.seen_at if intent else (yield from fleet.now_ms())
     found = yield from change.act(chosen, manner)
     changed: dict[str, None] = {}
     for id in chosen.ids:
@@ -290,7 +304,11 @@ def apply(
         if not why or (dry_run and isinstance(why, ParentFailed) and why.root_cause in changed):
             changed[id] = None
     refused = {id: why for id, why in found.items() if id not in changed}
-    return Result(change.verb, list(changed), refused, dry_run)
+    result = Result(change.verb, list(changed), refused, dry_run)
+    if change.verb != "cancel":
+        return result
+    reached = yield from subtasks(result.changed, None if dry_run else began)
+    return replace(result, subtasks=reached)
 
 
 def _purge(chosen: Targets, manner: Manner) -> Op[Result]:
@@ -314,13 +332,15 @@ def _purge(chosen: Targets, manner: Manner) -> Op[Result]:
     return Result("purge", [id for id in purged if id not in is_kept], refused, kept=kept)
 
 
-def apply_to_run(change: Change, id: str, by: str, *, dry_run: bool = False) -> Op[Result]:
+def apply_to_run(
+    change: Change, id: str, by: str, *, intent: Intent | None = None, dry_run: bool = False
+) -> Op[Result]:
     """Retry, cancel or purge a whole run. A retry's note, budget and step do not apply."""
     try:
         run = yield from queries.run(id)
         if change.verb == "purge":
             return (yield from _purge_run(change, run, by, dry_run))
-        yield from actions.act_on_run(change.verb, id, by=by, dry_run=dry_run)
+        yield from actions.act_on_run(change.verb, id, by=by, intent=intent, dry_run=dry_run)
     except (InvalidState, TaskNotFound) as error:
         return Result(change.verb, [], {id: error}, dry_run)
     what = f"run {id}, which {'has' if dry_run else 'had'} {tally(run.counts)}"

@@ -8,52 +8,69 @@ from rtq._connections.ops import Op
 from rtq._core import units
 from rtq._core.errors import InvalidState, TaskNotFound
 from rtq._core.text import suggest
-from rtq._models.fleet import BreakerInfo
 from rtq._operator.changing.changes import Result
-from rtq._operator.fleet import resources, status
-from rtq._store import actions
+from rtq._operator.fleet import handlers, resources, status
+from rtq._store import actions, fleet
+from rtq._store.requests import Intent
 
 
-class Paused(NamedTuple):
+class Report(NamedTuple):
     changed: bool
     words: str
-    warning: str | None
+    warning: str | None = None
+    """Set if the name may have been mistyped."""
 
 
-class Reset(NamedTuple):
-    breaker: BreakerInfo
-    warning: str | None
-
-
-def send(id: str, name: str, value: object, by: str, *, key: str | None = None) -> Op[Result]:
+def send(
+    id: str,
+    name: str,
+    value: object,
+    by: str,
+    *,
+    key: str | None = None,
+    intent: Intent | None = None,
+) -> Op[Result]:
     try:
-        yield from actions.send(id, name, value, key, by=by)
+        yield from actions.send(id, name, value, key, by=by, intent=intent)
     except (InvalidState, TaskNotFound) as error:
         return Result("send", [], {id: error})
     return Result("send", [id], {}, what=f"{name} to task {id}")
 
 
-def set_paused(queue: str, paused: bool, by: str) -> Op[Paused]:
+def set_paused(queue: str, paused: bool, by: str, intent: Intent | None = None) -> Op[Report]:
     known = [each.name for each in (yield from status.snapshot()).queues]
-    if changed := (yield from actions.pause(queue, paused, by)):
+    if changed := (yield from actions.pause(queue, paused, by, intent)):
         words = f"Paused {queue}. Running attempts go on." if paused else f"Resumed {queue}."
     else:
         words = f"Queue {queue} was {'paused already' if paused else 'not paused'}."
     if queue in known:
-        return Paused(changed, words, None)
-    return Paused(changed, words, f"It has no tasks and no workers{suggest(queue, known) or '.'}")
+        return Report(changed, words)
+    return Report(changed, words, f"It has no tasks and no workers{suggest(queue, known) or '.'}")
 
 
-def open_breaker(name: str, duration: object, by: str) -> Op[BreakerInfo]:
-    yield from actions.open_breaker(units.resource_name("the resource", name), duration, by)
-    return (yield from resources.breaker(name))
+def doubt_about_resource(name: str) -> Op[str | None]:
+    """A warning, unless the resource is declared, tripped, or needed by a handler."""
+    info = yield from resources.breaker(units.resource_name("the resource", name))
+    known = yield from fleet.declared_resources()
+    for handler in (yield from handlers.published()):
+        known.update(handler.options.get("needs", ()))
+    if name in known or info.declared_as in known or info.state != "closed":
+        return None
+    return (
+        f"No app declares {name}, and no handler is known to need it{suggest(name, known) or '.'}"
+    )
 
 
-def reset_breaker(name: str, by: str) -> Op[Reset]:
-    before = yield from resources.breaker(units.resource_name("the resource", name))
-    yield from actions.reset_breaker(name, by)
-    after = yield from resources.breaker(name)
-    if before.state != "closed":
-        return Reset(after, None)
+def open_breaker(name: str, duration: object, by: str, intent: Intent | None = None) -> Op[Report]:
+    warning = yield from doubt_about_resource(name)
+    yield from actions.open_breaker(name, duration, by, intent)
+    length = units.format_duration(units.positive_duration_ms("duration", duration) / 1000)
+    return Report(True, f"Opened the breaker of {name} for {length}.", warning)
+
+
+def reset_breaker(name: str, by: str, intent: Intent | None = None) -> Op[Report]:
+    if (yield from actions.reset_breaker(units.resource_name("the resource", name), by, intent)):
+        return Report(True, f"Closed the breaker of {name}.")
     hint = suggest(name, [info.name for info in (yield from resources.tripped())])
-    return Reset(after, f"{name} was closed already{hint or '.'}")
+    words = f"{name} was closed already{hint or '.'}"
+    return Report(False, words, words)

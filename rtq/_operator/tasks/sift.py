@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from itertools import compress
 from typing import NamedTuple
 
 from rtq._calls.calls import COMMAND
@@ -51,11 +52,6 @@ class Filter(Selection):
         only = {State.FAILED} if self.reads_errors else set(State)
         only &= {State.PENDING} if self.unapproved or self.held else set(State)
         return [state for state in states if state in only]
-
-    @property
-    def is_counted(self) -> bool:
-        """The queue keeps count of what it matches, so there is no need to look."""
-        return not replace(self, states=(), queue=None, until_ms=None)
 
 
 class Piece(NamedTuple):
@@ -117,6 +113,16 @@ def next_piece(wanted: Filter, cursor: str | None, most: int) -> Op[Piece]:
     return Piece(found, tasks.passed, tasks.cursor)
 
 
+def matching(wanted: Filter, ids: Sequence[str]) -> Op[set[str]]:
+    """Those of `ids` that a search would find, given that they are in the filter's run."""
+    sieve, found, done = _Sieve(wanted), set[str](), 0
+    while batch := ids[done : done + sieve.batch]:
+        verdicts = yield from sieve.judge(batch)
+        found.update(compress(batch, verdicts))
+        done += len(verdicts)
+    return found
+
+
 class _Sieve:
     def __init__(self, wanted: Filter) -> None:
         self.work = 0
@@ -149,8 +155,11 @@ class _Sieve:
         is_asking = task.place == "unapproved" or task.suspended == "question"
         is_dependant = task.reason == Reason.DEPENDENCY_FAILED and task.cause
         changed_at = int(task.finished_at or task.enqueued_at)
+        queue, _, handler, _ = parse_lane(task.lane)
         return (
             (self._states is None or task.state in self._states)
+            and wanted.queue in (None, queue)
+            and wanted.name in (None, handler)
             and wanted.tenant in (None, task.tenant)
             and (is_asking or not wanted.unapproved)
             and (task.place == "held" or not wanted.held)

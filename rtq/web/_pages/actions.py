@@ -1,11 +1,11 @@
-"""What the buttons do. Each change is signed with the person's name."""
+"""What the buttons do. Each change carries the person's name, and the form's `Intent`."""
 
 from __future__ import annotations
 
 from starlette.responses import Response
 
 from rtq._codec.json_input import json_or_text
-from rtq._core import units
+from rtq._core.errors import InvalidInput
 from rtq._operator.changing import changes, controls
 from rtq._operator.changing.changes import Change, Result, Targets
 from rtq._operator.fleet import schedules
@@ -20,13 +20,13 @@ def _report(visit: Visit, result: Result, page: str) -> Response:
 
 def _change_task(visit: Visit, change: Change) -> Response:
     id = visit.name("id")
-    result = visit.run(changes.apply(change, Targets([id]), visit.person))
+    result = visit.run(changes.apply(change, Targets([id]), visit.person, intent=visit.intent))
     return _report(visit, result, visit.links.task(id))
 
 
 def _change_run(visit: Visit, change: Change) -> Response:
     id = visit.name("id")
-    result = visit.run(changes.apply_to_run(change, id, visit.person))
+    result = visit.run(changes.apply_to_run(change, id, visit.person, intent=visit.intent))
     return _report(visit, result, visit.links.run(id))
 
 
@@ -51,7 +51,7 @@ def reject(visit: Visit) -> Response:
 def send(visit: Visit) -> Response:
     id, name, text = visit.name("id"), visit.name("name"), visit.text("value")
     value = None if text is None else json_or_text("the value", text)
-    result = visit.run(controls.send(id, name, value, visit.person, key=visit.text("key")))
+    result = visit.run(controls.send(id, name, value, visit.person, intent=visit.intent))
     return _report(visit, result, visit.links.task(id))
 
 
@@ -64,7 +64,7 @@ def cancel_run(visit: Visit) -> Response:
 
 
 def _set_paused(visit: Visit, paused: bool) -> Response:
-    result = visit.run(controls.set_paused(visit.name("queue"), paused, visit.person))
+    result = visit.run(controls.set_paused(visit.name("queue"), paused, visit.person, visit.intent))
     return visit.done(result.words, visit.links.to("/queues"))
 
 
@@ -77,19 +77,18 @@ def resume(visit: Visit) -> Response:
 
 
 def open_breaker(visit: Visit) -> Response:
-    name = visit.name("resource")
-    seconds = units.positive_duration_ms("the duration", visit.text("duration") or "") / 1000
-    visit.run(controls.open_breaker(name, seconds, visit.person))
-    words = f"Opened the breaker of {name} for {units.format_duration(seconds)}."
-    return visit.done(words, visit.links.to("/resources"))
+    name, duration = visit.name("resource"), visit.text("duration") or ""
+    if not visit.text("anyway") and (doubt := visit.run(controls.doubt_about_resource(name))):
+        raise InvalidInput(f"{doubt} Correct the name, or tick “Open it anyway”.")
+    report = visit.run(controls.open_breaker(name, duration, visit.person, visit.intent))
+    return visit.done(report.words, visit.links.to("/resources"))
 
 
 def reset_breaker(visit: Visit) -> Response:
-    name = visit.name("resource")
-    warning = visit.run(controls.reset_breaker(name, visit.person)).warning
-    return visit.done(warning or f"Closed the breaker of {name}.", visit.links.to("/resources"))
+    report = visit.run(controls.reset_breaker(visit.name("resource"), visit.person, visit.intent))
+    return visit.done(report.words, visit.links.to("/resources"))
 
 
 def run_schedule(visit: Visit) -> Response:
-    id = visit.run(schedules.run_now(visit.name("schedule"), visit.person))
+    id = visit.run(schedules.run_now(visit.name("schedule"), visit.person, visit.intent))
     return visit.done(f"Enqueued task {id}.", visit.links.task(id))

@@ -1,22 +1,25 @@
-"""Retrying, cancelling or purging many tasks: first they are counted, then they are changed.
+"""Retrying, cancelling or purging many tasks: first they are counted, then those are changed.
 
-Both go in pieces, and each piece's form holds all that the next needs. So the server remembers
-nothing, and any of a host's processes can take the next piece.
+Both go in pieces. The form that asks for confirmation holds the counted ids. If the count took
+several pieces, Redis holds them, and the form names them. So any process can take the next piece.
 """
 
 from __future__ import annotations
 
+import os
+from collections import defaultdict
 from dataclasses import replace
+from functools import partial
 
 from starlette.responses import Response
 
 from rtq._core import units
-from rtq._core.errors import InvalidInput, InvalidState
+from rtq._core.errors import Error, InvalidInput, InvalidState
 from rtq._models.tasks import FINISHED, UNFINISHED, State
 from rtq._operator.changing import changes
-from rtq._operator.changing.changes import Change
+from rtq._operator.changing.changes import CancelledWithSpawner, Change, Intent, Result
 from rtq._operator.secrets import error_text
-from rtq._operator.tasks import excerpts, holds, queries, sift
+from rtq._operator.tasks import excerpts, holds, sift
 from rtq._operator.tasks.sift import Filter, Piece
 from rtq.web._pages import filters
 from rtq.web._visit import Visit
@@ -28,8 +31,8 @@ _STATES = {
     "cancel": UNFINISHED,
     "purge": FINISHED,
 }
-_COUNTED_AT_ONCE, _CHANGED_AT_ONCE = 10_000, 500
-_EXAMPLES = 5
+_RUNNING = (State.CLAIMED, State.IN_PROGRESS)
+_AT_ONCE, _EXAMPLES = 1000, 5
 
 
 def verbs_for(wanted: Filter) -> list[str]:
@@ -38,14 +41,11 @@ def verbs_for(wanted: Filter) -> list[str]:
     return [verb for verb in verbs if verb not in holds.MEANINGS or isinstance(wanted.held, str)]
 
 
-def _verb(visit: Visit) -> str:
-    if (verb := visit.name("verb")) not in _STATES:
+def _asked(visit: Visit) -> tuple[str, Filter]:
+    """The verb, and the filter narrowed to the states that the verb applies to."""
+    verb, wanted = visit.name("verb"), filters.read(visit)
+    if verb not in _STATES:
         raise units.refuse("verb", " or ".join(_STATES), verb)
-    return verb
-
-
-def _narrowed(verb: str, wanted: Filter, until_ms: int) -> Filter:
-    """To the tasks that the change applies to. What happens after `until_ms` was not counted."""
     if verb in holds.MEANINGS and not isinstance(wanted.held, str):
         raise InvalidInput("a choice for held tasks must name their cause")
     if verb not in verbs_for(wanted):
@@ -53,7 +53,7 @@ def _narrowed(verb: str, wanted: Filter, until_ms: int) -> Filter:
     # As in the CLI, a retry takes cancelled tasks only if they are asked for.
     asked = [State.FAILED] if verb == "retry" and not wanted.states else wanted.possible_states
     states = tuple(state for state in asked if state in _STATES[verb])
-    return replace(wanted, states=states, until_ms=until_ms, own_failures=verb == "retry")
+    return verb, replace(wanted, states=states, own_failures=verb == "retry")
 
 
 def _change(visit: Visit, verb: str) -> Change:
@@ -65,20 +65,56 @@ def _change(visit: Visit, verb: str) -> Change:
     return changes.cancel() if verb == "cancel" else changes.purge()
 
 
+def _apply(visit: Visit, intent: Intent, *, dry_run: bool = False) -> Result:
+    """Change the tasks that `intent.states` names."""
+    verb, wanted = _asked(visit)
+    change = _change(visit, verb)
+    targets = visit.run(changes.named(change, intent.states))
+    if isinstance(wanted.held, str):
+        targets = replace(targets, causes=dict.fromkeys(targets.ids, wanted.held))
+    return visit.run(changes.apply(change, targets, visit.person, intent=intent, dry_run=dry_run))
+
+
+def _ticked(visit: Visit) -> dict[int, dict[str, str]]:
+    """The states of the ticked tasks, by the time at which their rows were read."""
+    rows = defaultdict[int, dict[str, str]](dict)
+    for tick in visit.fields.getlist("ticked"):
+        match tick.split(" "):
+            case [seen_at, state, id] if state in list(State):
+                states = " ".join(_RUNNING) if state in _RUNNING else state
+                rows[visit.whole_number("ticked", seen_at)][id] = states
+            case _:
+                raise units.refuse("ticked", "a row of the list", tick)
+    return rows
+
+
+def _still_as_ticked(visit: Visit) -> tuple[list[str], list[Error]]:
+    """The ticked tasks that the change applies to, and why it leaves each of the others."""
+    ids, refusals = list[str](), list[Error]()
+    for seen_at, states in _ticked(visit).items():
+        result = _apply(visit, Intent("", seen_at, states), dry_run=True)
+        ids += result.changed
+        refusals += result.refused.values()
+    return ids, refusals
+
+
 def count(visit: Visit) -> Response:
-    verb, wanted, now = _verb(visit), filters.read(visit), visit.run(queries.now())
-    until_ms = visit.number("until") or round(now.timestamp() * 1000)
-    narrowed, ids = _narrowed(verb, wanted, until_ms), [*dict.fromkeys(visit.fields.getlist("id"))]
-    total, passed = visit.number("total") or 0, visit.number("passed") or 0
-    if ids:
-        piece, total = Piece([units.name("id", id) for id in ids], 0, None), len(ids)
-    elif narrowed.is_counted:
-        totals = visit.run(sift.totals(narrowed))
-        piece = visit.run(sift.next_piece(narrowed, None, _EXAMPLES))._replace(cursor=None)
-        total = sum(totals[state] for state in narrowed.states)
+    verb, wanted = _asked(visit)
+    began = visit.number("began") or visit.read_at
+    wanted, ticks = replace(wanted, until_ms=began), visit.fields.getlist("ticked")
+    total, subtasks, passed, pieces = visit.counts("total", "subtasks", "passed", "pieces")
+    ids, left = _still_as_ticked(visit)
+    if is_chosen := bool(ticks):
+        piece = Piece(ids, 0, None)
     else:
-        piece = visit.run(sift.next_piece(narrowed, visit.text("cursor"), _COUNTED_AT_ONCE))
-        total += len(piece.ids)
+        piece = visit.run(sift.next_piece(wanted, visit.text("cursor"), _AT_ONCE))
+    if verb == "cancel":
+        also_counted = None if is_chosen else partial(sift.matching, wanted)
+        subtasks += visit.run(changes.subtasks(piece.ids, leave_out=also_counted))
+    name = visit.text("count") or os.urandom(8).hex()
+    if piece.ids and (piece.cursor or pieces) and not visit.console.read_only:
+        visit.run(changes.keep_counted(f"{name} {pieces}", piece.ids))
+        pieces += 1
     examples = visit.run(excerpts.tasks((visit.fields.getlist("example") + piece.ids)[:_EXAMPLES]))
     hold = next((e.hold for e in examples if e.hold and e.hold.cause == wanted.held), None)
     if verb in holds.MEANINGS and hold and not hold.can_choose:
@@ -86,47 +122,53 @@ def count(visit: Visit) -> Response:
     return visit.page(
         "bulk_count.html",
         verb=verb,
-        fields=filters.fields(wanted),
-        states=narrowed.states,
-        ids=ids,
-        until=until_ms,
-        total=total,
+        fields=filters.fields(filters.read(visit)),
+        states=wanted.states,
+        ticks=[tick for tick in ticks if tick.rpartition(" ")[2] in ids],
+        is_chosen=is_chosen,
+        left=[*map(error_text, left)],
+        ids=[] if pieces or is_chosen else piece.ids,
+        count=name,
+        pieces=pieces,
+        began=began,
+        total=total + len(piece.ids),
+        subtasks=subtasks,
         passed=passed + piece.passed,
-        extent=visit.run(sift.extent(narrowed)),
+        extent=visit.run(sift.extent(wanted)) if piece.cursor else None,
         cursor=piece.cursor,
         examples=examples,
         hold=hold,
         meanings=holds.MEANINGS,
-        now=now,
+        now=units.from_ms(visit.read_at),
     )
 
 
 def apply(visit: Visit) -> Response:
-    verb, wanted, note = _verb(visit), filters.read(visit), visit.text("note")
-    if (until_ms := visit.number("until")) is None:
-        raise InvalidInput("the tasks must be counted before they are changed")
-    narrowed, change = _narrowed(verb, wanted, until_ms), _change(visit, verb)
-    counts = (visit.number(name) or 0 for name in ("total", "changed", "kept", "refused"))
-    total, changed, kept, refused = counts
-    if ids := visit.fields.getlist("id"):
-        piece = Piece(ids, 0, None)
-    else:
-        # Never more than the person agreed to, though a task may have come to match since.
-        room = min(max(total - changed - kept - refused, 0), _CHANGED_AT_ONCE)
-        piece = visit.run(sift.next_piece(narrowed, visit.text("cursor"), room))
-    targets = visit.run(changes.named(change, piece.ids))
-    if isinstance(wanted.held, str):
-        targets = replace(targets, causes=dict.fromkeys(targets.ids, wanted.held))
-    result = visit.run(changes.apply(change, targets, visit.person))
-    reasons = [*visit.fields.getlist("reason"), *map(error_text, result.refused.values())]
+    verb, wanted = _asked(visit)
+    piece, pieces = visit.counts("piece", "pieces")
+    changed, subtasks, kept, left = visit.counts("changed", "subtasks", "kept", "left")
+    ids = visit.fields.getlist("id")
+    if pieces:
+        ids = visit.run(changes.counted(f"{visit.name('count')} {piece}"))
+    states = dict.fromkeys(ids, " ".join(wanted.states))
+    for ticked in _ticked(visit).values():
+        states |= ticked
+    result = _apply(visit, replace(visit.intent, states=states))
+    # These were counted, and went with a spawner before their own turn came.
+    early = sum(isinstance(why, CancelledWithSpawner) for why in result.refused.values())
+    refusals = [why for why in result.refused.values() if not isinstance(why, CancelledWithSpawner)]
+    visit.console.note_change()
     return visit.page(
         "bulk_apply.html",
         verb=verb,
-        fields=filters.fields(wanted),
-        carried={"until": until_ms, "total": total, "note": note, "budget": visit.text("budget")},
-        changed=changed + len(result.changed),
+        fields=filters.fields(filters.read(visit)),
+        carried={name: visit.text(name) for name in ("seen", "count", "pieces", "note", "budget")},
+        total=visit.number("total") or 0,
+        piece=piece + 1 if piece + 1 < pieces else None,
+        changed=changed + len(result.changed) + early,
+        subtasks=subtasks + result.subtasks,
+        early=early + (visit.number("early") or 0),
         kept=kept + len(result.kept),
-        refused=refused + len(result.refused),
-        reasons=reasons[:_EXAMPLES],
-        cursor=piece.cursor if changed + kept + refused + len(targets.ids) < total else None,
+        left=left + len(refusals),
+        reasons=[*visit.fields.getlist("reason"), *map(error_text, refusals)][:_EXAMPLES],
     )

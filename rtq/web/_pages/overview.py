@@ -8,6 +8,7 @@ from rtq._core import units
 from rtq._models.fleet import QueueInfo
 from rtq._models.tasks import State
 from rtq._operator.fleet import memory, throughput
+from rtq.web._console import Overview
 from rtq.web._drawing import charts
 from rtq.web._visit import Visit
 
@@ -22,10 +23,17 @@ def _interest(queue: QueueInfo) -> tuple[bool, int]:
     return not (queue.paused or queue.held["no_worker"]), -unfinished
 
 
+def _read(visit: Visit) -> Overview:
+    """A shared reading may be older than this visit, and the page's forms must carry its time."""
+    overview = visit.console.overview(may_share=visit.is_refresh)
+    visit.read_at = round(overview.attention.fleet.now.timestamp() * 1000)
+    return overview
+
+
 def home(visit: Visit) -> Response:
     if (span := visit.text("span") or "10m") not in _SPANS:
         raise units.refuse("span", " or ".join(_SPANS), span)
-    attention, flows = visit.console.overview(may_share=visit.is_refresh)
+    attention, flows = _read(visit)
     fleet = attention.fleet
     busiest = sorted(fleet.queues, key=_interest)[:_QUEUES_SHOWN]
     return visit.page(
@@ -44,7 +52,7 @@ def home(visit: Visit) -> Response:
 
 
 def queues(visit: Visit) -> Response:
-    attention, flows = visit.console.overview(may_share=visit.is_refresh)
+    attention, flows = _read(visit)
     first = visit.text("from") or ""
     found = [queue for queue in attention.fleet.queues if queue.name >= first]
     return visit.page(

@@ -21,14 +21,15 @@ def listing(visit: Visit) -> Response:
     wanted = filters.read(visit)
     fields, totals = filters.fields(wanted), visit.run(sift.totals(wanted))
     # A search fills one page from several pieces, and these say how far it has come.
-    shown, passed = min(visit.number("shown") or 0, _PAGE - 1), visit.number("passed") or 0
+    shown, passed = visit.counts("shown", "passed")
+    shown = min(shown, _PAGE - 1)
     piece = visit.run(sift.next_piece(wanted, visit.text("cursor"), _PAGE - shown))
     shown, passed = shown + len(piece.ids), passed + piece.passed
     is_searching = bool(piece.cursor) and shown < _PAGE
     return visit.page(
         "tasks.html",
         tasks=visit.run(excerpts.tasks(piece.ids)),
-        now=visit.run(queries.now()),
+        now=units.from_ms(visit.read_at),
         wanted=wanted,
         fields=fields,
         # The queue keeps counts by queue and by run, and they would mislead under other filters.
@@ -40,7 +41,7 @@ def listing(visit: Visit) -> Response:
         shown=shown,
         passed=passed,
         extent=visit.run(sift.extent(wanted)) if is_searching else None,
-        is_live=not is_searching and piece.passed <= _CHEAP_TO_REPEAT,
+        is_live=not is_searching and passed <= _CHEAP_TO_REPEAT,
     )
 
 

@@ -3,12 +3,14 @@
 
 "use strict";
 
-function morph(old, fresh) {
+// The rows in `kept` stay as they are, even if `fresh` lacks them. Those in `still` are kept too,
+// and nothing above them or beside them changes, so that they do not move on the screen.
+function morph(old, fresh, rows = { kept: [], still: [] }) {
   if (old.nodeType !== Node.ELEMENT_NODE) {
     if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
-  } else if (!old.hasAttribute("data-keep")) {
+  } else if (!old.hasAttribute("data-keep") && !rows.kept.includes(old)) {
     morphAttributes(old, fresh);
-    morphChildren(old, fresh);
+    morphChildren(old, fresh, rows);
   }
 }
 
@@ -30,18 +32,34 @@ function identity(node) {
   return `${node.nodeName} ${node.getAttribute?.("id") ?? ""}`;
 }
 
-function morphChildren(old, fresh) {
-  const unpaired = Map.groupBy(old.childNodes, identity);
+function morphChildren(old, fresh, rows) {
+  const holds = (node, some) => some.some((row) => node.contains(row));
+  const children = [...old.childNodes];
+  const lastStill = children.findLastIndex((child) => holds(child, rows.still));
+  const isSideBySide = lastStill >= 0 && old.matches(".columns");
+  const fixed = new Set(isSideBySide ? children : children.slice(0, lastStill + 1));
+  // A heading keeps its height, and says what state the page's subject is in.
+  const mayChange = (node) =>
+    !fixed.has(node) || holds(node, rows.still) || node.parentElement.matches(".heading") ||
+    node.matches?.(".heading");
+
+  const unpaired = Map.groupBy(children, identity);
   const wanted = [...fresh.childNodes].map((child) => {
     const twin = unpaired.get(identity(child))?.shift();
-    if (twin) morph(twin, child);
+    if (twin && mayChange(twin)) morph(twin, child, rows);
     return twin ?? child;
   });
-  for (const nodes of unpaired.values()) nodes.forEach((node) => node.remove());
+  const stayers = new Set();
+  for (const node of [...unpaired.values()].flat()) {
+    if (fixed.has(node) || holds(node, rows.kept)) stayers.add(node);
+    else node.remove();
+  }
+  if (isSideBySide) return;
 
   // To move a node is to lose its focus, so the others move around the one that has it.
-  let next = old.firstChild;
-  for (const node of wanted) {
+  let next = lastStill < 0 ? old.firstChild : children[lastStill].nextSibling;
+  for (const node of wanted.filter((node) => !fixed.has(node))) {
+    while (stayers.has(next)) next = next.nextSibling;
     if (node === next || node.contains(document.activeElement)) next = node.nextSibling;
     else old.insertBefore(node, next);
   }

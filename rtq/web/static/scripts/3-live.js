@@ -3,12 +3,20 @@
 const RETRY_MS = 2000;
 // A page that is slow to make is asked for less often, so none takes over a tenth of the time.
 const REST_FACTOR = 10;
-const AIMING_MS = 2500;
+// A row stays still this long after the pointer has left it, or a finger has been lifted.
+const LINGER_MS = 1500;
+const SIGNED_OUT = "You are no longer signed in.";
 
-const live = { isPaused: false, timer: 0, turn: 0, aimedAt: -Infinity };
+const live = { isPaused: false, isHeld: false, timer: 0, turn: 0, aimedAt: null, aimedUntil: 0 };
 
 const byId = (id) => document.getElementById(id);
 const refreshMs = () => 1000 * (byId("page")?.dataset.refresh ?? 0);
+
+// The row around an element, if that row has something to press.
+function rowOf(element) {
+  const row = element?.closest?.("main :is(tr, .items > li, .notice, .heading > *)");
+  return row?.querySelector("button, .button, input, [data-row]") ? row : null;
+}
 
 // Returns the page, or null once the banner says why there is none.
 async function fetchPage(url, options = {}) {
@@ -18,11 +26,16 @@ async function fetchPage(url, options = {}) {
     const signal = AbortSignal.timeout(30_000);
     const response = await fetch(url, { ...options, signal, redirect: "manual" });
     const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
-    if (fresh.getElementById("page")) {
+    // This page began as an error, which is over. Its address may now lead elsewhere.
+    const hasRecovered = response.ok || response.type === "opaqueredirect";
+    if (hasRecovered && byId("problem")?.hasAttribute("data-may-pass")) {
+      location.reload();
+      return null;
+    } else if (fresh.getElementById("page")) {
       trouble = fresh.getElementById("banner").textContent;
       if (response.status < 500) localiseTimes((page = fresh));
     } else if (response.status < 500) {
-      trouble = "You are no longer signed in. Reload the page to go on.";
+      trouble = `${SIGNED_OUT} Reload the page to go on.`;
     }
   } catch {
     // The banner says so.
@@ -32,10 +45,22 @@ async function fetchPage(url, options = {}) {
   return page;
 }
 
-// Rows must not move while a person ticks them, or is about to press a button in one.
-function isHeld() {
-  const isAiming = performance.now() - live.aimedAt < AIMING_MS;
-  return live.isPaused || document.hidden || isAiming || !!document.querySelector(".pick :checked");
+function update(fresh) {
+  const page = byId("page");
+  const aimed = performance.now() < live.aimedUntil ? live.aimedAt : null;
+  const focused = rowOf(document.querySelector(":focus-visible"));
+  const still = [aimed, focused].filter((row) => row?.isConnected);
+  const typedIn = [...page.querySelectorAll(".items textarea")].filter((note) => note.value);
+  const kept = [...still, ...typedIn.map(rowOf), ...page.querySelectorAll("[data-acted]")];
+  for (const row of kept) {
+    if (row.id && !fresh.getElementById(row.id)) sayIsGone(row);
+  }
+  // A page that got shorter would scroll.
+  page.style.minHeight = still.length ? `${page.offsetHeight}px` : "";
+  document.title = fresh.title;
+  morph(page, fresh.getElementById("page"), { kept, still });
+  dispatchEvent(new Event("rtq:changed"));
+  return still.length > 0;
 }
 
 async function refresh({ force = false } = {}) {
@@ -44,26 +69,27 @@ async function refresh({ force = false } = {}) {
   const turn = ++live.turn;
   const began = performance.now();
   let waitMs = 500;
-  if (force || !isHeld()) {
-    // A page that began as an error has yet to get the parts that a refresh leaves out.
-    const headers = byId("problem") ? {} : { "Rtq-Refresh": "1" };
-    const fresh = await fetchPage(location.href, { headers });
+  if (force || !(live.isPaused || document.hidden)) {
+    const fresh = await fetchPage(location.href, { headers: { "Rtq-Refresh": "1" } });
     if (turn !== live.turn) return;
-    if (fresh && (force || !isHeld())) {
-      document.title = fresh.title;
-      morph(byId("page"), fresh.getElementById("page"));
-      dispatchEvent(new Event("rtq:changed"));
-    }
+    // Ticks and dialogs are about the page as the person saw it, so none of it may change.
+    const isDeciding = document.querySelector(".pick :checked, form:popover-open");
+    if (fresh) live.isHeld = isDeciding ? true : update(fresh);
+    showLiveSwitch();
     waitMs = fresh ? Math.max(refreshMs(), REST_FACTOR * (performance.now() - began)) : RETRY_MS;
   }
   live.timer = setTimeout(refresh, waitMs);
 }
 
+function liveState() {
+  if (live.isPaused) return ["Paused", "plain"];
+  if (byId("banner").textContent) return ["Waiting", "wait"];
+  return live.isHeld ? ["Still", "wait"] : ["Live", "good"];
+}
+
 function showLiveSwitch() {
-  const button = byId("live");
-  const running = byId("banner").textContent ? ["Waiting", "wait"] : ["Live", "good"];
-  const [words, tone] = live.isPaused ? ["Paused", "plain"] : running;
-  Object.assign(button, { textContent: words, className: `quiet ${tone}`, hidden: !refreshMs() });
+  const [textContent, tone] = liveState();
+  Object.assign(byId("live"), { textContent, className: `quiet ${tone}`, hidden: !refreshMs() });
 }
 
 addEventListener("DOMContentLoaded", () => {
@@ -76,6 +102,10 @@ addEventListener("DOMContentLoaded", () => {
   });
 });
 
-addEventListener("pointermove", ({ target }) => {
-  live.aimedAt = target.closest?.("main button, main .button") ? performance.now() : -Infinity;
+addEventListener("pointerover", ({ target }) => {
+  if (rowOf(target)) Object.assign(live, { aimedAt: rowOf(target), aimedUntil: Infinity });
+});
+
+addEventListener("pointerout", () => {
+  live.aimedUntil = Math.min(live.aimedUntil, performance.now() + LINGER_MS);
 });

@@ -1,6 +1,7 @@
 // Sending a change without leaving the page. If it is refused, what was typed is still there.
 
-const TOAST_MS = 5000;
+const SHOWN_MS = 5000;
+const UNKNOWN = "This may have been done. The page keeps sending it, and will say what happened.";
 let toastTimer = 0;
 
 function toast(words, tone) {
@@ -10,37 +11,93 @@ function toast(words, tone) {
   Object.assign(element, { textContent: words, className: `toast ${tone}` });
   element.onclick = () => element.hidePopover();
   clearTimeout(toastTimer);
-  toastTimer = setTimeout(element.onclick, tone === "bad" ? 3 * TOAST_MS : TOAST_MS);
+  if (tone !== "wait") toastTimer = setTimeout(element.onclick, (tone === "bad" ? 3 : 1) * SHOWN_MS);
 }
 
-async function send(form, button) {
+// The words go last in the row, so that they push none of its buttons aside.
+function sayInRow(row, words, tone) {
+  const line = row.querySelector(".outcome") ?? document.createElement("p");
+  Object.assign(line, { textContent: words, className: `outcome toned ${tone}`, role: "status" });
+  (row.querySelector(".lead") ?? row).append(line);
+}
+
+function sayIsGone(row) {
+  if (row.querySelector(".outcome, form[aria-busy]")) return;
+  const hasNote = row.querySelector("textarea")?.value;
+  const words = "This has changed since it was shown.";
+  sayInRow(row, hasNote ? `${words} Your note has not been sent.` : words, "wait");
+}
+
+// The answer has `is_unknown` if the change may have been made.
+async function post(url, body) {
+  try {
+    const response = await fetch(url, {
+      method: "POST",
+      body,
+      headers: { Accept: "application/json" },
+      redirect: "manual",
+      signal: AbortSignal.timeout(30_000),
+    });
+    const { ok, status } = response;
+    const answer = await response.json().catch(() => null);
+    if (answer?.message) return { ok, status, ...answer };
+    // Something in front of the console has answered. A redirect has the status 0.
+    if ([0, 401, 403].includes(status)) {
+      return { message: `${SIGNED_OUT} Sign in from another tab, and then try this again.` };
+    }
+    if (!ok && status < 500) return { message: `A proxy refused this, with the status ${status}.` };
+  } catch {
+    // The request may have arrived all the same.
+  }
+  return { is_unknown: true };
+}
+
+// The server acts on a form only once, so the way to learn what happened is to send it again.
+async function send(form, button, say) {
   const url = button?.getAttribute("formaction") ?? form.getAttribute("action");
   const body = new URLSearchParams(new FormData(form, button));
-  try {
-    const headers = { Accept: "application/json" };
-    const response = await fetch(url, { method: "POST", body, headers, redirect: "error" });
-    return { ok: response.ok, ...(await response.json()) };
-  } catch {
-    return { ok: false, message: "The console did not answer, so this may not have been done." };
-  }
+  let answer = await post(url, body);
+  if (!answer.is_unknown) return answer;
+  say(UNKNOWN, "wait");
+  do {
+    await sleep(RETRY_MS);
+    answer = await post(url, body);
+  } while (answer.is_unknown || !answer.status || answer.status === 503);
+  return answer;
 }
 
 addEventListener("submit", async (event) => {
   const form = event.target;
   if (form.method !== "post" || form.hasAttribute("data-navigate")) return;
   event.preventDefault();
-  if (form.hasAttribute("aria-busy")) return;
+  if (form.matches("[aria-busy], [data-done]")) return;
+  const row = form.popover ? null : rowOf(form);
+  const say = (words, tone) => (row ? sayInRow(row, words, tone) : toast(words, tone));
   form.setAttribute("aria-busy", "true");
-  const answer = await send(form, event.submitter);
-  form.removeAttribute("aria-busy");
+  row?.setAttribute("data-acted", "");
+  const answer = await send(form, event.submitter, say);
   if (answer.location) return location.assign(answer.location);
+  form.removeAttribute("aria-busy");
+  form.dispatchEvent(new CustomEvent("rtq:answer", { bubbles: true, detail: answer }));
+  form.elements.seen.value += "+"; // This request has its answer, so the next is a new one.
   if (answer.ok) {
     form.reset();
     if (form.popover) form.hidePopover();
+    if (row) form.setAttribute("data-done", "");
   }
-  toast(answer.message, answer.ok ? "good" : "bad");
+  const signed = answer.ok && row ? `${answer.message} Done by ${answer.by}.` : answer.message;
+  say(signed, answer.ok ? "good" : "bad");
+  setTimeout(() => row?.removeAttribute("data-acted"), (answer.ok ? 1 : 3) * SHOWN_MS);
   refresh({ force: true });
 });
+
+// The second click of a double click may land on a button that the first has uncovered.
+addEventListener("click", (event) => {
+  if (event.detail > 1 && event.target.closest("main :is(button, .button)")) event.preventDefault();
+});
+
+// A page that comes back from the browser's cache would still be sending its form.
+addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
 
 addEventListener("change", ({ target }) => {
   if (!target.matches("[data-pick-all]")) return;
