@@ -23,8 +23,13 @@ function last_actions.apply(subject, action, options, change)
   end
   local outcome, has_changed = change()
   if has_changed then
-    local fields =
-      { request = options.request, action = action, by = options.by, at = tx.now, outcome = outcome }
+    local fields = {
+      request = options.request,
+      action = action,
+      by = options.by,
+      at = tx.now,
+      outcome = outcome,
+    }
     strings.set_expiring("last_action", subject, text.lines(fields), KEPT_MS)
   end
   return outcome

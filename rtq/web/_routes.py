@@ -64,6 +64,10 @@ class _NoSuchPage(Error):
     pass
 
 
+class _MayBeDone(Error):
+    """Redis fell silent in the middle of a change."""
+
+
 class _Bug(Error):
     pass
 
@@ -74,6 +78,7 @@ _PROBLEMS: list[tuple[type[Error], int, str]] = [
     (InvalidInput, 400, "That does not look right"),
     (InvalidState, 409, "That cannot be done now"),
     (Unavailable, 503, "Redis is away"),
+    (_MayBeDone, 503, "Redis is away"),
     (_Bug, 500, "The console has failed"),
     (Error, 503, "Redis cannot do that"),
 ]
@@ -94,39 +99,66 @@ async def _form(request: Request) -> QueryParams:
     return QueryParams(body.decode(errors="replace"))
 
 
-def _problem(console: Console, request: Request, error: Error) -> Response:
+def _serve(page: _Page, visit: Visit, *, is_change: bool) -> Response:
+    try:
+        visit.read_clock()
+    except Unavailable as error:
+        raise Unavailable(f"nothing was sent: {error}") if is_change else error from None
+    try:
+        return page(visit)
+    except Unavailable as error:
+        words = f"this may have been done; send it again to find out: {error}"
+        raise _MayBeDone(words) if is_change else error from None
+
+
+def _problem(console: Console, request: Request, fields: QueryParams, error: Error) -> Response:
     _, status, title = next(each for each in _PROBLEMS if isinstance(error, each[0]))
     words = _wording.sentence(error_text(error))
     if _render.wants_json(request):
-        return _render.message(words, status)
+        return _render.message(words, status, is_unknown=isinstance(error, _MayBeDone))
     # A task may yet be enqueued, and Redis may come back.
     may_pass = request.method == "GET" and (status >= 500 or isinstance(error, TaskNotFound))
-    return Visit(console, request, QueryParams()).page(
-        "problem.html", status, title=title, words=words, may_pass=may_pass, is_away=status >= 500
+    unsent = fields.multi_items() if request.method == "POST" and status == 503 else []
+    return Visit(console, request, fields).page(
+        "problem.html",
+        status,
+        title=title,
+        words=words,
+        may_pass=may_pass,
+        is_away=status >= 500,
+        unsent=unsent,
     )
 
 
 async def _answer(console: Console, request: Request) -> Response:
     method = "GET" if request.method == "HEAD" else request.method
+    fields = request.query_params
     try:
         if not (page := _ROUTES.get(f"{method} {own_path(request)}")):
             raise _NoSuchPage("the console has no page at this address")
-        fields = request.query_params if method == "GET" else await _form(request)
+        if is_change := method == "POST":
+            fields = await _form(request)
         # On a thread, since the event loop may be the host application's.
-        return await run_in_threadpool(page, Visit(console, request, fields))
+        return await run_in_threadpool(
+            _serve, page, Visit(console, request, fields), is_change=is_change
+        )
     except Error as error:
-        return _problem(console, request, error)
+        return _problem(console, request, fields, error)
     except ClientDisconnect:
         return Response(status_code=400)
     except Exception:
         log.exception("the console could not answer %s %s", request.method, own_path(request))
-        return _problem(console, request, _Bug("this is a bug in rtq, and its log has the details"))
+        return _problem(
+            console, request, fields, _Bug("this is a bug in rtq, and its log has the details")
+        )
 
 
 @asynccontextmanager
 async def _sampling(console: Console) -> AsyncIterator[None]:
-    """So that the queues' charts have a past when a page opens. A mounted app gets no lifespan,
-    so there they begin with the first visit."""
+    """Sample the queues in the background, so that their charts are full when a page opens.
+
+    A mounted app gets no lifespan, so its charts begin with the first visit.
+    """
 
     async def sample() -> None:
         while True:

@@ -24,6 +24,7 @@ def form(visit: Visit) -> Response:
 
 def _options(visit: Visit) -> task_options.Checked:
     given: dict[str, object] = {name: text for name in _TEXT_OPTIONS if (text := visit.text(name))}
+    given.setdefault("id", visit.intent.request)  # So a repeat of the form finds the same task.
     if priority := visit.text("priority"):
         given["priority"] = json_or_text("priority", priority)
     if visit.text("approval"):
@@ -38,7 +39,7 @@ def submit(visit: Visit) -> Response:
     args, kwargs = arguments.read(published[name], visit.fields)
     call = submission.call_by_name(published, name, args, kwargs, _options(visit))
     receipt = visit.run(submission.submit(submission.Submission.of_call(call)))
-    if receipt.remarks:
+    if receipt.remarks and receipt.ids != [visit.intent.request]:
         raise InvalidState(" ".join(receipt.remarks))
     (id,) = receipt.ids
     return visit.done(f"Enqueued task {id}.", visit.links.task(id), go_there=True)
