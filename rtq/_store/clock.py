@@ -15,6 +15,8 @@ def advance(prefix: str, ms: int) -> Op[None]:
         "alias",
         "receipt",
         "request",
+        "counted",
+        "last_action",
         "webhook",
         "damaged",
         "usage",

@@ -64,14 +64,14 @@ def refuse_stale(subject: str, code: str, detail: str) -> Stale | None:
     action, _, by = detail.partition(" ")
     happened = {
         "acted": f"was {PAST.get(action, action)} by {by or 'someone'}",
-        "replaced": "has gone, and its id was used again",
-        "moved_on": f"has changed, and is now {detail.replace('_', ' ')}",
+        "replaced": "has gone, and another has taken its id",
+        "moved_on": f"has changed: it is {detail.replace('_', ' ')}",
         "new_failure": "has had another failure",
         "reopened": "has opened again",
     }.get(code)
     if happened is None:
         return None
-    return Stale(f"since this page was read, {subject} {happened}; this changed nothing")
+    return Stale(f"since this page was read, {subject} {happened}. So nothing was done")
 
 
 def outcome(subject: str, reply: bytes) -> tuple[str, str]:

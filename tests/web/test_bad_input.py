@@ -23,9 +23,10 @@ FIELDS = {
     "/run": "id",
     "/resources": "name",
     "/events": "about",
-    "/bulk": f"{FILTERS} id verb until total example changed reason note budget",
+    "/bulk": f"{FILTERS} id verb began total example changed reason note budget "
+    "ticked count pieces piece seen",
     "/submit": "handler argument.args queue priority delay budget tenant id",
-    "others": "id question note budget from_step name value key queue resource duration schedule",
+    "others": "id seen question note budget from_step name value queue resource duration schedule",
 }
 
 
@@ -88,7 +89,7 @@ def test_a_commands_environment_is_neither_shown_nor_searched(ada, site):
 )
 def test_no_field_of_any_route_can_cause_a_server_error(ada, site, value):
     scenes.fail(site, "KeyError", id="t")
-    sound = {"id": "t", "verb": "retry", "until": "1", "handler": "job", "name": "n"}
+    sound = {"id": "t", "verb": "retry", "seen": f"{10**15}-n", "handler": "job", "name": "n"}
     sound |= {"question": "q1", "resource": "r", "duration": "1s"}
     for route in _ROUTES:
         method, path = route.split()
@@ -116,7 +117,10 @@ def test_while_redis_is_away_pages_say_so_and_afterwards_they_work(ada, site, se
     answer = ada.client.post(
         "/task/cancel", data={"id": "t"}, headers={"Accept": "application/json"}
     )
-    assert (answer.status_code, "Cannot reach Redis" in answer.json()["message"]) == (503, True)
+    assert (answer.status_code, "Nothing was sent: cannot reach" in answer.json()["message"]) == (
+        503,
+        True,
+    )
     server.start()
     assert ada.open("/").one("#banner").text == ""
 

@@ -166,7 +166,8 @@ def test_no_method_but_reading_is_taken_from_another_origin(site, headers):
         assert answer.status_code == 403
     assert client.get("/task/cancel", params={"id": task.id}).status_code == 404
     assert task.info().state == "ready"
-    client.post("/task/cancel", data={"id": task.id}, headers={"Sec-Fetch-Site": "same-origin"})
+    form = {"id": task.id, "seen": f"{10**15}-now"}
+    client.post("/task/cancel", data=form, headers={"Sec-Fetch-Site": "same-origin"})
     assert task.info().state == "cancelled"
 
 

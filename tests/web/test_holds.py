@@ -56,7 +56,7 @@ def test_a_choice_on_a_stale_page_does_not_reach_another_cause(site, ada):
     asking = ada.follow(ada.open("/task", id=task.id).one("#way-as_new"), "This task")
     task.retry()
     site.hold(site.one(task), OTHER_CAUSE)
-    assert "1 task could not be changed" in ada.press(asking, "Run the new calls of 1 task").text
+    assert "1 task was left" in ada.press(asking, "Run the new calls of 1 task").text
     assert choices([task]) == [[None]]
     ada.open("/bulk", 400, verb="reuse", held=1)
 

@@ -56,7 +56,7 @@ def test_tasks_that_failed_with_a_parent_lead_to_it(ada, site):
 def test_questions_and_approvals_are_answered_in_place(ada, site):
     asking, unapproved = scenes.ask(site, "Ship it?"), site.add(approval=True)
     question, approval = ada.open("/").all(".request")
-    assert ("Ship it?" in question.text, "job()" in approval.text) == (True, True)
+    assert ("Ship it?" in question.text, "Let job run?" in approval.text) == (True, True)
     ada.press(question, "Reject", note="not yet")
     ada.press(approval, "Approve")
     answer = asking.steps()[0].result
@@ -145,7 +145,7 @@ def test_a_schedule_runs_now(ada, site):
     scenes.schedule(site, "nightly", site.job.prepare("report"))
     page = ada.open("/schedules")
     assert "job('report')" in ada.press(page, "Run now").text
-    assert "may not overlap" in ada.press(page, "Run now", 409).text
+    assert "may not overlap" in ada.press(ada.open("/schedules"), "Run now", 409).text
     assert "Schedule nightly triggered by ada." in ada.open("/events").text
     assert "ready" in ada.open("/schedules").one("tbody").text
 

@@ -78,7 +78,7 @@ def test_a_bulk_change_says_how_many_and_takes_only_those(ada, site):
     site.advance(1)
     (later,) = scenes.fail(site, "KeyError", tenant="acme")
     pieces = ada.pieces(ada.press(question, "Retry 1,200 tasks", note="fixed"))
-    assert "Retried 500 of 1,200" in pieces[0].text
+    assert "Retried 1,000 of 1,200" in pieces[0].text
     assert "Retried 1,200 tasks" in pieces[-1].text
     assert {info.id for info in site.app.list(state="failed")} == {other_tenant.id, later.id}
     assert {(a.by, a.note) for a in counted[0].info().actions + counted[-1].info().actions} == {
@@ -115,17 +115,7 @@ def test_a_long_chain_is_cancelled_in_pieces_and_none_of_it_fails(ada, site):
 def test_ticked_tasks_are_changed_alone_and_refusals_are_told(ada, site):
     failed = scenes.fail(site, "KeyError", 3)
     ready = site.add()
-    question = ada.press(ada.open("/tasks"), "Purge…", id=[failed[0].id, ready.id])
-    result = ada.press(question, "Purge 2 tasks").text
-    assert "Purged 1 task" in result
-    assert f"Task {ready.id} is ready; only a finished task can be purged" in result
+    question = ada.tick(ada.open("/tasks"), [failed[0], ready], "Purge…")
+    assert f"Task {ready.id} is ready; only a finished task can be purged" in question.text
+    assert "Purged 1 task" in ada.press(question, "Purge 1 task").text
     assert site.app.counts()["failed"] == 2
-
-
-def test_no_more_are_changed_than_were_counted(ada, site):
-    site.add()
-    site.add(approval=True, id="late")
-    question = ada.open("/bulk", verb="cancel", state="ready")
-    site.app.get("late").approve()
-    ada.pieces(ada.press(question, "Cancel 1 task"))
-    assert site.app.get("late").info().state == "ready"

@@ -93,13 +93,18 @@ class Visitor:
                 is_unticked = field.attrs.get("type") == "checkbox"
                 given = [] if is_unticked else [field.attrs.get("value", "")]
                 fields[field["name"]] = fields.get(field["name"], []) + given
-        assert typed.keys() <= {*fields, "id"}, "the form has no such field"
+        assert typed.keys() <= {*fields, "ticked"}, "the form has no such field"
         url, fields = button.attrs.get("formaction", form["action"]), fields | typed
         if form.attrs.get("method") != "post":
             return self.open(url, status, **fields)
         page = Page(self.client.post(url, data=fields))
         assert page.status == status, page.text
         return page
+
+    def tick(self, page, tasks, words):
+        """Tick these tasks in the list, and press a button."""
+        boxes = {box.attrs.get("aria-label"): box for box in page.all("input")}
+        return self.press(page, words, ticked=[boxes[f"Tick {t.id}"]["value"] for t in tasks])
 
     def pieces(self, page):
         """This page, and those that the script would go on to."""

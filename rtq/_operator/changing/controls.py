@@ -62,9 +62,9 @@ def doubt_about_resource(name: str) -> Op[str | None]:
 
 
 def open_breaker(name: str, duration: object, by: str, intent: Intent | None = None) -> Op[Report]:
+    length = units.format_duration(units.positive_duration_ms("the duration", duration) / 1000)
     warning = yield from doubt_about_resource(name)
     yield from actions.open_breaker(name, duration, by, intent)
-    length = units.format_duration(units.positive_duration_ms("duration", duration) / 1000)
     return Report(True, f"Opened the breaker of {name} for {length}.", warning)
 
 

@@ -104,7 +104,8 @@ def count(visit: Visit) -> Response:
     wanted, ticks = replace(wanted, until_ms=began), visit.fields.getlist("ticked")
     total, subtasks, passed, pieces = visit.counts("total", "subtasks", "passed", "pieces")
     ids, left = _still_as_ticked(visit)
-    if is_chosen := bool(ticks):
+    ids = ids or [units.name("id", id) for id in dict.fromkeys(visit.fields.getlist("id"))]
+    if is_chosen := bool(ids or ticks):
         piece = Piece(ids, 0, None)
     else:
         piece = visit.run(sift.next_piece(wanted, visit.text("cursor"), _AT_ONCE))
@@ -127,7 +128,7 @@ def count(visit: Visit) -> Response:
         ticks=[tick for tick in ticks if tick.rpartition(" ")[2] in ids],
         is_chosen=is_chosen,
         left=[*map(error_text, left)],
-        ids=[] if pieces or is_chosen else piece.ids,
+        ids=[] if pieces or ticks else piece.ids,
         count=name,
         pieces=pieces,
         began=began,
