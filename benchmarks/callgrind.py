@@ -27,7 +27,7 @@ class Counter:
     """Adds up what the server does inside `with counter.counting():` blocks."""
 
     def __init__(self, url: str, folder: Path) -> None:
-        self.url = url
+        self.url = f"{url}?socket_timeout=60"  # Under valgrind, loading the Lua takes seconds.
         self._folder = folder
         self._server = redis.Redis.from_url(url, protocol=2, socket_timeout=60)
         # Both would make the count depend on how fast the machine is.

@@ -1,6 +1,8 @@
--- What every entry point does around its body: check the format, and commit or give up.
+-- Wraps the body of each entry point: checks the stored format, runs the body, and commits.
 --
--- The loader reads which of `read`, `write` and `grow` a file uses, and declares that to Redis.
+-- A file calls one of `read`, `write` and `grow`. The loader sees which, and sets the script's
+-- flags to match. The body runs only on this release's format, unless `formats` says otherwise:
+-- "any", or "or_newer" for a call that a worker needs to finish its attempts after an upgrade.
 local damage = require("storage.damage")
 local format = require("storage.format")
 local tx = require("storage.transaction")
@@ -49,22 +51,17 @@ local function wrap(body, formats, commits)
   end
 end
 
--- A body runs only on this release's format, unless `formats` is "any", or "or_newer" for what a
--- worker needs to finish its attempts after a later release has moved on.
-
--- Whatever the body gathers is dropped.
+-- Nothing is committed, so any writes that the body gathers are dropped.
 function entry_point.read(body, formats)
   return wrap(body, formats, false)
 end
 
--- It also runs at maxmemory, so that a full queue still drains.
+-- Redis runs such a call even at maxmemory, so that a full queue still drains.
 function entry_point.write(body, formats)
   return wrap(body, formats, true)
 end
 
--- At maxmemory, Redis refuses it before it starts.
-function entry_point.grow(body, formats)
-  return wrap(body, formats, true)
-end
+-- Redis refuses such a call at maxmemory, before it starts.
+entry_point.grow = entry_point.write
 
 return entry_point

@@ -5,8 +5,8 @@
 local entry_point = require("entry_point")
 local tx = require("storage.transaction")
 
--- Redis refuses a wrong number of arguments. Valkey 9.1 does not check it, and crashes on too few,
--- so the search goes downwards.
+-- The check needs a valid number of arguments, so this tries each. It starts with the most, because
+-- Valkey 9.1 does not check the number, and crashes on too few.
 local function allowed(command)
   local name = tx.prefix .. "hints:workers"
   local args = { command, name, name, name, name, name, name }

@@ -1,8 +1,10 @@
 -- Create tasks. Repeating a call finds its ids and changes nothing.
 --
 -- Arguments: calls (see transitions/create.lua). The client checks a very long list of parents.
--- Reply: holders, the id and the holder's id of each call that met a held unique key. Or, with
---   nothing written: unknown_parent, its id | erasing, an id whose last task has yet to go
+-- Reply, one of:
+--   holders          the id and the holder's id of each call whose unique key was taken
+--   unknown_parent   the id of a parent that does not exist; nothing was written
+--   erasing          an id whose old task is still being erased; nothing was written
 local create = require("transitions.create")
 local entry_point = require("entry_point")
 local link_parents = require("transitions.link_parents")
@@ -32,18 +34,10 @@ local function unknown_parent(calls)
   end
 end
 
-local function any_parents(calls)
-  for at = WIDTH, #calls, WIDTH do
-    if calls[at] ~= "" then
-      return true
-    end
-  end
-end
-
 local function id_being_erased(calls)
   for at = 1, #calls, WIDTH do
     local task = tasks.load(calls[at])
-    -- Or else a plan that is submitted while its old run expires would be stored only in part.
+    -- Wait for an expiring run too, or a plan that is submitted again would be stored only in part.
     if task and (task.erasing or run_retention.is_expiring(task)) then
       return calls[at]
     end
@@ -52,7 +46,7 @@ end
 
 return entry_point.grow(function(calls)
   local erasing = not tasks.expect_new(calls, WIDTH) and id_being_erased(calls)
-  local unknown = not erasing and any_parents(calls) and unknown_parent(calls)
+  local unknown = not erasing and unknown_parent(calls)
   if erasing or unknown then
     return text.named({ erasing = erasing, unknown_parent = unknown })
   end

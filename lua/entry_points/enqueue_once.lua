@@ -1,10 +1,12 @@
--- Create the task of a row in an outbox, and keep a receipt. A task's id stops repeats only until
--- the task is erased. The receipt stops them until the row has been deleted.
+-- Create the task for a row of an outbox, and keep a receipt. A task's id prevents a duplicate only
+-- until the task is erased. The receipt prevents one until the row has been deleted.
 --
 -- Arguments: the row's key, when the sender read the clock (before it read the row), and one call
 --   (see transitions/create.lua). The client checks the parents.
--- Reply: task, its id. Or, with nothing written: late, the sender must read the row again |
---   erasing, an id whose last task has yet to go
+-- Reply, one of:
+--   task      the task's id
+--   late      the sender must read the row again; nothing was written
+--   erasing   an id whose old task is still being erased; nothing was written
 local create = require("transitions.create")
 local entry_point = require("entry_point")
 local receipts = require("storage.receipts")

@@ -1,7 +1,7 @@
 -- A worker's round: report what started and ended, then claim the next batch.
 --
--- A worker repeats a round until it has the reply. A repeat claims nothing new: it hands over what
--- the round claimed, so a lost reply strands no task.
+-- A worker repeats a round until it has the reply. A repeat claims nothing new, but returns the
+-- same claims again, so a lost reply strands no task.
 --
 -- Arguments: worker, round, free slots, busy slots, number of starts; then id and token of each
 --   start; then id, token, value and report of each ending (see transitions/end_attempt.lua). A
@@ -25,7 +25,6 @@ local expiries = require("scheduling.expiries")
 local format = require("storage.format")
 local idle = require("scheduling.idle")
 local names = require("storage.names")
-local numbers = require("storage.numbers")
 local propagate = require("transitions.propagate")
 local readiness = require("scheduling.readiness")
 local tasks = require("storage.tasks")
@@ -37,10 +36,6 @@ local workers = require("storage.workers")
 
 local FIRST_START = 6
 local COMPLETED = { outcome = "completed" }
-
-local function append(reply, name, value)
-  reply[#reply + 1], reply[#reply + 2] = name, value or false
-end
 
 local function record_starts(args, first_ending)
   for at = FIRST_START, first_ending - 1, 2 do
@@ -57,16 +52,15 @@ local function state_of(id, token)
 end
 
 local function record_endings(args, first_ending)
-  local states, count, limit = {}, 0, tx.work_done + tx.SLICE
+  local states, limit = {}, tx.work_done + tx.SLICE
   for at = first_ending, #args, 4 do
     local id, token, lines = args[at], args[at + 1], args[at + 3]
     local task, report = tasks.peek(id), lines == "" and COMPLETED or text.fields(lines)
     local completed = tasks.is_claimed_by(task, token)
       and end_attempt(id, task, args[at + 2], report)
-    count = count + 1
-    states[count] = completed and "completed " or state_of(id, token)
+    states[#states + 1] = completed and "completed " or state_of(id, token)
     if backlog.any_recent() then
-      -- Each ending gets two whole slices, so that all but a large fan-out is atomic with it.
+      -- Each ending gets two whole slices, so that only a large fan-out is left for later calls.
       propagate.recent(backlog.FLEET, 2)
       if tx.work_done >= limit then
         break
@@ -85,7 +79,7 @@ end
 local function do_what_is_due(free_group)
   readiness.open_gates()
   expire()
-  propagate.next_in_turn()
+  propagate.next_backlog()
   unparking.review_due(free_group)
 end
 
@@ -105,10 +99,9 @@ local function repeat_claims(claimed)
 end
 
 local function ids_in(claims)
-  local ids, count = {}, 0
+  local ids = {}
   for at = 1, #claims, claim.DESCRIPTION_WIDTH do
-    count = count + 1
-    ids[count] = claims[at]
+    ids[#ids + 1] = claims[at]
   end
   return table.concat(ids, " ")
 end
@@ -121,10 +114,10 @@ local function claim_for(worker, round, free, busy)
     local claims, token = repeat_claims(rounds_since == 0 and worker.claims or "")
     return claims, token, true
   elseif rounds_since > 1 then
-    worker.has_lost_rounds = worker.round ~= "0" -- It is 0 after the worker has joined again.
+    worker.has_lost_rounds = worker.round ~= 0 -- It is 0 after the worker has joined again.
   end
   local claims, token, more, last_queue, trials_at =
-    claim.batch(worker, round, free < tx.SLICE and free or tx.SLICE)
+    claim.batch(worker, round, math.min(free, tx.SLICE))
   local count = #claims / claim.DESCRIPTION_WIDTH
   local is_idle = free > count and not more
   if is_idle then
@@ -138,8 +131,8 @@ local function claim_for(worker, round, free, busy)
 end
 
 return entry_point.write(function(args)
-  local id, round, free, busy = args[1], args[2], numbers[args[3]], numbers[args[4]]
-  local first_ending = FIRST_START + 2 * numbers[args[5]]
+  local id, round, free, busy = args[1], args[2], tonumber(args[3]), tonumber(args[4])
+  local first_ending = FIRST_START + 2 * args[5]
   record_starts(args, first_ending)
   local states = record_endings(args, first_ending)
   local outdated = format.newer()
@@ -148,28 +141,26 @@ return entry_point.write(function(args)
     do_what_is_due(free > 0 and worker and worker.group)
   end
   if not worker then
-    return { "states", states, "outdated", outdated }
+    return text.named({ states = states, outdated = outdated })
   end
   local claims, token, more, trials_at = claim_for(worker, round, outdated and 0 or free, busy)
   local next_at, expected = math.huge, false
   if not outdated then
-    -- The alarm may be early, as after a cancel. That matters only to a worker that is to sleep.
+    -- The alarm may be early, as after a cancel. Find the true time if the worker may sleep.
     next_at = (was_due or not claims[1] or backlog.any_recent()) and next_due() or alarm.time()
     expected = alarm.offer_to(id, next_at)
   end
-  -- No alarm rings for a trial, since only this worker's group could answer it.
+  -- Trials set no alarm, since the keeper may be in a group that cannot run them.
   if trials_at and (trials_at < next_at or not expected) then
     next_at, expected = trials_at, true
   end
-  local reply = { "states", states, "claims", claims, "token", token or false }
-  if more or next_at < math.huge then
-    append(reply, "next_in_ms", more and 0 or math.max(next_at - tx.now, 0))
-    append(reply, "expected", expected or more)
-  end
-  if outdated then
-    append(reply, "outdated", outdated)
-  elseif worker.has_lost_rounds then
-    append(reply, "rounds_lost", 1)
-  end
-  return reply
+  return text.named({
+    states = states,
+    claims = claims,
+    token = token,
+    next_in_ms = more and 0 or next_at < math.huge and math.max(next_at - tx.now, 0),
+    expected = more or expected and next_at < math.huge,
+    outdated = outdated,
+    rounds_lost = not outdated and worker.has_lost_rounds,
+  })
 end, "or_newer")

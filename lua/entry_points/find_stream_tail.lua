@@ -3,7 +3,7 @@
 -- Arguments: id; how many entries to leave, if they fit in half a slice
 -- Reply: the cursor before those, or 0 if they are all that there is
 local entry_point = require("entry_point")
-local stream_rows = require("storage.stream_rows")
+local text = require("storage.text")
 local tx = require("storage.transaction")
 
 -- The row of a key that is `rank` rows before its last. If there is none, its cursor is 0.
@@ -20,7 +20,7 @@ return entry_point.read(function(args)
       newer, older = older, newer
     end
     -- The span of a packed row also covers the other key's entries that came between its own.
-    local fields = stream_rows.fields(newer.text)
+    local fields = text.row(newer.text)
     local first = tonumber(fields.first) or newer.cursor - fields.count + 1
     local last = math.min(newer.cursor, counted_from - 1)
     local count = math.max(last - first + 1, 0)

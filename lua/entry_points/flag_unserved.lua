@@ -1,8 +1,8 @@
--- Announce, once for all monitors, that a queue has ready work and no live worker for it.
+-- Emit the event `no_worker`, once for all monitors, for queues whose tasks no worker can run.
 --
--- Arguments: the queues that were in that state at the caller's last look too. Only those are
---   announced, so a worker's restart goes unmentioned.
--- Reply: the queues that are in that state now
+-- Arguments: the queues that were unserved at the caller's last look too. Only those get the event,
+--   so that a worker's restart causes none.
+-- Reply: the queues that are unserved now
 local entry_point = require("entry_point")
 local events = require("storage.events")
 local sets = require("storage.sets")

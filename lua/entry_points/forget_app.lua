@@ -43,7 +43,7 @@ return entry_point.write(function(args)
     end
     lapsed = lapsed[1] and lapsed or sorted_sets.members_up_to(members, tx.now, tx.SLICE)
   end
-  -- No reaper may be left to remove them. One that is alive after all joins and declares again.
+  -- No reaper may be left to remove lapsed workers. One that is still alive will join again.
   for _, id in ipairs(lapsed) do
     remove_worker(id, "worker_lost")
   end

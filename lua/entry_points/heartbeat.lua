@@ -1,9 +1,12 @@
 -- Renew a worker and the leases of its attempts.
 --
 -- Arguments: worker; then id and token of each attempt
--- Reply: joined, unless the worker must join again; must_stop, the positions (from 0) of attempts
---   whose claims are over; must_wind_down, of those that may still store their steps in flight;
---   probe_alive_in_ms, when a probe's breaker wants the next heartbeat
+-- Reply:
+--   joined              missing if the worker must join again
+--   must_stop           the positions, from 0, of the attempts whose claims are over
+--   must_wind_down      the positions of revoked attempts that may still store their steps in
+--   flight
+--   probe_alive_in_ms   when a probe's breaker needs the next heartbeat
 local claim = require("transitions.claim")
 local entry_point = require("entry_point")
 local names = require("storage.names")

@@ -1,5 +1,5 @@
--- Do a slice of one task's work ahead of its turn, for a client that waits for it: the creation of
--- its follow-ups, or its erasure.
+-- Do a slice of one task's backlog work now, for a client that waits for it: the creation of its
+-- follow-ups, or its erasure.
 --
 -- Arguments: id
 -- Reply: "ok"

@@ -4,9 +4,11 @@
 --   lines; queues; handlers; then the name and the value of each part of its declaration (see
 --   storage/declarations.lua). A worker that has joined before adds the lines `ticket`, from the
 --   last reply, and `silent_ms`; and `rounds_lost`, if a round has said so.
--- Reply: ticket, unless it is refused; data_lost, if Redis has lost writes that this worker made.
---   If another app has one of its handlers: clash, the handler's name; queue; that app and module;
---   and is_live
+-- Reply:
+--   ticket      the namespace's last ticket; missing if the worker is refused
+--   data_lost   if Redis has lost writes that this worker made
+--   clash       the name of a handler that another app also has. With it come the shared `queue`,
+--               and that `app`, its `module`, and whether it `is_live`
 local data_loss = require("transitions.data_loss")
 local declarations = require("storage.declarations")
 local entry_point = require("entry_point")
@@ -22,8 +24,8 @@ local workers = require("storage.workers")
 
 local FIRST_PART = 5
 
--- A worker takes a handler's tasks from every queue that it serves, and not only from the queue
--- that the handler names. So this is a queue on which one app would run the other's calls.
+-- A queue on which one app would run the other's calls of a handler, or nil. A worker takes a
+-- handler's tasks from every queue that it serves, not only from the handler's own.
 local function shared_queue(ours, our_queues, theirs, their_queues)
   return (ours.queue == theirs.queue or their_queues[ours.queue]) and ours.queue
     or text.has_word(our_queues, theirs.queue) and theirs.queue
@@ -41,8 +43,8 @@ local function clash_with(other, their_queues, queues, handlers)
   end
 end
 
--- Returns a clash, if there is one, and whether the worker is refused for it. An app with no live
--- worker may be this one before its module was renamed, but only if neither has been given a name.
+-- Returns a clash or an empty table, and whether the worker is refused. A clash is tolerated if the
+-- other app has no live worker and neither has `name=`, since it may be this app before a rename.
 local function find_clash(fields, queues, handlers)
   local live, tolerated = {}, nil
   for _, group in ipairs(groups.live()) do
@@ -75,7 +77,7 @@ local function register(id, fields)
   worker.about = text.lines({
     app = fields.app,
     build = fields.build,
-    -- Drawing a ticket also has the format stored with a namespace's first data.
+    -- Drawing a ticket also makes the commit store the format, if the namespace is new.
     build_ticket = before.build == fields.build and before.build_ticket or tx.ticket(),
     version = fields.version,
     format = tx.FORMAT,

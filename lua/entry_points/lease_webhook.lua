@@ -21,17 +21,8 @@ return entry_point.write(function(args)
   end
   -- Events' ids are on Redis's own clock, which tests cannot move.
   cursor = cursor or digits[redis.call("TIME")[1] * 1000 - CATCH_UP_MS] .. "-0"
-  -- No other key goes with this one, so there is nothing to gather.
-  redis.call(
-    "HSET",
-    tx.prefix .. key,
-    "owner",
-    monitor,
-    "until",
-    tx.now + lease_ms,
-    "cursor",
-    cursor
-  )
-  redis.call("PEXPIRE", tx.prefix .. key, MEMORY_MS)
+  local full_key = tx.prefix .. key -- No other key depends on this one, so it is written at once.
+  redis.call("HSET", full_key, "owner", monitor, "until", tx.now + lease_ms, "cursor", cursor)
+  redis.call("PEXPIRE", full_key, MEMORY_MS)
   return cursor
 end)

@@ -9,7 +9,8 @@ local settle = require("transitions.settle")
 local strings = require("storage.strings")
 local workers = require("storage.workers")
 
--- A worker that leaves holds no claim. The reaper must know that if a failover brings one back.
+-- `left:<id>` lasts this long. It tells the reaper that the worker had ended all its attempts, in
+-- case a failover brings one of its claims back.
 local REMEMBER_MS = 3600 * 1000
 
 return entry_point.write(function(args)

@@ -4,8 +4,12 @@
 -- the caller waits for them once.
 --
 -- Arguments: "1" if the caller has waited
--- Reply: finished; or phase, done and perhaps total. Or, with nothing written: live_workers, their
---   ids | lapsed_workers | newer_format
+-- Reply, one of:
+--   phase, done, total   the slice's progress; `total` may be missing. The last also has `finished`
+--   finished             there is nothing to migrate
+--   live_workers         the ids of workers that must stop first
+--   lapsed_workers       the caller must wait, and then call again
+--   newer_format         the stored format's number
 local entry_point = require("entry_point")
 local format = require("storage.format")
 local migrate = require("transitions.migrate")

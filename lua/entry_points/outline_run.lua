@@ -3,7 +3,8 @@
 -- Arguments: the run's id, the serial after which to begin, count
 -- Reply: lines, one for each task; last, the serial after which to go on, if there may be more.
 --   A line has the id, the serial, "1" if the task above counts this one's spending in its own, and
---   `FIELDS` up to the lane. Spaces part them, and what the task lacks is empty.
+--   `FIELDS` up to the lane. They are separated by spaces, and a field that the task lacks is
+--   empty.
 local entry_point = require("entry_point")
 local runs = require("storage.runs")
 local tasks = require("storage.tasks")
@@ -13,21 +14,17 @@ local tx = require("storage.transaction")
 -- stylua: ignore
 local FIELDS = {
   "state", "reason", "spent", "spawner", "origin", "suspended", "index", "forgotten", "lane",
-  "accounts", "erasing",
+  "accounts",
 }
-local SPAWNER, ORIGIN, LANE, ACCOUNTS, ERASING = 4, 5, 9, 10, 11
+local SPAWNER, ORIGIN, LANE, ACCOUNTS = 4, 5, 9, 10
 
--- Loading whole records would take several times as long.
 local function line_of(id, serial)
-  local row = tx.read("HMGET", "task:" .. id, unpack(FIELDS))
-  if not row[LANE] or row[ERASING] then
+  local row = tasks.read_fields(id, FIELDS)
+  if not row then
     return nil
   end
-  local above = row[SPAWNER] or row[ORIGIN]
-  local is_pooled = above and row[ACCOUNTS] and text.has_word(row[ACCOUNTS], above)
-  for i = 1, LANE do
-    row[i] = row[i] or tasks.DEFAULTS[FIELDS[i]] or ""
-  end
+  local above = row[SPAWNER] ~= "" and row[SPAWNER] or row[ORIGIN]
+  local is_pooled = above ~= "" and text.has_word(row[ACCOUNTS], above)
   return id .. " " .. serial .. (is_pooled and " 1 " or "  ") .. table.concat(row, " ", 1, LANE)
 end
 
@@ -36,16 +33,8 @@ local function members(id, after, count)
   if lone and not lone.run and lone.serial > after then
     return { id, string.format("%d", lone.serial) }
   end
-  return tx.read(
-    "ZRANGEBYSCORE",
-    "run_tasks:" .. id,
-    after + 1,
-    "+inf",
-    "WITHSCORES",
-    "LIMIT",
-    0,
-    count
-  )
+  local key = "run_tasks:" .. id
+  return tx.read("ZRANGEBYSCORE", key, after + 1, "+inf", "WITHSCORES", "LIMIT", 0, count)
 end
 
 return entry_point.read(function(args)

@@ -1,4 +1,4 @@
--- Go on with a request's fan-out, so that an operator's change is whole even with no worker.
+-- Do a slice of an operator's request's backlog, so that the change completes even with no worker.
 --
 -- Arguments: the request id
 -- Reply: 1 if there is more to do, else 0

@@ -1,8 +1,8 @@
 -- Read why tasks are held, for the causes that have held a task longest.
 --
 -- Arguments: how many causes
--- Reply: total, the number of all causes; causes: for each, its cause, count and since, and of one
---   of its tasks the id, lane, can_choose, and last_attempt, which is a row of its history
+-- Reply: total, the number of all causes; causes, each with its cause, count and since. Each also
+--   has one of its tasks' id, lane, can_choose, and last_attempt, which is a row of history.
 local entry_point = require("entry_point")
 local indexes = require("storage.indexes")
 local sorted_sets = require("storage.sorted_sets")

@@ -2,7 +2,7 @@
 --
 -- Reply: now; counts; metrics; paused; queue_labels; resource_labels; unapproved; suspended;
 --   awaiting_fix: the number of held tasks in each queue
---   queues: for each with ready tasks, its name, ready_since, and held (see scheduling/waiting.lua)
+--   queues: for each with ready tasks, its name, ready_since, and held (scheduling/waiting.lua)
 --   tripped: for each label of resources, the label, and how many breakers are open and probing
 local counters = require("storage.counters")
 local digits = require("storage.digits")
@@ -15,9 +15,9 @@ local waiting = require("scheduling.waiting")
 
 local function queues()
   local rows = {}
-  for queue, held in pairs(waiting.held()) do
-    rows[#rows + 1] =
-      text.named({ name = queue, ready_since = waiting.since(queue), held = text.named(held) })
+  for queue, blocked in pairs(waiting.blocked()) do
+    local row = { name = queue, ready_since = waiting.since(queue), held = text.named(blocked) }
+    rows[#rows + 1] = text.named(row)
   end
   return rows
 end

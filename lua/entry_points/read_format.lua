@@ -1,4 +1,4 @@
--- Read how the namespace is stored, whatever that is.
+-- Read the namespace's format. This works on any format, and during a migration.
 --
 -- Reply: format; migrating, while a migration is unfinished; workers, the ids of the live ones
 local entry_point = require("entry_point")

@@ -1,9 +1,12 @@
 -- Read resources' limits, and how much of each is in use.
 --
 -- Arguments: their names; or none, for those that the first lanes and running tasks need
--- Reply: for each, its name and declared_as; running, by weight; waiting, whether tasks are; and
---   for each limit that it has, concurrency | rate, period_ms and rate_used | budget_millionths,
---   budget_period_ms and spent_millionths
+-- Reply: for each resource:
+--   name, declared_as
+--   running   the weight of its running tasks
+--   waiting   set if tasks wait for its limits
+--   concurrency; rate, period_ms, rate_used; budget_millionths, budget_period_ms, spent_millionths
+--             for each of these limits that it has
 local entry_point = require("entry_point")
 local indexes = require("storage.indexes")
 local limits = require("scheduling.limits")

@@ -1,4 +1,4 @@
--- Is one of these ids a follow-up that is still to be created?
+-- Find out whether one of these ids is a follow-up that is still to be created.
 --
 -- Arguments: ids
 -- Reply: the id of a task to `hurry` before asking again | nil
@@ -14,7 +14,7 @@ return entry_point.read(function(ids)
     absent[#absent + 1] = not tasks.find(id) and id or nil
   end
   for _, origin in ipairs(absent[1] and origins or {}) do
-    -- With too many to look at, the oldest is finished to make room.
+    -- There may be more origins than were read, so have the oldest finished first.
     if #origins == tx.SLICE or follow_ups.any_of(origin, absent) then
       return origin
     end

@@ -1,7 +1,7 @@
 -- Find which rows of an outbox have been sent.
 --
 -- Arguments: the rows' keys, at most one slice
--- Reply: now | sent, the key and the task's id of each row that has a receipt
+-- Reply: now; sent, the key and the task's id of each row that has a receipt
 local entry_point = require("entry_point")
 local receipts = require("storage.receipts")
 local tx = require("storage.transaction")

@@ -1,9 +1,12 @@
 -- Read the next rows of a task's stream (see storage/streams.lua).
 --
 -- Arguments: id, the cursor after which to begin
--- Reply: rows, of emitted values; printed, the rows of output; attempt, the latest; trimmed, the
---   cursor of the last emitted value that is gone; finished | more, the cursor up to which the
---   reply has every entry, if others follow. It is empty if there is no such task.
+-- Reply, which is empty if there is no such task:
+--   rows, printed   the rows of emitted values, and of output
+--   attempt         the number of the latest attempt
+--   trimmed         the cursor of the last emitted value that has been removed
+--   more            if more entries follow, the cursor up to which the reply has them all
+--   finished        set if the task has finished, and no more follow
 local entry_point = require("entry_point")
 local outputs = require("storage.outputs")
 local stream_rows = require("storage.stream_rows")
@@ -15,7 +18,7 @@ local ROWS_PER_PAGE = 4 * tx.SLICE
 
 -- Release 1.1 stored output as a row with a `length` and no body, which points into `output:<id>`.
 local function with_output_from_1_1(task, row, tails)
-  local fields = stream_rows.fields(row)
+  local fields = text.row(row)
   if not fields.length then
     return row
   end

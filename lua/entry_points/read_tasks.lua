@@ -1,7 +1,7 @@
 -- Read whole tasks, as many of the ids as fit in a slice.
 --
 -- Arguments: "1" if they are for attempts that are to start; ids
--- Reply: for each id read, nothing if there is no such task, or else those that it has of:
+-- Reply: for each id read, an empty list if there is no such task, or else whichever it has of:
 --   record, payload, result, checkpoint, history, notes, heartbeat_at
 --   parents, the first of them; parent_count
 --   waits, each with kind, subject, ends_at and a question's text
@@ -15,7 +15,7 @@ local text = require("storage.text")
 local tx = require("storage.transaction")
 local waiting_on = require("scheduling.waiting_on")
 
--- More than this are left for the runner to ask for, since it may have most of them already.
+-- Larger steps are not sent unasked, since the runner may have most of them cached.
 local MAX_STEP_BYTES = 16 * 1024
 
 local function waits_of(task)
@@ -62,7 +62,7 @@ local function size(row)
   return bytes
 end
 
--- Returns their size.
+-- Add the first page of the task's steps to its row. Returns about how many bytes that adds.
 local function add_steps(row, task)
   local page, bytes = { rows = {}, next = 1 }, 0
   if task.step_bytes <= MAX_STEP_BYTES then

@@ -1,12 +1,13 @@
 -- End the attempts, and drop the workers, whose heartbeats have stopped. This also keeps the
 -- declarations in force up to date, since a worker of an earlier release does not.
 --
--- Heartbeats also stop when Redis is away, so nothing is reaped until both the server and this
--- reaper's contact with it have been steady for one lease. This very call may have sat out such a
--- stall, so it reaps only what was overdue at the time that the reaper's last call returned.
+-- Heartbeats also stop when Redis is away. So nothing is reaped until both the server and this
+-- reaper's contact with it have been steady for one lease. This very call may have been delayed by
+-- such a stall, so it reaps only what was already overdue when the reaper's previous call returned.
 --
--- Arguments: that time, milliseconds for which contact has been steady, a random number below 1
--- Reply: now; orphans and lost_endings, their ids; next_in_ms, until the next deadline, if any
+-- Arguments: when the previous call returned, for how many milliseconds contact has been steady,
+--   and a random number below 1
+-- Reply: now; orphans and lost_endings, lists of ids; next_in_ms, until the next deadline, if any
 local backlog = require("scheduling.backlog")
 local digits = require("storage.digits")
 local end_attempt = require("transitions.end_attempt")
@@ -25,7 +26,7 @@ local tokens = require("storage.tokens")
 local tx = require("storage.transaction")
 local workers = require("storage.workers")
 
--- A new run id means a restart or a failover. An ACL may hide it.
+-- When the server last restarted or failed over, which a new run id shows. An ACL may hide that id.
 local function server_steady_since()
   local info = redis.pcall("INFO", "server")
   local run_id = type(info) == "string" and string.match(info, "run_id:(%x+)")
@@ -34,7 +35,7 @@ local function server_steady_since()
     hashes.set("meta", "run_id", run_id)
     hashes.set("meta", "run_since", known and tx.now or 0)
   end
-  return tonumber(hashes.get("meta", "run_since")) or 0
+  return hashes.number("meta", "run_since") or 0
 end
 
 local function come_back_by(sweep, at)
@@ -49,7 +50,7 @@ local function in_grace(sweep, lease_ms)
   return ends > tx.now
 end
 
--- Call `reap` for a slice's worth of a sorted set's overdue members. It says if it removed one.
+-- Call `reap` for a slice of a sorted set's overdue members. `reap` returns true if it removed one.
 local function each_overdue(sweep, key, reap)
   local as_of, removed = digits[sweep.as_of], 0
   for _, member in ipairs(tx.read("ZRANGEBYSCORE", key, "-inf", as_of, "LIMIT", 0, tx.SLICE)) do
@@ -64,8 +65,8 @@ local function renewed_at(key, member, lease_ms)
   return (tonumber(tx.read("ZSCORE", key, member)) or -math.huge) - lease_ms
 end
 
--- A worker renews every claim that it holds. If it has renewed itself on the new server, or has
--- shut down cleanly, without renewing this claim, then it reported an ending that Redis has lost.
+-- Did a failover lose this attempt's ending? A worker renews all its open claims. So the attempt
+-- had ended if the worker has renewed itself on the new server, or has left, without renewing it.
 local function has_lost_ending(sweep, task, entry)
   local worker = tokens.claim_of(task).worker
   if renewed_at(indexes.keys.running, entry, task.lease_ms) > sweep.server_since then

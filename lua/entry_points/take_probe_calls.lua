@@ -2,7 +2,7 @@
 -- reply is lost, they fall due again when their leases lapse.
 --
 -- Arguments: how many it has room for; then the names and patterns that it has functions for
--- Reply: calls, as resources and tokens in turn; next_in_ms, when another is due, if any is
+-- Reply: calls, the resource and the token of each; next_in_ms, when another is due, if any is
 local entry_point = require("entry_point")
 local probe_calls = require("scheduling.probe_calls")
 local text = require("storage.text")

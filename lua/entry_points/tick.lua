@@ -1,8 +1,11 @@
 -- Declare a schedule and, if a tick is given, enqueue its task once for the whole fleet.
 --
--- Arguments: declaration; milliseconds to remember it; the last tick that the caller knows of or
---   "", in case Redis has lost it; then, to fire, the tick and a call whose id is what follows the
---   schedule's id, or else "" and the packed call to keep
+-- Arguments:
+--   the schedule's declared lines
+--   for how many milliseconds to remember it
+--   the last tick that the caller knows of, in case Redis has lost it, or ""
+--   to declare: "" and the packed call to keep
+--   to fire: the tick and a call, whose id is appended to the schedule's id
 -- Reply: now, last_tick; is_new, if the schedule was not stored
 local counters = require("storage.counters")
 local create = require("transitions.create")

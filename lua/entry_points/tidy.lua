@@ -1,4 +1,4 @@
--- A slice of each kind of housekeeping, so that none starves another.
+-- Do a slice of each kind of housekeeping, so that none starves another.
 --
 -- Reply: 1 if there is more to do at once, else 0
 local alarm = require("scheduling.alarm")
@@ -18,7 +18,7 @@ local timers = require("scheduling.timers")
 local trials = require("scheduling.trials")
 local tx = require("storage.transaction")
 
--- Every round adds to these, and they grow with queues and handlers.
+-- Every round writes to these hashes, and they grow with the number of queues and handlers.
 local COUNTERS = { "counts", "metrics", "waiting" }
 
 return entry_point.write(function()
@@ -33,7 +33,7 @@ return entry_point.write(function()
   more = retention.advance() or more
   more = breakers.forget_idle() or more
   more = heal_holds() or more
-  propagate.next_in_turn()
+  propagate.next_backlog()
   trials.forget_groups()
   more = more or backlog.any() or creating.unblocked(1)[1]
   more = more or math.min(readiness.next_gate(), expiries.next_at()) <= tx.now

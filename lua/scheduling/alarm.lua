@@ -1,9 +1,9 @@
--- One worker wakes for whatever falls due next, on behalf of the fleet: a gate, a timer, a backlog.
--- Its round then wakes the workers that have something to claim. If it fails to come, the next
--- round of any other does the work, and takes the alarm over.
+-- The alarm: one worker wakes, on behalf of the fleet, when the next gate, timer or backlog is due.
+-- Its round then wakes the workers that have something to claim. If that worker, the keeper, is
+-- late, the next round of any other worker does the work and becomes the keeper.
 --
--- The field `alarm` of `meta` is "<time> <that worker, if any>". Nothing falls due before that
--- time, so until then no call need look.
+-- The field `alarm` of `meta` is "<time> <keeper, if any>". Nothing is due before that time, so
+-- until then no call has to check.
 local digits = require("storage.digits")
 local hashes = require("storage.hashes")
 local hints = require("storage.hints")
@@ -31,7 +31,7 @@ local function set(at, keeper)
   end
 end
 
--- Will no worker come by `at`?
+-- Is there no keeper that can be relied on to come by `at`?
 local function is_unattended(at)
   local set_for, keeper = read()
   return at < set_for or keeper == "" or set_for + LATE_MS < tx.now
@@ -46,9 +46,9 @@ local function wake_someone()
   return ""
 end
 
--- It holds the earliest time that this call has asked for, as `at`.
-local get_request, REQUEST = tx.table(function(request)
-  if request.at < math.huge and is_unattended(request.at) then
+-- `request.at` is the earliest time that this call has passed to `ring_by`.
+local get_request = tx.table(function(request)
+  if request.at and request.at < math.huge and is_unattended(request.at) then
     set(math.min(request.at, (read())), wake_someone())
   end
 end)
@@ -59,19 +59,15 @@ function alarm.ring_by(at)
   request.at = math.min(request.at or at, at)
 end
 
--- Nothing falls due before this.
+-- The time before which nothing is due.
 function alarm.time()
-  local request, at = tx.tables[REQUEST], read()
-  return request and math.min(request.at, at) or at
+  return math.min(get_request().at or math.huge, (read()))
 end
 
--- A worker's round has found that the next thing is due at `at`. Returns whether that worker is the
--- one to wake for it.
+-- A worker's round has found that the next thing is due at `at`. Returns whether that worker is now
+-- the keeper, and so must come back then.
 function alarm.offer_to(worker_id, at)
-  tx.tables[REQUEST] = false
-  if at == math.huge and not tx.alarm then
-    return false
-  end
+  get_request().at = nil
   local _, keeper = read()
   if keeper == worker_id or is_unattended(math.max(at, tx.now)) then
     set(at, worker_id)

@@ -1,8 +1,9 @@
--- Tasks with consequences still to carry out (see transitions/propagate.lua). What a call cannot
--- finish in its slice is stored, and any worker goes on with it.
+-- A backlog lists the tasks whose consequences are still to be carried out (see
+-- transitions/propagate.lua). A call stores what it cannot finish in its slice, and any worker goes
+-- on with it.
 --
 -- An operator's request has a backlog of its own, so that it waits for no other work. `backlogs`
--- lists all that are stored, and they take turns.
+-- lists the stored backlogs, which get slices in rotation.
 local alarm = require("scheduling.alarm")
 local sorted_sets = require("storage.sorted_sets")
 local tx = require("storage.transaction")
@@ -13,12 +14,13 @@ function backlog.of_request(request)
   return "backlog:" .. request
 end
 
--- The ids that this call has noted, of which `popped` are dealt with. The others are `queued`.
-local get_recent, RECENT = tx.table(function()
+-- The ids that this call has added, in order. The first `popped` of them have been dealt with, and
+-- the others are also keys of `queued`. What is left at the commit goes to the fleet's backlog.
+local get_recent = tx.table(function()
   backlog.store_recent(backlog.FLEET)
 end)
 
--- Note a task for this call to go on with.
+-- Have this call carry out a task's consequences, or else store them for a later call.
 function backlog.add(id)
   local recent = get_recent()
   recent.queued, recent.popped = recent.queued or {}, recent.popped or 0
@@ -28,8 +30,8 @@ function backlog.add(id)
 end
 
 function backlog.any_recent()
-  local recent = tx.tables[RECENT]
-  return recent and #recent > recent.popped
+  local recent = get_recent()
+  return #recent > (recent.popped or 0)
 end
 
 function backlog.pop_recent()
@@ -73,7 +75,7 @@ function backlog.pop_stored(key)
   return id
 end
 
--- The stored backlog whose turn it is, if there is any.
+-- The key of the stored backlog that gets the next slice, or nil.
 function backlog.next_stored()
   return (sorted_sets.first("backlogs"))
 end

@@ -1,42 +1,42 @@
 -- What keeps a ready task from being claimed. Claims, `rtq status` and `rtq why` all ask here.
 --
--- A blocker has a `kind`, a `subject` and, if it ends by itself, `ends_at`. One of the kind "turn"
--- has the lane that is `ahead`, or the id of a `trial`. It may end unannounced, so it also has a
--- time to `look_at` it.
+-- A blocker has a `kind`, a `subject`, and `ends_at` if it ends by itself. The kind "reserved"
+-- means that a limit has room, but keeps it for the lane `ahead` or for the held task `trial`.
+-- Nothing announces the end of that, so such a blocker has `look_at`, the time to check again.
 local breakers = require("scheduling.breakers")
 local groups = require("storage.groups")
 local lanes = require("scheduling.lanes")
 local limits = require("scheduling.limits")
 local names = require("storage.names")
 local newcomers = require("scheduling.newcomers")
+local reservations = require("scheduling.reservations")
 local resources = require("scheduling.resources")
-local sets = require("storage.sets")
+local routes = require("scheduling.routes")
 local sorted_sets = require("storage.sorted_sets")
 local tasks = require("storage.tasks")
 local tenants = require("scheduling.tenants")
-local trial_turns = require("scheduling.trial_turns")
-local turns = require("scheduling.turns")
+local trial_requests = require("scheduling.trial_requests")
 local tx = require("storage.transaction")
 
--- The rank of a held task whose turn is due: ahead of every lane.
+-- The rank of a held task whose request for room is due. It goes ahead of every lane.
 local TRIAL_RANK = -math.huge
 
 local blockers = {}
 
 function blockers.paused(queue)
-  return sets.contains("paused", queue) and { kind = "paused", subject = queue } or nil
+  return routes.is_paused(queue) and { kind = "paused", subject = queue } or nil
 end
 
 function blockers.no_worker(route)
   return not groups.any_serves(route) and { kind = "no_worker", subject = route.handler } or nil
 end
 
--- The first of what holds every lane of a route.
+-- What blocks every lane of a route, if anything does.
 function blockers.of_route(route)
   return blockers.paused(route.queue) or blockers.no_worker(route)
 end
 
--- The id of the task that decides whether a lane fits its limits.
+-- The id of the task that would start next in a lane.
 function blockers.next_in(lane)
   if tenants.are_in(lane) then
     return (tenants.next(lane))
@@ -53,7 +53,8 @@ function blockers.weight_of(lane, name)
   return limits.weight(next_task(lane), name)
 end
 
--- A breaker's blocker, if it holds tasks. Then whether it waits for a probe, which holds nothing.
+-- Returns the blocker, if a resource's breaker blocks tasks. If not: nil, and whether the breaker
+-- is waiting for a task to probe it.
 local function of_breaker(name)
   local state, breaker, open_until = breakers.state(name)
   if state == "open" or state == "probing" and breaker.probe then
@@ -63,7 +64,7 @@ local function of_breaker(name)
   return nil, state == "probing"
 end
 
--- A lane that could not start even with room in its limits holds nothing back.
+-- Could the lane start if its limits had room? If not, no room is kept for it.
 local function waits_only_for_room(lane)
   for _, need in ipairs(lane.needs) do
     if of_breaker(need) or limits.reached(need, 0, 0) == "budget" then
@@ -73,31 +74,31 @@ local function waits_only_for_room(lane)
   return not blockers.of_route(lane.route)
 end
 
--- When to check that a lane which holds others back still waits only for room. Nothing announces
--- that its queue is paused, or that its workers have gone.
+-- When to check again that a lane for which room is kept can still use it. Nothing tells the limit
+-- if the lane's queue is paused, or its workers leave.
 function blockers.look_again_at(lane)
-  local pause_ms = turns.TURN_MS
+  local pause_ms = reservations.GRANT_MS
   for _, need in ipairs(lane.needs) do
     pause_ms = math.max(pause_ms, math.ceil((resources.options(need).period_ms or 0) / 60))
   end
   return tx.now + pause_ms
 end
 
--- The lane that has reserved a limit, if it still deserves to and ranks ahead of `rank`.
+-- The lane that has reserved a limit, if it ranks ahead of `rank` and still waits only for room.
 function blockers.reserver(name, rank)
-  local lane = turns.reserver(name)
+  local lane = reservations.reserver(name)
   local place = lane and lanes.place_of(lane)
   local is_waiting = place and lanes.kind_of(place) == "limit" and lanes.rank_of(lane) < rank
   return is_waiting and waits_only_for_room(lane) and lane or nil
 end
 
--- The best other lane that is in line for a limit, its rank or infinity, and whether its worker is
--- on the way.
+-- The best lane other than `lane` that waits for a limit. Returns that lane, its rank or infinity,
+-- and whether it has been granted room, so that a worker is on its way.
 local function best_in_line(lane, name)
   local parked = sorted_sets.range("parked:limit " .. name, nil, 2)
   local at = parked[1] == lane.id and 3 or 1
   local best, best_rank = parked[at] and names.lanes[parked[at]], tonumber(parked[at + 1])
-  for _, id in ipairs(turns.others(name, lane)) do
+  for _, id in ipairs(reservations.granted_to_others(name, lane)) do
     local other = names.lanes[id]
     if lanes.place_of(other) == lanes.OFFERED and waits_only_for_room(other) then
       local rank = lanes.rank_of(other)
@@ -110,32 +111,37 @@ local function best_in_line(lane, name)
   return best, best_rank or math.huge
 end
 
--- The rank up to which a lane's tasks may start without passing another in line for its limits.
+-- The rank up to which a lane's tasks may start without overtaking a lane parked on its limits.
 function blockers.rival_of(lane)
   local rival = math.huge
   for _, need in ipairs(lane.needs) do
-    rival = limits.is_shared(need) and math.min(rival, (select(2, best_in_line(lane, need))))
-      or rival
+    if limits.is_shared(need) then
+      rival = math.min(rival, (select(2, best_in_line(lane, need))))
+    end
   end
   return rival
 end
 
+-- The blocker, if a limit has no room for `weight` beside the room that it keeps for others.
 local function of_room(lane, name, weight, rank)
   local kind, free_at = limits.reached(name, weight, 0)
   if kind then
     return { kind = kind, subject = name, ends_at = free_at }
   end
-  local trial = rank ~= TRIAL_RANK and trial_turns.due(name)
+  local trial = rank ~= TRIAL_RANK and trial_requests.due(name)
   if trial and limits.reached(name, weight, trial.weight) then
-    return { kind = "turn", subject = name, trial = trial.id, look_at = tx.now + turns.TURN_MS }
+    local look_at = tx.now + reservations.GRANT_MS
+    return { kind = "reserved", subject = name, trial = trial.id, look_at = look_at }
   end
-  local reserver = turns.reserver(name) and blockers.reserver(name, rank or lanes.rank_of(lane))
+  local reserver = reservations.reserver(name)
+    and blockers.reserver(name, rank or lanes.rank_of(lane))
   if reserver and limits.reached(name, weight, blockers.weight_of(reserver, name)) then
     local look_at = blockers.look_again_at(reserver)
-    return { kind = "turn", subject = name, ahead = reserver, look_at = look_at }
+    return { kind = "reserved", subject = name, ahead = reserver, look_at = look_at }
   end
 end
 
+-- Like `of_room`, but a lane is also blocked while a better one waits for the limit.
 local function of_limit(lane, name, task, rank)
   local blocker = of_room(lane, name, limits.weight(task, name), rank)
   local ahead, its_rank, is_coming = nil, math.huge, false
@@ -143,15 +149,15 @@ local function of_limit(lane, name, task, rank)
     ahead, its_rank, is_coming = best_in_line(lane, name)
   end
   if its_rank < rank then
-    local look_at = tx.now + (is_coming and turns.TURN_MS or 0)
-    return { kind = "turn", subject = name, ahead = ahead, look_at = look_at }
+    local look_at = tx.now + (is_coming and reservations.GRANT_MS or 0)
+    return { kind = "reserved", subject = name, ahead = ahead, look_at = look_at }
   end
   return blocker
 end
 
--- The breakers and limits that hold a lane, in the order of its needs. Then a resource whose
--- breaker waits for a probe, if there is one. `rank` is given only for a lane that is to probe, or
--- with a `task` that is not in the lane.
+-- Returns the breakers and limits that block a lane, in the order of its needs, and a resource
+-- whose breaker waits for a probe, if any. `rank` and `task` default to the lane's rank and next
+-- task.
 local function of_needs(lane, rank, task)
   local found, wants_probe = {}, nil
   for _, need in ipairs(lane.needs) do
@@ -165,7 +171,7 @@ local function of_needs(lane, rank, task)
   return found, wants_probe
 end
 
--- The one to wait for first: a breaker, then a budget, then any other. Then as for `of_needs`.
+-- Like `of_needs`, but with only the blocker to park on: a breaker, else a budget, else the first.
 function blockers.first_of_needs(lane, rank, task)
   local found, wants_probe = of_needs(lane, rank, task)
   local first = found[1]
@@ -178,17 +184,17 @@ function blockers.first_of_needs(lane, rank, task)
   return first, wants_probe
 end
 
--- The first breaker or limit that keeps a held task from being tried. Until its turn is due, the
--- task yields to every lane that is in line.
+-- The breaker or limit that blocks the trial of a held task. Until the task's request for room is
+-- due, it ranks behind every lane.
 function blockers.of_trial(lane, task)
   local rank = math.huge
   for _, need in ipairs(lane.needs) do
-    rank = trial_turns.due(need) and TRIAL_RANK or rank
+    rank = trial_requests.due(need) and TRIAL_RANK or rank
   end
   return (blockers.first_of_needs(lane, rank, task))
 end
 
--- Can this task of a lane start, after others of it have?
+-- Can this task start too, after the batch has taken others from its lane?
 function blockers.has_room_for(lane, task)
   for _, need in ipairs(lane.needs) do
     if of_breaker(need) or of_room(lane, need, limits.weight(task, need)) then

@@ -1,11 +1,11 @@
--- The circuit breaker of each resource: its states. verdicts.lua says what moves it between them,
+-- The states of each resource's circuit breaker. verdicts.lua decides when a breaker changes state,
 -- and docs/breakers.md has the rules.
 --
--- A breaker has a record only after trouble. It is closed while the record has no `cause`, open
--- while the marker key `open:<name>` stands, and probing from then until a probe decides.
+-- A breaker has a record only after an error. It is closed unless the record has a `cause`. It is
+-- then open while the marker key `open:<name>` exists, and after that probing.
 --
--- Those that are not closed are listed in `tripped`, and in `tripped:<label>` by when their markers
--- expire, so that a scrape counts them without reading each.
+-- Breakers that are not closed are listed in `tripped`. They are also in `tripped:<label>`, by when
+-- their markers expire, so that metrics can count them without reading each.
 local counters = require("storage.counters")
 local digits = require("storage.digits")
 local events = require("storage.events")
@@ -33,14 +33,12 @@ local stored = records.of_kind("breaker", {
 
 local breakers = { load = stored.load }
 
--- The breaker's record, which is now kept for at least a day after `for_ms`.
-local function remember(name, for_ms)
+-- Load or create a breaker's record, and keep it for at least `for_ms` plus a day.
+function breakers.remember(name, for_ms)
   local forget_at = tx.now + (for_ms or 0) + MEMORY_MS
   sorted_sets.add("troubled", name, math.max(forget_at, sorted_sets.score("troubled", name) or 0))
   return stored.load(name) or stored.new(name)
 end
-
-breakers.remember = remember
 
 local function unlist(breaker)
   sorted_sets.remove("tripped", breaker.id)
@@ -57,7 +55,7 @@ function breakers.list_as_tripped(breaker, open_until)
   sorted_sets.add("tripped:" .. breaker.label, breaker.id, open_until)
 end
 
--- Have the marker of a breaker that is not closed stand until `ends_at`, or go if that has come.
+-- Make a tripped breaker's marker expire at `ends_at`. If that time has come, delete the marker.
 function breakers.set_marker(breaker, ends_at)
   local name, for_ms = breaker.id, math.max(ends_at - tx.now, 0)
   if for_ms > 0 then
@@ -65,12 +63,12 @@ function breakers.set_marker(breaker, ends_at)
   else
     strings.delete("open:" .. name)
   end
-  remember(name, for_ms)
+  breakers.remember(name, for_ms)
   breakers.list_as_tripped(breaker, tx.now + for_ms)
   timers.set("breaker " .. name, tx.now)
 end
 
--- Forget the calls of the resource's probe function (see probe_calls.lua).
+-- Stop calling the resource's probe function (see probe_calls.lua).
 function breakers.stop_calls(breaker)
   if breaker.calls_under then
     sorted_sets.remove("probe_calls:" .. breaker.calls_under, breaker.id)
@@ -87,6 +85,7 @@ local function start_calls(breaker, options)
   end
 end
 
+-- Forget the errors that the breaker has counted in a row.
 function breakers.clear_rows(breaker)
   breaker.outages, breaker.outage_sources = nil, nil
   breaker.failure_kind, breaker.failed_tasks, breaker.failure_sources = nil, nil, nil
@@ -98,19 +97,19 @@ local function clear_counts(breaker)
   breaker.scattered, breaker.bystander_outages, breaker.bystander_progress = nil, nil, nil
 end
 
--- Whatever the breaker was waiting for is over, so parked lanes get another look.
+-- Forget the probe, if there was one, and have the lanes parked on the breaker checked again.
 local function end_probe(breaker)
   breaker.probe, breaker.probe_at, breaker.probe_progress, breaker.offers = nil, nil, nil, nil
   timers.set("breaker " .. breaker.id, tx.now)
 end
 
--- Has the task met no error that a success, or progress, has yet to make up for?
+-- A newcomer is a task with no outage or failure counted against it.
 function breakers.is_newcomer(task)
   return (task.outages or 0) + (task.failures or 0) == 0
 end
 
--- Tasks that have met errors before lengthen the cooldown only for each other. So `newcomer_ms` is
--- the cooldown for the rest (see newcomers.lua).
+-- A task that has met errors before may be their cause. So its failed probe lengthens only
+-- `cooldown_ms`, and not `newcomer_ms`, the cooldown for newcomers (see newcomers.lua).
 local function lengthen_cooldown(breaker, options, task)
   local factor = breaker.probe_progress > 0 and 1 or 2
   local function lengthened(ms)
@@ -121,10 +120,11 @@ local function lengthen_cooldown(breaker, options, task)
   breaker.cooldown_ms = lengthened(breaker.cooldown_ms)
 end
 
--- `cause` is "outage" or "failures <kind>", with the task that met it, or "operator". Nothing but a
--- reset shortens an opening that has a `for_ms`.
+-- `cause` is "outage" or "failures <kind>", with the `task` that met the error, or else "operator".
+-- `for_ms` replaces the cooldown, and sets `held_until`, before which only a reset ends the
+-- opening.
 function breakers.open(name, cause, task, for_ms)
-  local options, breaker = resources.options(name), remember(name)
+  local options, breaker = resources.options(name), breakers.remember(name)
   if task then
     lengthen_cooldown(breaker, options, task)
   end
@@ -151,7 +151,7 @@ function breakers.close(breaker, why)
   events.emit("breaker_closed", breaker.id, { cause = why })
 end
 
--- "closed", "open" or "probing"; then the breaker's record; then, if open, until when.
+-- Returns "closed", "open" or "probing"; the breaker's record; and, if it is open, until when.
 function breakers.state(name)
   local breaker = stored.load(name)
   if not (breaker and breaker.cause) then
@@ -164,8 +164,8 @@ function breakers.state(name)
   return "probing", breaker
 end
 
--- When a probe that is still running closes its breaker. If failures opened it, a probe that shows
--- no progress must also outlast those, or it may just be on its way to the same end.
+-- When a probe that is still running closes its breaker. If failures opened the breaker, a probe
+-- without progress must also run longer than they did, or it may be about to fail too.
 local function probe_passes_at(breaker)
   local options = resources.options(breaker.id)
   local wait_ms = breaker.cooldown_ms or options.cooldown_ms
@@ -177,12 +177,12 @@ local function probe_passes_at(breaker)
 end
 
 function breakers.begin_probe(name, task)
-  local breaker = remember(name, task.timeout_ms)
+  local breaker = breakers.remember(name, task.timeout_ms)
   breaker.probe, breaker.probe_at, breaker.offers = task.id, tx.now, nil
 end
 
--- The attempt is alive. Only this closes a breaker on time alone, so a dead probe never does.
--- Returns when it is worth saying so again.
+-- An attempt has sent a heartbeat. If it is the probe and has run long enough, close the breaker;
+-- if not yet, return when it will have. So a dead probe never closes a breaker.
 function breakers.probe_alive(name, id)
   local breaker = stored.load(name)
   local passes_at = breaker and breaker.probe == id and probe_passes_at(breaker)
@@ -193,7 +193,7 @@ function breakers.probe_alive(name, id)
   end
 end
 
--- The attempt is over. If it was the probe and decided nothing, the next task probes.
+-- An attempt has ended. If it was the probe and decided nothing, another task may probe.
 function breakers.release(name, id)
   local breaker = stored.load(name)
   if breaker and breaker.probe == id then
@@ -216,13 +216,13 @@ function breakers.reset(name)
   end
 end
 
--- Drop a slice's worth of breakers that nothing has touched for a day. Returns whether more is due.
+-- Delete a slice of the breakers that nothing has touched for a day. Returns whether more are due.
 function breakers.forget_idle()
   local due = sorted_sets.members_up_to("troubled", tx.now, tx.SLICE)
   for _, name in ipairs(due) do
     local state, breaker = breakers.state(name)
     if state ~= "closed" and timers.any_parked("breaker " .. name) then
-      remember(name)
+      breakers.remember(name)
     else
       unlist(breaker or { id = name })
       breakers.stop_calls(breaker or {})

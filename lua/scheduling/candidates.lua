@@ -1,26 +1,22 @@
--- The queues and routes in which a worker may find a task. The cost follows what a round can take,
--- not how many queues and handlers there are.
+-- Finds the queues and routes in which a worker may have a task to claim. The cost depends on how
+-- many tasks a round can take, and not on how many queues and handlers there are.
 local names = require("storage.names")
-local numbers = require("storage.numbers")
 local sets = require("storage.sets")
 local sorted_sets = require("storage.sorted_sets")
 local tx = require("storage.transaction")
 
--- Each queue in a round costs commands of its own. The others get their turn in the next rounds.
+-- Each queue costs a round several commands. The queues past this number wait for the next rounds.
 local QUEUES_PER_ROUND = 8
--- Room in a page of handlers for those that the worker lacks.
+-- How many extra handlers to read from a ranking, since the worker may lack some of them.
 local SPARE_HANDLERS = 8
 
 local candidates = {}
 
--- Put a route in a list that has the best last.
+-- Insert a route into a list that is sorted with the best rank last.
 function candidates.insert(list, route, rank)
   local low, high = 1, #list + 1
-  if list[1] and list[1].rank < rank then -- As is usual for one that has just had its turn.
-    high = 1
-  end
   while low < high do
-    local middle = (low + high - (low + high) % 2) / 2
+    local middle = math.floor((low + high) / 2)
     if list[middle].rank < rank then
       high = middle
     else
@@ -30,14 +26,13 @@ function candidates.insert(list, route, rank)
   table.insert(list, low, { route = route, rank = rank })
 end
 
--- From the top of a queue's ranking, or nil if too few there are the worker's.
+-- Like `best_routes`, from the top of the ranking. Nil if the worker lacks too many handlers there.
 local function from_first_page(queue, group, count)
   local size, list = count + SPARE_HANDLERS, {}
   local page = sorted_sets.range("ranking:" .. queue, nil, size)
   for i = #page - 1, 1, -2 do
     if group.has_handler[page[i]] then
-      list[#list + 1] =
-        { route = names.routes[queue .. " " .. page[i]], rank = numbers[page[i + 1]] }
+      list[#list + 1] = { route = names.routes[queue .. " " .. page[i]], rank = page[i + 1] + 0 }
     end
   end
   if #page < 2 * size then
@@ -46,7 +41,7 @@ local function from_first_page(queue, group, count)
   return #list >= count and list or nil, page[#page] + 0
 end
 
--- The worker's best routes in a queue, and their horizon: the rank up to which none is missing.
+-- The worker's best routes in a queue, and their horizon: no route that ranks better is left out.
 local function best_routes(queue, group, count)
   if group.handler_count > count + SPARE_HANDLERS then
     local list, horizon = from_first_page(queue, group, count)
@@ -54,20 +49,19 @@ local function best_routes(queue, group, count)
       return list, horizon
     end
   end
-  local list, pages = {}, group.handler_pages
-  for page = 1, #pages do
-    local handlers = pages[page]
+  local list = {}
+  for _, handlers in ipairs(group.handler_pages) do
     local ranks = sorted_sets.scores("ranking:" .. queue, handlers)
     for i = 1, #ranks do
       if ranks[i] then
-        candidates.insert(list, names.routes[queue .. " " .. handlers[i]], numbers[ranks[i]])
+        candidates.insert(list, names.routes[queue .. " " .. handlers[i]], ranks[i] + 0)
       end
     end
   end
   return list, math.huge
 end
 
--- The positions of the worker's queues that are busy, when there are few in the whole fleet.
+-- Like `next_busy`, but for all the worker's queues at once. It suits a fleet with few busy queues.
 local function few_busy(group, last)
   local positions, count = {}, #group.queues
   for _, queue in ipairs(sets.members("busy")) do
@@ -79,7 +73,8 @@ local function few_busy(group, last)
   return positions, count
 end
 
--- The positions of those that are busy among the next few after `last`, and how many it looked at.
+-- Check the worker's next queues after position `last`. Returns the positions of the busy ones, and
+-- how many queues were checked.
 local function next_busy(group, last, left)
   local from, positions = last % #group.queues, {}
   local size = math.min(left, tx.SLICE, #group.queues - from)
@@ -92,8 +87,8 @@ local function next_busy(group, last, left)
   return positions, size
 end
 
--- The queues in which the worker has something to claim, in turn from the one after position
--- `last`, and whether others may follow. Each has its `position`, `routes` and `horizon`.
+-- The queues in which the worker has something to claim, in rotation from the one after position
+-- `last`, and whether there may be others. Each has its `position`, `routes` and `horizon`.
 function candidates.queues(group, last, count)
   local found, left = {}, #group.queues
   local look = left > tx.SLICE and sets.count("busy") <= tx.SLICE and few_busy or next_busy

@@ -1,4 +1,4 @@
--- `expiries` has the unfinished tasks that have yet to start and may expire, by when.
+-- The sorted set `expiries` has the tasks that expire unless they start, by when they expire.
 local alarm = require("scheduling.alarm")
 local flags = require("storage.flags")
 local sorted_sets = require("storage.sorted_sets")
@@ -16,7 +16,7 @@ function expiries.remove(id)
   sorted_sets.remove("expiries", id)
 end
 
--- When the next one is, or infinity.
+-- When the next task expires, or infinity.
 function expiries.next_at()
   if not tx.any_expiries then
     return math.huge
@@ -26,7 +26,7 @@ function expiries.next_at()
   return at
 end
 
--- A slice's worth of the ids that are due.
+-- The ids of up to a slice of tasks that have expired.
 function expiries.due()
   return tx.any_expiries and sorted_sets.members_up_to("expiries", tx.now, tx.SLICE) or {}
 end

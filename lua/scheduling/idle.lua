@@ -1,7 +1,7 @@
--- Waking idle workers: about one for each task that they can run.
+-- Wakes idle workers: about one for each new task that they can run.
 --
 -- `idle:<group>` has the workers with a free slot and nothing to claim, longest idle first.
--- `idle_groups` lists the groups that may have any. Unless there are such, no call looks.
+-- `idle_groups` lists the groups that may have such workers.
 local flags = require("storage.flags")
 local groups = require("storage.groups")
 local hints = require("storage.hints")
@@ -11,7 +11,7 @@ local tx = require("storage.transaction")
 
 local idle = {}
 
--- Wake up to `count` of a group's idle workers. Returns how many more are wanted.
+-- Wake up to `count` of a group's idle workers. Returns how many of `count` could not be woken.
 function idle.wake(group_id, count)
   local key = "idle:" .. group_id
   for _ = 1, tx.SLICE do
@@ -29,10 +29,18 @@ function idle.wake(group_id, count)
   return count
 end
 
-function idle.any_for(route)
+-- The groups that may have idle workers.
+function idle.groups()
+  local found = {}
   for _, id in ipairs(tx.any_idle and sets.members("idle_groups") or {}) do
-    local group = groups.by_id[id]
-    if group and groups.serves(group, route) and sorted_sets.first("idle:" .. id) then
+    found[#found + 1] = groups.by_id[id]
+  end
+  return found
+end
+
+function idle.any_for(route)
+  for _, group in ipairs(idle.groups()) do
+    if groups.serves(group, route) and sorted_sets.first("idle:" .. group.id) then
       return true
     end
   end
@@ -53,7 +61,7 @@ end
 
 local function wake_for(offers, group)
   for route, count in next, offers do
-    if groups.serves(group, route) and not sets.contains("paused", route.queue) then
+    if groups.serves(group, route) then
       local unmet = idle.wake(group.id, math.max(count, 1))
       offers[route] = unmet > 0 and unmet or nil
       if unmet > 0 then
@@ -64,16 +72,13 @@ local function wake_for(offers, group)
 end
 
 local get_offers = tx.table(function(offers)
-  local group_ids = sets.members("idle_groups")
-  for i = 1, #group_ids do
-    local group = groups.by_id[group_ids[i]]
-    if group then
-      wake_for(offers, group)
-    end
+  for _, group in ipairs(idle.groups()) do
+    wake_for(offers, group)
   end
 end)
 
--- The route has `count` more tasks to claim, or with 0, some that were there before.
+-- At the commit, wake a worker for each of `count` new tasks in a route. A count of 0 wakes one,
+-- for tasks that were there before.
 function idle.offer(route, count)
   if tx.any_idle then
     local offers = get_offers()

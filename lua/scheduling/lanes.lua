@@ -1,12 +1,12 @@
--- Ready tasks wait in lanes, by ticket. All tasks in a lane can run under the same conditions, so a
--- claim's cost follows lanes and not tasks.
+-- Ready tasks wait in lanes, in order of ticket. All tasks in a lane can run under the same
+-- conditions, so a claim's cost depends on the number of lanes, and not of tasks.
 --
--- A lane's place is on offer (see routes.lua), or parked on a blocker (see parking.lua). These keys
--- let readers do without a look at every lane:
+-- A lane's place is either on offer (see routes.lua) or parked on a blocker (see parking.lua).
+-- These keys summarise the lanes, so that readers need not visit each:
 --
 --   lanes             each lane's place: "" or the blocker
 --   lane_names        the lanes, in order of name
---   oldest:<queue>    its lanes, by the tickets of their first tasks, or lower ones
+--   oldest:<queue>    the queue's lanes, by the ticket of each one's first task, or a lower ticket
 --   waiting           how many tasks are in "<route> offered", "<route> breaker", "<route> limit"
 local hashes = require("storage.hashes")
 local idle = require("scheduling.idle")
@@ -40,8 +40,9 @@ local function write_move(lane, change)
   sorted_sets.add("lane_names", lane.id, change.place and 0 or false)
 end
 
--- What this call does to each lane, by its id. One that does not exist has no place.
-local get_changes, CHANGES = tx.table(function(changes)
+-- For each lane that this call has touched: its `stored_place`, its new `place`, and its `growth`
+-- in tasks. A lane that does not exist has no place.
+local get_changes = tx.table(function(changes)
   for id, change in next, changes do
     local lane, place, growth = names.lanes[id], change.place, change.growth
     local moved = place ~= change.stored_place
@@ -50,14 +51,15 @@ local get_changes, CHANGES = tx.table(function(changes)
     else
       count_waiting(lane, place, growth)
     end
-    if place == OFFERED and (moved or growth > 0) then
-      idle.offer(lane.route, growth > 0 and growth or 0)
+    local has_news = place == OFFERED and (moved or growth > 0)
+    if has_news and tx.any_idle and not routes.is_paused(lane.queue) then
+      idle.offer(lane.route, math.max(growth, 0))
     end
   end
 end)
 
 local function change_to(lane, known_place)
-  local changes = tx.tables[CHANGES] or get_changes()
+  local changes = get_changes()
   local change = changes[lane.id]
   if not change then
     local place = known_place or hashes.get("lanes", lane.id)
@@ -78,28 +80,27 @@ function lanes.size(lane)
   return change.stored_size + change.growth
 end
 
--- The rank of its first task, or infinity.
+-- The rank of the lane's first task, or infinity.
 function lanes.rank_of(lane)
   return lane.base_rank + select(2, sorted_sets.first(lane.key))
 end
 
--- Returns the lane's place, or nil if the lane is new and must be given one.
+-- Add a task. Returns the lane's place, or nil if the lane is new and the caller must place it.
 function lanes.push(lane, id, ticket)
-  local changes = tx.tables[CHANGES]
-  local change = changes and changes[lane.id] or change_to(lane)
+  local change = change_to(lane)
   sorted_sets.add(lane.key, id, ticket)
   change.growth = change.growth + 1
   return change.place
 end
 
--- The caller must then `rerank` the lane, unless it knows that tasks are left.
+-- Remove a task. The caller must then `rerank` the lane, unless it knows that tasks are left.
 function lanes.remove(lane, id)
   local change = change_to(lane)
   sorted_sets.remove(lane.key, id)
   change.growth = change.growth - 1
 end
 
--- Likewise for the first `count` of `ids`, which lead a lane that is on offer.
+-- Like `remove`, for the first `count` of `ids`, which are the first tasks of a lane on offer.
 function lanes.remove_first(lane, ids, count)
   local change = change_to(lane, OFFERED)
   sorted_sets.remove_first(lane.key, ids, count)
@@ -111,7 +112,7 @@ function lanes.adopt(lane, place)
   get_changes()[lane.id] = { place = place, growth = tx.read("ZCARD", lane.key) }
 end
 
--- `order` is the lane's rank on offer, or its turn on the blocker. With no place, the lane is gone.
+-- Move a lane to a place, where it is sorted by `order`. If `place` is nil, the lane is deleted.
 function lanes.move(lane, place, order)
   local change = change_to(lane)
   if change.place == OFFERED then
@@ -130,7 +131,8 @@ function lanes.move(lane, place, order)
   end
 end
 
--- The lane's first task may have changed. Returns the lane's rank, or nil if it is empty and gone.
+-- Call this when the lane's first task may have changed. Returns the lane's rank. If the lane is
+-- empty, it is deleted and this returns nil.
 function lanes.rerank(lane)
   local change = change_to(lane)
   local id, ticket = sorted_sets.first(lane.key)

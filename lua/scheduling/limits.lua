@@ -1,7 +1,7 @@
 -- Fleet-wide limits: concurrency, rates and budgets per period. An idle resource has no keys.
 --
--- `slots:<name>` has the tasks that run. `weights:<name>` has by how much each weighs more than 1,
--- and under "" the sum of that. `spending:<name>` is a window of millionths.
+-- The set `slots:<name>` has the running tasks. The hash `weights:<name>` has each one's weight
+-- above 1, and under "" the sum of those. `spending:<name>` is a window of spends, in millionths.
 local cache = require("storage.cache")
 local digits = require("storage.digits")
 local hashes = require("storage.hashes")
@@ -17,7 +17,7 @@ local windows = require("storage.windows")
 
 local limits = {}
 
--- Words that are names and amounts in turn, as a table.
+-- `amounts["llm 3 db 1"]` is `{ llm = 3, db = 1 }`.
 local amounts = cache(function(line)
   local words, found = text.words(line), {}
   for i = 1, #words, 2 do
@@ -27,21 +27,21 @@ local amounts = cache(function(line)
 end)
 
 local function extra_weight(name, id)
-  return tonumber(hashes.get("weights:" .. name, id)) or 0
+  return hashes.number("weights:" .. name, id) or 0
 end
 
-local stored_extra_weights = tx.memo(function(name)
+local extra_weights = tx.memo(function(name)
   return { sum = extra_weight(name, "") }
 end)
 
 local function set_extra_weight(name, id, before, after)
-  local extra = stored_extra_weights(name)
+  local extra = extra_weights(name)
   extra.sum = extra.sum + after - before
   hashes.set("weights:" .. name, id, after > 0 and after or nil)
   hashes.set("weights:" .. name, "", extra.sum > 0 and extra.sum or nil)
 end
 
--- Something has come free, so the lanes that wait for the resource get another look.
+-- Have the lanes that are parked on the resource's limits checked again.
 local function announce_room(name)
   timers.bring_forward("limit " .. name, tx.now)
 end
@@ -51,14 +51,14 @@ function limits.weight(task, name)
   return amounts[task.weights or ""][name] or 1
 end
 
--- Do tasks compete for it?
+-- Do tasks compete for the resource's concurrency or rate?
 function limits.is_shared(name)
   local options = resources.options(name)
   return options.concurrency or options.rate
 end
 
 function limits.slots_used(name)
-  return sets.count("slots:" .. name) + stored_extra_weights(name).sum
+  return sets.count("slots:" .. name) + extra_weights(name).sum
 end
 
 function limits.holders(name, count)
@@ -69,13 +69,13 @@ function limits.spent_millionths(name)
   return windows.load("spending", name).total
 end
 
--- A weight that could never fit takes all there is.
+-- A weight above the limit counts as the whole limit, or its task could never start.
 local function capped(weight, reserved, limit)
   return math.min(weight, limit) + math.min(reserved, limit)
 end
 
--- Which limit keeps `weight` from starting now, beside what is `reserved` for others: "budget",
--- "concurrency" or "rate". Then, unless it is concurrency, until when.
+-- The limit that keeps a task of this `weight` from starting now, if `reserved` is kept for others:
+-- "budget", "concurrency", "rate" or nil. For a budget or a rate, it also returns until when.
 function limits.reached(name, weight, reserved)
   local options = resources.options(name)
   local budget, slots, rate = options.budget_millionths, options.concurrency, options.rate
@@ -102,18 +102,18 @@ end
 
 function limits.release(name, id)
   sets.remove("slots:" .. name, id)
-  if stored_extra_weights(name).sum > 0 then
+  if extra_weights(name).sum > 0 then
     set_extra_weight(name, id, extra_weight(name, id), 0)
   end
   announce_room(name)
 end
 
--- The attempt has used `amount` of a rate in all. The task's `used` has what it last said.
+-- An attempt reports that it has used `amount` of a rate in all. `task.used` has its last reports.
 function limits.correct(task, name, amount)
   if not resources.options(name).rate then
     return
   end
-  local is_needed = text.has_word(table.concat(names.lanes[task.lane].needs, " "), name)
+  local is_needed = names.lanes[task.lane].need_positions[name]
   local weight, used = is_needed and limits.weight(task, name) or 0, {}
   for each, total in pairs(amounts[task.used or ""]) do
     used[#used + 1] = each ~= name and each .. " " .. digits[total] or nil
@@ -127,7 +127,7 @@ function limits.correct(task, name, amount)
   end
 end
 
--- A task that needs the resource has spent this.
+-- Count a spend against the resource's budget.
 function limits.spend(name, millionths)
   local options = resources.options(name)
   if options.budget_millionths and millionths > 0 then

@@ -1,4 +1,5 @@
--- A record deleted behind rtq's back (by eviction, say) must not block others or go unnoticed.
+-- Clears up after a task whose record rtq did not delete, as after an eviction. Such a task must
+-- not block others, or go unnoticed.
 local backlog = require("scheduling.backlog")
 local breakers = require("scheduling.breakers")
 local counters = require("storage.counters")
@@ -19,7 +20,7 @@ function lost.clear(id, lane, state)
   tasks.delete_parts(id, nil)
   counters.move(counters.of(lane.queue), state, nil, 1)
   events.emit("record_lost", id, { queue = lane.queue, name = lane.handler })
-  backlog.add(id) -- Its children fail.
+  backlog.add(id) -- So that its children fail.
 end
 
 local function likely_state(index, queue)
@@ -29,7 +30,7 @@ local function likely_state(index, queue)
   return tasks.FINISHED[index] and index or "pending"
 end
 
--- The task that an index entry stands for. Without one, the entry is cleared away.
+-- The task that an index entry refers to. A stale entry is removed, and gives nil.
 function lost.task_at(index, entry)
   local id, lane = indexes.parse(entry)
   local task = tasks.load(id)

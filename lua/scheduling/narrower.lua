@@ -1,22 +1,23 @@
--- An error in a task that needs "llm" and "tenant:acme" may be just that tenant's. So the narrow
--- name takes the blame, until errors have come from several such names.
+-- Decides between a shared resource and a narrow one. An error in a task that needs "llm" and
+-- "tenant:acme" may be just that tenant's. So "llm" is blamed only once errors have come from
+-- several such narrow names.
 local resources = require("scheduling.resources")
 local text = require("storage.text")
 
--- How many unrelated sources of errors show that what they share is at fault.
+-- Errors from this many unrelated sources show that the shared resource is at fault.
 local SEVERAL = 3
 -- Stands for a source with no narrow name. No resource has this name.
 local UNEXPLAINED = "*"
 
 local narrower = {}
 
--- Is it one of a family: matched by a pattern, or undeclared and written like "tenant:acme"?
+-- A name is narrow if it matches a declared pattern, or is undeclared and has a colon.
 function narrower.is_narrow(name)
   return resources.pattern_of(name) ~= nil
     or string.find(name, ":", 1, true) ~= nil and not resources.is_declared(name)
 end
 
--- The narrow names among `needs` that can take the blame, since their breakers count errors.
+-- The narrow names among `needs` whose breakers count errors, and so can take the blame.
 function narrower.among(needs)
   local found = {}
   for _, need in ipairs(needs) do
@@ -27,8 +28,8 @@ function narrower.among(needs)
   return found
 end
 
--- Add an error to the `sources` of a row: a line for each, with its narrow names. Returns the new
--- sources, and whether those leave the shared resource to blame.
+-- Add an error's narrow names to `sources`, which has a line for each source of the errors in a
+-- row. Returns the new `sources`, and whether the shared resource is now to blame.
 function narrower.add_source(sources, narrow_names)
   sources = sources or ""
   local words, is_known = string.gsub(sources, "\n", " "), false

@@ -1,21 +1,23 @@
--- A task that keeps meeting an outage of its own doubles the cooldown each time that it probes.
--- That must not hold a task which has met no error. So while the cooldown is longer than such a
--- newcomer's, the parked lanes are searched for one now and then, and it probes early.
+-- Lets a newcomer, a task that has met no error, probe a breaker early.
+--
+-- A task that always meets an outage doubles the cooldown each time that it probes, which must not
+-- delay other tasks. So while the cooldown is longer than `newcomer_ms`, the parked lanes are
+-- searched for a newcomer once in each `newcomer_ms`.
 local breakers = require("scheduling.breakers")
 local groups = require("storage.groups")
 local names = require("storage.names")
-local sets = require("storage.sets")
+local routes = require("scheduling.routes")
 local sorted_sets = require("storage.sorted_sets")
 local tasks = require("storage.tasks")
 local tx = require("storage.transaction")
 
 local LANES_SEARCHED, TASKS_SEARCHED = 8, 8
--- A turn to probe that comes before any ticket's.
-local FIRST_TURN = 0
+-- The order that puts a lane first among those parked on a breaker. The others have tickets.
+local FIRST_IN_LINE = 0
 
 local newcomers = {}
 
--- A record that an earlier release stored has no `cools_at`.
+-- Could a newcomer end this opening early? A record from an earlier release has no `cools_at`.
 local function may_end_early(breaker)
   return breaker.cools_at
     and breaker.held_until == breaker.opened_at
@@ -40,7 +42,7 @@ local function can_start(lane)
       return false
     end
   end
-  return groups.any_serves(lane.route) and not sets.contains("paused", lane.queue)
+  return groups.any_serves(lane.route) and not routes.is_paused(lane.queue)
 end
 
 local function has_newcomer(lane)
@@ -53,15 +55,15 @@ local function has_newcomer(lane)
   return false
 end
 
--- End the cooldown if a newcomer has had its own. Returns when to look again.
+-- End the cooldown if `newcomer_ms` has passed and a newcomer waits. Returns when to look again.
 function newcomers.review(breaker, open_until)
   if may_end_early(breaker) and breaker.opened_at + breaker.newcomer_ms <= tx.now then
     local parked = "parked:breaker " .. breaker.id
     for _, id in ipairs(sorted_sets.newest(parked, LANES_SEARCHED)) do
       if has_newcomer(names.lanes[id]) and can_start(names.lanes[id]) then
-        sorted_sets.add(parked, id, FIRST_TURN)
+        sorted_sets.add(parked, id, FIRST_IN_LINE)
         breaker.cools_at = tx.now
-        if breaker.call then -- The marker waits for the probe function's answer.
+        if breaker.call then -- The marker stays until the probe function has answered.
           return open_until
         end
         breakers.set_marker(breaker, tx.now)

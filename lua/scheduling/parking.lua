@@ -1,16 +1,16 @@
--- A lane that a breaker or a limit holds is parked on it, in `parked:<blocker>`, where no claim
--- meets it. unparking.lua offers it again.
+-- A lane that a breaker or a limit blocks is parked in `parked:<blocker>`, where claims do not see
+-- it. unparking.lua offers it again.
 local blockers = require("scheduling.blockers")
 local hashes = require("storage.hashes")
 local lanes = require("scheduling.lanes")
 local limits = require("scheduling.limits")
 local names = require("storage.names")
+local reservations = require("scheduling.reservations")
 local sorted_sets = require("storage.sorted_sets")
 local timers = require("scheduling.timers")
-local turns = require("scheduling.turns")
 local tx = require("storage.transaction")
 
--- A lane offered as a breaker's probe ranks at this plus its turn: ahead of every priority.
+-- A lane that is offered as a probe ranks at this plus its order in line: ahead of every priority.
 local PROBE_RANK = -102 * names.RANK_SPAN
 
 local parking = { PROBE_RANK = PROBE_RANK }
@@ -19,8 +19,11 @@ function parking.is_probe_rank(rank)
   return rank < PROBE_RANK + names.RANK_SPAN
 end
 
--- Where a lane must wait, and when to look at that again. If it need not: nil, nil, and whether its
--- next task would be a probe. Lanes take turns to probe: see `is_probe_rank`.
+-- Returns the blocker on which a lane must be parked, and when to check it again. If the lane can
+-- run: nil, nil, and whether its next task would be a probe.
+--
+-- Only a lane that was offered as a probe, and so has a `probe_rank`, may probe. Any other is
+-- parked at the back of the breaker's line.
 function parking.place_for(lane, probe_rank)
   if not lane.has_needs then
     return
@@ -35,16 +38,17 @@ function parking.place_for(lane, probe_rank)
   return nil, nil, wants_probe ~= nil
 end
 
--- The first in line for one limit keeps its weight of another, or they might never both have room.
+-- If the lane is first in line at `place`, reserve its weight of another limit, `name`. Otherwise
+-- the two limits might never have room at the same time.
 function parking.reserve(lane, place, name)
   local first, rank = sorted_sets.first("parked:" .. place)
   if first == lane.id and limits.is_shared(name) and not blockers.reserver(name, rank) then
-    turns.reserve(name, lane)
+    reservations.reserve(name, lane)
   end
 end
 
--- Lanes wait for a limit by rank, and for a breaker in turn. One with a probe's rank keeps its
--- turn, and at a limit keeps that rank, or other lanes would take every freed slot.
+-- Lanes wait for a limit in order of rank, and for a breaker in order of arrival. A lane that was
+-- offered as a probe keeps its order, even at a limit, or others would take every free slot.
 function parking.park(lane, place, look_at, rank)
   if lanes.kind_of(place) == "breaker" then
     lanes.move(lane, place, parking.is_probe_rank(rank) and rank - PROBE_RANK or tx.ticket())
@@ -53,16 +57,16 @@ function parking.park(lane, place, look_at, rank)
   lanes.move(lane, place, rank)
   timers.bring_forward(place, look_at or math.huge)
   for _, need in ipairs(lane.needs[2] and lane.needs or {}) do
-    if limits.reached(need, 1, 0) then -- One that has room may never be wanted by another.
+    if limits.reached(need, 1, 0) then -- Reserve only full limits. The others may have no rivals.
       parking.reserve(lane, place, need)
     end
   end
 end
 
--- A task of the lane has started, so those in line behind it may now have their turn.
-function parking.pass_turn(lane)
+-- A task of the lane has started. Give up the room kept for the lane, and let the next lanes go.
+function parking.end_reservations(lane)
   for _, need in ipairs(lane.needs) do
-    if limits.is_shared(need) and turns.give_up(need, lane) then
+    if limits.is_shared(need) and reservations.give_up(need, lane) then
       local limit, free_at = limits.reached(need, 1, 0)
       timers.set("limit " .. need, not limit and tx.now or free_at)
     end
@@ -78,7 +82,7 @@ function parking.place_new(lane)
   end
 end
 
--- After a declaration has changed, any limit may have been raised.
+-- Have every lane that is parked on a limit checked again, as a new declaration may have raised it.
 function parking.schedule_recheck()
   hashes.set("meta", "limits_cursor", "0")
 end
@@ -89,15 +93,14 @@ function parking.recheck_limits()
   if not cursor then
     return false
   end
-  local page = tx.read("HSCAN", "lanes", cursor, "COUNT", tx.SLICE)
-  for i = 2, #page[2], 2 do
-    if lanes.kind_of(page[2][i]) == "limit" then
-      timers.set(page[2][i], tx.now)
+  local places, next_cursor = hashes.scan("lanes", cursor)
+  for _, place in pairs(places) do
+    if lanes.kind_of(place) == "limit" then
+      timers.set(place, tx.now)
     end
   end
-  local more = tonumber(page[1]) ~= 0
-  hashes.set("meta", "limits_cursor", more and page[1] or nil)
-  return more
+  hashes.set("meta", "limits_cursor", next_cursor)
+  return next_cursor ~= nil
 end
 
 return parking

@@ -1,4 +1,4 @@
--- Names of resources, and patterns, which are names with one `*`.
+-- Patterns of resource names. A pattern is a name with one `*`, such as "llm:*".
 local patterns = {}
 
 function patterns.is_pattern(name)
@@ -17,7 +17,7 @@ function patterns.matches(pattern, name)
     and string.sub(name, #name - #tail + 1) == tail
 end
 
--- The longest pattern wins, then the one with the longer head.
+-- The longer pattern is the narrower. If they are as long, it is the one with more before its `*`.
 function patterns.is_narrower(a, b)
   return #a > #b or #a == #b and string.find(a, "*", 1, true) > string.find(b, "*", 1, true)
 end
@@ -32,7 +32,7 @@ function patterns.among(by_name)
   return found
 end
 
--- A table's value for a name, or else for the first of its patterns that matches.
+-- `by_name[name]`, or else the value of the first of `its_patterns` that matches the name.
 function patterns.look_up(by_name, its_patterns, name)
   for _, pattern in ipairs(by_name[name] and {} or its_patterns) do
     if patterns.matches(pattern, name) then
@@ -42,7 +42,7 @@ function patterns.look_up(by_name, its_patterns, name)
   return by_name[name]
 end
 
--- Do two patterns share some names, while neither has all of the other's? So do "llm:*" and "*:eu".
+-- Do two patterns overlap, while neither contains the other? For example, "llm:*" and "*:eu" do.
 function patterns.cross(a, b)
   local a_head, a_tail = ends_of(a)
   local b_head, b_tail = ends_of(b)

@@ -1,15 +1,15 @@
 -- While a breaker is open, one worker at a time calls its resource's probe function.
 --
--- `probe_calls:<declaration>` has the breakers by when the next call is due. A worker that takes a
--- call has it for a lease, after which another may. The marker outlasts that, so that no task is
--- spent meanwhile, yet it still expires if no worker is left to call.
+-- `probe_calls:<declaration>` has the breakers, by when the next call is due. A worker that takes a
+-- call has a lease on it, after which another worker may take it. The breaker's marker outlasts the
+-- lease, so that no task probes meanwhile. The marker still expires if no worker is left to call.
 local breakers = require("scheduling.breakers")
 local digits = require("storage.digits")
 local resources = require("scheduling.resources")
 local sorted_sets = require("storage.sorted_sets")
 local tx = require("storage.transaction")
 
--- On top of a call's timeout: time to start a runner, and to report.
+-- Added to a call's timeout, for starting a runner and for reporting.
 local SLACK_MS = 10000
 
 local probe_calls = {}
@@ -26,8 +26,8 @@ local function is_wanted(name, declaration)
     and (state == "open" or breaker.call_error and not breaker.probe)
 end
 
--- Add the names and tokens of due calls to `taken`, until it holds `count` calls. Returns when the
--- declaration's next call is due.
+-- Append the resource and the token of each due call to `taken`, until it has `count` calls.
+-- Returns when the declaration's next call is due.
 function probe_calls.take(declaration, taken, count)
   local key = "probe_calls:" .. declaration
   for _, name in ipairs(sorted_sets.members_up_to(key, tx.now, tx.SLICE)) do
@@ -52,13 +52,13 @@ function probe_calls.take(declaration, taken, count)
   return (select(2, sorted_sets.first(key)))
 end
 
--- `problem` is what the function raised, or nil if it passed. One that has only ever passed does
--- not see what opened the breaker, and so shortens nothing.
+-- `problem` is what the function raised, or nil if it passed. A pass ends the cooldown only after a
+-- call has raised. A function that has always passed cannot see whatever opened the breaker.
 function probe_calls.answer(name, token, problem)
   local breaker, options = breakers.load(name), resources.options(name)
   if not (breaker and breaker.call == token) then
     return
-  elseif breaker.probe then -- The answer is so late that a task has gone ahead.
+  elseif breaker.probe then -- The answer is so late that a task is already probing.
     return breakers.stop_calls(breaker)
   end
   if breaker.call_error and not problem then

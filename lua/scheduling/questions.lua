@@ -1,4 +1,4 @@
--- A handler asks a person, one question at a time. The task's `question` is the key of that wait.
+-- Questions that a handler asks a person, one at a time. `task.question` is the key of that wait.
 local events = require("storage.events")
 local steps = require("storage.steps")
 local tasks = require("storage.tasks")
@@ -28,7 +28,7 @@ end
 function questions.answer(task, step, approved, note)
   step.approved = approved and "1" or nil
   step.value, step.ended_at = note, tx.now
-  step.attempt = task.attempt + (task.index == "running" and 0 or 1) -- The one that will read it.
+  step.attempt = task.attempt + (task.index == "running" and 0 or 1) -- The attempt that reads it.
   steps.save(task, step)
   task.question = nil
   waits.wake(task, step.key)

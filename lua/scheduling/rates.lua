@@ -1,15 +1,15 @@
--- Rates. No window of the period holds more than the rate.
+-- Rate limits. No span of time as long as the period has more starts than the rate allows.
 --
--- `starts:<name>` logs the starts that weigh 1, newest first, and is exact. Other weights, and
--- corrections, are in the window `usage:<name>`. What did not fit there is its debt, which takes
--- room as that comes free, before any task does.
+-- The list `starts:<name>` has the exact times of the starts that weigh 1, newest first. Other
+-- weights, and corrections, are in the window `usage:<name>`. Usage beyond the rate becomes that
+-- window's `debt`. As room comes free, it pays off the debt before any task starts.
 local digits = require("storage.digits")
 local resources = require("scheduling.resources")
 local tx = require("storage.transaction")
 local windows = require("storage.windows")
 
 local MAX_LOGGED = 100000
--- So that one wild correction cannot stop a resource for good.
+-- The debt is capped, so that one wild correction cannot stop a resource for good.
 local MAX_DEBT_PERIODS = 100
 
 local rates = {}
@@ -21,19 +21,20 @@ local get_starts = tx.table(function(starts, prefix)
     for i = 1, count do
       times[i] = digits[tx.now]
     end
-    tx.send_all("LPUSH", key, times, count)
+    tx.send_all("LPUSH", key, times)
     tx.send("LTRIM", prefix .. key, "0", digits[options.rate - 1])
     tx.send("PEXPIRE", prefix .. key, digits[options.period_ms])
   end
 end)
 
--- When the log will count `most` starts or fewer. That may be in the past.
+-- When the period will contain only `most` of the logged starts. That may be in the past.
 local function log_falls_at(name, most, options)
   local at = most - (get_starts()[name] or 0)
   local started = at < 0 and tx.now or tx.read("LINDEX", "starts:" .. name, digits[at])
   return started and started + options.period_ms or 0
 end
 
+-- How many logged starts are within the period.
 local function logged(name, options)
   local low, high = 0, tx.read("LLEN", "starts:" .. name) + (get_starts()[name] or 0)
   while low < high do
@@ -51,6 +52,7 @@ local function save(window, options)
   windows.save(window, math.ceil(options.period_ms * (1 + window.debt / options.rate)))
 end
 
+-- The usage window, after moving as much of its debt into it as now fits.
 local function usage(name, options)
   local window = windows.load("usage", name)
   local room = window.debt > 0 and options.rate - window.total - logged(name, options) or 0
@@ -69,7 +71,7 @@ function rates.used(name)
   return window.total + window.debt + logged(name, options)
 end
 
--- When `amount` more will fit, or with a debt when to look again. Nil if it fits now.
+-- When `amount` more will fit, or nil if it fits now. With a debt, it is only when to look again.
 function rates.free_at(name, amount)
   local options = resources.options(name)
   local window = usage(name, options)
@@ -107,7 +109,7 @@ function rates.start(name, weight)
   end
 end
 
--- An attempt that began at `started_at` with this `weight` has used `amount`, and not `before`.
+-- Correct an attempt's usage from `before` to `amount`. It began at `started_at`, with `weight`.
 function rates.correct(name, weight, before, amount, started_at)
   local options = resources.options(name)
   if is_logged(weight, options) then -- A logged start cannot be taken back.

@@ -1,8 +1,7 @@
--- Where a task waits: for other tasks, a signal, a person or its time, or in a lane. Every wait
--- begins in `enter`, so a task keeps its priority however it comes back.
+-- Puts each task where it waits: in an index for parents, a person or a time, or else in its lane.
 --
--- Lanes are in order of ready time. So before a call draws a ticket for a lane, it opens the gates
--- that are due: those tasks were ready first.
+-- A lane is in order of when its tasks became ready. So before a call draws a ticket for a lane, it
+-- opens the gates that are due, because those tasks were ready first.
 local alarm = require("scheduling.alarm")
 local digits = require("storage.digits")
 local events = require("storage.events")
@@ -24,13 +23,12 @@ local GATED = indexes.keys.gated
 
 local readiness = {}
 
--- When both its date gate and its backoff have passed.
+-- When both the task's start date and its backoff have passed.
 local function due_at(task)
-  local gate, backoff = task.not_before or 0, task.due_at or 0
-  return gate > backoff and gate or backoff
+  return math.max(task.not_before or 0, task.due_at or 0)
 end
 
--- Where a task that is due at `at` is to wait: an index and its score there, or nil if it is ready.
+-- The index in which a task that is due at `at` must wait, and its score there. Nil if it is ready.
 function readiness.index_for(task, at)
   if task.awaiting then
     return "blocked", tx.now
@@ -41,12 +39,8 @@ function readiness.index_for(task, at)
   end
 end
 
--- Put a task in the index from `index_for`, or with none in its lane, where its score is a ticket.
-function readiness.enter(id, serial, lane, index, score)
-  if not index then
-    return lanes.push(lane, id, score) or parking.place_new(lane)
-  end
-  local task = { id = id, serial = serial, lane = lane.id }
+-- Put a task in the index that `index_for` chose. `task` needs only its `id`, `serial` and `lane`.
+function readiness.enter_index(task, index, score)
   indexes.enter(task, index, score)
   if index == "unapproved" then
     events.about_task("approval_needed", task)
@@ -55,14 +49,16 @@ function readiness.enter(id, serial, lane, index, score)
   end
 end
 
--- As `enter` does for a lane, where tenants may be in it. A tenant's task that makes a new lane
--- goes just behind the oldest in its queue, or it would wait out a flood in another lane.
+-- Put a task in its lane. If a tenant's task starts a new lane, it ranks just behind the queue's
+-- oldest task. Otherwise it would wait for all of another tenant's backlog in another lane.
 function readiness.enter_lane(id, lane, ticket, tenant)
   if tenant and not lanes.place_of(lane) then
     ticket = math.min(ticket + 0, select(2, sorted_sets.first("oldest:" .. lane.queue)) + 1)
   end
   tenants.add(lane, id, ticket, tenant)
-  readiness.enter(id, nil, lane, nil, ticket)
+  if not lanes.push(lane, id, ticket) then
+    parking.place_new(lane)
+  end
 end
 
 local function make_ready(task, ticket, since)
@@ -77,8 +73,8 @@ function readiness.next_gate()
   return at
 end
 
--- More gates may be due than a slice can open, so tickets are set aside for them all. Returns the
--- next such ticket, and the time at which its gates were due. `gate_tickets` keeps both.
+-- More gates may be due than one slice can open, so tickets are set aside for all of them at once.
+-- Returns the next of those tickets, and the time by which their gates were due.
 local function gate_tickets()
   local ticket, due_by = string.match(hashes.get("meta", "gate_tickets") or "", "^(%d+) (%d+)$")
   if ticket and readiness.next_gate() <= tonumber(due_by) then
@@ -89,7 +85,7 @@ local function gate_tickets()
   return ticket, tx.now
 end
 
--- Make a slice's worth of due tasks ready, once in a call.
+-- Make up to a slice of the due tasks ready. This does nothing the second time in a call.
 function readiness.open_gates()
   local opened = tx.gates_opened
   tx.gates_opened = true
@@ -117,9 +113,7 @@ end
 
 -- A ticket that ranks after every task that is ready by now.
 function readiness.ticket()
-  if not tx.gates_opened then
-    readiness.open_gates()
-  end
+  readiness.open_gates()
   return tx.ticket()
 end
 
@@ -136,8 +130,7 @@ function readiness.place(task)
   end
   if index then
     states.set(task, "pending")
-    task.index = index
-    readiness.enter(task.id, task.serial, names.lanes[task.lane], index, score)
+    readiness.enter_index(task, index, score)
   else
     make_ready(task, readiness.ticket(), tx.now)
   end
@@ -153,15 +146,15 @@ function readiness.remove(task)
     tenants.remove(lane, task.id, task.tenant)
     lanes.remove(lane, task.id)
     lanes.rerank(lane)
-    -- Room in its limits may have been kept for it.
+    -- The lane's limits may have kept room for this task, which other lanes can now have.
     for _, need in ipairs(place and lanes.kind_of(place) == "limit" and lane.needs or {}) do
       timers.bring_forward("limit " .. need, tx.now)
     end
   end
 end
 
--- Move a task whose conditions changed. One with an open attempt moves when that ends, so that
--- attempts never overlap.
+-- Move a task whose conditions have changed. A task with an open attempt stays until that ends, so
+-- that attempts never overlap.
 function readiness.update(task)
   if task.index ~= "running" then
     readiness.remove(task)

@@ -14,33 +14,32 @@ local DEFAULTS = { __index = defaults.resource }
 
 local resources = {}
 
-local read_all = tx.memo(function(key)
-  return tx.read("HGETALL", key)
-end)
+local read_all = tx.memo(hashes.all)
 
 function resources.is_declared(name)
   return hashes.get("resources", name) ~= nil
 end
 
--- The pattern that best matches a name, if any does, and its fields.
+-- The narrowest declared pattern that matches a name, and its options as lines. Nil if none does.
 function resources.pattern_of(name)
-  local all, best, fields = read_all("resource_patterns"), nil, nil
-  for i = 1, #all, 2 do
-    if patterns.matches(all[i], name) and (not best or patterns.is_narrower(all[i], best)) then
-      best, fields = all[i], all[i + 1]
+  local best, fields
+  for pattern, lines in pairs(read_all("resource_patterns")) do
+    if patterns.matches(pattern, name) and (not best or patterns.is_narrower(pattern, best)) then
+      best, fields = pattern, lines
     end
   end
   return best, fields
 end
 
--- `list` begins with `options`.
+-- Lower each limit in `options` to the safest in `list`, which must include `options`.
 local function lower_limits(options, list)
   for option, value in pairs(safest.limits(list, {})) do
     options[option] = value
   end
 end
 
--- A worker of an earlier release has overwritten the entry, and no reaper has mended it yet.
+-- Apply every declaration's limits. This is for an entry that a worker of an earlier release has
+-- overwritten, until a reaper settles it again.
 local function apply_declarations(options, name)
   local list = { options }
   for _, declaration in ipairs(declarations.list()) do
@@ -50,7 +49,8 @@ local function apply_declarations(options, name)
   lower_limits(options, list)
 end
 
--- The line `crosses` names other declarations' patterns that limit only some of this one's names.
+-- Apply the limits of the patterns in the line `crosses`, each of which matches only some of the
+-- names that this entry's pattern does.
 local function apply_crossing(options, name, fields)
   local list = { options }
   for _, other in ipairs(text.words(text.fields(fields).crosses)) do
@@ -61,7 +61,7 @@ local function apply_crossing(options, name, fields)
   lower_limits(options, list)
 end
 
--- `declared_as` is the name or the pattern. A threshold of 0 turns the breaker's counts off.
+-- A resource's options, with `declared_as`, the name or pattern under which they were declared.
 resources.options = tx.memo(function(name)
   local declared_as, fields = name, hashes.get("resources", name)
   if not fields then

@@ -11,6 +11,10 @@ local tx = require("storage.transaction")
 
 local routes = {}
 
+function routes.is_paused(queue)
+  return sets.contains("paused", queue)
+end
+
 -- Rank a route by its best lane. Returns that rank, or nil if it has no lanes.
 function routes.rerank(route)
   local ranking, lane, rank = "ranking:" .. route.queue, sorted_sets.first(route.key)
@@ -24,13 +28,14 @@ function routes.rerank(route)
   end
 end
 
--- Likewise, for a caller that knows the rank.
+-- Like `rerank`, for a caller that already knows the rank of the route's best lane.
 function routes.set_rank(route, rank)
   sorted_sets.add("ranking:" .. route.queue, route.handler, rank)
   return rank
 end
 
--- The route's own rank stays as it is, which is right only if the lane's has not fallen.
+-- Raise a lane's rank within its route. The route's own rank stays, since a stored rank may be too
+-- low. If the lane's rank has fallen instead, the caller must also `rerank` the route.
 function routes.raise(lane, rank)
   sorted_sets.add(lane.route.key, lane.id, rank)
 end
@@ -38,7 +43,7 @@ end
 function routes.offer(lane, rank)
   sorted_sets.add(lane.route.key, lane.id, rank)
   routes.rerank(lane.route)
-  if not sets.contains("paused", lane.queue) then
+  if not routes.is_paused(lane.queue) then
     sets.add("busy", lane.queue)
   end
 end

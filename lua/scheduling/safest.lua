@@ -1,4 +1,4 @@
--- The safest of several sets of options. Each function takes a list of tables of numbers.
+-- Merges several apps' options into the safest. Each function takes a list of tables of numbers.
 local safest = {}
 
 local function extreme(pick, list, name)
@@ -32,7 +32,7 @@ local function per_period(list, amount_name, period_name)
   return part, part_ms
 end
 
--- The lowest of each limit. The result is added to `into`.
+-- Set each limit of `into` to the lowest in the list, and return `into`.
 function safest.limits(list, into)
   into.concurrency = extreme(math.min, list, "concurrency")
   into.rate, into.period_ms = per_period(list, "rate", "period_ms")
@@ -47,7 +47,7 @@ local function lower_threshold(a, b)
   return a == 0 and b or b == 0 and a or math.min(a, b)
 end
 
--- The breaker that opens soonest and stays open longest.
+-- Like `limits`, for the options of the breaker that opens soonest and stays open longest.
 function safest.breaker(list, into)
   into.threshold = extreme(lower_threshold, list, "threshold")
   into.cooldown_ms = extreme(math.max, list, "cooldown_ms")
@@ -56,8 +56,8 @@ function safest.breaker(list, into)
   return into
 end
 
--- The longest retention. One that leaves a value out expects its default. A value that all of them
--- leave out is left out.
+-- The longest retention in the list. An app that leaves a value out counts as having its default.
+-- If every app leaves a value out, so does the result.
 function safest.retention(list, defaults)
   local found = {}
   for name, default in pairs(defaults) do

@@ -1,6 +1,7 @@
--- Choosing tasks for a worker: queues take turns, and in each the lane with the lowest rank goes.
+-- Chooses tasks for a worker. Its queues are served in rotation, and in each queue the lane with
+-- the lowest rank goes first.
 --
--- A stored rank may be lower than the true one. It is raised only when that decides something, so a
+-- A stored rank may be lower than the true one. It is raised only when a rival could go first, so a
 -- lane with no close rival is drained without being ranked again.
 --
 -- A `batch` has the `room` that is left in it, a `limit` on the work done, and `take(batch, lane,
@@ -10,7 +11,6 @@ local candidates = require("scheduling.candidates")
 local idle = require("scheduling.idle")
 local lanes = require("scheduling.lanes")
 local names = require("storage.names")
-local numbers = require("storage.numbers")
 local parking = require("scheduling.parking")
 local routes = require("scheduling.routes")
 local sorted_sets = require("storage.sorted_sets")
@@ -23,7 +23,7 @@ local PROBE_SEARCH = 500
 
 local selection = {}
 
--- A task that has never started cannot be what tripped the breaker.
+-- Prefer a task that has never started, because it cannot be what tripped the breaker.
 local function choose_probe(lane)
   for _, id in ipairs(sorted_sets.newest(lane.key, PROBE_SEARCH)) do
     tx.work_done = tx.work_done + 0.125
@@ -34,7 +34,7 @@ local function choose_probe(lane)
   return (sorted_sets.first(lane.key))
 end
 
--- Returns how many attempts that began: 0 if the task's record is lost, or its run cancelled.
+-- Returns 1 if an attempt began. It is 0 if the task's record is lost, or its run is cancelled.
 local function take_one(batch, lane, id)
   local room = batch.room
   batch:take(lane, { id }, 1)
@@ -56,7 +56,7 @@ local function take_probe(batch, lane)
   end
 end
 
--- Take as many tasks as rank ahead of `rival`, up to `count`, but let the tenants take turns.
+-- Take as many tasks as rank ahead of `rival`, up to `count`, but let tenants.lua choose which.
 local function take_by_tenant(batch, lane, rival, count)
   local due = sorted_sets.members_up_to(lane.key, rival - lane.base_rank, count)
   local room, head = batch.room, 1
@@ -65,7 +65,7 @@ local function take_by_tenant(batch, lane, rival, count)
     local fits = is_first or not lane.has_needs or blockers.has_room_for(lane, tasks.peek(id))
     if not fits or batch.room == 0 then
       return false
-    elseif id == due[head] then -- As is usual, unless one tenant has a backlog and another not.
+    elseif id == due[head] then -- The usual case, unless only some tenants have a backlog.
       head = head + 1
       lanes.remove_first(lane, { id }, 1)
     else
@@ -74,42 +74,37 @@ local function take_by_tenant(batch, lane, rival, count)
     return take_one(batch, lane, id)
   end
   if due[1] then
-    tenants.take_turns(lane, #due, take)
+    tenants.take_fairly(lane, #due, take)
   end
 end
 
 -- Take up to `count` tasks that rank ahead of `rival`. Returns whether more such are left.
 local function take_in_order(batch, lane, rival, count)
   local ids = sorted_sets.members_up_to(lane.key, rival - lane.base_rank, count + 1)
-  local used = ids[1] and batch:take(lane, ids, #ids < count and #ids or count) or 0
+  local used = ids[1] and batch:take(lane, ids, math.min(#ids, count)) or 0
   lanes.remove_first(lane, ids, used)
   return used < #ids
 end
 
--- Take from a lane, then rank or park it anew if need be. Returns whether it has been, and then
--- its rank if it is still on offer.
+-- Take from a lane that is on offer, and then rerank or park it, unless it is still the best.
+-- Returns whether it was reranked or parked, and its new rank if it is still on offer.
 local function take_from(batch, lane, rank, rival, count)
-  local probe_rank, place, look_at, is_probe, is_still_best = false, nil, nil, false, false
-  if lane.has_needs then
-    probe_rank = parking.is_probe_rank(rank) and rank
-    place, look_at, is_probe = parking.place_for(lane, probe_rank)
-    rival = place and rival or math.min(rival, blockers.rival_of(lane))
-  end
+  local probe_rank = parking.is_probe_rank(rank) and rank
+  local place, look_at, is_probe = parking.place_for(lane, probe_rank)
   if is_probe or not (place or probe_rank) then
-    local room = batch.room
+    local room, is_still_best = batch.room, false
+    rival = math.min(rival, blockers.rival_of(lane))
     if is_probe then
       take_probe(batch, lane)
-    elseif tx.any_tenants and tenants.are_in(lane) then
+    elseif tenants.are_in(lane) then
       take_by_tenant(batch, lane, rival, count)
     else
       is_still_best = take_in_order(batch, lane, rival, count)
     end
-    if lane.has_needs then
-      if batch.room < room then
-        parking.pass_turn(lane)
-      end
-      probe_rank, place, look_at = false, parking.place_for(lane, false)
+    if batch.room < room then
+      parking.end_reservations(lane)
     end
+    probe_rank, place, look_at = false, parking.place_for(lane, false)
     if is_still_best and not place then
       return false
     end
@@ -126,12 +121,11 @@ local function take_from_best(batch, queue, count)
   local list = queue.routes
   local best, second = list[#list], list[#list - 1]
   local top = sorted_sets.range(best.route.key, nil, 2)
-  local rival = second and second.rank < queue.horizon and second.rank or queue.horizon
-  local next_lane_rank = top[4] and numbers[top[4]] or math.huge
-  rival = next_lane_rank < rival and next_lane_rank or rival
+  local next_lane_rank = tonumber(top[4]) or math.huge
+  local rival = math.min(next_lane_rank, second and second.rank or math.huge, queue.horizon)
   local has_moved, lane_rank = true, nil
   if top[1] then
-    has_moved, lane_rank = take_from(batch, names.lanes[top[1]], numbers[top[2]], rival, count)
+    has_moved, lane_rank = take_from(batch, names.lanes[top[1]], top[2] + 0, rival, count)
   end
   if has_moved then
     list[#list] = nil
@@ -146,7 +140,7 @@ end
 
 -- Take up to `share` tasks from a queue. Returns whether this round can take more from it.
 local function take_share(batch, queue, share)
-  local list, room_after = queue.routes, batch.room > share and batch.room - share or 0
+  local list, room_after = queue.routes, math.max(batch.room - share, 0)
   while list[1] and list[#list].rank <= queue.horizon do
     if batch.room <= room_after or tx.work_done >= batch.limit then
       return true
@@ -157,25 +151,25 @@ local function take_share(batch, queue, share)
 end
 
 -- Fill a batch from the queues after position `last`. Returns whether there may be more to claim,
--- and the position of the last queue that had its turn.
+-- and the position of the last queue that was served.
 function selection.fill(batch, group, last)
   local queues, more = candidates.queues(group, last, batch.room)
-  local count, turn = #queues, 1
-  local share = count > 1 and math.ceil(batch.room / count) or batch.room
+  local count, at = #queues, 1
+  local share = math.ceil(batch.room / math.max(count, 1))
   -- A queue that has more goes to the back of the list.
-  while queues[turn] and batch.room > 0 and tx.work_done < batch.limit do
-    local queue = queues[turn]
-    last, turn = queue.position, turn + 1
+  while queues[at] and batch.room > 0 and tx.work_done < batch.limit do
+    local queue = queues[at]
+    last, at = queue.position, at + 1
     if take_share(batch, queue, share) and batch.room > 0 then
       queues[#queues + 1] = queue
     end
   end
-  -- This worker may have been woken for tasks that it now leaves, so others hear of them.
+  -- This worker may have been woken for tasks that it has no room for, so wake others for them.
   for i = 1, count do
     local list = queues[i].routes
     more = more or list[1] ~= nil or queues[i].horizon < math.huge
-    for at = 1, tx.any_idle and #list or 0 do
-      idle.offer(list[at].route, 0)
+    for _, each in ipairs(tx.any_idle and list or {}) do
+      idle.offer(each.route, 0)
     end
   end
   return more, last

@@ -1,5 +1,5 @@
--- When to look again at a blocker, "breaker <resource>" or "limit <resource>", that has lanes
--- parked on it.
+-- The sorted set `timers` says when to check each blocker that has lanes parked on it. A blocker is
+-- named "breaker <resource>" or "limit <resource>".
 local alarm = require("scheduling.alarm")
 local sorted_sets = require("storage.sorted_sets")
 local tx = require("storage.transaction")
@@ -10,7 +10,7 @@ function timers.any_parked(blocker)
   return sorted_sets.first("parked:" .. blocker) ~= nil
 end
 
--- With no time, the blocker is looked at only when something changes.
+-- If `at` is nil, the blocker has no timer until some change sets one.
 function timers.set(blocker, at)
   if at and timers.any_parked(blocker) then
     sorted_sets.add("timers", blocker, at)
@@ -20,7 +20,7 @@ function timers.set(blocker, at)
   end
 end
 
--- Have the blocker looked at by `at`, if not sooner.
+-- Set the blocker's timer to `at`, unless it is due sooner.
 function timers.bring_forward(blocker, at)
   if timers.any_parked(blocker) and at < (sorted_sets.score("timers", blocker) or math.huge) then
     timers.set(blocker, at)
@@ -33,7 +33,7 @@ function timers.next_at()
   return at
 end
 
--- A slice's worth of the blockers whose timers are due.
+-- Up to a slice of the blockers whose timers are due.
 function timers.due()
   return sorted_sets.members_up_to("timers", tx.now, tx.SLICE)
 end

@@ -22,14 +22,14 @@ local sorted_sets = require("storage.sorted_sets")
 local states = require("storage.states")
 local tenants = require("scheduling.tenants")
 local text = require("storage.text")
-local trial_turns = require("scheduling.trial_turns")
+local trial_requests = require("scheduling.trial_requests")
 local tx = require("storage.transaction")
 local walk = require("storage.walk")
 
--- A round also looks at this many held lanes before their time, since a blocker may end early.
+-- A round checks this many held lanes even if they are not due, since a blocker may end early.
 local EARLY_LOOKS = 4
--- When a blocker gives no time, a worker looks again after the first of these. With many held
--- lanes, it allows the second for each, so that looking never keeps Redis busy.
+-- If a blocker has no end time, a worker checks again after `LOOK_AGAIN_MS`. With many held lanes
+-- it waits `MS_PER_LANE` for each, so that the checks never keep Redis busy.
 local LOOK_AGAIN_MS, MS_PER_LANE = 1000, 10
 
 local trials = {}
@@ -46,10 +46,9 @@ local function may_try(group, tried_by, lane)
 end
 
 local function wake_one_in_each(is_concerned)
-  for _, id in ipairs(tx.any_idle and sets.members("idle_groups") or {}) do
-    local group = groups.by_id[id]
-    if group and is_concerned(group) then
-      idle.wake(id, 1)
+  for _, group in ipairs(idle.groups()) do
+    if is_concerned(group) then
+      idle.wake(group.id, 1)
     end
   end
 end
@@ -61,7 +60,7 @@ function trials.offer(task)
   end)
 end
 
--- A queue has been resumed, and may have held tasks.
+-- A queue has been resumed. Wake a worker of each build that serves it, in case it has held tasks.
 function trials.offer_queue(queue)
   if tx.newest_held_lane then
     wake_one_in_each(function(group)
@@ -92,7 +91,7 @@ local function find_held_lanes(group, state)
   return rest ~= nil
 end
 
--- The task that an entry stands for. An entry whose task is no longer held is cleared away.
+-- The task that a held lane's entry refers to. If it is no longer held, remove the entry instead.
 local function held_task(name, entry)
   local task = sorted_sets.score(indexes.keys.held, entry) and lost.task_at("held", entry)
   if not task then
@@ -111,7 +110,7 @@ local function start(batch, lane, task, name, entry)
   indexes.leave(task)
   states.set(task, "ready")
   task.ready_at = tx.now
-  trial_turns.finish(lane)
+  trial_requests.finish(lane)
   batch:take(lane, { task.id }, 1)
   if task.tenant and task.state == "claimed" then
     tenants.count_attempt(lane, task.tenant, 1)
@@ -124,7 +123,7 @@ local function blocked_until(group, lane, task)
   if not blocker then
     return nil
   elseif blocker.kind ~= "breaker" and blocker.kind ~= "budget" then
-    trial_turns.ask(lane, task, group.id, blocker.ends_at)
+    trial_requests.ask(lane, task, group.id, blocker.ends_at)
   end
   local pause_ms = math.max(LOOK_AGAIN_MS, MS_PER_LANE * tx.read("ZCARD", "trials:" .. group.id))
   return blocker.ends_at and math.max(blocker.ends_at, tx.now + 1) or tx.now + pause_ms
@@ -134,9 +133,7 @@ end
 local function take_from(batch, state, name, limit)
   local _, lane = parse(name)
   if blockers.paused(lane.queue) then
-    if not text.has_word(state.paused or "", lane.queue) then
-      state.paused = (state.paused and state.paused .. " " or "") .. lane.queue
-    end
+    state.paused = text.with_word(state.paused, lane.queue)
     return false
   end
   local entry = sorted_sets.first("held_lane:" .. name)
@@ -170,8 +167,8 @@ local function take(batch, state)
   batch.limit = batch.limit + tx.work_done - began_at -- Ordinary tasks keep their whole slice.
 end
 
--- Fill a batch (see selection.lua) with trials and, by `take_ordinary`, with other tasks. The two
--- kinds take turns to go first. Returns when the worker should look for trials again, or infinity.
+-- Fill a batch (see selection.lua) with trials, and call `take_ordinary` to add other tasks. The
+-- two kinds alternate in going first. Returns when to look for trials again, or infinity.
 function trials.fill(batch, take_ordinary)
   local worker, group = batch.worker, batch.worker.group
   local stored = hashes.get("trial_groups", group.id) or ""
@@ -198,7 +195,7 @@ function trials.fill(batch, take_ordinary)
   return look_at
 end
 
--- Drop what is kept for groups that have gone, or for all if nothing is held.
+-- Delete the keys of the groups that have gone. If no task is held, delete those of every group.
 function trials.forget_groups()
   for _, id in ipairs(tx.read("HKEYS", "trial_groups")) do
     if not (tx.newest_held_lane and sets.contains("groups", id)) then

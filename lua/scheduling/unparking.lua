@@ -1,4 +1,4 @@
--- When a blocker's timer is due, a round offers the lanes that it now lets go.
+-- When a blocker's timer is due, a round offers the parked lanes that can now run.
 local blockers = require("scheduling.blockers")
 local breakers = require("scheduling.breakers")
 local digits = require("storage.digits")
@@ -9,13 +9,13 @@ local limits = require("scheduling.limits")
 local names = require("storage.names")
 local newcomers = require("scheduling.newcomers")
 local parking = require("scheduling.parking")
+local reservations = require("scheduling.reservations")
 local sorted_sets = require("storage.sorted_sets")
 local timers = require("scheduling.timers")
-local turns = require("scheduling.turns")
 local tx = require("storage.transaction")
 
--- How long lanes offered as probes have for a worker to take them, before the next are too.
-local PROBE_TURN_MS = 100
+-- If no worker takes the lanes that are offered as probes within this time, more are offered.
+local PROBE_OFFER_MS = 100
 
 local unparking = {}
 
@@ -40,28 +40,28 @@ local function review_breaker(blocker, name, room)
     unpark(blocker, room)
     return tx.now
   elseif state == "probing" and not breaker.probe then
-    -- Nobody may serve the lane whose turn it is, so each offer is twice the last.
+    -- The first lanes in line may have no worker, so each offer has twice as many as the last.
     breaker.offers = math.min(math.max(breaker.offers * 2, 1), tx.SLICE)
     unpark(blocker, math.min(breaker.offers, room), true)
-    return tx.now + PROBE_TURN_MS
+    return tx.now + PROBE_OFFER_MS
   end
   return open_until and newcomers.review(breaker, open_until)
 end
 
--- Has a worker for the lane a slot free? `caller` is the group of this round's, if it has one.
+-- Does a worker for the lane have a free slot? `caller` is the calling worker's group, if it does.
 local function has_free_worker(lane, caller)
   return caller and groups.serves(caller, lane.route) or idle.any_for(lane.route)
 end
 
--- About how much the lane will take before the next in line is due.
+-- About how much of the limit the lane will take before the lane with `next_rank` should go.
 local function demand(lane, name, next_rank)
   local highest = next_rank and digits[next_rank - lane.base_rank] or "+inf"
   local count = math.max(tx.read("ZCOUNT", lane.key, "-inf", highest), 1)
   return count * blockers.weight_of(lane, name)
 end
 
--- Deal with the first lane in line for a limit. `review` lists the lanes whose turn it is to be,
--- and has how much they will have `taken`. Returns whether the line must wait, and until when.
+-- Offer or move the first lane in line for a limit. `review` lists the lanes to get a grant, and
+-- has the room that is `taken` by them. Returns whether the line must wait, and until when.
 local function let_first_go(review, lane, order, next_rank)
   local probe_rank, name = parking.is_probe_rank(order) and order, review.name
   local rank = lanes.rerank(lane)
@@ -77,12 +77,12 @@ local function let_first_go(review, lane, order, next_rank)
     parking.park(lane, place, look_at, probe_rank or rank)
     if place ~= review.blocker and lanes.kind_of(place) == "limit" then
       parking.reserve(lane, place, name)
-    elseif next_rank then -- Lighter ones behind it might fit.
+    elseif next_rank then -- A lighter lane behind it might fit.
       look_at = math.min(look_at or math.huge, blockers.look_again_at(lane))
     end
     return place == review.blocker, look_at
   elseif review[1] and limits.reached(name, blockers.weight_of(lane, name), review.taken) then
-    return true, tx.now + turns.TURN_MS
+    return true, tx.now + reservations.GRANT_MS
   end
   lanes.move(lane, lanes.OFFERED, probe_rank or rank)
   if has_free_worker(lane, review.caller) then
@@ -90,11 +90,11 @@ local function let_first_go(review, lane, order, next_rank)
   end
 end
 
-local function give_turns(lanes_let_go)
-  for _, lane in ipairs(lanes_let_go) do
+local function grant_room(unparked)
+  for _, lane in ipairs(unparked) do
     for _, need in ipairs(lane.needs) do
       if limits.is_shared(need) then
-        turns.give(need, lane)
+        reservations.grant(need, lane)
       end
     end
   end
@@ -103,7 +103,7 @@ end
 local function review_limit(blocker, name, room, caller)
   local review = { blocker = blocker, name = name, caller = caller, taken = 0 }
   local must_wait, look_at = limits.reached(name, 1, 0)
-  for _ = 1, must_wait and 0 or room do
+  for _ = 1, room do
     local line = sorted_sets.range("parked:" .. blocker, nil, 2)
     if must_wait or not line[1] then
       break
@@ -111,11 +111,11 @@ local function review_limit(blocker, name, room, caller)
     must_wait, look_at = let_first_go(review, names.lanes[line[1]], line[2] + 0, line[4])
     tx.work_done = tx.work_done + 1
   end
-  give_turns(review)
+  grant_room(review)
   return not must_wait and tx.now or look_at
 end
 
--- Review a slice's worth of the blockers that are due. `caller` is as for `has_free_worker`.
+-- Review up to a slice of the blockers that are due. `caller` is as for `has_free_worker`.
 function unparking.review_due(caller)
   local limit = tx.work_done + tx.SLICE
   for _, blocker in ipairs(timers.due()) do

@@ -1,6 +1,8 @@
--- What attempts tell a breaker, and what it makes of that. docs/breakers.md has the rules.
+-- Counts errors and successes, and opens or closes breakers. docs/breakers.md has the rules.
 --
--- `narrow_names` are those of the task's other needs that may explain an error (see narrower.lua).
+-- `narrow_names` are the task's other needs that may explain an error (see narrower.lua). Errors
+-- are scattered if they come among many calls that work. The breaker then needs twice as many in a
+-- row.
 local breakers = require("scheduling.breakers")
 local narrower = require("scheduling.narrower")
 local resources = require("scheduling.resources")
@@ -8,15 +10,16 @@ local text = require("storage.text")
 local tokens = require("storage.tokens")
 local tx = require("storage.transaction")
 
--- A probe that makes progress this often before its error has met a scattered one.
+-- If a probe makes progress this many times before an error, that error counts as scattered.
 local PROBE_PROGRESS = 5
--- Once progress has broken this many rows, errors are known to be scattered, and chance alone would
--- soon make a row as long as the threshold. At one error in five, a row of 5 comes every 3,000
--- calls, and one of 10 every 10 million.
+-- Errors count as scattered once progress has interrupted this many rows of them. Chance alone
+-- would soon reach the threshold: if one call in five fails, 5 in a row come every 3,000 calls, but
+-- 10 in a row only every 10 million.
 local SCATTERED_ROWS = 10
--- Errors come back sooner than answers, so many attempts that start together can make a row too.
--- Those that run on while the breaker is open, the bystanders, then show it: they meet this many
--- errors, and for each they make progress this often.
+-- Errors come back sooner than answers, so attempts that start together can make a row by chance.
+-- Bystanders, the attempts that run on while the breaker is open, reveal that. Errors count as
+-- scattered once bystanders have met `BYSTANDER_OUTAGES`, and made progress `BYSTANDER_PROGRESS`
+-- times for each.
 local BYSTANDER_OUTAGES, BYSTANDER_PROGRESS = 3, 3
 
 local verdicts = {}
@@ -27,7 +30,8 @@ local function are_errors_scattered(breaker)
       and breaker.bystander_progress >= BYSTANDER_PROGRESS * breaker.bystander_outages
 end
 
--- Does this attempt's outcome count? Not if it began before the breaker last opened.
+-- Does this attempt's outcome count? At a tripped breaker only the probe's does. At a closed one,
+-- the attempt must have begun after the breaker last opened.
 local function counts(breaker, task)
   if breaker.cause then
     return breaker.probe == task.id
@@ -35,9 +39,9 @@ local function counts(breaker, task)
   return tokens.claim_of(task).ticket > breaker.opened_ticket
 end
 
--- An attempt that has reported an outage, and gone on, is doing without the resource.
+-- Has the attempt reported an outage and gone on without the resource?
 local function does_without(task, name)
-  return task.doing_without and text.has_word(task.doing_without, name)
+  return text.has_word(task.doing_without, name)
 end
 
 local function is_any_tripped(names)
@@ -92,22 +96,21 @@ end
 function verdicts.resource_recovered(name, task)
   local breaker = breakers.load(name)
   return breaker
-    and task.blamed
     and text.has_word(task.blamed, name)
     and not breaker.cause
     and breaker.opened_ticket < task.outage_claim_ticket
     and breaker.success_ticket > task.outage_ticket
 end
 
--- How long a task's Retry-After holds all tasks. The header may concern only that task's request,
+-- How long a task's Retry-After opens the breaker. The header may concern only that task's request,
 -- such as a huge prompt, so alone it counts for one cooldown at most. If the previous header came
 -- from another task, the shorter of the two counts in full.
-local function hold_ms(breaker, task, retry_after_ms)
+local function opening_ms(breaker, task, retry_after_ms)
   local confirmed_ms = breaker.asked_by ~= task.id and breaker.asked_ms or 0
   return math.min(retry_after_ms, math.max(confirmed_ms, resources.options(breaker.id).cooldown_ms))
 end
 
--- Add the error to the row. Returns whether the breaker should open.
+-- Count one more error in a row. Returns whether the breaker should open.
 local function count_outage(breaker, narrow_names, has_retry_after)
   local is_scattered = are_errors_scattered(breaker)
   if breaker.cause then
@@ -123,8 +126,8 @@ local function count_outage(breaker, narrow_names, has_retry_after)
   return is_to_blame and (has_retry_after or threshold > 0 and breaker.outages >= threshold)
 end
 
--- `is_fresh` says that the error has only just happened, however old its attempt is. If the breaker
--- opens for a Retry-After, this returns for how long.
+-- Count an outage. `is_fresh` means that the error has only just happened, so it counts even from
+-- an old attempt. If the breaker opens for a Retry-After, this returns for how long.
 function verdicts.outage(name, task, narrow_names, retry_after_ms, is_fresh)
   local breaker = breakers.remember(name)
   local is_heard = counts(breaker, task) or is_fresh and not breaker.cause
@@ -134,18 +137,18 @@ function verdicts.outage(name, task, narrow_names, retry_after_ms, is_fresh)
   elseif not is_heard or is_any_tripped(narrow_names) then
     return
   end
-  local held_ms
+  local open_ms
   if count_outage(breaker, narrow_names, retry_after_ms ~= nil) then
-    held_ms = retry_after_ms and hold_ms(breaker, task, retry_after_ms)
-    breakers.open(name, "outage", task, held_ms)
+    open_ms = retry_after_ms and opening_ms(breaker, task, retry_after_ms)
+    breakers.open(name, "outage", task, open_ms)
   end
   if retry_after_ms then
     breaker.asked_by, breaker.asked_ms = task.id, retry_after_ms
   end
-  return held_ms
+  return open_ms
 end
 
--- An unclassified failure. `kind` is the exception's type, or "timeout".
+-- Count a failure that is not a known outage. `kind` is the exception's type, or "timeout".
 function verdicts.failure(name, task, narrow_names, kind)
   local threshold = resources.options(name).threshold
   if threshold == 0 then
@@ -178,8 +181,8 @@ function verdicts.failure(name, task, narrow_names, kind)
   end
 end
 
--- Call `tell(name, narrow_names)` for each of `names`. The shared ones hear first, while the narrow
--- ones' breakers are still as the attempt found them.
+-- Call `tell(name, narrow_names)` for each of `names`, the shared ones first. They check whether a
+-- narrow one's breaker is tripped, and this same error must not have tripped it yet.
 function verdicts.shared_first(names, narrow_names, tell)
   for _, name in ipairs(names) do
     if not narrower.is_narrow(name) then

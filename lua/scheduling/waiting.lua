@@ -1,7 +1,7 @@
--- How many ready tasks are held, and by what, without a look at every lane.
+-- Counts the ready tasks that are blocked, by what blocks them, without visiting every lane.
 --
--- The counts in `waiting` (see lanes.lua) go by where lanes are. A lane moves only when a round
--- meets it, so the first lanes are also asked about afresh.
+-- The hash `waiting` (see lanes.lua) counts tasks by where their lanes are. That can be out of
+-- date, since a lane moves only when a round meets it. So the first lanes are also checked afresh.
 local blockers = require("scheduling.blockers")
 local hashes = require("storage.hashes")
 local lanes = require("scheduling.lanes")
@@ -15,9 +15,9 @@ local LANES_ASKED = 2 * tx.SLICE
 local waiting = {}
 
 local function stored_counts()
-  local stored, counts = tx.read("HGETALL", "waiting"), {}
-  for i = 1, #stored, 2 do
-    counts[stored[i]] = tonumber(stored[i + 1])
+  local counts = hashes.all("waiting")
+  for field, count in pairs(counts) do
+    counts[field] = tonumber(count)
   end
   return counts
 end
@@ -39,16 +39,16 @@ local function by_queue(counts)
   for field, count in pairs(counts) do
     local route_id, kind = string.match(field, "^(.*) (%a+)$")
     local route = names.routes[route_id]
-    local blocker, held = blockers.of_route(route), queues[route.queue] or {}
-    kind, queues[route.queue] = blocker and blocker.kind or kind, held
+    local blocker, blocked = blockers.of_route(route), queues[route.queue] or {}
+    kind, queues[route.queue] = blocker and blocker.kind or kind, blocked
     if kind ~= "offered" and count > 0 then
-      held[kind] = (held[kind] or 0) + count
+      blocked[kind] = (blocked[kind] or 0) + count
     end
   end
   return queues
 end
 
-function waiting.held()
+function waiting.blocked()
   local counts = stored_counts()
   for _, id in ipairs(tx.read("ZRANGE", "lane_names", 0, LANES_ASKED - 1)) do
     local lane = names.lanes[id]
@@ -62,8 +62,8 @@ end
 -- The number of ready tasks that no live worker can run, for each queue that has any.
 function waiting.unserved()
   local unserved = {}
-  for queue, held in pairs(by_queue(stored_counts())) do
-    unserved[queue] = held.no_worker
+  for queue, blocked in pairs(by_queue(stored_counts())) do
+    unserved[queue] = blocked.no_worker
   end
   return unserved
 end

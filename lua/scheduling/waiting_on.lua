@@ -1,5 +1,5 @@
--- All that a task waits for, as rows with a `kind`, and perhaps `subject`, `ends_at`, `text`,
--- `about` and the ids of other `tasks`.
+-- Lists everything that a task waits for. Each row has a `kind`, and may have `subject`, `ends_at`,
+-- `text`, `about`, and the ids of other `tasks`.
 local blockers = require("scheduling.blockers")
 local limits = require("scheduling.limits")
 local names = require("storage.names")
@@ -15,20 +15,22 @@ local waits = require("scheduling.waits")
 local MAX_WAITS = 10
 
 local function add_wait(rows, task, step)
-  local kind, subjects = "task", { false }
-  if step.kind == "sleep" then
+  local kind, subjects
+  if step.kind == "ask" then
+    return -- `handler_waits` adds the question that is posed.
+  elseif step.kind == "sleep" then
     kind, subjects = "sleep", { step.subjects or false }
   elseif step.kind == "receive" then
     kind, subjects = "signal", text.words(step.subjects)
-  elseif step.kind ~= "ask" then
-    subjects = waits.watched_by(task, step, MAX_WAITS)
+  else
+    kind, subjects = "task", waits.watched_by(task, step, MAX_WAITS)
   end
-  for i = 1, step.kind == "ask" and 0 or math.min(#subjects, MAX_WAITS - #rows) do
+  for i = 1, math.min(#subjects, MAX_WAITS - #rows) do
     rows[#rows + 1] = { kind = kind, subject = subjects[i], ends_at = step.ends_at }
   end
 end
 
--- What its handler waits for. A question can be answered while other steps still run.
+-- What the task's handler waits for. A question can be answered while other steps still run.
 local function handler_waits(task)
   local rows, posed = {}, questions.posed(task)
   if posed then
@@ -74,7 +76,8 @@ local lane_waits = tx.memo(function(id)
   for _, row in ipairs(rows) do
     if row.kind == "concurrency" then
       row.tasks = limits.holders(row.subject, MAX_WAITS)
-    elseif row.kind == "turn" then
+    elseif row.kind == "reserved" then
+      row.kind = "turn" -- The public name of this kind of `Wait`.
       row.tasks = { row.trial or blockers.next_in(row.ahead) }
       row.ahead, row.trial, row.look_at = nil, nil, nil
     end
@@ -110,6 +113,6 @@ return function(task)
     return attempt_waits(task)
   end
   local rows = own_waits(task)
-  -- A gate that is due opens with the next round, so what counts is the lane.
+  -- A task whose gate is due enters its lane in the next round, so report what blocks the lane.
   return (rows[1] or task.awaiting) and rows or with_next_tenant(lane_waits(task.lane), task)
 end

@@ -1,10 +1,10 @@
--- The open waits that a task's latest attempt has reached, and what is to wake it.
+-- The open waits that a task's latest attempt has reached, and what will wake the task.
 --
---   waits:<id>        their keys, by when each is due: at its deadline, or now that it can end
---   wait_terms:<id>   "signal <name>": the keys of the waits for it, or "many"
---                     "tasks <key>": how many more tasks must end
---   watching:<id>     "<key> <task id>" for each task that has yet to, by the wait's number
---   waiters:<id>      on that other task, "<waiting task's id> <key>"
+--   waits:<id>        the waits' keys, by when each is due: its deadline, or when it was woken
+--   wait_terms:<id>   under "signal <name>", the keys of the waits for that signal, or "many";
+--                     under "tasks <key>", how many more tasks must end for that wait
+--   watching:<id>     "<key> <task id>" for each awaited task that has not ended, by step number
+--   waiters:<id>      for an awaited task: "<waiting task's id> <key>" of each wait for it
 --
 -- A wait ends only inside an attempt, and each attempt lists its waits anew. So a wait that the
 -- handler no longer reaches takes no signal, and wakes nothing.
@@ -16,7 +16,7 @@ local text = require("storage.text")
 local tx = require("storage.transaction")
 
 local NEVER = 2 ^ 53
--- More waits than this for one signal are not listed. It then wakes the task, needed or not.
+-- With more waits than this for one signal, "many" is stored, and the signal always wakes the task.
 local MAX_LISTENERS, MANY = 16, "many"
 
 local waits = {}
@@ -42,23 +42,24 @@ function waits.has(task, key)
   return sorted_sets.score("waits:" .. task.id, key) ~= nil
 end
 
--- The keys of up to `count` of them, those that are due first leading.
+-- The keys of up to `count` waits, in the order in which they are due.
 function waits.first(task, count)
   return sorted_sets.members_up_to("waits:" .. task.id, math.huge, count)
 end
 
--- The keys of some of those that can end now.
+-- The keys of some of the waits that can end now.
 function waits.due(task)
   return sorted_sets.members_up_to("waits:" .. task.id, tx.now, 4 * tx.SLICE)
 end
 
--- When the first is due, or nil if none has a deadline. With no wait at all, that is now.
+-- When the first wait is due, or nil if none has a deadline. A task with no waits is due now.
 function waits.due_at(task)
   local key, at = sorted_sets.first("waits:" .. task.id)
   return not key and tx.now or at < NEVER and at or nil
 end
 
--- The wait can end. If the attempt is still running, its suspension will find that out.
+-- Mark a wait as due, and resume the task if it is suspended. An attempt that is still running
+-- finds the mark when it suspends.
 function waits.wake(task, key)
   if key ~= MANY and not waits.has(task, key) then
     return
@@ -96,7 +97,7 @@ function waits.signal_arrived(task, name)
 end
 
 local function endings_needed(task, key)
-  return tonumber(hashes.get("wait_terms:" .. task.id, "tasks " .. key))
+  return hashes.number("wait_terms:" .. task.id, "tasks " .. key)
 end
 
 local function set_endings_needed(task, key, count)
@@ -107,8 +108,8 @@ local function is_watching(task, key, other_id)
   return sorted_sets.score("watching:" .. task.id, key .. " " .. other_id) ~= nil
 end
 
--- The wait needs all but `spare` of the tasks that it is to watch. From here on, its count changes
--- only together with `watching`, so no repeat of a call can count a task twice, or miss one.
+-- Begin a wait that ends once all but `spare` of its tasks have. From here on, its count changes
+-- only together with `watching`, so a repeated call cannot count a task twice, or miss one.
 function waits.begin_watching(task, key, spare)
   if not endings_needed(task, key) then
     set_endings_needed(task, key, 0 - spare)
@@ -124,7 +125,7 @@ function waits.watch(task, step, other)
   end
 end
 
--- Returns whether it was watched.
+-- Returns whether the wait was watching the other task.
 function waits.unwatch(task, key, other_id)
   local was_watched = is_watching(task, key, other_id)
   if was_watched then

@@ -1,7 +1,7 @@
--- Lists of builds, oldest first, as one word: each build is percent-encoded and ends with a comma.
+-- A list of builds, oldest first, stored as one word. Each is percent-encoded and ends in a comma.
 local builds = {}
 
--- Far more than are ever up at once. A build that has dropped off a list only tries once more.
+-- Far more builds than ever run at once. One that drops off the list just tries the task again.
 local MAX_BUILDS = 50
 
 local function escape(character)
@@ -16,7 +16,7 @@ function builds.has(list, build)
   return string.find("," .. list, "," .. encode(build), 1, true) ~= nil
 end
 
--- The list with one more build.
+-- Returns the list with `build` added.
 function builds.with(list, build)
   if builds.has(list, build) then
     return list

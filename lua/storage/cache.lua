@@ -1,7 +1,8 @@
--- The only memory that outlives a call. It is for what follows from a name alone, in any namespace.
+-- A cache that outlives the call and is shared by all namespaces. Use it only for values that
+-- depend on nothing but their key.
 local MAX_NAMES = 1000
 
--- Returns a table that holds, for any name, what `compute` gives. Callers must not change that.
+-- Returns a table in which `known[name]` is `compute(name)`. Callers must not change the values.
 return function(compute)
   local count = 0
   return setmetatable({}, {

@@ -1,5 +1,5 @@
--- The fleet's counts and metrics, summed over a call and written once.
-local cache = require("storage.cache")
+-- Task counts and metrics. Changes are summed during a call, and written once at the commit.
+local digits = require("storage.digits")
 local hashes = require("storage.hashes")
 local text = require("storage.text")
 local tx = require("storage.transaction")
@@ -10,8 +10,8 @@ local BUCKETS_MS = { 10, 100, 1000, 5000, 30000, 120000, 600000, 1800000, 360000
 
 local counters = { OTHER = "(other)" }
 
--- The first names seen keep a label of their own, so series stay bounded and never change owner.
--- A new label is stored at once, since nothing else need be stored with it.
+-- The metric label for a queue or a resource. The first `MAX_LABELS` names get their own, and the
+-- rest share `OTHER`, so the number of series is bounded. A new label is written at once.
 function counters.label(kind, name)
   local key = tx.prefix .. "labels:" .. kind
   if redis.call("SISMEMBER", key, name) == 0 then
@@ -23,19 +23,12 @@ function counters.label(kind, name)
   return name
 end
 
-local label_sets = cache(function(line)
-  local labels = text.words(line)
-  for i = 1, #labels do
-    labels[labels[i]] = true
-  end
-  return labels
-end)
-
--- Nearly every call needs a queue's label, so `meta` has a copy of that set.
+-- Nearly every call needs a queue's label. So `meta`, which every call reads, has a copy of them.
 local function queue_label(queue)
-  local labels = label_sets[tx.queue_labels]
-  if labels[queue] or #labels >= MAX_LABELS then
-    return labels[queue] and queue or counters.OTHER
+  if text.has_word(tx.queue_labels, queue) then
+    return queue
+  elseif select(2, string.gsub(tx.queue_labels, " ", "")) + 1 >= MAX_LABELS then
+    return counters.OTHER
   end
   local label = counters.label("queue", queue)
   tx.queue_labels = table.concat(tx.read("SMEMBERS", "labels:queue"), " ")
@@ -46,22 +39,14 @@ end
 local function write_metrics(full_key, label, metrics)
   for metric, amount in next, metrics do
     -- A metric that overflows must not fail the call.
-    redis.pcall(
-      "HINCRBY",
-      full_key,
-      label .. " " .. metric,
-      amount == 1 and "1" or string.format("%d", amount)
-    )
+    redis.pcall("HINCRBY", full_key, label .. " " .. metric, digits[amount])
   end
 end
 
-local get_by_queue, BY_QUEUE = tx.table(function(by_queue, prefix)
-  local counts_key = prefix .. "counts"
+local get_by_queue = tx.table(function(by_queue, prefix)
   for queue, sums in next, by_queue do
     for state, change in next, sums.states do
-      if change ~= 0 then
-        hashes.send_count(counts_key, queue .. " " .. state, change)
-      end
+      hashes.send_count(prefix .. "counts", queue .. " " .. state, change)
     end
     write_metrics(prefix .. "metrics", queue_label(queue), sums.metrics)
   end
@@ -73,22 +58,14 @@ local get_openings = tx.table(function(openings, prefix)
   end
 end)
 
--- A queue's sums, which the functions below add to.
+-- This call's changes to a queue's counts and metrics. The functions below take it as `sums`.
 function counters.of(queue)
-  local by_queue = tx.tables[BY_QUEUE] or get_by_queue()
-  local sums = by_queue[queue]
-  if not sums then
-    -- The fields only size the tables for a usual round, since growing one is slow.
-    sums = {
-      states = { a = nil, b = nil, c = nil },
-      metrics = { a = nil, b = nil, c = nil, d = nil, e = nil },
-    }
-    by_queue[queue] = sums
-  end
-  return sums
+  local by_queue = get_by_queue()
+  by_queue[queue] = by_queue[queue] or { states = {}, metrics = {} }
+  return by_queue[queue]
 end
 
--- Tasks have moved between states. New ones have no `from`, and those that go have no `to`.
+-- Count tasks that change state. `from` is nil for new tasks, and `to` is nil for erased ones.
 function counters.move(sums, from, to, count)
   local states = sums.states
   if from then
@@ -100,7 +77,7 @@ function counters.move(sums, from, to, count)
 end
 
 local stored_count = tx.memo(function(field)
-  return tonumber(tx.read("HGET", "counts", field)) or 0
+  return hashes.number("counts", field) or 0
 end)
 
 -- How many of a queue's tasks are in a state.
@@ -119,21 +96,14 @@ function counters.histogram(name)
   for i = 1, #BUCKETS_MS + 1 do
     buckets[i] = name .. " " .. (BUCKETS_MS[i] or "inf")
   end
-  local bounds = { unpack(BUCKETS_MS) }
-  bounds[#buckets] = math.huge
-  local last_ms, bucket -- The times of a batch are mostly the same.
   return function(sums, ms)
-    if ms ~= last_ms then
-      local i = 1
-      while ms > bounds[i] do
-        i = i + 1
-      end
-      last_ms, bucket = ms, buckets[i]
+    local i = 1
+    while BUCKETS_MS[i] and ms > BUCKETS_MS[i] do
+      i = i + 1
     end
-    local metrics = sums.metrics
-    metrics[bucket] = (metrics[bucket] or 0) + 1
+    counters.add(sums, buckets[i], 1)
     if ms > 0 then
-      metrics[sum] = (metrics[sum] or 0) + ms
+      counters.add(sums, sum, ms)
     end
   end
 end

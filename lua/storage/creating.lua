@@ -1,13 +1,13 @@
--- Tasks that are still creating their follow-ups, or linking their parents, oldest first.
+-- The sorted set `creating` lists the tasks that are still creating follow-ups or linking parents.
 --
--- Either may yet name a task as a parent. So a task that expires meanwhile waits in `postponed`
--- until all that began before it has ended.
+-- That work may still name any stored task as a parent. So a task that expires meanwhile is not
+-- erased, but waits in `postponed` until all the work that began before it expired has ended.
 local sorted_sets = require("storage.sorted_sets")
 local tx = require("storage.transaction")
 
 local creating = {}
 
--- A follow-up's work began when its origin's did.
+-- A follow-up takes its origin's ticket, because its parents were named when the origin completed.
 function creating.begin(task, origin)
   local ticket = origin and sorted_sets.score("creating", origin.id) or tx.ticket()
   sorted_sets.add("creating", task.id, ticket)
@@ -25,7 +25,7 @@ function creating.any()
   return sorted_sets.first("creating") ~= nil
 end
 
--- Postpone the erasure of a task if it must be. Returns whether it was.
+-- Postpone the task's erasure if any task is still creating. Returns whether it was postponed.
 function creating.postpone(id)
   if not creating.any() then
     return false
@@ -38,13 +38,13 @@ function creating.stop_postponing(id)
   sorted_sets.remove("postponed", id)
 end
 
--- The task whose work a postponed erasure still waits for, if any.
+-- The id of the oldest task whose work postpones this task's erasure, or nil.
 function creating.awaited_by(id)
   local oldest, ticket = sorted_sets.first("creating")
   return oldest and ticket < (sorted_sets.score("postponed", id) or 0) and oldest or nil
 end
 
--- Up to `count` postponed tasks that wait no longer.
+-- The ids of up to `count` postponed tasks that can now be erased.
 function creating.unblocked(count)
   local _, oldest = sorted_sets.first("creating")
   return sorted_sets.members_up_to("postponed", oldest, count)

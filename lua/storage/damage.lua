@@ -1,7 +1,8 @@
--- After an error: was it a task whose keys something else has overwritten?
+-- After a call has failed, find the task keys that something other than rtq has overwritten.
 --
--- Every round would meet that task again, and so stop a worker for good. Its damaged keys are set
--- aside under `damaged:<key>`, and later calls treat them as lost.
+-- Otherwise every round would fail on the same task, and the worker would be stuck. A damaged key
+-- is renamed to `damaged:<key>`, and later calls treat it as lost.
+local hashes = require("storage.hashes")
 local tasks = require("storage.tasks")
 local tokens = require("storage.tokens")
 local tx = require("storage.transaction")
@@ -15,19 +16,17 @@ local function is_lane(name)
 end
 
 local function is_sound(id)
-  local stored, task = tx.read("HGETALL", "task:" .. id), {}
-  for i = 1, #stored, 2 do
-    local name, value = stored[i], stored[i + 1]
+  local task = hashes.all("task:" .. id)
+  for name, value in pairs(task) do
     local is_amount = name == "spent" or name == "budget"
     if tasks.NUMERIC[name] and not string.find(value, "^-?%d+$") then
       return false
     elseif is_amount and not string.find(value, "^%d+%.?%d*$") then
       return false
     end
-    task[name] = value
   end
   tasks.after_read(task)
-  return #stored == 0
+  return not next(task)
     or task.serial
       and task.enqueued_at
       and is_lane(task.lane)
@@ -56,7 +55,7 @@ end
 -- The damaged keys of the tasks that the call has read.
 function damage.find()
   local keys = {}
-  tx.deleted = {} -- Its gathered writes are given up.
+  tx.deleted = {} -- The call will not commit, so the keys that it deleted still exist.
   local ids = tasks.ids_met()
   if tx.last_read then
     ids[tx.last_read] = true

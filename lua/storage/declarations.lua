@@ -1,32 +1,34 @@
--- A declaration is what the workers of one group state: resources, retention, handlers and
--- schedules. It has the group's id, and may outlive the group.
+-- A declaration is what the app of one group of workers declares: resources, retention, handlers
+-- and schedules. It has the group's id, and may outlive the group.
 --
--- `declarations` has lines for each: its `app` and `build`; `is_named`, if the app has `name=`;
--- `since` and `ticket`, from when it got its first worker; `app_ticket`, from when its app did; and
--- `idle_since`, while it has no worker.
--- `declared:<id>` has its parts:
+-- The hash `declarations` has these lines for each:
+--   app, build, is_named   `is_named` is set if the app has `name=`
+--   since, ticket          when the declaration got its first worker
+--   app_ticket             when its app did
+--   idle_since             set while it has no worker
+-- The hash `declared:<id>` has its parts:
 --   retention       lines of the `keep_*` values that it states
 --   resources       for each, a line "<name> <option> <value> <option> <value>..."
 --   handlers        for each, a line "<name> <queue> <module>"
 --   schedules       their names, as words
---   handler <name>, schedule <name>, call <name>    a publication; a schedule's lines and call
+--   handler <name>  what is published about that handler
+--   schedule <name>, call <name>    that schedule's lines, and the call that it enqueues
 local hashes = require("storage.hashes")
 local text = require("storage.text")
 local tx = require("storage.transaction")
 
--- The id, and the app, of what releases before 2.0 have stated (see transitions/adopt.lua).
+-- `EARLIER` is the id and the app of the declaration that stands for all releases before 2.0.
 local declarations = { EARLIER = "rtq.earlier" }
 
 local NUMBERS = { "since", "ticket", "app_ticket", "idle_since" }
 
 local load_all = tx.memo(function(key)
-  local stored, all = tx.read("HGETALL", key), {}
-  for i = 1, #stored, 2 do
-    local declaration = text.fields(stored[i + 1], { id = stored[i] })
+  local all = hashes.all(key)
+  for id, lines in pairs(all) do
+    all[id] = text.fields(lines, { id = id })
     for _, name in ipairs(NUMBERS) do
-      declaration[name] = tonumber(declaration[name])
+      all[id][name] = tonumber(all[id][name])
     end
-    all[stored[i]] = declaration
   end
   return all
 end)
@@ -35,7 +37,7 @@ function declarations.find(id)
   return load_all("declarations")[id]
 end
 
--- All of them: the oldest app's first, and within an app the newest first.
+-- All declarations: the oldest app's first, and within an app the newest first.
 function declarations.list()
   local list = {}
   for _, declaration in pairs(load_all("declarations")) do
@@ -52,7 +54,7 @@ function declarations.save(declaration)
   hashes.set("declarations", declaration.id, text.lines(declaration))
 end
 
--- A declaration has got its first worker.
+-- Store and return the declaration of a worker that is the first of its group.
 function declarations.begin(worker)
   local ticket, app = tx.ticket(), worker.app
   local declaration = {
@@ -81,7 +83,7 @@ function declarations.part(declaration, name)
   return hashes.get("declared:" .. declaration.id, name) or ""
 end
 
--- Returns whether that changed anything.
+-- Returns whether the part has changed.
 function declarations.set_part(declaration, name, value)
   local is_new = declarations.part(declaration, name) ~= value
   if is_new then

@@ -1,4 +1,4 @@
--- The capped stream of things that an operator should hear of. It never holds users' values.
+-- The capped stream `events`, which tells operators what has happened. It has no users' values.
 local digits = require("storage.digits")
 local names = require("storage.names")
 local text = require("storage.text")
@@ -26,7 +26,7 @@ function events.about_task(kind, task, details)
   events.emit(kind, task.id, fields)
 end
 
--- Say who brought about this call's events on a subject.
+-- Add the operator's name to the events that this call has emitted about `subject`.
 function events.sign(subject, by)
   for _, fields in ipairs(get_events()) do
     if fields.subject == subject then
@@ -41,8 +41,8 @@ local get_cascades = tx.table(function(counts)
   end
 end)
 
--- A task has failed because `cause` did. These make one event in each call, so that a cascade
--- cannot push its own cause out of the stream.
+-- Count a task that has failed because the task `cause` did. A call emits one event for all such
+-- tasks, so that a wide cascade cannot push the first failure out of the stream.
 function events.cascade(cause)
   local counts = get_cascades()
   counts[cause] = (counts[cause] or 0) + 1

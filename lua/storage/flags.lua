@@ -1,6 +1,8 @@
--- What is in use in the fleet, so that a call need not look for what is not: `tx.any_idle` for
--- idle workers, `tx.any_tenants` for lanes with tenants, and `tx.any_expiries` for tasks that may
--- expire. Each field of `meta` that is read costs every call, so they share one.
+-- Flags that let a call skip features which are not in use. All are stored in `flags` of `meta`.
+--
+--   tx.any_idle       some worker is idle
+--   tx.any_tenants    some lane has tenants' tasks
+--   tx.any_expiries   some task may expire before it starts
 local hashes = require("storage.hashes")
 local tx = require("storage.transaction")
 

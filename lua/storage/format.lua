@@ -4,7 +4,7 @@ local tx = require("storage.transaction")
 
 local format = {}
 
--- The stored format, and how far its migration has come, if that is unfinished.
+-- The stored format's number. During a migration, also its phase and cursor.
 function format.stored()
   local number, position = string.match(tx.format or tx.FORMAT, "^(%d+) ?(.*)$")
   return number + 0, position ~= "" and position or nil
@@ -14,7 +14,7 @@ function format.store(position)
   hashes.set("meta", "format", position and tx.FORMAT .. " " .. position or tx.FORMAT)
 end
 
--- The stored format, if a later release has stored it.
+-- The stored format's number, if it is newer than this release's.
 function format.newer()
   local number = tx.format ~= tx.FORMAT and format.stored()
   return number and number > tx.FORMAT + 0 and number

@@ -1,5 +1,4 @@
--- A group is the workers with the same queues, handlers, build and declaration. Its id is a digest
--- of those.
+-- A group is the workers with the same queues, handlers, build and declaration.
 --
 -- `groups` lists them. `group:<id>` has the names, and `members:<id>` the workers by deadline.
 local cache = require("storage.cache")
@@ -11,15 +10,7 @@ local tx = require("storage.transaction")
 
 local groups = {}
 
-local function positions(list)
-  local found = {}
-  for position, name in ipairs(list) do
-    found[name] = position
-  end
-  return found
-end
-
--- A group's names never change, so a round does not pay for a long list of them.
+-- `groups.by_id[id]` is a group, or nil. The id is a digest of the names, so they can be cached.
 groups.by_id = cache(function(id)
   local queues = hashes.get("group:" .. id, "queues")
   if not queues then
@@ -27,7 +18,7 @@ groups.by_id = cache(function(id)
   end
   local handlers = text.words(hashes.get("group:" .. id, "handlers"))
   local group = { id = id, queues = text.words(queues), handlers = handlers, handler_pages = {} }
-  group.queue_positions, group.has_handler = positions(group.queues), positions(handlers)
+  group.queue_positions, group.has_handler = text.positions(group.queues), text.positions(handlers)
   group.handler_count, group.build = #handlers, hashes.get("group:" .. id, "build")
   for from = 1, #handlers, tx.MAX_VALUES do
     local last = math.min(from + tx.MAX_VALUES - 1, #handlers)

@@ -1,4 +1,4 @@
--- Single fields of hashes, as they will be after the commit.
+-- Fields of hashes. Writes are gathered until the commit, and `get` sees them.
 local digits = require("storage.digits")
 local tx = require("storage.transaction")
 
@@ -7,7 +7,7 @@ local MAX_PACKED_FIELDS = 32
 local hashes = {}
 
 -- For each key, the new value of each changed field, or false if it is removed.
-local get_changes, CHANGES = tx.table(function(keys)
+local get_changes = tx.table(function(keys)
   for key, changes in next, keys do
     local set, removed = {}, {}
     for field, value in next, changes do
@@ -17,18 +17,40 @@ local get_changes, CHANGES = tx.table(function(keys)
         removed[#removed + 1] = field
       end
     end
-    tx.send_all("HDEL", key, removed, #removed)
-    tx.send_all("HSET", key, set, #set)
+    tx.send_all("HDEL", key, removed)
+    tx.send_all("HSET", key, set)
   end
 end)
 
 function hashes.get(key, field)
-  local keys = tx.tables[CHANGES]
-  local changes = keys and keys[key]
+  local changes = get_changes()[key]
   if changes and changes[field] ~= nil then
     return changes[field] or nil
   end
   return redis.call("HGET", tx.source(key), field) or nil
+end
+
+function hashes.number(key, field)
+  return tonumber(hashes.get(key, field))
+end
+
+local function as_table(flat)
+  local fields = {}
+  for i = 1, #flat, 2 do
+    fields[flat[i]] = flat[i + 1]
+  end
+  return fields
+end
+
+-- A small hash as a table. It lacks this call's changes.
+function hashes.all(key)
+  return as_table(tx.read("HGETALL", key))
+end
+
+-- Like `all`, for a slice of a large hash. Also returns the next cursor, or nil at the end.
+function hashes.scan(key, cursor)
+  local page = tx.read("HSCAN", key, cursor, "COUNT", tx.SLICE)
+  return as_table(page[2]), tonumber(page[1]) ~= 0 and page[1] or nil
 end
 
 -- A value of nil removes the field.
@@ -43,15 +65,22 @@ function hashes.delete(key)
   tx.delete(key)
 end
 
--- For writers: add to a count, and remove it if it falls to zero.
+-- Add to a count, and remove its field if it falls to zero. Returns the new count.
+function hashes.count(key, field, amount)
+  local total = (hashes.number(key, field) or 0) + amount
+  hashes.set(key, field, total > 0 and total or nil)
+  return total
+end
+
+-- Like `count`, but it writes at once, so only a writer (see transaction.lua) may call it.
 function hashes.send_count(full_key, field, amount)
   if amount ~= 0 and (tx.send("HINCRBY", full_key, field, digits[amount]) or 1) <= 0 then
     tx.send("HDEL", full_key, field)
   end
 end
 
--- Redis packs a hash of up to 512 short fields into a list, which every command searches from the
--- start. A long value makes it a real hash table, until it is emptied or Redis restarts.
+-- Redis stores a hash of up to 512 short fields as a list, which every command searches from the
+-- start. Adding one long value converts it to a hash table, until it is emptied or Redis restarts.
 function hashes.unpack_if_large(key)
   if tx.read("HLEN", key) > MAX_PACKED_FIELDS then
     redis.call("HSET", tx.prefix .. key, "", string.rep(" ", 1024))

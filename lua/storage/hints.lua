@@ -1,6 +1,6 @@
--- Telling listeners to look again. Nothing depends on a hint arriving.
+-- Hints are pub/sub messages that tell listeners to look again. Nothing depends on one arriving.
 --
--- An audience is "results", "workers" or "worker:<id>". A message is a topic on each line.
+-- An audience is "results", "workers" or "worker:<id>". A message has one topic on each line.
 local tx = require("storage.transaction")
 
 local hints = {}

@@ -1,15 +1,15 @@
 -- The keys that list and count the tasks which are held for a fix.
 --
--- A task is held while it is in `index:held`. These keys follow from that:
+-- A task is held while it is in `index:held`. These keys are derived from that index:
 --
 --   index:held:<cause>         the held tasks of one cause, by when each was first held for it
 --   causes                     the causes that have held tasks, by the oldest of those
 --   held_counts                the number of held tasks in each queue; a run's record has `held`
---   held_lane:<builds> <lane>  the held tasks of a lane that just these builds have tried
+--   held_lane:<builds> <lane>  the held tasks of a lane that exactly these builds have tried
 --   held_lanes                 the names "<builds> <lane>", by the ticket at which each appeared
 --
--- While a build tries a task, the task is in none of them, but it still belongs to its cause.
--- `cause_sizes` counts the tasks that belong to each cause, so that a cause is announced only once.
+-- While a build tries a task, the task is in none of these keys. It is still counted in
+-- `cause_sizes`, so that the event for a new cause is not emitted again if the trial is held too.
 --
 -- The hash `holds` says where each task is listed. Release 1.1 can cancel and purge a held task
 -- without knowing these keys, so entries must be removable after the task's record has gone.
@@ -23,29 +23,22 @@ local tx = require("storage.transaction")
 
 local holds = {}
 
--- A task's listing has its `cause`, its index `entry`, perhaps its `run` and, while it is held,
--- the name of its `held_lane`.
+-- Where a task is listed: its `cause`, its index `entry`, its `run` if it has one, and, unless it
+-- is being tried, its `held_lane`.
 function holds.listing(id)
   local lines = hashes.get("holds", id)
   return lines and text.fields(lines)
 end
 
--- Returns the new count.
-local function count(key, field, change)
-  local total = (hashes.get(key, field) or 0) + change
-  hashes.set(key, field, total > 0 and total or nil)
-  return total
-end
-
 local function count_held(listing, change)
-  count("held_counts", select(2, indexes.parse(listing.entry)).queue, change)
+  hashes.count("held_counts", select(2, indexes.parse(listing.entry)).queue, change)
   local run = listing.run and runs.load(listing.run)
   if run then
     run.held = math.max(run.held + change, 0)
   end
 end
 
--- With a `since` of false, the task is removed.
+-- If `since` is false, the task is removed from its cause's list instead.
 local function list_under_cause(listing, since)
   local key = indexes.keys["held:" .. listing.cause]
   sorted_sets.add(key, listing.entry, since)
@@ -86,7 +79,7 @@ local function unlist(listing)
   end
 end
 
--- The task is no longer held, but belongs to its cause until an attempt shows that it is mended.
+-- The task is to be tried. It stays in `cause_sizes` until an attempt gets past the held call.
 function holds.release(id)
   local listing = holds.listing(id)
   if listing then
@@ -95,12 +88,12 @@ function holds.release(id)
   end
 end
 
--- Remove the task from all of these keys.
+-- Remove the task from every key of this module.
 function holds.remove(id)
   local listing = holds.listing(id)
   if listing then
     unlist(listing)
-    count("cause_sizes", listing.cause, -1)
+    hashes.count("cause_sizes", listing.cause, -1)
     hashes.set("holds", id, nil)
   end
 end
@@ -113,8 +106,8 @@ function holds.add(task)
     run = task.run,
     held_lane = task.tried_by .. " " .. task.lane,
   }
-  -- Counting before the old listing goes keeps a cause from emptying when its task is held again.
-  if count("cause_sizes", listing.cause, 1) == 1 then
+  -- Count before removing the old listing, or holding a task again could announce its cause again.
+  if hashes.count("cause_sizes", listing.cause, 1) == 1 then
     local lane = select(2, indexes.parse(listing.entry))
     local details = { task = task.id, queue = lane.queue, name = lane.handler }
     events.emit("tasks_held", listing.cause, details)
@@ -126,7 +119,7 @@ function holds.add(task)
   count_held(listing, 1)
 end
 
--- The task has finished. It keeps a person's choice, in case it is retried.
+-- The task has finished. Its `choice` stays, in case it is retried.
 function holds.finish(task)
   holds.remove(task.id)
   task.held_at, task.held_attempt, task.tried_by, task.can_choose = nil, nil, nil, nil

@@ -1,4 +1,4 @@
--- Every task is in exactly one place: a lane while it is ready, else one of these sorted sets.
+-- Every task is in exactly one place: its lane while it is ready, or else one of these indexes.
 --
 --   blocked, unapproved              by when it began to wait for parents, or for a person
 --   suspended                        by when its handler began a wait that has no deadline
@@ -6,9 +6,9 @@
 --   gated                            by when it is due
 --   running                          by lease deadline, while an attempt is open
 --   completed, failed, cancelled     by when it finished
---   kept                             likewise; past retention, but still needed by another task
+--   kept                             by when it finished; past retention, but still needed
 --
--- A suspended task that has posed a question is also in `asking`.
+-- A suspended task that has posed a question is also in the index `asking`.
 --
 -- An entry is "<serial> <id> <lane>". The serial breaks ties in enqueue order. The lane lets a list
 -- filter without reading records, and lets a task whose record was deleted be cleared away.
@@ -23,18 +23,8 @@ indexes.keys = cache(function(name)
   return "index:" .. name
 end)
 
--- A serial is twelve hex digits. Formatting is slow, and neighbours differ only in the last two.
-local first_digits = cache(function(serial)
-  return string.format("%010x", serial / 256)
-end)
-local last_digits = cache(function(serial)
-  return string.format("%02x ", serial)
-end)
-
 function indexes.entry(id, task)
-  local serial = task.serial + 0
-  local last = serial % 256
-  return first_digits[serial - last] .. last_digits[last] .. id .. " " .. task.lane
+  return string.format("%012x ", task.serial) .. id .. " " .. task.lane
 end
 
 -- The id and the lane in an entry.
@@ -57,8 +47,8 @@ local function serial_in(entry)
   return tonumber(string.sub(entry, 1, 12), 16)
 end
 
--- The ranks on either side of an entry, which may have gone. Entries that tie on their score are in
--- order of serial.
+-- The positions in an index just before and just after an entry, which may have been removed.
+-- Entries with equal scores are in order of serial, so a binary search finds its place.
 local function around(key, score, entry)
   local low = tx.read("ZCOUNT", key, "-inf", "(" .. score)
   local past_ties = tx.read("ZCOUNT", key, "-inf", score)
@@ -76,17 +66,15 @@ local function around(key, score, entry)
   return low - 1, is_there and low + 1 or low
 end
 
--- Stored entries and their scores in turn: from the start, or after an entry with that score.
+-- Up to `count` stored entries, as entry, score, entry, score... With `entry` and its `score`, the
+-- page begins after that entry.
 function indexes.page(name, reverse, count, score, entry)
   local key, first = indexes.keys[name], 0
   if entry then
     local before, after = around(key, score, entry)
     first = reverse and tx.read("ZCARD", key) - 1 - before or after
   end
-  if reverse then
-    return tx.read("ZREVRANGE", key, first, first + count - 1, "WITHSCORES")
-  end
-  return tx.read("ZRANGE", key, first, first + count - 1, "WITHSCORES")
+  return tx.read(reverse and "ZREVRANGE" or "ZRANGE", key, first, first + count - 1, "WITHSCORES")
 end
 
 return indexes

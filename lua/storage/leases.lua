@@ -1,5 +1,7 @@
--- An open attempt's lease: the key `heartbeat:<id>`, which expires, and its entry in the index
--- `running`, by deadline. No call reads these back, and none extends a lease and then ends it.
+-- An open attempt's lease is the expiring key `heartbeat:<id>`, and the task's entry in the index
+-- `running`, scored by deadline.
+--
+-- Reads do not see these gathered writes. A call must not extend a lease and then release it.
 local digits = require("storage.digits")
 local indexes = require("storage.indexes")
 local tx = require("storage.transaction")
@@ -8,15 +10,15 @@ local leases = {}
 
 local RUNNING = indexes.keys.running
 
--- Ids and entries in turn, by the length of the lease.
-local get_extended, EXTENDED = tx.table(function(by_length, prefix)
+-- For each length of lease, the attempts to extend, as id, entry, id, entry...
+local get_extended = tx.table(function(by_length, prefix)
   local head, now = prefix .. "heartbeat:", digits[tx.now]
   for lease_ms, list in next, by_length do
     local length, deadline, count = digits[lease_ms], string.format("%d", tx.now + lease_ms), #list
     for i = 1, count, 2 do
       redis.call("PSETEX", head .. list[i], length, now)
     end
-    -- Last first: Redis searches a small sorted set from its start for each entry's place.
+    -- In reverse, since Redis searches a small sorted set from its start for each entry's place.
     local scored = {}
     for i = 2, count, 2 do
       scored[i - 1], scored[i] = deadline, list[count + 2 - i]
@@ -25,30 +27,25 @@ local get_extended, EXTENDED = tx.table(function(by_length, prefix)
   end
 end)
 
--- This is written first, since a task may be claimed again in the call that ends its attempt.
-local get_ended, ENDED = tx.table(function(ended, prefix)
-  redis.call("UNLINK", unpack(ended.keys))
-  tx.send("ZREM", prefix .. RUNNING, unpack(ended))
+-- The entries of the attempts that have ended, by id. These are written before the extensions,
+-- because a task may be claimed again in the call that ends its attempt.
+local get_ended = tx.table(function(ended, prefix)
+  local keys, entries = {}, {}
+  for id, entry in next, ended do
+    keys[#keys + 1], entries[#entries + 1] = prefix .. "heartbeat:" .. id, entry
+  end
+  redis.call("UNLINK", unpack(keys))
+  tx.send_all("ZREM", RUNNING, entries)
 end)
 
 function leases.extend(id, entry, lease_ms)
-  local by_length = tx.tables[EXTENDED] or get_extended()
-  local list = by_length[lease_ms]
-  if list then
-    list[#list + 1], list[#list + 2] = id, entry
-  else
-    by_length[lease_ms] = { id, entry }
-  end
+  local by_length = get_extended()
+  local list = by_length[lease_ms] or {}
+  by_length[lease_ms], list[#list + 1], list[#list + 2] = list, id, entry
 end
 
 function leases.release(id, entry)
-  local ended = tx.tables[ENDED]
-  if not ended then
-    ended = get_ended()
-    ended.keys = {}
-  end
-  local count = #ended + 1
-  ended[count], ended.keys[count] = entry, tx.prefix .. "heartbeat:" .. id
+  get_ended()[id] = entry
 end
 
 function leases.last_heartbeat(id)

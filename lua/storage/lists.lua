@@ -1,11 +1,11 @@
--- Lists. A call either adds to a list or takes from it.
+-- Lists. Writes are gathered until the commit. A call may append to a list or drop, but not both.
 local digits = require("storage.digits")
 local tx = require("storage.transaction")
 
 local lists = {}
 
--- For each key: the values that are added, how many are `dropped`, and perhaps a `max_length`
--- and one stored value that is `removed`.
+-- For each key, the values to append. That table also has how many are `dropped` from the start,
+-- and may have a `max_length` and one stored value to be `removed`.
 local get_changes = tx.table(function(keys, prefix)
   for key, list in next, keys do
     if list.dropped > 0 then
@@ -14,7 +14,7 @@ local get_changes = tx.table(function(keys, prefix)
     if list.removed then
       tx.send("LREM", prefix .. key, "1", list.removed)
     end
-    tx.send_all("RPUSH", key, list, #list)
+    tx.send_all("RPUSH", key, list)
     if list.max_length then
       tx.send("LTRIM", prefix .. key, digits[-list.max_length], "-1")
     end
@@ -23,11 +23,11 @@ end)
 
 local function open(key)
   local keys = get_changes()
-  keys[key] = keys[key] or { dropped = 0, max_length = false }
+  keys[key] = keys[key] or { dropped = 0 }
   return keys[key]
 end
 
--- With `max_length`, the oldest values make room.
+-- If the list grows past `max_length`, its oldest values are dropped.
 function lists.append(key, value, max_length)
   local list = open(key)
   list[#list + 1], list.max_length = value, max_length

@@ -1,4 +1,4 @@
--- The server's memory, from INFO. A server may hide that, and the sandbox has none.
+-- The server's memory use, from INFO. The figures are nil if an ACL hides them, and in the sandbox.
 local tx = require("storage.transaction")
 
 local memory = {}
@@ -18,7 +18,7 @@ function memory.limit()
   return limit ~= 0 and limit or nil
 end
 
--- Would Redis refuse an enqueue? It does not count its buffers for replicas and for the disk.
+-- Would Redis refuse an enqueue? Like Redis, this leaves out the buffers for replicas and the disk.
 function memory.is_full()
   local limit = memory.limit()
   return limit and figure("used_memory") - (figure("mem_not_counted_for_evict") or 0) > limit

@@ -1,11 +1,11 @@
--- What the names of lanes and routes say: `names.lanes[name]` and `names.routes[name]`.
+-- Parsed names: `names.lanes[id]` and `names.routes[id]` give the parts of a lane's or route's id.
 --
 -- A lane is "<queue> <priority> <handler> <need>...", and its route is "<queue> <handler>".
 local cache = require("storage.cache")
 local text = require("storage.text")
 
 local names = {
-  -- Tickets per priority in a rank. 202 of these spans stay within a double's exact range.
+  -- A rank is `ticket - priority * RANK_SPAN`. A double is exact for all 202 spans that are used.
   RANK_SPAN = 4e13,
 }
 
@@ -16,6 +16,7 @@ end)
 
 names.lanes = cache(function(id)
   local words = text.words(id)
+  local needs = { unpack(words, 4) }
   return {
     id = id,
     key = "lane:" .. id,
@@ -23,8 +24,9 @@ names.lanes = cache(function(id)
     base_rank = -tonumber(words[2]) * names.RANK_SPAN,
     handler = words[3],
     route = names.routes[words[1] .. " " .. words[3]],
-    has_needs = words[4] ~= nil,
-    needs = { unpack(words, 4) },
+    has_needs = needs[1] ~= nil,
+    needs = needs,
+    need_positions = text.positions(needs),
   }
 end)
 

@@ -1,4 +1,4 @@
--- What attempts print.
+-- The output that attempts print.
 --
 -- `printed:<id>` has the text, as rows of the task's stream (see stream_rows.lua). A row's `size`
 -- is how much its attempt had printed by the end of that row. The hash `output:<id>` has
@@ -16,13 +16,13 @@ local MAX_BYTES = 256 * 1024
 -- An attempt's oldest rows are removed each time that it has printed this much more.
 local TRIM_EVERY_BYTES = 16 * 1024
 local ATTEMPTS_KEPT = 5
--- Each wait ends an attempt, so a task that has waited keeps more, within as many bytes.
+-- Each wait ends an attempt, so a task with steps keeps more attempts, in the same number of bytes.
 local ATTEMPTS_KEPT_AFTER_WAITS = 100
 
 local outputs = {}
 
 function outputs.size(task, attempt)
-  return tonumber(hashes.get("output:" .. task.id, digits[attempt] .. " size")) or 0
+  return hashes.number("output:" .. task.id, digits[attempt] .. " size") or 0
 end
 
 function outputs.tail_from_1_1(task, attempt)
@@ -40,7 +40,7 @@ function outputs.tail(task, attempt, length)
     local row, cursor = unpack(
       tx.read("ZREVRANGEBYSCORE", key, digits[high], low, "WITHSCORES", "LIMIT", "0", "1")
     )
-    local body = row and string.sub(row, select(2, stream_rows.fields(row)))
+    local body = row and string.sub(row, select(2, text.row(row)))
     table.insert(bodies, 1, body or outputs.tail_from_1_1(task, attempt))
     if not row then
       break
@@ -63,7 +63,7 @@ function outputs.attempts(task)
 end
 
 local function bytes_of_rows(task)
-  return tonumber(hashes.get("output:" .. task.id, "bytes")) or 0
+  return hashes.number("output:" .. task.id, "bytes") or 0
 end
 
 -- About how much memory the task's output takes.
@@ -93,29 +93,22 @@ local function make_room(task)
   local freed, last = stream_rows.trim("printed:" .. task.id, 0, function(_, cursor)
     return stream_rows.attempt_at(cursor) <= removed
   end)
-  -- A row without a body tells readers of the stream that something is gone.
+  -- A row without a body tells readers of the stream that output has been removed.
   local gap = { kind = "output", count = 1, cursor = last, at = tx.now }
   return last and stream_rows.add("printed:" .. task.id, gap, "") - freed or 0
 end
 
--- Remove the rows with nothing after the attempt's first `size` bytes. Returns the bytes freed.
+-- Remove the rows that lie wholly within the attempt's first `size` bytes. Returns the bytes freed.
 local function trim(task, size)
   local from = stream_rows.start_of(task.attempt)
   return (
     stream_rows.trim("printed:" .. task.id, from, function(row)
-      return stream_rows.fields(row).size + 0 <= size
+      return text.row(row).size + 0 <= size
     end)
   )
 end
 
--- Release 1.1 erases the keys that `parts` names together with the task.
-local function name_in_parts(task)
-  if not text.has_word(task.parts or "", "printed") then
-    task.parts = task.parts and task.parts .. " printed" or "printed"
-  end
-end
-
--- `newest` is the end of an output that has `size` bytes so far. What is new in it is appended.
+-- The attempt has printed `size` bytes so far, which end with `newest`. Append what is not stored.
 function outputs.append(task, newest, size)
   local key, field = "output:" .. task.id, digits[task.attempt]
   local stored_size, bytes = outputs.size(task, task.attempt), bytes_of_rows(task)
@@ -124,11 +117,11 @@ function outputs.append(task, newest, size)
   elseif stored_size == 0 then
     bytes = bytes + make_room(task)
     hashes.set(key, field, "")
-    name_in_parts(task)
+    task.parts = text.with_word(task.parts, "printed") -- So that release 1.1 erases it too.
   end
   local body = string.sub(newest, -math.min(size - stored_size, MAX_BYTES))
   local follows_gap = stored_size + #body < size
-  if follows_gap then -- What came before the gap would not join up.
+  if follows_gap then -- Stored output is always one unbroken tail, so the older rows go.
     bytes = bytes - trim(task, size)
   elseif size > MAX_BYTES and size % TRIM_EVERY_BYTES < #body then
     bytes = bytes - trim(task, size - MAX_BYTES)

@@ -2,11 +2,11 @@
 local strings = require("storage.strings")
 local tx = require("storage.transaction")
 
--- A sender that dies between deleting its row and releasing the receipt must not leave it for ever.
+-- A receipt expires even if its sender dies between deleting the row and releasing the receipt.
 local KEPT_MS = 365 * 24 * 3600 * 1000
--- Another sender may have read the row just before it was deleted, and still be about to send it.
+-- A released receipt stays this long, as another sender may have read the row before its deletion.
 local RELEASED_MS = 5 * 60 * 1000
--- Well under RELEASED_MS, because the clock of a new primary may differ.
+-- The longest that a sender may take. Far below RELEASED_MS, as a new primary's clock may differ.
 local MAX_SENDING_MS = 60 * 1000
 
 local receipts = {}
@@ -26,7 +26,7 @@ function receipts.release(key)
   end
 end
 
--- If a row existed at this time, could it have been sent and deleted since, and its receipt gone?
+-- A sender read a row at `moment`. Could another have sent it since, and the receipt have expired?
 function receipts.may_have_expired_since(moment)
   return tx.now - moment > MAX_SENDING_MS
 end

@@ -1,8 +1,8 @@
--- Hashes as plain tables. `load` a record, change a field or set it to nil, and the commit writes
--- the difference. So a field that a later release has added is kept.
+-- Records: hashes that are used as plain tables. `load` one, change its fields or set them to nil,
+-- and the commit writes the difference. A field that only a later release knows is left as it is.
 --
--- That costs a pass over the fields each way. What every task goes through uses `peek` and `write`
--- instead, which leave the passes to Redis. The two ways can be mixed.
+-- Loading and comparing each take a pass over the fields. So enqueues, claims and completions use
+-- `peek` and `write`, which need neither. Both ways may be used on one record in one call.
 local digits = require("storage.digits")
 local tx = require("storage.transaction")
 
@@ -12,7 +12,7 @@ local NOTHING = {}
 
 local function ignore() end
 
--- `stored` has the names and values that were read, in turn. This empties the record.
+-- `stored` is what was read, as name, value, name, value... The record is unusable afterwards.
 local function write_difference(full_key, record, stored)
   setmetatable(record, nil).id = nil
   for i = 1, #stored, 2 do
@@ -30,7 +30,7 @@ local function write_difference(full_key, record, stored)
   end
 end
 
--- A table's fields as a list of names and values in turn, all text. That is what `write` takes.
+-- A table as the list that `write` takes: name, value, name, value..., all as text.
 function records.encode(fields)
   local list, count = {}, 0
   for name, value in next, fields do
@@ -40,18 +40,18 @@ function records.encode(fields)
   return list
 end
 
--- The records under `<kind>:<id>`. Fields in `numeric` load as numbers. A default stands in for a
--- missing field and takes no memory.
+-- Returns the store for the records under `<kind>:<id>`. Fields in `numeric` load as numbers. A
+-- field that is not stored reads as its value in `defaults`.
 function records.of_kind(kind, numeric, defaults)
   local store, head, fallback = {}, kind .. ":", { __index = defaults }
-  local get_snapshots = tx.scratch()
+  local get_snapshots = tx.table()
 
-  -- A kind may replace these, to work out a field rather than store it. The second argument of
-  -- `after_read` says that `write` has changed the record.
+  -- A kind may replace these hooks, to derive a field rather than store it. The second argument of
+  -- `after_read` is true if `write` has changed the record.
   store.after_read, store.before_write = ignore, ignore
 
   -- For each id: its record, or a list that was given to `write`, or false if there is no record.
-  local get_known, KNOWN = tx.table(function(known, prefix)
+  local get_known = tx.table(function(known, prefix)
     local full_head = prefix .. head
     for id, entry in next, known do
       if entry and entry[1] then
@@ -80,7 +80,7 @@ function records.of_kind(kind, numeric, defaults)
   end
 
   function store.load(id)
-    local known = tx.tables[KNOWN] or get_known()
+    local known = get_known()
     local entry = known[id]
     if entry == false or entry and not entry[1] then
       return entry or nil
@@ -90,9 +90,7 @@ function records.of_kind(kind, numeric, defaults)
     if not (entry or stored[1]) then
       return nil
     end
-    -- Lua sizes a table by its constructor's fields, even nil ones, and growing one is slow.
-    local record =
-      { id = id, b = nil, c = nil, d = nil, e = nil, f = nil, g = nil, h = nil, i = nil }
+    local record = { id = id }
     assign(record, stored)
     if entry then
       assign(record, { unpack(entry) })
@@ -102,24 +100,22 @@ function records.of_kind(kind, numeric, defaults)
     return record
   end
 
-  -- The record's fields, to read only. It may lack `id` and the defaults, and its numbers may be
-  -- text, so they are good for arithmetic but not for comparing. It is empty if there is no record.
+  -- The record's fields, for reading only; empty if there is no record. `id` and the defaults may
+  -- be missing. Numbers may still be text, so convert one before comparing it.
   function store.peek(id)
-    local known = tx.tables[KNOWN]
-    if known and known[id] ~= nil then
+    if get_known()[id] ~= nil then
       return store.load(id) or NOTHING
     end
     tx.last_read = id
-    local set_protocol = redis.setresp
-    set_protocol(3) -- Then a hash arrives as a table.
+    redis.setresp(3) -- In this protocol, a hash arrives as a table.
     local reply = redis.call("HGETALL", tx.prefix .. head .. id)
-    set_protocol(2)
+    redis.setresp(2)
     return reply.map
   end
 
-  -- Set fields, given as by `encode`. This makes the record if there is none.
+  -- Set the fields in a list from `encode`. The record is created if it does not exist.
   function store.write(id, list)
-    local known = tx.tables[KNOWN] or get_known()
+    local known = get_known()
     if known[id] then
       local record = store.load(id)
       assign(record, { unpack(list) })
@@ -130,23 +126,23 @@ function records.of_kind(kind, numeric, defaults)
   end
 
   function store.exists(id)
-    return (tx.tables[KNOWN] or NOTHING)[id] ~= false and store.load(id) ~= nil
+    return store.load(id) ~= nil
   end
 
-  -- Say that every `stride`th of `ids` is probably new. Returns whether they all are, which one
-  -- command finds out. It must come before any other use of these records.
+  -- Check with one command that no record has any of these ids: `ids[1]`, `ids[1 + stride]`... If
+  -- so, later loads of them read nothing. Call this before any other use of the records.
   function store.expect_new(ids, stride)
-    local keys, count, full_head, known = {}, 0, tx.prefix .. head, get_known()
+    local keys, known, full_head = {}, get_known(), tx.prefix .. head
     for i = 1, #ids, stride do
-      count = count + 1
-      local id = ids[i]
-      keys[count], known[id] = full_head .. id, false
+      keys[#keys + 1] = full_head .. ids[i]
     end
-    if redis.call("EXISTS", unpack(keys)) == 0 then
-      return true
+    if redis.call("EXISTS", unpack(keys)) > 0 then
+      return false
     end
-    tx.tables[KNOWN] = false
-    return false
+    for i = 1, #ids, stride do
+      known[ids[i]] = false
+    end
+    return true
   end
 
   function store.delete(id)
@@ -154,7 +150,7 @@ function records.of_kind(kind, numeric, defaults)
     get_known()[id] = false
   end
 
-  -- The ids that this call has met, as the keys of a table.
+  -- A table whose keys are the ids that this call has loaded, written or deleted.
   store.ids_met = get_known
 
   return store

@@ -1,6 +1,7 @@
--- The hash `schedules` holds "name value" lines: the declaration, `last_tick`, `last_task`, and
--- `forget_at`, when it goes if no worker declares it any more. `schedule_calls` holds the call that
--- each one enqueues, so that a person can run it without its code.
+-- Stored schedules. The hash `schedules` has lines for each: what was declared, `last_tick`,
+-- `last_task`, and `forget_at`, when it is removed unless a worker declares it again.
+-- `schedule_calls` has the call that each enqueues, so that a person can run it without the app's
+-- code.
 --
 -- A schedule's id is its name, unless another handler's schedule has that. Its declaration lists
 -- the `ids` that it may take. Releases before 2.0 know only the name as an id.
@@ -9,7 +10,7 @@ local tasks = require("storage.tasks")
 local text = require("storage.text")
 local tx = require("storage.transaction")
 
--- Each declaration looks at a few others, so forgotten schedules never pile up.
+-- Whenever a schedule is declared, this many others are checked, so expired ones never pile up.
 local SAMPLE = 4
 
 local schedules = {}
@@ -23,11 +24,11 @@ function schedules.find(id)
   return parse(hashes.get("schedules", id))
 end
 
--- By id, as they were before this call.
+-- Every schedule by id, without this call's changes.
 function schedules.all()
-  local stored, found = tx.read("HGETALL", "schedules"), {}
-  for i = 1, #stored, 2 do
-    found[stored[i]] = parse(stored[i + 1])
+  local found = {}
+  for id, lines in pairs(hashes.all("schedules")) do
+    found[id] = parse(lines)
   end
   return found
 end
@@ -36,8 +37,8 @@ function schedules.save(id, schedule)
   hashes.set("schedules", id, text.lines(schedule))
 end
 
--- No app declares it any more. Its last tick is kept, in case of a rollback. A worker of any
--- release that declares it again moves `forget_at`, and so ends the retirement.
+-- Mark a schedule that no app declares any more. Its last tick is kept, in case of a rollback. A
+-- worker of any release that declares it again moves `forget_at`, which ends the retirement.
 function schedules.retire(id, schedule)
   schedule.retired_with = schedule.forget_at
   schedules.save(id, schedule)
@@ -47,12 +48,12 @@ function schedules.is_retired(schedule)
   return schedule.retired_with == schedule.forget_at
 end
 
--- It is unknown if an earlier release made the schedule, or has given it another handler.
+-- The schedule's app. Nil if an earlier release made the schedule, or has changed its handler.
 function schedules.app_of(schedule)
   return schedule.app_handler == schedule.handler and schedule.app or nil
 end
 
--- Two apps' handlers of one name are different handlers if their queues differ.
+-- Is the stored schedule the declared one? Two apps' handlers differ if their queues do.
 function schedules.is_same(id, schedule, declared)
   local app, queue = schedules.app_of(schedule), schedule.queue
   return (schedule.name or id) == declared.name
@@ -66,7 +67,7 @@ function schedules.is_same(id, schedule, declared)
     )
 end
 
--- The id of a declared schedule, and what is stored of it, if anything is.
+-- The id for a declared schedule, and the stored schedule if there is one.
 function schedules.place_of(declared)
   local ids, free = text.words(declared.ids), nil
   for _, id in ipairs(ids) do
@@ -79,7 +80,8 @@ function schedules.place_of(declared)
   return free or ids[#ids]
 end
 
--- Take a declaration's lines and call. A new timetable has missed nothing before `since`.
+-- Update a schedule from its declared `lines` and `call`. If its timetable has changed, ticks
+-- before `since` do not count as missed.
 function schedules.declare(id, schedule, lines, call, since)
   local timetable = schedule.timetable
   text.fields(lines, schedule)
@@ -90,7 +92,7 @@ function schedules.declare(id, schedule, lines, call, since)
   hashes.set("schedule_calls", id, call)
 end
 
--- Is its last task unfinished?
+-- Is the schedule's last task unfinished?
 function schedules.is_running(schedule)
   local last = schedule.last_task and tasks.load(schedule.last_task)
   return last and not tasks.FINISHED[last.state]

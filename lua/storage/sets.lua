@@ -1,28 +1,23 @@
--- Sets, as they will be after the commit.
+-- Sets. Writes are gathered until the commit, and reads see them.
 local tx = require("storage.transaction")
 
 local sets = {}
 
 -- For each key, whether each changed member is now present.
-local get_changes, CHANGES = tx.table(function(keys)
+local get_changes = tx.table(function(keys)
   for key, changes in next, keys do
     local added, removed = {}, {}
     for member, present in next, changes do
       local list = present and added or removed
       list[#list + 1] = member
     end
-    tx.send_all("SREM", key, removed, #removed)
-    tx.send_all("SADD", key, added, #added)
+    tx.send_all("SREM", key, removed)
+    tx.send_all("SADD", key, added)
   end
 end)
 
 -- The size of each set that has been counted.
-local get_sizes = tx.scratch()
-
-local function changes_to(key)
-  local keys = tx.tables[CHANGES]
-  return keys and keys[key]
-end
+local get_sizes = tx.table()
 
 local function is_stored(key, member)
   return redis.call("SISMEMBER", tx.source(key), member) == 1
@@ -33,7 +28,7 @@ local function growth(before, after)
 end
 
 function sets.contains(key, member)
-  local changes = changes_to(key)
+  local changes = get_changes()[key]
   if changes and changes[member] ~= nil then
     return changes[member]
   end
@@ -42,10 +37,11 @@ end
 
 -- For each of up to `tx.MAX_VALUES` members, 1 if it is in the set, or else 0.
 function sets.contains_each(key, members)
-  local found, changes = redis.call("SMISMEMBER", tx.source(key), unpack(members)), changes_to(key)
-  for i = 1, changes and #members or 0 do
-    if changes[members[i]] ~= nil then
-      found[i] = changes[members[i]] and 1 or 0
+  local found = tx.read("SMISMEMBER", key, unpack(members))
+  local changes = get_changes()[key]
+  for i, member in ipairs(changes and members or {}) do
+    if changes[member] ~= nil then
+      found[i] = changes[member] and 1 or 0
     end
   end
   return found
@@ -77,7 +73,7 @@ function sets.count(key)
   local sizes = get_sizes()
   if not sizes[key] then
     local size = tx.read("SCARD", key)
-    for member, present in next, changes_to(key) or {} do
+    for member, present in next, get_changes()[key] or {} do
       size = size + growth(is_stored(key, member), present)
     end
     sizes[key] = size
@@ -98,13 +94,13 @@ end
 
 -- For small sets only.
 function sets.members(key)
-  local stored, changes = redis.call("SMEMBERS", tx.source(key)), changes_to(key)
+  local stored, changes = tx.read("SMEMBERS", key), get_changes()[key]
   return changes and with_changes(stored, changes) or stored
 end
 
--- Some member, if there is any.
+-- One member of the set, or nil if it is empty.
 function sets.any(key)
-  local changes, enough = changes_to(key) or {}, 1
+  local changes, enough = get_changes()[key] or {}, 1
   for _ in next, changes do
     enough = enough + 1
   end

@@ -2,7 +2,7 @@
 --
 --   first <name>, last <name>   the positions of that name's oldest and newest signal
 --   signal <name> <position>    "<ticket> <time> <value>"
---   key <key>                   for each key that has been used
+--   key <key>                   set for each deduplication key that a sender has used
 local digits = require("storage.digits")
 local hashes = require("storage.hashes")
 local tx = require("storage.transaction")
@@ -73,7 +73,7 @@ function signals.oldest(task, names)
   return oldest
 end
 
--- Up to `per_name` unread signals of each name that one step of a scan finds, and its next cursor.
+-- One step of a scan: up to `per_name` unread signals for each name found, and the next cursor.
 function signals.page(task, cursor, per_name)
   local key, found, bytes = "signals:" .. task.id, {}, 0
   local page = tx.read("HSCAN", key, cursor, "MATCH", "last *", "COUNT", 8 * tx.SLICE)
@@ -91,7 +91,7 @@ function signals.page(task, cursor, per_name)
   return found, page[1]
 end
 
--- Remove what `oldest` gave.
+-- Remove the signal that `oldest` returned.
 function signals.take(task, signal)
   local position = first(task, signal.name)
   set(task, slot(signal.name, position), nil)
@@ -99,7 +99,8 @@ function signals.take(task, signal)
   count(task, signal, -1)
 end
 
--- Concurrent waits may give theirs back in any order, so it goes behind any that are older.
+-- Make a received signal unread again. Concurrent waits may return theirs in any order, so the
+-- signal is put behind any older ones.
 function signals.put_back(task, signal)
   local position = first(task, signal.name) - 1
   set(task, "first " .. signal.name, position)

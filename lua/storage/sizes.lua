@@ -1,8 +1,9 @@
--- About how many bytes finished work holds. `meta` has the totals: `kept_bytes` for completed and
--- cancelled work, which has a cap, and `failed_bytes` for failed work, which has none.
+-- Estimates of the memory that finished work takes. `meta` has the totals: `kept_bytes` for
+-- completed and cancelled work, which has a cap, and `failed_bytes` for failed work, which has
+-- none.
 --
--- A task that is in no run, and has nothing worth trimming, has its share of `kept_bytes` as its
--- `size`. Any other has a `size` of 0, and it or its run has an entry in the hash `sizes`:
+-- A lone task with nothing worth trimming keeps its estimate in its own field `size`. Any other
+-- task has a `size` of 0, and it or its run has an entry in the hash `sizes`:
 --
 --   <name>   "<class> <bytes> <how many of those bytes trimming would free>"
 --
@@ -21,11 +22,7 @@ local CAP_WITHOUT_MAXMEMORY = 1024 * 1024 * 1024
 
 local sizes = {}
 
-local function in_meta(field)
-  return tonumber(hashes.get("meta", field))
-end
-
--- What this call adds to each total. One command then serves a whole slice of tasks.
+-- What this call adds to each total.
 local get_changes = tx.table(function(changes, prefix)
   for field, bytes in next, changes do
     hashes.send_count(prefix .. "meta", field, bytes)
@@ -33,28 +30,28 @@ local get_changes = tx.table(function(changes, prefix)
 end)
 
 function sizes.total()
-  return (in_meta("kept_bytes") or 0) + (get_changes().kept_bytes or 0)
+  return (hashes.number("meta", "kept_bytes") or 0) + (get_changes().kept_bytes or 0)
 end
 
 function sizes.failed()
-  return (in_meta("failed_bytes") or 0) + (get_changes().failed_bytes or 0)
+  return (hashes.number("meta", "failed_bytes") or 0) + (get_changes().failed_bytes or 0)
 end
 
 -- Copy the server's `maxmemory` to `meta`, so that other calls need not ask for it.
 function sizes.note_maxmemory()
-  if memory.limit() ~= in_meta("maxmemory") then
+  if memory.limit() ~= hashes.number("meta", "maxmemory") then
     hashes.set("meta", "maxmemory", memory.limit())
   end
 end
 
 function sizes.default_cap()
-  local maxmemory = in_meta("maxmemory")
+  local maxmemory = hashes.number("meta", "maxmemory")
   return maxmemory and math.floor(maxmemory / 2) or CAP_WITHOUT_MAXMEMORY
 end
 
--- The size that retention allows.
+-- The most bytes of completed and cancelled work that retention keeps.
 function sizes.cap()
-  return in_meta("keep_bytes") or sizes.default_cap()
+  return hashes.number("meta", "keep_bytes") or sizes.default_cap()
 end
 
 local function length(part, task)
@@ -66,7 +63,7 @@ local function list_bytes(part, task)
   for _, row in ipairs(tx.read("LRANGE", part .. ":" .. task.id, 0, -1)) do
     bytes = bytes + #row
   end
-  tx.work_done = tx.work_done + bytes * tx.SLICE / tx.SLICE_BYTES
+  tx.count_bytes(bytes)
   return bytes
 end
 
@@ -91,13 +88,13 @@ local function trimmable_bytes(task)
   return bytes
 end
 
--- The bytes that a task holds, and how many of them transitions/trim.lua would free.
+-- The bytes that a task takes, and how many of them transitions/trim.lua would free.
 function sizes.of(task)
   local trimmable = task.trimmed and 0 or math.floor(trimmable_bytes(task) * ROUNDING)
   return BYTES_PER_TASK + math.floor(lasting_bytes(task) * ROUNDING) + trimmable, trimmable
 end
 
--- The same, for a task that holds only its arguments and its result.
+-- Like `sizes.of`, for a task that has only arguments and a result. It needs no loaded record.
 function sizes.of_plain(id)
   local prefix = tx.prefix
   local trimmable = math.floor(redis.call("STRLEN", prefix .. "payload:" .. id) * ROUNDING)
@@ -115,7 +112,7 @@ function sizes.name_of_run(id)
   return "run " .. id -- No task's id has a space.
 end
 
--- The id of the run that a name stands for, if it does.
+-- The run's id, if `name` is the name of a run's entry.
 function sizes.run_named(name)
   return string.match(name, "^run (.*)$")
 end
@@ -145,17 +142,17 @@ function sizes.set_entry(name, class, ended_at, bytes, trimmable)
   end
 end
 
--- The name in a class that ended first, and when. If there is none: nil, and infinity.
+-- The name of the class's entry that ended first, and when. For an empty class: nil and infinity.
 function sizes.oldest(class)
   return sorted_sets.first("sized:" .. class)
 end
 
--- Count tasks that have these bytes as their `size`, and no entry.
+-- Add the bytes of tasks that keep their estimate in `size`, and have no entry.
 function sizes.count_small(bytes)
   add_to_total("whole", bytes)
 end
 
--- The task no longer counts on its own.
+-- Take the task's own estimate out of the totals.
 function sizes.forget(task)
   if task.size == 0 then
     sizes.remove_entry(task.id)

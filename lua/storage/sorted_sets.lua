@@ -1,4 +1,4 @@
--- Sorted sets with whole-number scores, as they will be after the commit.
+-- Sorted sets with whole-number scores. Writes are gathered until the commit, and reads see them.
 --
 -- Reads give entries as Redis does: member, score, member, score... Any score may be text.
 local digits = require("storage.digits")
@@ -6,40 +6,32 @@ local tx = require("storage.transaction")
 
 local sorted_sets = {}
 
--- Lists to work in. Growing new ones at each commit would cost more than filling them.
-local added, removed = {}, {}
-
 -- For each key, the new score of each changed member, or false if it is removed.
-local get_changes, CHANGES = tx.table(function(keys, prefix)
+local get_changes = tx.table(function(keys)
   for key, changes in next, keys do
-    local additions, removals = 0, 0
+    local added, removed = {}, {}
     for member, score in next, changes do
       if score then
-        added[additions + 1] = type(score) == "string" and score or digits[score]
-        added[additions + 2] = member
-        additions = additions + 2
+        local last = #added
+        added[last + 1] = type(score) == "string" and score or digits[score]
+        added[last + 2] = member
       else
-        removals = removals + 1
-        removed[removals] = member
+        removed[#removed + 1] = member
       end
     end
-    if removals > 0 then
-      tx.send("ZREM", prefix .. key, unpack(removed, 1, removals))
-    end
-    if additions > 0 then
-      tx.send("ZADD", prefix .. key, unpack(added, 1, additions))
-    end
+    tx.send_all("ZREM", key, removed)
+    tx.send_all("ZADD", key, added)
   end
 end)
 
--- For each key, how many of its lowest stored members are removed. This is written first.
-local get_dropped, DROPPED = tx.table(function(counts, prefix)
+-- For each key, how many of its lowest stored members go. Written before the changes above.
+local get_dropped = tx.table(function(counts, prefix)
   for key, count in next, counts do
     tx.send("ZREMRANGEBYRANK", prefix .. key, "0", digits[count - 1])
   end
 end)
 
--- Spans of scores whose members are all removed. These are written before the other changes.
+-- Ranges of scores whose members are all removed. Also written before the changes above.
 local get_spans = tx.table(function(spans, prefix)
   for _, span in ipairs(spans) do
     tx.send("ZREMRANGEBYSCORE", prefix .. span.key, digits[span.low], digits[span.high])
@@ -50,31 +42,25 @@ local get_spans = tx.table(function(spans, prefix)
   end
 end)
 
--- For each key, how many of its lowest stored members are known to have changed.
-local get_skipped = tx.scratch()
+-- For each key, how many of its lowest stored members have changed, so that reads can skip them.
+local get_skipped = tx.table()
 
 -- With a score of false, the member is removed.
-local function set(key, member, score)
-  local keys = tx.tables[CHANGES] or get_changes()
-  local changes = keys[key]
-  if changes then
-    changes[member] = score
-  else
-    keys[key] = { [member] = score }
-  end
+function sorted_sets.add(key, member, score)
+  local keys = get_changes()
+  keys[key] = keys[key] or {}
+  keys[key][member] = score
 end
 
-sorted_sets.add = set
-
 function sorted_sets.remove(key, member)
-  return set(key, member, false)
+  sorted_sets.add(key, member, false)
 end
 
 -- Remove `members`, which are all those with scores from `low` to `high`. Redis then logs and
 -- replicates only the two scores, where `remove` would repeat every member.
 function sorted_sets.remove_between(key, low, high, members)
   for _, member in ipairs(members) do
-    set(key, member, false)
+    sorted_sets.remove(key, member)
   end
   table.insert(get_spans(), { key = key, low = low, high = high, members = members })
 end
@@ -84,14 +70,8 @@ function sorted_sets.delete(key)
   tx.delete(key)
 end
 
-local function changes_to(key)
-  local keys = tx.tables[CHANGES]
-  return keys and keys[key]
-end
-
 local function dropped_from(key)
-  local counts = tx.tables[DROPPED]
-  return counts and counts[key] or 0
+  return get_dropped()[key] or 0
 end
 
 local function stored_page(key, from, offset, count)
@@ -103,6 +83,7 @@ local function stored_page(key, from, offset, count)
   return redis.call("ZRANGEBYSCORE", source, low, "+inf", "WITHSCORES", "LIMIT", skip, take)
 end
 
+-- The first `count` stored entries that this call has not changed, from the score `from` if given.
 local function unchanged_entries(key, changes, from, count)
   local skipped = not from and get_skipped()
   local entries, offset, size = {}, skipped and (skipped[key] or dropped_from(key)) or 0, count
@@ -126,7 +107,7 @@ local function unchanged_entries(key, changes, from, count)
   end
 end
 
--- Put an entry in its place, unless `count` others come before it.
+-- Insert an entry into `entries` in order of score, and keep only the first `count`.
 local function insert(entries, member, score, count)
   local at = #entries + 1
   while at > 1 and entries[at - 1] > score do
@@ -139,12 +120,11 @@ local function insert(entries, member, score, count)
   end
 end
 
--- The first `count` entries: from a score on, or with nil from the start.
+-- The first `count` entries with a score of `from` or more. If `from` is nil, the first of all.
 function sorted_sets.range(key, from, count)
-  local changes = changes_to(key)
+  local changes = get_changes()[key]
   if not (changes or from) then
-    local at = dropped_from(key)
-    return redis.call("ZRANGE", tx.prefix .. key, digits[at], digits[at + count - 1], "WITHSCORES")
+    return stored_page(key, nil, dropped_from(key), count)
   end
   changes = changes or {}
   local entries = unchanged_entries(key, changes, from, count)
@@ -157,7 +137,7 @@ function sorted_sets.range(key, from, count)
   return entries
 end
 
--- The member with the lowest score, and that score. If there is none: nil, and infinity.
+-- The member with the lowest score, and that score. For an empty set: nil and infinity.
 function sorted_sets.first(key)
   local entry = sorted_sets.range(key, nil, 1)
   local member = entry[1]
@@ -166,7 +146,7 @@ end
 
 -- Up to `count` members with scores up to `highest`, lowest first.
 function sorted_sets.members_up_to(key, highest, count)
-  if not changes_to(key) then
+  if not get_changes()[key] then
     local high = highest == math.huge and "+inf" or digits[highest]
     local skip, take = digits[dropped_from(key)], digits[count]
     return redis.call("ZRANGEBYSCORE", tx.prefix .. key, "-inf", high, "LIMIT", skip, take)
@@ -178,10 +158,10 @@ function sorted_sets.members_up_to(key, highest, count)
   return members
 end
 
--- Remove the first `count` of what `members_up_to` has just given. From then on, the set can only
--- be read from its start, or by `newest`.
+-- Remove the first `count` of the `members` that `members_up_to` has just returned. For the rest of
+-- the call, read the set only from its start, or with `newest`.
 function sorted_sets.remove_first(key, members, count)
-  local changes = changes_to(key)
+  local changes = get_changes()[key]
   if count > 0 and not changes then
     get_dropped()[key] = dropped_from(key) + count
     return
@@ -191,9 +171,9 @@ function sorted_sets.remove_first(key, members, count)
   end
 end
 
--- About `count` members with the highest scores, for a set whose new members score highest.
+-- About `count` members, highest score first. Members added in this call must score highest.
 function sorted_sets.newest(key, count)
-  local changes, members = changes_to(key) or {}, {}
+  local changes, members = get_changes()[key] or {}, {}
   for member, score in next, changes do
     members[#members + 1] = score and member or nil
   end
@@ -209,21 +189,21 @@ end
 
 -- The score of each of up to `tx.MAX_VALUES` members, or false for one that is not in the set.
 function sorted_sets.scores(key, members)
-  local scores, changes = redis.call("ZMSCORE", tx.source(key), unpack(members)), changes_to(key)
-  for i = 1, changes and #members or 0 do
-    if changes[members[i]] ~= nil then
-      scores[i] = changes[members[i]]
+  local scores, changes = tx.read("ZMSCORE", key, unpack(members)), get_changes()[key]
+  for i, member in ipairs(changes and members or {}) do
+    if changes[member] ~= nil then
+      scores[i] = changes[member]
     end
   end
   return scores
 end
 
 function sorted_sets.score(key, member)
-  local changes = changes_to(key)
+  local changes = get_changes()[key]
   if changes and changes[member] ~= nil then
     return tonumber(changes[member])
   end
-  return tonumber(redis.call("ZSCORE", tx.source(key), member))
+  return tonumber(tx.read("ZSCORE", key, member))
 end
 
 return sorted_sets

@@ -1,4 +1,4 @@
--- What a task's handler has done for good: its steps, spawns and waits, all called steps here.
+-- The calls that a task's handler has stored. Steps, spawns and waits are all called steps here.
 --
 -- `steps:<id>` has a row for each, under a key that the runner works out. `step_order:<id>` has the
 -- keys by number. A row is lines of "name value", a blank line, and a value that stays opaque. A
@@ -23,9 +23,8 @@ function steps.load(task, key)
   if not row then
     return nil
   end
-  local blank = string.find(row, "\n\n", 1, true)
-  local step = text.fields(string.sub(row, 1, blank))
-  step.key, step.value = key, string.sub(row, blank + 2)
+  local step, value_at = text.row(row)
+  step.key, step.value = key, string.sub(row, value_at)
   return step
 end
 
@@ -33,7 +32,7 @@ local function replace_row(task, key, row)
   local bytes = #(row or "")
   task.step_bytes = task.step_bytes + bytes - #(steps.row(task, key) or "")
   hashes.set("steps:" .. task.id, key, row)
-  tx.work_done = tx.work_done + bytes * tx.SLICE / tx.SLICE_BYTES
+  tx.count_bytes(bytes)
 end
 
 function steps.save(task, step)
@@ -43,12 +42,12 @@ function steps.save(task, step)
   step.key, step.value = key, value
 end
 
--- How many more the task may store.
+-- How many more steps the task may store.
 function steps.room(task)
   return task.step_bytes < MAX_BYTES and task.max_steps - task.step_count or 0
 end
 
--- Make a step of `fields`. It is still to be saved.
+-- Make `fields` into the task's next step. The caller must then save or close it.
 function steps.new(task, key, fields)
   task.step_count, task.last_step = task.step_count + 1, task.last_step + 1
   task.new_steps, task.has_steps = task.new_steps + 1, "1"
@@ -61,12 +60,13 @@ end
 
 function steps.close(task, step, value)
   step.value, step.ended_at, step.attempt = value, tx.now, task.attempt
-  -- A replay returns results in the order in which they ended, and many share a millisecond.
+  -- A replay returns results in the order in which they ended. Times can tie, so `after` records
+  -- the newest step that had begun when this one ended.
   step.after = step.number + 0 < task.last_step and task.last_step or nil
   steps.save(task, step)
 end
 
--- Save a change to a step that had ended. Runners keep such rows, and check this count.
+-- Save a change to a step that had ended. Runners cache such rows until `amendments` changes.
 function steps.amend(task, step)
   task.amendments = (task.amendments or 0) + 1
   steps.save(task, step)
@@ -90,7 +90,8 @@ function steps.any_from(task, number)
   return sorted_sets.range("step_order:" .. task.id, number, 1)[1] ~= nil
 end
 
--- Steps from a number on: `rows`, as keys and rows in turn; and the `next` number, if any are left.
+-- A page of steps from the number `from` on, and its bytes. The page has `rows`, as key, row, key,
+-- row..., and the `next` number if more are left.
 function steps.page(task, from)
   local entries = sorted_sets.range("step_order:" .. task.id, from, ROWS_PER_PAGE + 1)
   local rows, bytes = {}, 0

@@ -4,11 +4,13 @@
 -- is the `cursor` of the last. Each write adds a row. Redis spends far more on a row than on a
 -- token, so a series of small rows is packed into one. A byte is therefore written at most twice.
 --
--- A small row that is not packed yet has `loose`, its place in its series. A packed row has the
--- cursor of its `first` entry, and `pieces`, which has a word for each row that it replaced:
--- "MS,LENGTH,SKIPPED,COUNT". These are the time since the piece before, the length of its body, the
--- cursors between it and the piece before, and its entries. A final ",1", and then ",0", is left
--- out. So readers get the same entries, cursors and times from a packed row as from loose ones.
+-- A small row that is not packed yet has `loose`, its position in its series. A packed row has the
+-- cursor of its `first` entry, and `pieces`, which lets readers recover the rows that it replaced.
+-- Each of those is a word "MS,LENGTH,SKIPPED,COUNT":
+--   MS        the time since the piece before
+--   LENGTH    the length of its body
+--   SKIPPED   the cursors between it and the piece before; left out if it is 0 and COUNT is 1
+--   COUNT     its entries; left out if it is 1
 local digits = require("storage.digits")
 local sorted_sets = require("storage.sorted_sets")
 local text = require("storage.text")
@@ -30,13 +32,7 @@ function stream_rows.attempt_at(cursor)
   return math.floor(cursor / CURSORS_PER_ATTEMPT)
 end
 
--- A row's fields, all text, and where its body begins.
-function stream_rows.fields(row)
-  local blank = string.find(row, "\n\n", 1, true)
-  return text.fields(string.sub(row, 1, blank)), blank + 2
-end
-
--- The row with the entry after a cursor, and its own cursor.
+-- The first row with an entry after `cursor`, and that row's cursor.
 function stream_rows.after(key, cursor)
   local row, row_cursor = unpack(sorted_sets.range(key, cursor + 1, 1))
   return row, tonumber(row_cursor)
@@ -47,7 +43,7 @@ local function bytes_of(row)
   return #row + ROW_OVERHEAD_BYTES
 end
 
--- Add a row as it is. Returns the bytes that it takes.
+-- Add a row without packing anything. Returns the bytes that it takes.
 function stream_rows.add(key, fields, body, pieces)
   -- `pieces` comes last, because release 1.1 looks for `count` only in a row's first 500 bytes.
   local row = text.lines(fields) .. (pieces and "\npieces " .. pieces or "") .. "\n\n" .. body
@@ -67,7 +63,7 @@ end
 local function loose_series(key, length)
   local series = {}
   for i, row in ipairs(sorted_sets.newest(key, length)) do
-    local fields, body_at = stream_rows.fields(row)
+    local fields, body_at = text.row(row)
     if tonumber(fields.loose) ~= length + 1 - i then
       break
     end
@@ -106,10 +102,10 @@ local function pack(key, length)
   return stream_rows.add(key, fields, table.concat(bodies), table.concat(pieces, " ")) - freed
 end
 
--- Add a row, and pack the series before it if that has ended. Returns the change in bytes.
+-- Add a row. If that ends a series of small rows, pack the series. Returns the change in bytes.
 function stream_rows.append(key, fields, body)
   local last_row = sorted_sets.newest(key, 1)[1]
-  local last = last_row and stream_rows.fields(last_row) or {}
+  local last = last_row and text.row(last_row) or {}
   local loose, change, is_small = tonumber(last.loose) or 0, 0, #body < SMALL_BYTES
   local continues_series = is_small
     and loose > 0

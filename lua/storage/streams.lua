@@ -11,14 +11,14 @@ local MAX_BYTES = 8 * 1024 * 1024
 
 local streams = {}
 
--- Wake whoever follows the stream.
+-- Send a hint to any clients that follow the task's stream.
 function streams.announce(id, task)
   if task.followed then
     hints.add("results", "stream " .. id)
   end
 end
 
--- The fields of a row for the next `count` entries. Before them, `dropped` entries were lost.
+-- The fields of a row for the next `count` entries. `dropped` entries before them were lost.
 function streams.next_row(task, kind, count, dropped)
   local before = math.max(task.stream_cursor or 0, stream_rows.start_of(task.attempt))
   task.stream_cursor = before + dropped + count
@@ -35,7 +35,8 @@ function streams.emit(task, values, count, dropped)
     local freed, last = stream_rows.trim(key, 0, function(_, cursor, freed)
       return freed < excess and cursor < fields.cursor
     end)
-    -- If the key was lost, the count is too high. It must not go on pushing out every new row.
+    -- If too little could be freed, the key was lost and `stream_bytes` is too high. Reset it, or
+    -- every new row would be trimmed.
     task.stream_bytes = freed < excess and #values or task.stream_bytes - freed
     task.stream_trimmed = last or task.stream_trimmed
   end

@@ -1,5 +1,7 @@
--- Strings under `<kind>:<id>`, as they will be after the commit. A kind always expires, or never.
+-- Strings under `<kind>:<id>`. Writes are gathered until the commit, and reads see them. The keys
+-- of one kind either all expire, or none does.
 local digits = require("storage.digits")
+local text = require("storage.text")
 local tx = require("storage.transaction")
 
 local strings = {}
@@ -8,19 +10,14 @@ local function full_key(kind, id)
   return tx.prefix .. kind .. ":" .. id
 end
 
--- Both have the new values by their full keys.
-local get_lasting, LASTING = tx.table(function(values)
-  local list, count = {}, 0
-  for key, value in next, values do
-    count = count + 2
-    list[count - 1], list[count] = key, value
-  end
-  if count > 0 then
-    redis.call("MSET", unpack(list))
+-- Both tables have the new values by full key.
+local get_lasting = tx.table(function(values)
+  if next(values) then
+    redis.call("MSET", unpack(text.named(values)))
   end
 end)
 
-local get_expiring, EXPIRING = tx.table(function(values)
+local get_expiring = tx.table(function(values)
   for key, expiring in next, values do
     -- Not PSETEX, which fakeredis rounds down to a second.
     redis.call("SET", key, expiring.value, "PX", digits[expiring.lifetime_ms])
@@ -28,14 +25,13 @@ local get_expiring, EXPIRING = tx.table(function(values)
 end)
 
 function strings.set(kind, id, value)
-  local values = tx.tables[LASTING] or get_lasting()
-  values[tx.prefix .. kind .. ":" .. id] = value
+  get_lasting()[full_key(kind, id)] = value
 end
 
--- It may still find a value that this call has deleted.
+-- This may still return a value that the call has deleted.
 function strings.get(kind, id)
-  local key, values = tx.prefix .. kind .. ":" .. id, tx.tables[LASTING]
-  return values and values[key] or redis.call("GET", key) or nil
+  local key = full_key(kind, id)
+  return get_lasting()[key] or redis.call("GET", key) or nil
 end
 
 -- Up to `length` bytes, after the first `from`.
@@ -64,13 +60,8 @@ function strings.time_left(kind, id)
 end
 
 function strings.delete(key)
-  local lasting, expiring = tx.tables[LASTING], tx.tables[EXPIRING]
-  if lasting then
-    lasting[tx.prefix .. key] = nil
-  end
-  if expiring then
-    expiring[tx.prefix .. key] = nil
-  end
+  local full = tx.prefix .. key
+  get_lasting()[full], get_expiring()[full] = nil, nil
   tx.delete(key)
 end
 

@@ -27,7 +27,7 @@ local NUMERIC = {
   oldest_failures = true,
 }
 
--- Records leave these out, so they are part of the stored format: a change needs a migration.
+-- A record leaves out a field that has its default. So changing a default needs a migration.
 local DEFAULTS = {
   state = "ready",
   lease_ms = 30000,
@@ -62,7 +62,7 @@ local tasks = records.of_kind("task", NUMERIC, DEFAULTS)
 tasks.NUMERIC, tasks.DEFAULTS = NUMERIC, DEFAULTS
 tasks.FINISHED = { completed = true, failed = true, cancelled = true }
 
--- A record leaves out an `index` that its state implies. A loaded one always has it.
+-- A stored record leaves out an `index` that its state implies. A loaded record always has it.
 local IMPLIED_INDEX = {
   claimed = "running",
   in_progress = "running",
@@ -83,7 +83,8 @@ function tasks.before_write(task)
   end
 end
 
--- The keys `<part>:<id>` that go with a task. One with a flag exists only if the record has that.
+-- A task's other keys, `<part>:<id>`. A part with a `flag` exists only if the record has that
+-- field.
 tasks.PARTS = {
   payload = { type = "string" },
   result = { type = "string" },
@@ -111,8 +112,8 @@ tasks.PARTS = {
 }
 local MODULES = { string = strings, hash = hashes, list = lists, set = sets, zset = sorted_sets }
 
--- `task` is nil if its record was lost. In `parts`, a later release names the keys that it added.
--- `except` may have names of parts to leave, as its keys.
+-- Delete a task's parts, but not those named by the keys of `except`. `task` is nil if its record
+-- was lost. Its field `parts` names keys that a later release may have added.
 function tasks.delete_parts(id, task, except)
   for name, part in next, tasks.PARTS do
     local flag = task and part.flag
@@ -129,10 +130,24 @@ function tasks.delete_parts(id, task, except)
   end
 end
 
--- A task as users see it: one that is being erased is already gone.
+-- Load a task for a user, to whom one that is being erased is already gone.
 function tasks.find(id)
   local task = tasks.load(id)
   return task and not task.erasing and task or nil
+end
+
+-- Some fields of a task, as a list with "" for those it lacks. Nil if `find` would not find it.
+-- This is several times faster than loading the record.
+function tasks.read_fields(id, fields)
+  local values = tx.read("HMGET", "task:" .. id, "lane", "erasing", unpack(fields))
+  if not values[1] or values[2] then
+    return nil
+  end
+  local found = {}
+  for i, name in ipairs(fields) do
+    found[i] = values[i + 2] or DEFAULTS[name] or ""
+  end
+  return found
 end
 
 -- Is `token` the claim of the task's open attempt? This is the fence.
@@ -145,7 +160,7 @@ function tasks.load_if_claimed_by(id, token)
   return task and tasks.is_claimed_by(task, token) and task or nil
 end
 
--- A runner never sees its token, but an attempt's number names the claim as well.
+-- The fence for calls from a runner, which knows its attempt's number but not its token.
 function tasks.load_if_running(id, attempt)
   local task = tasks.load(id)
   local is_open = task and task.attempt == tonumber(attempt) and task.index == "running"
@@ -157,7 +172,7 @@ function tasks.sums(task)
   return counters.of(names.lanes[task.lane].queue)
 end
 
--- The task that spawned this one, unless it has gone, and perhaps left its id to another.
+-- The task's spawner. Nil if that has been erased, even if a newer task has taken its id.
 function tasks.spawner_of(task)
   local spawner = task.spawner and tasks.load(task.spawner)
   return spawner and spawner.serial < task.serial and spawner or nil
@@ -176,14 +191,14 @@ function tasks.forget_outages(task)
   task.outages, task.blamed, task.outage_claim_ticket, task.outage_ticket = nil, nil, nil, nil
 end
 
--- The id of the unfinished task that holds a unique key.
+-- The id of the unfinished task that has a unique key, or nil.
 function tasks.unique_holder(key)
   local id = hashes.get("unique", key)
   local task = id and tasks.load(id)
   return task and task.unique == key and not tasks.FINISHED[task.state] and id or nil
 end
 
-function tasks.hold_unique(id, key)
+function tasks.take_unique(id, key)
   hashes.set("unique", key, id)
 end
 

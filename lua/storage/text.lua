@@ -1,4 +1,4 @@
--- The small text formats of arguments, fields and replies. Names never hold white space.
+-- The small text formats of arguments, fields and replies. A name never contains white space.
 local digits = require("storage.digits")
 
 local text = {}
@@ -11,11 +11,25 @@ function text.words(line)
   return words
 end
 
-function text.has_word(line, word)
-  return string.find(" " .. line .. " ", " " .. word .. " ", 1, true) ~= nil
+-- The position of each name in a list, by name.
+function text.positions(list)
+  local found = {}
+  for position, name in ipairs(list) do
+    found[name] = position
+  end
+  return found
 end
 
--- Lines of "name value", as a table of strings: a new one, or `into`.
+function text.has_word(line, word)
+  return line ~= nil and string.find(" " .. line .. " ", " " .. word .. " ", 1, true) ~= nil
+end
+
+-- `line`, which may be nil, with `word` added unless it is there already.
+function text.with_word(line, word)
+  return text.has_word(line, word) and line or line and line .. " " .. word or word
+end
+
+-- Parse lines of "name value" into a table of strings: `into`, or else a new one.
 function text.fields(lines, into)
   local fields = into or {}
   for name, value in string.gmatch(lines, "([^ \n]+) ([^\n]*)") do
@@ -24,13 +38,20 @@ function text.fields(lines, into)
   return fields
 end
 
--- The same, as a table of numbers. A value that is no number is left out.
+-- Like `fields`, but the values are numbers. One that is not a number is left out.
 function text.numbers(lines, into)
   local fields = into or {}
   for name, value in string.gmatch(lines, "([^ \n]+) ([^\n]*)") do
     fields[name] = tonumber(value)
   end
   return fields
+end
+
+-- Parse a row: lines of "name value", a blank line, and a body. Returns the fields, and the
+-- position at which the body begins.
+function text.row(row)
+  local blank = string.find(row, "\n\n", 1, true)
+  return text.fields(string.sub(row, 1, blank)), blank + 2
 end
 
 -- A table as lines of "name value".
@@ -42,8 +63,7 @@ function text.lines(fields)
   return table.concat(lines, "\n")
 end
 
--- A table as a list of names and values in turn, which is how a reply names its parts. What is
--- false is left out.
+-- A table as the list name, value, name, value..., as replies use it. False values are left out.
 function text.named(fields)
   local list, count = {}, 0
   for name, value in pairs(fields) do

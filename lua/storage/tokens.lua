@@ -1,12 +1,12 @@
--- A claim's token is "<worker> <round> <ticket> <time>". One field so holds all that a record says
--- of its latest claim.
+-- A claim's token is "<worker> <round> <ticket> <time>". So the field `token` also says who made a
+-- task's latest claim, and when.
 local cache = require("storage.cache")
 local digits = require("storage.digits")
 local tx = require("storage.transaction")
 
 local tokens = {}
 
--- The ticket is the next to be drawn. So what happened before the claim has a lower one.
+-- The token has the next ticket to be drawn, so everything before the claim has a lower one.
 function tokens.new(worker_id, round)
   return worker_id .. " " .. round .. " " .. digits[tx.last_ticket + 1] .. " " .. digits[tx.now]
 end
@@ -19,7 +19,7 @@ end)
 -- The `worker`, `ticket` and time (`at`) of a task's latest claim.
 function tokens.claim_of(task)
   return parsed[task.token]
-    -- Format 1 has only the first two words, and fields for the rest.
+    -- A token of format 1 has only the first two words. The record has fields for the others.
     or {
       worker = string.match(task.token, "^[^ ]+"),
       ticket = task.claim_ticket + 0,

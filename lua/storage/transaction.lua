@@ -13,11 +13,12 @@ local tx = {
   MAX_VALUES = 1000,
 }
 
-local writers, ALL_UNUSED, NOTHING = {}, {}, {}
+-- By slot: each module's writer or false, and its table for this call if it has used one.
+local writers, tables = {}, {}
 
 -- Every call declares the same two keys: `meta`, and `absent`, which never exists. While a Cluster
--- slot moves, Redis answers TRYAGAIN to a call with a missing key before running it. That keeps
--- calls away from a half-moved namespace, whose other keys they could not declare.
+-- slot is moving, Redis answers TRYAGAIN to a call that has a missing key. So no call ever runs on
+-- a half-moved namespace.
 function tx.begin(keys)
   -- stylua: ignore
   local meta = redis.call(
@@ -32,64 +33,61 @@ function tx.begin(keys)
   tx.any_idle = flags and string.find(flags, "i") ~= nil
   tx.any_tenants = flags and string.find(flags, "t") ~= nil
   tx.any_expiries = flags and string.find(flags, "e") ~= nil
-  -- Set only while a task is held. It is no flag, since release 1.1 erases those it does not know.
+  -- Set while any task is held. It is no flag, since release 1.1 erases flags it does not know.
   tx.newest_held_lane = meta[7]
   tx.stored_ticket, tx.last_ticket = ticket, ticket
   -- Milliseconds on the server's clock. Only tests set the offset.
   tx.now = time[1] * 1000 + math.floor(time[2] / 1000) + (meta[3] or 0)
-  -- Tasks handled so far. A bounded loop stops when this reaches its `limit`.
+  -- About how many tasks the call has handled. A bounded loop stops when this reaches its `limit`.
   tx.work_done = 0
   tx.gates_opened, tx.last_read, tx.failure = false, false, false
-  tx.deleted, tx.memos, tx.tables = NOTHING, false, { unpack(ALL_UNUSED) }
+  tx.deleted, tables = {}, {}
 end
 
--- Give a module a table to gather writes in. Returns a function that gets this call's table, and
--- the table's place in `tx.tables`, where it is false until it is used.
+-- Give a module a table that is empty at the start of each call. Returns the function that gets it.
 --
--- If it has been used, the commit passes it to `write`. A module's turn comes before the turns of
--- those that it requires, so `write` may gather more in those.
+-- If the module passes a writer, and the call has got the table, the commit calls `write(table,
+-- prefix)`. Writers run in the reverse order of this function's calls. So a writer may still gather
+-- writes in the modules that its own module requires.
 function tx.table(write)
   local slot = #writers + 1
-  writers[slot], ALL_UNUSED[slot] = write, false
-  local function get()
-    local tables = tx.tables
-    local found = tables[slot] or {}
-    tables[slot] = found
+  writers[slot] = write or false
+  return function()
+    local found = tables[slot]
+    if not found then
+      found = {}
+      tables[slot] = found
+    end
     return found
   end
-  return get, slot
 end
 
--- Likewise, a table to remember things in until the call ends.
-function tx.scratch()
-  local function get()
-    local memos = tx.memos or {}
-    local found = memos[get] or {}
-    tx.memos, memos[get] = memos, found
-    return found
-  end
-  return get
-end
-
--- Remember, until the call ends, what `compute` gives for each name.
+-- Returns a function that calls `compute` once for each name in each call.
 function tx.memo(compute)
-  local get_known = tx.scratch()
+  local get_known = tx.table()
   return function(name)
     local known = get_known()
-    local value = known[name]
-    if value == nil then
-      value = compute(name)
-      known[name] = value
+    if known[name] == nil then
+      known[name] = compute(name)
     end
-    return value
+    return known[name]
   end
 end
 
--- A number above every earlier one. It orders what happens within a millisecond.
+-- How many more tasks the call may handle before `limit`. At least 1, so that it always advances.
+function tx.room(limit)
+  return math.max(math.ceil(limit - tx.work_done), 1)
+end
+
+-- Count the moving of users' data as work.
+function tx.count_bytes(bytes)
+  tx.work_done = tx.work_done + bytes * tx.SLICE / tx.SLICE_BYTES
+end
+
+-- Draw a number above every earlier one. Tickets order what happens within a millisecond.
 function tx.ticket()
-  local ticket = tx.last_ticket + 1
-  tx.last_ticket = ticket
-  return ticket
+  tx.last_ticket = tx.last_ticket + 1
+  return tx.last_ticket
 end
 
 -- The full name under which to read a key. One that this call has deleted reads as missing.
@@ -97,20 +95,18 @@ function tx.source(key)
   return tx.deleted[key] and tx.absent or tx.prefix .. key
 end
 
--- Read a key as it is stored, whatever else this call has gathered for it.
+-- Run a read command on a key as it is stored. Of this call's changes, it sees only a deletion.
 function tx.read(command, key, ...)
   return redis.call(command, tx.source(key), ...)
 end
 
--- For a key that this call has gathered nothing for. Other modules have a `delete` for those.
+-- Delete a key. If the call may have gathered writes for it, use `hashes.delete` or the like.
 function tx.delete(key)
-  if tx.deleted == NOTHING then
-    tx.deleted = {}
-  end
   tx.deleted[key] = true
 end
 
--- For writers. A key of the wrong type must not keep the other writes from being made.
+-- Send a writer's command. An error, as from a key of the wrong type, is raised only at the end of
+-- the commit, so that the other writes are still made.
 function tx.send(...)
   local reply = redis.pcall(...)
   if type(reply) == "table" and reply.err then
@@ -120,22 +116,21 @@ function tx.send(...)
   return reply
 end
 
--- Send the first `count` of `values`, in as many commands as it takes.
-function tx.send_all(command, key, values, count)
-  for from = 1, count, tx.MAX_VALUES do
-    local last = from + tx.MAX_VALUES - 1
-    tx.send(command, tx.prefix .. key, unpack(values, from, last < count and last or count))
+-- Send a command for a key with all of `values`, split into as many commands as it takes.
+function tx.send_all(command, key, values)
+  for from = 1, #values, tx.MAX_VALUES do
+    local last = math.min(from + tx.MAX_VALUES - 1, #values)
+    tx.send(command, tx.prefix .. key, unpack(values, from, last))
   end
 end
 
 local function write_deletions(prefix)
-  local keys, count = {}, 0
+  local keys = {}
   for key in next, tx.deleted do
-    count = count + 1
-    keys[count] = prefix .. key
+    keys[#keys + 1] = prefix .. key
   end
-  for from = 1, count, tx.MAX_VALUES do
-    redis.call("UNLINK", unpack(keys, from, math.min(from + tx.MAX_VALUES - 1, count)))
+  for from = 1, #keys, tx.MAX_VALUES do
+    redis.call("UNLINK", unpack(keys, from, math.min(from + tx.MAX_VALUES - 1, #keys)))
   end
 end
 
@@ -147,12 +142,10 @@ local function write_ticket(meta)
 end
 
 function tx.commit()
-  local prefix, tables = tx.prefix, tx.tables
-  if tx.deleted ~= NOTHING then
-    write_deletions(prefix)
-  end
-  for slot = #tables, 1, -1 do
-    if tables[slot] then
+  local prefix = tx.prefix
+  write_deletions(prefix)
+  for slot = #writers, 1, -1 do
+    if tables[slot] and writers[slot] then
       writers[slot](tables[slot], prefix)
     end
   end

@@ -1,7 +1,7 @@
 -- A task stays stored for the tasks that have waited for it, because their replays read it again.
 --
--- `waited_by:<id>` has their ids, by serial. One that no longer needs the task is removed only when
--- the task is otherwise free to go, so a waiter pays nothing when it finishes.
+-- `waited_by:<id>` has the waiters' ids, by serial. A waiter is not removed when it finishes, which
+-- would cost every waiter a write, but only when the task is about to be erased.
 local runs = require("storage.runs")
 local sorted_sets = require("storage.sorted_sets")
 local tasks = require("storage.tasks")
@@ -13,26 +13,25 @@ local PART = "waited_by"
 local waited_by = {}
 
 function waited_by.has_key(task)
-  return task.parts and text.has_word(task.parts, PART)
+  return text.has_word(task.parts, PART)
 end
 
 function waited_by.add(task, waiter)
-  if task.run and task.run == waiter.run then -- A run goes whole.
+  if task.run and task.run == waiter.run then -- The tasks of a run are erased together anyway.
     return
-  elseif not waited_by.has_key(task) then
-    task.parts = task.parts and task.parts .. " " .. PART or PART
   end
+  task.parts = text.with_word(task.parts, PART) -- So that release 1.1 erases the key too.
   sorted_sets.add(PART .. ":" .. task.id, waiter.id, waiter.serial)
 end
 
--- A failed or cancelled waiter can be retried, until its own retention ends.
+-- Could the waiter run again? A failed or cancelled one can be retried until its retention ends.
 local function can_replay(waiter)
   return waiter.state ~= "completed"
     and not (waiter.expired and not waiter.run or runs.has_expired(waiter))
 end
 
--- Does a waiter still need the task? If there are too many to look at in this call, the answer is
--- yes, and the second value says to ask again.
+-- Returns whether a waiter still needs the task. If there are too many waiters to check in one
+-- call, it returns true twice, and the caller should ask again.
 function waited_by.any(task)
   if not waited_by.has_key(task) then
     return false

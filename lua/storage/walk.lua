@@ -1,11 +1,11 @@
--- Going through a large sorted set in slices. Its scores must differ.
+-- Visits the members of a large sorted set in slices. No two members may have the same score.
 local sorted_sets = require("storage.sorted_sets")
 local tx = require("storage.transaction")
 
 -- Call `visit(subject, member)` from the score `from` on, until the work done reaches `limit`.
 -- Returns the score at which to go on, or nil at the end.
 return function(key, from, limit, visit, subject)
-  local count = math.max(math.ceil(limit - tx.work_done), 1)
+  local count = tx.room(limit)
   local entries = sorted_sets.range(key, from, count)
   for i = 1, #entries, 2 do
     visit(subject, entries[i])

@@ -1,4 +1,4 @@
--- Amounts over a sliding period, to the nearest sixtieth of it. An idle window goes by itself.
+-- Totals over a sliding period, to the nearest sixtieth of it. An unused window's key expires.
 --
 -- `<kind>:<name>` is "<debt>", and then "<when it stops counting> <amount>" for each sixtieth.
 local strings = require("storage.strings")
@@ -22,7 +22,7 @@ local load = tx.memo(function(key)
   return window
 end)
 
--- A list of buckets, oldest first, with their `total` and a `debt` that is the caller's to manage.
+-- A window lists its buckets, oldest first. It also has their `total`, and a `debt` for rates.lua.
 function windows.load(kind, name)
   return load(kind .. ":" .. name)
 end
@@ -51,7 +51,7 @@ function windows.add(window, amount, period_ms)
   last.amount, window.total = last.amount + amount, window.total + amount
 end
 
--- Take back up to `amount` of what was added since a time, unless that time no longer counts.
+-- Subtract up to `amount` from what was added from the time `since` on, if that still counts.
 function windows.take_back(window, amount, since, period_ms)
   local from = ends_at(since, period_ms)
   for _, bucket in ipairs(from > tx.now and window or {}) do
@@ -60,7 +60,7 @@ function windows.take_back(window, amount, since, period_ms)
   end
 end
 
--- When the total will be `most` or less, if it is more now.
+-- When the total will fall to `most` or less. Nil if it is that low already.
 function windows.falls_at(window, most)
   local total, at = window.total, nil
   for _, bucket in ipairs(window) do

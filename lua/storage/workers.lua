@@ -4,7 +4,6 @@
 -- people; and `last_round`, which is "<number> <busy slots> <last queue> <1 if idle> <claims>".
 local digits = require("storage.digits")
 local groups = require("storage.groups")
-local numbers = require("storage.numbers")
 local records = require("storage.records")
 local sorted_sets = require("storage.sorted_sets")
 local text = require("storage.text")
@@ -25,10 +24,9 @@ function workers.renew(worker)
   groups.renew(worker.group, worker.id, tx.now + worker.lease_ms)
 end
 
--- What a round needs to know of a worker, or nil if it must join again.
+-- The fields of a worker that a round needs. Nil if the worker is unknown, and must join again.
 function workers.for_round(id)
-  local stored =
-    redis.call("HMGET", tx.prefix .. "worker:" .. id, "group", "lease_ms", "last_round")
+  local stored = tx.read("HMGET", "worker:" .. id, "group", "lease_ms", "last_round")
   local group = stored[1] and groups.by_id[stored[1]]
   if not group then
     return nil
@@ -37,9 +35,9 @@ function workers.for_round(id)
   return {
     id = id,
     group = group,
-    lease_ms = numbers[stored[2]],
-    round = round,
-    last_queue = numbers[last_queue],
+    lease_ms = tonumber(stored[2]),
+    round = tonumber(round),
+    last_queue = tonumber(last_queue),
     is_idle = idle == "1",
     claims = claims,
   }
@@ -56,7 +54,7 @@ function workers.activity(worker)
   return busy + 0, idle == "1"
 end
 
--- The build that made a claim. It is unknown if the worker has since gone, or changed its build.
+-- The build that made a claim. Nil if the worker has since left, or changed its build.
 function workers.build_of(claim)
   local worker = workers.load(claim.worker)
   local about = text.fields(worker and worker.about or "")
@@ -65,7 +63,7 @@ end
 
 function workers.remove(id)
   local worker = workers.load(id)
-  if worker and worker.group then -- Those of format 1 have none.
+  if worker and worker.group then -- A worker of format 1 has no group.
     groups.leave(worker.group, id)
   end
   workers.delete(id)

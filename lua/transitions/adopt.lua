@@ -1,9 +1,11 @@
--- Workers of releases before 2.0 have no declarations. They overwrite what is in force as they
--- join. What they wrote is gathered in one declaration, which then holds beside the others.
+-- Workers of releases before 2.0 have no declarations. They overwrite the options in force when
+-- they join. This module gathers what they wrote into one declaration, which counts beside the
+-- others.
 --
--- It lasts while such a worker lives. After that, a resource leaves it when any app declares that
--- name. The rest goes once every handler that was published has an app, since all apps have then
--- been upgraded. In case a handler was removed for good, it also goes after `KEEP_MS`.
+-- That declaration lasts while such a worker lives. After that, each resource is dropped from it
+-- when an app declares that name. The rest is dropped once an app declares every handler that was
+-- published, which shows that all apps are upgraded. In case a handler was removed for good, it is
+-- also dropped after `KEEP_MS`.
 local declarations = require("storage.declarations")
 local groups = require("storage.groups")
 local hashes = require("storage.hashes")
@@ -55,7 +57,7 @@ local function add_retention(earlier, lines)
   declarations.set_part(earlier, "retention", text.lines(longest))
 end
 
--- Take in what earlier releases have written since the last call. Returns whether there was any.
+-- Add what earlier releases have written since the last call. Returns whether there was anything.
 function adopt.take_in()
   local resources, retention =
     settle_resources.written_by_others(), settle_retention.written_by_others()
@@ -78,7 +80,7 @@ function adopt.has_expired(earlier)
   return earlier.idle_since + KEEP_MS <= tx.now
 end
 
--- With no earlier worker left, take out what the apps now declare. Returns whether that was all.
+-- Once no earlier worker is left, drop what apps now declare. Returns whether that is all handlers.
 function adopt.hand_over(earlier)
   local resources, claimed, unclaimed = declarations.resources(earlier), {}, {}
   for _, other in ipairs(declarations.list()) do

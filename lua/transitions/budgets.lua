@@ -1,7 +1,8 @@
--- Budgets and follow-up caps, which bind a task and all that descends from it.
+-- Budgets and caps on follow-ups. Each applies to a task and all its descendants.
 --
--- A follow-up's `accounts` names the ancestors that own its caps: the first of the family, and each
--- one with caps of its own. Those stay stored while they have descendants, which `heirs` counts.
+-- A descendant's `accounts` names its owners, the ancestors whose caps apply to it: the first task
+-- of the family, and each one with caps of its own. An owner stays stored while it has descendants,
+-- which its `heirs` counts.
 local backlog = require("scheduling.backlog")
 local defaults = require("storage.defaults")
 local runs = require("storage.runs")
@@ -41,14 +42,14 @@ local function ancestors(task)
   return found
 end
 
--- The tasks whose caps bind this one, itself included.
+-- The tasks whose caps apply to this one, itself included.
 local function owners(task)
   local found = ancestors(task)
   found[#found + 1] = task
   return found
 end
 
--- Those whose budgets bind the task. Its run is the last.
+-- The tasks whose budgets apply to this one, and then its run.
 local function payers(task)
   local found = owners(task)
   found[#found + 1] = runs.of(task)
@@ -69,8 +70,8 @@ function budgets.spend(task, amount)
   return passed
 end
 
--- Set every budget that the task has passed, or else its own, to `budget`. If that is less than
--- has been spent, change nothing and return the amount spent.
+-- Set every budget that the task has passed to `budget`. If it has passed none, set its own. If one
+-- of them has already spent more than `budget`, change nothing and return that amount.
 function budgets.raise(task, budget)
   local passed = {}
   for _, owner in ipairs(payers(task)) do
@@ -87,7 +88,7 @@ function budgets.raise(task, budget)
   end
 end
 
--- Would `count` more follow-ups pass a cap? Returns the id of the task whose cap it is.
+-- If `count` more follow-ups would pass a cap, returns the id of the task that has that cap.
 function budgets.lacks_room(task, count)
   local all = owners(task)
   for _, owner in ipairs(all) do
@@ -112,7 +113,8 @@ function budgets.inherited_owners(task)
     return task.accounts
   end
   for _, ancestor in ipairs(ancestors(task)) do
-    -- An ancestor with the same caps reaches them first. This keeps a recursion's list short.
+    -- An ancestor with the same caps always reaches them first, so this task need not be listed.
+    -- That keeps the list short in a recursion.
     if ancestor.budget == task.budget and ancestor.max_followups == task.max_followups then
       return task.accounts
     end

@@ -1,7 +1,6 @@
 -- A worker claims tasks. Each claim opens an attempt, with a fresh token and a lease.
 local blockers = require("scheduling.blockers")
 local breakers = require("scheduling.breakers")
-local cache = require("storage.cache")
 local counters = require("storage.counters")
 local digits = require("storage.digits")
 local expiries = require("scheduling.expiries")
@@ -10,7 +9,6 @@ local indexes = require("storage.indexes")
 local leases = require("storage.leases")
 local limits = require("scheduling.limits")
 local lost = require("scheduling.lost")
-local numbers = require("storage.numbers")
 local resources = require("scheduling.resources")
 local runs = require("storage.runs")
 local selection = require("scheduling.selection")
@@ -19,19 +17,26 @@ local streams = require("storage.streams")
 local strings = require("storage.strings")
 local tasks = require("storage.tasks")
 local tokens = require("storage.tokens")
-local trial_turns = require("scheduling.trial_turns")
+local trial_requests = require("scheduling.trial_requests")
 local trials = require("scheduling.trials")
 local tx = require("storage.transaction")
 local waits = require("scheduling.waits")
 
 local DEFAULTS = tasks.DEFAULTS
 
+-- The fields of a task that its worker is told, if the task has them.
+-- stylua: ignore
+local DESCRIBED = {
+  "failures", "max_failures", "stall_timeout_ms", "kill_after_ms", "alone", "run", "tenant",
+  "headers",
+}
+
 local observe_wait = counters.histogram("wait")
 
 local claim = { DESCRIPTION_WIDTH = 3 }
 
 function claim.renew(id, task)
-  leases.extend(id, indexes.entry(id, task), numbers[task.lease_ms or DEFAULTS.lease_ms])
+  leases.extend(id, indexes.entry(id, task), tonumber(task.lease_ms or DEFAULTS.lease_ms))
 end
 
 function claim.mark_started(task)
@@ -41,7 +46,7 @@ function claim.mark_started(task)
   end
 end
 
--- The attempt is alive. Returns when a breaker that it probes wants to hear so again.
+-- Tell the lane's breakers that an attempt is alive. For a probe, returns when to tell them again.
 function claim.probe_alive(id, lane)
   local soonest
   for _, need in ipairs(lane.needs) do
@@ -62,32 +67,20 @@ local function fields_for_needs(id, lane)
   return fields
 end
 
-local usual_fields = cache(function(lane_id)
-  return "lane " .. lane_id .. "\nattempt 1\ntimeout_ms " .. DEFAULTS.timeout_ms
-end)
-
--- Add to `claims` what a worker needs to run the attempt: the id, the payload, and lines of
--- "name value", of which the last for a name counts. Returns the size of the payload.
+-- Append what a worker needs to run an attempt to `claims`: the id, the payload, and lines of "name
+-- value". Returns the size of the payload.
 function claim.describe(claims, id, task, lane, attempt)
-  local fields = usual_fields[lane.id]
-  if task.timeout_ms then
-    fields = fields .. "\ntimeout_ms " .. task.timeout_ms
+  local timeout_ms = task.timeout_ms or digits[DEFAULTS.timeout_ms]
+  local fields = "lane " .. lane.id .. "\nattempt " .. attempt .. "\ntimeout_ms " .. timeout_ms
+  for i = 1, #DESCRIBED do
+    local name = DESCRIBED[i]
+    if task[name] then
+      fields = fields .. "\n" .. name .. " " .. task[name]
+    end
   end
   if task.has_history or task.has_notes or task.has_parents then
-    fields = fields
-      .. "\nhas_context 1\nattempt "
-      .. attempt
-      .. "\nfailures "
-      .. (task.failures or 0)
-    fields = task.alone and fields .. "\nalone 1" or fields
+    fields = fields .. "\nhas_context 1"
   end
-  fields = task.stall_timeout_ms and fields .. "\nstall_timeout_ms " .. task.stall_timeout_ms
-    or fields
-  fields = task.kill_after_ms and fields .. "\nkill_after_ms " .. task.kill_after_ms or fields
-  fields = task.max_failures and fields .. "\nmax_failures " .. task.max_failures or fields
-  fields = task.run and fields .. "\nrun " .. task.run or fields
-  fields = task.tenant and fields .. "\ntenant " .. task.tenant or fields
-  fields = task.headers and fields .. "\nheaders " .. task.headers or fields
   if lane.has_needs then
     fields = fields .. fields_for_needs(id, lane)
   end
@@ -100,7 +93,7 @@ local function take_resources(id, task, lane)
   for _, need in ipairs(lane.needs) do
     limits.take(need, id, limits.weight(task, need))
     if tx.newest_held_lane then
-      trial_turns.make_due(need)
+      trial_requests.make_due(need)
     end
     if breakers.state(need) == "probing" then
       breakers.begin_probe(need, tasks.load(id))
@@ -108,7 +101,7 @@ local function take_resources(id, task, lane)
   end
 end
 
--- What an earlier attempt left in the record must not pass for this one's.
+-- Clear the fields that describe only the previous attempt.
 local function forget_last_attempt(task)
   task.last_update, task.progress, task.progress_at = nil, nil, nil
   task.claimed_at, task.claim_ticket, task.lease_ms = nil, nil, nil
@@ -120,30 +113,23 @@ local function forget_last_attempt(task)
   end
 end
 
-local function claimed_fields(batch, attempt)
+local function open_attempt(batch, id, task, lane)
+  local attempt = digits[(task.attempt or 0) + 1]
   local fields = { "state", "claimed", "attempt", attempt, "token", batch.token }
-  if batch.worker.lease_ms ~= DEFAULTS.lease_ms then -- The usual one takes no field.
+  if batch.worker.lease_ms ~= DEFAULTS.lease_ms then
     fields[7], fields[8] = "lease_ms", digits[batch.worker.lease_ms]
   end
-  return fields
-end
-
-local function open_attempt(batch, id, task, lane)
-  local attempt, fields = "1", batch.first_attempt_fields
   if task.attempt then
-    attempt = digits[task.attempt + 1]
-    fields = claimed_fields(batch, attempt)
     forget_last_attempt(tasks.load(id))
   end
   tasks.write(id, fields)
   leases.extend(id, indexes.entry(id, task), batch.worker.lease_ms)
-  if lane.has_needs then
-    take_resources(id, task, lane)
-  end
+  take_resources(id, task, lane)
   batch.bytes = batch.bytes + claim.describe(batch.claims, id, task, lane, attempt)
 end
 
--- A large run is cancelled in slices. A task that those have yet to reach must not start.
+-- Returns whether the task may start. A large run is cancelled in slices, so a claim may meet one
+-- of its tasks first, and then cancels it.
 local function start_in_run(task)
   if runs.is_cancelled(task) then
     finish.cancel_taken(task)
@@ -153,7 +139,7 @@ local function start_in_run(task)
   return true
 end
 
--- The options that end with a task's first start. Returns false if that comes too late.
+-- Apply the options that last until a task first starts. Returns false if the task has expired.
 local function start_first(task)
   if tasks.has_expired(task) then
     finish.cancel_taken(task, "expired")
@@ -169,17 +155,14 @@ local function start_first(task)
   return true
 end
 
+-- This is `batch:take` (see scheduling/selection.lua).
 local function take(batch, lane, ids, count)
-  local sums, claimed, used, now = counters.of(lane.queue), 0, 0, tx.now
-  local has_needs = lane.has_needs
-  if not batch.token then
-    batch.token = tokens.new(batch.worker.id, batch.round)
-    batch.first_attempt_fields = claimed_fields(batch, "1")
-  end
+  local sums, claimed, used = counters.of(lane.queue), 0, 0
+  batch.token = batch.token or tokens.new(batch.worker.id, batch.round)
   repeat
     local id = ids[used + 1]
     local task = tasks.peek(id)
-    if has_needs and used > 0 and not blockers.has_room_for(lane, task) then
+    if lane.has_needs and used > 0 and not blockers.has_room_for(lane, task) then
       break
     end
     used = used + 1
@@ -190,7 +173,7 @@ local function take(batch, lane, ids, count)
       and (not task.run or start_in_run(tasks.load(id)))
     then
       open_attempt(batch, id, task, lane)
-      observe_wait(sums, now - numbers[task.ready_at or task.enqueued_at])
+      observe_wait(sums, tx.now - (task.ready_at or task.enqueued_at))
       claimed = claimed + 1
     elseif not tasks.load(id) then
       lost.clear(id, lane, "ready")
@@ -202,17 +185,9 @@ local function take(batch, lane, ids, count)
   return used
 end
 
-local function fill_with_trials(batch, worker)
-  local more, last_queue
-  local trials_at = trials.fill(batch, function()
-    more, last_queue = selection.fill(batch, worker.group, worker.last_queue)
-  end)
-  return more or trials_at <= tx.now, last_queue, trials_at < math.huge and trials_at
-end
-
--- Claim up to `count` tasks for a worker, as `workers.for_round` gives it. Returns the claims,
--- their token, whether more may be claimable, the position of the last queue that had its turn, and
--- when to look for held tasks again, if at all.
+-- Claim up to `count` tasks for a worker from `workers.for_round`. Returns the claims, their token,
+-- whether more may be claimable, the position of the last queue served, and when to look for held
+-- tasks again, if at all.
 function claim.batch(worker, round, count)
   local batch = {
     room = count,
@@ -220,18 +195,20 @@ function claim.batch(worker, round, count)
     take = take,
     claims = {},
     bytes = 0,
-    token = false,
     worker = worker,
     round = round,
-    first_attempt_fields = false,
   }
-  local more, last_queue, trials_at = false, worker.last_queue, false
-  if count > 0 and tx.newest_held_lane then
-    more, last_queue, trials_at = fill_with_trials(batch, worker)
-  elseif count > 0 then
-    more, last_queue = selection.fill(batch, worker.group, last_queue)
+  local more, last_queue, trials_at = false, worker.last_queue, math.huge
+  local function take_ordinary()
+    more, last_queue = selection.fill(batch, worker.group, worker.last_queue)
   end
-  return batch.claims, batch.token, more, last_queue, trials_at
+  if count > 0 and tx.newest_held_lane then
+    trials_at = trials.fill(batch, take_ordinary)
+  elseif count > 0 then
+    take_ordinary()
+  end
+  more = more or trials_at <= tx.now
+  return batch.claims, batch.token, more, last_queue, trials_at < math.huge and trials_at
 end
 
 return claim

@@ -1,4 +1,4 @@
--- An attempt has completed: its result is stored, and its dependants are to follow.
+-- An attempt has completed. Store its result, and tell whatever waits for the task.
 local backlog = require("scheduling.backlog")
 local counters = require("storage.counters")
 local digits = require("storage.digits")
@@ -17,8 +17,6 @@ local COMPLETED = indexes.keys.completed
 local LARGE_RESULT_BYTES = 1024
 local GUESSED_OUTPUT_BYTES = 32 * 1024 -- The record does not say how much was printed.
 
-local fields = {} -- Those that the last completion wrote. A batch shares them.
-
 local function forget_failures(task)
   task.error_kind = nil
   tasks.forget_outages(task)
@@ -34,10 +32,7 @@ return function(id, task, entry, sums, result)
     states.count_in_run(loaded, "completed")
     finish.review_subtasks(loaded)
   end
-  if fields[4] ~= now then
-    fields = { "state", "completed", "finished_at", now }
-  end
-  tasks.write(id, fields)
+  tasks.write(id, { "state", "completed", "finished_at", now })
   sorted_sets.add(COMPLETED, entry, now)
   if result ~= "" then
     strings.set("result", id, result)

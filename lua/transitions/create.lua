@@ -3,9 +3,7 @@
 -- A call is five strings: id, lane, payload, options as lines of "name value", and the ids of its
 -- parents. Calls with the same lane and options share a template, which is worked out once.
 local budgets = require("transitions.budgets")
-local cache = require("storage.cache")
 local counters = require("storage.counters")
-local digits = require("storage.digits")
 local expiries = require("scheduling.expiries")
 local finish = require("transitions.finish")
 local link_parents = require("transitions.link_parents")
@@ -18,80 +16,46 @@ local tasks = require("storage.tasks")
 local text = require("storage.text")
 local tx = require("storage.transaction")
 
--- How long a call that met a held unique key goes on standing for the holder: long enough for its
--- batch to end, or be sent again. A batch of follow-ups may have to wait for a worker.
+-- If a call's unique key is taken, `alias:<id>` maps its id to the key's holder. That must last
+-- until the batch has ended or been sent again. Follow-ups may have to wait for a worker.
 local ALIAS_MS, FOLLOWUP_ALIAS_MS = 3600 * 1000, 7 * 24 * 3600 * 1000
-local MAX_CACHED_BYTES = 500 -- Longer options have headers, which seldom repeat.
 local WITH_PARENTS = "\nhas_parents 1\nawaiting 1\nholding 1"
 
 local create = { CALL_WIDTH = 5 }
 
-local function parse_options(lines)
-  local options = text.fields(lines)
-  local delay_ms, not_before = tonumber(options.delay_ms), tonumber(options.not_before)
-  local run, run_budget = options.run, options.run_budget
-  local expires_ms = tonumber(options.expires_ms)
-  options.delay_ms, options.not_before, options.run, options.run_budget = nil, nil, nil, nil
-  options.expires_ms = nil
-  return {
-    fields = records.encode(options),
-    options = options,
-    delay_ms = delay_ms,
-    not_before = not_before,
-    expires_ms = expires_ms,
-    plan = run and { id = run, budget = run_budget },
-  }
-end
-
-local known_options = cache(parse_options)
-
-local function append(list, name, value)
-  list[#list + 1], list[#list + 2] = name, value
-end
-
+-- What all tasks with this lane and these options have in common, including the record's `fields`.
 local function new_template(lane_id, lines)
-  local parsed = #lines > MAX_CACHED_BYTES and parse_options(lines) or known_options[lines]
-  local options, not_before = parsed.options, parsed.not_before
-  if parsed.delay_ms then
-    not_before = math.max(not_before or 0, tx.now + parsed.delay_ms)
+  local record = text.fields(lines, { lane = lane_id, enqueued_at = tx.now })
+  local plan = record.run and { id = record.run, budget = record.run_budget }
+  if record.delay_ms then
+    record.not_before = math.max(record.not_before or 0, tx.now + record.delay_ms)
   end
-  local index, score = readiness.index_for(options, not_before or 0)
-  local fields = { "lane", lane_id, "enqueued_at", digits[tx.now], unpack(parsed.fields) }
-  if not_before then
-    append(fields, "not_before", digits[not_before])
+  if record.expires_ms then
+    record.expires_at = tx.now + record.expires_ms
   end
-  local expires_at = options.expires_at
-  if parsed.expires_ms then
-    expires_at = digits[tx.now + parsed.expires_ms]
-    append(fields, "expires_at", expires_at)
-  end
-  if index then
-    append(fields, "state", "pending")
-    append(fields, "index", index)
-  end
+  record.delay_ms, record.expires_ms, record.run, record.run_budget = nil, nil, nil, nil
+  local index, score = readiness.index_for(record, tonumber(record.not_before) or 0)
+  record.state, record.index = index and "pending", index
   return {
-    fields = fields,
+    record = record,
+    fields = records.encode(record),
     lane = names.lanes[lane_id],
-    index = index,
     score = score,
-    unique = options.unique,
-    plan = parsed.plan,
-    tenant = options.tenant,
-    expires_at = expires_at,
+    plan = plan,
     created = 0,
   }
 end
 
--- `templates` lists them, and also has them by lane and then by options.
-local function add_template(templates, lane_id, lines)
-  local template, of_lane = new_template(lane_id, lines), templates[lane_id] or {}
-  templates[lane_id], of_lane[lines], templates[#templates + 1] = of_lane, template, template
-  return template
+-- `templates` has the templates by lane, and then by options.
+local function template_for(templates, lane_id, lines)
+  local of_lane = templates[lane_id] or {}
+  templates[lane_id], of_lane[lines] = of_lane, of_lane[lines] or new_template(lane_id, lines)
+  return of_lane[lines]
 end
 
--- Give a call its unique key, or else return the id of the task that stands for it. A repeat of the
--- call gets the same answer, even if that task has finished since.
-local function hold_unique(id, key, origin)
+-- Give a call its unique key. If the key is taken, return the id of its holder instead. A repeat of
+-- the call gets the same answer, even if the holder has finished since.
+local function take_unique(id, key, origin)
   local earlier = strings.get_expiring("alias", id)
   if earlier and tasks.find(earlier) then
     return earlier
@@ -101,7 +65,7 @@ local function hold_unique(id, key, origin)
     local lifetime_ms = origin and FOLLOWUP_ALIAS_MS or ALIAS_MS
     strings.set_expiring("alias", id, holder, lifetime_ms)
   else
-    tasks.hold_unique(id, key)
+    tasks.take_unique(id, key)
   end
   return holder
 end
@@ -121,63 +85,67 @@ local function join_family(task, origin)
   join_run(task, runs.begin(origin).id)
 end
 
-local function count_created(template)
-  local sums = counters.of(template.lane.queue)
-  counters.move(sums, nil, template.index and "pending" or "ready", template.created)
-  counters.add(sums, "enqueued", template.created)
+local function create_task(id, payload, template, origin)
+  local serial, record = string.format("%d", tx.ticket()), template.record
+  tasks.write(id, { "serial", serial, unpack(template.fields) })
+  strings.set("payload", id, payload)
+  if record.index then
+    readiness.enter_index(
+      { id = id, serial = serial, lane = record.lane },
+      record.index,
+      template.score
+    )
+  else
+    readiness.enter_lane(id, template.lane, serial, record.tenant)
+  end
+  template.created = template.created + 1
+  if record.expires_at then
+    expiries.add(id, tonumber(record.expires_at))
+  end
+  if origin then
+    join_family(tasks.load(id), origin)
+  elseif template.plan then
+    join_run(tasks.load(id), template.plan.id, template.plan.budget)
+  end
 end
 
--- Create a task for each call whose id is free, linking parents until the work done reaches
--- `limit`. `origin` is the task that they follow up, or their spawner, if any.
--- Returns the id and the holder's id of each call that met a held unique key.
+local function count_created(templates)
+  for _, of_lane in next, templates do
+    for _, template in next, of_lane do
+      local sums = counters.of(template.lane.queue)
+      counters.move(sums, nil, template.record.state or "ready", template.created)
+      counters.add(sums, "enqueued", template.created)
+    end
+  end
+end
+
+-- Create a task for each call whose id is free, and link parents until the work done reaches
+-- `limit`. `origin` is the task that they follow up, or their spawner, if any. Returns the id and
+-- the holder's id of each call whose unique key was taken.
 function create.tasks(calls, limit, origin)
   readiness.open_gates()
-  local templates, holders, any_plan, any_tenant = {}, {}, false, tx.any_tenants
-  local inherited = origin and origin.tenant and "tenant " .. origin.tenant .. "\n"
+  local templates, holders = {}, {}
   for at = 1, #calls, create.CALL_WIDTH do
     local id, lane_id, payload, lines, after = unpack(calls, at, at + 4)
     if after ~= "" then
       lines = lines .. WITH_PARENTS
     end
-    if inherited then -- Of two lines with one name, the later counts.
-      lines = inherited .. lines
+    if origin and origin.tenant then -- The call's own line comes later, and so overrides this.
+      lines = "tenant " .. origin.tenant .. "\n" .. lines
     end
-    local of_lane = templates[lane_id]
-    local template = of_lane and of_lane[lines]
-    if not template then
-      template = add_template(templates, lane_id, lines)
-      any_plan, any_tenant = any_plan or template.plan, any_tenant or template.tenant
-    end
-    local is_new = not tasks.exists(id)
-    local holder = is_new and template.unique and hold_unique(id, template.unique, origin)
+    local template = template_for(templates, lane_id, lines)
+    local is_new, unique = not tasks.load(id), template.record.unique
+    local holder = is_new and unique and take_unique(id, unique, origin)
     if holder then
-      append(holders, id, holder)
+      holders[#holders + 1], holders[#holders + 2] = id, holder
     elseif is_new then
-      local serial = string.format("%d", tx.ticket())
-      tasks.write(id, { "serial", serial, unpack(template.fields) })
-      strings.set("payload", id, payload)
-      if any_tenant and not template.index then
-        readiness.enter_lane(id, template.lane, serial, template.tenant)
-      else
-        readiness.enter(id, serial, template.lane, template.index, template.score or serial)
-      end
-      template.created = template.created + 1
-      if template.expires_at then
-        expiries.add(id, template.expires_at + 0)
-      end
-      if origin then
-        join_family(tasks.load(id), origin)
-      elseif any_plan and template.plan then
-        join_run(tasks.load(id), template.plan.id, template.plan.budget)
-      end
+      create_task(id, payload, template, origin)
       if after ~= "" then
         link_parents.begin(tasks.load(id), after, limit, origin)
       end
     end
   end
-  for i = 1, #templates do
-    count_created(templates[i])
-  end
+  count_created(templates)
   tx.work_done = tx.work_done + #calls / create.CALL_WIDTH
   return holders
 end

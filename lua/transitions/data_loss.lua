@@ -1,4 +1,4 @@
--- Telling a worker that was reaped from one that Redis has lost, along with other data.
+-- Detects that Redis has lost data: a worker's record is missing, although no reaper removed it.
 local adopt = require("transitions.adopt")
 local events = require("storage.events")
 local hashes = require("storage.hashes")
@@ -6,7 +6,7 @@ local strings = require("storage.strings")
 local tx = require("storage.transaction")
 
 local REMEMBER_MS = 24 * 3600 * 1000
--- Every worker finds a loss within about this time. They make one event between them.
+-- Every worker notices a loss within about this time, and together they emit one event.
 local SAME_LOSS_MS = 15000
 
 local data_loss = {}
@@ -15,8 +15,8 @@ function data_loss.note_removal(id)
   strings.set_expiring("removed", id, "1", REMEMBER_MS)
 end
 
--- Has Redis lost the record of a worker that joins again? `ticket` is the namespace's at its last
--- join, and `silent_ms` is how long ago Redis last knew it.
+-- Has Redis lost the record of a worker that joins again? `ticket` is the namespace's ticket at the
+-- worker's last join, and `silent_ms` is the time since Redis last knew the worker.
 function data_loss.has_lost_worker(id, ticket, silent_ms)
   local was_removed = strings.get_expiring("removed", id)
   strings.delete("removed:" .. id)
@@ -26,7 +26,7 @@ function data_loss.has_lost_worker(id, ticket, silent_ms)
 end
 
 function data_loss.announce(id)
-  if (tonumber(hashes.get("meta", "data_lost_at")) or 0) + SAME_LOSS_MS < tx.now then
+  if (hashes.number("meta", "data_lost_at") or 0) + SAME_LOSS_MS < tx.now then
     hashes.set("meta", "data_lost_at", tx.now)
     events.emit("data_lost", id)
   end

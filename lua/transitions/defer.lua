@@ -4,8 +4,8 @@ local requeue = require("transitions.requeue")
 
 local defer = {}
 
--- Count a deferral, and return whether the task may go on. If it `may_be_free`, a stored step pays
--- instead. Each pays once, so `max_steps` bounds those restarts whatever the handler does.
+-- Count a deferral, and return whether the task may go on. With `may_be_free`, the task gets one
+-- free restart for each step that it has stored, so `max_steps` still bounds them.
 function defer.charge(task, may_be_free)
   if may_be_free and task.free_restarts < task.step_count then
     task.free_restarts = task.free_restarts + 1

@@ -1,5 +1,6 @@
--- An attempt ends, in any way: it gives up its lease and slots, and its outcome decides the rest.
+-- An attempt ends, in any way. Its lease and slots are freed, and its outcome decides what follows.
 local breakers = require("scheduling.breakers")
+local budgets = require("transitions.budgets")
 local complete = require("transitions.complete")
 local counters = require("storage.counters")
 local defer = require("transitions.defer")
@@ -23,7 +24,7 @@ local suspend = require("transitions.suspend")
 local tasks = require("storage.tasks")
 local tenants = require("scheduling.tenants")
 local tokens = require("storage.tokens")
-local trial_turns = require("scheduling.trial_turns")
+local trial_requests = require("scheduling.trial_requests")
 local tx = require("storage.transaction")
 local verdicts = require("scheduling.verdicts")
 
@@ -34,16 +35,16 @@ local observe_run = counters.histogram("run")
 -- A subtask's failure has escaped from its spawner. Retrying the subtask revives the spawner.
 local function fail_with_subtask(task, subtask)
   if subtask.state ~= "failed" and subtask.state ~= "cancelled" then
-    return defer.by(task, 0, true) -- It has been retried already.
+    return defer.by(task, 0, true) -- The subtask has been retried already.
   end
   local cause = subtask.reason == "dependency_failed" and subtask.cause or subtask.id
   task.failed_subtask = subtask.id
   finish.as(task, "failed", "dependency_failed", cause)
 end
 
--- Failures of one kind in many tasks may be the resource's fault, so its breaker hears of them.
+-- Failures of one kind in many tasks may be a resource's fault, so its breaker counts them.
 local function fail_and_tell_breakers(task, report)
-  -- The handler has answered this failure with a step, so no retry of a subtask may undo it.
+  -- If the handler stored a step in response to this failure, a subtask's retry must not revive it.
   task.needs_from_step = report.fatal and report.needs_from_step
   local subtask = report.subtask and not task.needs_from_step and tasks.find(report.subtask)
   if subtask then
@@ -57,8 +58,8 @@ local function fail_and_tell_breakers(task, report)
   fail_count_and_requeue(task, report)
 end
 
--- What an attempt that did not complete does to its task. Each may return the outcome, and the
--- detail, to record in place of the reported ones.
+-- What each outcome does to a task that has not completed. A function may return an outcome and a
+-- detail, which are then recorded instead of the reported ones.
 local TRANSITIONS = {
   error = fail_and_tell_breakers,
   timeout = fail_and_tell_breakers,
@@ -84,15 +85,15 @@ local TRANSITIONS = {
     return suspend(task, report, effects)
   end,
   held = hold,
-  -- Its handler completed, but its follow-ups are all of them or none.
+  -- The handler completed, but not all its follow-ups can be created, so none is.
   completed = function(task, report)
-    local capped_by = follow_ups.capped_by(task, report.followups + 0)
+    local capped_by = budgets.lacks_room(task, report.followups + 0)
     if capped_by then
       task.failures = task.failures + 1
       finish.as(task, "failed", "followups_exhausted", capped_by)
       return "error", "followups_exhausted"
     end
-    defer.by(task, 0) -- A failover lost some.
+    defer.by(task, 0) -- A failover has lost some of the staged follow-ups.
     return "interrupted", ""
   end,
 }
@@ -123,39 +124,33 @@ local function end_without_completing(task, ...)
   history.add_attempt(task, outcome, detail, error_type)
   streams.announce(task.id, task)
   if was_revoked and tasks.FINISHED[task.state] then
-    measure.task(task) -- It enters its index late, behind where housekeeping has measured.
+    measure.task(task) -- Housekeeping's cursor may already be past the task's `finished_at`.
   end
   return outcome
-end
-
-local function tell_breakers_of_success(id, lane)
-  for _, need in ipairs(lane.needs) do
-    if breakers.load(need) then
-      verdicts.success(need, tasks.load(id))
-    end
-  end
 end
 
 local function release_resources(id, lane)
   for _, need in ipairs(lane.needs) do
     limits.release(need, id)
     breakers.release(need, id)
-    trial_turns.announce_room(need)
+    trial_requests.announce_room(need)
   end
 end
 
 -- `task` is as `tasks.peek` gives it. `value` is opaque: the result, or what went wrong. `report`
--- has the `outcome`, and the fields which that reads. Returns whether the task has completed.
+-- has the `outcome`, and the fields that `TRANSITIONS` reads. Returns whether the task completed.
 return function(id, task, value, report)
-  -- Redis has lost a write that it had acknowledged, so the outcome rests on steps that are gone.
+  -- If Redis has lost a write that it acknowledged, the outcome may depend on steps that are gone.
   if report.last_update and report.last_update + 0 > (task.last_update or 0) + 0 then
     value, report = "writes_lost", WRITES_LOST
   end
   local outcome, lane, entry = report.outcome, names.lanes[task.lane], indexes.entry(id, task)
   local sums, completes = counters.of(lane.queue), outcome == "completed" and not task.revoked
   leases.release(id, entry)
-  if completes and lane.has_needs then
-    tell_breakers_of_success(id, lane)
+  for _, need in ipairs(completes and lane.needs or {}) do
+    if breakers.load(need) then -- Most have no record, and then the task need not be loaded.
+      verdicts.success(need, tasks.load(id))
+    end
   end
   if completes and report.followups then
     task = tasks.load(id)
@@ -166,13 +161,11 @@ return function(id, task, value, report)
   else
     outcome = end_without_completing(tasks.load(id), outcome, value, report)
   end
-  if lane.has_needs then
-    release_resources(id, lane)
-  end
+  release_resources(id, lane)
   if task.tenant then
     tenants.count_attempt(lane, task.tenant, -1)
   end
-  counters.add(sums, completes and "attempts completed" or "attempts " .. outcome, 1)
+  counters.add(sums, "attempts " .. outcome, 1)
   observe_run(sums, tx.now - tokens.claim_of(task).at)
   return completes
 end

@@ -1,6 +1,6 @@
--- A task whose retention has ended, with that of its whole run, goes once no other task needs it.
+-- Erases a task whose retention has ended, and that of its whole run, once no other task needs it.
 --
--- Until then it is `expired`. Once nothing needs it, it is `erasing`, and users no longer see it.
+-- While it is needed, it has `expired`. After that it has `erasing`, and users no longer see it.
 local backlog = require("scheduling.backlog")
 local budgets = require("transitions.budgets")
 local counters = require("storage.counters")
@@ -34,7 +34,7 @@ local function is_needed_by_spawner(task)
   return spawner and spawner.state ~= "completed" and not spawner.expired
 end
 
--- Release 1.1 expires the tasks of a run one by one.
+-- Release 1.1 expires the tasks of a run one by one, so a task may be `expired` before its run.
 local function is_needed_by_run(task)
   return runs.of(task) and not (task.forgotten or runs.has_expired(task))
 end
@@ -46,9 +46,10 @@ local function is_needed(task)
     or task.has_children and sorted_sets.first("children:" .. task.id) ~= nil
 end
 
--- Stop keeping the next of the task's parents stored. Returns whether it keeps none any more.
+-- Remove the task from the `children` of a slice of its parents, so that it no longer keeps them
+-- stored. Returns whether all parents are done.
 local function let_go_of_parents(task, limit)
-  local count = math.max(math.ceil(limit - tx.work_done), 1)
+  local count = tx.room(limit)
   local parents = sorted_sets.range("parents:" .. task.id, task.release_from, count)
   for i = 1, #parents, 2 do
     sorted_sets.remove("children:" .. parents[i], task.id)
@@ -63,12 +64,12 @@ local function let_go_of_parents(task, limit)
   return done
 end
 
--- `is_creating` is what `creating.any` gives.
-function erase.expire(task, is_creating)
+-- End a task's retention. If nothing can need the task, it is deleted at once.
+function erase.expire(task)
   local has_family = task.spawner or task.has_subtasks or task.followups > 0 or task.on_failure_due
   local has_dependants = task.has_children or task.has_waiters or waited_by.has_key(task)
-  if has_family or has_dependants or task.holding or is_creating then
-    if task.size ~= 0 then -- One with an entry in `sizes` goes on counting, and can be trimmed.
+  if has_family or has_dependants or task.holding or creating.any() then
+    if task.size ~= 0 then -- A task with an entry in `sizes` still counts, and can be trimmed.
       sizes.forget(task)
     end
     task.expired = "1"
@@ -81,7 +82,7 @@ function erase.expire(task, is_creating)
   end
 end
 
--- A postponed erasure goes on.
+-- Go on with an erasure that was postponed (see storage/creating.lua).
 function erase.resume(id)
   local task = tasks.load(id)
   creating.stop_postponing(id)
@@ -91,8 +92,8 @@ function erase.resume(id)
   end
 end
 
--- Let go of the tasks that this one no longer needs, and delete it if it is due, until the work
--- done reaches `limit`. Returns whether nothing more can be done now.
+-- Release the tasks that this one no longer needs, and delete it if that is due. This stops when
+-- the work done reaches `limit`. Returns whether nothing more can be done now.
 function erase.advance(task, limit)
   if task.expired and not task.erasing and not is_needed(task) then
     local is_waited_for, is_unsure = waited_by.any(task)
@@ -103,7 +104,7 @@ function erase.advance(task, limit)
     end
   end
   local is_due = task.erasing == "1"
-  -- A failed or cancelled task can still be retried, so it holds on until it is erased.
+  -- A failed or cancelled task can be retried, so it needs its parents until it is erased.
   if task.holding and (task.state == "completed" or is_due) then
     if task.has_parents and not let_go_of_parents(task, limit) then
       return false

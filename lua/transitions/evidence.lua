@@ -1,4 +1,4 @@
--- What a running attempt shows of itself and of its resources: progress, health or an outage.
+-- Passes what a running attempt reports on to breakers: progress, a healthy resource or an outage.
 local names = require("storage.names")
 local tasks = require("storage.tasks")
 local text = require("storage.text")
@@ -8,7 +8,7 @@ local MAX_DOING_WITHOUT = 32
 
 local evidence = {}
 
--- A new step, a changed checkpoint or a call of `healthy`.
+-- The attempt has stored a step, changed its checkpoint or called `healthy`.
 function evidence.progress(task)
   task.has_progressed = "1"
   tasks.forget_outages(task)
@@ -32,7 +32,8 @@ function evidence.healthy(task, name)
   verdicts.healthy(name, task)
 end
 
--- The attempt goes on without the resource. A replay says so again, but that is no news.
+-- The attempt has met an outage and goes on without the resource. `is_news` is false in a replay,
+-- so that the breaker does not count the outage twice.
 function evidence.outage(task, name, retry_after_ms, is_news)
   task.doing_without = table.concat({ name, unpack(doing_without_others(task, name)) }, " ")
   if is_news then

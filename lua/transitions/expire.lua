@@ -1,5 +1,4 @@
--- Tasks that have not started in time are cancelled, a slice at a time. A claim refuses any that
--- this has yet to reach.
+-- Cancels a slice of the tasks that have not started in time. A claim also cancels any it meets.
 local expiries = require("scheduling.expiries")
 local finish = require("transitions.finish")
 local tasks = require("storage.tasks")

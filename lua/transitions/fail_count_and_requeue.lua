@@ -1,4 +1,4 @@
--- An attempt has failed. The failure is counted, and the last one that is allowed is final.
+-- Counts a failed attempt. The task then backs off and runs again, or fails for good at its limit.
 local finish = require("transitions.finish")
 local requeue = require("transitions.requeue")
 

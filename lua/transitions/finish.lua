@@ -1,4 +1,4 @@
--- A task reaches a final state, or leaves one. complete.lua has the usual way to finish.
+-- A task enters a final state, or is revived from one. For a completion, see complete.lua.
 local backlog = require("scheduling.backlog")
 local counters = require("storage.counters")
 local events = require("storage.events")
@@ -14,7 +14,7 @@ local tasks = require("storage.tasks")
 local tokens = require("storage.tokens")
 local tx = require("storage.transaction")
 
--- The value of `cancels_subtasks` when a failure is behind the cancel, and not a person.
+-- The value of `cancels_subtasks` when the spawner has failed, and was not cancelled.
 local AFTER_FAILURE = "after_failure"
 
 local finish = {}
@@ -27,7 +27,7 @@ function finish.notify_children(task)
   end
 end
 
--- Likewise for subtasks.lua.
+-- Have subtasks.lua go through the task's subtasks from the start.
 function finish.review_subtasks(task)
   if task.has_subtasks then
     task.subtasks_from = 0
@@ -35,7 +35,7 @@ function finish.review_subtasks(task)
   end
 end
 
--- What follows from any final state. `task` may be as `tasks.peek` gives it.
+-- Free a finished task's unique key, and tell all that wait for it. `task` may be peeked.
 function finish.announce(id, task)
   if task.unique then
     tasks.free_unique(task.unique)
@@ -65,7 +65,7 @@ local function report_failure(task)
   end
 end
 
--- Have on_failure.lua create its task. Until then, the run has not ended.
+-- Have on_failure.lua create the task for the `on_failure` handler. The run stays open until then.
 local function call_on_failure(task)
   if task.on_failure and not task.on_failure_due then
     local run = runs.begin(task)
@@ -112,7 +112,7 @@ function finish.as(task, state, reason, cause)
   enter_final_state(task, state, reason, cause)
 end
 
--- For a ready task that the caller takes out of its lane.
+-- Cancel a ready task that the caller is taking out of its lane.
 function finish.cancel_taken(task, reason)
   enter_final_state(task, "cancelled", reason)
 end
@@ -121,8 +121,7 @@ local function tell_worker(task)
   hints.add("worker:" .. tokens.claim_of(task).worker, "revoked")
 end
 
--- An attempt that was allowed to finish its steps must now stop at once. Returns whether there was
--- such an attempt.
+-- Stop an attempt that was allowed to finish its steps. Returns whether there was one.
 function finish.stop_steps(task)
   local was_finishing = task.finishes_steps and task.index == "running"
   task.finishes_steps = nil
@@ -144,8 +143,8 @@ local function let_steps_finish(task)
   end
 end
 
--- Finish a task from outside. An open attempt keeps its slots until it stops, and will be recorded
--- as `outcome`. It writes no more, unless it `finishes_steps`.
+-- Finish a task that may be running. Its attempt keeps its slots until it stops, and is then
+-- recorded as `outcome`. The attempt can write no more, unless the task has `finishes_steps`.
 local function revoke(task, outcome, state, reason, cause)
   if task.index == "running" and not task.revoked then
     task.revoked = outcome
@@ -181,7 +180,8 @@ function finish.stop_at_limit(task, reason, cause)
   revoke(task, "error", "failed", reason, cause)
 end
 
--- What it failed for may have been retried on its own. That undoes no cancel, of a step or a run.
+-- Make a failed or cancelled task pending again. This does not undo the cancel of its run, or
+-- revive a subtask that its spawner has forgotten.
 function finish.revive(task)
   if task.forgotten or task.needs_from_step or runs.is_trimmed(task) or runs.has_expired(task) then
     return
@@ -195,7 +195,7 @@ function finish.revive(task)
   end
   states.set(task, "pending")
   if task.unique then
-    tasks.hold_unique(task.id, task.unique)
+    tasks.take_unique(task.id, task.unique)
   end
   if task.expires_at then
     expiries.add(task.id, task.expires_at)
@@ -206,7 +206,7 @@ function finish.revive(task)
   finish.revive_spawner(tasks.spawner_of(task), task)
 end
 
--- A subtask is back, and so is a spawner that failed because of it.
+-- A subtask has been revived. Revive its spawner too, if that failed because of it.
 function finish.revive_spawner(spawner, subtask)
   if not spawner or spawner.failed_subtask ~= subtask.id or spawner.erasing then
     return

@@ -1,7 +1,7 @@
 -- An attempt's follow-ups are staged before its ending, and become tasks only if it completes.
 --
--- `staged:<id>` has the calls. `staged_ids:<id>` has their ids, so that whoever asks for one that
--- is still to come can find which task to wait for.
+-- `staged:<id>` has the calls. `staged_ids:<id>` has their ids, so that a client which asks for a
+-- follow-up before it exists can find the task that will create it.
 local backlog = require("scheduling.backlog")
 local budgets = require("transitions.budgets")
 local create = require("transitions.create")
@@ -36,12 +36,10 @@ function follow_ups.discard(task)
   sets.delete("staged_ids:" .. task.id)
 end
 
--- Would so many pass a cap? Returns the id of the task whose cap it is.
-follow_ups.capped_by = budgets.lacks_room
-
--- The attempt has completed, so what it staged is to be created. Returns whether it all can be.
+-- The attempt has completed. Schedule the creation of its `count` follow-ups, and return true.
+-- Returns false instead if they would pass a cap, or if some are not staged.
 function follow_ups.accept(task, count)
-  if follow_ups.capped_by(task, count) or follow_ups.staged_count(task) ~= count then
+  if budgets.lacks_room(task, count) or follow_ups.staged_count(task) ~= count then
     return false
   end
   budgets.add_followups(task, count)
@@ -53,7 +51,7 @@ function follow_ups.accept(task, count)
   return true
 end
 
--- Has the task yet to create one of these?
+-- Is any of these ids a follow-up that the origin has yet to create?
 function follow_ups.any_of(origin_id, ids)
   return math.max(unpack(sets.contains_each("staged_ids:" .. origin_id, ids))) == 1
 end
@@ -70,8 +68,8 @@ function follow_ups.advance(origin, limit)
       creating.finish(origin.id)
       return true
     end
-    -- An id is free only once its last task is erased. That gets the rest of this slice: it may be
-    -- postponed until these follow-ups exist, and there may be no worker to carry it out.
+    -- An old task with this id must be erased first. Resume that here: the erasure may be postponed
+    -- until these very follow-ups exist, and there may be no worker to carry it out.
     local stored = tasks.load(call[1])
     if stored and stored.erasing then
       erase.resume(stored.id)

@@ -17,11 +17,12 @@ local function forget(task, step)
   end
   waits.remove(task, step.key)
   steps.remove(task, step)
-  tx.work_done = tx.work_done + 1 + #step.value * tx.SLICE / tx.SLICE_BYTES
+  tx.work_done = tx.work_done + 1
+  tx.count_bytes(#step.value)
 end
 
--- An attempt forgets failures, waits and cancels. These still count against the task's limits, but
--- not as the attempt's progress. Only a person can have a completed step or spawn forgotten.
+-- An attempt forgets failed steps, waits and cancels. They still count against the task's limits,
+-- but not as the attempt's progress. Only a person's retry can forget a completed step or spawn.
 function forget_steps.by_key(task, keys)
   for _, key in ipairs(keys) do
     local step = steps.load(task, key)
@@ -36,8 +37,8 @@ function forget_steps.by_key(task, keys)
   end
 end
 
--- Forget the next of those from `forget_from` on, newest first, until the work done reaches
--- `limit`. Returns whether all are forgotten.
+-- Forget a slice of the steps numbered `forget_from` or more, newest first, until the work done
+-- reaches `limit`. Returns whether all are forgotten.
 function forget_steps.advance(task, limit)
   for _, key in ipairs(steps.newest(task, tx.SLICE)) do
     if tx.work_done >= limit or steps.number_of(task, key) < task.forget_from then

@@ -18,9 +18,9 @@ local function applies(id, listing)
 end
 
 local function counts_are_wrong()
-  local counts, total = tx.read("HGETALL", "held_counts"), 0
-  for i = 2, #counts, 2 do
-    total = total + counts[i]
+  local total = 0
+  for _, count in pairs(hashes.all("held_counts")) do
+    total = total + count
   end
   return total ~= tx.read("ZCARD", indexes.keys.held)
 end
@@ -28,17 +28,15 @@ end
 -- Returns whether the next slice should follow at once.
 return function()
   local cursor = hashes.get("meta", "holds_cursor")
-  local page = tx.read("HSCAN", "holds", cursor or "0", "COUNT", tx.SLICE)
-  for i = 1, #page[2], 2 do
-    local id = page[2][i]
+  local page, next_cursor = hashes.scan("holds", cursor or "0")
+  for id in pairs(page) do
     local listing = holds.listing(id)
     if listing and not applies(id, listing) then
       holds.remove(id)
     end
   end
-  local more = tonumber(page[1]) ~= 0
-  if more or cursor then
-    hashes.set("meta", "holds_cursor", more and page[1] or nil)
+  if next_cursor or cursor then
+    hashes.set("meta", "holds_cursor", next_cursor)
   end
-  return more and counts_are_wrong()
+  return next_cursor ~= nil and counts_are_wrong()
 end

@@ -9,7 +9,7 @@ local trials = require("scheduling.trials")
 local tx = require("storage.transaction")
 local workers = require("storage.workers")
 
--- After an attempt that was not held, the task may have moved on, so every build tries it anew.
+-- If the previous attempt was not held, the task may have moved on, so the list starts again.
 local function builds_that_tried(task)
   local earlier = task.held_attempt == task.attempt - 1 and task.tried_by or ""
   local build = workers.build_of(tokens.claim_of(task))

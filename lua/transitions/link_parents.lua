@@ -1,5 +1,5 @@
--- A new task is tied to the parents named in its `after`. A long list is stored, and linked in
--- slices: `link_from` is the position of the next name, in bytes.
+-- Links a new task to the parents named in its `after`. A long list is stored in `unlinked:<id>`
+-- and linked in slices. `link_from` is the position of the next name there, in bytes.
 local backlog = require("scheduling.backlog")
 local creating = require("storage.creating")
 local release_dependants = require("transitions.release_dependants")
@@ -12,8 +12,7 @@ local PAGE_BYTES = 16384
 
 local link_parents = {}
 
--- The task that a name stands for, by `find`. A call that met a held unique key stands for the
--- key's holder.
+-- Look a parent up with `find`. The id of a call whose unique key was taken gives the key's holder.
 local function resolve(name, find)
   local parent = find(name)
   if parent then
@@ -27,7 +26,7 @@ function link_parents.exists(name)
   return resolve(name, tasks.find) ~= nil
 end
 
--- A parent that has expired since the child was enqueued is still there, and the child keeps it.
+-- If the parent has expired since the child was enqueued, call off its postponed erasure.
 local function find_or_rescue(id)
   local task = tasks.load(id)
   if task and task.erasing == "postponed" then

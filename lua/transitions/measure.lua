@@ -1,4 +1,4 @@
--- Housekeeping measures tasks after they have finished, so that finishing costs nothing more.
+-- Estimates the size of finished tasks. Housekeeping does this, so that finishing stays cheap.
 -- See storage/sizes.lua. The tasks of a run are measured together, in run_retention.lua.
 local backlog = require("scheduling.backlog")
 local digits = require("storage.digits")
@@ -13,18 +13,16 @@ local tx = require("storage.transaction")
 -- Trimming less than this would free no more than the task's entry takes.
 local MIN_TRIMMABLE_BYTES = 256
 
--- Large tasks can fill Redis between two rounds of housekeeping. So the cap is also applied each
--- time that tasks with this much have completed.
+-- Large tasks can fill Redis between two rounds of housekeeping. So the cap is also applied
+-- whenever tasks with this many bytes in all have completed.
 local TALLY_BYTES = 2 * 1024 * 1024
 
 -- In a backlog, this name stands for applying the cap. No task's id has a space.
 local measure = { APPLY_CAP = "apply cap" }
 
--- A task that holds about so many bytes has completed.
+-- Count a completed task of about this size towards `TALLY_BYTES`.
 function measure.tally(bytes)
-  local total = (hashes.get("meta", "unmeasured_bytes") or 0) + bytes
-  hashes.set("meta", "unmeasured_bytes", total)
-  if total >= TALLY_BYTES then
+  if hashes.count("meta", "unmeasured_bytes", bytes) >= TALLY_BYTES then
     backlog.add(measure.APPLY_CAP)
   end
 end
@@ -35,8 +33,8 @@ function measure.reset_tally()
   end
 end
 
--- Can a failed task outside its run go on only after a retry of this one? Then it is failed work.
--- Only the newest child is looked at, because tasks outside a run usually come after it.
+-- Does a task outside this one's run wait for this one to be retried? Then this one is kept as
+-- failed work. Only the newest child is checked, because tasks outside a run usually come after it.
 function measure.blocks_a_retry(task)
   local id = task.state ~= "completed"
     and task.has_children
@@ -46,7 +44,7 @@ function measure.blocks_a_retry(task)
   return is_outside and child.state ~= "completed" and child.state ~= "cancelled"
 end
 
--- For a finished task that is in no run, or that has outlasted its run.
+-- Measure a finished task that is in no run, or that has outlasted its run.
 function measure.alone(task)
   sizes.forget(task)
   local bytes, trimmable = sizes.of(task)
@@ -54,27 +52,27 @@ function measure.alone(task)
   if is_failed or trimmable > MIN_TRIMMABLE_BYTES then
     sizes.set_entry(task.id, is_failed and "failed" or "whole", task.finished_at, bytes, trimmable)
     task.size = 0
-  elseif not task.expired then -- An expired task stays only for another, so no cap can remove it.
+  elseif not task.expired then -- An expired task is kept for another, so the cap cannot remove it.
     task.size = bytes
     sizes.count_small(bytes)
   end
 end
 
--- The task has entered the index of its final state.
+-- Measure a task that has entered the index of its final state, or have its run reviewed.
 function measure.task(task)
   local run = runs.of(task)
   if not run then
     return measure.alone(task)
   end
   sizes.forget(task)
-  task.size = 0 -- Or release 1.1 would count it again.
+  task.size = 0 -- Otherwise release 1.1 would count the task again.
   if not runs.is_running(run) and task.finished_at >= (run.reviewed_at or 0) then
     runs.ask_for_review(run)
   end
 end
 
--- Most tasks complete at their first attempt, and store nothing but a result. Their records need
--- not be loaded. Returns the size of such a task, if it is small and has not been counted.
+-- The size of a small task that completed at its first attempt and stored only a result, if it has
+-- not been counted. Most tasks are like that, and this measures them without loading their records.
 local function size_if_plain(id)
   local task = tasks.peek(id)
   local has_more = task.run or task.last_update or task.stream_cursor or task.has_history
@@ -90,22 +88,21 @@ function measure.advance(index)
   local field = "sized_" .. index
   local score, entry = string.match(hashes.get("meta", field) or "", "^(%d+) (.*)$")
   local page, limit = indexes.page(index, false, tx.SLICE, score, entry), tx.work_done + tx.SLICE
-  local at, plain_bytes = 1, 0
-  -- Another task may yet finish in this millisecond, and take a place before the cursor.
+  local at = 1
+  -- Stop before this millisecond, or a task that finishes later in it could land behind the cursor.
   while page[at] and page[at + 1] + 0 < tx.now and tx.work_done < limit do
     local id = string.match(page[at], "^[^ ]+ ([^ ]+)")
     local size = size_if_plain(id)
     local task = not size and tasks.load(id)
     if size then
       tasks.write(id, { "size", digits[size] })
-      plain_bytes = plain_bytes + size
+      sizes.count_small(size)
     elseif task and task.index == index then
       measure.task(task)
     end
     at, tx.work_done = at + 2, tx.work_done + 1
   end
   if at > 1 then
-    sizes.count_small(plain_bytes)
     hashes.set("meta", field, string.format("%d ", page[at - 1]) .. page[at - 2])
   end
   return tx.work_done >= limit

@@ -1,13 +1,14 @@
--- From format 1 to format 2. Tasks stay as they are; the keys that summarise lanes and breakers are
--- built.
+-- Migrates from format 1 to format 2. It builds the keys that summarise lanes and breakers, and
+-- leaves tasks as they are.
 --
--- The first slice stores the new format number, which locks release 1.0 out. From then until the
--- last slice, a phase and a cursor are stored with it, and no other call runs. Each slice is
--- atomic and reads where the last one ended, so any number of migrators may take turns, or die.
+-- The first slice stores the new format number, which locks release 1.0 out. Until the last slice,
+-- a phase and a cursor are stored with it, and no other call runs. Each slice is atomic and starts
+-- where the last one ended, so any number of processes may migrate at once, or die.
 local alarm = require("scheduling.alarm")
 local backlog = require("scheduling.backlog")
 local breakers = require("scheduling.breakers")
 local format = require("storage.format")
+local hashes = require("storage.hashes")
 local lanes = require("scheduling.lanes")
 local names = require("storage.names")
 local propagate = require("transitions.propagate")
@@ -26,19 +27,19 @@ local function index_lane(lane, place)
   tx.delete("routes:" .. lane.queue)
 end
 
--- Each phase does a slice from a cursor. It returns the next cursor or nil, and how many things it
--- has done and has in all.
+-- Each phase does a slice. It returns the next cursor or nil, the items done, and their total.
 local phases = {}
 
 function phases.lanes(cursor)
-  local page = tx.read("HSCAN", "lanes", cursor, "COUNT", tx.SLICE)
-  for i = 1, #page[2], 2 do
-    if not sorted_sets.score("lane_names", page[2][i]) then -- A scan can meet a lane twice.
-      index_lane(names.lanes[page[2][i]], page[2][i + 1])
+  local places, next_cursor = hashes.scan("lanes", cursor)
+  local done = tx.read("ZCARD", "lane_names")
+  for id, place in pairs(places) do
+    if not sorted_sets.score("lane_names", id) then -- A scan can meet a lane twice.
+      index_lane(names.lanes[id], place)
     end
+    done = done + 1
   end
-  local done = tx.read("ZCARD", "lane_names") + #page[2] / 2
-  return tonumber(page[1]) ~= 0 and page[1] or nil, done, tx.read("HLEN", "lanes")
+  return next_cursor, done, tx.read("HLEN", "lanes")
 end
 
 function phases.breakers(cursor)
@@ -69,7 +70,7 @@ function migrate.advance()
   local next_cursor, done, total = phases[phase](cursor)
   local position = next_cursor and phase .. " " .. next_cursor
     or NEXT_PHASE[phase] and NEXT_PHASE[phase] .. " 0"
-  alarm.ring_by(tx.now) -- Format 1 has none, and anything may be due.
+  alarm.ring_by(tx.now) -- Format 1 has no alarm, and anything may be due.
   format.store(position)
   return phase, done, total, not position
 end

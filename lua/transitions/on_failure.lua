@@ -1,8 +1,8 @@
--- A task has failed for good, and the handler in its `on_failure` gets a task.
+-- A task has failed for good. Create a task for the handler in its field `on_failure`.
 --
--- The field is that handler's lane and the lines of its options, with tabs between. The new task is
--- both a child and a follow-up of the failed one: it finds that in its parents, and belongs to its
--- run. No cap refuses it, but what it starts counts, so it cannot become an endless retry.
+-- The field has that handler's lane and the lines of its options, separated by tabs. The new task
+-- is a child of the failed one, to find it in its parents, and a follow-up, to join its run. No cap
+-- refuses it, but the tasks that it starts count, so it cannot retry for ever.
 local create = require("transitions.create")
 local digits = require("storage.digits")
 local runs = require("storage.runs")
@@ -14,7 +14,7 @@ local NO_ARGUMENTS = "\146\144\128" -- msgpack for [[], {}]
 return function(failed, limit)
   local lane, options = string.match(failed.on_failure, "^([^\t]*)\t?(.*)$")
   local lines = string.gsub(options, "\t", "\n") .. "\non_parent_failure run"
-  if failed.headers then -- Of two lines with one name, the later counts.
+  if failed.headers then -- The handler's own line comes later, and so overrides this.
     lines = "headers " .. failed.headers .. "\n" .. lines
   end
   local id

@@ -1,7 +1,8 @@
--- An attempt has met a resource that is down. The breaker hears of it, and the task is deferred.
+-- An attempt has met a resource that is down. The breaker counts that, and the task is deferred.
 --
--- But if the resource has worked for others since the task last blamed it, and the task has made no
--- progress since, the task is the problem, and this counts as its failure.
+-- The exception is a task that causes the error itself. If the resource has worked for others since
+-- the task last blamed it, and the task has made no progress since, the attempt counts as a
+-- failure.
 local breakers = require("scheduling.breakers")
 local defer = require("transitions.defer")
 local fail_count_and_requeue = require("transitions.fail_count_and_requeue")
@@ -15,14 +16,14 @@ local tx = require("storage.transaction")
 local verdicts = require("scheduling.verdicts")
 
 local MAX_NEEDS = 32
--- How many outages in a row a task that has ever made progress meets before it can be the problem.
--- A long agent makes so many calls that a short row is chance.
+-- A task that has ever made progress is blamed only after this many outages in a row. A long agent
+-- makes so many calls that it will meet a few in a row by chance.
 local EXCUSED_OUTAGES = 5
 
 -- From now on the task waits for that resource's breaker, even if it did not declare the need.
 local function add_need(task, name)
-  local needs = names.lanes[task.lane].needs
-  if #needs < MAX_NEEDS and not text.has_word(table.concat(needs, " "), name) then
+  local lane = names.lanes[task.lane]
+  if #lane.needs < MAX_NEEDS and not lane.need_positions[name] then
     task.lane = task.lane .. " " .. name
   end
 end
@@ -51,7 +52,7 @@ local function is_the_problem(task, report, blamed)
   return #blamed > 0
 end
 
--- If it counts as a failure, returns the outcome to record instead.
+-- Returns "error" if the attempt is to be recorded as a failure instead.
 return function(task, report)
   local blamed, narrow_names = suspects(task, report)
   local has_new_steps, closed = task.new_steps > 0, true
@@ -72,7 +73,7 @@ return function(task, report)
   local own_wait_ms = retry_after_ms or 0
   verdicts.shared_first(blamed, narrow_names, function(name, explaining)
     if verdicts.outage(name, task, explaining, retry_after_ms) == retry_after_ms then
-      own_wait_ms = 0 -- The breaker holds the task for long enough, and a reset can release it.
+      own_wait_ms = 0 -- The breaker blocks the task for long enough, and a reset can free it.
     end
     closed = closed and breakers.state(name) == "closed"
   end)

@@ -1,5 +1,5 @@
--- Carrying out the consequences of a change in slices: linking parents, creating follow-ups,
--- releasing dependants, waking waiters, judging subtasks, and erasing what has expired.
+-- Carries out the consequences of a change, in slices: linking parents, creating follow-ups,
+-- releasing dependants, waking waiters, reviewing subtasks, and erasing what has expired.
 local backlog = require("scheduling.backlog")
 local creating = require("storage.creating")
 local erase = require("transitions.erase")
@@ -19,7 +19,7 @@ local wake_waiters = require("transitions.wake_waiters")
 
 local propagate = {}
 
--- Returns whether nothing is left to do for the task.
+-- `id` names a task, or other work in a backlog. Returns whether nothing is left to do for it.
 local function advance(id, limit)
   local task = tasks.load(id)
   tx.work_done = tx.work_done + 1
@@ -56,11 +56,9 @@ local function until_limit(key, limit)
   backlog.store_recent(key)
 end
 
--- Propagate what this call has changed, for some `slices`. The rest goes to the backlog at `key`.
+-- Work for so many `slices` on what this call has added to the backlog. Store the rest at `key`.
 function propagate.recent(key, slices)
-  if backlog.any_recent() then
-    until_limit(key, tx.work_done + slices * tx.SLICE)
-  end
+  until_limit(key, tx.work_done + slices * tx.SLICE)
 end
 
 -- Do a slice of a stored backlog.
@@ -75,8 +73,8 @@ function propagate.stored(key)
   until not id or tx.work_done >= limit
 end
 
--- Do a slice of whichever backlog has its turn.
-function propagate.next_in_turn()
+-- Do a slice of this call's own backlog, and one of the stored backlog that is next.
+function propagate.next_backlog()
   propagate.recent(backlog.FLEET, 1)
   local key = backlog.next_stored()
   if key then

@@ -1,10 +1,10 @@
--- A parent has finished, or come back: its children become ready, fail, or are revived.
+-- A parent has finished or been revived, so its children become ready, fail, or are revived too.
 --
 -- A child has three keys: `parents` (all, in order), `awaited` (those that it still waits for) and
 -- `broken` (those that fail it). A parent has `children`, and stays stored while that exists.
 --
--- A child is always judged by its parent's present state, never by the change. So a fan-out can be
--- cut into slices, or restarted by a retry, without anything being counted twice.
+-- A child is always judged by its parent's present state, never by what changed. So a fan-out can
+-- be cut into slices, or restarted by a retry, and nothing is counted twice.
 local finish = require("transitions.finish")
 local readiness = require("scheduling.readiness")
 local sets = require("storage.sets")
@@ -48,9 +48,9 @@ function release_dependants.root_cause(child)
   return parent and parent.reason == "dependency_failed" and parent.cause or child.failed_parent
 end
 
--- Move the child to where the parents noted so far put it.
+-- Fail, revive or release the child, according to the parents noted so far.
 function release_dependants.judge(child)
-  if child.spawner then -- Its parent may be a sibling whose turn to be cancelled came first.
+  if child.spawner then -- Its parent may be a sibling that their spawner's end cancelled first.
     finish.cancel_with_spawner(child)
   end
   if child.failed_parent then
@@ -75,13 +75,13 @@ function release_dependants.judge(child)
   end
 end
 
--- One whose record is gone can never complete, so a child that is retried is to do without it.
+-- Like `note_parent`, for a child that is retried. A parent whose record is gone can never
+-- complete, so the child goes on without it.
 function release_dependants.note_parent_anew(child, id)
   release_dependants.note_parent(child, id, tasks.load(id) or { state = "completed" })
 end
 
--- Look at the next parents of a child that is back, until the work done reaches `limit`. Returns
--- whether all are seen.
+-- Check a revived child's parents until the work done reaches `limit`. Returns whether all are.
 function release_dependants.recheck(child, limit)
   local note = release_dependants.note_parent_anew
   child.recheck_from = walk("parents:" .. child.id, child.recheck_from, limit, note, child)
@@ -89,10 +89,10 @@ function release_dependants.recheck(child, limit)
   return not child.recheck_from
 end
 
--- Judge the next of a parent's children, until the work done reaches `limit`. Returns whether all
+-- Judge a slice of a parent's children, until the work done reaches `limit`. Returns whether all
 -- are judged. `parent` is nil if its record was lost.
 function release_dependants.advance(parent_id, parent, limit)
-  local key, count = "children:" .. parent_id, math.max(math.ceil(limit - tx.work_done), 1)
+  local key, count = "children:" .. parent_id, tx.room(limit)
   local children = sorted_sets.range(key, parent and parent.notify_from, count)
   for i = 1, #children, 2 do
     local child = tasks.find(children[i])
@@ -100,7 +100,7 @@ function release_dependants.advance(parent_id, parent, limit)
       release_dependants.note_parent(child, parent_id, parent)
       release_dependants.judge(child)
     elseif parent and parent.state ~= "failed" and parent.state ~= "cancelled" then
-      finish.revive_spawner(child, parent) -- One that found it by its id or unique key.
+      finish.revive_spawner(child, parent) -- The "child" may be a spawner (see `keep_found`).
     end
     if not (child and parent) then
       sorted_sets.remove(key, children[i])

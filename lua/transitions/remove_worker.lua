@@ -1,4 +1,4 @@
--- A worker has left, or was lost. Others take over what it was to wake for.
+-- Removes a worker that has left or was lost. Another takes over its alarm and its wake-ups.
 local alarm = require("scheduling.alarm")
 local data_loss = require("transitions.data_loss")
 local events = require("storage.events")

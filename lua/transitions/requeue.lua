@@ -1,4 +1,4 @@
--- A task whose attempt has ended goes back to wait.
+-- Puts a task whose attempt has ended back to wait for its next.
 local readiness = require("scheduling.readiness")
 local tx = require("storage.transaction")
 
@@ -17,8 +17,8 @@ function requeue.after(task, delay_ms)
   readiness.place(task)
 end
 
--- Redis was at maxmemory, and refused a task that the attempt made. That is charged to nobody. The
--- waits grow as after failures, because each new attempt repeats the work that is not in a step.
+-- Redis was at maxmemory, and refused a task that the attempt made. That is no failure or deferral.
+-- But the waits grow as after failures, because each attempt repeats the work outside steps.
 function requeue.until_room(task)
   task.waits_for_room = task.new_steps > 0 and 1 or (task.waits_for_room or 0) + 1
   requeue.after(task, math.max(requeue.backoff_ms(task, task.waits_for_room), MIN_ROOM_WAIT_MS))

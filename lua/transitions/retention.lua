@@ -1,5 +1,5 @@
--- A finished task's retention ends by its age. For completed and cancelled tasks it also ends by
--- their number and size. A task in a run then waits for the rest of it: see run_retention.lua.
+-- Ends the retention of finished tasks: by age, and for completed and cancelled ones also by their
+-- number and size. A task in a run then waits for the rest of the run (see run_retention.lua).
 local creating = require("storage.creating")
 local erase = require("transitions.erase")
 local hashes = require("storage.hashes")
@@ -8,33 +8,40 @@ local lost = require("scheduling.lost")
 local measure = require("transitions.measure")
 local run_retention = require("transitions.run_retention")
 local runs = require("storage.runs")
+local settle_retention = require("transitions.settle_retention")
 local sizes = require("storage.sizes")
 local sorted_sets = require("storage.sorted_sets")
 local sweep = require("transitions.sweep")
 local trim = require("transitions.trim")
 local tx = require("storage.transaction")
 
-local HOUR_MS = 3600 * 1000
--- Whoever waits for a result gets this long to read it, and a repeated enqueue to find its id.
+-- No task expires sooner, so that a client can read its result, and a repeated enqueue finds it.
 local MIN_AGE_MS = 5 * 60 * 1000
 
 local retention = {}
 
-local function setting(name, default)
-  return tonumber(hashes.get("meta", name)) or default
+local function setting(name)
+  return hashes.number("meta", name) or settle_retention.DEFAULTS[name]
 end
 
--- End a finished task's retention. `is_creating` is what `creating.any` gives.
-function retention.expire(task, is_creating)
+-- End a finished task's retention.
+function retention.expire(task)
   local run = task.run and not runs.has_expired(task) and runs.of(task)
   if run then
     run_retention.note_expiry(run, task)
   else
-    erase.expire(task, is_creating)
+    erase.expire(task)
   end
 end
 
--- Add an index's oldest entries, up to an age, to the list `into`.
+local function expire_entry(each)
+  local task = lost.task_at(each.index, each.entry)
+  if task then
+    retention.expire(task)
+  end
+end
+
+-- Append the entries of an index that are older than `age_ms` to `into`, until that has a slice.
 local function add_oldest(into, index, age_ms)
   local cutoff, room = tx.now - math.max(age_ms, MIN_AGE_MS), tx.SLICE - #into
   for _, entry in ipairs(sorted_sets.members_up_to(indexes.keys[index], cutoff, room)) do
@@ -43,16 +50,13 @@ local function add_oldest(into, index, age_ms)
 end
 
 -- Returns how many tasks have expired.
-local function expire_by_age(is_creating)
-  local due, completed_ms = {}, setting("keep_completed_ms", 24 * HOUR_MS)
-  add_oldest(due, "failed", setting("keep_failed_ms", 30 * 24 * HOUR_MS))
+local function expire_by_age()
+  local due, completed_ms = {}, setting("keep_completed_ms")
+  add_oldest(due, "failed", setting("keep_failed_ms"))
   add_oldest(due, "cancelled", completed_ms)
   add_oldest(due, "completed", completed_ms)
   for _, each in ipairs(due) do
-    local task = lost.task_at(each.index, each.entry)
-    if task then
-      retention.expire(task, is_creating)
-    end
+    expire_entry(each)
   end
   return #due
 end
@@ -74,24 +78,21 @@ local function oldest_entries(count)
 end
 
 -- Returns how many tasks have expired.
-local function expire_by_count(is_creating)
+local function expire_by_count()
   local excess = tx.read("ZCARD", indexes.keys.completed)
     + tx.read("ZCARD", indexes.keys.cancelled)
-    - setting("keep_count", 100000)
+    - setting("keep_count")
   local oldest = excess > 0 and oldest_entries(math.min(excess, tx.SLICE)) or {}
   for i, each in ipairs(oldest) do
     if each.at > tx.now - MIN_AGE_MS then
       return i - 1
     end
-    local task = lost.task_at(each.index, each.entry)
-    if task then
-      retention.expire(task, is_creating)
-    end
+    expire_entry(each)
   end
   return #oldest
 end
 
--- The first stage of the cap, for the oldest work that is whole. Returns whether there was any.
+-- The cap's first stage: trim the oldest untrimmed task or run. Returns whether there was one.
 local function trim_oldest()
   local name, ended_at = sizes.oldest("whole")
   local task, run = sweep.owner_of_entry(name)
@@ -104,9 +105,9 @@ local function trim_oldest()
   return name ~= nil
 end
 
--- The second stage: the oldest records go, whether of a task or of a trimmed run. `oldest` is from
--- `oldest_entries`. Returns whether anything was old enough.
-local function expire_oldest(oldest, is_creating)
+-- The cap's second stage: expire the oldest task or trimmed run. `oldest` is from `oldest_entries`.
+-- Returns whether anything was old enough.
+local function expire_oldest(oldest)
   local name, ended_at = sizes.oldest("trimmed")
   local task_at = oldest[1] and oldest[1].at or math.huge
   if math.min(ended_at, task_at) > tx.now - MIN_AGE_MS then
@@ -118,23 +119,19 @@ local function expire_oldest(oldest, is_creating)
     end
     return true
   end
-  local each = table.remove(oldest, 1)
-  local task = lost.task_at(each.index, each.entry)
-  if task then
-    retention.expire(task, is_creating)
-  end
+  expire_entry(table.remove(oldest, 1))
   return true
 end
 
 -- Returns whether there is more to do.
-local function keep_under_cap(is_creating)
+local function keep_under_cap()
   local cap, oldest = sizes.cap(), nil
   for _ = 1, tx.SLICE do
     if sizes.total() <= cap then
       return false
     elseif not trim_oldest() then
       oldest = oldest or oldest_entries(tx.SLICE)
-      if not expire_oldest(oldest, is_creating) then
+      if not expire_oldest(oldest) then
         return false
       end
     end
@@ -152,12 +149,11 @@ local function measure_all()
   return more
 end
 
--- Do a slice of the work that the cap needs, without waiting for housekeeping. Returns whether it
--- is all done.
+-- Do a slice of measuring, and of trimming and expiring for the cap. Returns whether all is done.
 function retention.apply_cap()
   local more = measure_all()
   more = run_retention.advance_listed() or more
-  more = keep_under_cap(creating.any()) or more
+  more = keep_under_cap() or more
   return not (more or sorted_sets.first(runs.TO_TIDY))
 end
 
@@ -167,13 +163,13 @@ function retention.advance()
     return false
   end
   local more = sweep.advance()
-  local unblocked, is_creating = creating.unblocked(tx.SLICE), creating.any()
+  local unblocked = creating.unblocked(tx.SLICE)
   for _, id in ipairs(unblocked) do
     erase.resume(id)
   end
-  -- The count is read as stored, so it is right only if no task has just left the indexes.
-  local expired = expire_by_age(is_creating)
-  expired = expired > 0 and expired or expire_by_count(is_creating)
+  -- `expire_by_count` reads stored sizes, which are out of date if tasks have just expired.
+  local expired = expire_by_age()
+  expired = expired > 0 and expired or expire_by_count()
   return not retention.apply_cap() or more or #unblocked + expired > 0
 end
 

@@ -1,4 +1,5 @@
--- A failed or cancelled task gets a new allowance. A held task is offered to every build again.
+-- Retries a failed or cancelled task, with its counts reset. A held task is offered to every build
+-- again.
 local backlog = require("scheduling.backlog")
 local budgets = require("transitions.budgets")
 local finish = require("transitions.finish")
@@ -64,8 +65,9 @@ local function obstacle(task, options, waits_anew)
   return holder and "unique_held", holder
 end
 
--- A cancelled task that never started looks at all its parents again: if it is to run however they
--- end, since their cancel released it; and in a crowd, where it may come back before they do.
+-- Must a cancelled task that never started check all its parents again? It must if it runs however
+-- they end, because their cancel released it. It also must if it is retried `in_crowd`, because it
+-- may be revived before they are.
 local function must_wait_anew(task, options)
   return task.has_parents
     and task.state == "cancelled"
@@ -88,9 +90,11 @@ local function release(task, choice)
   readiness.update(task)
 end
 
--- `options` may have a new `budget`; `from_step`, the number of the first step to forget; and
--- `in_crowd`, if it comes back with its run or its spawner. For a held task, it may have a
--- `choice`, and the `cause` that the person had in mind.
+-- `options` may have:
+--   budget          a new budget
+--   from_step       the number of the first step to forget
+--   in_crowd        set if the task is retried together with its run or its spawner
+--   choice, cause   for a held task: what to do about the call, and the cause that the person saw
 --
 -- Refusals: "wrong_state", state | "forgotten", spawner | "run_cancelled", run |
 -- "parent_failed", root cause | "unique_held", holder | "budget_too_low", spent |
@@ -114,7 +118,7 @@ return function(task, options)
   end
   task.failures, task.deferrals, task.free_restarts = nil, nil, nil
   tasks.forget_outages(task)
-  if not options.in_crowd and tasks.has_expired(task) then -- A person wants it all the same.
+  if not options.in_crowd and tasks.has_expired(task) then -- A person asked for this very task.
     task.expires_at = nil
   end
   if waits_anew then

@@ -1,8 +1,9 @@
 -- Retention treats a run as a whole: it is measured, trimmed and erased as one, once it has ended.
 --
--- A task whose own retention has ended waits in the index `kept`. The run expires when all of its
--- tasks are there. The work is done in slices, and `runs_to_tidy` lists the runs that have some.
--- These fields of a run belong here:
+-- A task whose own retention has ended waits in the index `kept`, and the run expires when all its
+-- tasks are there. A review visits every task of an ended run, to measure it and to count those not
+-- yet in `kept`. The work is done in slices, and `runs_to_tidy` lists the runs with work left. It
+-- uses these fields of a run:
 --
 --   reviewed_at, review_from   when its last review began, and how far that has come
 --   bytes, trimmable_bytes     what the review has measured
@@ -12,7 +13,6 @@
 --   trimmed_to, expired_to     tasks with serials up to these are trimmed, or expired
 --   trim_from, expire_from     how far that has been carried out
 local backlog = require("scheduling.backlog")
-local creating = require("storage.creating")
 local erase = require("transitions.erase")
 local indexes = require("storage.indexes")
 local measure = require("transitions.measure")
@@ -30,10 +30,10 @@ local BYTES_PER_RUN = 600
 -- The run's name in a backlog. Release 1.1 would take "run <id>" for a retry of the run.
 local BACKLOG_PREFIX = "tidy "
 
--- The tasks of expired runs are erased from this backlog, so it shows whether any has yet to go.
+-- The tasks of expired runs are erased from their own backlog, which is empty once all have gone.
 local run_retention = { BACKLOG = backlog.of_request("retention") }
 
--- Is the task's run still being erased? Afterwards, only what another task needs is left of it.
+-- Is the task's run still being erased? After that, only tasks that others need are left of it.
 function run_retention.is_expiring(task)
   return runs.has_expired(task)
     and (runs.of(task).expire_from or not backlog.is_empty(run_retention.BACKLOG))
@@ -49,26 +49,26 @@ function run_retention.named(name)
   return id and runs.load(id)
 end
 
--- Takes effect at once: from now on, none of its tasks can be retried.
+-- Expire a run. Its tasks are erased in slices, but from now on none can be retried.
 function run_retention.expire(run)
   run.expired_to, run.expire_from, run.review_from = tx.last_ticket, 0, nil
   sizes.remove_entry(sizes.name_of_run(run.id))
   runs.list_for_tidying(run)
 end
 
--- Likewise.
+-- Trim a run. Its tasks are trimmed in slices, but from now on none can be retried.
 function run_retention.trim(run, ended_at)
   local name = sizes.name_of_run(run.id)
   local _, bytes, trimmable = sizes.entry(name)
   sizes.set_entry(name, "trimmed", ended_at, bytes - trimmable, 0)
   run.trimmed_to, run.trim_from = tx.last_ticket, 0
-  if run.review_from then -- What it has measured so far is out of date.
+  if run.review_from then -- What the review has measured so far is out of date.
     runs.ask_for_review(run)
   end
   runs.list_for_tidying(run)
 end
 
--- The retention of one of its tasks has ended.
+-- The retention of one of the run's tasks has ended.
 function run_retention.note_expiry(run, task)
   if task.index == "kept" then
     return
@@ -86,7 +86,7 @@ function run_retention.note_expiry(run, task)
   end
 end
 
--- A task of the run. One whose record was lost is dropped from the run.
+-- Load a task of the run. If its record was lost, remove it from the run and return nil.
 local function member(run, id)
   local task = tasks.load(id)
   if task and task.run == run.id then
@@ -99,7 +99,7 @@ local function expire_member(run, id)
   local task = member(run, id)
   if task and not task.erasing and runs.has_expired(task) then
     sizes.forget(task) -- If it outlasts the run, sweep.lua counts it on its own.
-    erase.expire(task, creating.any())
+    erase.expire(task)
   end
 end
 

@@ -1,7 +1,7 @@
--- Bring what is in force in line with the declarations, after workers have come or gone.
+-- Works out the options in force from the declarations, after workers have come or gone.
 --
--- While an app has a worker, only the declarations that have workers count. While it has none, its
--- last ones stay. `settled_at` in `meta` is when this last ran.
+-- While an app has a worker, only its declarations that have workers count. While it has none, its
+-- last declarations still count. `settled_at` in `meta` is when this last ran.
 local adopt = require("transitions.adopt")
 local declarations = require("storage.declarations")
 local groups = require("storage.groups")
@@ -18,7 +18,8 @@ local EARLIER = declarations.EARLIER
 
 local settle = {}
 
--- Returns the apps that have workers, and whether a declaration has lost its last one.
+-- Mark the declarations that have lost their last worker. Returns the apps that have workers, and
+-- whether any declaration was marked.
 local function note_idle()
   local live_apps, has_changed = {}, false
   for _, each in ipairs(declarations.list()) do
@@ -32,8 +33,9 @@ local function note_idle()
   return live_apps, has_changed
 end
 
--- Callers by name follow the oldest app that has the name, so that a second app cannot take their
--- calls to another queue. If that app has no worker, a live app with the same queue replaces it.
+-- If several apps have a handler's name, the oldest app's handler is published, so that a second
+-- app cannot move calls by name to another queue. If the oldest has no worker, a live app with the
+-- same queue replaces it.
 local function publish_handlers(list)
   local chosen = {}
   for _, each in ipairs(list) do
@@ -65,7 +67,7 @@ local function restore_or_retire(id, schedule, list)
   schedules.retire(id, schedule)
 end
 
--- These apps have lost a declaration, which may have been the last to describe a schedule.
+-- Each of `apps` has lost a declaration. Retire their schedules that no other declaration has.
 local function review_schedules(apps, list)
   for id, schedule in pairs(schedules.all()) do
     if apps[schedules.app_of(schedule) or EARLIER] then
@@ -74,7 +76,7 @@ local function review_schedules(apps, list)
   end
 end
 
--- `has_changed` says that the caller has changed a declaration. `retired_app` is to be forgotten.
+-- `has_changed`: the caller has changed a declaration. `retired_app`: an app to be forgotten.
 function settle.now(has_changed, retired_app)
   has_changed = adopt.take_in() or has_changed
   local live_apps, has_new_idle = note_idle()
@@ -102,9 +104,9 @@ function settle.now(has_changed, retired_app)
   hashes.set("meta", "settled_at", tx.now)
 end
 
--- Only a worker that joins begins this, so that an empty namespace stays empty.
+-- Nothing is due before the first worker has joined, so that an empty namespace stays empty.
 function settle.is_due()
-  local settled_at = tonumber(hashes.get("meta", "settled_at"))
+  local settled_at = hashes.number("meta", "settled_at")
   return settled_at and math.abs(tx.now - settled_at) >= INTERVAL_MS
 end
 

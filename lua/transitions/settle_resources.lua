@@ -1,7 +1,7 @@
 -- Write the options that are in force to `resources` and `resource_patterns`.
 --
 -- Within a declaration, a name takes its own options, or else those of the narrowest pattern. The
--- safest of all declarations' answers is in force. So one app's "llm:big" cannot escape the limit
+-- safest of all declarations' options are in force. So one app's "llm:big" cannot escape the limit
 -- of another app's "llm:*".
 local declarations = require("storage.declarations")
 local hashes = require("storage.hashes")
@@ -26,12 +26,9 @@ function settle_resources.encode(options, separator)
 end
 
 local stored = tx.memo(function()
-  local found = {}
-  for _, key in ipairs({ "resources", "resource_patterns" }) do
-    local flat = tx.read("HGETALL", key)
-    for i = 1, #flat, 2 do
-      found[flat[i]] = flat[i + 1]
-    end
+  local found = hashes.all("resources")
+  for pattern, lines in pairs(hashes.all("resource_patterns")) do
+    found[pattern] = lines
   end
   return found
 end)
@@ -54,6 +51,7 @@ local function source_of(declaration)
   }
 end
 
+-- Other declarations' patterns that overlap this one (see `patterns.cross`), as words, or nil.
 local function crossing(sources, pattern)
   local found, seen = {}, {}
   for _, source in ipairs(sources) do
@@ -66,7 +64,7 @@ local function crossing(sources, pattern)
   return found[1] and table.concat(found, " ")
 end
 
--- Limits outlive their app's workers. A breaker's options give way to those of a live app.
+-- Limits count even if their app has no worker. For the breaker, live apps' options come first.
 local function options_of(sources, name)
   local all, live = {}, {}
   for _, source in ipairs(sources) do

@@ -1,6 +1,6 @@
 -- Write the retention that is in force to the `keep_*` fields of `meta`.
 --
--- `settled_retention` is a copy of them, which shows when an earlier release has written others.
+-- `settled_retention` is a copy of those fields. If they differ, an earlier release wrote them.
 local declarations = require("storage.declarations")
 local hashes = require("storage.hashes")
 local safest = require("scheduling.safest")
@@ -11,15 +11,17 @@ local tx = require("storage.transaction")
 local DAY_MS = 24 * 3600 * 1000
 local FIELDS = { "keep_completed_ms", "keep_failed_ms", "keep_count", "keep_bytes" }
 
-local settle_retention = {}
+local DEFAULTS = { keep_completed_ms = DAY_MS, keep_failed_ms = 30 * DAY_MS, keep_count = 100000 }
 
+local settle_retention = { DEFAULTS = DEFAULTS }
+
+-- `DEFAULTS`, and the default size, which depends on the server.
 function settle_retention.defaults()
-  return {
-    keep_completed_ms = DAY_MS,
-    keep_failed_ms = 30 * DAY_MS,
-    keep_count = 100000,
-    keep_bytes = sizes.default_cap(),
-  }
+  local defaults = { keep_bytes = sizes.default_cap() }
+  for name, value in pairs(DEFAULTS) do
+    defaults[name] = value
+  end
+  return defaults
 end
 
 local function as_lines(values)
@@ -39,7 +41,7 @@ settle_retention.stored = tx.memo(function(key)
   return as_lines(values)
 end)
 
--- Those lines, if an earlier release wrote them.
+-- The stored lines, if an earlier release wrote them.
 function settle_retention.written_by_others()
   local lines = settle_retention.stored("meta")
   return lines ~= "" and lines ~= hashes.get("meta", "settled_retention") and lines or nil

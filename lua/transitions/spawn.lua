@@ -1,8 +1,8 @@
 -- An attempt starts a subtask. The step that records it is stored in the same call, so a replay
 -- finds either both or neither.
 --
--- `subtasks:<id>` has a spawner's subtasks, each by the number of the first step that named it.
--- One that was found by its id or unique key is not the spawner's own.
+-- `subtasks:<id>` has a spawner's subtasks, each by the number of the first step that named it. A
+-- spawn may also find an existing task by its id or unique key. That task is not the spawner's own.
 local budgets = require("transitions.budgets")
 local create = require("transitions.create")
 local erase = require("transitions.erase")
@@ -19,6 +19,7 @@ local tx = require("storage.transaction")
 
 local MAX_DEPTH = 100
 
+-- The id of the task, or of a spawner above it, that `after` names. Waiting for it would deadlock.
 local function spawner_in(after, task)
   while task and not text.has_word(after, task.id) do
     task = tasks.spawner_of(task)
@@ -26,7 +27,7 @@ local function spawner_in(after, task)
   return task and task.id
 end
 
--- Returns the task that stands for the call, and whether it is new.
+-- Returns the task for the call, and whether it is new. At a cap, it fails the spawner instead.
 local function find_or_create(task, call)
   local id, unique = call[1], text.fields(call[4]).unique
   local found = tasks.load(id) or unique and tasks.load(tasks.unique_holder(unique) or id)
@@ -43,8 +44,10 @@ local function find_or_create(task, call)
   return tasks.load(holder or id), not holder
 end
 
--- Returns nothing, or a reply with: deadlock, the spawner that `after` names | erasing |
--- redis_full, if Redis is at maxmemory
+-- Returns nothing, or a reply with one of:
+--   deadlock     the id from `spawner_in`
+--   erasing      an old task with the call's id is still being erased
+--   redis_full   Redis is at maxmemory
 return function(task, key, lines, call)
   local stored, deadlock = tasks.load(call[1]), call[5] ~= "" and spawner_in(call[5], task)
   if steps.row(task, key) or not store_step.require_room(task) then

@@ -1,4 +1,4 @@
--- An attempt stores a step. One that is stored already stays as it is.
+-- An attempt stores a step. A step that has already ended is not changed by a repeat.
 local evidence = require("transitions.evidence")
 local finish = require("transitions.finish")
 local signals = require("storage.signals")
@@ -24,8 +24,8 @@ function store_step.open(task, key, lines)
     or nil
 end
 
--- Store what a step or a wait came to. Its cost goes with it, so neither is ever without the other.
--- Returns the step.
+-- Store the result of a step or a wait, and return the step. Its cost is counted in the same call,
+-- so neither is ever stored without the other.
 function store_step.result(task, key, lines, value)
   local step = store_step.open(task, key, lines)
   -- A step may still finish after the handler has cancelled it.
@@ -48,8 +48,8 @@ function store_step.result(task, key, lines, value)
   return step
 end
 
--- The handler has cancelled a call, and gone on without it. A result that it has is kept, except
--- that a signal goes back for another wait to receive.
+-- The handler has cancelled a call, and gone on without it. If the call has a result, that is kept.
+-- But a signal that it received goes back, for another wait to receive.
 function store_step.cancel(task, key, lines, value)
   local step = steps.load(task, key)
   if not (step and step.ended_at) then

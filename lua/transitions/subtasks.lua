@@ -1,6 +1,6 @@
--- A spawner has finished, or come back: its subtasks are cancelled, revived, or no longer kept.
+-- A spawner has finished or been revived, so its subtasks are cancelled, revived or released.
 --
--- Like a child, a subtask is judged by its spawner's present state, never by the change.
+-- A subtask is always judged by its spawner's present state, never by what changed.
 local backlog = require("scheduling.backlog")
 local finish = require("transitions.finish")
 local readiness = require("scheduling.readiness")
@@ -12,12 +12,13 @@ local walk = require("storage.walk")
 
 local subtasks = {}
 
--- A task that a spawn only found stays stored for its spawner, as a parent does for a child.
+-- Keep a task that a spawn found stored for the spawner, by listing the spawner as its child.
 function subtasks.keep_found(spawner, found)
   found.has_children = "1"
   sorted_sets.add("children:" .. found.id, spawner.id, spawner.serial)
 end
 
+-- The spawner no longer needs the subtask, so that can be erased once it has expired.
 local function let_go(spawner, subtask)
   local is_parent = spawner.holding
     and spawner.has_parents
@@ -43,26 +44,26 @@ local function judge(spawner, id)
   end
   if spawner.state == "completed" or spawner.expired then
     let_go(spawner, subtask)
-  elseif not is_own then -- A spawner that had expired may be back.
+  elseif not is_own then -- A spawner that had expired may have been revived.
     subtasks.keep_found(spawner, subtask)
   end
 end
 
--- Judge the next of them, until the work done reaches `limit`. Returns whether all are judged.
+-- Judge the subtasks until the work done reaches `limit`. Returns whether all are judged.
 function subtasks.advance(spawner, limit)
   local key = "subtasks:" .. spawner.id
   spawner.subtasks_from = walk(key, spawner.subtasks_from, limit, judge, spawner)
   if spawner.subtasks_from then
     return false
   end
-  spawner.cancels_subtasks = nil -- One that a person retries from now on is left alone.
+  spawner.cancels_subtasks = nil -- So that a subtask which a person retries later is not cancelled.
   if spawner.state == "pending" then
     readiness.update(spawner)
   end
   return true
 end
 
--- The step that spawned it is forgotten. The spawner's own subtask is cancelled for good.
+-- A spawn's step is being forgotten. If the subtask is the spawner's own, cancel it for good.
 function subtasks.forget(spawner, step)
   local key, subtask = "subtasks:" .. spawner.id, tasks.find(step.task)
   if sorted_sets.score(key, step.task) ~= step.number + 0 then

@@ -1,4 +1,4 @@
--- An attempt ends at a wait. The task holds nothing until one of its waits is due.
+-- An attempt ends at a wait. The task uses no worker or slot until one of its waits is due.
 local defer = require("transitions.defer")
 local questions = require("scheduling.questions")
 local requeue = require("transitions.requeue")

@@ -1,7 +1,7 @@
 -- Once an hour, housekeeping looks at every task in `kept`, and at every entry of `sizes`.
 --
--- That erases a task whose last waiter has finished. It also catches up with release 1.1, which
--- retries and erases tasks without updating their runs' reviews or their entries.
+-- The sweep erases a task whose last waiter has finished. It also corrects what release 1.1 leaves,
+-- which retries and erases tasks without updating their runs' reviews or their entries.
 local backlog = require("scheduling.backlog")
 local hashes = require("storage.hashes")
 local indexes = require("storage.indexes")
@@ -15,8 +15,8 @@ local EVERY_MS = 3600 * 1000
 
 local sweep = {}
 
--- The finished task that a name in `sizes` stands for, or else nil and the run that has ended. If
--- there is neither, the entry is removed.
+-- Returns the finished task that an entry of `sizes` belongs to, or nil and its run that has ended.
+-- If there is neither, the entry is stale, and is removed.
 function sweep.owner_of_entry(name)
   if not name then
     return nil
@@ -43,7 +43,7 @@ local function visit(task, began_at)
   end
 end
 
--- Each of these two does a slice, and returns the position at which to go on, if any.
+-- `sweep_kept` and `sweep_sizes` each do a slice, and return where to go on, or nil.
 local function sweep_kept(position, began_at)
   local page = indexes.page("kept", false, tx.SLICE, string.match(position, "^kept (%d+) (.*)$"))
   for i = 1, #page, 2 do
@@ -56,16 +56,16 @@ local function sweep_kept(position, began_at)
 end
 
 local function sweep_sizes(cursor)
-  local page = tx.read("HSCAN", "sizes", cursor, "COUNT", tx.SLICE)
-  for i = 1, #page[2], 2 do
-    sweep.owner_of_entry(page[2][i])
+  local page, next_cursor = hashes.scan("sizes", cursor)
+  for name in pairs(page) do
+    sweep.owner_of_entry(name)
   end
-  return tonumber(page[1]) ~= 0 and "sizes " .. page[1] or nil
+  return next_cursor and "sizes " .. next_cursor
 end
 
 -- Returns whether the next slice should follow at once.
 function sweep.advance()
-  local position, began_at = hashes.get("meta", "sweep"), tonumber(hashes.get("meta", "swept_at"))
+  local position, began_at = hashes.get("meta", "sweep"), hashes.number("meta", "swept_at")
   if not position then
     if began_at and math.abs(tx.now - began_at) < EVERY_MS then
       return false

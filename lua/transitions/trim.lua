@@ -1,5 +1,5 @@
--- A finished task gives up its arguments, steps, stream and output, to keep finished work under its
--- cap. Its record, result and history stay. It can no longer be retried.
+-- Deletes a finished task's arguments, steps, stream and output, to keep finished work under its
+-- cap. The record, result and history stay. The task can no longer be retried.
 local hashes = require("storage.hashes")
 local tasks = require("storage.tasks")
 

@@ -1,7 +1,7 @@
--- An attempt reaches a wait. If it can end, it does; if not, it is listed in scheduling/waits.lua.
+-- An attempt reaches a wait. The wait ends now if it can, or is listed by scheduling/waits.lua.
 --
--- Each function takes the task, the step's key, the lines that a new step is made of, and a list.
--- It may return a reply with `timed_out`. The runner stores that if its handler goes on from it.
+-- Each function takes the task, the step's key, the lines for a new step, and a list. Its reply may
+-- have `timed_out`. The runner stores a timeout only if its handler goes on from it.
 local questions = require("scheduling.questions")
 local signals = require("storage.signals")
 local steps = require("storage.steps")
@@ -14,7 +14,7 @@ local waits = require("scheduling.waits")
 
 local wait = {}
 
--- The step, unless it has ended or does not fit.
+-- Load or create the wait's step. Nil if the wait has ended, or the task has no room for it.
 local function open(task, key, lines)
   local step = store_step.open(task, key, lines)
   if not step or step.ended_at then
@@ -37,7 +37,7 @@ local function is_late(step, at)
   return step.ends_at ~= nil and at >= step.ends_at
 end
 
--- Returns whether it has timed out instead.
+-- List the wait as open, and return false. If its deadline has passed, return true instead.
 local function go_on_waiting(task, step)
   if is_late(step, tx.now) then
     waits.remove(task, step.key)
@@ -113,8 +113,9 @@ local function watch(task, step, ids)
   return endings
 end
 
--- Many tasks come in several calls. Each says how many of them all are `spare`: need not end. The
--- runner ends the wait, but a result is copied here. The reply may have `endings`, or `deadlock`.
+-- Wait for other tasks. A long list of `ids` comes in several calls, and `spare` is how many of the
+-- whole list need not end. The runner ends the wait, except that a wait for one result ends here.
+-- The reply may have `endings` (see `watch`), or `deadlock`.
 function wait.tasks(task, key, lines, ids, spare)
   local deadlock = itself_or_spawner(task, ids)
   local step = not deadlock and open(task, key, lines)

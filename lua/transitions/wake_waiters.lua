@@ -1,13 +1,13 @@
--- A task has ended, in any way, and those that wait for it hear so.
+-- A task has finished, in any state. Tell the tasks whose handlers wait for it.
 local sorted_sets = require("storage.sorted_sets")
 local tasks = require("storage.tasks")
 local text = require("storage.text")
 local tx = require("storage.transaction")
 local waits = require("scheduling.waits")
 
--- Tell the next of them, until the work done reaches `limit`. Returns whether all are told.
+-- Tell a slice of the waiters, until the work done reaches `limit`. Returns whether all are told.
 return function(id, limit)
-  local key, count = "waiters:" .. id, math.max(math.ceil(limit - tx.work_done), 1)
+  local key, count = "waiters:" .. id, tx.room(limit)
   local members = sorted_sets.members_up_to(key, math.huge, count)
   for _, member in ipairs(members) do
     local waiter_id, wait_key = unpack(text.words(member))

@@ -43,8 +43,8 @@ QUEUE = {
     "history leaks": ("storage/tasks", 'flag = "has_history"', 'flag = "never"'),
     "a repeated batch is created anew": (
         "storage/records",
-        "unpack(keys)) == 0",
-        "unpack(keys)) >= 0",
+        "unpack(keys)) > 0",
+        "unpack(keys)) < 0",
     ),
     "a repeated spend is charged": (
         "entry_points/update",
@@ -215,7 +215,7 @@ BLAME = {
     "a tripped tenant still counts": ("scheduling/verdicts", '~= "closed"', '== ""'),
     "a named outage is the tenant's": ("transitions/outage", "report.inferred and", "true and"),
     "a confirmed outage is the task's": ("transitions/outage", "report.confirmed or", ""),
-    "a fallback is a success": ("scheduling/verdicts", "return task.doing_without", "return nil"),
+    "a fallback is a success": ("scheduling/verdicts", "task.doing_without, name", "nil, name"),
     "a repeated report counts": ("entry_points/update", "number > (task", "number >= (task"),
     "a newcomer waits": ("scheduling/newcomers", "return breaker.cools_at", "return false"),
     "every task is a newcomer": ("scheduling/breakers", "or 0) == 0", "or 0) >= 0"),
