@@ -266,7 +266,7 @@ class Context:
 
     def emit(self, value: object) -> None:
         """Append to the task's stream. This does not wait."""
-        encoded = _encode("the emitted value", value) or values.pack(None)
+        encoded = _encode("the emitted value", value, values.encode_for_stream)
         self._execution.require_own_process()
         if self._execution.is_new("emit", encoded):
             self._execution.tell(writes.Emit(encoded))
@@ -358,9 +358,9 @@ class Context:
         return entry, mapped(flow, lambda id: Subtask(self._client, self._execution, id, call.name))
 
 
-def _encode(label: str, value: object) -> bytes:
+def _encode(label: str, value: object, encode: Callable[..., bytes] = values.encode) -> bytes:
     try:
-        return values.encode(label, value)
+        return encode(label, value)
     except InvalidInput as error:
         raise Unstorable(*error.args) from None
 

@@ -23,6 +23,15 @@ class Report(NamedTuple):
     followups: Sequence[Sequence[Any]] = ()
 
     @property
+    def error(self) -> str:
+        """Of an attempt that did not complete. So is `traceback`."""
+        return str(values.decode(self.value)[0])
+
+    @property
+    def traceback(self) -> str:
+        return str(values.decode(self.value)[1])
+
+    @property
     def is_pause(self) -> bool:
         """Whether the attempt ended at a safe point, from which its task goes on uncharged."""
         return self.outcome in ("suspended", "held") or "uncharged 1" in self.fields.splitlines()

@@ -14,7 +14,7 @@ from enum import Enum
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from rtq._codec import hints, values
+from rtq._codec import checks, hints, values
 from rtq._codec.packing import Fitted, Flattened, Typed, as_fitted
 from rtq._core.errors import InvalidInput
 from rtq._core.text import clip, describe
@@ -185,21 +185,25 @@ class Annotation:
         return f"; or, to have it rebuilt, {how}"
 
     def encode(self, label: str, result: object, how: str, *, as_base: bool = False) -> bytes:
-        """A result has been paid for. So one that does not fit is stored as it is, if it can be,
-        and with no mark that an annotation applies to it."""
+        """Encode a result. `how` says how to annotate it, for the error if it cannot be stored."""
+        return values.store(self._pack(label, result, how, as_base))
+
+    def _pack(self, label: str, result: object, how: str, as_base: bool) -> bytes:
+        """A result has been paid for, so plain data is stored even if it does not fit. It is then
+        not marked as `Fitted`."""
         try:
-            packed = values.encode(label, result) or values.pack(None)
+            packed = checks.pack(label, result)
         except values.NotPlain as error:
             stored = self.flatten(label, result, as_base=as_base)
             if stored is result:
                 raise InvalidInput(f"{error}{self.advice(how)}") from None
-            return values.encode(label, stored)
+            return checks.pack(label, stored)
         if self.check and self.check(result):
             return as_fitted(packed)
         if not (self.check and result is None) and not isinstance(self.adapter, str):
             with suppress(InvalidInput):
                 stored = self.flatten(label, result, as_base=as_base)
-                return as_fitted(packed) if stored is result else values.encode(label, stored)
+                return as_fitted(packed) if stored is result else checks.pack(label, stored)
         return packed
 
     def rebuild_result(self, label: str, stored: object, *, whole: bool = True) -> Any:

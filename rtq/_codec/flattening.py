@@ -13,8 +13,8 @@ from pydantic import BaseModel, RootModel, TypeAdapter
 from pydantic_core import to_jsonable_python
 
 from rtq._codec import scalars
+from rtq._codec.checks import MAX_BYTES, MAX_DEPTH
 from rtq._codec.packing import CONTAINERS, Fields, Shape
-from rtq._codec.values import MAX_BYTES, MAX_DEPTH
 from rtq._core.text import quote
 
 _SEQUENCES = (list, tuple, deque)

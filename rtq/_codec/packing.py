@@ -192,7 +192,7 @@ class _Packer(threading.local):
 
 
 pack: Callable[[object], bytes] = _Packer().pack
-"""Checks nothing, so it is for rtq's own data and for what `values` has checked."""
+"""It checks nothing; see checks.py."""
 
 
 def as_fitted(packed: bytes) -> bytes:

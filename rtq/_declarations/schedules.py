@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 from cronsim import CronSim
 
 from rtq._calls.calls import Call, lines, to_plain
-from rtq._codec import values
+from rtq._codec import framing
 from rtq._core import units
 from rtq._core.errors import InvalidInput
 from rtq._declarations.cron import read_cron
@@ -104,7 +104,7 @@ class Schedule:
 
     def packed_call(self) -> bytes:
         """Without the call's id, which differs between workers."""
-        return values.pack(["", *to_plain(self.call)[1:]])
+        return framing.pack(["", *to_plain(self.call)[1:]])
 
     def call_at(self, tick: int) -> Call[Any]:
         """Redis puts the schedule's id before the call's."""

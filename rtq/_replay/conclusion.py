@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from rtq._attempts.endings import AttemptEnded, Fatal, Suspended
 from rtq._attempts.reports import Report, failure_report
 from rtq._calls.calls import lines
-from rtq._codec import values
 from rtq._core.text import describe
 from rtq._replay.activity import Flow, Settle
 from rtq._replay.divergence import token_of
@@ -100,9 +99,12 @@ def _forget(journal: Journal, verdict: Verdict) -> None:
 
 
 def _cannot_retry(journal: Journal, failed: Entry, answer: Entry, error: BaseException) -> Report:
-    said, traceback = values.decode(journal.facts.classify(error).value)
+    report = journal.facts.classify(error)
     problem = (
         f"the handler completed the {answer} after the {failed} had failed, so a plain retry would "
-        f"leave one of them wrong; retry with --from-step to choose where to start again. {said}"
+        f"leave one of them wrong; retry with --from-step to choose where to start again. "
+        f"{report.error}"
     )
-    return failure_report("error", problem, traceback, kind="Fatal", fatal=1, needs_from_step=1)
+    return failure_report(
+        "error", problem, report.traceback, kind="Fatal", fatal=1, needs_from_step=1
+    )

@@ -11,7 +11,7 @@ import zlib
 from collections import Counter
 from typing import Any
 
-from rtq._codec import values
+from rtq._codec import framing
 from rtq._wording.logs import log
 
 _MAX_DIGESTS = 10_000
@@ -23,7 +23,7 @@ _OTHER_VALUE = (
 
 class Effects:
     def __init__(self, stored: bytes | None, rewound_after: int) -> None:
-        earlier = values.decode(stored or b"") or {}
+        earlier = framing.unpack(stored) if stored else {}
         self._stored_by: int = earlier.get("attempt", 0)
         self._earlier_counts: Counter[str] = Counter(earlier.get("counts", ()))
         # A retry from a step is to do again all that follows that step.
@@ -106,7 +106,7 @@ class Effects:
         listed = list(digests.elements())[:_MAX_DIGESTS]
         stored = {"attempt": attempt, "counts": dict(counts), "digests": listed}
         is_partial = self._lacks_messages and not self._is_past
-        return values.pack(stored if is_partial else stored | {"messages": messages})
+        return framing.pack(stored if is_partial else stored | {"messages": messages})
 
     def _is_doubtful(self, in_branch: bool) -> bool:
         return self._is_past or (in_branch and self._was_concurrent)

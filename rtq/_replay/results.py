@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 from rtq._calls.calls import signature_of
 from rtq._codec import values
 from rtq._codec.annotations import Annotation
-from rtq._codec.packing import Typed
+from rtq._codec.values import Typed
 from rtq._core.errors import InvalidInput, Unstorable
 
 _HOW = "pass returns=, or annotate what the function returns"

@@ -131,9 +131,9 @@ class ReplayCheck(SandboxChannel):
                 return None
             return f"It would make the {call['kind']} {json.loads(call['name'])!r} anew."
         if replayed.outcome == "held":
-            return f"It would be held. {values.decode(replayed.value)[0]}"
+            return f"It would be held. {replayed.error}"
         if replayed.outcome != "completed":
-            return f"It would end as {replayed.outcome}: {values.decode(replayed.value)[0]}."
+            return f"It would end as {replayed.outcome}: {replayed.error}."
         result = replayed.value
         # A follow-up gets its id in the attempt that completes, and the result may hold that.
         for (old, *_), (new, *_) in zip(first.followups, replayed.followups, strict=False):

@@ -14,7 +14,7 @@ from django.db.models.functions import Now
 from rtq._api.client import Client
 from rtq._calls import calls
 from rtq._calls.calls import Call
-from rtq._codec import values
+from rtq._codec import framing
 from rtq._connections.ops import SLICE
 from rtq._core.errors import Misconfigured, RedisFull, Unavailable
 from rtq._core.text import describe, plural, storable
@@ -85,7 +85,7 @@ class Leftovers:
             now: datetime = vars(row)["now"]  # By the database's clock, as `written_at` is.
             age = now - row.written_at
             try:
-                call = calls.from_plain(values.decode(bytes(row.call)))
+                call = calls.from_plain(framing.unpack(bytes(row.call)))
                 call = _as_of(receipts.read_at - age // timedelta(milliseconds=1), call)
                 if link.run(outbox.send(row.key, call, receipts)):
                     sent.append(row)

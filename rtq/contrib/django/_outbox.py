@@ -12,7 +12,7 @@ from django.db.models import QuerySet
 from rtq._api.client import Client
 from rtq._calls import calls
 from rtq._calls.calls import Call
-from rtq._codec import values
+from rtq._codec import framing
 from rtq._core.errors import Error, Misconfigured
 from rtq._store import outbox
 from rtq.contrib.django.models import OutboxRow
@@ -52,7 +52,7 @@ def new_row(client: Client, call: Call[Any]) -> OutboxRow:
     definition = client.registry.handlers.get(call.name)
     return OutboxRow(
         key=os.urandom(16).hex(),
-        call=values.pack(calls.to_plain(call)),
+        call=framing.pack(calls.to_plain(call)),
         task_id=call.id,
         handler=call.name,
         module=module_of(definition.function) if definition else "",
