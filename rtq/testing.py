@@ -47,7 +47,7 @@ __all__ = ["Sandbox"]
 
 _WORKER = "sandbox"
 _LEASE_SECONDS = 30
-_MOMENT_SECONDS = 0.1  # How long a lane has its turn to probe.
+_MOMENT_SECONDS = 0.1  # Waits this short, such as a lane's turn to probe, are always skipped.
 _MAX_FAILED_PROBE_CALLS = 100
 
 
@@ -193,7 +193,7 @@ class Sandbox:
                     raise InvalidState(f"tasks are left after {limit:,} attempts; is there a loop?")
                 joined_anew, failed_calls = False, 0
                 yield reply.claims[0]
-            elif not joined_anew:  # A follow-up may have brought a new queue.
+            elif not joined_anew:  # A follow-up may be in a queue that the worker has not joined.
                 joined_anew = True
                 self._join()
             elif reply.next_in is None or failed_calls >= _MAX_FAILED_PROBE_CALLS:

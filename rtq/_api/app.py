@@ -194,8 +194,9 @@ class App:
         to `max_cooldown` (15 min). `concurrency` and `rate` ("50/min") hold for the whole fleet.
         Once the tasks that need it have spent more than `budget` ("50/day"), the next ones wait.
 
-        `probe` raises while the resource is down, and is called in place of spending a task. With
-        `stop_on_partition`, a worker that is cut off stops its attempts before their leases lapse.
+        `probe` is a function that raises while the resource is down. It tests for recovery, so that
+        no task has to. With `stop_on_partition`, a worker that is cut off from Redis stops the
+        resource's attempts before their leases lapse.
         """
         resource = Resource(
             name,
@@ -246,10 +247,12 @@ class App:
     ) -> None:
         """Set how long finished tasks stay, and how many completed and cancelled ones.
 
-        A run goes whole, when its last task's retention ends. `size`, such as "1GiB", caps
-        completed and cancelled runs; by default it is half of Redis's `maxmemory`, or 1 GiB. Over
-        it, the oldest give up their arguments, steps, streams and output, and then their records.
-        No record goes within five minutes, or while another task needs it.
+        A run is removed as a whole, when the retention of its last task ends. No record is removed
+        within five minutes of finishing, or while another task needs it.
+
+        `size`, such as "1GiB", caps completed and cancelled runs. By default it is half of Redis's
+        `maxmemory`, or 1 GiB. Over the cap, the oldest runs first lose their arguments, steps,
+        streams and output, and then their records.
 
         Where the apps of a namespace differ, the longest retention holds for all of them.
         """
@@ -302,7 +305,7 @@ class App:
         tenant: str | None = None,
         held: bool | str = False,
     ) -> Iterator[TaskInfo]:
-        """The tasks that match, read a page at a time. This is no snapshot.
+        """The tasks that match, read a page at a time. Tasks may change between pages.
 
         `held=True` lists the tasks that are held for a fix, and `held=cause` those of one cause.
         """

@@ -1,4 +1,4 @@
-"""What an app's handles share: where its tasks are stored, and what it has declared."""
+"""What an app shares with its handlers and tasks: its link to Redis, and its declarations."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class Client:
 
     @cached_property
     def link(self) -> Link:
-        # Runners and `--help` do without a link, and so without the time that its imports take.
+        # Imported late, since it is slow to import and runners and `--help` never need it.
         from rtq._connections.link import Link
 
         return Link(self.address, self.namespace)

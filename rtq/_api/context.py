@@ -48,10 +48,11 @@ class Context:
     """The running attempt, from `rtq.current()`.
 
     A call that stores something returns once it is stored, and waits while Redis is away. If the
-    claim is over, it does not return: the attempt stops there.
+    attempt has lost its claim, the call does not return, and the attempt stops there.
 
-    A wait that is not over raises `Suspended`, and the task then holds nothing. Once the wait can
-    end, the handler runs again from the top, and its steps, spawns and waits return what they did.
+    A wait that is not over raises `Suspended`, and the task gives up its slot. Once the wait can
+    end, the handler runs again from the top. Its steps, spawns and waits then return their stored
+    results.
     """
 
     def __init__(self, execution: Execution, client: Client) -> None:
@@ -195,8 +196,10 @@ class Context:
         return self._execution.arun(steps.step, name, function, args, key, returns, cost, around)
 
     def spawn(self, call: Call[R], *, key: _Key = None) -> Task[R]:
-        """Enqueue a subtask now, once however often the handler replays. In this handler, its
-        `result()` is a wait. `key` is as for `step`."""
+        """Enqueue a subtask now. A replay gets the same subtask, and does not enqueue another.
+
+        In this handler, the subtask's `result()` is a wait. `key` is as for `step`.
+        """
         return self._execution.run(self._spawn, call, key)
 
     def aspawn(self, call: Call[R], *, key: _Key = None) -> _Awaited[Task[R]]:
@@ -304,7 +307,7 @@ class Context:
         await self._execution.awrite(writes.SaveCheckpoint(_encode("checkpoint", value)))
 
     def spend(self, amount: Amount) -> None:
-        """Record a cost. One that passes the budget is recorded too, and fails the task."""
+        """Record a cost. If it exceeds the budget, it is still recorded, and the task fails."""
         self._execution.write(self._spend(amount))
 
     async def aspend(self, amount: Amount) -> None:
@@ -333,7 +336,7 @@ class Context:
     def outage(self, resource: str, retry_after: Duration | datetime | bytes | None = None) -> None:
         """Tell a resource's breaker of an outage, as `Outage` does, and go on without it.
 
-        Until it calls `healthy`, this attempt's progress and result say nothing for the resource.
+        Until the attempt calls `healthy`, its successes do not count as signs of recovery.
         """
         self._execution.write(self._outage(Outage(resource, retry_after)))
 

@@ -37,7 +37,7 @@ def refuse_inside_handler(action: str) -> None:
 
 
 def refuse_to_block_the_loop(call: str, instead: str) -> None:
-    """The task that an async handler waits for may need the same event loop."""
+    """A blocking wait could deadlock, since the awaited task may need the same event loop."""
     if active.get() and not alone:
         import asyncio
 

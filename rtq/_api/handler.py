@@ -73,7 +73,7 @@ class Handler(Generic[P, R_co]):
     def __deepcopy__(self, memo: object) -> Handler[P, R_co]:
         return self.using()
 
-    if not TYPE_CHECKING:  # Or type checkers would accept any name.
+    if not TYPE_CHECKING:  # Otherwise type checkers would accept any attribute.
 
         def __getattr__(self, name: str) -> Any:
             raise no_attribute(self, name, _INSTEAD)

@@ -17,7 +17,7 @@ Hook: TypeAlias = Callable[..., Any]
 
 
 class KilledAttempt(NamedTuple):
-    """An attempt that was ended from outside, so that no middleware saw how."""
+    """An attempt that was stopped from outside, so that no middleware saw why it ended."""
 
     id: str
     run_id: str
@@ -82,7 +82,7 @@ class Hooks:
     def sending(
         self, calls: Sequence[Call[Any]], inherited: dict[str, str] | None = None
     ) -> Iterator[list[Call[Any]]]:
-        """The calls to send, with their final headers. Those given stay as they are."""
+        """Yields copies of the calls, with the headers that the hooks have given them."""
         drafts = [core_calls.draft(call, inherited or {}) for call in calls]
         with ExitStack() as stack:
             for around in self.around_send:

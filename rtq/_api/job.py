@@ -1,4 +1,4 @@
-"""What a runner is given for an attempt, and what it gives the attempt in turn."""
+"""What an attempt starts from: a `Job` from the worker, and a `Host` from the runner."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class Host(NamedTuple):
     channel: Channel
     app: AppView
     classify: Callable[[BaseException, bytes], Report]
-    """How an exception would end an attempt from a lane."""
+    """Given an exception and the attempt's lane, says how the attempt would end."""
     build: str
     journals: JournalCache
     in_sandbox: bool = False

@@ -125,7 +125,7 @@ def _enqueue_when_room(
 
 
 def _target_of(app: AppView, call: Call[Any]) -> str:
-    """An `id` or a `unique` key names the task, so it is never taken for another of its handler."""
+    """What a replay knows an enqueue by. An `id` or `unique` key tells a handler's tasks apart."""
     options = call._template.options
     parts = ["enqueue", app.namespace, call.name, options.get("id"), options.get("unique")]
     return " ".join(filter(None, parts))
@@ -141,7 +141,7 @@ def _is_counted(execution: Execution) -> bool:
     if not execution.is_open:
         return False
     if execution.is_suspended and not execution.is_in_step():
-        raise Suspended  # Or a send in a `finally` would be made at every suspension.
+        raise Suspended  # Otherwise a send in a `finally` would be made at every suspension.
     return not execution.is_in_step()
 
 

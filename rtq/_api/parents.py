@@ -1,4 +1,4 @@
-"""`ctx.parents`. A wide join costs memory only as its handler reads it, a page at a time."""
+"""`ctx.parents`. A task may have 100,000 parents, so they are read only as they are used."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _PAGES_KEPT = 16  # Each is a few megabytes at most.
 
 
 class _WideJoinInfo(TaskInfo):
-    """A parent that is a wide join itself. Its list of parents is read on first use."""
+    """A parent that has many parents itself. Their ids are read on first use."""
 
     _read: Read
 

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 
 def _warn(message: str, *args: object) -> None:
-    from rtq._wording.logs import log  # `import rtq` does without logging, and without time zones.
+    from rtq._wording.logs import log  # Imported late, to keep `import rtq` quick.
 
     log.warning(message, *args)
 
@@ -184,7 +184,7 @@ class Registry:
         return task_options.check(options)
 
     def rebuild_result(self, handler: str, stored: object, *, replayed: bool = True) -> Any:
-        """Without the handler's code, it stays plain data. Raises `NoLongerFits`.
+        """Raises `NoLongerFits`. Without the handler's code, the result stays plain data.
 
         A stored field that the model lacks is a misfit only if the result is `replayed`. Any other
         reader may simply be older than the worker, and ignores the field.
@@ -212,7 +212,7 @@ class Registry:
         return has_finished and not any(map(is_being_imported, list(sys.modules)))
 
     def call_probe(self, name: str) -> Awaitable[None] | None:
-        """Call the probe function of a resource. What it returns means nothing."""
+        """Call the probe function of a resource. Only whether it raises matters."""
         resource = resources.find(self.resources, name)
         result = resource.probe(name) if resource and resource.probe else None
         return _discard(result) if inspect.isawaitable(result) else None

@@ -46,7 +46,7 @@ class Run:
         return await self._client.link.arun(runs.wait(self._id, units.timeout_seconds(timeout)))
 
     def cancel(self) -> bool:
-        """Once this returns, nothing more of the run starts. False if it had finished."""
+        """Once this returns, no more of the run's tasks start. Returns False if it had finished."""
         return self._client.link.run(actions.cancel_run(self._id, actor()))
 
     async def acancel(self) -> bool:

@@ -1,1 +1,1 @@
-"""How an attempt ends, and what it hands to the next attempt."""
+"""What an attempt sends while it runs, how it ends, and what it hands to the next attempt."""

@@ -9,16 +9,15 @@ from rtq._core import units
 from rtq._http_errors.retry_after import MAX_RETRY_AFTER_MS, retry_after_ms
 
 observers: list[Callable[[Exception], object]] = []
-"""They hear of each `Defer` and `Fatal` that is made, which ends its attempt even if caught."""
+"""Called with each new `Defer` and `Fatal`, so that it can end its attempt even if it is caught."""
 
 
 class Outage(Exception):
     """A resource is down. The task is deferred, not failed, and from now on needs the resource.
 
-    With `retry_after`, this task waits until then, for 24 hours at most, and the breaker opens at
-    once. Other tasks wait for one cooldown at most, unless a second task is also told to wait.
-    It is a duration, a datetime, an epoch time or a Retry-After header. A value that cannot be
-    read is ignored.
+    `retry_after` is a duration, a datetime, an epoch time or a Retry-After header. This task waits
+    until then, for 24 hours at most, and the breaker opens at once. Other tasks wait for one
+    cooldown at most, unless a second task is also told to wait. An unreadable value is ignored.
     """
 
     def __init__(
@@ -35,7 +34,7 @@ class Outage(Exception):
 
 
 class Defer(Exception):
-    """Run the task again after `delay`, or once a person approves. This is no failure."""
+    """Run the task again after `delay`, or once a person approves. No failure is counted."""
 
     def __init__(self, delay: units.Duration = 0, *, approval: bool = False) -> None:
         super().__init__(delay)

@@ -9,7 +9,7 @@ from rtq._codec.values import to_json
 from rtq._core.text import clip, plural
 from rtq._models.tasks import Attempt, Outcome, TaskInfo
 
-# With their labels, these add up to less than 4,000 characters.
+# These limits keep the briefing under 4,000 characters.
 _ATTEMPTS_SHOWN, _ERROR_CHARS = 5, 200
 _NOTES_SHOWN, _NOTE_CHARS = 3, 400
 _CHECKPOINT_CHARS = 1200

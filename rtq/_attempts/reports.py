@@ -24,7 +24,7 @@ class Report(NamedTuple):
 
     @property
     def error(self) -> str:
-        """Of an attempt that did not complete. So is `traceback`."""
+        """Only an attempt that did not complete has an error and a traceback."""
         return str(values.decode(self.value)[0])
 
     @property
@@ -33,7 +33,7 @@ class Report(NamedTuple):
 
     @property
     def is_pause(self) -> bool:
-        """Whether the attempt ended at a safe point, from which its task goes on uncharged."""
+        """Whether the attempt stopped between steps, so that no failure counts against its task."""
         return self.outcome in ("suspended", "held") or "uncharged 1" in self.fields.splitlines()
 
 

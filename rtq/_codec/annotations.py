@@ -49,7 +49,7 @@ def _new_adapter(hint: Any) -> Adapter | str:
 
 @functools.lru_cache(maxsize=1024)
 def _known_adapter(hint: Any, spelling: str) -> Adapter | str:
-    """`A | B` equals `B | A`, but what fits both is rebuilt as the first."""
+    """`spelling` is in the cache's key because `A | B` equals `B | A`, but rebuilds differently."""
     return _new_adapter(hint)
 
 
@@ -87,7 +87,7 @@ class Annotation:
 
     @cached_property
     def plain_schema(self) -> dict[str, Any] | None:
-        """None if its values are not all plain data."""
+        """Its JSON Schema, or None if its values are not all plain data."""
         try:
             return hints.plain_schema(self._hint)
         except hints.NotSimple:
@@ -95,7 +95,7 @@ class Annotation:
 
     @cached_property
     def check(self) -> hints.Check | None:
-        """Tells a value that needs no converting. None if only pydantic can tell."""
+        """A quick test that a value fits as it is. None if only pydantic can tell."""
         try:
             return hints.check_for(self._hint)
         except hints.NotSimple:
@@ -103,7 +103,7 @@ class Annotation:
 
     @cached_property
     def adapter(self) -> Adapter | str:
-        """Or else why there is none."""
+        """Its pydantic adapter, or the reason why it has none."""
         hint = self._hint
         return f"it cannot be found ({self._unknown})" if self._unknown else _adapter_for(hint)
 
@@ -115,7 +115,7 @@ class Annotation:
         return self.adapter if isinstance(self.adapter, str) else ""
 
     def flatten(self, label: str, value: object, *, as_base: bool = False) -> object:
-        """What to store. A value that this cannot help with is left for `values` to refuse."""
+        """What to store. A value that cannot be flattened is returned, for `values` to refuse."""
         if self.check is hints.anything:
             return value
         is_storable = values.is_storable(label, value)
@@ -141,8 +141,8 @@ class Annotation:
     ) -> Any:
         """The value as the annotation has it.
 
-        `fitted` says that it fitted when it was stored, so that a misfit is `NoLongerFits`. With
-        `whole`, a stored field that a model has dropped is one too.
+        `fitted` says that it fitted when it was stored. A misfit then raises `NoLongerFits`. With
+        `whole`, a stored field that the model no longer has is a misfit too.
         """
         data = stored.data() if self.check and isinstance(stored, Typed) else stored
         if self.check and self.check(data):
@@ -150,8 +150,8 @@ class Annotation:
         return self._convert(label, stored, fitted=fitted, whole=whole, keeps_ints=True)
 
     def convert(self, label: str, stored: object) -> Any:
-        """With pydantic's own conversions, as of an int to a float. Release 1.1 made those, and
-        the later steps of its runs are found by the values that they were given."""
+        """Rebuild with pydantic's own conversions, such as an int to a float. Release 1.1 did so,
+        and a replay of its tasks must pass the same values to their later steps."""
         return self._convert(label, stored, fitted=False, whole=False, keeps_ints=False)
 
     def _convert(
@@ -179,7 +179,7 @@ class Annotation:
         return plain
 
     def advice(self, how: str) -> str:
-        """To end the refusal of a value that this cannot rebuild. `how` says to annotate it."""
+        """The end of the error for a value that cannot be stored. `how` says how to annotate it."""
         if self.plain_schema is not None and self._unknown:
             return f"; or let the annotation {self} be found as the code runs ({self._unknown})"
         return f"; or, to have it rebuilt, {how}"
@@ -207,7 +207,7 @@ class Annotation:
         return packed
 
     def rebuild_result(self, label: str, stored: object, *, whole: bool = True) -> Any:
-        """Given what `encode` stored, decoded as `typed`."""
+        """Rebuild what `encode` stored, once it is decoded with `typed=True`."""
         if isinstance(stored, Fitted | Flattened):
             return self.rebuild(label, stored, fitted=True, whole=whole)
         if isinstance(stored, Typed) and self.check is not hints.anything:  # See `convert`.

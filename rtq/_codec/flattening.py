@@ -29,7 +29,7 @@ class NeverStored(Misfit):
 
 
 def fields_of(value: Any) -> dict[str, Any] | None:
-    """Those that a model or a dataclass is made of. Its private attributes are not among them."""
+    """The fields of a model or a dataclass, without private attributes. None for other values."""
     if isinstance(value, BaseModel):
         own = {name: vars(value).get(name) for name in type(value).model_fields}
         return own | (value.model_extra or {})
@@ -39,8 +39,8 @@ def fields_of(value: Any) -> dict[str, Any] | None:
 
 
 class Flattener:
-    """Makes plain data of what pydantic has dumped. It follows the value that was dumped too,
-    since only that tells which fields were set, and which are secret.
+    """Makes plain data of what pydantic has dumped. It walks the original value alongside, since
+    only the original says which fields were set, and which are secret.
 
     With `keeps_scalars`, a UUID, a decimal or a time stays one, and does not become text. With
     `keeps_shapes`, sets, tuples, enums' members and keys that are not text become `Shape`s.
@@ -137,12 +137,12 @@ def _compared_fields(value: Any) -> dict[str, Any] | None:
 
 @dataclasses.dataclass(frozen=True)
 class Comparison:
-    """Of a value that was given with the one that came back."""
+    """Compares a value with what it becomes once it is stored and rebuilt."""
 
     as_base: bool
     """Whether an instance of a subclass may come back as the annotated class."""
     enums: Set[type[Enum]]
-    """Those that the annotation names. A member of another may come back as its value."""
+    """The enums that the annotation names. Members of others may come back as their values."""
 
     def difference(self, given: Any, back: Any, path: str = "") -> str | None:
         if (pairs := self._pairs(given, back)) is not None:
@@ -187,7 +187,7 @@ class Comparison:
 
 
 def _count_of_ints(keys: Iterable[Any]) -> int:
-    """As text, the key 1 of a `dict[float, ...]` comes back as 1.0."""
+    """Keys are stored as text, so the key 1 of a `dict[float, ...]` would come back as 1.0."""
     return sum(type(key) is int for key in keys)
 
 

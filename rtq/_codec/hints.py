@@ -23,7 +23,7 @@ _JSON_TYPES = {NoneType: "null", bool: "boolean", int: "integer", float: "number
 _LISTS = (list, abc.Sequence, abc.MutableSequence, abc.Collection, abc.Iterable)
 _DICTS = (dict, abc.Mapping, abc.MutableMapping)
 _ANYTHING = (Any, object, inspect.Parameter.empty)
-# What is right for each, and arrives as it.
+# For each annotation, the types that fit it with no conversion.
 _SCALARS: dict[type, tuple[type, ...]] = {
     NoneType: (NoneType,),
     bool: (bool,),
@@ -89,7 +89,7 @@ def plain_schema(hint: Any) -> dict[str, Any]:
 
 
 def is_plainly_right(value: Any, schema: dict[str, Any]) -> bool:
-    """Does it fit a schema that `plain_schema` made? If not, jsonschema has the last word."""
+    """Does it fit a schema that `plain_schema` made? If this says no, ask jsonschema."""
     if "anyOf" in schema:
         return any(is_plainly_right(value, each) for each in schema["anyOf"])
     if "enum" in schema:
@@ -164,7 +164,7 @@ def _behind(hint: Any) -> Any:
 
 
 def enums_in(hint: Any, *outer: Any) -> list[type[Enum]]:
-    """Those that the hint itself names, and not those in its models' fields."""
+    """The enums that the hint itself names. Those in its models' fields are left out."""
     if isinstance(hint, Enum):
         return [type(hint)]
     if isinstance(hint, type) and issubclass(hint, Enum):

@@ -1,8 +1,8 @@
 """The bytes of a stored value: msgpack, and what rtq adds to it.
 
 Release 1.1 reads the same bytes during an upgrade. It unpacks the data of any extension type as
-msgpack, and rebuilds the value from that. So each addition is one of two kinds. Either 1.1 reads
-past it, as with `Flattened` and `Fields`, or the whole value is stored behind `GUARD`.
+msgpack, and rebuilds the value from that. So each newer feature is either one that 1.1 can ignore,
+such as `Flattened` and `Fields`, or it puts `GUARD` before the value, so that 1.1 refuses it.
 """
 
 from __future__ import annotations
@@ -55,7 +55,7 @@ class Flattened(Typed):
 
 
 class Exact(Flattened):
-    """A value that its annotation could not rebuild from text and lists, and so has `Shape`s."""
+    """A value with `Shape`s in it, because text and lists alone would not rebuild it exactly."""
 
     __slots__ = ()
     code = 4
@@ -94,7 +94,7 @@ def _shaped(plain: Any, enums: dict[str, type[Enum]]) -> Any:
     if not (parts and isinstance(shape := parts[0], Shape)):
         return parts
     if shape is Shape.MEMBER:
-        with suppress(KeyError, ValueError):  # The annotation has the last word on the bare value.
+        with suppress(KeyError, ValueError):  # Otherwise the annotation gets the member's value.
             return enums[parts[1]](parts[2])
         return parts[2]
     with suppress(TypeError):  # Items that are models can be hashed only once they are rebuilt.
@@ -119,8 +119,8 @@ def without_shapes(plain: Any) -> Any:
 class Fields(dict[str, Any]):
     """A model's fields. `unset` names those that were left at their defaults.
 
-    The key of an unset field is stored twice, first with no value. A reader that knows nothing of
-    this keeps the second, and so gets every field and nothing more.
+    The key of an unset field is stored twice, first with no value. Release 1.1 keeps only the
+    second, so it still gets every field.
     """
 
     def __init__(self, items: Any, unset: Iterable[str]) -> None:

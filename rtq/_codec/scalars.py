@@ -48,7 +48,7 @@ def zone_of(moment: datetime | time) -> list[Any] | None:
 
 
 def is_utc(moment: datetime) -> bool:
-    """Does msgpack's own timestamp say all there is to say about it?"""
+    """Can msgpack's own timestamp hold it without loss?"""
     return not moment.fold and (moment.tzinfo is UTC or zone_of(moment) == [0, None, None])
 
 

@@ -1,7 +1,7 @@
 """Running an attempt's flows, sync or async, and counting those that are under way.
 
-A flow is a generator, so each durable call is written once for both. It yields a request, and is
-sent the answer: a `Future`'s result, a `Work`'s result, or the end of a `Pause` or a `Settle`.
+A flow is a generator, so that one implementation serves sync and async callers. It yields a
+request: a `Future`, a `Work`, a `Pause` or a `Settle`. It is sent the result when that is done.
 """
 
 from __future__ import annotations
@@ -70,11 +70,11 @@ class Pause(NamedTuple):
     seconds: float | None
     bell: Bell | None = None
     ends_at_stop: bool = True
-    """Otherwise it is sure to end early only if the attempt is cut short."""
+    """If false, a suspension does not have to end the pause. Cutting the attempt short does."""
 
 
 class Settle(NamedTuple):
-    """Let other branches run on: for so many turns of the event loop, or until `is_enough`."""
+    """Let other branches run for so many turns of the event loop, or until `is_enough`."""
 
     turns: int
     is_enough: Callable[[], bool] = lambda: False
@@ -91,7 +91,7 @@ class Activity:
     def __init__(self, tree: Tree) -> None:
         self.tree = tree
         self.busy = 0
-        """How many calls are under way, and are not just waiting for the attempt to suspend."""
+        """How many calls are doing work. Waits are not counted. The attempt suspends only at 0."""
         self.changes = 0
         """This rises whenever a call begins or ends."""
         self.changed_at = time.monotonic()
@@ -105,7 +105,7 @@ class Activity:
 
     @property
     def has_stopped(self) -> bool:
-        """A step in flight may finish, and so may make its own calls, unless it is cut short."""
+        """Whether calls are refused. Inside a step they are refused only after `cut_short`."""
         return self.is_cut_short if enclosing_step.get() else self.is_suspended or self.is_closed
 
     def require_open(self) -> None:
@@ -119,7 +119,7 @@ class Activity:
         self._ring_all()
 
     def close(self) -> None:
-        """The handler has ended. The calls that it left waiting stop, and suspend nothing."""
+        """The handler has ended. Its open waits stop, without suspending the task."""
         self.is_closed = True
         self._ring_all()
 
@@ -148,7 +148,7 @@ class Activity:
 
     @contextmanager
     def idle(self) -> Iterator[None]:
-        """For a flow: meanwhile, it does not keep the attempt from suspending."""
+        """Meanwhile, the calling flow is not `busy`, so the attempt may suspend."""
         self._count(-1)
         try:
             yield
@@ -183,7 +183,7 @@ class Activity:
                     except BaseException as error:
                         resume = partial(flow.throw, error)
             finally:
-                if put_off:  # The step has ended, and what it came to is stored.
+                if put_off:  # A cancel was delayed until the step's result was stored.
                     raise put_off[0]
 
     def _serve(self, request: Future[Any] | Work | Pause | Settle) -> Any:

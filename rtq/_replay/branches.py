@@ -23,7 +23,7 @@ enclosing_step: ContextVar[str | None] = ContextVar("rtq_step", default=None)
 
 origin: ContextVar[Origin | None] = ContextVar("rtq_origin", default=None)
 
-# asyncio passes a failure on, and cancels the other branches, within this many turns of the loop.
+# After a branch fails, asyncio cancels its siblings within this many turns of the event loop.
 _RECENT_TURNS = 8
 # How long a handler has to end, once `Suspended` has ended one of its branches.
 _UNWIND_SECONDS = 5.0
@@ -50,7 +50,7 @@ class Branch:
     """How many of rtq's calls it has made."""
     open_calls: int = 0
     is_parked: bool = False
-    """It is in a call that can go on only once something else has happened."""
+    """It is waiting inside one of rtq's calls, as for a signal or for another branch."""
 
     @property
     def is_thread(self) -> bool:
@@ -83,19 +83,19 @@ class Place(NamedTuple):
     at: int
 
     def seen_from_above(self) -> Iterator[Place]:
-        """This place, and then for each branch above it, where that began the branch below."""
+        """This place, and then the place in each ancestor where it started the branch below."""
         at = self.at
         for branch in self.branch.line():
             yield Place(branch, at)
             at = branch.born_at
 
     def meeting(self, other: Place) -> Place:
-        """This place, as seen from the lowest branch that both places have above or around them."""
+        """This place, as seen from the nearest common ancestor of the two places' branches."""
         shared = set(other.branch.line())
         return next(place for place in self.seen_from_above() if place.branch in shared)
 
     def always_follows(self, earlier: Place) -> bool:
-        """Would every replay get here only after it has been there?"""
+        """Would every replay reach `earlier` before it reaches this place?"""
         meeting = self.meeting(earlier)
         if meeting.branch is self.branch:
             return earlier.branch is self.branch or earlier.branch.has_ended
@@ -143,7 +143,7 @@ class Tree:
         self._live: dict[str | None, set[Branch]] = {}
         self._has_calls = False
         self._recent: list[tuple[int, Branch, asyncio.Task[Any] | None]] = []
-        """Branches that have just ended or met a failure, each with the turn and the ended task."""
+        """Branches that have just ended or failed: the turn, the branch, and its ended task."""
         self._turn = 0
 
     def place(self) -> Place:
@@ -193,9 +193,9 @@ class Tree:
             group = failed.parent if task else failed
             if (task and not error) or failed is branch or not group or group not in line:
                 continue
-            if task and failed in line:  # `asyncio.run` cancels all that its failed task has left.
+            if task and failed in line:  # If its main task fails, `asyncio.run` cancels the rest.
                 return True
-            # Branches with one timeout all reach it at once, and none is the cause of the others.
+            # Siblings that share a timeout all reach it at once, so that is not such a failure.
             top = line.index(group) - (not isinstance(error, TimeoutError))
             if all(_is_cancelling(each) for each in line[: max(top, 0) + 1]):
                 return True
@@ -208,7 +208,7 @@ class Tree:
         self._branches[strand], self.root.strand = self.root, ref(strand)
 
     def _add_task(self, task: asyncio.Task[Any], parent: Branch) -> None:
-        step = enclosing_step.get()  # A replay runs no step, so each step counts its own tasks.
+        step = enclosing_step.get()  # Replays skip steps, so a step's tasks are numbered apart.
         path = f"{parent.path}.{parent.children[step]}".removeprefix(".")
         parent.children[step] += 1
         branch = Branch(ref(task), parent, path, _clock(), step, sys.exception())
@@ -217,7 +217,7 @@ class Tree:
             task.add_done_callback(partial(self._note_end, branch))
 
     def _add_threads(self, caller: threading.Thread) -> None:
-        """Number all the attempt's threads by age, including those that have yet to call."""
+        """Number all the attempt's threads by age, including those that have made no call yet."""
         older = self._older_threads
         others = [t for t in threading.enumerate() if older and t not in older and not t.daemon]
         with _thread_lock:
@@ -236,11 +236,11 @@ class Tree:
         if task.cancelled():
             self.cancelled_paths.add(branch.path)
         elif self.is_unwinding:
-            task.exception()  # Or asyncio would log the `Suspended` of each branch as unretrieved.
+            task.exception()  # Otherwise asyncio logs each branch's `Suspended` as unretrieved.
             task.get_loop().call_later(_UNWIND_SECONDS, self._cancel_handler)
 
     def _cancel_handler(self) -> None:
-        """It may be waiting for ever, on a queue or an event that an unwound branch was to fill."""
+        """The handler may be stuck, waiting on a queue or an event for a branch that has ended."""
         task = self.root.strand()
         if isinstance(task, asyncio.Task) and not (self.has_handler_ended or task.cancelling()):
             task.get_loop().call_soon_threadsafe(task.cancel)

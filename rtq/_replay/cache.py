@@ -30,15 +30,15 @@ class JournalCache:
     def load(
         self, task: dict[str, str], first: Any, read_page: Callable[[int], Flow[dict[str, Any]]]
     ) -> Flow[list[Record]]:
-        """A task's stored calls. `task` is its record, and `first` what came with the attempt."""
+        """A task's stored calls. `task` is its record, and `first` is their first page."""
         page = StepPage.of(pairs(first))
         if not page.next:
             return _without_ended_outers(_parse(page.rows))
         version = task["serial"], task["enqueued_at"], task.get("amendments")
         kept = self._take(task["id"])
         rows = kept.rows if kept and kept.version == version else []
-        # A wait that was open may have ended since. The row before it shows whether Redis still has
-        # what was read, and the total size whether anything was forgotten.
+        # A wait that was open may have ended since, so read again from the last row before it. If
+        # that row has changed, Redis has lost data. If the total size differs, rows were forgotten.
         ended = next((at for at, (row, _) in enumerate(rows) if not row.has_ended), len(rows))
         if ended:
             last = rows[ended - 1][0]
@@ -81,7 +81,7 @@ def _parse(rows: dict[str, StepRow]) -> list[tuple[StepRow, list[Record]]]:
 
 
 def _without_ended_outers(rows: list[tuple[StepRow, list[Record]]]) -> list[Record]:
-    """A row tells of the steps around it too. Those count until they have their own rows."""
+    """A row also has a record for each step around it. Drop those whose step has its own row."""
     records: dict[str, Record] = {}
     for _, found in rows:
         for record in found:

@@ -29,18 +29,19 @@ def binding_error(
     within = dict(related(error))
     if any(not within.get(each, True) for each in raised):
         return error
-    # While it is still being handled, a wait may suspend, and a step may fail and be tried again.
+    # An `except` block that handles the Fatal or Defer may still suspend, or have a step fail.
+    # Then that ending stands, and the replay reaches the block again.
     goes_on = any(isinstance(e, Suspended) or failure_of(e) for e in within if not within[e])
     caught = [each for each in raised if not (goes_on and each in within)]
     return min(caught, key=is_deferral, default=error)
 
 
 def close(journal: Journal, error: BaseException | None) -> Flow[None]:
-    """Stop the calls that wait, and let the steps in flight finish: they are being paid for."""
+    """Stop the open waits. Let the steps in flight finish, since they are being paid for."""
     activity = journal.activity
     activity.tree.has_handler_ended = True
     if journal.open_waits and not activity.has_stopped:
-        yield Settle(3)  # For the cancels that the handler has asked for to arrive.
+        yield Settle(3)  # Let any cancels that the handler has requested take effect.
     if error is None and journal.open_waits and not activity.has_stopped:
         wait = next(iter(journal.open_waits))
         problem = f"the handler returned while its {wait} was still open; await it, or cancel it"
@@ -52,7 +53,7 @@ def close(journal: Journal, error: BaseException | None) -> Flow[None]:
 
 
 def conclude(journal: Journal, error: BaseException | None) -> Flow[Report | None]:
-    """Store and forget what the ending calls for. May return a report that overrules it."""
+    """Make the attempt's last writes. A returned report replaces the handler's own ending."""
     activity = journal.activity
     if activity.is_cut_short or isinstance(error, AttemptEnded):
         return None
@@ -89,8 +90,8 @@ def _end_early(journal: Journal, ending: Report) -> Flow[Report]:
 
 
 def _forget(journal: Journal, verdict: Verdict) -> None:
-    # In a replay, these calls would be new, and might fill a pool while they wait for their
-    # blockers. So the task notes that they have been made before.
+    # A replay would take forgotten calls for new ones, and block them. Blocked calls could fill a
+    # thread pool. So the task notes that they have been made before, and they are let through.
     in_branches = [e for e in verdict.forgotten if e.is_admitted and e.place.branch.parent]
     journal.forget(
         verdict.forgotten,
@@ -102,7 +103,7 @@ def _cannot_retry(journal: Journal, failed: Entry, answer: Entry, error: BaseExc
     report = journal.facts.classify(error)
     problem = (
         f"the handler completed the {answer} after the {failed} had failed, so a plain retry would "
-        f"leave one of them wrong; retry with --from-step to choose where to start again. "
+        "leave one of them wrong; retry with --from-step to choose where to start again. "
         f"{report.error}"
     )
     return failure_report(

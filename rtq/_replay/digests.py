@@ -20,7 +20,7 @@ from uuid import UUID
 
 from rtq._core.errors import InvalidInput
 
-# A list is worth remembering from this many items and bytes on, down to this depth in an argument.
+# A list's hash is cached if it has this many items and bytes, and is nested no deeper than this.
 _LONG_ITEMS, _LONG_BYTES, _DEPTH = 8, 1024, 4
 _LONG_TEXT = 256
 _ITEMS_AT_ONCE = 16  # The JSON of a whole conversation would take long just to allocate.
@@ -49,7 +49,7 @@ def _plain(value: Any) -> Any:
 
 
 def _plain_without_defaults(value: Any) -> Any:
-    """So that a class can gain a field with a default, and its instances keep their digests."""
+    """Leaves out fields at their defaults, so that adding such a field changes no digest."""
     plain, kind = _plain(value), type(value)
     if dataclasses.is_dataclass(kind):
         fields: Any = {field.name: field for field in dataclasses.fields(kind)}
@@ -66,7 +66,7 @@ def _plain_without_defaults(value: Any) -> Any:
 
 
 def _is_default(field: Any, value: object) -> bool:
-    """Other factories than these are not called, since they may draw an id or read a clock."""
+    """Only built-in factories are called, since another may draw an id or read a clock."""
     factory = field.default_factory
     default = factory() if factory in (list, dict, set, tuple) else field.default
     return type(value) is type(default) and bool(value == default)

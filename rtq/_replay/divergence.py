@@ -1,4 +1,7 @@
-"""Deciding about a call that matches nothing stored: it runs, or the task is held for a fix."""
+"""Deciding about a call that matches nothing stored: it runs, or the task is held for a fix.
+
+"The exact rule" in docs/replay.md defines the terms: met, mark, new and blocked.
+"""
 
 from __future__ import annotations
 
@@ -39,14 +42,14 @@ def token_of(entry: Entry) -> str:
 
 
 def hold_for_misfit(handler: str, error: NoLongerFits) -> Report:
-    """No choice helps here, since the value can neither be rebuilt nor safely be made again."""
+    """`--reuse` and `--as-new` are not offered: the value cannot be rebuilt, or safely redone."""
     problem = f"A stored value no longer fits its annotation: {error}."
     return failure_report("held", problem, cause=digest(handler, str(error))[:12])
 
 
 class Divergence:
     def __init__(self, journal: Journal, record: dict[str, str]) -> None:
-        """`record` is the task's."""
+        """`record` is the task's record, which has any choice that a person has made."""
         self._journal, self._matcher = journal, journal.matcher
         self._activity, self._tree = journal.activity, journal.activity.tree
         self._choice, self._cause = record.get("choice"), record.get("fix_cause")
@@ -83,7 +86,7 @@ class Divergence:
         return not blocked.is_decided
 
     def wait_for_others(self, is_needed: Callable[[], bool]) -> Flow[None]:
-        """Let the other branches have their chance, for as long as `is_needed`."""
+        """Block as a new call would while `is_needed`, so that other branches can make theirs."""
         entry = Entry("", Identity(enclosing_step.get(), "changed", "", None, (), 0), "", None)
         entry.place, entry.is_async = self._tree.place(), True
         entry.outer = self._journal.running.get(enclosing_step.get() or "")
@@ -97,7 +100,7 @@ class Divergence:
         """
         deadline = time.monotonic() + 2 * took + QUIET_SECONDS
         while time.monotonic() < deadline and entry.can_pause:
-            self._activity.changed_at = time.monotonic()  # Blocked calls are to wait for this one.
+            self._activity.changed_at = time.monotonic()  # So blocked calls keep waiting.
             yield Pause(_LAST_PAUSE_SECONDS)
             yield from self._journal.safe_points.halt_if_ending(entry)
         cause = self._cause_of("not cancelled", entry.name)
@@ -110,7 +113,7 @@ class Divergence:
             yield from self._journal.safe_points.halt_if_ending(entry)
 
     def check_given_up(self) -> None:
-        """A call may have timed out only because it was blocked, which must not go unnoticed."""
+        """Hold the task if the handler cancelled a call, as at a timeout, that is still blocked."""
         with self._journal.lock:
             if stuck := [each for each in self._given_up if any(self._left_for(each))]:
                 self._journal.safe_points.end_with(self._explain(stuck)[1])
@@ -136,7 +139,7 @@ class Divergence:
             ending = _hold(
                 f"{said} also called the {entry}, which may be it.", cause, token_of(entry)
             )
-            if choice:  # The borrower has had its result, so the handler has to start again.
+            if choice:  # The other call already has the result, so the handler must start again.
                 journal.amend(lent, also=compact(Alias(entry.identity)))
                 ending = failure_report("interrupted", "a reused call changed hands", uncharged=1)
             journal.safe_points.end_with(ending)
@@ -166,8 +169,8 @@ class Divergence:
                 yield record
 
     def _had_no_chance(self, record: Record) -> bool:
-        """Has the handler cancelled this call's branch, such as a loop in the background, before
-        that came as far as it once did?"""
+        """Was the branch that stored this call cancelled before it reached the call again? That
+        happens to a loop in the background."""
         is_cancelled = record.branch in self._tree.cancelled_paths
         return is_cancelled and not self._given_up
 
@@ -223,7 +226,7 @@ class Divergence:
             waiting = [b for b in list(self._blocked.values()) if b.entry.identity.outer == outer]
             if not any(map(self._is_free, waiting)):
                 self._decide_by_branches(waiting, entry)
-            # Every blocked call asks, and with thousands of them, they must not all be answered.
+            # Thousands of blocked calls may ask for this check. Give it a fifth of the time.
             self._next_look_at = time.monotonic() + 4 * (time.monotonic() - began)
 
     def _decide_by_branches(self, waiting: list[_Blocked], entry: Entry) -> None:
@@ -249,7 +252,7 @@ class Divergence:
         return any(each.branch == path for each in self._left_for(blocked))
 
     def _decide(self, waiting: list[_Blocked]) -> None:
-        """No branch will meet these calls' blockers, unless one of these calls goes ahead."""
+        """No other branch will meet the blockers. So apply a person's choice, or hold the task."""
         with self._journal.lock:
             if guards := [each for each in waiting if each.entry.kind == "changed"]:
                 for guard in guards:
@@ -273,7 +276,7 @@ class Divergence:
         return list(dict.fromkeys([*self._left_for(blocked), *filter(None, [earlier])]))
 
     def _may_choose(self, cause: str) -> bool:
-        """A choice is for the cause that the person saw, and for what follows in that attempt."""
+        """A choice applies to the cause that the person saw, and to later ones in that attempt."""
         self._is_choosing |= self._choice is not None and cause == self._cause
         return self._is_choosing
 
@@ -284,7 +287,7 @@ class Divergence:
             alias = Alias(entry.identity, None if is_steady else self._journal.build)
             self._journal.amend(record, also=compact(alias), replaces="")
         self._take(pairs)
-        if not pairs:  # Those that were paired may yet meet the others' blockers.
+        if not pairs:  # If any were paired, their branches may yet meet the other calls' blockers.
             for entry in left:
                 entry.is_inserted = self._blocked[entry].is_decided = True
 

@@ -1,8 +1,8 @@
 """Outside a step, a spend, send, enqueue, emit or print before a wait takes effect once.
 
-An attempt counts them, and stores the counts when it reaches a wait. The next attempt skips as
-many, until it is past that wait. Concurrent branches get there one at a time, so for them it skips
-just those whose values it knows.
+An attempt counts these effects, and stores the counts when it reaches a wait. The next attempt
+skips that many, until it is past that wait. Concurrent branches make their effects in any order, so
+for them it skips only those whose values it recognises.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ class Effects:
         earlier = framing.unpack(stored) if stored else {}
         self._stored_by: int = earlier.get("attempt", 0)
         self._earlier_counts: Counter[str] = Counter(earlier.get("counts", ()))
-        # A retry from a step is to do again all that follows that step.
+        # After `retry --from-step`, the effects that follow that step must happen again.
         self._is_rewound = rewound_after >= self._stored_by
         self._earlier_digests = Counter[int](() if self._is_rewound else earlier.get("digests", ()))
         self._was_concurrent = bool(earlier.get("digests"))
@@ -61,7 +61,7 @@ class Effects:
     def recall(self, target: str, value: bytes, receipt: str, *, in_branch: bool) -> str | None:
         """If an earlier attempt made this send or enqueue, return its receipt: the task's id.
 
-        `receipt` stands in for one that was not stored.
+        The `receipt` that is given is returned for one that release 1.1 counted, but did not keep.
         """
         digest, earlier = zlib.crc32(value), self._earlier_messages.get(target, [])
         is_sure = not self._is_doubtful(in_branch)
@@ -101,7 +101,7 @@ class Effects:
                 target: [*messages.get(target, ()), *self._earlier_messages.get(target, ())]
                 for target in (*messages, *self._earlier_messages)
             }
-        if is_concurrent:  # That there is any digest tells the next attempt of the branches.
+        if is_concurrent:  # The digest 0 tells the next attempt that there were branches.
             digests = self._digests | self._earlier_digests | Counter([0])
         listed = list(digests.elements())[:_MAX_DIGESTS]
         stored = {"attempt": attempt, "counts": dict(counts), "digests": listed}

@@ -12,7 +12,7 @@ from rtq._replay.branches import Place
 from rtq._store.step_rows import StepRow
 
 EFFECTS = ("step", "spawn")
-"""The kinds of call that do something in the world, and so must never be repeated."""
+"""The kinds of call that have side effects, and so must never be repeated."""
 
 _NOUNS = {"ask": "question", "spawn": "spawn of", "changed": "guard", "result": "wait for task"}
 
@@ -28,12 +28,12 @@ class Identity(NamedTuple):
     key: str | None
     """As JSON."""
     arguments: tuple[str, ...] | None
-    """Their digests. None if they are unknown."""
+    """A digest of each argument. None if they are unknown."""
     nth: int
     """It is the nth call that has all of the above."""
 
     def for_lookup(self) -> Identity:
-        """A key stands in for arguments. It never stands in for what a question is about."""
+        """A call with a key is found without its arguments. A question's `about` always counts."""
         is_exact = not self.key or self.kind == "ask" or self.arguments is None
         return self if is_exact else Identity(*self[:4], None, self.nth)
 
@@ -47,7 +47,7 @@ class Identity(NamedTuple):
 
 
 class Alias(NamedTuple):
-    """Another call that a stored call stands for."""
+    """A second identity by which a stored call is found, as after `retry --reuse`."""
 
     identity: Identity
     varies_in: str | None = None
@@ -63,15 +63,15 @@ class Record:
     identity: Identity
     branch: str | None = None
     build: str | None = None
-    """This, `branch`, and the arguments are unknown for a call that release 1.1 stored."""
+    """Release 1.1 stored no build, no branch and no arguments."""
     is_inserted: bool = False
     """It was stored after calls that come later in the handler, so it does not move the mark."""
     during: str | None = None
-    """For a call in a thread that cannot tell what it is inside: the step that was running."""
+    """The step that was running, if the call came from a thread whose step is unknown."""
     alias: Alias | None = None
     is_released: bool = False
     inner_row_key: str = ""
-    """Without a row: the row that tells of it."""
+    """For a step with no row yet: the key of a row that was stored inside it."""
 
     @property
     def current(self) -> Identity:
@@ -116,7 +116,7 @@ class Entry:
     stored: Record | None
     name_argument: Callable[[int], str] = lambda position: f"argument {position + 1}"
     outer: Entry | None = None
-    """The step that it is inside, or else the one that `is_beside`."""
+    """The step that it is inside. With `is_beside`, this is a guess."""
     is_beside: bool = False
     """It is made in a thread that does not know its step, while `outer` is running."""
     is_async: bool = False
@@ -126,7 +126,7 @@ class Entry:
     """The exceptions that the handler was handling when it made the call."""
     began_at: float = 0.0
     is_admitted: bool = False
-    """It is stored, or nothing has blocked it."""
+    """It may go ahead: it matches a stored call, or no stored call blocks it."""
     is_inserted: bool = False
     replaces: bool = False
     """It is a question that is asked in place of an earlier one."""

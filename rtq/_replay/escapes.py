@@ -1,7 +1,8 @@
 """What becomes of stored failures and cancels when an error escapes from the handler.
 
 A failure that escapes is forgotten, so that the next attempt tries its call again. But if the
-handler has answered it with a step, such as a refund, a second try would leave that step wrong.
+handler caught it and completed a step in answer, such as a refund, a second try could make that
+step wrong. Then the task fails, and a person chooses the step to retry from.
 """
 
 from __future__ import annotations
@@ -64,7 +65,7 @@ class Escapes:
             raised = self._failures[failure.entry]
             was_kept = _is_raised_by_hand(error, each, raised.top_frame)
             answers = [c for c in self._later_calls if _answers(c, failure, raised, was_kept)]
-            # A handler that made a call, and then raised something else, had gone on from it.
+            # The handler dealt with this failure: it made a call, and then raised another error.
             if is_incidental and answers:
                 continue
             verdict.escaping.append(failure)
@@ -78,8 +79,11 @@ class Escapes:
         return verdict
 
     def _loose_ends(self, has_escaped: bool) -> Iterator[Entry]:
-        """The failures and cancels that nothing has gone on from. `gather` raises only the first of
-        its branches' failures, and each of the others would otherwise cost an attempt."""
+        """The failures and cancels after which the handler made no call. They are forgotten too.
+
+        `gather` raises only the first failure of its branches. If the others stayed stored, each
+        would be raised in a later attempt, and fail it.
+        """
         went_on_at: dict[tuple[str | None, Branch], int] = {}
         for call in self._later_calls:
             for branch, at in call.place.seen_from_above():
@@ -90,7 +94,7 @@ class Escapes:
             return all(went_on_at.get((entry.identity.outer, each), 0) < at for each in branches)
 
         for entry, ((branch, at), _) in self._failures.items():
-            # A pool's thread goes on to its next item, but not from a failure that it let out.
+            # If the failure escaped to a pool, the thread's later calls were for other items.
             line = list(branch.line())[_has_reached_a_pool(entry.error) :]
             if branch.parent and is_loose(entry, at, line):
                 yield entry

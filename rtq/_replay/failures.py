@@ -15,15 +15,16 @@ E = TypeVar("E", bound=BaseException)
 
 @dataclass(eq=False)
 class ReplayedFailure:
-    """If it escapes, its call is forgotten, so that the next attempt makes that call again."""
+    """Attached to the exception that a call raises. If that escapes from the handler, the call is
+    forgotten, so that the next attempt makes it again."""
 
     entry: Entry
     outcome: str = "error"
     fields: str = ""
-    """With `outcome`, how it ends the attempt, unless there is an `original` to go by."""
+    """This and `outcome` make the attempt's report in a replay, which has no `original`."""
     original: BaseException | None = None
     data: Any = None
-    """What `keep_with` gave the original. A replay has this too."""
+    """The data that `keep_with` attached to the original. It is stored, so a replay has it."""
 
     def attach_to(self, error: E) -> E:
         vars(error)["_rtq_failure"], self.entry.error = self, error

@@ -1,6 +1,6 @@
 """Redis is at `maxmemory`, and refuses a task that a handler spawns or enqueues.
 
-That is no failure of the handler. It first waits in place. If there is still no room, its attempt
+That is not the handler's fault, so it waits and tries again. If there is still no room, its attempt
 ends uncharged and gives up its slot, because room may come only when other tasks have run.
 """
 

@@ -27,7 +27,7 @@ class Matcher:
         self._by_identity: dict[Identity, Record] = {}
         self._met: set[Record] = set()
         self._lent: dict[tuple[str | None, str, str], Record] = {}
-        """The stored calls that calls of other names have taken, by their own steps and names."""
+        """Stored calls that `--reuse` gave to a call of another name, by step, kind and name."""
         self._marks: dict[str | None, int] = {}
         """For each enclosing step, the number of the latest call that its own branch has met."""
         self._grouped: _Groups | None = None
@@ -62,7 +62,7 @@ class Matcher:
     def match_arguments(
         self, identity: Identity, digest: Callable[[], str]
     ) -> tuple[Identity, Record | None]:
-        """Likewise for a call with no key, or whose key is not stored. `digest` is the call's."""
+        """Like `match_key`, for a call that has no key, or a key that is not stored."""
         plain = identity._replace(key=None, nth=0) if identity.key else identity
         while True:
             nth = self._count(plain)
@@ -105,7 +105,7 @@ class Matcher:
         return row_key
 
     def lent_away(self, identity: Identity) -> Record | None:
-        """A stored call with this one's name, which `--reuse` has given to a call of another."""
+        """A stored call with this one's name, which `--reuse` gave to a differently named call."""
         return self._lent.get(identity[:3])
 
     def meet(self, record: Record, by: Identity) -> None:
@@ -121,7 +121,7 @@ class Matcher:
             self._doubt_older(record)
 
     def release(self, record: Record) -> None:
-        """It blocks no new call from now on. A call can still match it."""
+        """Stop a stored call from blocking new calls. A call can still match it."""
         self._lent.pop(record.identity[:3], None)
         self._ungroup(record, (each for each in _groups_of(record) if each[0] != "matchable"))
 
@@ -199,7 +199,7 @@ class Matcher:
 
 def _groups_of(record: Record) -> Iterator[tuple[Hashable, ...]]:
     outer, kind, name, key, arguments, _ = record.current
-    if not key and record.build is None:  # Only its row's key tells what release 1.1 stored.
+    if not key and record.build is None:  # A call from release 1.1 matches only by its row's key.
         yield ("matchable",)
     elif not key:
         yield "matchable", outer, "" if kind == "ask" else name
@@ -214,7 +214,7 @@ def _groups_of(record: Record) -> Iterator[tuple[Hashable, ...]]:
     if kind == "ask":
         yield "questions", outer
     elif kind in EFFECTS and record.build is None and not key:
-        # Once the mark has passed it, it is taken for a call inside a step that has been met.
+        # It blocks only after the mark. Before it, it may be a call inside a step that was met.
         yield "named by 1.1", outer, name
     elif kind in EFFECTS:
         yield "named", outer, name, bool(key)

@@ -34,7 +34,7 @@ def _likeness(entry: Entry, record: Record) -> tuple[int, ...]:
 
 
 def likeliest(options: Iterable[tuple[Entry, list[Record]]]) -> tuple[Entry, Record]:
-    """Of blocked calls with their blockers: the pair to tell a person of."""
+    """Choose the blocked call and the blocker that best explain the hold to a person."""
     pairs = [(entry, max(each, key=lambda r: _likeness(entry, r))) for entry, each in options]
     return max(pairs, key=lambda pair: (_is_own(*pair), -pair[1].number))
 
@@ -60,8 +60,10 @@ def closest(
 
 
 def _stands_out(entry: Entry, record: Record, stored: Collection[Record]) -> bool:
-    """A pool of workers may give an item to another branch than last time. The item then shows in
-    the arguments: the call shares more of them with this stored call than with any of its like."""
+    """Does the call share more arguments with this stored call than with any other of that name?
+
+    That recognises an item which a pool has given to a different branch this time.
+    """
     shared, name = _shared_arguments(entry, record), record.current.name
     rivals = [each for each in stored if each.current.name == name and each is not record]
     return bool(rivals) and all(_shared_arguments(entry, each) < shared for each in rivals)
@@ -74,7 +76,7 @@ def is_variant(entry: Entry, record: Record, build: str) -> bool:
         return False
     if new.kind != alias.identity.kind or (new.kind != "ask" and new.name != alias.identity.name):
         return False
-    # Only those arguments may differ that had differed when the person chose.
+    # An argument may differ now only if it also differed when the person chose `--reuse`.
     arguments = zip_longest(*(each.arguments or () for each in (record.identity, alias[0], new)))
     return all(first != second or first == third for first, second, third in arguments)
 
@@ -88,7 +90,7 @@ def variants(options: Mapping[Entry, list[Record]], build: str) -> dict[Entry, R
 
 
 def difference(entry: Entry, record: Record, build: str) -> str:
-    """Tell a person why the task is held. The words hold no argument's value."""
+    """Tell a person why the task is held. No argument's value is shown."""
     new, old = entry.identity, record.current
     if new.kind == old.kind == "ask":
         return (

@@ -45,10 +45,10 @@ class Races:
         self._yield_at = time.monotonic() + _YIELD_SECONDS
 
     def let_timers_fire(self, entry: Entry, is_met: Callable[[Record], bool]) -> Flow[None]:
-        """Keep a stored step's result back if a branch above made a call while that step ran.
+        """Delay a stored step's result if an ancestor branch made a call while the step first ran.
 
         That branch may have stopped waiting for the step, as `asyncio.wait` does at its timeout,
-        and must do so again. So the result waits for that call, for as long as it then took.
+        and must do so again. So wait until it repeats that call, or for about as long as it took.
         """
         row, branch = entry.row, entry.place.branch
         if not (row and branch.parent and entry.kind == "step" and entry.can_pause):
@@ -118,12 +118,12 @@ class Races:
         raise AttemptEnded
 
     def _need_not_wait(self, mine: _Result, entry: Entry) -> bool:
-        """The last result's branch has run on, and no earlier result can still come."""
+        """Has the last result's branch made its next call, with no earlier result still to come?"""
         branch = entry.place.branch
         last, calls = self._last or (branch, 0)
         if last is not branch and last.calls == calls:
             return False
-        if not entry.is_async:  # A thread's turns are slow, so it waits only for a gap in numbers.
+        if not entry.is_async:  # Waiting is slow in a thread, so wait only if a number is missing.
             return mine.order[-1] <= self._last_number + 1
         earlier = self._stored_results.get(entry.identity.outer, [])
         while earlier and earlier[-1][1] in self._returned:

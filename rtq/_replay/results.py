@@ -24,7 +24,7 @@ _by_function: WeakKeyDictionary[Callable[..., Any], Annotation] = WeakKeyDiction
 
 @functools.lru_cache(maxsize=1024)
 def _known_type(hint: Any, spelling: str) -> Annotation:
-    """`A | B` equals `B | A`, but what fits both is rebuilt as the first."""
+    """`spelling` is in the cache's key because `A | B` equals `B | A`, but rebuilds differently."""
     return Annotation(hint)
 
 
@@ -44,7 +44,7 @@ def _look_up(function: Callable[..., Any]) -> Annotation:
 def _returned_by(function: Callable[..., Any]) -> Annotation:
     if isinstance(function, type):
         return _of_type(function)
-    # These three are made anew for each call.
+    # A partial, a bound method or a built-in method is a new object each time, so is not cached.
     if type(function) is functools.partial and not vars(function):
         return _returned_by(function.func)
     if isinstance(function, MethodType):
@@ -65,12 +65,13 @@ class StepResult:
         self._label = f"the result of the step {name!r}"
         self._is_demanded = returns is not None
         self._annotation = _of_type(returns) if self._is_demanded else _returned_by(function)
-        # Refused before the work is paid for.
+        # Refuse a bad type now, before the step runs and is paid for.
         if self._is_demanded and (problem := self._annotation.problem):
             raise InvalidInput(f"returns takes a type, but {problem}")
 
     def encode(self, result: object) -> bytes:
-        # SDKs return subclasses. The handler sees at once what it gets, and the call is paid for.
+        # SDKs often return a subclass of the annotated class. Store it as that class, since
+        # refusing it would lose work that has been paid for.
         return self._annotation.encode(self._label, result, _HOW, as_base=True)
 
     def decode(self, encoded: bytes) -> Any:

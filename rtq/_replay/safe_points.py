@@ -54,9 +54,9 @@ class SafePoints:
             self.end_with(failure_report("interrupted", "the worker shut down", uncharged=1))
         caught = (e for e in self.binding if e.__traceback__ and e not in entry.handling)
         if any(map(is_deferral, caught)):
-            # What the handler does in its place would be stored, and not fit the next attempt.
+            # Calls that follow a caught Defer must not be stored: a replay would not make them.
             self.end_with(failure_report("deferred", "the handler caught a Defer"))
-        # A step in flight goes on with the steps inside it, unless nothing more may be paid for.
+        # A step in flight may still run the steps inside it, unless the task has ended.
         if not entry.outer or self.is_revoked:
             yield from self.halt_if_ending(entry)
         self._activity.require_open()
@@ -67,7 +67,7 @@ class SafePoints:
             yield from self.halt(entry)
 
     def halt(self, entry: Entry) -> Flow[NoReturn]:
-        """Steps in flight end first, since unwinding might close a client that they use."""
+        """Unwind the handler once its steps in flight end. Unwinding may close their clients."""
         activity = self._activity
         with activity.idle():
             while (

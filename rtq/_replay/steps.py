@@ -32,8 +32,8 @@ from rtq._replay.results import StepResult
 from rtq._store import enqueue
 from rtq._store.step_rows import StepRow
 
-# The fields of a report that say how its task goes on. The others are for breakers, which hear
-# nothing from a replay.
+# The fields of a report that are stored with a step's failure. The others are for breakers, which
+# must not count the failure again in a replay.
 _REPLAYED_FIELDS = ("fatal ", "delay_ms ", "approval ")
 _UNCHANGEABLE = (str, bytes, int, float, bool, type(None))
 _MAX_KEY = 512
@@ -46,7 +46,7 @@ class Unchanging(NamedTuple):
     """The values that a step must not change."""
 
     digests: Callable[[], tuple[str, ...] | None]
-    """It gives None if they are not checked."""
+    """Returns a digest of each value, or None to skip the check."""
     describe_change: Callable[[Entry, int], str]
 
 
@@ -96,7 +96,7 @@ def step(
     form = StepResult(label, function, returns)
 
     def arguments() -> tuple[str, ...] | None:
-        # With a key, they need not be data.
+        # A step with a key may have arguments that cannot be digested.
         with suppress(*[InvalidInput] * bool(checked_key)):
             return journal.digests.of_arguments(label, args)
         return None
@@ -145,7 +145,8 @@ class _Step:
         journal, entry = self.journal, self.entry
         row = yield from journal.perform(entry, self._make)
         stored = entry.stored
-        # Another build may have mended the function, and the step must still not run again.
+        # The build that changed an argument fails again. A later build may have fixed that, and
+        # gets the stored result.
         if stored and stored.has("changed_argument") and stored.build == journal.build:
             self.changed_argument = int(row.fields["changed_argument"])
         if self.changed_argument is not None:
@@ -198,7 +199,7 @@ class _Step:
         amount = None
         try:
             amount = units.amount("cost", self.cost(result)) if callable(self.cost) else self.cost
-        except Exception as error:  # That must not lose the result, which has been paid for.
+        except Exception as error:  # A bad cost function must not lose a result that is paid for.
             self.cost_problem = error
         try:
             encoded = self.form.encode(result)
@@ -221,7 +222,7 @@ class _Step:
             "types": [*map(path_of, type(error).__mro__[:-1]), *inner],
             "is_binding": isinstance(error, Fatal | Defer) or any(e in within for e in binding),
         }
-        binding[:] = [each for each in binding if each not in within]  # This failure stands in.
+        binding[:] = [each for each in binding if each not in within]  # `is_binding` covers those.
         return detail if (data := data_of(error)) is None else detail | {"data": data}
 
     def _failure(self, detail: dict[str, Any]) -> StepFailed:
@@ -292,7 +293,8 @@ def _start(journal: Journal, entry: Entry, call: Call[Any]) -> Flow[StepRow]:
         for id in (yield from journal.writer.read(reads.FindMissing(call._template.after))):
             raise enqueue.unknown_parent(id)
     pauses = iter(full_redis.PAUSES)
-    while True:  # Its id may be that of a task whose erasure each try takes a step further.
+    # If a task with this id is still being erased, each try erases some more of it.
+    while True:
         journal.activity.require_open()
         subtask: Sequence[Any] = enqueue.encode(call)
         write = writes.Spawn(entry.row_key, entry.lines(journal.build), *subtask)

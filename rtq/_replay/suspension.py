@@ -26,8 +26,8 @@ _KINDS = ("question", "signal", "task", "sleep")
 _QUIET_TURNS = 20
 # Roughly what a replay takes for each stored call, and for each wait that is open beside others.
 _SECONDS_PER_CALL, _SECONDS_PER_OPEN_WAIT = 0.00005, 0.005
-# A sleep is sure to end, so it is worth this many replays. All the waits of an attempt together
-# may hold its slot for the time of so many, which lets other tasks have their turn.
+# Limits on waiting in place, as multiples of the time that a replay takes. The first is for one
+# sleep, which is sure to end. The second is for all of an attempt's waits, as they hold a slot.
 _REPLAYS_PER_SLEEP, _REPLAYS_PER_ATTEMPT = 40, 400
 _MIN_SECONDS, _MAX_SECONDS, _MAX_SECONDS_PER_ATTEMPT = 0.02, 5.0, 60.0
 _FIRST_REST, _LAST_REST = 0.002, 0.1
@@ -49,7 +49,7 @@ class Suspension:
         self._journal, self._activity = journal, journal.activity
         self._may_wait_in_place = may_wait_in_place
         self._sleepers: dict[str, _Sleeper] = {}
-        """By their rows' keys. Once the attempt has suspended, they stay, for its report."""
+        """By their rows' keys. They are kept after the attempt suspends, for its report."""
         self._most_sleepers = 0
         self._watcher: _Sleeper | None = None
         self._poll_after, self._poll_at = _FIRST_POLL, math.inf
@@ -153,7 +153,7 @@ class Suspension:
         reply = yield from self._journal.writer.write(writes.PollWaits(is_resting))
         keys = set(map(text, reply["keys"]))
         with self._journal.lock:
-            if "many" in keys:  # Redis does not list the waits for a signal that has very many.
+            if "many" in keys:  # Too many waits listen for one signal for Redis to list their keys.
                 self._may_wait_in_place = False
                 signals = {k for k, each in self._sleepers.items() if each.waiting_for == "signal"}
                 keys |= set() if is_resting else signals

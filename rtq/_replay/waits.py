@@ -94,7 +94,7 @@ def _simple_wait(
 
 
 def sleep(journal: Journal, duration: object, name: object) -> tuple[Entry, Flow[None]]:
-    """A time that has passed is fine, since a replay may work it out anew."""
+    """A negative duration is allowed, since a replay may compute it from a time now past."""
     checked = None if name is None else check_name("a sleep's name", name)
     entry = _find(journal, "sleep", checked or "sleep", checked)
     ms = _length_ms(entry, "duration", duration)
@@ -145,7 +145,7 @@ def ask(
 
 
 def _encode_about(about: object) -> bytes:
-    """It is only shown, and never rebuilt. So a model needs no annotation here."""
+    """`about` is only shown, and never rebuilt. So a model needs no annotation here."""
     try:
         return values.encode("about", about)
     except values.NotPlain as refusal:
@@ -195,7 +195,7 @@ def wait_for(
 
 
 def _require_existing(journal: Journal, ids: Sequence[str]) -> Flow[None]:
-    """A task that goes while it is waited for has ended, but one that never was is a mistake."""
+    """A task that expires during the wait counts as ended. One missing at the start is an error."""
     if others := list(set(ids).difference(journal.stored_ids.values())):
         for id in (yield from journal.writer.read(reads.FindMissing(others))):
             raise tasks.not_found(id)

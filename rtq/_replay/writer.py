@@ -56,7 +56,7 @@ class Writer:
             return self._ask(write)
 
     def send_later(self, write: writes.Write) -> None:
-        """For a write that matters only if the handler goes on. It goes ahead of the next one."""
+        """Hold a write back until the next one is sent. `drop_unsent` may yet drop it."""
         with self._lock:
             self._unsent.append(write)
 

@@ -100,7 +100,7 @@ class ReplayCheck(SandboxChannel):
         (context,) = link.run(attempt_context.read([job.id]))
         if not (context and "steps" in context["task"]):
             return None
-        # The replay is handed what the attempt was, and not the checkpoint that it has left.
+        # The replay gets the checkpoint that the attempt began with, not the one that it stored.
         checkpoint = job.context["task"].get("checkpoint", b"") if job.context else b""
         context["task"] |= {"checkpoint": checkpoint, "step_room": 0}
         return cls(link, job._replace(context=context))

@@ -38,10 +38,10 @@ def install(app: App) -> None:
     if _process in hooks.middleware:
         return
     hooks.around_send.append(_send)
-    hooks.middleware.insert(0, _process)  # The app's own may add to the span, or raise.
+    hooks.middleware.insert(0, _process)  # Outermost, so the app's middleware is inside the span.
     hooks.around_step.append(_step)
     hooks.on_killed.append(_settle)
-    hooks.lifespans.append(_flush_at_exit)  # Not first: a lifespan may be what calls this.
+    hooks.lifespans.append(_flush_at_exit)  # Appended, since a running lifespan may call this.
 
 
 @contextmanager
@@ -55,7 +55,7 @@ def _send(calls: Sequence[Call[Any]]) -> Iterator[None]:
     if len(calls) > 1:
         attributes["messaging.batch.message_count"] = len(calls)
     parent = otel_context.get_current()
-    if not _is_in_trace(parent):  # As in a handler's own thread, whose subtasks inherit a trace.
+    if not _is_in_trace(parent):  # A thread that a handler started has only inherited headers.
         parent = propagate.extract(calls[0].headers, parent)
     name = f"send {queue}" if queue else "send"
     with _tracer.start_span(
@@ -99,7 +99,7 @@ def _step(name: str) -> Iterator[None]:
 
 
 def _settle(attempt: KilledAttempt) -> None:
-    """The attempt's own span has died with its process, or does not know why it was stopped."""
+    """Record why an attempt was killed. Its own span was lost, or does not have the reason."""
     attributes = _attributes("settle", attempt.queue, attempt.name, attempt.id)
     attributes["messaging.rtq.attempt"] = attempt.attempt
     attributes[_OUTCOME] = attributes["error.type"] = attempt.outcome
@@ -165,7 +165,7 @@ def _attributes(
 
 
 def _queue_of(call: Call[Any]) -> str | None:
-    """That of a handler whose code is elsewhere may not be known yet."""
+    """None for a handler that is known only by name, until its options are read from Redis."""
     template = call._template
     return template.options.get("queue") if template.by_name else template.queue
 
@@ -179,8 +179,8 @@ def _is_in_trace(context: otel_context.Context) -> bool:
 
 
 def _parent(headers: Mapping[str, str], run_id: str) -> otel_context.Context:
-    """The sender's context. The CLI and schedules send none, so their runs get a stand-in, which
-    every attempt works out alike."""
+    """The sender's trace context. The CLI and schedules send none. For their runs, a parent is
+    derived from the run's id, so that all its attempts share one trace."""
     context = propagate.extract(headers, otel_context.Context())
     sampler = getattr(trace.get_tracer_provider(), "sampler", None)
     if _is_in_trace(context) or not sampler:

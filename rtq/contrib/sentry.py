@@ -35,9 +35,9 @@ def install(app: App) -> None:
     if _report_errors in hooks.middleware:
         return
     hooks.on_enqueue.append(_pass_on_trace)
-    hooks.middleware.insert(0, _report_errors)  # The app's own may set a user, or raise.
+    hooks.middleware.insert(0, _report_errors)  # Outermost, so the app's middleware is in scope.
     hooks.on_killed.append(_report_killed)
-    hooks.lifespans.append(_flush_at_exit)  # Not first: a lifespan may be what calls this.
+    hooks.lifespans.append(_flush_at_exit)  # Appended, since a running lifespan may call this.
 
 
 def _pass_on_trace(call: Call[Any]) -> None:
@@ -73,7 +73,8 @@ def _report_errors(ctx: Context) -> Iterator[None]:
 def _capture(error: BaseException) -> None:
     event, hint = event_from_exception(error, mechanism={"type": "rtq", "handled": False})
     sentry_sdk.capture_event(event, hint)
-    if current.alone:  # The next attempt may crash the runner. An event loop must not wait.
+    # The next attempt may crash the runner. But a flush would block a shared event loop.
+    if current.alone:
         sentry_sdk.flush()
 
 
@@ -112,7 +113,7 @@ def _continue_trace(headers: Mapping[str, str]) -> None:
 
 
 def _without_arguments(event: Event, hint: Hint) -> Event:
-    """A task's arguments are among the local variables of its frames, and of rtq's."""
+    """Remove the frames' local variables, since they hold the task's arguments."""
     exceptions = event.get("exception", {}).get("values", [])
     for each in [*exceptions, *event.get("threads", {}).get("values", [])]:
         for frame in (each.get("stacktrace") or {}).get("frames", []):

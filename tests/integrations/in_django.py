@@ -196,7 +196,7 @@ class Leftovers(TransactionTestCase):
         self.rows.update(written_at=F("written_at") - age)
 
     def send(self, client=app._client):
-        chore = _leftovers.Leftovers(client)
+        chore = _leftovers.UnsentRows(client)
         while chore():
             pass
 
@@ -336,7 +336,7 @@ class WithoutTheSetUp(TransactionTestCase):
         self.addCleanup(call_command, "migrate", "rtq", verbosity=0)
         _outbox._with_table.clear()
         self.refused(echo, "run `manage.py migrate rtq --database default`")
-        assert not _leftovers.Leftovers(app._client)()
+        assert not _leftovers.UnsentRows(app._client)()
 
     def test_so_is_an_app_whose_workers_would_not_send_its_rows(self):
         self.refused(rtq.App().handler("echo"), r"call rtq.contrib.django.install\(app\)")

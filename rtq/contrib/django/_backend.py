@@ -55,7 +55,7 @@ class Backend(BaseTaskBackend):
 
     def validate_task(self, task: AnyTask) -> None:
         super().validate_task(task)
-        _declared.setdefault(task.module_path, task)  # Later ones are copies, made by `using`.
+        _declared.setdefault(task.module_path, task)  # Keep the original. `using` validates copies.
 
     def enqueue(
         self, task: Task[P, R], args: Sequence[Any], kwargs: dict[str, Any]
@@ -84,7 +84,7 @@ class Backend(BaseTaskBackend):
 
     @cached_property
     def _app(self) -> App:
-        """Not before it is needed: its module may be what imports the tasks."""
+        """Imported at first use, since the app's module may itself import the tasks."""
         path = self.options.get("app")
         app = import_string(path) if isinstance(path, str) else None
         if not isinstance(app, App):
@@ -113,7 +113,7 @@ class Backend(BaseTaskBackend):
             worker_ids=[],
         )
         encode = self._declare(_declared[task.module_path]).signature.encode
-        # Not with the declared handler's options, which may be another backend's.
+        # Leave out the declared handler's options, which may be another backend's.
         bare = Handler[..., object](self._app._client, Template(task.module_path, {}), encode, None)
         handler = bare.using(**self._options_of(task)).using(headers={BACKEND: self.alias})
         if when := task.run_after:
@@ -134,7 +134,7 @@ class Backend(BaseTaskBackend):
         return app._registry.handlers[name]
 
     def _finish_killed(self, attempt: KilledAttempt) -> None:
-        """No handler was left to send the signal."""
+        """Send `task_finished` for a task whose last attempt was killed before it could."""
         if attempt.name in _declared:
             with suppress(TaskNotFound):
                 info = self._app.get(attempt.id).info()
@@ -157,7 +157,7 @@ def declare_tasks(app: App) -> None:
 
 
 def _note_tasks_of_other_backends() -> None:
-    """They may be sent here by `using(backend=...)`."""
+    """`using(backend=...)` may send another backend's task to this one."""
     for config in apps.get_app_configs():
         for each in getattr(sys.modules.get(f"{config.name}.tasks"), "__dict__", {}).values():
             if issubclass(type(each), Task):  # `isinstance` would evaluate a lazy object.

@@ -22,7 +22,7 @@ from rtq._core.errors import Misconfigured, Unavailable
 from rtq._core.text import describe
 from rtq._wording.logs import log
 from rtq.contrib.django._install import APP_NAME, is_installed
-from rtq.contrib.django._sandbox import is_a_tests
+from rtq.contrib.django._sandbox import is_from_test_case
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -123,10 +123,10 @@ class _Pending:
         self._enqueue.note(self._task.id)
 
     def _try_to_send(self) -> None:
-        """An error would make Django drop the later callbacks, and fail a request that has had its
-        effect. The row is safe, so errors are only logged."""
+        """Errors are only logged, since a worker will send the row. Raising would make Django skip
+        later callbacks, and fail a request that has already committed."""
         client, row = self._client, self._row
-        # Otherwise each task of a transaction would wait for its own timeout.
+        # If Redis has just failed, do not make each task of the transaction wait for a timeout.
         if _unavailable_at.get(client, -math.inf) > self._began_at:
             log.warning(_LEFT, row, "Redis was unavailable a moment ago")
             return
@@ -141,9 +141,9 @@ class _Pending:
 
 
 def _databases_in_a_transaction() -> set[str]:
-    """Not counting a `TestCase`'s, or a test would have to run the callbacks of every database."""
+    """A `TestCase`'s own transactions are ignored, since it opens one on every database."""
     used = connections.all(initialized_only=True)
-    return {each.alias for each in used if not all(map(is_a_tests, each.atomic_blocks))}
+    return {each.alias for each in used if not all(map(is_from_test_case, each.atomic_blocks))}
 
 
 def _can_still_run(database: str, callback: object) -> bool:

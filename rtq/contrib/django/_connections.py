@@ -1,4 +1,4 @@
-"""Database connections in a worker. Django tends them between requests, and here there are none."""
+"""Database connections in a worker. rtq treats an attempt as Django treats a request."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def tidied() -> Iterator[None]:
 @asynccontextmanager
 async def _own_thread() -> AsyncIterator[None]:
     """As under ASGI, each attempt gets a thread for the ORM, and so its own connections.
-    With one for all, a slow query would hold up the rest, and none could close it safely."""
+    With one shared thread, a slow query would hold up all attempts."""
     _prepare_once()
     async with ThreadSensitiveContext() as scope:
         try:
@@ -69,7 +69,7 @@ def _is_async(ctx: Context) -> bool:
 def _tidy() -> None:
     db.reset_queries()
     for connection in db.connections.all(initialized_only=True):
-        if connection.in_atomic_block:  # It was never left, and Django would not reconnect.
+        if connection.in_atomic_block:  # Django never reconnects inside an unfinished `atomic`.
             connection.close()
             del db.connections[connection.alias]
         else:
@@ -79,16 +79,16 @@ def _tidy() -> None:
 
 @cache
 def _prepare_once() -> None:
-    # Or after a restart, each dead connection in a pool would cost an attempt.
+    # Without health checks, each dead connection after a database restart would fail an attempt.
     for settings in db.connections.settings.values():
         settings["CONN_HEALTH_CHECKS"] = True
     connection_created.connect(_watch)
 
 
 def _watch(connection: BaseDatabaseWrapper, **_: object) -> None:
-    """One in another thread, such as `asyncio.to_thread`'s, cannot be closed from outside."""
+    """Have a broken connection close itself, since `_tidy` cannot reach those of other threads."""
     if _close_if_broken not in connection.execute_wrappers:
-        connection.execute_wrappers.insert(0, _close_if_broken)  # Django pops the app's own.
+        connection.execute_wrappers.insert(0, _close_if_broken)  # Django pops from the end.
 
 
 def _close_if_broken(

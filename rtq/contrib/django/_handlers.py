@@ -26,7 +26,7 @@ _ResultOf: TypeAlias = Callable[[TaskInfo], AnyResult]
 
 
 def function_for(task: AnyTask, sender: type, result_of: _ResultOf) -> Callable[..., Any]:
-    """A receiver's exception is logged by Django, and costs the task nothing."""
+    """The handler for a Django task. An error in a signal's receiver is only logged."""
 
     def run(*args: Any, **kwargs: Any) -> Any:
         ctx = current()
@@ -67,7 +67,7 @@ def _signature(task: AnyTask) -> inspect.Signature:
 
 
 def _read_info(ctx: Context) -> TaskInfo:
-    """Through the worker, which waits while Redis is away."""
+    """Read through the worker, which waits for Redis during an outage instead of raising."""
     (row,) = ctx._execution.read(reads.ReadTasks([ctx.id]))
     return task_info(row)
 

@@ -28,7 +28,7 @@ def install(app: App) -> None:
     """
     hooks = app._registry.hooks
     if not is_installed(app._client):
-        # Outside the app's own hooks, which may use the ORM too.
+        # These go first, since the app's own hooks may use the ORM too.
         hooks.middleware[:0] = _connections.around_plain, _connections.around_async
         hooks.lifespans.insert(0, _lifespan_for(app))
     if not _is_importing_settings():
@@ -40,8 +40,8 @@ def is_installed(client: Client) -> bool:
 
 
 def _is_importing_settings() -> bool:
-    """As from `project/__init__.py`, which runs before `wsgi.py` has prepared the environment, and
-    inside Django's own loading of the settings."""
+    """True in `project/__init__.py`, for example. Setting Django up there would be too early: it
+    may be loading the settings itself, and `wsgi.py` has not prepared the environment."""
     parts = os.environ.get(ENVIRONMENT_VARIABLE, "").split(".")
     return any(is_being_imported(".".join(parts[: at + 1])) for at in range(len(parts)))
 
@@ -52,7 +52,7 @@ def _set_up() -> None:
 
 
 def _lifespan_for(app: App) -> Callable[[], Iterator[None]]:
-    """Not at import: a `tasks` module may be what imports the app, and the others import it."""
+    """Tasks are discovered in a lifespan. They import the app, so its import is too early."""
 
     def load_project() -> Iterator[None]:
         _set_up()
@@ -62,11 +62,11 @@ def _lifespan_for(app: App) -> Callable[[], Iterator[None]]:
 
             declare_tasks(app)
         if apps.is_installed(APP_NAME):
-            from rtq.contrib.django._leftovers import Leftovers
+            from rtq.contrib.django._leftovers import UnsentRows
 
             chores = app._registry.hooks.chores
-            if not any(isinstance(each, Leftovers) for each in chores):
-                chores.append(Leftovers(app._client))
+            if not any(isinstance(each, UnsentRows) for each in chores):
+                chores.append(UnsentRows(app._client))
         yield
 
     load_project.__qualname__ = "that loads the Django project"  # Errors say "the lifespan NAME".

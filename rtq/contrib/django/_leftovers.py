@@ -23,16 +23,16 @@ from rtq._wording.logs import log
 from rtq.contrib.django import _connections, _outbox
 from rtq.contrib.django.models import OutboxRow
 
-# A row's writer sends it after the transaction's earlier callbacks, which its task may rely on.
+# Leave a new row to its writer, whose earlier on-commit callbacks the task may rely on.
 _WRITERS_TURN = timedelta(seconds=10)
 _MIN_RETRY, _MAX_RETRY = timedelta(seconds=10), timedelta(minutes=10)
 _UNCLAIMED_AFTER = timedelta(minutes=10)
 _BUSY_SECONDS = 2.0
-# No other row would fare better after one of these.
+# These errors are not about one row, so they stop the whole pass.
 _OUTAGES = (Unavailable, RedisFull, Misconfigured)
 
 
-class Leftovers:
+class UnsentRows:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._warned_at: dict[str, float] = {}

@@ -71,7 +71,7 @@ def write(row: OutboxRow, database: str) -> None:
 
 
 def send(client: Client, row: OutboxRow, call: Call[Any]) -> str | None:
-    """Returns the task's id, unless the row is left to workers or one sent it long ago."""
+    """Returns the task's id. Returns None if the row is left to workers, or is already gone."""
     receipts = client.link.run(outbox.read_receipts([row.key]))
     if (
         row.key in receipts.task_ids
@@ -82,7 +82,7 @@ def send(client: Client, row: OutboxRow, call: Call[Any]) -> str | None:
 
 
 def remove(client: Client, database: str, rows: list[OutboxRow]) -> None:
-    """For rows that have been sent."""
+    """Delete rows that have been sent, and release their receipts."""
     keys = [row.key for row in rows]
     rows_in(database).filter(id__in=[row.id for row in rows], key__in=keys).delete()
     with suppress(Error):  # A receipt that is not released does no harm, and expires in the end.

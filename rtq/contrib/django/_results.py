@@ -1,4 +1,4 @@
-"""A task of rtq's, in the words of `django.tasks`."""
+"""Converting rtq's `TaskInfo` to a `TaskResult` of `django.tasks`."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from rtq._models.tasks import Attempt, Outcome, State, TaskInfo
 AnyTask: TypeAlias = "Task[..., Any]"
 AnyResult: TypeAlias = "TaskResult[..., Any]"
 
-# Headers, for what rtq does not keep.
+# These headers keep what Django reports and rtq has no field for.
 BACKEND, RUN_AFTER = "django-backend", "django-run-after"
 
 _STATUSES = {
@@ -36,7 +36,7 @@ _CLASS_PATHS = {
 
 
 class StoredError(TaskError):
-    """Django's would import whatever module Redis names."""
+    """Unlike Django's `TaskError`, this never imports a module that stored data names."""
 
     @property
     def exception_class(self) -> type[BaseException]:
@@ -80,7 +80,7 @@ def result_of(declared: AnyTask, alias: str, info: TaskInfo) -> AnyResult:
 
 
 def set_fields(result: AnyResult, **fields: object) -> None:
-    """A result is frozen, but not for its backend."""
+    """A `TaskResult` is frozen, and Django's own backends set its fields this way too."""
     for name, value in fields.items():
         object.__setattr__(result, name, value)
 

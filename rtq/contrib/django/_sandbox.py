@@ -21,7 +21,7 @@ def _remember(connection: BaseDatabaseWrapper, **_: object) -> None:
     _of_all_threads.add(connection)
 
 
-def is_a_tests(block: object) -> bool:
+def is_from_test_case(block: object) -> bool:
     """Is this one of the `atomic` blocks that a `TestCase` puts around a test?"""
     return getattr(block, "_from_testcase", False)
 
@@ -30,19 +30,19 @@ def is_a_tests(block: object) -> bool:
 def with_the_tests_connections() -> Iterator[None]:
     with ExitStack() as stack:
         for lent in list(_of_all_threads):
-            if any(map(is_a_tests, lent.atomic_blocks)):
+            if any(map(is_from_test_case, lent.atomic_blocks)):
                 stack.callback(db.connections.__setitem__, lent.alias, db.connections[lent.alias])
                 db.connections[lent.alias] = lent
                 lent.inc_thread_sharing()
                 stack.callback(lent.dec_thread_sharing)
-        # One that is left open in another thread would keep the test database from being dropped.
+        # A connection left open in this thread would keep the test database from being dropped.
         stack.callback(_close_all_but, _open_here())
         yield
 
 
 @asynccontextmanager
 async def awith_the_tests_connections() -> AsyncIterator[None]:
-    """In the thread where the async ORM makes its queries."""
+    """Lend the test's connections to the thread in which the async ORM makes its queries."""
     stack = ExitStack()
     await sync_to_async(lambda: stack.enter_context(with_the_tests_connections()))()
     try:

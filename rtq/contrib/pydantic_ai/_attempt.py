@@ -67,12 +67,14 @@ class AgentRun:
 
 
 class AgentRuns:
+    """All the agent runs of one attempt."""
+
     def __init__(self, context: Context) -> None:
         self.context = context
         self.tokens: Counter[str] = Counter()
         """What its own model calls have used of each resource."""
         self.plain_tools_begun = self.plain_tools_running = 0
-        """These count the calls of tools that are no steps."""
+        """These count the calls of tools that do not run as steps."""
         self._journal = context._execution.open_journal()
         self._runs: dict[tuple[str, str | None], AgentRun] = {}
         self._places: dict[str, list[Place]] = {}
@@ -90,7 +92,7 @@ class AgentRuns:
 
     @classmethod
     def current(cls) -> AgentRuns:
-        """It is kept on the context, since in a weak table it would keep its own key alive."""
+        """Kept on the context. In a weak table, its reference to the context would be a leak."""
         kept = vars(context := current())
         with _lock:
             attempt: AgentRuns = kept.get("_agents") or kept.setdefault("_agents", cls(context))
@@ -114,11 +116,11 @@ class AgentRuns:
         return run_id
 
     async def run_of(self, agent: str, ctx: RunContext[Any]) -> AgentRun:
-        """Another capability may call for a step before the run has reached ours."""
+        """Begins the run if need be, since another capability may need a step before `for_run`."""
         return self._runs.get((agent, ctx.run_id)) or await self.begin_run(agent, ctx)
 
     async def begin_run(self, agent: str, ctx: RunContext[Any]) -> AgentRun:
-        # A default id says nothing, as concurrent runs may draw theirs in another order.
+        # Ignore a default id, since concurrent runs may draw theirs in another order in a replay.
         chosen_id = None if ctx.run_id in self._default_ids else ctx.run_id
         call = digest(enclosing_step.get(), agent, ctx.prompt, chosen_id)
         place = self._journal.activity.tree.place()
@@ -136,14 +138,14 @@ class AgentRuns:
         label, found_as = await self._find(new, place), _FOUND_AS
         is_unlike = label.agent != new.agent and label.prompt != new.prompt and not run_id
         if is_unlike and label.agent in map(_short, list(agents_in_use)):
-            # It may be a run that was inserted. So its steps match nothing, and are blocked by the
-            # stored steps that have their keys.
+            # The stored run's agent still exists, so this run may have been inserted before it.
+            # Make its steps match nothing, so that the stored steps block them.
             found_as, self._unmet[enclosing_step.get()][label] = f"{_FOUND_AS} {agent}", 0
         run = self._runs[agent, ctx.run_id] = AgentRun(label, found_as, f"{call}-{nth}")
         return run
 
     async def _find(self, new: _Label, place: Place) -> _Label:
-        """The stored run that this one is, or else its own label."""
+        """The label of the stored run that matches this one. If none does, `new`."""
         outer = enclosing_step.get()
         unmet = self._unmet.setdefault(outer, {})
         found = next((each for each in unmet if _is_same(each, new)), None)

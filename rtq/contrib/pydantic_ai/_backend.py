@@ -163,6 +163,6 @@ def _subject(params: Any) -> object:
 
 
 def _response(stored: Any) -> ModelResponse:
-    """That of a stream may be wrapped, with more about it."""
+    """A streamed response may be stored inside a dict, under "response"."""
     response: ModelResponse = JSON_CODEC.load(ModelResponse, stored.get("response", stored))
     return response

@@ -46,8 +46,8 @@ class Durable(BaseDurabilityCapability[Any]):
     """Inside a task, makes each model call and tool call of a named agent a step. Outside one, the
     agent runs as usual.
 
-    A tool with `metadata={"rtq": False}` is no step. It may wait, ask and spawn, and runs again at
-    every replay.
+    A tool with `metadata={"rtq": False}` is not a step. It may wait, ask and spawn, and runs again
+    at every replay.
 
     `cost` gives what a response counts against budgets; by default, its price in US dollars as
     pydantic-ai knows it. `tokens` names a resource against whose rate the attempt's tokens count.
@@ -68,7 +68,7 @@ class Durable(BaseDurabilityCapability[Any]):
             "mcp": "enter-in-durable-unit",
             "dynamic": "enter-never",
         },
-        # Their tools would be no steps, and nothing would say so.
+        # Refuse toolsets that are added at run time, whose tools would silently not be steps.
         unsupported_runtime_toolset_kinds=frozenset({"function", "mcp", "dynamic"}),
         control_flow_error_types=(Suspended, AttemptEnded),
     )
@@ -143,7 +143,11 @@ class Durable(BaseDurabilityCapability[Any]):
 
     def _find_model_id(self, model: Model) -> str | None:
         """pydantic-ai refuses a model object that was not declared, as another process could not
-        build it. A step runs in this one, so any will do, such as one from `agent.override`."""
+        build it. A step runs in this process, so any will do, such as one from `agent.override`.
+
+        The public `register_model` would keep each model, and its credentials, for ever. So this
+        and `_registered_models` override private hooks, to hold such models weakly.
+        """
         with suppress(UserError):
             return super()._find_model_id(model)
         self._passing_models[key := f"rtq:{id(model)}"] = model

@@ -40,7 +40,7 @@ def kept() -> Iterator[None]:
 
 
 def raise_under_own_type(failed: StepFailed) -> NoReturn:
-    """The first attempt too gets the error as it reads back, so that a replay cannot differ."""
+    """Raise the rebuilt error even in the first attempt, so that a replay sees the same one."""
     failure = failure_of(failed)
     if failure is None or failure.data is None:
         raise failed

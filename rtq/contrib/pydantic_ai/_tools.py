@@ -1,4 +1,4 @@
-"""What a tool does beside returning its result. A replay skips the tool, and so would skip that."""
+"""A tool's effects on `ctx.usage` and `ctx.deps`, which a replay would otherwise lose."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ def watch_deps(attempt: AgentRuns, ctx: RunContext[Any], is_tool: bool) -> Uncha
     first_seen: list[int] = []
 
     def digests() -> tuple[str, ...] | None:
-        # A tool that is no step may change the deps, and may run beside this one.
+        # A tool that is not a step may change the deps, and may run beside this one.
         first_seen.append(attempt.plain_tools_begun)
         is_shared = attempt.plain_tools_running or first_seen[0] != attempt.plain_tools_begun
         return (digest(_data_in(ctx.deps)),) if is_tool and not is_shared else None

@@ -35,7 +35,7 @@ class Meter(NamedTuple):
 
 
 def _billed(response: ModelResponse) -> list[ModelResponse]:
-    """It, and those that a `FallbackModel` turned down on the way to it."""
+    """The response, and the earlier ones that a `FallbackModel` rejected."""
     rejected = [
         ModelResponse([], usage=a.usage, model_name=a.model_name, provider_name=a.provider_name)
         for a in response.failed_attempts or ()
@@ -45,7 +45,7 @@ def _billed(response: ModelResponse) -> list[ModelResponse]:
 
 
 def dollars(response: ModelResponse) -> Decimal:
-    if response.usage.cost is not None:  # The provider has said.
+    if response.usage.cost is not None:  # The provider reported the cost.
         return response.usage.cost
     try:
         return response.cost().total_price
