@@ -22,6 +22,7 @@ from rtq._operator.advice import step
 from rtq._operator.fleet import memory, status
 from rtq._operator.tasks import queries
 from rtq._store import checks
+from rtq._wording.tones import event_tone
 from rtq._wording.words import relative, stamp
 
 if TYPE_CHECKING:
@@ -66,16 +67,8 @@ def _print_event(event: Event, as_json: bool) -> None:
     if as_json:
         output.print_json(event)
         return
-    bad = event.kind.endswith(
-        ("failed", "opened", "lost", "orphaned", "no_worker", "held", "unread")
-    )
-    output.show(
-        line(
-            text(stamp(event.at), "dim"),
-            " ",
-            text(status.event_text(event), "red" if bad else ""),
-        )
-    )
+    style = output.STYLES.get(event_tone(event.kind), "")
+    output.show(line(text(stamp(event.at), "dim"), " ", text(status.event_text(event), style)))
 
 
 @click.command()

@@ -35,7 +35,7 @@ def ways_out(held: HeldTask) -> Iterator[RenderableType]:
     yield text(f"Ways out for task {held.id}", "bold")
     for way in held.ways_out:
         yield text(f"  {way.title}", "cyan")
-        yield output.prose(f"    {way.words}")
+        yield output.prose(way.words, 4)
         for label, step in (("This task", way.next), (everyone, way.for_all)):
             if step:
                 yield line(text(f"    {label}: ", "dim"), text(step.command_line(), "bold"))

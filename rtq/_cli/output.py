@@ -15,15 +15,10 @@ from rich.text import Text
 from rtq._codec.values import to_json
 from rtq._core.text import printable
 from rtq._operator.advice import NextStep
+from rtq._wording.tones import tone
 
-_STYLES = {
-    "green": "completed closed ok",
-    "cyan": "ready claimed in_progress running",
-    "yellow": "pending probing warning outage deferred interrupted suspended held",
-    "red": "failed open error timeout stalled crashed orphaned",
-    "dim": "cancelled unknown",
-}
-STYLE_OF = {word: style for style, words in _STYLES.items() for word in words.split()}
+STYLES = {"good": "green", "busy": "cyan", "calm": "cyan", "wait": "yellow", "bad": "red"}
+"""The colour of each tone."""
 _PIPE_WIDTH = 2000  # A pipe gets whole lines.
 
 
@@ -37,7 +32,7 @@ def line(*parts: object) -> Text:
 
 def word(state: str) -> Text:
     """A state or an outcome, in its colour."""
-    return text(state, STYLE_OF.get(state, ""))
+    return text(state, STYLES.get(tone(state), "dim"))
 
 
 def block(value: str, indent: int, style: str = "") -> RenderableType:
@@ -47,9 +42,9 @@ def block(value: str, indent: int, style: str = "") -> RenderableType:
     )
 
 
-def prose(words: str) -> RenderableType:
-    """A sentence that wraps between words, under its own indent."""
-    return block(printable(words.lstrip(" ")), len(words) - len(words.lstrip(" ")))
+def prose(words: str, indent: int = 0) -> RenderableType:
+    """A sentence that wraps between words, and keeps its indent."""
+    return block(printable(words), indent)
 
 
 def next_step(step: NextStep | str) -> Text:

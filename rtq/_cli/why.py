@@ -8,7 +8,7 @@ import click
 from rich.text import Text
 
 from rtq._cli import holds, output, params, run_report
-from rtq._operator.explaining.explain import Explanation, explain
+from rtq._operator.explaining.explain import Explanation, Sentence, explain
 from rtq._operator.explaining.runs import explain_run
 from rtq._operator.tasks import queries
 
@@ -19,18 +19,17 @@ if TYPE_CHECKING:
 def _print(head: Text, facts: dict[str, object], found: Explanation, as_json: bool) -> None:
     lines = found.lines[:]
     if found.also and found.also.next:
-        lines.append(f"{found.also.words}: see {found.also.next.command_line()}")
+        lines.append(Sentence(f"{found.also.words}: see {found.also.next.command_line()}"))
     if as_json:
-        next = found.next.command_line()
         if found.held:
             hold = vars(found.held.hold) | {"task": found.held.id, "count": found.held.count}
             facts |= {"hold": hold, "ways_out": holds.ways_out_as_json(found.held)}
-        output.print_json(
-            facts | {"root_cause": found.root_cause, "explanation": lines, "next": next}
-        )
+        facts |= {"root_cause": found.root_cause, "explanation": [*map(str, lines)]}
+        output.print_json(facts | {"next": found.next.command_line()})
     else:
         ways = [*holds.ways_out(found.held), ""] if found.held else []
-        output.show(head, *map(output.prose, lines), *ways, output.next_step(found.next))
+        prose = [output.prose(line.text, 2 * line.depth) for line in lines]
+        output.show(head, *prose, *ways, output.next_step(found.next))
 
 
 @click.command()

@@ -64,6 +64,9 @@ class Reason(_Word):
     EXPIRED = "expired"
 
 
+CANCELLED_CALL = "the handler cancelled it"
+"""The `error` of a step that its handler cancelled. It is part of the stored format."""
+
 FINISHED = (State.COMPLETED, State.FAILED, State.CANCELLED)
 UNFINISHED = (State.PENDING, State.READY, State.CLAIMED, State.IN_PROGRESS)
 

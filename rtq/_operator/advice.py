@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Literal, NamedTuple, TypeAlias
 
 from rtq._store.actions import NO_QUESTION as NO_QUESTION
@@ -57,3 +58,5 @@ class Advice(NamedTuple):
 
     words: str
     next: NextStep | None = None
+    moment: datetime | None = None
+    """A time that completes `words`, as in "It wakes at ". The console shows it in local time."""

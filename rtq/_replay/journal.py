@@ -20,6 +20,7 @@ from rtq._codec import values
 from rtq._codec.annotations import NoLongerFits
 from rtq._connections.ops import chunks, text
 from rtq._core.errors import InvalidState
+from rtq._models.tasks import CANCELLED_CALL
 from rtq._replay import digests, failures
 from rtq._replay.activity import Activity, Flow, Pause
 from rtq._replay.branches import Place, Tree, enclosing_step, origin
@@ -43,7 +44,7 @@ _HOW_TO_TELL_APART = {
     "receive": "give each its own signal",
     "sleep": "give each its own name=",
 }
-_CANCELLED = {"error": "the handler cancelled it", "outcome": "error", "fields": ""}
+_CANCELLED = {"error": CANCELLED_CALL, "outcome": "error", "fields": ""}
 
 
 class AttemptFacts(NamedTuple):

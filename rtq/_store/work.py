@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import random
-import shlex
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import chain
@@ -18,6 +17,7 @@ from rtq._connections.ops import Argument, Op, RawCommand, Script, pairs, text
 from rtq._core.errors import InvalidInput
 from rtq._core.version import VERSION
 from rtq._declarations.manifest import Manifest
+from rtq._wording.phrases import command
 
 NO_ROUND = 0
 """Redis takes this for a repeat of an old round, so it reports news and claims nothing."""
@@ -142,7 +142,7 @@ def _clash(manifest: Manifest, reply: dict[str, Any]) -> str:
         "keep the apps on separate queues or namespaces."
     )
     if "is_live" not in reply:
-        words += f" If {app} has retired, run `rtq config --forget={shlex.quote(app)}`."
+        words += f" If {app} has retired, run `{command('config', None, f'--forget={app}')}`."
     return f"{words} If both are one app, as after a module was renamed, say App(name={app!r})"
 
 

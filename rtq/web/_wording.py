@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import hashlib
-import re
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any
 
 from rtq._codec.values import to_json
 from rtq._core.text import clip, clip_middle, plural
@@ -14,28 +13,12 @@ from rtq._core.units import format_duration, format_size
 from rtq._models.tasks import TaskInfo
 from rtq._operator.advice import step
 from rtq._operator.explaining import runs
-from rtq._operator.explaining.explain import INDENT
 from rtq._operator.fleet import resources
 from rtq._operator.tasks import summaries, transcript, waits
-from rtq._wording import phrases, words
+from rtq._wording import phrases, tones, words
 from rtq.web._drawing import charts
 
 _UNITS = (("y", words.YEAR_SECONDS), ("d", 86_400), ("h", 3600), ("m", 60), ("s", 1))
-_TONES = {
-    "good": "completed closed",
-    "busy": "claimed in_progress running",
-    "calm": "ready",
-    "wait": "pending probing outage deferred interrupted suspended paused held held_for_a_fix",
-    "bad": "failed open error timeout stalled crashed orphaned",
-    "ask": "needs_a_person",
-}
-_ENDS_WITH_A_TIME = re.compile(r"((?:It sleeps|Its date gate).*, at )(.{19}Z)\.")
-_TONE_OF = {word: tone for tone, listed in _TONES.items() for word in listed.split()}
-
-
-def tone(state: str) -> str:
-    """The CSS class that colours a state or an outcome."""
-    return _TONE_OF.get(state, "plain")
 
 
 def label(word: str) -> str:
@@ -94,14 +77,6 @@ def _literal(value: object) -> str:
     return to_json(value, ascii_only=False, indent=2)
 
 
-def event_tone(kind: str) -> str:
-    if kind.endswith(("failed", "opened", "lost", "orphaned", "no_worker")):
-        return "bad"
-    if kind in ("tasks_held", "signals_unread"):
-        return "wait"
-    return {"approval_needed": "ask", "breaker_closed": "good"}.get(kind, "plain")
-
-
 def worker_command(queue: str) -> str:
     return step("worker", app=None, queue=queue).command_line()
 
@@ -115,28 +90,14 @@ def sum_of(counts: Mapping[str, int], states: Iterable[str]) -> int:
     return sum(counts[state] for state in states)
 
 
-class Line(NamedTuple):
-    depth: int
-    words: str
-    moment: datetime | None
-    """The time that it ends with, which the reader should get in their own zone."""
-
-
-def explained(line: str) -> Line:
-    """A line of an explanation."""
-    depth = (len(line) - len(line.lstrip(" "))) // len(INDENT)
-    if match := _ENDS_WITH_A_TIME.fullmatch(line.lstrip(" ")):
-        return Line(depth, match[1], datetime.fromisoformat(match[2]))
-    return Line(depth, line.lstrip(" "), None)
-
-
 def key(value: object) -> str:
     """An element's id for any value. A live update pairs old and new elements by their ids."""
     return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
 
 
 _BY_THEIR_OWN_NAMES: list[Callable[..., Any]] = [
-    *(tone, event_tone, label, sentence, number, rate, ago, call, pretty, arguments, explained),
+    *(tones.tone, tones.event_tone),
+    *(label, sentence, number, rate, ago, call, pretty, arguments),
     *(standing, worker_command, clip_start, sum_of, key),
     *(clip, clip_middle, plural, charts.sparkline, charts.shares, transcript.plain),
     *(words.stamp, words.one_line, words.value_text, words.occupied, words.tally),
@@ -150,6 +111,7 @@ _BY_THEIR_OWN_NAMES: list[Callable[..., Any]] = [
 ]
 FILTERS = {each.__name__: each for each in _BY_THEIR_OWN_NAMES} | {
     "duration": format_duration,
+    "explained": lambda line: line,
     "json": to_json,
     "member_standing": runs.standing,
     "limit_size": resources.size,

@@ -60,7 +60,7 @@ def test_one_slot_that_will_come_free_is_no_deadlock(rig, last):
     elif last == "blocked on another fleet":
         rig.join("far", queues=["far"])
         block(rig, last_claim, rig.add(queue="far"))
-    assert ("deadlock" in why(rig, starved).lines[0]) == (last == "blocked")
+    assert ("deadlock" in why(rig, starved).lines[0].text) == (last == "blocked")
 
 
 @pytest.mark.parametrize("awaited_needs", [["llm"], []])
@@ -70,13 +70,13 @@ def test_a_limit_can_be_deadlocked_too(rig, awaited_needs):
     claim, starved = rig.one(), rig.add(needs="llm")
     block(rig, claim, rig.add(needs=awaited_needs))
     found = why(rig, starved)
-    assert ("deadlock" in found.lines[0]) == bool(awaited_needs)
+    assert ("deadlock" in found.lines[0].text) == bool(awaited_needs)
     assert found.next.command_line() == f"rtq {'cancel' if awaited_needs else 'why'} {holder.id}"
 
 
 def test_an_expiry_is_told_before_and_after(rig):
     task = rig.add(expires="10m", approval=True)
-    assert why(rig, task).lines[-1].startswith("Unless it starts first, it expires in ")
+    assert why(rig, task).lines[-1].text.startswith("Unless it starts first, it expires in ")
     rig.advance(601)
     rig.claim(), rig.tidy()
-    assert why(rig, task).lines[0].startswith("It expired ")
+    assert why(rig, task).lines[0].text.startswith("It expired ")

@@ -128,7 +128,8 @@ def test_wait_takes_an_unknown_state_as_unfinished(rig, cli):
 def test_why_does_not_take_an_unknown_wait_for_none(rig):
     wait = Wait(kind="quota", subject="acme", until=None)
     info = replace(rig.app.get("ready").info(), waiting_on=[wait])
-    assert rig.run(explain(info, info.enqueued_at)).lines == ["It waits for: quota acme."]
+    (line,) = rig.run(explain(info, info.enqueued_at)).lines
+    assert line.text == "It waits for: quota acme."
 
 
 def test_metrics_and_notifications_go_on(rig):

@@ -102,7 +102,7 @@ def _traceback(info: TaskInfo | None) -> str | None:
 
 
 def _story(why: Explanation, blamed: TaskInfo | None) -> Story:
-    lines = [*why.lines[:_LINES_SHOWN], *([f"{why.also.words}."] if why.also else [])]
+    lines = [*map(str, why.lines[:_LINES_SHOWN]), *([f"{why.also.words}."] if why.also else [])]
     shown = [clip(line, _LINE_CHARS) for line in lines]
     return Story(explanation=shown, traceback=_traceback(blamed))
 

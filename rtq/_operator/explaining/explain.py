@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from rtq._calls.calls import COMMAND
@@ -18,17 +18,34 @@ from rtq._operator.tasks import holds, queries, waits
 from rtq._operator.tasks.holds import HeldTask
 from rtq._store import excerpts, revival
 from rtq._wording.phrases import TRIMMED
-from rtq._wording.words import one_line, relative
+from rtq._wording.words import one_line, relative, stamp
 
-INDENT = "  "
 _ATTEMPTS_SHOWN, _STEPS_NAMED = 10, 20
 _UNSUCCESSFUL = (State.FAILED, State.CANCELLED)
 
 
 @dataclass(frozen=True)
+class Sentence:
+    words: str
+    depth: int = 0
+    """It belongs under the last sentence with a smaller depth."""
+    moment: datetime | None = None
+    """As in `Advice`."""
+
+    @property
+    def text(self) -> str:
+        return f"{self.words}{stamp(self.moment)}." if self.moment else self.words
+
+    def __str__(self) -> str:
+        return "  " * self.depth + self.text
+
+    def indented(self) -> Sentence:
+        return replace(self, depth=self.depth + 1)
+
+
+@dataclass(frozen=True)
 class Explanation:
-    lines: list[str]
-    """Sentences. One that begins with `INDENT` belongs under the last with less of it."""
+    lines: list[Sentence]
     next: NextStep
     root_cause: str | None = None
     """The task that the trouble comes from, if that is another."""
@@ -47,7 +64,7 @@ def explain(info: TaskInfo, now: datetime) -> Op[Explanation]:
 
 class _Explainer:
     def __init__(self, now: datetime) -> None:
-        self.lines: list[str] = []
+        self.lines: list[Sentence] = []
         self.steps: list[NextStep] = []
         """Possible next steps, the most helpful first."""
         self.root_cause: str | None = None
@@ -55,8 +72,10 @@ class _Explainer:
         self._now = now
         self._explained: set[str] = set()
 
-    def _say(self, words: str, next: NextStep | None = None) -> None:
-        self.lines.append(words)
+    def _say(
+        self, words: str, next: NextStep | None = None, moment: datetime | None = None
+    ) -> None:
+        self.lines.append(Sentence(words, moment=moment))
         if next:
             self.steps.append(next)
 
@@ -74,7 +93,7 @@ class _Explainer:
                 self._say(f"It left {plural(info.unread_signals, 'signal')} unread.")
         elif info.hold:
             self.held = yield from holds.held_task(info.id, info.hold)
-            self.lines += self.held.sentences(self._now)
+            self.lines += map(Sentence, self.held.sentences(self._now))
             self.steps.append(step("show", id=info.id))  # Its steps help a person to choose.
             yield from self._own_waits(info)
         elif info.state in (State.CLAIMED, State.IN_PROGRESS):
@@ -96,7 +115,7 @@ class _Explainer:
         self._say(f"The root cause is task {root.id} ({root.name}), which is {root.state}:")
         first = len(self.lines)
         yield from self.explain(root)
-        self.lines[first:] = [INDENT + line for line in self.lines[first:]]
+        self.lines[first:] = [line.indented() for line in self.lines[first:]]
 
     def _running(self, info: TaskInfo) -> Op[None]:
         attempt = info.attempts[-1]
@@ -129,7 +148,7 @@ class _Explainer:
         if obstacle:
             self._say(obstacle.words)
         elif info.needs_from_step:
-            self.lines += yield from _why_from_step(info)
+            self.lines += map(Sentence, (yield from _why_from_step(info)))
         if not obstacle or obstacle.next:
             self.steps.append(step("retry", id=info.id))
 
@@ -177,7 +196,8 @@ class _Explainer:
         else:
             self._say(*_why_final(info))
         for each in _attempts_to_show(info):
-            self._say(f"{INDENT}attempt {each.number}, {each.outcome}: {one_line(each.error)}")
+            words = f"attempt {each.number}, {each.outcome}: {one_line(each.error)}"
+            self.lines.append(Sentence(words, depth=1))
 
     def _other_tasks(self, info: TaskInfo) -> Op[None]:
         awaited = waits.subjects(info, *waits.ON_TASKS)
@@ -205,7 +225,8 @@ class _Explainer:
             if wait.kind not in (*waits.ON_TASKS, "fix"):
                 self._say(*(yield from explain_wait(info, wait, self._now)))
                 if about := waits.about_lines(wait):
-                    self.lines += ["The question is about:", *(INDENT + line for line in about)]
+                    self._say("The question is about:")
+                    self.lines += (Sentence(line, depth=1) for line in about)
 
 
 def _attempts_to_show(info: TaskInfo) -> list[Attempt]:

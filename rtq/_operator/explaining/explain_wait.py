@@ -12,7 +12,7 @@ from rtq._operator.explaining import deadlock
 from rtq._operator.fleet import resources
 from rtq._operator.tasks import waits
 from rtq._wording import phrases
-from rtq._wording.words import one_line, relative, stamp
+from rtq._wording.words import one_line, relative
 
 _MAX_QUESTION = 2000
 _HOLDERS_NAMED = 3
@@ -93,9 +93,9 @@ def _of_the_task(info: TaskInfo, wait: Wait, when: str, now: datetime) -> Advice
             return Advice(words, waits.ending_step(info, wait))
         case "sleep":
             name = f" ({subject})" if subject else ""
-            return Advice(f"It sleeps{name}, and wakes {when}, at {stamp(wait.until or now)}.")
+            return Advice(f"It sleeps{name}, and wakes {when}, at ", moment=wait.until or now)
         case "date":
-            return Advice(f"Its date gate opens {when}, at {stamp(wait.until or now)}.")
+            return Advice(f"Its date gate opens {when}, at ", moment=wait.until or now)
         case "backoff" | "deferral" if last:
             ending = f"Attempt {last.number} ended as {last.outcome} ({one_line(last.error)})"
             tally = f"{info.failures} of {info.max_failures} failures so far"

@@ -9,7 +9,7 @@ from rtq._connections.ops import Op
 from rtq._core.text import plural
 from rtq._models.tasks import FINISHED, Reason, RunInfo, State, TaskInfo
 from rtq._operator.advice import Advice, step
-from rtq._operator.explaining.explain import INDENT, Explanation, explain
+from rtq._operator.explaining.explain import Explanation, Sentence, explain
 from rtq._operator.tasks import queries, waits
 from rtq._operator.tasks.queries import Member
 from rtq._wording.phrases import TRIMMED
@@ -88,14 +88,14 @@ def _failures(members: Sequence[Member]) -> list[Member]:
 
 def explain_run(run: RunInfo, now: datetime) -> Op[Explanation]:
     if run.state == "cancelled" and run.trimmed:
-        words = f"It was cancelled, and cannot be retried: {TRIMMED}."
-        return Explanation([words], step("show", run=run.id))
+        said = Sentence(f"It was cancelled, and cannot be retried: {TRIMMED}.")
+        return Explanation([said], step("show", run=run.id))
     if run.state == "cancelled":
-        words = "It was cancelled. A retry goes on from where it stopped."
-        return Explanation([words], step("retry", run=run.id))
+        said = Sentence("It was cancelled. A retry goes on from where it stopped.")
+        return Explanation([said], step("retry", run=run.id))
     if run.state == "completed":
-        words = "Only subtasks failed, and their spawners went on without them."
-        return Explanation([words] if run.counts[State.FAILED] else [], step("show", run=run.id))
+        said = Sentence("Only subtasks failed, and their spawners went on without them.")
+        return Explanation([said] if run.counts[State.FAILED] else [], step("show", run=run.id))
     return (yield from _through_foremost_task(run, now))
 
 
@@ -117,7 +117,8 @@ def _through_foremost_task(run: RunInfo, now: datetime) -> Op[Explanation]:
         next_step = step("retry", run=run.id)
     elif found.next != step("wait", id=root_cause):
         next_step = found.next
-    lines = [f"Task {info.id} ({info.name}) is {info.state}:", *(INDENT + s for s in found.lines)]
+    lines = [Sentence(f"Task {info.id} ({info.name}) is {info.state}:")]
+    lines += (line.indented() for line in found.lines)
     others = sum(each is not foremost for each in failures)
     also = Advice(
         f"{plural(others, 'other task')} failed", step("list", run=run.id, state="failed")

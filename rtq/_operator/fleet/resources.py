@@ -23,7 +23,7 @@ def breaker(name: str) -> Op[BreakerInfo]:
 
 
 def breakers() -> Op[list[BreakerInfo]]:
-    """Those that are not closed, and then those of declared resources."""
+    """The breakers that are not closed, and then the other breakers of declared resources."""
     found = yield from tripped()
     others = (yield from fleet.declared_resources()) - {info.name for info in found}
     return found + (yield from fleet.breakers(sorted(name for name in others if "*" not in name)))
@@ -73,7 +73,7 @@ def next_probe(info: BreakerInfo, now: datetime) -> str:
 
 
 def usage(names: Sequence[str] = ()) -> Op[list[ResourceInfo]]:
-    """With no names, those that are declared, and some of a pattern's names that are in use."""
+    """The named resources. By default, the declared ones, and some that match their patterns."""
     if names:
         return (yield from limits.read(names))
     found = yield from limits.read(sorted((yield from fleet.declared_resources())))

@@ -100,7 +100,7 @@ def rates(old: Fleet, new: Fleet) -> dict[str, float]:
 
 def event_text(event: Event) -> str:
     words, by = phrases.describe(event)[0], event.details.get("by")
-    if by:  # A breaker's event says already that an operator did it.
+    if by:  # A breaker's sentence already ends with "by an operator".
         words += f" ({by})" if event.kind.startswith("breaker_") else f" by {by}"
     if among := event.details.get("among"):
         words += f", in a request for {plural(int(among), 'task')}"

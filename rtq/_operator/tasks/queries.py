@@ -50,7 +50,7 @@ def task_or_run(id: str) -> Op[TaskInfo | RunInfo]:
 
 
 def task(id: str, verb: str = "show") -> Op[TaskInfo]:
-    """A plan's id is easily given where a task's is wanted. The error then suggests `verb`."""
+    """If `id` names only a run, as a plan's id does, the error suggests `rtq VERB --run ID`."""
     if isinstance(found := (yield from task_or_run(id)), TaskInfo):
         return found
     instead = command(verb, None, "--run", id)
@@ -63,7 +63,7 @@ def unmasked_result(id: str) -> Op[Any]:
 
 
 class StoredStep(NamedTuple):
-    """It is decoded only on request, since a task may have many thousands of large steps."""
+    """A step that is decoded only on request, since a task may have thousands of large ones."""
 
     row: StepRow
     masker: Masker

@@ -6,13 +6,13 @@ import re
 from collections.abc import Hashable
 from datetime import datetime
 
-from rtq._models.tasks import Answer, Reason, Signal, State, Step, TaskInfo
+from rtq._models.tasks import CANCELLED_CALL, Answer, Reason, Signal, State, Step, TaskInfo
 from rtq._operator.tasks import waits
 from rtq._wording.words import one_line, relative, value_text
 
 
 def cause(info: TaskInfo) -> Hashable:
-    """What failures or holds with one cause have in common, though numbers and names differ."""
+    """A key that groups failures or holds by cause. It ignores an error's numbers and quotes."""
     if info.hold:
         return info.hold.cause
     if info.reason == Reason.DEPENDENCY_FAILED:
@@ -50,11 +50,11 @@ def detail(info: TaskInfo, now: datetime) -> str:
 
 def was_cancelled(step: Step) -> bool:
     """The handler cancelled the call, as a timeout or a lost race does. That is no failure."""
-    return step.error == "the handler cancelled it"
+    return step.error == CANCELLED_CALL
 
 
 def step_result(step: Step) -> str:
-    """Of one that has ended, and did not fail."""
+    """The result of a step that has ended without failing, on one line."""
     match step.result:
         case Answer(approved, note):
             said = f": {one_line(note, 80)}" if note else ""
