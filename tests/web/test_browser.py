@@ -118,17 +118,19 @@ def test_live_updates_keep_typed_text_focus_and_scroll(tab, shared):
     tab.evaluate("scrollTo(0, 40)")
     shared.app.breaker("upstream").open("1h")
     older.cancel()
-    expect(tab.locator("#notices")).to_contain_text("upstream")
-    expect(tab.locator("#requests")).not_to_contain_text("older")
-    tab.keyboard.type("ught")
-    expect(note).to_have_value("half a thought")
-    assert tab.evaluate("scrollY") > 0
-
-    task.approve()  # By someone else, so the note was for a question that is gone.
+    task.approve()  # By someone else, so the note is for a question that is gone.
     following = tab.locator(".request", has_text="Announce it?")
     expect(following.get_by_label("Note")).to_have_value("")
+    tab.keyboard.type("ught")
+    assert tab.evaluate("scrollY") > 0
+
+    note.blur()  # Now what is above it may change too.
+    expect(tab.locator("#notices")).to_contain_text("upstream")
+    expect(tab.locator("#requests")).not_to_contain_text("older")
+    expect(note).to_have_value("half a thought")
+    expect(tab.locator("#requests")).to_contain_text("Your note has not been sent")
     button(tab, "Reset").click()
-    expect(tab.locator("#notices")).to_have_count(0)
+    expect(tab.locator("#notices")).to_contain_text("Closed the breaker of upstream")
     task.cancel()
 
 

@@ -3,6 +3,8 @@
 
 "use strict";
 
+const FOLLOWING = Node.DOCUMENT_POSITION_FOLLOWING;
+
 // The rows in `kept` stay as they are, even if `fresh` lacks them. Those in `still` are kept too,
 // and nothing above them or beside them changes, so that they do not move on the screen.
 function morph(old, fresh, rows = { kept: [], still: [] }) {
@@ -56,11 +58,13 @@ function morphChildren(old, fresh, rows) {
   }
   if (isSideBySide) return;
 
-  // To move a node is to lose its focus, so the others move around the one that has it.
+  // An element that is moved loses its focus and its scroll, so text and new nodes move around it.
   let next = lastStill < 0 ? old.firstChild : children[lastStill].nextSibling;
   for (const node of wanted.filter((node) => !fixed.has(node))) {
     while (stayers.has(next)) next = next.nextSibling;
-    if (node === next || node.contains(document.activeElement)) next = node.nextSibling;
+    const isAhead = node.parentNode === old && next && next.compareDocumentPosition(node) & FOLLOWING;
+    const stays = node === next || (isAhead && node.nodeType === Node.ELEMENT_NODE);
+    if (stays || node.contains(document.activeElement)) next = node.nextSibling;
     else old.insertBefore(node, next);
   }
 }

@@ -1,0 +1,190 @@
+"""Double clicks, slow networks, outages and two people at once, in Chromium."""
+
+import signal
+from contextlib import contextmanager
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.web.test_browser import asking_agent, browser, button, shared, tab, unique
+
+__all__ = ["browser", "shared", "tab"]
+
+pytestmark = pytest.mark.usefixtures("no_questions_left")
+
+
+@pytest.fixture
+def no_questions_left(shared):
+    yield
+    for info in shared.app.list(state="pending"):
+        shared.app.get(info.id).cancel()
+
+
+def slow_down(tab, latency_ms):
+    session = tab.context.new_cdp_session(tab)
+    session.send("Network.enable")
+    conditions = {"offline": False, "downloadThroughput": -1, "uploadThroughput": -1}
+    session.send("Network.emulateNetworkConditions", {"latency": latency_ms, **conditions})
+
+
+def point_at(tab, target):
+    box = target.bounding_box()
+    tab.mouse.move(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
+    return box
+
+
+def click(tab, count=1):
+    """Where the pointer is. `count` is 2 for the second click of a double click."""
+    tab.mouse.down(click_count=count)
+    tab.mouse.up(click_count=count)
+
+
+def request(tab, words):
+    return tab.locator(".request", has_text=words)
+
+
+def answers(task):
+    return [action.kind for action in task.info().actions]
+
+
+@contextmanager
+def redis_away(shared):
+    shared.server.kill()
+    try:
+        yield
+    finally:
+        shared.server.start()
+
+
+@pytest.mark.parametrize(("words", "latency_ms"), [("Approve", 0), ("Reject", 300)])
+def test_more_clicks_answer_no_other_question(tab, shared, words, latency_ms):
+    first, second = asking_agent(shared, "first"), asking_agent(shared, "second")
+    tab.visit("/")
+    slow_down(tab, latency_ms)
+    row = request(tab, "Publish first?")
+    box = point_at(tab, button(row, words))
+    click(tab)
+    click(tab, 2)
+    expect(row).to_contain_text(f"Done by {tab.person}")
+    expect(request(tab, "Announce it?")).to_be_visible()
+    click(tab)
+    assert button(row, words).bounding_box() == box
+    assert (answers(first), answers(second)) == ([words.lower()], [])
+
+
+def test_nothing_moves_under_the_pointer_and_a_late_click_is_told_who_answered(tab, shared):
+    first, second, third = (asking_agent(shared, topic) for topic in ("one", "two", "three"))
+    tab.visit("/")
+    row = request(tab, "Publish two?")
+    box = point_at(tab, button(row, "Approve"))
+    first.cancel()
+    shared.task("fragile")
+    with tab.context.browser.new_context() as context:
+        base = shared.bases["mounted"]
+        context.add_cookies([{"name": "user", "value": "grace", "url": f"{base}/"}])
+        other = context.new_page()
+        other.goto(f"{base}/task?id={second.id}")
+        button(other, "Reject").click()
+        expect(row).to_contain_text("This has changed")
+    assert button(row, "Approve").bounding_box() == box
+    click(tab)
+    expect(row).to_contain_text("was rejected by grace")
+    assert (answers(second), answers(third)) == (["reject"], [])
+
+    tab.mouse.move(0, 0)
+    expect(request(tab, "Publish one?")).to_have_count(0)
+
+
+def test_double_clicks_submit_one_task_and_pause_for_good(tab, shared):
+    queue = unique("slow")
+    tab.visit("/submit", handler="part")
+    slow_down(tab, 200)
+    tab.get_by_label("number").fill("1")
+    tab.get_by_text("Options").click()
+    tab.get_by_label("Queue", exact=True).fill(queue)
+    button(tab, "Submit").dblclick(delay=50)
+    expect(tab.locator("h1")).to_have_text("part")
+    assert len(list(shared.app.list(queue=queue))) == 1
+
+    tab.visit("/queues")
+    row = tab.locator("tr", has_text=queue)
+    point_at(tab, button(row, "Pause"))
+    with tab.expect_response(lambda response: "rtq-refresh" in response.request.headers):
+        click(tab)
+    expect(row).to_contain_text(f"Paused {queue}")
+    click(tab)
+    tab.mouse.move(0, 0)
+    expect(button(row, "Resume")).to_be_visible()
+
+
+def test_a_change_whose_answer_is_lost_says_so_and_then_says_what_happened(tab, shared):
+    task = asking_agent(shared, "owls")
+    tab.visit("/")
+
+    def lose_the_answer(route):
+        route.fetch()
+        route.abort()
+
+    tab.route("**/task/approve", lose_the_answer, times=1)
+    row = request(tab, "Publish owls?")
+    button(row, "Approve").click()
+    expect(row).to_contain_text("This may have been done")
+    expect(row).to_contain_text(f"Approved task {task.id}")
+    assert answers(task) == ["approve"]
+
+
+def test_a_change_while_redis_is_stalled_is_not_made_and_says_so(tab, shared):
+    task = asking_agent(shared, "moths")
+    tab.visit("/task", id=task.id)
+    shared.server.process.send_signal(signal.SIGSTOP)
+    try:
+        button(tab, "Approve").click()
+        expect(request(tab, "moths")).to_contain_text("Nothing was sent")
+    finally:
+        shared.server.process.send_signal(signal.SIGCONT)
+    assert answers(task) == []
+
+
+def test_a_search_and_a_bulk_change_go_on_when_redis_is_back(tab, shared):
+    queue = unique("idle")
+    task = shared.task("part", 1, queue=queue)
+    tab.visit("/bulk", verb="cancel", queue=queue)
+    search = tab.context.new_page()
+    with redis_away(shared):
+        search.goto(f"{shared.bases['alone']}/find?text={task.id}")
+        button(tab, "Cancel 1 task").click()
+        for page in (search, tab):
+            expect(page.locator("#problem")).to_contain_text("Redis is away")
+    expect(search.locator("h1")).to_have_text("part")
+    expect(tab.locator("#change")).to_contain_text("Cancelled 1 task")
+    expect(tab.locator("#banner")).to_be_hidden()
+
+
+def test_a_login_that_has_expired_is_named_and_the_note_stays(tab, shared):
+    asking_agent(shared, "bats")
+    tab.visit("/")
+    tab.route("**/task/approve", lambda route: route.fulfill(status=302, headers={"Location": "/"}))
+    row = request(tab, "Publish bats?")
+    row.get_by_label("Note").fill("go on")
+    button(row, "Approve").click()
+    expect(row).to_contain_text("You are no longer signed in. Sign in")
+    expect(row.get_by_label("Note")).to_have_value("go on")
+
+
+def test_tab_stays_in_a_dialog_and_the_dialog_keeps_to_the_failure_that_it_showed(tab, shared):
+    task = shared.task("part", 1, queue=unique("idle"))
+    task.cancel()
+    tab.visit("/task", id=task.id)
+    button(tab, "Retry with changes…").click()
+    dialog = tab.get_by_role("dialog")
+    dialog.get_by_label("Note").fill("again")
+    for key in ["Tab"] * 6 + ["Shift+Tab"] * 6:
+        tab.keyboard.press(key)
+        assert dialog.evaluate("dialog => dialog.contains(document.activeElement)")
+
+    task.retry()
+    task.cancel()
+    tab.evaluate("refresh()")
+    button(dialog, "Retry").click()
+    expect(tab.locator("#toast")).to_contain_text("was cancelled by")
+    expect(dialog.get_by_label("Note")).to_have_value("again")
