@@ -2,6 +2,7 @@
 
 import pytest
 
+import rtq
 import rtq.web
 from tests.support import writes
 from tests.web import scenes
@@ -144,6 +145,18 @@ def test_a_run_is_not_retried_for_a_failure_that_was_not_shown(ada, site):
     site.kill(site.app.get("b"))
     assert "another failure" in ada.press(page, "Retry the run", 409).text
     assert site.app.counts()["failed"] == 2
+
+
+def test_a_change_whose_reply_is_lost_says_so_and_a_repeat_says_what_happened(site, proxy):
+    task = scenes.ask(site, "Send a draft?")
+    ada = Visitor(rtq.web.create(rtq.App(proxy.url), authenticate=lambda request: "ada"))
+    page = ada.open("/task", id=task.id)
+    proxy.drop_reply_if = lambda request: b"_act\r\n" in request
+    problem = ada.press(page, "Approve", 503)
+    assert "This may have been done" in problem.text
+    proxy.drop_reply_if = lambda request: False
+    assert "Approved by ada" in ada.press(problem, "Send it again").text
+    assert len(task.info().actions) == 1
 
 
 def test_a_form_needs_a_token_that_is_under_a_week_old(ada, site):

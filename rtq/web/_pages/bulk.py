@@ -112,7 +112,7 @@ def count(visit: Visit) -> Response:
     if verb == "cancel":
         also_counted = None if is_chosen else partial(sift.matching, wanted)
         subtasks += visit.run(changes.subtasks(piece.ids, leave_out=also_counted))
-    name = visit.text("count") or os.urandom(8).hex()
+    name = units.name("count", visit.text("count") or os.urandom(8).hex())
     if piece.ids and (piece.cursor or pieces) and not visit.console.read_only:
         visit.run(changes.keep_counted(f"{name} {pieces}", piece.ids))
         pieces += 1

@@ -22,7 +22,8 @@ function sayInRow(row, words, tone) {
 }
 
 function sayIsGone(row) {
-  if (row.querySelector(".outcome, form[aria-busy]")) return;
+  // A table's row may only have left this page of the list, and a new line would move its button.
+  if (row.matches("tr") || row.querySelector(".outcome, form[aria-busy]")) return;
   const hasNote = row.querySelector("textarea")?.value;
   const words = "This has changed since it was shown.";
   sayInRow(row, hasNote ? `${words} Your note has not been sent.` : words, "wait");
