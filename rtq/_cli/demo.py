@@ -1,4 +1,4 @@
-"""`rtq demo`: the guarantees, on real workers. All that it says is read back from the queue."""
+"""`rtq demo`: shows the guarantees on real workers. Every fact is read back from the queue."""
 
 from __future__ import annotations
 
@@ -169,7 +169,7 @@ def _stop(worker: subprocess.Popen[bytes]) -> None:
 
 
 class _Workers(ExitStack):
-    """They run in `folder`, and log to a file there."""
+    """Worker processes, which are stopped on exit. They run in `folder`, and log there."""
 
     def __init__(self, url: str, namespace: str, folder: Path) -> None:
         super().__init__()

@@ -52,7 +52,7 @@ def migrate(steps: int) -> str:
 
 
 def _model(bill: str, prompt: str, seconds: float = 0.1) -> str:
-    """Like a paid API, it keeps a bill of its own."""
+    """Stands in for a paid API. It records each call in a file, so the demo can count them."""
     time.sleep(seconds)
     with Path(bill).open("a") as file:
         print(prompt, file=file)

@@ -25,7 +25,7 @@ _MOST_FOR_A_PERSON = 2
 
 
 def _has_room(app: App, handler: str, most: int) -> bool:
-    """Nobody may be answering, and questions should not pile up."""
+    """Are fewer than `most` tasks pending? If nobody answers, questions must not pile up."""
     waiting = itertools.islice(app.list(state="pending", name=handler), most)
     return len(list(waiting)) < most
 
@@ -51,7 +51,7 @@ def _calls_at(second: int, app: App, invoices: Iterator[int]) -> Iterator[Call[A
 
 
 def run(app: App, folder: Path) -> None:
-    """Until it is interrupted."""
+    """Enqueue work every second, until interrupted."""
     no_worker = app.handler("transcribe").using(queue="gpu")
     app.enqueue_many(no_worker.prepare(f"call-{number}.wav") for number in range(3))
     invoices, flag = itertools.count(5_260), folder / fleet.OUTAGE_FLAG

@@ -11,7 +11,7 @@ from rich.text import Text
 from rtq._cli import output
 from rtq._cli.output import line, text, word
 from rtq._models.tasks import RunInfo, State
-from rtq._operator.explaining.run_tree import Branch, Fold
+from rtq._operator.explaining.run_tree import Fold, TreeNode
 from rtq._operator.tasks.summaries import detail
 from rtq._wording.words import occupied, one_line, spending
 
@@ -34,7 +34,7 @@ def _folded(fold: Fold) -> tuple[object, ...]:
     return more, names, "", spending(fold.spent), _tally(fold.counts)
 
 
-def _row(branch: Branch, now: datetime) -> tuple[object, ...]:
+def _row(branch: TreeNode, now: datetime) -> tuple[object, ...]:
     task, info = branch.task, branch.info
     words = detail(info, now) if info else ""
     if info and info.waiting_on and info.progress and info.state == State.PENDING:
@@ -45,16 +45,16 @@ def _row(branch: Branch, now: datetime) -> tuple[object, ...]:
 
 
 def _rows(
-    level: Sequence[Branch | Fold], now: datetime, trunk: str | None = None
+    level: Sequence[TreeNode | Fold], now: datetime, trunk: str | None = None
 ) -> Iterator[tuple[object, ...]]:
     """The top level has no `trunk`, and so no guide lines."""
     for number, each in enumerate(level, 1):
-        label, *cells = _row(each, now) if isinstance(each, Branch) else _folded(each)
+        label, *cells = _row(each, now) if isinstance(each, TreeNode) else _folded(each)
         twig, onward = ("├ ", "│ ") if number < len(level) else ("└ ", "  ")
         yield line(Text("" if trunk is None else trunk + twig, "dim"), label), *cells
-        if isinstance(each, Branch):
+        if isinstance(each, TreeNode):
             yield from _rows(each.below, now, "" if trunk is None else trunk + onward)
 
 
-def draw(top: Sequence[Branch | Fold], now: datetime) -> RenderableType:
+def draw(top: Sequence[TreeNode | Fold], now: datetime) -> RenderableType:
     return output.table(["TASK", "HANDLER~", "STATE", ">SPENT", "DETAIL~"], _rows(top, now))

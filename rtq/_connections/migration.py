@@ -85,5 +85,6 @@ def check() -> Op[tuple[str, str]]:
     if stored < FORMAT and reply["workers"]:
         return "warning", _held_up_by(reply["workers"])
     if stored < FORMAT or "migrating" in reply:
-        return "warning", f"the first write, or `rtq migrate`, migrates it to format {FORMAT}"
+        how = f"the first write, or `{command('migrate')}`,"
+        return "warning", f"{how} migrates it to format {FORMAT}"
     return "ok", "the stored format is one that this rtq knows"

@@ -18,7 +18,7 @@ def _any_value(list_depth: int) -> Schema:
 
 
 def portable(schema: Schema) -> Schema:
-    """The server checks the arguments itself, so nothing depends on what this leaves out."""
+    """The schema without keywords that some clients refuse. The server still checks them all."""
     return _rewrite(schema, schema.get("$defs", {}))
 
 

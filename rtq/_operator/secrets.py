@@ -48,7 +48,7 @@ class Masker:
         return value
 
     def _hide(self, value: object) -> object:
-        """None and booleans stay, since it helps to see that a secret is missing."""
+        """None and booleans are not masked, since it helps to see that a secret is missing."""
         if isinstance(value, str):
             if len(value) >= _SHORTEST_QUOTED and len(self._met) < _MOST_QUOTED:
                 self._met |= {value, repr(value)[1:-1]}
@@ -69,7 +69,7 @@ class Masker:
         named = self.value(kwargs)
         if parameters.handler != COMMAND:
             return [self.value(arg, parameters.name_at(n)) for n, arg in enumerate(args)], named
-        if isinstance(named.get("env"), dict):  # Secrets go there under all sorts of names.
+        if isinstance(named.get("env"), dict):  # Any variable in it may hold a secret.
             named["env"] = dict.fromkeys(named["env"], MASK)
         return [self._argv(arg) if isinstance(arg, list) else arg for arg in args], named
 
@@ -114,7 +114,7 @@ class Masker:
         )
 
     def step(self, step: Step) -> Step:
-        """A step's result is under the step's name, and a signal's value under the signal's."""
+        """The step's name decides whether its result is a secret. So does a signal's name."""
         if isinstance(signal := step.result, Signal):
             result = Signal(signal.name, self.value(signal.value, signal.name))
         else:
@@ -129,7 +129,7 @@ def masked(value: Any, name: str = "") -> Any:
 
 
 def parameters_of(handlers: Iterable[str]) -> Op[Published]:
-    """What workers have published of these handlers, which names their positional arguments."""
+    """These handlers' published parameters, which give names to positional arguments."""
     found: dict[str, bytes] = {}
     for names in chunks(sorted(set(handlers) - {COMMAND})):
         found |= (yield from read_hash("handlers", names)).fields
@@ -142,7 +142,7 @@ def masked_tasks(infos: Sequence[TaskInfo]) -> Op[list[TaskInfo]]:
 
 
 def masker_of(info: TaskInfo) -> Op[Masker]:
-    """A masker that has met the secrets of a task, which must not be masked yet."""
+    """A masker that knows a task's secrets. Pass an `info` that has not been masked."""
     masker, published = Masker(), (yield from parameters_of([info.name] if info.args else []))
     masker.task(info, published.parameters(info.name))
     return masker

@@ -8,7 +8,7 @@ from importlib.resources import files
 
 from starlette.responses import Response
 
-# Each is its folder's files, joined in order of name.
+# Each asset is made of the files in its folder, joined in order of name.
 _ASSETS = {
     "/static/console.css": ("styles", "text/css"),
     "/static/console.js": ("scripts", "text/javascript"),
@@ -24,7 +24,7 @@ def _content(folder: str) -> bytes:
 
 @cache
 def version() -> str:
-    """It goes in their addresses, so that a browser may keep them for good."""
+    """A digest of the assets. Their addresses carry it, so a browser may cache them for good."""
     everything = b"".join(_content(folder) for folder, _ in _ASSETS.values())
     return hashlib.sha256(everything).hexdigest()[:12]
 

@@ -164,9 +164,9 @@ async def _of_task(request: Request, info: TaskInfo, now: datetime) -> Explained
     )
 
 
-def _flattened(level: Sequence[run_tree.Branch | run_tree.Fold]) -> Iterator[TaskInfo]:
+def _flattened(level: Sequence[run_tree.TreeNode | run_tree.Fold]) -> Iterator[TaskInfo]:
     for each in level:
-        if isinstance(each, run_tree.Branch):
+        if isinstance(each, run_tree.TreeNode):
             yield from filter(None, [each.info])
             yield from _flattened(each.below)
 

@@ -133,7 +133,7 @@ async def status(request: Request) -> Status:
     )
 
 
-class Tasks(BaseModel):
+class TaskList(BaseModel):
     tasks: list[TaskSummary]
     cursor: str | None = None
 
@@ -152,7 +152,7 @@ async def list_tasks(
     cause: Cause = None,
     limit: Annotated[int, Field(ge=1, le=100)] = 20,
     cursor: Cursor = None,
-) -> Tasks:
+) -> TaskList:
     """Find tasks, each with a line on what it waits for, is doing, returned or died of. Finished
     tasks come newest first."""
     states = (state,) if state else ()
@@ -160,4 +160,4 @@ async def list_tasks(
     selection = Selection(states, queue, handler, error, unapproved, run, tenant, which)
     found, more = await request.run(Search(selection, cursor=cursor).take(limit))
     now = await request.run(queries.now())
-    return Tasks(tasks=[brief(info, now) for info in found], cursor=more)
+    return TaskList(tasks=[brief(info, now) for info in found], cursor=more)

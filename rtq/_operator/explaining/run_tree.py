@@ -26,13 +26,13 @@ class Fold(NamedTuple):
     spent: float
 
 
-class Branch(NamedTuple):
+class TreeNode(NamedTuple):
     task: Member
     info: TaskInfo | None
     """None if it has just been erased."""
     spent: float
     """With all that is below it."""
-    below: list[Branch | Fold]
+    below: list[TreeNode | Fold]
 
 
 @dataclass(slots=True, eq=False)
@@ -100,15 +100,15 @@ def _fold(nodes: list[_Node]) -> Fold:
     return Fold(names, counts, round(sum(node.spent for node in nodes), 9))
 
 
-def tree(members: Sequence[Member]) -> Op[list[Branch | Fold]]:
+def tree(members: Sequence[Member]) -> Op[list[TreeNode | Fold]]:
     """The top level. Each task is below its spawner, or the task that it follows up."""
     top = _arrange(spread_discards(members))
     chosen = _choose(top, _NODES if len(members) <= _NODES else _WIDTH)
     infos = {info.id: info for info in (yield from queries.tasks([n.task.id for n in chosen]))}
 
-    def level(nodes: list[_Node]) -> list[Branch | Fold]:
+    def level(nodes: list[_Node]) -> list[TreeNode | Fold]:
         branches = [
-            Branch(node.task, infos.get(node.task.id), round(node.spent, 9), level(node.below))
+            TreeNode(node.task, infos.get(node.task.id), round(node.spent, 9), level(node.below))
             for node in nodes
             if node in chosen
         ]
