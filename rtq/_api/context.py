@@ -66,10 +66,6 @@ class Context:
         self._execution, self._client = execution, client
 
     @property
-    def _journal(self) -> Journal | None:
-        return self._execution.journal
-
-    @property
     def name(self) -> str:
         """The handler's name."""
         return self._execution.handler

@@ -8,16 +8,16 @@ import socket
 import sys
 import traceback
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 from rtq._api.app import App
-from rtq._api.job import Job
 from rtq._calls.calls import CHORES, COMMAND, PROBE
 from rtq._core.errors import InvalidInput
 from rtq._core.text import describe, storable
 from rtq._declarations.manifest import ON_KILLED
-from rtq._runner import app_code, baseline, builds, hooks, interruption, memory, tracking
+from rtq._runner import app_code, builds, hooks, interruption, memory, messages, side_work
 from rtq._runner.async_mode import AsyncRunner
+from rtq._runner.baseline import Baseline
 from rtq._runner.capture import capturing
 from rtq._runner.command import Commands
 from rtq._runner.execute import Executor
@@ -25,32 +25,18 @@ from rtq._runner.killed import calling_hooks
 from rtq._runner.lifespans import Lifespans
 from rtq._runner.loader import app_in, load_module
 from rtq._runner.loop import Loop
+from rtq._runner.messages import LoadApp
 from rtq._runner.pipe import Pipe
 from rtq._runner.process_mode import ProcessRunner
 from rtq._wording import logs
 
 
-class _Settings(NamedTuple):
-    app: str | None
-    url: str | None
-    namespace: str | None
-    build: str | None
-    log_level: str
-    log_format: str
-    concurrency: int
-    max_memory: int | None
-    scratch: str | None
-    is_first: bool
-    must_locate: bool
-    has_shared_seed: bool
-
-    @property
-    def threads(self) -> int:
-        """Enough for each attempt to have one, beside as many as asyncio would allow."""
-        return self.concurrency + min(32, (os.cpu_count() or 1) + 4)
+def _threads(settings: LoadApp) -> int:
+    """For the default pool: one for each slot, on top of asyncio's usual number."""
+    return settings.concurrency + min(32, (os.cpu_count() or 1) + 4)
 
 
-def _load(settings: _Settings) -> tuple[App, str, bool]:
+def _load(settings: LoadApp) -> tuple[App, str, bool]:
     """The app, its build, and whether importing it used Redis. The worker's flags win."""
     overrides = {"RTQ_URL": settings.url, "RTQ_NAMESPACE": settings.namespace}
     os.environ.update({name: value for name, value in overrides.items() if value})
@@ -77,33 +63,32 @@ def _explain(error: BaseException) -> tuple[str, str]:
 
 
 def _serve(pipe: Pipe) -> None:
-    settings = _Settings(**pipe.next()[1])
-    if settings.has_shared_seed:  # It is for this process, and not for the programs that it starts.
+    settings = pipe.next()
+    assert isinstance(settings, LoadApp)
+    if settings.has_shared_seed:  # Programs that handlers start must not inherit it.
         del os.environ["PYTHONHASHSEED"]
     environment = dict(os.environ)
-    baseline.track_changes()
-    tracking.track_before_import(settings.threads)
     try:
         app, build, used_redis = _load(settings)
-        loop = Loop(settings.threads)
+        loop = Loop(_threads(settings))
     except BaseException as error:
-        pipe.send(("broken", *_explain(error)))
+        pipe.send(messages.ImportFailed(*_explain(error)))
         return
     pipe.reopen()
     if settings.must_locate:
         registry = app._registry
         is_empty = not (registry.handlers or registry.hooks.lifespans or settings.scratch)
-        pipe.send(("located", app._client.url, app.namespace, is_empty))
-        pipe.next()  # The worker hangs up instead if the namespace has another hash seed.
+        pipe.send(messages.Located(app._client.url, app.namespace, is_empty))
+        pipe.next()  # If the namespace has another hash seed, the worker hangs up instead.
     if app._registry.hooks.lifespans:
-        pipe.send(("imported",))
-        pipe.next()  # From here on, the worker lets this runner exit in its own time.
-    with Lifespans(loop, lambda why: pipe.send(("retire", why))) as lifespans:
+        pipe.send(messages.Imported())
+        pipe.next()
+    with Lifespans(loop, lambda why: pipe.send(messages.Retire(why))) as lifespans:
         try:
             with logs.for_now(settings.log_level, settings.log_format):
                 lifespans.enter(app._registry.hooks.lifespans)
         except BaseException as error:
-            pipe.send(("lifespan_failed", *_explain(error)))
+            pipe.send(messages.LifespanFailed(*_explain(error)))
         else:
             logs.configure(settings.log_level, settings.log_format)
             if settings.is_first:
@@ -111,11 +96,11 @@ def _serve(pipe: Pipe) -> None:
             with capturing(), suppress(EOFError, BrokenPipeError):
                 executor = _get_ready(pipe, app, build, settings, environment)
                 _run_jobs(pipe, executor, loop, settings)
-    pipe.send(("left",))
+    pipe.send(messages.LeftLifespans())
     loop.finish()
 
 
-def _warn(settings: _Settings, used_redis: bool) -> None:
+def _warn(settings: LoadApp, used_redis: bool) -> None:
     if used_redis:
         logs.log.warning(
             "importing the app used Redis, and every runner imports it; "
@@ -126,11 +111,11 @@ def _warn(settings: _Settings, used_redis: bool) -> None:
 
 
 def _get_ready(
-    pipe: Pipe, app: App, build: str, settings: _Settings, environment: dict[str, str]
+    pipe: Pipe, app: App, build: str, settings: LoadApp, environment: dict[str, str]
 ) -> Executor:
     registry, client = app._registry, app._client
     modules = (getattr(each.function, "__module__", "") for each in registry.handlers.values())
-    app_code.packages.update({str(name).partition(".")[0] for name in modules} - {"rtq"})
+    app_code.add_packages_of(map(str, modules))
     built_in: dict[str, Any] = {
         PROBE: registry.call_probe,
         ON_KILLED: calling_hooks(registry.hooks),
@@ -141,18 +126,16 @@ def _get_ready(
     manifest = registry.manifest(
         client.url, app.namespace, commands=COMMAND in built_in, build=build
     )
-    pipe.send(("ready", manifest.to_plain()))
+    pipe.send(messages.Ready(manifest.to_plain()))
     return Executor(app, pipe, built_in, manifest.build)
 
 
-def _run_jobs(pipe: Pipe, executor: Executor, loop: Loop, settings: _Settings) -> None:
-    tracking.track_after_import(loop.native)
-    interruption.listen()
-    start = baseline.Baseline(loop.native)
-    runner = ProcessRunner(pipe, executor, loop, start, settings.max_memory)
-    while (message := pipe.next())[0] == "run":
-        runner.run(Job._make(message[1]))
-    loop.run(AsyncRunner(pipe, executor, start, settings.max_memory).serve())
+def _run_jobs(pipe: Pipe, executor: Executor, loop: Loop, settings: LoadApp) -> None:
+    side_work.watch(loop.native)
+    interruption.listen(pipe)
+    baseline = Baseline(loop.native)
+    ProcessRunner(pipe, executor, loop, baseline, settings.max_memory).serve()
+    loop.run(AsyncRunner(pipe, executor, baseline, settings.max_memory).serve(_threads(settings)))
 
 
 def main() -> None:

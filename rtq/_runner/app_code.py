@@ -1,11 +1,11 @@
-"""Telling the app's own code from its libraries'."""
+"""Telling the app's own code from its libraries', by the file that the code is in."""
 
 from __future__ import annotations
 
+import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterable
 from pathlib import Path
-from types import FrameType
 
 _LIBRARIES = (
     "<",
@@ -13,24 +13,21 @@ _LIBRARIES = (
     *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")),
 )
 
-packages: set[str] = set()
-"""Those that define handlers, since an app may be installed among its libraries."""
+_own_paths: list[str] = []
 
 
 def is_library(filename: str) -> bool:
     return filename.startswith(_LIBRARIES) or "/site-packages/" in filename
 
 
-def package_of(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__")).partition(".")[0]
+def add_packages_of(modules: Iterable[str]) -> None:
+    """Count these modules' packages as the app's own, even if they are in site-packages."""
+    for name in {each.partition(".")[0] for each in modules} - {"rtq"}:
+        package = sys.modules.get(name)
+        _own_paths.extend(f"{folder}/" for folder in getattr(package, "__path__", ()))
+        if file := getattr(package, "__file__", None):
+            _own_paths.append(file)
 
 
-def runs_in(frame: FrameType) -> bool:
-    return not is_library(frame.f_code.co_filename) or package_of(frame) in packages
-
-
-def stack(frame: FrameType | None) -> Iterator[FrameType]:
-    """The frame, then its callers."""
-    while frame:
-        yield frame
-        frame = frame.f_back
+def is_own(filename: str) -> bool:
+    return not is_library(filename) or filename.startswith(tuple(_own_paths))

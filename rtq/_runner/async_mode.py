@@ -3,33 +3,51 @@
 from __future__ import annotations
 
 import asyncio
+import gc
+import math
 import os
+import sys
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from contextvars import Context
-from functools import partial
-from typing import Any
-from weakref import ref
 
 from rtq._api import current
 from rtq._api.job import Job
+from rtq._attempts.messages import Message
 from rtq._attempts.reports import Report
 from rtq._replay import branches
-from rtq._runner import memory, side_work
+from rtq._runner import leftovers, memory, pools, side_work
 from rtq._runner.baseline import Baseline
 from rtq._runner.execute import Executor
-from rtq._runner.leftovers import Leftovers
+from rtq._runner.messages import (
+    Finish,
+    JobsDone,
+    Lingering,
+    Retire,
+    RunJobs,
+    Starved,
+    StopJob,
+    StoppedShared,
+)
 from rtq._runner.pipe import Pipe
-from rtq._runner.side_work import CALL_LEFT, COMPLETED_WAIT_SECONDS, SideWork
+from rtq._runner.side_work import SideWork
+from rtq._runner.work_items import SideTask, WorkItem
 
-# Libraries can swallow a cancel, so it is sent again; but not so soon as to cut a clean-up short.
+# A library can swallow a cancel, so it is repeated. The gap leaves time for a clean-up.
 _CANCEL_AGAIN_SECONDS = 1.0
-# Only the reports of attempts this short wait for each other, since a neighbour may block the loop.
+# Reports of attempts this short are batched. Others go at once, as a neighbour may block the loop.
 _SHORT_SECONDS = 0.005
-# For a suspended handler's branches to unwind by themselves, and for stopped side work to end.
+# How long side work has to end by itself, and then how long it has to end once it is stopped.
 _SETTLE_SECONDS = 1.0
+_ANYIO_DEFAULT_THREADS = 40
 
-_job_of = partial(tuple.__new__, Job)  # `Job._make` costs a hundredth of a short attempt.
+
+def _to_stop(work: SideWork, report: Report) -> list[WorkItem]:
+    """After a failure, that includes the tasks that libraries started for the attempt."""
+    if report.is_pause:
+        return work.certain()
+    return [each for each in work.running() if each.is_certain or isinstance(each, SideTask)]
 
 
 class AsyncRunner:
@@ -42,20 +60,23 @@ class AsyncRunner:
         self._max_memory = max_memory
         self._handlers: dict[int, tuple[asyncio.Task[None], SideWork, Context]] = {}
         self._attempts = 0
-        """Those whose handlers are running, and those that have only side work left."""
-        self._in_doubt: set[SideWork] = set()
-        """Stopped side work, while it is unknown whether other attempts were relying on it."""
-        self._done: list[object] = []
-        self._leftovers = Leftovers(pipe)
+        """Counts those whose handlers are running, and those that have only side work left."""
+        self._stopping: set[int] = set()
+        """The jobs that have stopped side work, and may yet send `StoppedShared`."""
+        self._done: list[tuple[int, Report]] = []
 
-    async def serve(self) -> None:
+    async def serve(self, threads: int) -> None:
         self._loop = asyncio.get_running_loop()
         branches.watch(self._loop)
+        if anyio := sys.modules.get("anyio"):  # Its pool serves starlette's `run_in_threadpool`.
+            limiter = anyio.to_thread.current_default_thread_limiter()
+            if limiter.total_tokens == _ANYIO_DEFAULT_THREADS:
+                limiter.total_tokens = max(threads, _ANYIO_DEFAULT_THREADS)
         self._closed = asyncio.Event()
         fd = self._pipe.socket.fileno()
         is_blocking = os.get_blocking(fd)
         self._loop.add_reader(fd, self._read)
-        os.set_blocking(fd, is_blocking)  # uvloop has changed it, but threads also send.
+        os.set_blocking(fd, is_blocking)  # uvloop makes it non-blocking, which breaks `sendall`.
         self._handle(self._pipe.unread)
         await self._closed.wait()
 
@@ -66,102 +87,117 @@ class AsyncRunner:
             self._loop.remove_reader(self._pipe.socket.fileno())
             self._closed.set()
 
-    def _handle(self, messages: list[Any]) -> None:
-        for kind, *rest in messages:
-            if kind == "stop":
-                # After the task's first step, or the cancel would keep it from reporting.
-                self._loop.call_soon(self._stop, *rest)
-                continue
-            self._attempts += len(rest)
-            for job in map(_job_of, rest):
-                work, context = SideWork(), self._baseline.new_context()
-                # Past the app's task factory, which might run it at once.
-                task = asyncio.Task(self._run(job, work), loop=self._loop, context=context)
-                self._handlers[job.job_id] = task, work, context
+    def _handle(self, messages: list[Message]) -> None:
+        for message in messages:
+            match message:
+                case RunJobs(jobs):
+                    for job in jobs:
+                        self._start(job)
+                case StopJob(job_id, kill_after):
+                    # A task that is cancelled before its first step would never report.
+                    self._loop.call_soon(self._stop, job_id, kill_after)
+                case Finish():
+                    leftovers.finish(self._pipe)
+
+    def _start(self, job: Job) -> None:
+        self._attempts += 1
+        work, context = SideWork(), self._baseline.new_context()
+        # Not `create_task`, because the app's task factory might run it at once.
+        task = asyncio.Task(self._run(job, work), loop=self._loop, context=context)
+        self._handlers[job.job_id] = task, work, context
 
     def _stop(self, job_id: int, kill_after: float) -> None:
         if job_id in self._handlers and self._handlers[job_id][1].is_starved():
-            self._pipe.send(("starved", job_id))
+            self._pipe.send(Starved(job_id))
         self._cancel(job_id, kill_after or _CANCEL_AGAIN_SECONDS)
 
     def _cancel(self, job_id: int, again_in: float = _CANCEL_AGAIN_SECONDS) -> None:
         if job_id in self._handlers:
             task, _, context = self._handlers[job_id]
-            if (attempt := context.get(current.active)) and attempt._journal:
-                attempt._journal.activity.cut_short()
+            if (attempt := context.get(current.active)) and attempt._execution.journal:
+                attempt._execution.journal.activity.cut_short()
             task.cancel()
             self._loop.call_later(again_in, self._cancel, job_id)
 
     async def _run(self, job: Job, work: SideWork) -> None:
-        began = time.monotonic()
         side_work.active.set(work)
         report = await self._executor.arun(job)
         del self._handlers[job.job_id]
-        if work.pieces:
-            await self._end_side_work(job, report, work)
-            self._leftovers.take_from(work)
-            work.close()
-        work.is_over = True
-        if self._in_doubt and report.outcome != "completed":
-            await self._wait_for_doubts()
+        if report.outcome != "completed":
+            await self._end_own_work(job, report, work)
+            if not report.is_pause:
+                await self._wait_for_suspects(job, report, work)
+                await self._wait_for_excuses()
+        work.close()
         self._attempts -= 1
-        # What attempts share can be put back only while none is running.
+        # Attempts share the folder and the streams, so those are restored only when none runs.
         if not self._attempts and (problem := self._baseline.restore()):
-            self._pipe.send(("retire", problem))
-        self._done.append((job.job_id, *report))
-        if time.monotonic() - began > _SHORT_SECONDS:
+            self._pipe.send(Retire(problem))
+        self._done.append((job.job_id, report))
+        if time.monotonic() - work.began > _SHORT_SECONDS:
             self._flush()
         elif len(self._done) == 1:
             self._loop.call_soon(self._flush)
 
-    async def _end_side_work(self, job: Job, report: Report, work: SideWork) -> None:
-        completed = report.outcome == "completed"
-        if not work.unfinished(completed=completed):
+    async def _end_own_work(self, job: Job, report: Report, work: SideWork) -> None:
+        if not (items := _to_stop(work, report)):
             return
-        self._pipe.send(("lingering", job.job_id, *report))
-        if completed:
-            if not await self._ends_within(COMPLETED_WAIT_SECONDS, work, completed=True):
-                self._pipe.send(("retire", CALL_LEFT))
-            return
-        if report.is_pause:
-            await self._ends_within(_SETTLE_SECONDS, work)
-        while work.unfinished(completed=False) and not self._closed.is_set():
-            if stopped := work.stop():
-                await self._check_if_shared(job, work, stopped)
-            await self._ends_within(0.1, work)
+        self._pipe.send(Lingering(job.job_id, report))
+        # A suspended handler's branches unwind by themselves, and a shielded task can finish.
+        await self._wait_for(items, _SETTLE_SECONDS)
+        while (items := _to_stop(work, report)) and not self._closed.is_set():
+            if stopped := [each for each in items if each.stop()]:
+                await self._report_if_shared(job, stopped)
+            await self._wait_for(items, 0.1)
 
-    async def _check_if_shared(self, job: Job, work: SideWork, stopped: list[ref[Any]]) -> None:
-        """The attempt may have been the first to need a browser, say, that a global holds."""
-        self._in_doubt.add(work)
-        has_ended = await self._ends_within(_SETTLE_SECONDS, work)
-        await _sleep(0.02)  # For the loop to let go of them.
-        if has_ended and side_work.any_kept(stopped):
-            self._pipe.send(("broke_shared", job.job_id))
-        self._in_doubt.remove(work)
+    async def _report_if_shared(self, job: Job, stopped: list[WorkItem]) -> None:
+        """The attempt may have been the first to need a browser, say, that a global now holds."""
+        self._stopping.add(job.job_id)
+        await self._wait_for(stopped, _SETTLE_SECONDS)
+        await _sleep(0.02)  # The loop lets go of a task a little after it ends.
+        ended = [each for each in stopped if not each.is_running()]
+        if any(each.is_kept() for each in ended):
+            gc.collect()
+        if any(each.is_kept() for each in ended):
+            self._pipe.send(StoppedShared(job.job_id))
+        self._stopping.remove(job.job_id)
 
-    async def _wait_for_doubts(self) -> None:
-        """They may excuse this failure. Later ones cannot, and in an outage they never cease."""
-        earlier = set(self._in_doubt)
-        while earlier & self._in_doubt:
+    async def _wait_for_suspects(self, job: Job, report: Report, work: SideWork) -> None:
+        """These may be a neighbour's, so they are waited for and never stopped."""
+        while not self._closed.is_set():
+            ended_at = time.monotonic()
+            if pools.exist():
+                await _sleep(0.02)  # Attempts that fail meanwhile share one search of the heap.
+            if not (suspects := work.suspects(ended_at)):
+                return
+            self._pipe.send(Lingering(job.job_id, report, is_in_doubt=True))
+            await self._wait_for(suspects, math.inf)
+            if self._handlers:  # Another search would find the neighbours' next calls, for ever.
+                return
+
+    async def _wait_for_excuses(self) -> None:
+        """Side work that a neighbour is stopping may have caused this failure, so wait to know.
+        Later stops are ignored, or an outage would keep the attempt here for ever."""
+        earlier = set(self._stopping)
+        while earlier & self._stopping:
             await _sleep(0.01)
 
-    async def _ends_within(self, seconds: float, work: SideWork, completed: bool = False) -> bool:
+    async def _wait_for(self, items: Iterable[WorkItem], seconds: float) -> None:
         deadline, pause = time.monotonic() + seconds, 0.001
-        while work.unfinished(completed=completed):
-            if time.monotonic() > deadline:
-                return False
+        while items := [each for each in items if each.is_running()]:
+            if time.monotonic() > deadline or self._closed.is_set():
+                return
             await _sleep(pause := min(2 * pause, 0.05))
-        return True
 
     def _flush(self) -> None:
         if self._done and not self._closed.is_set():
             done, self._done = self._done, []
             if excess := memory.excess(self._max_memory):
-                self._pipe.send(("retire", excess))
-            self._pipe.send(("done", *done))
+                self._pipe.send(Retire(excess))
+            self._pipe.send(JobsDone(done))
 
 
 async def _sleep(seconds: float) -> None:
-    """A cancel that was meant for the handler may still be on its way."""
+    """Ignores a cancel that was meant for the handler, and came after it had ended."""
     with suppress(asyncio.CancelledError):
         await asyncio.sleep(seconds)

@@ -20,7 +20,7 @@ _lock = threading.RLock()
 
 
 def _capture(text: str) -> bool:
-    """Returns False for what an earlier attempt has printed already, before a wait."""
+    """Send text to the task's stream. Returns False if a replay is printing it a second time."""
     execution = current.find()
     if not text or not (execution and execution.is_open):
         return True

@@ -31,7 +31,7 @@ _FLUSH_SECONDS = 0.1
 
 
 class _Output:
-    """Keeps only the tail, and sends it at a fixed pace, however fast the program prints."""
+    """Keeps the tail of a program's output, and sends it at a fixed pace."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -95,7 +95,7 @@ class _Group:
         self.signal(signal.SIGTERM)
 
     def is_running(self) -> bool:
-        """A shell dies of SIGTERM at once, while what it started may be cleaning up."""
+        """After SIGTERM, wait for the whole group: a shell dies before its children clean up."""
         return self._process.poll() is None or (self.is_terminated and self.signal(0))
 
 
@@ -106,7 +106,7 @@ def _relay(
     interface: Interface,
     server: socket.socket,
 ) -> None:
-    """Serve the program until it exits. What it left running may hold its output open."""
+    """Serve the program until it exits. Its output may not end, if a child keeps that open."""
     with selectors.DefaultSelector() as selector:
 
         def accept() -> bool:

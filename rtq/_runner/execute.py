@@ -36,8 +36,8 @@ _ANNOTATE = "annotate what the handler returns"
 
 
 class Executor:
-    """The one pipeline of runners and the sandbox: inside the middleware, the arguments are
-    decoded, the handler is called and its result is encoded. Then the ending is classified."""
+    """Runs attempts, for runners and for the sandbox. Inside the middleware, it decodes the
+    arguments, calls the handler and encodes the result. Then it makes a report of the ending."""
 
     def __init__(
         self,
@@ -175,7 +175,7 @@ class Executor:
 
     def _encode(self, execution: Execution, name: str, result: object) -> bytes:
         if execution.binding and (caught := conclusion.binding_error(execution.binding, None)):
-            raise caught  # Here, so that the middleware sees it.
+            raise caught  # Raised here so that the middleware sees it.
         if result is None:
             return b""
         try:
@@ -195,7 +195,7 @@ class Executor:
         return self._host.classify(error, execution.job.lane)
 
     def _log(self, execution: Execution, error: BaseException) -> None:
-        """For the app's own logging. Inside the middleware, so with its request ids and traces."""
+        """Log a failure to the app's loggers, from inside the middleware and its traces."""
         reveal_causes(error)
         if execution.handler not in self._handlers or execution.outcome_of(error) != "error":
             return
@@ -204,7 +204,7 @@ class Executor:
             "task_id": execution.job.id,
             "attempt": execution.job.attempt,
         }
-        # Made only now, or a `dictConfig` in the app would have disabled it.
+        # The logger is made late, because the app's `dictConfig` disables those that exist.
         logger = logging.getLogger(FOR_THE_APP)
         logger.error(
             "%s failed (task %s, attempt %d)", *about.values(), exc_info=error, extra=about
@@ -212,7 +212,7 @@ class Executor:
 
 
 def _overruled(report: Report, error: BaseException | None) -> Report:
-    """A hook's error changes no suspension, but it must not go unseen."""
+    """A suspension or a hold wins over a hook's error, which is then only logged."""
     if error and (hook := hooks.raised_by(error)):
         log.error("%s raised as the attempt ended", hook, exc_info=error)
     return report
@@ -234,7 +234,7 @@ async def _on_own_loop(execution: Execution, handler: Awaitable[Any]) -> Any:
     finally:
         if journal := execution.journal:  # Its steps in flight need the loop.
             await journal.activity.arun(conclusion.close(journal, error))
-        error = None  # Or its traceback would keep this frame, and itself, alive.
+        error = None  # Its traceback would keep this frame, and itself, alive.
 
 
 def _leave(execution: Execution) -> None:

@@ -1,6 +1,6 @@
-"""What completed attempts have left running, and Python itself would wait for at an exit.
+"""Before a runner leaves, it finishes the threads and pool calls that completed attempts left.
 
-The worker does not send a runner away while it has any, or an email, say, would go unsent.
+Otherwise an email that a handler sent from a thread, say, would be lost when its runner retires.
 """
 
 from __future__ import annotations
@@ -9,33 +9,23 @@ import threading
 import time
 from contextlib import suppress
 
+from rtq._runner import side_work
+from rtq._runner.messages import Finished, HasLeftovers
 from rtq._runner.pipe import Pipe
-from rtq._runner.side_work import Piece, SideWork, untracked
-
-_POLL_SECONDS = 0.2
 
 
-class Leftovers:
-    def __init__(self, pipe: Pipe) -> None:
-        self._pipe = pipe
-        self._pieces: list[Piece] = []
-        self._lock = threading.Lock()
+def finish(pipe: Pipe) -> None:
+    """Waits in a thread, so that the runner still notices when the worker dismisses it."""
+    if side_work.leftovers():
+        pipe.send(HasLeftovers())
+        threading.Thread(target=_wait, args=[pipe], daemon=True).start()
+    else:
+        pipe.send(Finished())
 
-    def take_from(self, work: SideWork) -> None:
-        if not (pieces := [each for each in work.unfinished(completed=False) if each.delays_exit]):
-            return
-        with self._lock, untracked():
-            if not self._pieces:
-                self._pipe.send(("leftovers", True))
-                threading.Thread(target=self._watch, daemon=True).start()
-            self._pieces += pieces
 
-    def _watch(self) -> None:
-        while True:
-            time.sleep(_POLL_SECONDS)
-            with self._lock:
-                self._pieces = [each for each in self._pieces if each.is_working()]
-                if not self._pieces:
-                    with suppress(OSError):  # The worker has gone.
-                        self._pipe.send(("leftovers", False))
-                    return
+def _wait(pipe: Pipe) -> None:
+    while items := side_work.leftovers():
+        while any(each.is_running() for each in items):
+            time.sleep(0.2)
+    with suppress(OSError):  # The worker has gone.
+        pipe.send(Finished())

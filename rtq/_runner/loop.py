@@ -6,18 +6,18 @@ import asyncio
 import sys
 import warnings
 from collections.abc import Collection, Coroutine
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
 from rtq._runner import interruption, side_work
+from rtq._runner.work_items import SideTask
 
 T = TypeVar("T")
 
 
 def _loop_of_the_app() -> asyncio.AbstractEventLoop:
-    """The one that the app has set, to which its clients may be tied; or one by its policy."""
+    """The loop that the app has set, since its clients may be tied to it, or else a new one."""
     with suppress(RuntimeError), warnings.catch_warnings(action="ignore"):
         loop = asyncio.get_event_loop()
         if not (loop.is_closed() or loop.is_running()):
@@ -26,20 +26,19 @@ def _loop_of_the_app() -> asyncio.AbstractEventLoop:
 
 
 async def _catching(work: Coroutine[Any, Any, Any], errors: list[BaseException]) -> Any:
-    """An error that a task held would keep the task alive, and the handler's locals with it."""
+    """Keeps the error out of the task, where it would keep the handler's locals alive."""
     try:
         return await work
     except BaseException as error:
         errors.append(error)
 
 
-def _among_greenlets(loop: asyncio.AbstractEventLoop) -> asyncio.AbstractEventLoop:
-    """gevent's threads share the loop's own, so it must wait in a way that lets them run, and
-    they cannot tell that they have to wake it."""
-    if not isinstance(loop, asyncio.BaseEventLoop):
-        loop = asyncio.SelectorEventLoop()
-    vars(loop)["call_soon"] = loop.call_soon_threadsafe
-    return loop
+class _GeventLoop(asyncio.SelectorEventLoop):
+    """Under gevent, all threads are greenlets on the loop's own thread. So the loop must wait in a
+    way that lets them run, and their `call_soon` must wake it."""
+
+    def call_soon(self, *args: Any, **options: Any) -> asyncio.Handle:  # type: ignore[override]
+        return self.call_soon_threadsafe(*args, **options)
 
 
 class Loop:
@@ -48,13 +47,13 @@ class Loop:
     def __init__(self, threads: int) -> None:
         self.native = _loop_of_the_app()
         if (monkey := sys.modules.get("gevent.monkey")) and monkey.is_module_patched("threading"):
-            self.native = _among_greenlets(self.native)
+            self.native = _GeventLoop()
         if not getattr(self.native, "_default_executor", None):
-            self.native.set_default_executor(ThreadPoolExecutor(threads, "asyncio"))
+            self.native.set_default_executor(side_work.DefaultPool(threads))
         asyncio.set_event_loop(self.native)
 
     def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        """Past the app's task factory, which might run it at once."""
+        """Not `create_task`, because the app's task factory might run it at once."""
         return asyncio.Task(work, loop=self.native)
 
     def run(self, work: Coroutine[Any, Any, T]) -> T:
@@ -79,7 +78,7 @@ class Loop:
             while not any(each.done() for each in futures):
                 waiter = self.start(asyncio.wait(futures, return_when=asyncio.FIRST_COMPLETED))
                 while not waiter.done():
-                    # `sys.exit` in a task breaks out of the loop, but also reaches who awaits it.
+                    # `sys.exit` in a task stops the loop. Go on, as the task's awaiter gets it too.
                     with suppress(SystemExit, KeyboardInterrupt, asyncio.CancelledError):
                         self.native.run_until_complete(waiter)
         finally:
@@ -100,5 +99,5 @@ class Loop:
 
 def _tasks_of_the_attempt() -> list[asyncio.Task[Any]]:
     work = side_work.current()
-    pieces = [each for each in work.pieces if isinstance(each, side_work.Task)] if work else []
-    return [task for each in pieces if each.is_working() and (task := each.task())]
+    items = [each for each in work.certain() if isinstance(each, SideTask)] if work else []
+    return [task for each in items if (task := each.task())]

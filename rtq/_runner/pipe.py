@@ -1,29 +1,7 @@
-"""The runner's end of its two sockets. Each message is a msgpack list that begins with its kind.
+"""The runner's end of its two sockets. The first carries the messages in messages.py.
 
-From the worker:
-    load SETTINGS | go_on | enter | share | run JOB... | stop JOB_ID KILL_AFTER
-
-To the worker, of the runner's life:
-    broken WHY TRACEBACK            the app did not import
-    located URL NAMESPACE IS_EMPTY  from the first runner, which waits for `go_on`
-    imported                        it has lifespans, and waits for `enter`
-    lifespan_failed WHY TRACEBACK
-    ready MANIFEST
-    retire WHY                      it wants no more attempts
-    reserve LANE                    it wants those of that handler only
-    leftovers ANY                   whether completed attempts have left it work to finish
-    needs_restart                   its lingering attempt ends only when the process does
-    left                            it has left its lifespans, after the worker closed the socket
-
-To the worker, of an attempt:
-    attempt JOB_ID REQUEST KIND FIELDS  see rtq/_attempts/messages.py; REQUEST 0 wants no answer
-    starved JOB_ID                  when it was told to stop, it was waiting for a full pool
-    lingering JOB_ID REPORT...      its handler has ended, and its side work has not
-    broke_shared JOB_ID             its neighbours may have relied on side work that was stopped
-    done [JOB_ID REPORT...]...
-
-Answers, as REQUEST VALUE, come on the second socket. A thread reads it, so that a sync call gets
-its answer even from inside a blocked event loop.
+The second carries the answers to attempts' requests. A thread reads it, so that a sync call gets
+its answer even while it blocks the event loop.
 """
 
 from __future__ import annotations
@@ -39,6 +17,7 @@ import msgpack
 
 from rtq._attempts.messages import Message
 from rtq._codec.values import pack
+from rtq._runner.messages import FromAttempt
 
 _CHUNK = 64 * 1024
 
@@ -49,29 +28,36 @@ def _reopened(old: socket.socket) -> socket.socket:
     return new
 
 
+class _Answer(Future[Any]):
+    """A class of its own, so that pools.py does not take it for a call in a pool."""
+
+
 class Pipe:
     def __init__(self, main: socket.socket, answers: socket.socket) -> None:
         self.socket = main
         self._answers = answers
         self._unpacker = msgpack.Unpacker(max_buffer_size=0)
-        self.unread: list[Any] = []
+        self.unread: list[Message] = []
         self._lock = threading.RLock()
         self._unsent: list[bytes] = []
         self._requests = itertools.count(1)
         self._waiting: dict[int, Future[Any]] = {}
         self._reader: threading.Thread | None = None
 
+    @property
+    def is_sending(self) -> bool:
+        return bool(self._unsent)
+
     def reopen(self) -> None:
-        """If the app has let gevent patch sockets and threads, a plain one would block them all."""
+        """If the app has let gevent patch sockets, an unpatched one would block every greenlet."""
         self.socket = _reopened(self.socket)
 
-    def next(self) -> list[Any]:
+    def next(self) -> Message:
         while not self.unread:
             self.unread = self.receive()
-        message: list[Any] = self.unread.pop(0)
-        return message
+        return self.unread.pop(0)
 
-    def receive(self) -> list[Any]:
+    def receive(self) -> list[Message]:
         """The messages that one read completes. Raises EOFError once the worker has gone."""
         try:
             data = self.socket.recv(_CHUNK)
@@ -80,13 +66,13 @@ class Pipe:
         if not data:
             raise EOFError
         self._unpacker.feed(data)
-        return list(self._unpacker)
+        return [Message.from_plain(*plain) for plain in self._unpacker]
 
-    def send(self, *messages: object) -> None:
-        data = b"".join(map(pack, messages))
+    def send(self, message: Message) -> None:
+        data = pack(message.to_plain())
         with self._lock:
             self._unsent.append(data)
-            if len(self._unsent) > 1:  # A signal handler or a finalizer has printed, in mid-send.
+            if len(self._unsent) > 1:  # A signal handler or a finalizer has printed during a send.
                 return
             try:
                 for each in self._unsent:
@@ -95,10 +81,10 @@ class Pipe:
                 self._unsent = []
 
     def tell(self, job_id: int, message: Message) -> None:
-        self.send(("attempt", job_id, 0, *message.to_plain()))
+        self.send(FromAttempt(job_id, 0, message.to_plain()))
 
     def ask(self, job_id: int, message: Message) -> Future[Any]:
-        request, answer = next(self._requests), Future[Any]()
+        request, answer = next(self._requests), _Answer()
         answer.set_running_or_notify_cancel()  # Once sent, it cannot be taken back.
         self._waiting[request] = answer
         with self._lock:
@@ -106,7 +92,7 @@ class Pipe:
                 self._answers = _reopened(self._answers)
                 self._reader = threading.Thread(target=self._read_answers, daemon=True)
                 self._reader.start()
-        self.send(("attempt", job_id, request, *message.to_plain()))
+        self.send(FromAttempt(job_id, request, message.to_plain()))
         return answer
 
     def _read_answers(self) -> None:

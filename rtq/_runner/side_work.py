@@ -1,256 +1,187 @@
-"""What an attempt sets going beside its handler: calls in pools, threads, tasks and programs.
+"""Side work: the pool calls, threads, asyncio tasks and programs that an attempt starts.
 
-A retry must not run beside these. But a library's long-lived helper, such as the thread of a
-connection pool or an exporter, belongs to no attempt, whichever happened to start it. So a thread
-or a task counts only if the app's own code started it, or is running in it.
+A retry must not run beside the side work of the attempt before it. Public hooks report some of it:
+
+    asyncio tasks                  the event loop's task factory
+    calls in the default pool      `DefaultPool`, which serves `asyncio.to_thread`
+    programs from `subprocess`     an audit hook
+    greenlets                      gevent's spawn callback
+
+No hook reports a new thread, a call in another pool, or a process that starts in another way. Those
+are searched for once an attempt has failed. They are only suspects, as their owner is unknown.
 """
 
 from __future__ import annotations
 
 import asyncio
 import contextvars
-import gc
 import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future
-from contextlib import contextmanager
-from types import FrameType
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
-from weakref import WeakKeyDictionary, WeakSet, ref
 
-from rtq._runner import app_code, programs
+from rtq._runner import app_code, pools, programs
+from rtq._runner.work_items import PoolCall, SideTask, Watched, WorkItem
 
 T = TypeVar("T")
 
-COMPLETED_WAIT_SECONDS = 2.0
-"""How long a result waits for calls in pools. The worker's patience is longer."""
-
-CALL_LEFT = "a handler left a call running in a pool; await or enqueue it"
-
-# A call that has not started after this long is behind others, and not just on its way.
-_QUEUED_SECONDS = 0.25
-_CONDITION_WAIT = threading.Condition.wait.__code__
-
 active: contextvars.ContextVar[SideWork | None] = contextvars.ContextVar("side_work", default=None)
-shielded: WeakSet[asyncio.Future[Any]] = WeakSet()
-_of_threads: WeakKeyDictionary[threading.Thread, SideWork] = WeakKeyDictionary()
-_lock = threading.RLock()
-os.register_at_fork(after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
-
-
-class Piece:
-    """One call, thread, task or program."""
-
-    may_be_helper = True
-    """If so, an attempt that completes may leave it running."""
-    delays_exit = False
-    """If so, its runner waits for it before leaving."""
-
-    def has_ended(self) -> bool:
-        raise NotImplementedError
-
-    def is_working(self) -> bool:
-        """Is it running, and the attempt's own rather than a helper?"""
-        return not self.has_ended()
-
-    def stop(self) -> ref[Any] | None:
-        """Stop it, if that can be done. Returns its handle, if others may be relying on it."""
-        return None
-
-
-class PoolCall(Piece):
-    may_be_helper, delays_exit = False, True
-
-    def __init__(self, future: Future[Any]) -> None:
-        self._future = ref(future)  # Its result may be large.
-        self._made_at = time.monotonic()
-
-    def has_ended(self) -> bool:
-        return not (future := self._future()) or future.done()
-
-    def is_queued(self) -> bool:
-        future = self._future()
-        is_pending = future and not (future.running() or future.done())
-        return bool(is_pending) and time.monotonic() > self._made_at + _QUEUED_SECONDS
-
-    def stop(self) -> None:
-        if self.is_queued() and (future := self._future()):
-            future.cancel()
-
-
-class PoolJob(Piece):
-    """In a pool of `multiprocessing`, which has no futures."""
-
-    may_be_helper, delays_exit = False, True
-
-    def __init__(self, is_over: Callable[[], bool]) -> None:
-        self._is_over = is_over
-
-    def has_ended(self) -> bool:
-        return self._is_over()
-
-
-def _is_waiting_for_work(frame: FrameType) -> bool:
-    """Is this thread waiting on a queue or an event, or idle in a server or an endless loop?"""
-    if app_code.package_of(frame) != "selectors":
-        return frame.f_code is _CONDITION_WAIT
-    callers = {each.f_code.co_name for each in app_code.stack(frame)}
-    return bool(callers & {"run_forever", "serve_forever"}) and "run_until_complete" not in callers
-
-
-class Thread(Piece):
-    def __init__(self, thread: threading.Thread, starter: FrameType) -> None:
-        self._thread = ref(thread)
-        self.delays_exit = not thread.daemon
-        self._is_own = app_code.runs_in(starter)
-
-    def has_ended(self) -> bool:
-        return not ((thread := self._thread()) and thread.is_alive())
-
-    def is_working(self) -> bool:
-        if not ((thread := self._thread()) and thread.is_alive()):
-            return False
-        frame = sys._current_frames().get(thread.ident or 0)
-        can_idle = thread.daemon and not isinstance(thread, threading.Timer)
-        if can_idle and frame and _is_waiting_for_work(frame):
-            return False
-        return self._is_own or any(map(app_code.runs_in, app_code.stack(frame)))
-
-
-class Task(Piece):
-    def __init__(self, task: asyncio.Task[Any], starter: FrameType) -> None:
-        self.task = ref(task)
-        self._is_own = app_code.runs_in(starter)
-        self._is_stopped = False
-
-    def has_ended(self) -> bool:
-        return not (task := self.task()) or task.done()
-
-    def is_working(self) -> bool:
-        if not (task := self.task()) or task.done():
-            return False
-        awaited: Any = task.get_coro()
-        while not self._is_own and (frame := getattr(awaited, "cr_frame", None)):
-            self._is_own, awaited = app_code.runs_in(frame), awaited.cr_await
-        return self._is_own
-
-    def stop(self) -> ref[Any] | None:
-        if self._is_stopped or not (task := self.task()):
-            return None
-        self._is_stopped = True
-        task.cancel()
-        return self.task
-
-
-class Greenlet(Piece):
-    def __init__(self, greenlet: Any) -> None:
-        self._greenlet = ref(greenlet)
-
-    def has_ended(self) -> bool:
-        return (greenlet := self._greenlet()) is None or greenlet.dead
-
-
-class Program(Piece):
-    def __init__(self, handle: T, pid: int, status_of: Callable[[T], int | None]) -> None:
-        self._handle: Any = handle
-        self._pid = pid
-        self._status_of = status_of
-        self._killed: set[int] = set()
-
-    def has_ended(self) -> bool:
-        try:
-            if self._handle and self._status_of(self._handle) is None:
-                return False
-        except ValueError:  # multiprocessing, once the handle is closed.
-            pass
-        self._handle = None
-        return not (self._killed and programs.any_running(self._killed))
-
-    def stop(self) -> ref[Any] | None:
-        if self._killed:
-            return None
-        self._killed = programs.kill_tree(self._pid)
-        if self._killed:
-            return ref(self._handle)
-        self._handle = None
-        return None
 
 
 class SideWork:
-    # Most attempts have none, so these cost nothing until there is some.
-    pieces: tuple[()] | list[Piece] = ()
-    is_over = False
+    """The side work of one attempt. Any thread may add to it."""
+
+    is_over = has_forked = False
     _prune_at = 16
-    _contexts: dict[ref[threading.Thread], contextvars.Context] | None = None
 
-    def add(self, piece: Piece) -> None:
-        with _lock:
-            self.pieces = self.pieces or []
-            if len(self.pieces) >= self._prune_at:
-                self.pieces = [each for each in self.pieces if not each.has_ended()]
-                self._prune_at = 2 * len(self.pieces) + 16
-            self.pieces.append(piece)
+    def __init__(self) -> None:
+        self.began = time.monotonic()
+        self.items: set[WorkItem] = set()
+        self._older_threads = threading.enumerate()
 
-    def add_thread(self, thread: threading.Thread) -> None:
-        """What that thread sets going is the attempt's too."""
-        _of_threads[thread] = self
+    def add(self, item: WorkItem) -> None:
+        self.items.add(item)
+        if len(self.items) >= self._prune_at:
+            self.items -= {each for each in self.items.copy() if not each.is_running()}
+            self._prune_at = 2 * len(self.items) + 16
 
-    def call(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
-        """Make a call in a pool's thread, which is not to keep the context variables it sets."""
-        with _lock:
-            self._contexts = contexts = self._contexts or {}
-        thread = ref(threading.current_thread())  # Its number may be reused in another pool.
-        if (context := contexts.get(thread)) is None:
-            context = contexts[thread] = contextvars.copy_context()
-            context.run(active.set, self)
-        return context.run(function, *args, **kwargs)
+    def running(self) -> list[WorkItem]:
+        if self is _last_to_start_a_program:
+            _assign_new_programs()
+        return [each for each in self.items.copy() if each.is_running()]
 
-    def unfinished(self, *, completed: bool) -> list[Piece]:
-        with untracked():
-            pieces = [each for each in self.pieces if not (completed and each.may_be_helper)]
-            return [each for each in pieces if each.is_working()]
+    def certain(self) -> list[WorkItem]:
+        """What is running, and is known to be this attempt's work."""
+        return [each for each in self.running() if each.is_certain]
 
-    def stop(self) -> list[ref[Any]]:
-        """Stop what can be stopped. Returns the handles that others may be relying on."""
-        with untracked():
-            pieces = self.unfinished(completed=False)
-            # A shielded task is to run to its end, and any of the others may be its own.
-            if any(isinstance(each, Task) and each.task() in shielded for each in pieces):
-                return []
-            return [*filter(None, [each.stop() for each in pieces])]
+    def suspects(self, ended_at: float) -> list[WorkItem]:
+        """All that is running, and may be the work of this attempt, whose handler has ended."""
+        _assign_new_programs()
+        unowned = [each for each in _unowned.running() if each.noted_at >= self.began]
+        threads = _watched(each for each in self.new_threads() if not _is_helper(each))
+        return self.running() + unowned + threads + pools.calls(ended_at)
+
+    def new_threads(self) -> set[threading.Thread]:
+        return set(threading.enumerate()).difference(self._older_threads)
+
+    def has_own_thread(self) -> bool:
+        """Is a new thread running the app's code, and is it no daemon, as a helper would be?"""
+        functions = (pools.function_of(each) for each in self.new_threads() if not each.daemon)
+        return not all(map(_is_library_function, functions))
 
     def is_starved(self) -> bool:
-        """Is it waiting for a pool that is full of others' calls?"""
-        calls = [each for each in self.unfinished(completed=True) if isinstance(each, PoolCall)]
+        """Is the attempt waiting for the default pool, which other attempts' calls have filled?"""
+        calls = [each for each in self.running() if isinstance(each, PoolCall)]
         return bool(calls) and all(each.is_queued() for each in calls)
 
     def close(self) -> None:
-        self.is_over, self.pieces, self._contexts = True, (), None
+        self.is_over = True
+        if self.has_forked or self is _last_to_start_a_program:
+            _assign_new_programs()  # If they were found later, another attempt would be suspected.
 
 
-_NOBODY = SideWork()
-_NOBODY.close()
+_unowned = SideWork()
+"""What was started outside any attempt's context, as by a thread or by a lifespan's task."""
+_all_attempts = SideWork()
+"""Has the default pool's calls, and knows the threads that were there before the first attempt."""
+_last_to_start_a_program: SideWork | None = None
+
+
+def leftovers() -> list[WorkItem]:
+    """What attempts have left running, and an ordinary program would finish before it exits."""
+    threads = (each for each in _all_attempts.new_threads() if not each.daemon)
+    own_threads = _watched(each for each in threads if not pools.is_pool_thread(each))
+    return own_threads + _all_attempts.running() + pools.calls(time.monotonic())
 
 
 def current() -> SideWork | None:
-    work = active.get() or _of_threads.get(threading.current_thread())
+    work = active.get()
     return None if work is None or work.is_over else work
 
 
-@contextmanager
-def untracked() -> Iterator[None]:
-    token = active.set(_NOBODY)
-    try:
-        yield
-    finally:
-        active.reset(token)
+def _assign_new_programs() -> None:
+    """The audit event for a program comes before it has a pid, so the two are matched afterwards.
+
+    If one child has appeared since the last event, it belongs to the attempt that caused the event.
+    """
+    global _last_to_start_a_program
+    starter, _last_to_start_a_program = _last_to_start_a_program, None
+    found = programs.find_new()
+    children = [each for each in found if each.parent_pid == os.getpid()]
+    for program in found:
+        if starter and children == [program]:
+            program.is_certain = True
+            starter.add(program)
+        else:
+            _unowned.add(program)
 
 
-def any_kept(handles: list[ref[Any]]) -> bool:
-    """Does something that outlives the attempt, such as a global, still refer to one of these?"""
-    if any(each() for each in handles):
-        gc.collect()
-    return any(each() for each in handles)
+def _is_library_function(function: object) -> bool:
+    code = getattr(function, "__code__", None)
+    return bool(code and not app_code.is_own(code.co_filename))
+
+
+def _is_helper(thread: threading.Thread) -> bool:
+    """A pool's worker is not side work, and nor is a library's daemon, such as an exporter."""
+    is_library = _is_library_function(pools.function_of(thread))
+    return is_library and (thread.daemon or pools.is_pool_thread(thread))
+
+
+def _watched(threads: Iterable[threading.Thread]) -> list[WorkItem]:
+    return [Watched(each, lambda thread: thread.is_alive()) for each in threads]
+
+
+def _note_greenlet(greenlet: Any) -> None:
+    if not _is_library_function(getattr(greenlet, "_run", None)):
+        (current() or _unowned).add(Watched(greenlet, lambda each: not each.dead))
+
+
+def _audit(event: str, _args: object) -> None:
+    global _last_to_start_a_program
+    if event == "subprocess.Popen":
+        _assign_new_programs()
+        _last_to_start_a_program = current()
+    elif event == "os.fork" and (work := current()):
+        work.has_forked = True
+
+
+class DefaultPool(ThreadPoolExecutor):
+    """The event loop's default pool, which notes the attempt that makes each call."""
+
+    def __init__(self, threads: int) -> None:
+        super().__init__(threads, pools.DEFAULT_POOL)
+
+    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        future = super().submit(fn, *args, **kwargs)
+        pools.accounted_for.add(future)
+        _all_attempts.add(call := PoolCall(future))
+        (current() or _unowned).add(call)
+        return future
+
+
+def watch(loop: asyncio.AbstractEventLoop) -> None:
+    """Install the hooks. What the app's import and lifespans have started is no attempt's work."""
+    global _all_attempts
+    apps_factory: Any = loop.get_task_factory()
+
+    def factory(loop: asyncio.AbstractEventLoop, coro: Any, **options: Any) -> asyncio.Task[Any]:
+        task: asyncio.Task[Any] = (
+            apps_factory(loop, coro, **options)
+            if apps_factory
+            else asyncio.Task(coro, loop=loop, **options)
+        )
+        if work := current():
+            work.add(SideTask(task, coro))
+        return task
+
+    _all_attempts = SideWork()
+    programs.find_new()
+    if pools.exist():
+        pools.accounted_for.update(pools.futures())
+    loop.set_task_factory(factory)
+    sys.addaudithook(_audit)
+    if gevent := sys.modules.get("gevent"):
+        gevent.Greenlet.add_spawn_callback(_note_greenlet)

@@ -6,6 +6,7 @@ import asyncio
 from dataclasses import dataclass, field
 from functools import lru_cache
 
+from rtq._api.job import Job
 from rtq._attempts.reports import Report
 from rtq._connections.ops import parse_lane
 from rtq._store.attempt_context import AttemptContext
@@ -20,17 +21,17 @@ def handler_of(lane: bytes) -> str:
 
 
 @dataclass(slots=True, eq=False)
-class Attempt:
+class ClaimedAttempt:
     job_id: int
     id: str
     claim: Claim
     shares_a_loop: bool
     build: str = ""
-    """The build with which its worker had joined when it was claimed."""
+    """The build that Redis knew its worker by when the attempt was claimed."""
     context: AttemptContext | None = None
     runner: Runner | None = None
     started_at: float = 0.0
-    """When its timeout began: at its start, or when it last rested at a wait."""
+    """When its timeout began: at its start, or when it was last idle in a durable wait."""
     heard_at: float = 0.0
     """When it last gave a sign of progress; infinity while it waits for Redis."""
     emitted: int = 0
@@ -38,7 +39,7 @@ class Attempt:
     """The number of its last awaited write that Redis has acknowledged."""
     has_logged_refusal: bool = False
     refused_ending: Report | None = None
-    """Its own ending, once Redis has refused that and an error is sent instead."""
+    """Its real ending, if Redis refused that and an error is being sent instead."""
     takes_notices: bool = False
     """Its handler is durable, and will end the attempt at a safe point; see notices.py."""
     notice_request: int = 0
@@ -50,18 +51,20 @@ class Attempt:
     """What to report in place of its own ending, once it has been told to stop."""
     is_stuck: bool = False
     """It has had its time to stop, and has not."""
+    is_in_doubt: bool = False
+    """Its handler has ended, and it waits only for work that may be a neighbour's."""
     excuse: str = ""
-    """Why a failure of it would be a neighbour's fault."""
+    """If set, a failure of this attempt is a neighbour's fault, for this reason."""
     report: Report | None = None
-    """Set once it runs no longer."""
-    successor: Attempt | None = field(default=None, repr=False)
+    """How it ended. None until then."""
+    successor: ClaimedAttempt | None = field(default=None, repr=False)
     """A new claim of the same task, which starts when this one has stopped."""
     partition_timer: asyncio.TimerHandle | None = None
     """With `stop_on_partition`: stops it unless its lease is renewed first."""
 
-    def job(self) -> tuple[object, ...]:
+    def job(self) -> Job:
         claim = self.claim
-        return (
+        return Job(
             self.job_id,
             self.id,
             claim.lane,

@@ -21,24 +21,24 @@ from rtq._maintenance.retrying_store import RetryingStore
 from rtq._store import work
 from rtq._wording.logs import log
 from rtq._worker import refusals
-from rtq._worker.attempt import Attempt
+from rtq._worker.attempt import ClaimedAttempt
 from rtq._worker.heartbeat import Heartbeat
-from rtq._worker.held_attempts import HeldAttempts
 from rtq._worker.killed_attempts import OUTCOMES, KilledAttempts
 from rtq._worker.membership import Membership
+from rtq._worker.open_attempts import OpenAttempts
 from rtq._worker.settings import Settings
 
 _LOOK_AGAIN_SECONDS = 5.0  # In case a hint is lost.
-_BURST_PATIENCE_SECONDS = 0.25  # Long enough for a probe's turn to pass to the next lane.
+_BURST_PATIENCE_SECONDS = 0.25  # Long enough for a breaker to offer its probe to the next lane.
 
-_Ending: TypeAlias = tuple[Attempt, Report]
+_Ending: TypeAlias = tuple[ClaimedAttempt, Report]
 
 
 def _size(ending: _Ending) -> int:
     return len(ending[1].value)
 
 
-def _log_ending(attempt: Attempt, report: Report, result: str) -> None:
+def _log_ending(attempt: ClaimedAttempt, report: Report, result: str) -> None:
     state, _, reason = result.partition(" ")
     about, level = attempt.about(), logging.WARNING
     fate = f"failed for good ({reason})" if reason else f"the task is now {state}"
@@ -64,14 +64,14 @@ def _log_ending(attempt: Attempt, report: Report, result: str) -> None:
 
 
 class ClaimLoop:
-    """`store` must be its own, so that nothing can delay an ending."""
+    """`store` must be a dedicated one, so that no other call can delay an ending."""
 
     def __init__(
         self,
         membership: Membership,
         settings: Settings,
         store: RetryingStore,
-        attempts: HeldAttempts,
+        attempts: OpenAttempts,
         heartbeat: Heartbeat,
         alarm: Alarm,
         killed: KilledAttempts | None,
@@ -93,14 +93,14 @@ class ClaimLoop:
         self._alarm.ring()
 
     async def run(self) -> None:
-        """Returns once nothing is held and nothing more will be claimed."""
+        """Returns once no attempt is open, and none will be claimed."""
         attempts, burst = self._attempts, self._settings.burst
         with self._alarm.on_hint(self._store.link, "work", f"worker:{self._worker}"):
             for round in itertools.count(1):
                 exchanged = await self._round(round)
                 next_in = math.inf if exchanged.next_in is None else exchanged.next_in
                 is_idle = next_in > _BURST_PATIENCE_SECONDS
-                if not attempts.held and (not self._claiming or (burst and is_idle)):
+                if not attempts.open and (not self._claiming or (burst and is_idle)):
                     return
                 if attempts.unreported_ends or attempts.unreported_starts:
                     next_in = 0
@@ -135,7 +135,7 @@ class ClaimLoop:
         attempts, verbose = self._attempts, log.isEnabledFor(logging.INFO)
         for state in states:
             attempt, report = attempts.unreported_ends.popleft()
-            del attempts.held[attempt.job_id]
+            del attempts.open[attempt.job_id]
             if verbose or state != b"completed ":
                 _log_ending(attempt, report, state.decode())
                 if self._killed and report.outcome in OUTCOMES and state != b"stale":
@@ -149,17 +149,17 @@ class ClaimLoop:
                 break
         return endings
 
-    def _exchange(self, round: int, starts: list[Attempt]) -> Op[work.Exchanged]:
+    def _exchange(self, round: int, starts: list[ClaimedAttempt]) -> Op[work.Exchanged]:
         attempts = self._attempts
         ended = [(attempt.claim, report) for attempt, report in self._next_endings()]
-        busy = len(attempts.held) - len(ended)
+        busy = len(attempts.open) - len(ended)
         free = self._settings.concurrency - busy if self._claiming else 0
         started = [attempt.claim for attempt in starts if not attempt.report]
         self._asked_at, self._asked_as = self._loop.time(), self._membership.build
         return work.exchange(self._worker, round, max(free, 0), busy, started, ended)
 
-    async def _report_apart(self, starts: list[Attempt], error: Error) -> None:
-        """A round has failed. If one attempt's news may be why, send that without the round."""
+    async def _report_apart(self, starts: list[ClaimedAttempt], error: Error) -> None:
+        """A round has failed. One attempt's report may be the cause, so send those separately."""
         endings = self._next_endings()
         if isinstance(error, refusals.suspicious(sum(map(_size, endings)))):
             # A start only changes the state that people see, so one that is refused is dropped.
@@ -167,7 +167,9 @@ class ClaimLoop:
             starts.clear()
             await refusals.send_all(self._store, endings, self._send_ends, self._refuse, _size)
 
-    async def _send_starts(self, starts: Sequence[Attempt], errors: refusals.ErrorTypes) -> None:
+    async def _send_starts(
+        self, starts: Sequence[ClaimedAttempt], errors: refusals.ErrorTypes
+    ) -> None:
         started = [attempt.claim for attempt in starts]
         send = partial(work.exchange, self._worker, work.NO_ROUND, 0, started=started)
         await self._store.run(send, fatal=errors)

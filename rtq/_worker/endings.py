@@ -1,17 +1,20 @@
-"""How an attempt is said to have ended, when its handler does not have the last word."""
+"""The report of an attempt that was stopped, lost its runner, or was harmed by a neighbour."""
 
 from __future__ import annotations
 
 import signal
+from collections.abc import Iterable
 
 from rtq._attempts.reports import Report, failure_report
 from rtq._core.text import describe_exit
-from rtq._worker.attempt import Attempt
+from rtq._worker.attempt import ClaimedAttempt
 from rtq._worker.runner import Runner
 
+_OUT_OF_TIME = ("timeout", "stalled")
 
-def of(attempt: Attempt, report: Report) -> Report:
-    """`report` is how it ended in its runner."""
+
+def of(attempt: ClaimedAttempt, report: Report) -> Report:
+    """What to tell Redis, given the `report` from the attempt's runner."""
     told = attempt.stopped_with
     # Work that was finished as the shutdown reached it is not thrown away.
     has_finished = report.outcome == "completed" or report.is_pause
@@ -23,8 +26,9 @@ def of(attempt: Attempt, report: Report) -> Report:
     return report
 
 
-def of_hold(attempt: Attempt, report: Report) -> Report:
-    """Redis notes which build has tried a held task, so that must be the code that really ran."""
+def of_hold(attempt: ClaimedAttempt, report: Report) -> Report:
+    """Redis records the worker's build as having tried the task. If the runner had another build,
+    that would be false, so the attempt counts as interrupted instead."""
     if attempt.runner and attempt.runner.build == attempt.build:
         return report
     return failure_report("interrupted", "the app's code on disk has changed", uncharged=1)
@@ -43,14 +47,15 @@ def of_death(runner: Runner, status: int, attempts: int, shutting_down: bool) ->
     return failure_report("interrupted", f"{died} with several attempts in it", alone=1)
 
 
-def excuse_if_starved(attempt: Attempt) -> bool:
-    """It was told to stop while it waited for a pool. Returns whether that wait was the reason."""
-    if attempt.stopped_with and attempt.stopped_with.outcome in ("timeout", "stalled"):
+def excuse_if_starved(attempt: ClaimedAttempt) -> bool:
+    """Excuse an attempt that ran out of time in the queue of a pool. Returns whether it did."""
+    if attempt.stopped_with and attempt.stopped_with.outcome in _OUT_OF_TIME:
         attempt.excuse = "it ran out of time waiting for a pool that its neighbours had filled"
     return bool(attempt.excuse)
 
 
-def excuse_neighbours(runner: Runner, job_id: int) -> None:
-    for attempt in runner.attempts.values():
-        if attempt.job_id != job_id:
+def excuse_neighbours(attempts: Iterable[ClaimedAttempt], job_id: int) -> None:
+    for attempt in attempts:
+        is_late = attempt.stopped_with and attempt.stopped_with.outcome in _OUT_OF_TIME
+        if attempt.job_id != job_id and not is_late:
             attempt.excuse = "a program or a task that it may have shared was stopped"

@@ -11,19 +11,19 @@ from rtq._maintenance.alarm import Alarm
 from rtq._maintenance.retrying_store import RetryingStore
 from rtq._store import work
 from rtq._worker import refusals
-from rtq._worker.attempt import Attempt
-from rtq._worker.held_attempts import HeldAttempts
+from rtq._worker.attempt import ClaimedAttempt
+from rtq._worker.open_attempts import OpenAttempts
 
 
 class Heartbeat:
-    """`store` must be its own, so that nothing can crowd it."""
+    """`store` must be a dedicated one, so that no other call can delay a heartbeat."""
 
     def __init__(
         self,
         worker: str,
         lease: float,
         store: RetryingStore,
-        attempts: HeldAttempts,
+        attempts: OpenAttempts,
         join_again: Callable[[], Awaitable[None]],
     ) -> None:
         self._worker = worker
@@ -41,19 +41,19 @@ class Heartbeat:
         with self._alarm.on_hint(self._store.link, "revoked", f"worker:{self._worker}"):
             while True:
                 await self._alarm.sleep(self._lease / 3)
-                held = list(chunks(list(self._attempts.held.values()), 2 * SLICE)) or [[]]
+                batches = list(chunks(list(self._attempts.open.values()), 2 * SLICE)) or [[]]
                 # All at once: on a busy loop, a round trip for each chunk would outlast the lease.
-                await asyncio.gather(*map(self._renew_all, held))
+                await asyncio.gather(*map(self._renew_all, batches))
                 if not self._is_joined:
                     await self._join_again()
 
-    async def _renew_all(self, attempts: Sequence[Attempt]) -> None:
+    async def _renew_all(self, attempts: Sequence[ClaimedAttempt]) -> None:
         await refusals.send_all(self._store, attempts, self._renew, self._refuse)
 
-    def _refuse(self, attempt: Attempt, error: Error) -> None:
+    def _refuse(self, attempt: ClaimedAttempt, error: Error) -> None:
         self._attempts.stop(attempt, refusals.report("its heartbeat", error))
 
-    async def _renew(self, attempts: Sequence[Attempt], errors: refusals.ErrorTypes) -> None:
+    async def _renew(self, attempts: Sequence[ClaimedAttempt], errors: refusals.ErrorTypes) -> None:
         claims = [attempt.claim for attempt in attempts]
         asked_at = 0.0
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable
 
-from rtq._worker.attempt import Attempt, handler_of
+from rtq._worker.attempt import ClaimedAttempt, handler_of
 from rtq._worker.runner import Runner
 
 _IDLE_SECONDS = 30.0
@@ -37,7 +37,7 @@ class IdleRunners:
     def take(self) -> Runner:
         return self._since.popitem()[0]
 
-    def take_for(self, attempt: Attempt) -> Runner | None:
+    def take_for(self, attempt: ClaimedAttempt) -> Runner | None:
         if not self._any_reserved:
             return self._since.popitem()[0]
         handler = handler_of(attempt.claim.lane)

@@ -1,4 +1,4 @@
-"""Endings that no code in a runner saw, which the app's integrations want to hear of."""
+"""Telling integrations, such as Sentry's, of attempts that were killed and so could not report."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ def _killed(info: TaskInfo, number: int | None) -> KilledAttempt | None:
 
 
 class KilledAttempts:
-    """One call at a time reports a batch. What fails, or piles up, is dropped."""
+    """Reports one batch at a time. Reports are dropped if they fail, or if too many pile up."""
 
     def __init__(self, calls: SideCalls, store: RetryingStore, scope: TaskScope) -> None:
         self._calls = calls
@@ -56,7 +56,7 @@ class KilledAttempts:
         self._reporting: asyncio.Task[None] | None = None
 
     def add(self, id: str, attempt: int | None = None) -> None:
-        """Redis has recorded the ending. With no number, it is the task's latest orphan."""
+        """Call this once Redis has the ending. No number means the task's last orphaned attempt."""
         self._waiting.append((id, attempt))
         if not self._reporting:
             self._reporting = self._scope.start(self._report_all())

@@ -11,14 +11,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from rtq._worker.attempt import Attempt
+from rtq._worker.attempt import ClaimedAttempt
 
 
 class Notices:
     def __init__(self) -> None:
         self._is_shutting_down = False
 
-    def ask(self, attempt: Attempt, request: int) -> None:
+    def ask(self, attempt: ClaimedAttempt, request: int) -> None:
         asked_before, attempt.takes_notices = attempt.takes_notices, True
         self.give(attempt, None)  # Only its latest request is kept.
         attempt.notice_request = request
@@ -27,12 +27,12 @@ class Notices:
         elif self._is_shutting_down and not asked_before:
             self.give(attempt, "shutdown")
 
-    def shut_down(self, attempts: Iterable[Attempt]) -> None:
+    def shut_down(self, attempts: Iterable[ClaimedAttempt]) -> None:
         self._is_shutting_down = True
         for attempt in attempts:
             self.give(attempt, "shutdown")
 
-    def give(self, attempt: Attempt, notice: str | None) -> None:
+    def give(self, attempt: ClaimedAttempt, notice: str | None) -> None:
         request, attempt.notice_request = attempt.notice_request, 0
         if request and attempt.runner:
             attempt.runner.answer(request, notice)

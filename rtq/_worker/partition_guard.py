@@ -6,7 +6,7 @@ import asyncio
 
 from rtq._attempts.reports import failure_report
 from rtq._wording.logs import log
-from rtq._worker.attempt import Attempt
+from rtq._worker.attempt import ClaimedAttempt
 from rtq._worker.pool import Pool
 
 # Fractions of the lease. A heartbeat is sent at one third, and again on a new connection at two
@@ -20,7 +20,7 @@ class PartitionGuard:
         self._lease = lease
         self._loop = asyncio.get_running_loop()
 
-    def renewed(self, attempt: Attempt, asked_at: float) -> None:
+    def renewed(self, attempt: ClaimedAttempt, asked_at: float) -> None:
         """The lease counts from when Redis was asked, since its answer may have been slow."""
         if attempt.report:
             return
@@ -29,7 +29,7 @@ class PartitionGuard:
         stop_at = asked_at + self._lease * _STOP_AT
         attempt.partition_timer = self._loop.call_at(stop_at, self._stop, attempt)
 
-    def _stop(self, attempt: Attempt) -> None:
+    def _stop(self, attempt: ClaimedAttempt) -> None:
         if not (attempt.report or attempt.stopped_with):
             log.warning("stopping it: its lease may lapse", extra=attempt.about())
         self._pool.stop(attempt, failure_report("interrupted", "its worker was cut off from Redis"))

@@ -7,43 +7,48 @@ import math
 import signal
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol
 
 from rtq._attempts.messages import Message
 from rtq._attempts.reports import Report
 from rtq._core.errors import InvalidInput
 from rtq._maintenance.task_scope import TaskScope
+from rtq._runner import messages
 from rtq._wording.logs import log
 from rtq._worker import endings
-from rtq._worker.attempt import Attempt, handler_of
+from rtq._worker.attempt import ClaimedAttempt, handler_of
 from rtq._worker.guardian import remove_scratch
 from rtq._worker.idle_runners import IdleRunners
 from rtq._worker.leaving_runners import LeavingRunners
 from rtq._worker.processes import Processes
 from rtq._worker.runner import Runner
 from rtq._worker.settings import Settings
-from rtq._worker.starter import Location, Starter
+from rtq._worker.starter import Starter
 
 # How long a cancelled coroutine gets to unwind before its process is given up.
 _UNWIND_SECONDS = 3.0
 _SIGNAL_AGAIN_SECONDS = 0.05
+# How long neighbours may run on beside work that may be theirs, or may be a failed attempt's.
+_DOUBT_SECONDS = 600.0
 
 
-class Listener(Protocol):
-    def started(self, attempt: Attempt) -> None: ...
-    def received(self, attempt: Attempt, message: Message, request: int) -> None: ...
-    def ended(self, attempt: Attempt, report: Report) -> None: ...
+class AttemptOwner(Protocol):
+    """Submits attempts to the pool, and is told what becomes of them."""
+
+    def started(self, attempt: ClaimedAttempt) -> None: ...
+    def received(self, attempt: ClaimedAttempt, message: Message, request: int) -> None: ...
+    def ended(self, attempt: ClaimedAttempt, report: Report) -> None: ...
 
 
 class Pool:
     """`on_broken` is called when runners cannot load the app."""
 
-    listener: Listener
-    side_listener: Listener
-    """Hears of calls that are for no task, which run as attempts with negative job ids."""
+    owner: AttemptOwner
+    side_owner: AttemptOwner
+    """Owns the calls that are for no task. They run as attempts with negative job ids."""
     on_new_build: Callable[[str], object]
-    """Called when a later runner has found other code on disk than the one before it."""
+    """Called when a new runner finds that the code on disk has changed."""
 
     def __init__(
         self,
@@ -60,36 +65,37 @@ class Pool:
         self._loop = asyncio.get_running_loop()
         self._idle = IdleRunners(self._retire)
         self._leaving = LeavingRunners()
+        self._attempts_in: dict[Runner, dict[int, ClaimedAttempt]] = {}
         self._shared: Runner | None = None
-        self._for_shared: list[Attempt] = []
-        self._for_own: deque[Attempt] = deque()
+        self._for_shared: list[ClaimedAttempt] = []
+        self._for_own: deque[ClaimedAttempt] = deque()
         self._closed = False
 
-    def submit(self, attempts: Iterable[Attempt]) -> None:
+    def submit(self, attempts: Iterable[ClaimedAttempt]) -> None:
         for attempt in attempts:
             (self._for_shared if attempt.shares_a_loop else self._for_own).append(attempt)
         self._dispatch()
 
-    def stop(self, attempt: Attempt, report: Report) -> None:
-        """The attempt will end with `report`, once it runs no longer."""
+    def stop(self, attempt: ClaimedAttempt, report: Report) -> None:
+        """Tell an attempt to stop. Once it has, it ends with `report`."""
         if attempt.report or attempt.stopped_with:
             return
         attempt.stopped_with, runner = report, attempt.runner
         kill_after = attempt.claim.kill_after_ms / 1000
         if runner is None:
-            self._listener_of(attempt).ended(attempt, report)
+            self._owner_of(attempt).ended(attempt, report)
         elif runner.shared:
-            runner.send("stop", attempt.job_id, kill_after)
+            runner.send(messages.StopJob(attempt.job_id, kill_after))
             self._loop.call_later(kill_after or _UNWIND_SECONDS, self._give_up_on, runner, attempt)
         elif kill_after:
-            self._withdraw(runner)  # The exception may strike anywhere, inside a library too.
+            self._withdraw(runner)  # The exception may leave a library in a broken state.
             self._interrupt(runner, attempt)
             self._loop.call_later(kill_after, self._give_up_on, runner, attempt)
         else:
             runner.kill()
 
-    def stop_by_force(self, attempt: Attempt) -> None:
-        """Kill the runner of an attempt that was told to stop and has not, whoever shares it."""
+    def stop_by_force(self, attempt: ClaimedAttempt) -> None:
+        """Kill the runner of an attempt that has not stopped, even if it has neighbours."""
         if attempt.runner and not attempt.report:
             self._withdraw(attempt.runner)
             attempt.runner.kill()
@@ -98,7 +104,7 @@ class Pool:
         self._closed = self.starter.shutting_down = True
         runners = self.starter.runners
         for runner in runners:
-            is_free = (runner.ready or runner.in_lifespans) and not runner.attempts
+            is_free = (runner.ready or runner.in_lifespans) and not self._attempts_in[runner]
             runner.dismiss() if is_free or runner.is_dismissed else runner.kill()
         await asyncio.gather(*(runner.wait() for runner in runners))
         await self._processes.end({runner.pid for runner in runners})
@@ -113,10 +119,12 @@ class Pool:
         self._dispatch()
 
     def _spawn(self, hash_seed: int | None) -> Runner:
-        return Runner(self._processes, self._on_message, self._on_exit, hash_seed)
+        runner = Runner(self._processes, self._on_message, self._on_exit, hash_seed)
+        self._attempts_in[runner] = {}
+        return runner
 
-    def _listener_of(self, attempt: Attempt) -> Listener:
-        return self.side_listener if attempt.job_id < 0 else self.listener
+    def _owner_of(self, attempt: ClaimedAttempt) -> AttemptOwner:
+        return self.side_owner if attempt.job_id < 0 else self.owner
 
     def _dispatch(self) -> None:
         if self._closed:
@@ -146,72 +154,76 @@ class Pool:
     def _make_room(self) -> None:
         if self._idle:
             self._retire(self._idle.take())
-        elif self._leaving:
+        else:
             self._leaving.make_room()
 
     def _share(self) -> Runner | None:
-        """A `def` handler may have left something on its thread that no event loop can run with."""
+        """Only an unused runner will do, as a `def` handler may have left a loop running."""
         if runner := self._idle.take_unused():
             self._shared, runner.shared = runner, True
-            runner.send("share")
+            runner.send(messages.EnterAsyncMode())
         return runner
 
-    def _run(self, runner: Runner, attempts: list[Attempt]) -> None:
-        runner.send("run", *[attempt.job() for attempt in attempts])
-        running, now = runner.attempts, self._loop.time()
+    def _run(self, runner: Runner, attempts: list[ClaimedAttempt]) -> None:
+        runner.send(messages.RunJobs([attempt.job() for attempt in attempts]))
+        running, now = self._attempts_in[runner], self._loop.time()
         for attempt in attempts:
             attempt.runner, attempt.started_at, attempt.heard_at = runner, now, now
             running[attempt.job_id] = attempt
-            self._listener_of(attempt).started(attempt)
+            self._owner_of(attempt).started(attempt)
         runner.attempts_given += len(attempts)
         if runner.attempts_given >= self._max_tasks:
             self._retire(runner)
 
-    def _on_message(self, runner: Runner, message: list[Any]) -> None:
-        kind, *rest = message
-        if kind == "done":
-            self._on_done(runner, rest)
-        elif kind == "attempt":
-            job_id, request, *plain = rest
-            if attempt := runner.attempts.get(job_id):
-                self._listener_of(attempt).received(attempt, Message.from_plain(*plain), request)
-            elif request:  # From something that the handler left running.
-                runner.answer(request, None)
-        else:
-            self._on_news(runner, message)
-
-    def _on_news(self, runner: Runner, message: list[Any]) -> None:
+    def _on_message(self, runner: Runner, message: Message) -> None:
+        attempts = self._attempts_in[runner]
         match message:
-            case "located", *location:
-                self.starter.on_located(Location(*location))
-            case "ready", manifest:
-                self._on_ready(runner, manifest)
-            case "broken", why, traceback:
-                self.starter.on_broken(runner, why, traceback)
-            case "lifespan_failed", why, traceback:
-                self.starter.on_lifespan_failed(runner, why, traceback)
-            case "lingering", job_id, *report:
-                attempt = runner.attempts[job_id]
+            case messages.JobsDone():
+                self._on_done(runner, message.reports)
+            case messages.FromAttempt(job_id, request, plain):
+                if attempt := attempts.get(job_id):
+                    self._owner_of(attempt).received(attempt, Message.from_plain(*plain), request)
+                elif request:  # From a thread or a task that has outlived its attempt.
+                    runner.answer(request, None)
+            case messages.Lingering(job_id, report, is_in_doubt):
+                attempt = attempts[job_id]
                 if not attempt.stopped_with:
                     self._loop.call_later(_UNWIND_SECONDS, self._give_up_on, runner, attempt)
-                attempt.stopped_with = endings.of(attempt, Report(*report))
-            case "starved", job_id:
-                if endings.excuse_if_starved(runner.attempts[job_id]):
+                attempt.stopped_with, attempt.is_in_doubt = endings.of(attempt, report), is_in_doubt
+            case messages.Starved(job_id):
+                if endings.excuse_if_starved(attempts[job_id]):
                     self._replace(runner, "an attempt ran out of time in the queue of a pool")
-            case "broke_shared", job_id:
-                endings.excuse_neighbours(runner, job_id)
-                self._replace(runner, "a program or a task that a global holds had to be stopped")
-            case "retire", why:
+            case messages.StoppedShared(job_id):
+                endings.excuse_neighbours(attempts.values(), job_id)
+                self._replace(runner, "a program or a task that may be shared had to be stopped")
+            case _:
+                self._on_life_event(runner, message)
+
+    def _on_life_event(self, runner: Runner, message: Message) -> None:
+        match message:
+            case messages.ImportFailed(why, traceback):
+                self.starter.on_broken(runner, why, traceback)
+            case messages.Located():
+                self.starter.on_located(message)
+            case messages.Imported():
+                runner.enter()
+            case messages.LifespanFailed(why, traceback):
+                self.starter.on_lifespan_failed(runner, why, traceback)
+            case messages.Ready(manifest):
+                self._on_ready(runner, manifest)
+            case messages.Retire(why):
                 self._replace(runner, why)
-            case "leftovers", has_any:
-                runner.has_leftovers = has_any
-                if runner.retiring and not has_any:
-                    self._end_if_finished(runner)
-            case "reserve", lane:
+            case messages.Reserve(lane):
                 runner.reserved_for = handler_of(lane)
-            case ["needs_restart"]:
+            case messages.NeedsRestart():
                 self._withdraw(runner)
                 runner.dismiss()
+            case messages.HasLeftovers():
+                self._leaving.note_leftovers(runner)
+            case messages.Finished():
+                self._leaving.dismiss(runner)
+            case messages.LeftLifespans():
+                runner.note_left_lifespans(has_side_work=bool(self._attempts_in[runner]))
 
     def _on_ready(self, runner: Runner, manifest: dict[str, Any]) -> None:
         earlier = self.starter.build
@@ -226,12 +238,13 @@ class Pool:
         else:
             self._dispatch()
 
-    def _on_done(self, runner: Runner, rows: list[list[Any]]) -> None:
-        for job_id, outcome, value, fields, followups in rows:
-            attempt, report = runner.attempts.pop(job_id), Report(outcome, value, fields, followups)
+    def _on_done(self, runner: Runner, reports: Sequence[tuple[int, Report]]) -> None:
+        attempts = self._attempts_in[runner]
+        for job_id, report in reports:
+            attempt = attempts.pop(job_id)
             if attempt.stopped_with or attempt.excuse:
                 report = endings.of(attempt, report)
-            self._listener_of(attempt).ended(attempt, report)
+            self._owner_of(attempt).ended(attempt, report)
         if runner.retiring:
             self._end_if_finished(runner)
         elif not runner.shared:
@@ -254,31 +267,35 @@ class Pool:
             self._retire(runner)
 
     def _retire(self, runner: Runner) -> None:
-        """It takes no more attempts, and leaves when those that it has have ended."""
+        """The runner gets no more attempts, and leaves once its current ones have ended."""
         self._withdraw(runner)
         self._end_if_finished(runner)
 
     def _end_if_finished(self, runner: Runner) -> None:
-        if not runner.attempts:
+        if not self._attempts_in[runner]:
             self._leaving.add(runner)
-        elif all(attempt.is_stuck for attempt in runner.attempts.values()):
+        elif all(attempt.is_stuck for attempt in self._attempts_in[runner].values()):
             runner.kill()
 
-    def _interrupt(self, runner: Runner, attempt: Attempt) -> None:
+    def _interrupt(self, runner: Runner, attempt: ClaimedAttempt) -> None:
         """rtq/_runner/interruption.py says why this signal, and why it is repeated."""
         if not attempt.report:
             runner.signal(signal.SIGWINCH)
             self._loop.call_later(_SIGNAL_AGAIN_SECONDS, self._interrupt, runner, attempt)
 
-    def _give_up_on(self, runner: Runner, attempt: Attempt) -> None:
+    def _give_up_on(self, runner: Runner, attempt: ClaimedAttempt) -> None:
         if attempt.report or runner.is_dismissed:
             return
-        if not any(each.is_stuck for each in runner.attempts.values()):
-            why = "it, or what it set going, will not stop"
+        if not any(each.is_stuck for each in self._attempts_in[runner].values()):
+            why = "it, or work that it may have started, has not stopped"
             log.warning("%s, so its process is replaced", why, extra=attempt.about())
         attempt.is_stuck = True
-        self._loop.call_later(self._grace, self.stop_by_force, attempt)
+        self._loop.call_later(self._grace, self._end_grace, attempt)
         self._retire(runner)
+
+    def _end_grace(self, attempt: ClaimedAttempt) -> None:
+        seconds = _DOUBT_SECONDS if attempt.is_in_doubt else 0
+        self._loop.call_later(seconds, self.stop_by_force, attempt)
 
     def _on_exit(self, runner: Runner, status: int) -> None:
         self._withdraw(runner)
@@ -288,10 +305,10 @@ class Pool:
 
     async def _clean_up(self, runner: Runner, status: int) -> None:
         await runner.clean_up()
-        attempts, runner.attempts = runner.attempts, {}
+        attempts = self._attempts_in.pop(runner)
         death = endings.of_death(runner, status, len(attempts), self.starter.shutting_down)
         for attempt in attempts.values():
-            self._listener_of(attempt).ended(attempt, endings.of(attempt, death))
+            self._owner_of(attempt).ended(attempt, endings.of(attempt, death))
         if scratch := self._processes.scratch:
             remove_scratch(f"{scratch}{runner.pid}-")
         self.starter.on_gone(runner, status)

@@ -1,4 +1,4 @@
-"""The worker's handle on one runner process. rtq/_runner/pipe.py lists the messages."""
+"""The worker's handle on one runner process. rtq/_runner/messages.py lists the messages."""
 
 from __future__ import annotations
 
@@ -9,19 +9,17 @@ import socket
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from typing import TYPE_CHECKING, Any
 
 import msgpack
 
+from rtq._attempts.messages import Message
 from rtq._codec.values import pack
+from rtq._runner.messages import Proceed
 from rtq._wording.logs import log
 from rtq._worker.processes import Processes
 
-if TYPE_CHECKING:
-    from rtq._worker.attempt import Attempt
-
 _CHUNK = 128 * 1024
-# For a dismissed runner to leave its lifespans, and then to run its atexit hooks.
+# How long a dismissed runner has to leave its lifespans, and then to run its atexit hooks.
 _LEAVE_SECONDS, _EXIT_SECONDS = 10.0, 3.0
 
 
@@ -71,14 +69,13 @@ class Runner:
     def __init__(
         self,
         processes: Processes,
-        on_message: Callable[[Runner, list[Any]], object],
+        on_message: Callable[[Runner, Message], object],
         on_exit: Callable[[Runner, int], object],
         hash_seed: int | None = None,
     ) -> None:
         self.hash_seed = hash_seed
         self.build = ""
-        """That of the code that it has imported, once it is ready."""
-        self.attempts: dict[int, Attempt] = {}
+        """The build of the code that it has imported. Empty until it is ready."""
         self.attempts_given = 0
         self.reserved_for: str | None = None
         """The one handler that it may run from now on."""
@@ -86,7 +83,6 @@ class Runner:
         self.ready = False
         self.shared = False
         self.retiring = False
-        self.has_leftovers = False
         self.killed = False
         self._processes = processes
         self._on_message = on_message
@@ -95,8 +91,8 @@ class Runner:
         self._exited = self._loop.create_future()
         self._deadline: asyncio.TimerHandle | None = None
         self._unpacker = msgpack.Unpacker(max_buffer_size=0)
-        self._held_messages: list[Any] | None = None
-        """Once it is dying, its messages wait here until all that it started has ended."""
+        self._last_messages: list[Message] = []
+        """Those that came once it was dying. They wait until all that it started has ended."""
         with ExitStack() as near, ExitStack() as far:
             main, far_main = _socket_pair(near, far)
             answers, far_answers = _socket_pair(near, far)
@@ -112,8 +108,12 @@ class Runner:
     def is_dismissed(self) -> bool:
         return self._deadline is not None
 
-    def send(self, *message: object) -> None:
-        self._main.write(pack(message))
+    @property
+    def is_dying(self) -> bool:
+        return self.killed or self._exited.done()
+
+    def send(self, message: Message) -> None:
+        self._main.write(pack(message.to_plain()))
 
     def answer(self, request: int, value: object) -> None:
         self._answers.write(pack((request, value)))
@@ -121,7 +121,7 @@ class Runner:
     def enter(self) -> None:
         """Let a runner that has imported the app enter its lifespans."""
         self.in_lifespans = True
-        self.send("enter")
+        self.send(Proceed())
 
     def dismiss(self) -> None:
         """Ask a runner to exit, which lets its lifespans end and its atexit hooks run."""
@@ -131,25 +131,29 @@ class Runner:
             with suppress(OSError):
                 self._main.socket.shutdown(socket.SHUT_WR)
 
+    def note_left_lifespans(self, *, has_side_work: bool) -> None:
+        """An ordinary exit would wait for side work, so a runner that has some is killed now."""
+        self.in_lifespans = False
+        self._loop.call_later(0 if has_side_work else _EXIT_SECONDS, self.kill)
+
     def kill(self) -> None:
         if not self._exited.done():
             self.killed = True
-            self._held_messages = self._held_messages or []
             self.signal(signal.SIGKILL)
 
     def signal(self, number: int) -> None:
-        if not self._exited.done():  # Until then, the pid cannot be another's.
+        if not self._exited.done():  # After its exit, the pid may be another process's.
             with suppress(ProcessLookupError, PermissionError):
                 os.kill(self.pid, number)
 
     async def wait(self) -> None:
-        """Wait for a runner that was dismissed or killed. SIGKILL too can take its time."""
+        """Wait for a runner that was dismissed or killed. Even SIGKILL can take a while."""
         await asyncio.wait([self._exited], timeout=_LEAVE_SECONDS + _EXIT_SECONDS + 1)
 
     async def clean_up(self) -> None:
         """After its exit: end all that it started, and only then pass on its last messages."""
         await self._processes.end({self.pid})
-        for message in self._held_messages or ():
+        for message in self._last_messages:
             self._on_message(self, message)
 
     def _kill_if_late(self) -> None:
@@ -157,14 +161,8 @@ class Runner:
             log.warning("a runner is killed, as its lifespans did not end in %d s", _LEAVE_SECONDS)
         self.kill()
 
-    def _note_left(self) -> None:
-        self.in_lifespans = False
-        # An attempt that is still here has left something running, which an exit would wait for.
-        self._loop.call_later(0 if self.attempts else _EXIT_SECONDS, self.kill)
-
     def _note_exit(self, status: int) -> None:
         self._exited.set_result(None)
-        self._held_messages = self._held_messages or []
         while self._read():
             pass
         self._main.close()
@@ -182,13 +180,10 @@ class Runner:
             self._loop.remove_reader(self._main.socket)
             return False
         self._unpacker.feed(data)
-        for message in self._unpacker:
-            if message[0] == "imported":
-                self.enter()
-            elif message[0] == "left":
-                self._note_left()
-            elif self._held_messages is None:
-                self._on_message(self, message)
+        for plain in self._unpacker:
+            message = Message.from_plain(*plain)
+            if self.is_dying:
+                self._last_messages.append(message)
             else:
-                self._held_messages.append(message)
+                self._on_message(self, message)
         return True

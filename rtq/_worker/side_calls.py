@@ -1,4 +1,4 @@
-"""Calling the app's code for no task: in a runner, where it can hang or crash and harm nothing."""
+"""Calling the app's code outside any task. A runner does it, so a hang or a crash is harmless."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from rtq._attempts.reports import Report, failure_report
 from rtq._codec import values
 from rtq._core.units import format_duration
 from rtq._store.work import Claim
-from rtq._worker.attempt import Attempt, handler_of
+from rtq._worker.attempt import ClaimedAttempt, handler_of
 from rtq._worker.pool import Pool
 
 _NO_CLAIM = Claim._make(["", b"", b"", b"", *[0] * len(Claim._fields[4:])])
@@ -23,21 +23,21 @@ class SideCalls:
         self._pool = pool
         self._loop = asyncio.get_running_loop()
         self._job_ids = itertools.count(-1, -1)
-        self._reports: dict[Attempt, asyncio.Future[Report]] = {}
-        pool.side_listener = self
+        self._reports: dict[ClaimedAttempt, asyncio.Future[Report]] = {}
+        pool.side_owner = self
 
     @property
     def shutting_down(self) -> bool:
         return self._pool.starter.shutting_down
 
     async def call(self, function: str, label: str, argument: object, timeout_ms: int) -> Report:
-        """`function` names one that runners have built in. Logs show `label` as its task."""
+        """Call one of a runner's built-in functions. Logs show `label` in place of a task's id."""
         claim = _NO_CLAIM._replace(
             lane=f"side 0 {function}".encode(),
             payload=values.encode_arguments((argument,), {}),
             timeout_ms=timeout_ms,
         )
-        attempt = Attempt(next(self._job_ids), label, claim, shares_a_loop=False)
+        attempt = ClaimedAttempt(next(self._job_ids), label, claim, shares_a_loop=False)
         ending = self._reports[attempt] = asyncio.Future[Report]()
         self._pool.submit([attempt])
         return await ending
@@ -47,19 +47,19 @@ class SideCalls:
             if handler_of(attempt.claim.lane) == function:
                 self._pool.stop(attempt, failure_report("interrupted", "the worker shut down"))
 
-    def started(self, attempt: Attempt) -> None:
+    def started(self, attempt: ClaimedAttempt) -> None:
         timeout = attempt.claim.timeout_ms / 1000
         report = failure_report("timeout", f"it timed out after {format_duration(timeout)}")
         attempt.timer = self._loop.call_later(timeout, self._pool.stop, attempt, report)
 
-    def ended(self, attempt: Attempt, report: Report) -> None:
+    def ended(self, attempt: ClaimedAttempt, report: Report) -> None:
         attempt.report = report
         if attempt.timer:
             attempt.timer.cancel()
         if not (ending := self._reports.pop(attempt)).done():
             ending.set_result(report)
 
-    def received(self, attempt: Attempt, message: Message, request: int) -> None:
+    def received(self, attempt: ClaimedAttempt, message: Message, request: int) -> None:
         """There is no task to read or write."""
         if request and attempt.runner:
             attempt.runner.answer(request, None)

@@ -6,11 +6,12 @@ import asyncio
 import errno
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from rtq._core.errors import InvalidInput
 from rtq._core.text import describe_exit
 from rtq._declarations.manifest import Manifest
+from rtq._runner.messages import LoadApp, Located, Proceed
 from rtq._wording.logs import log
 from rtq._worker.runner import Runner
 from rtq._worker.settings import Settings
@@ -20,23 +21,9 @@ T = TypeVar("T")
 _MAX_BOOTING = 16
 _MAX_FAILED_BOOTS = 3
 _SLOW_BOOT_SECONDS = 5.0
-# Claimed attempts wait for a later runner, so it gets so many seconds, or times the first one's.
+# A later runner is killed if it is not ready in 120 s, or in 20 times what the first one took.
 _BOOT_LIMIT = 120, 20
 _PAUSE_SECONDS, _MAX_PAUSE_SECONDS = 1.0, 8.0
-
-_RUNNER_SETTINGS = (
-    *("app", "url", "namespace", "build"),
-    *("log_level", "log_format", "concurrency", "max_memory"),
-)
-
-
-class Location(NamedTuple):
-    """Where an app keeps its tasks."""
-
-    url: str
-    namespace: str
-    is_empty: bool
-    """It has no handler, and no lifespan that might add one."""
 
 
 class Starter:
@@ -55,14 +42,14 @@ class Starter:
         self.hash_seed: int | None = None
         """For the runners that start from now on. None leaves it to `$PYTHONHASHSEED`."""
         self.build = ""
-        """That of the runner that was last to get ready."""
+        """The build of the runner that was last to get ready."""
         self._settings = settings
         self._scratch = scratch
         self._spawn = spawn
         self._on_resumed = on_resumed
         self._on_broken = on_broken
         self._loop = asyncio.get_running_loop()
-        self._location: asyncio.Future[Location] = self._loop.create_future()
+        self._location: asyncio.Future[Located] = self._loop.create_future()
         self._manifest: asyncio.Future[Manifest] = self._loop.create_future()
         self._booting: set[Runner] = set()
         self._boot_seconds = 0.0
@@ -79,8 +66,8 @@ class Starter:
     def is_out_of_room(self) -> bool:
         return self._refused_at is not None and self._pause is not None
 
-    async def locate(self, hash_seed: int | None) -> Location:
-        """Start the first runner. It imports the app, and waits for `inspect` to go on."""
+    async def locate(self, hash_seed: int | None) -> Located:
+        """Start the first runner. It imports the app, and then waits until `inspect`."""
         self.hash_seed = hash_seed
         self._boot()
         return await self._wait_for(self._location)
@@ -91,7 +78,7 @@ class Starter:
         if first is None:
             pass  # It has died, which ends the worker.
         elif hash_seed == self.hash_seed:
-            first.send("go_on")
+            first.send(Proceed())
         else:
             log.debug("starting the first runner again, with the namespace's hash seed")
             self.hash_seed = hash_seed
@@ -115,12 +102,12 @@ class Starter:
         return result
 
     def provide(self, wanted: int) -> None:
-        """Have this many runners on their way."""
+        """Start runners until this many are booting."""
         for _ in range(min(wanted, 1 if self._problem else _MAX_BOOTING) - len(self._booting)):
             if not (self._has_given_up or self._pause):
                 self._boot()
 
-    def on_located(self, location: Location) -> None:
+    def on_located(self, location: Located) -> None:
         self._location.set_result(location)
 
     def on_ready(self, runner: Runner, manifest: dict[str, Any]) -> None:
@@ -143,7 +130,7 @@ class Starter:
             self._give_up(why)
 
     def on_lifespan_failed(self, runner: Runner, why: str, traceback: str) -> None:
-        """What it needs, such as a database, may soon be back."""
+        """Try again later, since what the lifespan needs, such as a database, may come back."""
         log.debug("a lifespan raised", extra={"rtq_traceback": traceback})
         self._booting.discard(runner)
         runner.dismiss()
@@ -171,20 +158,28 @@ class Starter:
             return
         self.runners.add(runner)
         self._booting.add(runner)
-        # Only growth is a recovery: at the limit, a runner that exits can still be replaced.
+        # Replacing a runner works even at the system's limit, so only growth shows a recovery.
         if self._refused_at is not None and len(self.runners) > self._refused_at:
             self._refused_at = None
             log.warning("processes can be started again")
         if self._boot_limit < math.inf:
             self._loop.call_later(self._boot_limit, self._kill_if_booting, runner)
-        own = {
-            "scratch": self._scratch,
-            "is_first": not self._manifest.done(),
-            "must_locate": not self._location.done(),
-            "has_shared_seed": self.hash_seed is not None,
-        }
+        settings = self._settings
         runner.send(
-            "load", {name: getattr(self._settings, name) for name in _RUNNER_SETTINGS} | own
+            LoadApp(
+                app=settings.app,
+                url=settings.url,
+                namespace=settings.namespace,
+                build=settings.build,
+                log_level=settings.log_level,
+                log_format=settings.log_format,
+                concurrency=settings.concurrency,
+                max_memory=settings.max_memory,
+                scratch=self._scratch,
+                is_first=not self._manifest.done(),
+                must_locate=not self._location.done(),
+                has_shared_seed=self.hash_seed is not None,
+            )
         )
 
     def _kill_if_booting(self, runner: Runner) -> None:
@@ -206,7 +201,7 @@ class Starter:
         self._pause_for(_PAUSE_SECONDS)
 
     def _try_later(self, why: str) -> None:
-        """Claimed attempts wait meanwhile, which charges them nothing."""
+        """Claimed attempts wait meanwhile, and are charged no failure."""
         if not self._manifest.done():
             self._give_up(why)
             return

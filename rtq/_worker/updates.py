@@ -20,7 +20,7 @@ from rtq._maintenance.retrying_store import RetryingStore
 from rtq._store import work
 from rtq._wording.logs import log
 from rtq._worker import refusals
-from rtq._worker.attempt import Attempt
+from rtq._worker.attempt import ClaimedAttempt
 
 _BATCH = 2 * SLICE
 # Attempts that wait for an answer fill this much of a batch first. The rest keeps streams moving.
@@ -42,7 +42,7 @@ _LOST = "Redis has lost some of its writes, as after a failover or a restore"
 
 @dataclass(slots=True, eq=False)
 class _Pending:
-    attempt: Attempt
+    attempt: ClaimedAttempt
     write: writes.Write
     request: int = 0
     """The runner's number for the answer, or 0 if it waits for none."""
@@ -111,28 +111,28 @@ def _chained(batch: Sequence[_Pending]) -> list[work.Update]:
     return updates
 
 
-class Listener(Protocol):
-    def abort(self, attempt: Attempt) -> None: ...
-    def wind_down(self, attempt: Attempt) -> None: ...
-    def stop(self, attempt: Attempt, report: Report) -> None: ...
+class AttemptStopper(Protocol):
+    def abort(self, attempt: ClaimedAttempt) -> None: ...
+    def wind_down(self, attempt: ClaimedAttempt) -> None: ...
+    def stop(self, attempt: ClaimedAttempt, report: Report) -> None: ...
 
 
 class Updates:
     """One call at a time writes the updates of many attempts, each attempt's in order."""
 
-    def __init__(self, store: RetryingStore, listener: Listener) -> None:
+    def __init__(self, store: RetryingStore, stopper: AttemptStopper) -> None:
         self._store = store
-        self._listener = listener
+        self._stopper = stopper
         self._loop = asyncio.get_running_loop()
         self._numbers = itertools.count(1)
-        self._queues: OrderedDict[Attempt, deque[_Pending]] = OrderedDict()
-        self._awaiting: OrderedDict[Attempt, None] = OrderedDict()
-        self._writing: set[Attempt] = set()
-        self._on_written: dict[Attempt, Callable[[], object]] = {}
+        self._queues: OrderedDict[ClaimedAttempt, deque[_Pending]] = OrderedDict()
+        self._awaiting: OrderedDict[ClaimedAttempt, None] = OrderedDict()
+        self._writing: set[ClaimedAttempt] = set()
+        self._on_written: dict[ClaimedAttempt, Callable[[], object]] = {}
         self._any = asyncio.Event()
         self._pause = Alarm()
 
-    def add(self, attempt: Attempt, write: writes.Write, request: int) -> None:
+    def add(self, attempt: ClaimedAttempt, write: writes.Write, request: int) -> None:
         if (queue := self._queues.get(attempt)) is None:
             queue = self._queues[attempt] = deque()
         self._any.set()
@@ -153,10 +153,10 @@ class Updates:
         share = max(_MAX_UNMERGED // len(self._queues), _MIN_UNMERGED_EACH)
         _merge(queue, _Pending(attempt, write), share)
 
-    def has_unwritten(self, attempt: Attempt) -> bool:
+    def has_unwritten(self, attempt: ClaimedAttempt) -> bool:
         return attempt in self._queues or attempt in self._writing
 
-    def hurry(self, attempt: Attempt, on_written: Callable[[], object]) -> None:
+    def hurry(self, attempt: ClaimedAttempt, on_written: Callable[[], object]) -> None:
         """Write an attempt's updates ahead of the others, since its ending waits for them."""
         self._on_written[attempt] = on_written
         if attempt in self._queues:
@@ -207,7 +207,7 @@ class Updates:
     def _refuse(self, update: _Pending, error: Error) -> None:
         attempt, what = update.attempt, f"its write of the kind {update.write.kind!r}"
         if not isinstance(update.write, _DISPENSABLE) and not attempt.report:
-            self._listener.stop(attempt, refusals.report(what, error, fatal=True))
+            self._stopper.stop(attempt, refusals.report(what, error, fatal=True))
             self._answer(update, None)
         elif not attempt.has_logged_refusal:
             attempt.has_logged_refusal = True
@@ -216,16 +216,16 @@ class Updates:
     def _answer(self, update: _Pending, reply: dict[str, Any] | None) -> None:
         attempt = update.attempt
         if reply is None:
-            self._listener.abort(attempt)
+            self._stopper.abort(attempt)
         elif "lost" in reply:
             # The handler has acted on what Redis no longer has, so it must replay what Redis has.
-            self._listener.stop(attempt, failure_report("interrupted", _LOST, uncharged=1))
+            self._stopper.stop(attempt, failure_report("interrupted", _LOST, uncharged=1))
             reply = None
         else:
             if update.request:
                 attempt.last_update = update.number
             if "over" in reply:
-                self._listener.wind_down(attempt)
+                self._stopper.wind_down(attempt)
                 reply = reply if attempt.takes_notices else None
         if update.request and attempt.runner:
             attempt.runner.answer(update.request, reply)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from rtq._attempts.reports import Report, failure_report
 from rtq._core.units import format_duration
-from rtq._worker.attempt import Attempt
+from rtq._worker.attempt import ClaimedAttempt
 
 # An attempt that ends within this time needs no timer, and no report of its start.
 _SHORT_SECONDS = 0.01
@@ -15,14 +15,16 @@ _SHORT_SECONDS = 0.01
 
 class Watchdog:
     def __init__(
-        self, on_started: Callable[[Attempt], object], stop: Callable[[Attempt, Report], object]
+        self,
+        on_started: Callable[[ClaimedAttempt], object],
+        stop: Callable[[ClaimedAttempt, Report], object],
     ) -> None:
         self._on_started = on_started
         self._stop = stop
         self._loop = asyncio.get_running_loop()
-        self._new: list[Attempt] = []
+        self._new: list[ClaimedAttempt] = []
 
-    def watch(self, attempt: Attempt) -> None:
+    def watch(self, attempt: ClaimedAttempt) -> None:
         if not self._new:
             self._loop.call_later(_SHORT_SECONDS, self._review_new)
         self._new.append(attempt)
@@ -39,7 +41,7 @@ class Watchdog:
                 self._on_started(attempt)
                 self._check(attempt)
 
-    def _check(self, attempt: Attempt) -> None:
+    def _check(self, attempt: ClaimedAttempt) -> None:
         now = self._loop.time()
         timeout, patience = attempt.claim.timeout_ms / 1000, attempt.claim.stall_timeout_ms / 1000
         times_out = attempt.started_at + timeout

@@ -27,9 +27,9 @@ from rtq._worker import hash_seed
 from rtq._worker.chores import Chores
 from rtq._worker.claim_loop import ClaimLoop
 from rtq._worker.heartbeat import Heartbeat
-from rtq._worker.held_attempts import HeldAttempts
 from rtq._worker.killed_attempts import KilledAttempts
 from rtq._worker.membership import Membership
+from rtq._worker.open_attempts import OpenAttempts
 from rtq._worker.pool import Pool
 from rtq._worker.probes import Probes
 from rtq._worker.processes import Processes
@@ -62,12 +62,12 @@ class Worker:
         self._settings = settings
         self._scope = TaskScope()
         self._loop = asyncio.get_running_loop()
-        self._working: tuple[ClaimLoop, HeldAttempts] | None = None
+        self._working: tuple[ClaimLoop, OpenAttempts] | None = None
         self._stopping = False
         self._failure: Error | None = None
         self._pool = Pool(settings, processes, self._scope, self._on_broken)
         self._duties = ExitStack()
-        """What only one worker of a process may do, since it holds a port or follows the code."""
+        """The metrics server and the scheduler. After a reload, only the new worker runs them."""
 
     async def run(self) -> None:
         try:
@@ -80,10 +80,10 @@ class Worker:
     async def _serve(self) -> None:
         settings = self._settings
         guess = await hash_seed.guess(settings)
-        url, namespace, is_empty = await self._pool.starter.locate(guess)
-        if is_empty:
+        located = await self._pool.starter.locate(guess)
+        if located.is_empty:
             raise _no_handlers(settings.app)
-        where = address.parse(url)
+        where, namespace = address.parse(located.url), located.namespace
         store = RetryingStore(where, namespace, settings.heartbeat_ttl)
         with self._duties:
             if settings.metrics:
@@ -91,12 +91,13 @@ class Worker:
 
                 self._duties.enter_context(serve(*settings.metrics, where, namespace))
             await self._work(await self._inspect(store), store)
-        with suppress(Error, TimeoutError):  # Or else a reaper will remove the record.
+        with suppress(Error, TimeoutError):  # If this fails, a reaper removes the record.
             await asyncio.wait_for(store.link.arun(work.leave(self._id)), 2)
         log.info("worker %s has stopped", self._id)
 
     async def _inspect(self, store: RetryingStore) -> Manifest:
-        """Advice on the server would bury an error in the app, so it waits unless it is needed."""
+        """Warnings about the server are logged last, so that they do not bury an error in the app.
+        They come earlier only if Redis fails, since they may then explain why."""
         starter = self._pool.starter
         findings = await store.examine_server(wait=not self._settings.burst)
 
@@ -122,7 +123,7 @@ class Worker:
         self._pool.on_new_build = partial(self._on_new_build, membership)
         _warn_of_typos(membership.queues, manifest)
         probes = Probes(manifest, calls, store, self._scope)
-        attempts = self._pool.listener = HeldAttempts(
+        attempts = self._pool.owner = OpenAttempts(
             manifest.modes, self._pool, probes, store, self._scope, lease, alarm.ring
         )
         heartbeat = Heartbeat(self._id, lease, store.dedicated(), attempts, membership.join_again)
@@ -144,7 +145,7 @@ class Worker:
             await Chores(calls).finish()
         elif manifest.has_chores:
             loops.append(self._scope.start(Chores(calls).run()))
-        if settings.burst:  # What these make ready belongs to the burst.
+        if settings.burst:  # A burst also runs the tasks that these make ready.
             await reaper.sweep()
             await scheduler.fire()
             await probes.make_due_calls()
@@ -184,14 +185,14 @@ class Worker:
             self._on_outdated(error)
 
     def _on_outdated(self, error: NewerFormat) -> None:
-        """Its attempts get as long as they need, since no supervisor is waiting."""
+        """Stop claiming. Attempts are not limited by `--grace`, since no supervisor is waiting."""
         if self._working and not self._failure:
             self._failure = error
             claim_loop, attempts = self._working
             claim_loop.stop_claiming()
             log.warning(
                 "a later release has taken over the namespace; this worker finishes %s, and exits",
-                plural(len(attempts.held), "attempt"),
+                plural(len(attempts.open), "attempt"),
             )
 
     def _on_broken(self, error: InvalidInput) -> None:
@@ -207,11 +208,11 @@ class Worker:
             return
         claim_loop, attempts = self._working
         claim_loop.stop_claiming()
-        if attempts.held:
-            log.info("%s will finish on the old code", plural(len(attempts.held), "attempt"))
+        if attempts.open:
+            log.info("%s will finish on the old code", plural(len(attempts.open), "attempt"))
 
     def shut_down(self) -> None:
-        """The first call begins the grace, the next ends it, and a third ends `kill_after`."""
+        """The first call begins the grace, a second ends it, and a third kills what still runs."""
         if self._working is None:
             self._scope.finish()
             return
@@ -222,21 +223,21 @@ class Worker:
         self._stopping = self._pool.starter.shutting_down = True
         claim_loop.stop_claiming()
         attempts.shut_down()
-        if attempts.held:
-            waiting = plural(len(attempts.held), "attempt"), format_duration(self._settings.grace)
+        if attempts.open:
+            waiting = plural(len(attempts.open), "attempt"), format_duration(self._settings.grace)
             log.info("shutting down: %s may run for %s more; signal again to stop now", *waiting)
-        else:  # No result is held, so an absent Redis is not waited for.
-            self._loop.call_later(3, lambda: None if attempts.held else self._scope.finish())
+        else:  # There is no ending to report, so do not wait long for a Redis that is away.
+            self._loop.call_later(3, lambda: None if attempts.open else self._scope.finish())
         self._loop.call_later(self._settings.grace, self._end_grace, attempts)
 
-    def _end_grace(self, attempts: HeldAttempts) -> None:
+    def _end_grace(self, attempts: OpenAttempts) -> None:
         attempts.close()
-        unwinding = max((each.claim.kill_after_ms for each in attempts.held.values()), default=0)
+        unwinding = max((each.claim.kill_after_ms for each in attempts.open.values()), default=0)
         self._loop.call_later(unwinding / 1000 + _REPORT_SECONDS, self._abandon, attempts)
 
-    def _abandon(self, attempts: HeldAttempts) -> None:
-        unreported = plural(len(attempts.held), "attempt")
+    def _abandon(self, attempts: OpenAttempts) -> None:
+        unreported = plural(len(attempts.open), "attempt")
         problem = Unavailable(
             f"Redis is away, so the end of {unreported} went unrecorded; the reaper will rerun them"
         )
-        self._scope.finish(problem if attempts.held else None)
+        self._scope.finish(problem if attempts.open else None)

@@ -1,4 +1,4 @@
-"""Each attempt finds the process as the app's import left it."""
+"""What a runner resets between attempts, and what it leaves alone."""
 
 import pytest
 
@@ -9,7 +9,7 @@ APP = "tests.workers.apps.untidy:app"
 
 
 @pytest.mark.parametrize("a", ["", "a"])
-def test_what_one_attempt_changes_is_put_back(fleet, a):
+def test_the_context_folder_streams_alarm_and_loop_are_reset(fleet, a):
     fleet.worker("--concurrency", 1, app=APP)
     before = fleet.task(f"{a}surroundings").result(30)
     fleet.task(f"{a}disturb", max_failures=1).result(30)
@@ -17,21 +17,17 @@ def test_what_one_attempt_changes_is_put_back(fleet, a):
     assert (before["user"], before["precision"]) == ("nobody", 20)
 
 
-@pytest.mark.parametrize("handler", ["import_late", "aimport_late"])
-def test_what_a_late_import_sets_up_stays_and_nothing_else_of_its_attempt(fleet, handler):
+@pytest.mark.parametrize("handler", ["use_setup", "ause_setup"])
+def test_what_a_cached_setup_sets_lasts_for_later_tasks(fleet, handler):
     fleet.worker("--concurrency", 1, app=APP)
-    for _ in range(2):
-        assert fleet.task(handler).result(30) == ["nobody", 20, "kept", "kept", "ROUND_UP"]
+    first, second = (fleet.task(handler).result(30) for _ in range(2))
+    assert first == second == [first[0], "secret", "secret", 30]
 
 
-def test_what_a_thread_of_the_app_changes_stays(fleet):
-    fleet.worker("--concurrency", 1, app=APP)
-    assert [fleet.task("rotate_the_token", new).result(30) for new in "ab"] == [None, "a"]
-
-
-def test_each_pool_has_the_context_that_its_initializer_set(fleet):
+@pytest.mark.parametrize("handler", ["replaced_functions", "areplaced_functions"])
+def test_a_runner_leaves_the_standard_librarys_functions_as_they_were(fleet, handler):
     fleet.worker(app=APP)
-    assert fleet.task("ask_pools_in_turn", [*"abcdef"]).result(30) == [*"abcdef"]
+    assert fleet.task(handler, max_failures=1).result(30) == []
 
 
 def test_a_runner_works_on_when_a_deploy_has_removed_its_folder(fleet):

@@ -1,18 +1,14 @@
 """No retry overlaps what the attempt before it set going, and no neighbour pays for that."""
 
-import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
-from rtq._runner import programs
-from tests.support.processes import is_running
+from tests.support.processes import ROOT, is_running
 from tests.support.waiting import finished, outcomes, until
 
 APP = "tests.workers.apps.side_work:app"
-PLACES = ["thread", "executor", "nested", "processes", "multiprocessing"]
+PLACES = ["thread", "executor", "nested", "library", "processes", "multiprocessing"]
 ONE_AT_A_TIME = ["begin", "end"] * 2
 
 
@@ -25,7 +21,7 @@ def test_a_failed_async_attempt_is_over_only_when_its_side_work_is(fleet):
     tasks = [fleet.task("araise_beside", where, max_failures=2) for where in [*PLACES, "gather"]]
     for task in tasks:
         assert (finished(task).error, marks(fleet, task)) == ("ValueError", ONE_AT_A_TIME)
-    assert "a global holds" not in worker.log
+    assert "may be shared" not in worker.log
 
 
 INSTALLED = """
@@ -58,13 +54,13 @@ def test_an_installed_package_is_the_apps_code_even_if_a_lifespan_finds_its_hand
     (libraries := fleet.folder / "site-packages").mkdir()
     (libraries / "installed.py").write_text(INSTALLED)
     (libraries / "discovering.py").write_text(DISCOVERING)
-    fleet.worker(app="discovering:app", env={"PYTHONPATH": str(libraries)})
+    fleet.worker(app="discovering:app", env={"PYTHONPATH": f"{libraries}:{ROOT}"})
     assert finished(task := fleet.task("installed", max_failures=1)).state == "failed"
     assert fleet.ledger("stopped", task)
 
 
 @pytest.mark.parametrize("as_task", [False, True])
-def test_what_a_stopped_attempt_shielded_is_waited_for(fleet, as_task):
+def test_what_a_stopped_attempt_shielded_has_a_moment_to_finish(fleet, as_task):
     fleet.worker(app=APP)
     fleet.started(task := fleet.task("save_behind_a_shield", as_task))
     task.cancel()
@@ -104,17 +100,32 @@ def test_a_retry_does_not_overlap_a_thread_that_timed_out(fleet, library):
     assert marks(fleet, task) == ONE_AT_A_TIME
 
 
-def test_a_hung_sync_to_async_call_costs_its_runner_and_charges_nobody_else(fleet):
+def test_a_hung_sync_to_async_call_costs_its_runner(fleet):
     pytest.importorskip("asgiref")
     fleet.worker(app=APP)
     hung = fleet.task("work_in", "asgiref", 600, max_failures=1)
     until(lambda: marks(fleet, hung))
-    behind = fleet.tasks(3, "work_in", "asgiref", 0, timeout=2, max_failures=1)
-    for task in behind:
-        assert (finished(task).failures, outcomes(task)) == (0, ["interrupted", "completed"])
     hung.cancel()
     finished(hung)
     assert not is_running(fleet.started(hung))
+
+
+def test_a_timeout_behind_a_neighbours_calls_in_the_default_pool_is_no_failure(fleet):
+    fleet.worker("--concurrency", 2, app=APP)
+    fleet.started(fleet.task("fill_the_default_pool"))
+    task = fleet.task("work_in", "asyncio", 0, timeout=1, max_failures=1)
+    assert (finished(task).failures, outcomes(task)) == (0, ["interrupted", "completed"])
+
+
+def test_a_failure_beside_a_neighbours_call_in_a_pool_does_not_interrupt_it(fleet):
+    worker = fleet.worker("--grace", 0, app=APP)
+    fleet.started(neighbour := fleet.task("wait_in_a_pool", "go"))
+    failing = fleet.task("abad", "raise", max_failures=1)
+    worker.says("its process is replaced")
+    assert fleet.started(fleet.task("aecho")) != fleet.started(neighbour)
+    fleet.flag("go")
+    assert (finished(failing).state, finished(neighbour).state) == ("failed", "completed")
+    assert outcomes(neighbour) == ["completed"]
 
 
 @pytest.mark.parametrize("library", ["asyncio", "starlette"])
@@ -125,14 +136,16 @@ def test_every_slot_can_be_in_a_thread_at_once(fleet, library):
     assert {finished(task).state for task in tasks} == {"completed"}
 
 
-@pytest.mark.parametrize("handler", ["complete_beside", "acomplete_beside"])
-def test_a_call_left_in_a_pool_never_reaches_the_next_attempt(fleet, handler):
+@pytest.mark.parametrize("handler", ["use_helpers_and_wait", "ause_helpers_and_wait"])
+def test_a_healthy_handler_with_pools_and_helpers_keeps_its_runner(fleet, handler):
     fleet.worker("--concurrency", 1, app=APP)
-    brief = fleet.task(handler, 0.2)
-    first = brief.result(30)
-    assert marks(fleet, brief) == ["begin", "end"]
-    assert fleet.task(handler, 600, timeout=1.5, max_failures=1).result(30) == first
-    assert fleet.task(handler, 0).result(30) != first
+    for _ in range(2):
+        task = fleet.task(handler)
+        until(lambda: outcomes(task) == ["suspended"])  # noqa: B023
+        task.send("go")
+        task.result(30)
+    finished(fleet.task("abad" if handler.startswith("a") else "bad", "raise", max_failures=2))
+    assert len({line[2] for line in fleet.ledger()}) == 1
 
 
 def hurried(**limits):
@@ -163,41 +176,27 @@ def test_leftovers_that_never_end_keep_only_so_many_runners_for_so_long(fleet, l
 
 
 @pytest.mark.parametrize("how", ["asyncio", "subprocess"])
-def test_a_program_that_a_failed_async_attempt_left_is_killed_and_nothing_else(fleet, how):
-    worker = fleet.worker(app=APP)
-    pid = fleet.started(neighbour := fleet.task("ahold"))
+def test_a_program_that_a_failed_async_attempt_left_is_killed_and_its_neighbour_is_not(fleet, how):
+    fleet.worker(app=APP)
+    fleet.started(neighbour := fleet.task("ahold"))
     assert finished(fleet.task("start_a_program_and_raise", how)).error == "ValueError"
     assert [is_running(int(line[-1])) for line in fleet.ledger("spawned")] == [False] * 3
-    assert {int(line[2]) for line in fleet.ledger("spawned")} == {pid}, worker.log
     fleet.flag("go")
     assert neighbour.result(30) == 1
 
 
-def test_a_program_whose_parent_has_gone_is_killed_too(fleet):
+@pytest.mark.parametrize("a", ["", "a"])
+def test_a_program_whose_parent_has_gone_is_killed_too(fleet, a):
     fleet.worker(app=APP)
-    finished(fleet.task("orphan_a_program_and_raise", max_failures=1))
+    finished(fleet.task(f"{a}orphan_a_program_and_raise", max_failures=1))
     assert [is_running(int(line[-1])) for line in fleet.ledger("spawned")] == [False]
 
 
-@pytest.mark.skipif(not shutil.which("ps") or sys.platform != "linux", reason="needs ps and /proc")
-def test_ps_finds_a_program_as_proc_does():
-    with subprocess.Popen(["sleep", "600"]) as program:
-        tables = list(programs._from_ps()), list(programs._from_proc())
-        program.kill()
-    (by_ps,), (by_proc,) = ([p for p in table if p.pid == program.pid] for table in tables)
-    assert (by_ps.parent, by_ps.command) == (by_proc.parent, "sleep 600")
-    assert -1 <= by_ps.age <= by_proc.age + 1 < 60
-
-
-@pytest.mark.skipif(not shutil.which("ps"), reason="needs ps")
-def test_with_ps_a_failure_restarts_a_runner_only_for_its_own_program(fleet):
-    fleet.worker("-c", 1, app="tests.workers.apps.without_proc:app")
-    finished(fleet.task("just_raise", max_failures=2))
+def test_a_failure_does_not_cost_the_runner_for_an_earlier_attempts_program(fleet):
+    fleet.worker("-c", 1, app=APP)
     pid = fleet.task("keep_a_program").result(30)
-    finished(fleet.task("just_raise", max_failures=2))
-    assert [int(line[2]) for line in fleet.ledger("raised")] == [pid] * 4
-    finished(fleet.task("leave_a_program_and_raise", max_failures=1))
-    assert [is_running(int(line[-1])) for line in fleet.ledger("left")] == [False]
+    finished(task := fleet.task("bad", "raise", max_failures=2))
+    assert fleet.started(task, 2) == pid
 
 
 def test_killing_a_program_that_neighbours_share_charges_them_nothing(fleet):

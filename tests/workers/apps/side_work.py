@@ -9,6 +9,9 @@ import subprocess
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextvars import copy_context
+
+import anyio  # noqa: F401  (A runner sizes anyio's pool only if the app has imported it.)
 
 import rtq
 from tests.support.handlers import LEDGER, app, is_up, note, wait_for
@@ -55,6 +58,8 @@ def set_going(where, task):
             threads.submit(nested, task)
         case "processes":
             once(ProcessPoolExecutor).submit(work, task)
+        case "library":
+            threading.Thread(target=copy_context().run, args=[work, task]).start()
         case "multiprocessing":
             once(multiprocessing.pool.ThreadPool).apply_async(work, [task])
 
@@ -139,14 +144,16 @@ async def meet_in(library, parties):
 
 
 @app.task
-def complete_beside(seconds):
-    threads.submit(work, rtq.current().id, seconds)
-    return os.getpid()
+async def wait_in_a_pool(flag):
+    note("start")
+    await asyncio.get_running_loop().run_in_executor(threads, wait_for, flag)
 
 
 @app.task
-async def acomplete_beside(seconds):
-    return complete_beside(seconds)
+async def fill_the_default_pool():
+    calls = [asyncio.to_thread(wait_for, "go") for _ in range(100)]
+    asyncio.get_running_loop().call_soon(note, "start")
+    await asyncio.gather(*calls)
 
 
 async def read_pid(how):
@@ -173,6 +180,17 @@ def orphan_a_program_and_raise():
 
 
 @app.task
+async def aorphan_a_program_and_raise():
+    orphan_a_program_and_raise()
+
+
+@app.task
+def keep_a_program():
+    lazy["kept"] = subprocess.Popen(["sleep", "600"])
+    return os.getpid()
+
+
+@app.task
 async def use_a_shared_program(then):
     if "program" not in lazy:
         lazy["program"], _ = await read_pid("asyncio")
@@ -183,22 +201,19 @@ async def use_a_shared_program(then):
         raise ValueError
 
 
-def start_helpers():
+def start_library_helpers():
     from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExporter
 
-    threading.Thread(target=lambda: queue.Queue().get(), daemon=True).start()
     threading.Thread(target=asyncio.new_event_loop().run_forever, daemon=True).start()
     server = socketserver.TCPServer(("127.0.0.1", 0), socketserver.BaseRequestHandler)
     threading.Thread(target=server.serve_forever, daemon=True).start()
-    pools = [ThreadPoolExecutor(2), ProcessPoolExecutor(1)]
-    for pool in pools:
-        pool.submit(abs, 1).result()
-    return BatchSpanProcessor(ConsoleSpanExporter()), pools
+    threads.submit(abs, 1).result()
+    return BatchSpanProcessor(ConsoleSpanExporter())
 
 
 @app.task
 def raise_among_helpers():
-    once(start_helpers)
+    once(start_library_helpers)
     note("start")
     raise ValueError
 
@@ -207,6 +222,30 @@ def raise_among_helpers():
 async def araise_among_helpers():
     await in_thread("starlette", abs, 1)
     raise_among_helpers()
+
+
+def start_own_helper():
+    threading.Thread(target=lambda: queue.Queue().get(), daemon=True).start()
+    return True
+
+
+def use_helpers():
+    once(start_own_helper)
+    for pool in (threads, once(ProcessPoolExecutor)):
+        pool.submit(abs, 1).result()
+    note("start")
+
+
+@app.task
+def use_helpers_and_wait():
+    use_helpers()
+    rtq.current().receive("go")
+
+
+@app.task
+async def ause_helpers_and_wait():
+    use_helpers()
+    await rtq.current().areceive("go")
 
 
 @app.task

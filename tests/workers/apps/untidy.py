@@ -3,6 +3,8 @@
 import asyncio
 import contextvars
 import decimal
+import functools
+import inspect
 import io
 import logging
 import logging.handlers
@@ -12,11 +14,11 @@ import signal
 import socket
 import subprocess
 import sys
-import threading
-import time
-from concurrent.futures import ThreadPoolExecutor
 
+import rtq
 from tests.support.handlers import app, note
+
+STDLIB = sys.stdlib_module_names
 
 hoarded = []
 
@@ -35,27 +37,15 @@ async def ahoard(mebibytes):
 user = contextvars.ContextVar("user")
 user.set("nobody")
 decimal.getcontext().prec = 20
-signal.signal(signal.SIGUSR1, print)
-threads = ThreadPoolExecutor(1)
 
 
 def surroundings():
-    umask = os.umask(0)
-    os.umask(umask)
     return {
         "pid": os.getpid(),
         "user": user.get(),
-        "user in a pool": threads.submit(user.get, "nobody").result(),
         "precision": decimal.getcontext().prec,
         "folder": os.getcwd(),
-        "umask": umask,
-        "environment": [os.environ.get(name) for name in ("NEW", "PATH", "RTQ_URL")],
-        "inherited": subprocess.check_output("echo $NEW$RTQ_URL", shell=True),
-        "zone": time.tzname[0],
-        "handlers": [repr(signal.getsignal(each)) for each in (signal.SIGUSR1, signal.SIGALRM)],
         "alarm": signal.alarm(0),
-        "socket timeout": socket.getdefaulttimeout(),
-        "logs": logging.getLogger().isEnabledFor(logging.ERROR),
         "stdout": id(sys.stdout),
         "loop": id(asyncio.get_event_loop()),
     }
@@ -63,18 +53,9 @@ def surroundings():
 
 def disturb():
     user.set("ada")
-    threads.submit(user.set, "ada").result()
     decimal.getcontext().prec = 3
     os.chdir("/")
-    os.umask(0o777)
-    os.environ.update(NEW="new", PATH="", TZ="EST5")
-    del os.environ["RTQ_URL"]
-    time.tzset()
-    signal.signal(signal.SIGUSR1, signal.SIG_IGN)
-    signal.signal(signal.SIGALRM, print)
     signal.alarm(600)
-    socket.setdefaulttimeout(0.1)
-    logging.disable()
     sys.stdout = io.StringIO()
     if not asyncio._get_running_loop():
         asyncio.run(asyncio.sleep(0))
@@ -94,48 +75,45 @@ async def adisturb():
     disturb()
 
 
-@app.task
-def import_late():
-    found = [user.get(), decimal.getcontext().prec]
-    user.set("ada")
-    decimal.getcontext().prec = 3
-    from tests.workers.apps.sets_up_on_import import setting
-
-    return [*found, os.getenv("SET_ON_IMPORT"), setting.get(None), decimal.getcontext().rounding]
+@functools.cache
+def setup():
+    os.environ["API_KEY"] = "secret"
+    socket.setdefaulttimeout(30)
 
 
 @app.task
-async def aimport_late():
-    return import_late()
-
-
-tokens = queue.Queue()
-
-
-def keep_the_token_fresh():
-    while True:
-        os.environ["TOKEN"] = tokens.get()
-        tokens.task_done()
-
-
-threading.Thread(target=keep_the_token_fresh, daemon=True).start()
+def use_setup():
+    setup()
+    inherited = subprocess.check_output("echo $API_KEY", shell=True, text=True).strip()
+    return [os.getpid(), os.getenv("API_KEY"), inherited, socket.getdefaulttimeout()]
 
 
 @app.task
-def rotate_the_token(token):
-    old = os.getenv("TOKEN")
-    tokens.put(token)
-    tokens.join()
-    return old
+async def ause_setup():
+    return use_setup()
 
 
 @app.task
-def ask_pools_in_turn(names):
-    def ask(name):
-        with ThreadPoolExecutor(1, initializer=user.set, initargs=[name]) as pool:
-            return pool.submit(user.get).result()
+def replaced_functions():
+    """The functions of other modules, and of their classes, that are now rtq's."""
+    modules = [each for name, each in sys.modules.items() if name.partition(".")[0] in STDLIB]
+    classes = [each for m in modules for each in vars(m).values() if isinstance(each, type)]
+    loop = asyncio.get_event_loop()
+    owners = [*modules, *classes, loop, *map(type, sys.meta_path)]
+    values = [(name, each) for owner in owners for name, each in vars(owner).items()]
+    functions = [(name, each) for name, each in values if inspect.isfunction(each)]
+    assert len(functions) > 1000
+    return [
+        name
+        for name, each in functions
+        if each.__code__.co_filename.startswith(os.path.dirname(rtq.__file__))
+        and each is not loop.get_task_factory()
+    ]
 
-    return list(map(ask, names))
+
+@app.task
+async def areplaced_functions():
+    return replaced_functions()
 
 
 @app.task(mode="process")

@@ -1,4 +1,4 @@
-"""The attempts that a worker holds, and what it has yet to tell Redis about them."""
+"""A worker's attempts, each from its claim until Redis has accepted its ending."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from rtq._store import attempt_context, enqueue
 from rtq._store.work import Claim
 from rtq._wording.logs import log
 from rtq._worker import endings, refusals
-from rtq._worker.attempt import Attempt, handler_of
+from rtq._worker.attempt import ClaimedAttempt, handler_of
 from rtq._worker.notices import Notices
 from rtq._worker.partition_guard import PartitionGuard
 from rtq._worker.pool import Pool
@@ -35,8 +35,8 @@ def _size_of_followups(report: Report) -> int:
     return len(values.pack(report.followups))
 
 
-class HeldAttempts:
-    """`on_change` is called whenever there is more to tell."""
+class OpenAttempts:
+    """`on_change` is called whenever there is a start or an ending to report to Redis."""
 
     def __init__(
         self,
@@ -48,9 +48,9 @@ class HeldAttempts:
         lease: float,
         on_change: Callable[[], object],
     ) -> None:
-        self.held: dict[int, Attempt] = {}
-        self.unreported_starts: deque[Attempt] = deque()
-        self.unreported_ends: deque[tuple[Attempt, Report]] = deque()
+        self.open: dict[int, ClaimedAttempt] = {}
+        self.unreported_starts: deque[ClaimedAttempt] = deque()
+        self.unreported_ends: deque[tuple[ClaimedAttempt, Report]] = deque()
         self._modes = modes
         self._pool = pool
         self._probes = probes
@@ -60,7 +60,7 @@ class HeldAttempts:
         self.is_closed = False
         self.partition_guard = PartitionGuard(pool, lease)
         self._job_ids = itertools.count()
-        self._running: dict[str, Attempt] = {}
+        self._running: dict[str, ClaimedAttempt] = {}
         self._updates = Updates(store, self)
         self._notices = Notices()
         scope.start(self._updates.run())
@@ -71,8 +71,8 @@ class HeldAttempts:
         ready, need_context = [], []
         for claim in claims:
             shares = self._modes[handler_of(claim.lane)] == "async" and not claim.alone
-            attempt = Attempt(next(self._job_ids), claim.id.decode(), claim, shares, build)
-            self.held[attempt.job_id] = attempt
+            attempt = ClaimedAttempt(next(self._job_ids), claim.id.decode(), claim, shares, build)
+            self.open[attempt.job_id] = attempt
             if claim.stop_on_partition:
                 self.partition_guard.renewed(attempt, asked_at)
             earlier = self._running.get(attempt.id)
@@ -88,18 +88,18 @@ class HeldAttempts:
             self._scope.start(self._add_context(need_context))
         if self.is_closed:
             self.close()
-        if len(ready) > 1:  # Once the next round is on its way, so that Redis works meanwhile.
+        if len(ready) > 1:  # Send the next round first, so that Redis works while we submit.
             asyncio.get_running_loop().call_soon(self._pool.submit, ready)
         else:
             self._pool.submit(ready)
 
-    def abort(self, attempt: Attempt) -> None:
+    def abort(self, attempt: ClaimedAttempt) -> None:
         """Stop an attempt whose claim is over. Redis decides what its ending is called."""
         if not (attempt.report or attempt.stopped_with):
             log.info("stopping it: its claim is over", extra=attempt.about())
             self._pool.stop(attempt, failure_report("cancelled", "its claim was over"))
 
-    def wind_down(self, attempt: Attempt) -> None:
+    def wind_down(self, attempt: ClaimedAttempt) -> None:
         """Its task has ended, but Redis still takes the results of its steps in flight."""
         attempt.is_revoked = True
         if attempt.takes_notices:
@@ -108,13 +108,13 @@ class HeldAttempts:
         else:
             self.abort(attempt)
 
-    def stop(self, attempt: Attempt, report: Report) -> None:
+    def stop(self, attempt: ClaimedAttempt, report: Report) -> None:
         """Stop an attempt whose writes Redis has lost, or refuses."""
         if not (attempt.report or attempt.stopped_with):
             log.warning("stopping it: %s", values.decode(report.value)[0], extra=attempt.about())
             self._pool.stop(attempt, report)
 
-    def refuse_ending(self, attempt: Attempt, report: Report, error: Error) -> None:
+    def refuse_ending(self, attempt: ClaimedAttempt, report: Report, error: Error) -> None:
         """Report an error instead. If Redis refuses that too, keep the attempt and try later."""
         if own := attempt.refused_ending:
             attempt.refused_ending = None
@@ -131,21 +131,21 @@ class HeldAttempts:
 
     def shut_down(self) -> None:
         """The grace begins. Durable handlers stop at their next calls."""
-        self._notices.shut_down(self.held.values())
+        self._notices.shut_down(self.open.values())
 
     def close(self) -> None:
-        """Defer all that still runs, and whatever a round in flight may yet claim."""
+        """Interrupt every attempt, including any that a round in flight may yet claim."""
         self.is_closed = True
         self._probes.close()
-        for attempt in list(self.held.values()):
+        for attempt in list(self.open.values()):
             self._pool.stop(attempt, failure_report("interrupted", "the worker shut down"))
 
     def kill(self) -> None:
-        """Wait no longer for those that were told to stop."""
-        for attempt in self.held.values():
+        """Kill the runners of the attempts that were told to stop, and have not."""
+        for attempt in self.open.values():
             self._pool.stop_by_force(attempt)
 
-    def ended(self, attempt: Attempt, report: Report) -> None:
+    def ended(self, attempt: ClaimedAttempt, report: Report) -> None:
         if report.outcome == "held":
             report = endings.of_hold(attempt, report)
         attempt.report = report
@@ -166,16 +166,18 @@ class HeldAttempts:
         else:
             self._end_after_updates(attempt, report)
 
-    async def _check_error(self, attempt: Attempt, report: Report, suspects: list[str]) -> None:
+    async def _check_error(
+        self, attempt: ClaimedAttempt, report: Report, suspects: list[str]
+    ) -> None:
         self._end_after_updates(attempt, await self._probes.check(report, suspects))
 
-    def _end_after_updates(self, attempt: Attempt, report: Report) -> None:
+    def _end_after_updates(self, attempt: ClaimedAttempt, report: Report) -> None:
         if self._updates.has_unwritten(attempt):
             self._updates.hurry(attempt, partial(self._report_end, attempt, report))
         else:
             self._report_end(attempt, report)
 
-    def received(self, attempt: Attempt, message: Message, request: int) -> None:
+    def received(self, attempt: ClaimedAttempt, message: Message, request: int) -> None:
         if isinstance(message, writes.Write):
             self._updates.add(attempt, message, request)
         elif isinstance(message, reads.AwaitNotice):
@@ -187,25 +189,25 @@ class HeldAttempts:
         else:
             self._scope.start(self._answer(attempt, message, request))
 
-    def _report_start(self, attempt: Attempt) -> None:
+    def _report_start(self, attempt: ClaimedAttempt) -> None:
         log.debug("started", extra=attempt.about())
         self.unreported_starts.append(attempt)
         self._on_change()
 
-    def _report_end(self, attempt: Attempt, report: Report) -> None:
+    def _report_end(self, attempt: ClaimedAttempt, report: Report) -> None:
         if report.followups:
             self._scope.start(self._stage(attempt, report))
             return
-        if attempt.last_update:  # So that Redis refuses an ending that rests on lost writes.
+        if attempt.last_update:  # Redis refuses the ending if it has lost this write.
             fields = f"{report.fields}\nlast_update {attempt.last_update}".lstrip()
             report = report._replace(fields=fields)
         self._queue_end(attempt, report)
 
-    def _queue_end(self, attempt: Attempt, report: Report) -> None:
+    def _queue_end(self, attempt: ClaimedAttempt, report: Report) -> None:
         self.unreported_ends.append((attempt, report))
         self._on_change()
 
-    async def _stage(self, attempt: Attempt, report: Report) -> None:
+    async def _stage(self, attempt: ClaimedAttempt, report: Report) -> None:
         async def stage(reports: Sequence[Report], errors: refusals.ErrorTypes) -> None:
             for each in reports:
                 op = partial(enqueue.stage, attempt.id, attempt.claim.token, each)
@@ -216,23 +218,25 @@ class HeldAttempts:
 
         await refusals.send_all(self._store, [report], stage, refuse, _size_of_followups)
 
-    async def _add_context(self, attempts: list[Attempt]) -> None:
+    async def _add_context(self, attempts: list[ClaimedAttempt]) -> None:
         await refusals.send_all(self._store, attempts, self._read_context, self._refuse_read)
 
-    async def _read_context(self, attempts: Sequence[Attempt], errors: refusals.ErrorTypes) -> None:
+    async def _read_context(
+        self, attempts: Sequence[ClaimedAttempt], errors: refusals.ErrorTypes
+    ) -> None:
         read = partial(attempt_context.read, [attempt.id for attempt in attempts])
         contexts = await self._store.run(read, fatal=(*errors, Damaged))
         for attempt, context in zip(attempts, contexts, strict=True):
             attempt.context = context
         self._pool.submit(attempts)
 
-    def _refuse_read(self, attempt: Attempt, error: Error) -> None:
+    def _refuse_read(self, attempt: ClaimedAttempt, error: Error) -> None:
         self._pool.stop(attempt, refusals.report("a read that it needs", error))
 
-    async def _answer(self, attempt: Attempt, message: Message, request: int) -> None:
+    async def _answer(self, attempt: ClaimedAttempt, message: Message, request: int) -> None:
         answer = None
 
-        async def read(attempts: Sequence[Attempt], errors: refusals.ErrorTypes) -> None:
+        async def read(attempts: Sequence[ClaimedAttempt], errors: refusals.ErrorTypes) -> None:
             nonlocal answer
             if attempts:
                 op = partial(attempt_context.answer, message)
