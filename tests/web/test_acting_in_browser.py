@@ -95,6 +95,21 @@ def test_nothing_moves_under_the_pointer_and_a_late_click_is_told_who_answered(t
     expect(request(tab, "Publish one?")).to_have_count(0)
 
 
+def test_a_late_outcome_does_not_push_the_row_that_the_pointer_has_gone_on_to(tab, shared):
+    for topic in ("ants", "wasps"):
+        asking_agent(shared, topic)
+    tab.visit("/")
+    waiting = []
+    tab.route("**/task/approve", lambda route: waiting.append(route))
+    upper, lower = request(tab, "Publish ants?"), request(tab, "Publish wasps?")
+    with tab.expect_request("**/task/approve"):
+        button(upper, "Approve").click()
+    box = point_at(tab, button(lower, "Approve"))
+    waiting[0].continue_()
+    expect(tab.locator("#toast")).to_contain_text("Approved task")
+    assert button(lower, "Approve").bounding_box() == box
+
+
 def test_double_clicks_submit_one_task_and_pause_for_good(tab, shared):
     queue = unique("slow")
     tab.visit("/submit", handler="part")

@@ -45,11 +45,17 @@ async function fetchPage(url, options = {}) {
   return page;
 }
 
-function update(fresh) {
-  const page = byId("page");
+// The rows under the pointer and the keyboard's focus, which must not move.
+function stillRows() {
   const aimed = performance.now() < live.aimedUntil ? live.aimedAt : null;
   const focused = rowOf(document.querySelector(":focus-visible"));
-  const still = [aimed, focused].filter((row) => row?.isConnected);
+  return [aimed, focused].filter((row) => row?.isConnected);
+}
+
+// Returns whether part of the page was held still.
+function update(fresh) {
+  const page = byId("page");
+  const still = stillRows();
   const typedIn = [...page.querySelectorAll(".items textarea")].filter((note) => note.value);
   const kept = [...still, ...typedIn.map(rowOf), ...page.querySelectorAll("[data-acted]")];
   for (const row of kept) {

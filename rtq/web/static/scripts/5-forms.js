@@ -11,23 +11,37 @@ function toast(words, tone) {
   Object.assign(element, { textContent: words, className: `toast ${tone}` });
   element.onclick = () => element.hidePopover();
   clearTimeout(toastTimer);
-  if (tone !== "wait") toastTimer = setTimeout(element.onclick, (tone === "bad" ? 3 : 1) * SHOWN_MS);
+  toastTimer = setTimeout(element.onclick, (tone === "good" ? 1 : 3) * SHOWN_MS);
 }
 
-// The words go last in the row, so that they push none of its buttons aside.
-function sayInRow(row, words, tone) {
-  const line = row.querySelector(".outcome") ?? document.createElement("p");
-  Object.assign(line, { textContent: words, className: `outcome toned ${tone}`, role: "status" });
-  (row.querySelector(".lead") ?? row).append(line);
+// What rows have yet to say. A new line in one would push down the rows after it.
+const unsaid = new Map();
+
+function sayWhatCanBeSaid() {
+  for (const [row, { words, tone }] of unsaid) {
+    if (stillRows().some((still) => row.compareDocumentPosition(still) === FOLLOWING)) continue;
+    unsaid.delete(row);
+    const line = row.querySelector(".outcome") ?? document.createElement("p");
+    Object.assign(line, { textContent: words, className: `outcome toned ${tone}`, role: "status" });
+    (row.querySelector(".lead") ?? row).append(line);
+  }
+}
+
+// In the row if there is one, and in a toast if there is none or the row must wait.
+function say(row, words, tone) {
+  if (row) unsaid.set(row, { words, tone });
+  sayWhatCanBeSaid();
+  if (!row || unsaid.has(row)) toast(words, tone);
 }
 
 function sayIsGone(row) {
-  // A table's row may only have left this page of the list, and a new line would move its button.
-  if (row.matches("tr") || row.querySelector(".outcome, form[aria-busy]")) return;
-  const hasNote = row.querySelector("textarea")?.value;
-  const words = "This has changed since it was shown.";
-  sayInRow(row, hasNote ? `${words} Your note has not been sent.` : words, "wait");
+  // A table's row may only have moved to another page of the list.
+  if (row.matches("tr, [data-acted]") || row.querySelector(".outcome") || unsaid.has(row)) return;
+  const note = row.querySelector("textarea")?.value ? " Your note has not been sent." : "";
+  unsaid.set(row, { words: `This has changed since it was shown.${note}`, tone: "wait" });
 }
+
+addEventListener("rtq:changed", sayWhatCanBeSaid);
 
 // The answer has `is_unknown` if the change may have been made.
 async function post(url, body) {
@@ -54,13 +68,13 @@ async function post(url, body) {
 }
 
 // The server acts on a form only once, so the way to learn what happened is to send it again.
-async function send(form, button, say) {
+async function send(form, button, row) {
   const url = button?.getAttribute("formaction") ?? form.getAttribute("action");
   const body = new URLSearchParams(new FormData(form, button));
   let answer = await post(url, body);
   if (!answer.is_unknown) return answer;
-  say(UNKNOWN, "wait");
   do {
+    say(row, UNKNOWN, "wait");
     await sleep(RETRY_MS);
     answer = await post(url, body);
   } while (answer.is_unknown || !answer.status || answer.status === 503);
@@ -73,10 +87,9 @@ addEventListener("submit", async (event) => {
   event.preventDefault();
   if (form.matches("[aria-busy], [data-done]")) return;
   const row = form.popover ? null : rowOf(form);
-  const say = (words, tone) => (row ? sayInRow(row, words, tone) : toast(words, tone));
   form.setAttribute("aria-busy", "true");
   row?.setAttribute("data-acted", "");
-  const answer = await send(form, event.submitter, say);
+  const answer = await send(form, event.submitter, row);
   if (answer.location) return location.assign(answer.location);
   form.removeAttribute("aria-busy");
   form.dispatchEvent(new CustomEvent("rtq:answer", { bubbles: true, detail: answer }));
@@ -87,7 +100,7 @@ addEventListener("submit", async (event) => {
     if (row) form.setAttribute("data-done", "");
   }
   const signed = answer.ok && row ? `${answer.message} Done by ${answer.by}.` : answer.message;
-  say(signed, answer.ok ? "good" : "bad");
+  say(row, signed, answer.ok ? "good" : "bad");
   setTimeout(() => row?.removeAttribute("data-acted"), (answer.ok ? 1 : 3) * SHOWN_MS);
   refresh({ force: true });
 });
