@@ -132,6 +132,7 @@ function breakers.open(name, cause, task, for_ms)
   for_ms = math.max(for_ms or breaker.cooldown_ms, 1)
   local kind = breaker.cause and "breaker_reopened" or "breaker_opened"
   breaker.cause, breaker.opened_at, breaker.opened_ticket = cause, tx.now, tx.ticket()
+  breaker.opened_by = task and task.id
   breaker.cools_at = tx.now + for_ms
   clear_counts(breaker)
   end_probe(breaker)

@@ -86,6 +86,10 @@ function steps.number_of(task, key)
   return sorted_sets.score("step_order:" .. task.id, key)
 end
 
+function steps.has_number(task, number)
+  return tonumber(sorted_sets.range("step_order:" .. task.id, number, 1)[2]) == number
+end
+
 function steps.any_from(task, number)
   return sorted_sets.range("step_order:" .. task.id, number, 1)[1] ~= nil
 end

@@ -8,6 +8,7 @@ local readiness = require("scheduling.readiness")
 local release_dependants = require("transitions.release_dependants")
 local runs = require("storage.runs")
 local sets = require("storage.sets")
+local steps = require("storage.steps")
 local tasks = require("storage.tasks")
 local tx = require("storage.transaction")
 
@@ -50,6 +51,8 @@ local function obstacle(task, options, waits_anew)
     return "trimmed"
   elseif runs.is_cancelled(task) then
     return "run_cancelled", task.run
+  elseif options.from_step and not steps.has_number(task, tonumber(options.from_step)) then
+    return "no_step", options.from_step
   elseif task.index == "held" then
     return nil
   elseif task.needs_from_step and not options.from_step then
@@ -99,7 +102,7 @@ end
 -- Refusals: "wrong_state", state | "forgotten", spawner | "run_cancelled", run |
 -- "parent_failed", root cause | "unique_held", holder | "budget_too_low", spent |
 -- "needs_from_step" | "not_held", state | "other_cause", its cause | "no_choice" |
--- "run_expired", run | "trimmed"
+-- "run_expired", run | "trimmed" | "no_step", its number
 return function(task, options)
   local waits_anew = must_wait_anew(task, options)
   local refusal, subject = obstacle(task, options, waits_anew)

@@ -85,14 +85,15 @@ class Task(Generic[R_co]):
         note: str | None = None,
         *,
         budget: units.Amount | None = None,
-        from_step: str | None = None,
+        from_step: str | int | None = None,
         reuse: bool = False,
         as_new: bool = False,
     ) -> None:
         """Give a failed or cancelled task a new allowance, and revive what failed because of it.
 
         The next attempt finds `note` in its handoff. `budget` replaces the budget that was passed.
-        `from_step` forgets the first step of that name, and all stored after it.
+        `from_step` forgets a step and all stored after it, so that they run again. Give the step's
+        `number`, or a name for the first step of that name. `steps()` has each one's cost.
 
         A task that is held for a fix is offered to every build again, and keeps its failure count.
         `reuse` says that the calls at which it stopped are the stored ones, whose results they get.
@@ -108,7 +109,7 @@ class Task(Generic[R_co]):
         note: str | None = None,
         *,
         budget: units.Amount | None = None,
-        from_step: str | None = None,
+        from_step: str | int | None = None,
         reuse: bool = False,
         as_new: bool = False,
     ) -> None:
@@ -178,7 +179,7 @@ class Task(Generic[R_co]):
         self,
         note: str | None,
         budget: units.Amount | None,
-        from_step: str | None,
+        from_step: str | int | None,
         reuse: bool,
         as_new: bool,
     ) -> Op[None]:

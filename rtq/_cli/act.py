@@ -46,7 +46,15 @@ def _act_on_run(link: Link, change: Change, id: str, chosen: Mapping[str, Any]) 
     type=params.Checked("amount", units.amount),
     help="Replace the budget that was passed.",
 )
-@click.option("--from-step", metavar="NAME", help="Forget this step, and all stored after it.")
+@click.option(
+    "--from-step", metavar="NAME", help="Do the first step of this name again, and all after it."
+)
+@click.option(
+    "--from-number",
+    type=click.IntRange(1, 2**53),
+    metavar="N",
+    help="The same, for the step that `rtq show` lists with this number.",
+)
 @click.option(
     "--reuse",
     is_flag=True,
@@ -61,6 +69,7 @@ def retry(
     note: str | None,
     budget: str | None,
     from_step: str | None,
+    from_number: int | None,
     reuse: bool,
     as_new: bool,
     **chosen: Any,
@@ -71,21 +80,25 @@ def retry(
     failed tasks. It takes cancelled ones with --state cancelled, and tasks that are held for a fix
     with --held, --cause, --reuse or --as-new. `rtq why ID` helps you to choose for a held task.
 
+    A retry from a step first says what will be done again, and what that cost. At a terminal, it
+    then asks.
+
     With another filter, or with a flag that says how to retry, --run is a filter too.
     """
-    if reuse + as_new + (from_step is not None) > 1:
-        raise click.UsageError("give only one of --reuse, --as-new and --from-step")
+    if reuse + as_new + (from_step is not None) + (from_number is not None) > 1:
+        raise click.UsageError("give only one of --reuse, --as-new, --from-step and --from-number")
+    step = from_number or from_step
     choice: Choice | None = "reuse" if reuse else "as_new" if as_new else None
     selection: Selection = chosen["selection"]
     change = changes.retry(
         note,
         budget,
-        from_step,
+        step,
         choice=choice,
         with_cancelled=bool(chosen["ids"] or selection.states),
         held=bool(selection.held),
     )
-    if (run := _whole_run(chosen)) and (note, budget, from_step, choice) == (None,) * 4:
+    if (run := _whole_run(chosen)) and (note, budget, step, choice) == (None,) * 4:
         _act_on_run(link, change, run, chosen)
     carry_out(link, change, **chosen)
 

@@ -17,7 +17,7 @@ from rtq._operator.changing import controls
 from rtq._operator.fleet import resources
 from rtq._operator.tasks import queries
 from rtq._wording import phrases
-from rtq._wording.words import relative
+from rtq._wording.words import one_line, relative
 
 if TYPE_CHECKING:
     from rtq._connections.link import Link
@@ -43,6 +43,9 @@ def _report(link: Link, found: list[BreakerInfo], as_json: bool) -> None:
         output.print_json(found)
     elif found:
         output.show(breaker_table(found, link.run(queries.now())))
+        for name, impact in link.run(resources.impacts(found)).items():
+            error = f" Task {impact.load.opened_by} opened it with: {one_line(impact.error)}"
+            output.show(f"{name} holds {impact.words}.{error if impact.error else ''}")
     else:
         output.show("Every breaker is closed.")
 

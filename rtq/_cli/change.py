@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, NoReturn
 
@@ -12,9 +13,11 @@ import click
 from rtq._api.actor import actor
 from rtq._cli import complain, output, params
 from rtq._cli.selection import selecting
+from rtq._core.errors import InvalidInput, TaskNotFound
 from rtq._core.text import plural
 from rtq._operator.changing import changes
 from rtq._operator.changing.changes import Change, Result, Targets
+from rtq._operator.explaining import rewinds
 from rtq._operator.tasks.holds import NO_CHOICE
 from rtq._operator.tasks.selection import Selection
 
@@ -35,7 +38,7 @@ targets = params.together(
     selecting,
     click.option("--all", "everything", is_flag=True, help="Every task that it applies to."),
     click.option("--dry-run", is_flag=True, help="Say what would change, and change nothing."),
-    click.option("-y", "--yes", is_flag=True, help="Do not ask before a change by filter."),
+    click.option("-y", "--yes", is_flag=True, help="Do not ask first."),
 )
 note_option = click.option(
     "--note", metavar="TEXT", help="For the task to read, in its handoff or in its answer."
@@ -58,6 +61,21 @@ def _show_kinds(found: Targets, *, stderr: bool) -> None:
     if rest := len(found.ids) - sum(count for _, count in shown):
         shown.append(("others", rest))
     output.show(*(f"{count:>8,}  {kind}" for kind, count in shown), stderr=stderr)
+
+
+def _show_rewinds(link: Link, ids: Sequence[str], from_step: str | int) -> bool:
+    """Says on stderr what would be done again. Returns whether there is anything."""
+    costs: list[float] = []
+    for id in ids:
+        with suppress(InvalidInput, TaskNotFound):  # The retry itself reports these.
+            rewind = link.run(rewinds.preview(id, from_step))
+            costs.append(rewind.cost)
+            if len(costs) <= _SHOWN:
+                output.show(rewind.words, stderr=True)
+    if len(costs) > 1:
+        total = f"{round(sum(costs), 9):,.15g}"
+        output.show(f"In all {len(costs):,} tasks, that work cost {total}.", stderr=True)
+    return bool(costs)
 
 
 def _confirm(question: str) -> bool:
@@ -107,10 +125,12 @@ def carry_out(
             output.show(words, stderr=True)
             if not chosen.ids:
                 report(Result(change.verb, [], {}, dry_run), as_json, status=1)
-        how = _HOW[change.choice]
-        question = f"{change.verb.capitalize()} {plural(len(chosen.ids), 'task')}{how}?"
-        if chosen.ids and not (yes or dry_run or _confirm(question)):
-            sys.exit(1)
+    must_ask = bool(chosen.ids) and not ids
+    if change.from_step is not None and _show_rewinds(link, chosen.ids, change.from_step):
+        must_ask |= sys.stdin.isatty()  # A script that names its tasks is never asked.
+    question = f"{change.verb.capitalize()} {plural(len(chosen.ids), 'task')}{_HOW[change.choice]}?"
+    if must_ask and not (yes or dry_run or _confirm(question)):
+        sys.exit(1)
     report(apply(link, change, chosen, dry_run), as_json)
 
 

@@ -13,7 +13,7 @@ from rtq._codec import values
 from rtq._connections.ops import SLICE, Argument, Op, Script, chunks, pairs, text
 from rtq._core import units
 from rtq._core.errors import Error, InvalidInput, InvalidState, TaskNotFound
-from rtq._core.text import quote, storable, suggest
+from rtq._core.text import storable
 from rtq._store import holds, requests, revival, runs, tasks
 from rtq._store.requests import Intent, Stale
 from rtq._store.tasks import catch_up, not_found
@@ -58,6 +58,8 @@ def _refusal(action: str, id: str, code: str, subject: str = "") -> Error:
         return CancelledWithSpawner(f"task {id} was cancelled with its spawner, {subject}")
     if code == "not_found":
         return not_found(id)
+    if code == "no_step":
+        return tasks.no_step_numbered(id, subject)
     if code == "budget_too_low":
         return InvalidInput(
             f"budget must be at least the {float(subject):g} that task {id} has spent"
@@ -68,7 +70,7 @@ def _refusal(action: str, id: str, code: str, subject: str = "") -> Error:
         "parent_failed": f"depends on task {subject}, which did not complete; retry that one",
         "unique_held": f"has a unique key that task {subject} now holds; wait for it, or cancel it",
         "still_stopping": "has an attempt that is still stopping; try again in a moment",
-        "forgotten": f"was cancelled for good when its spawner, {subject}, forgot that step",
+        "forgotten": f"was discarded when its spawner, {subject}, was retried from a step",
         "run_cancelled": f"is in a cancelled run; use `{command('retry', None, '--run', subject)}`",
         "trimmed": f"cannot be retried: {TRIMMED}; enqueue it anew, with a new id",
         "run_expired": f"cannot be retried: the retention of the run {subject} has ended, and the "
@@ -202,18 +204,16 @@ def cancel_one(id: str, by: str) -> Op[bool]:
     return True
 
 
-def _step_number(id: str, name: str) -> Op[str]:
-    rows = yield from tasks.steps(id)
-    if not rows and (yield from revival.of(id)).obstacle == "trimmed":
-        raise _refusal("retry", id, "trimmed")
-    for row in rows:
-        if row.name == name:
-            return row.fields["number"]
-    hint = suggest(name, {row.name for row in rows}) or f"; `{command('show', id)}` lists them"
-    raise InvalidInput(f"task {id} has stored no step named {quote(name)}{hint}")
+def _step_number(id: str, name: str) -> Op[int]:
+    try:
+        return (yield from tasks.steps_from(id, name))[0].number
+    except InvalidInput:
+        if (yield from revival.of(id)).obstacle == "trimmed":
+            raise _refusal("retry", id, "trimmed") from None
+        raise
 
 
-def _retry_from_step(
+def _retry_from_name(
     request: _Request, ids: Sequence[str], name: str, **options: object
 ) -> Op[Refusals]:
     refusals: Refusals = {}
@@ -260,11 +260,10 @@ def retry(
     cause = None if cause is None else holds.check_cause("cause", cause)
     amount = None if budget is None else units.amount("budget", budget)
     request = _Request("retry", len(ids), manner, note)
-    if from_step is None:
-        return request.apply(ids, budget=amount, choice=choice, cause=cause)
-    if not isinstance(from_step, str):
-        raise units.refuse("from_step", "the name of a step", from_step)
-    return _retry_from_step(request, ids, from_step, budget=amount, cause=cause)
+    if isinstance(from_step, str):
+        return _retry_from_name(request, ids, from_step, budget=amount, cause=cause)
+    number = None if from_step is None else units.whole("a step's number", from_step, 1, 2**53)
+    return request.apply(ids, from_step=number, budget=amount, choice=choice, cause=cause)
 
 
 def _answer(request: _Request, ids: Sequence[str], question: Question) -> Op[Refusals]:

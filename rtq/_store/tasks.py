@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from rtq._connections.ops import SLICE, AwaitEnd, Op, Script, pairs, parse_lane, read_hash, text
-from rtq._core.errors import TaskCancelled, TaskFailed, TaskNotFound, Unavailable
-from rtq._core.text import printable
+from rtq._core.errors import InvalidInput, TaskCancelled, TaskFailed, TaskNotFound, Unavailable
+from rtq._core.text import printable, quote, suggest
 from rtq._models.tasks import FINISHED, Reason, State, TaskInfo, known
 from rtq._store.rows import Row, has_all_parents, task_info
 from rtq._store.step_rows import StepPage, StepRow
@@ -37,6 +37,10 @@ class Output(NamedTuple):
 
 def not_found(id: str) -> TaskNotFound:
     return TaskNotFound(f"there is no task {id!r}; check the namespace, or its retention has ended")
+
+
+def no_step_numbered(id: str, number: int | str) -> InvalidInput:
+    return InvalidInput(f"task {id} has no step {number}; `{command('show', id)}` lists its steps")
 
 
 def catch_up(ids: Sequence[str], deadline: float = math.inf) -> Op[bool]:
@@ -106,13 +110,30 @@ def children(id: str, count: int) -> Op[tuple[int, list[str]]]:
     return reply["total"], [*map(text, reply["ids"])]
 
 
-def steps(id: str) -> Op[list[StepRow]]:
-    found = StepPage.of((yield from look_up(id, Script("read_steps", [id, 1]))))
+def steps(id: str, first: int = 1) -> Op[list[StepRow]]:
+    found = StepPage.of((yield from look_up(id, Script("read_steps", [id, first]))))
     rows = [*found.rows.values()]
     while found.next:
         found = StepPage.of(pairs((yield Script("read_steps", [id, found.next]))))
         rows += found.rows.values()
     return rows
+
+
+def steps_from(id: str, step: str | int) -> Op[list[StepRow]]:
+    """The step with that number, or the first with that name, and all that were stored after it."""
+    if isinstance(step, int):
+        rows = yield from steps(id, step)
+        if rows and rows[0].number == step:
+            return rows
+        raise no_step_numbered(id, step)
+    rows = yield from steps(id)
+    names = [row.name for row in rows]
+    if step in names:
+        return rows[names.index(step) :]
+    hint = suggest(step, set(names)) or f"; `{command('show', id)}` lists them"
+    if step.isdecimal():
+        hint = f"; for the step with that number, use --from-number {step}, or an int in Python"
+    raise InvalidInput(f"task {id} has stored no step named {quote(step)}{hint}")
 
 
 def counts() -> Op[dict[str, int]]:

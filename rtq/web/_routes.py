@@ -20,7 +20,7 @@ from rtq._wording.logs import log
 from rtq.web import _render, _wording
 from rtq.web._console import Console
 from rtq.web._links import own_path
-from rtq.web._pages import actions, bulk, config, fleet, overview, run, submit, task, tasks
+from rtq.web._pages import actions, bulk, config, fleet, overview, retry, run, submit, task, tasks
 from rtq.web._visit import Visit
 
 _Page: TypeAlias = Callable[[Visit], Response]
@@ -33,6 +33,7 @@ _ROUTES: dict[str, _Page] = {
     "GET /task": task.page,
     "GET /task.json": task.as_json,
     "GET /stream": task.stream,
+    "GET /retry": retry.page,
     "GET /run": run.page,
     "GET /resources": fleet.resources,
     "GET /workers": fleet.workers,

@@ -116,9 +116,9 @@ def test_a_task_that_has_compensated_is_told_to_retry_from_a_step(rig, cli):
         assert said.endswith("Next: rtq retry a --from-step NAME\n")
     ada = Visitor(rtq.web.create(rig.app, authenticate=lambda request: "ada"))
     page = ada.open("/task", id="a")
-    assert [button.text for button in page.one("#why").all("button")] == ["Retry from a step…"]
-    assert "required" in page.one("#retry").one("select").attrs
-    ada.press(page.one("#retry"), "Retry", from_step="charge")
+    assert page.all("#retry") == []
+    choices = ada.follow(page.one("#why"), "Retry from a step").one("tbody").all("tr")
+    ada.press(ada.follow(choices[-1], "From here"), "Retry from step 1")
     assert task.info().state == "ready"
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from rtq._connections import address
 from rtq._connections.link import Link
-from tests.mcp_server.test_tools import without_untrusted
+from tests.mcp_server.test_tools import pages, without_untrusted
 from tests.support import writes
 from tests.support.rig import Rig
 from tests.support.waiting import finished, until
@@ -70,6 +70,28 @@ def test_a_task_that_has_compensated_is_not_offered_a_plain_retry(rig, trusted):
     writes.send(rig, claim, writes.step("refund"))
     rig.fail(claim, fatal=1, needs_from_step=1)
     assert "--from-step NAME" in trusted("explain", id=task.id)["next"]["for_the_user"]
+
+
+def test_an_assistant_lists_steps_and_previews_a_retry_from_one(rig, trusted):
+    task = scenes.failed_agent(rig, turns=100, queue="rigged")
+    newest, oldest = pages(trusted, "read_output", id=task.id, part="steps")
+    assert newest["untrusted"].startswith('100. step model, cost 0.25: "answer 99"\n99. ')
+    assert len((newest["untrusted"] + oldest["untrusted"]).splitlines()) == 100
+    preview = trusted("retry", id=task.id, from_number=99, dry_run=True)
+    assert preview["untrusted"].endswith("does 2 steps again: model (2). That work cost 0.5.")
+    assert task.info().state == "failed"
+    trusted("retry", id=task.id, from_number=99)
+    assert task.steps()[-1].number == 98
+
+
+def test_an_assistant_reads_tokens_as_running_text(rig, trusted):
+    task = rig.add(queue="rigged")
+    tokens = [f" {number}" for number in range(5000)]
+    scenes.emit(rig, rig.one(task), *tokens)
+    read = pages(trusted, "read_output", id=task.id)
+    assert "".join(page["untrusted"] for page in read) == "".join(tokens)
+    assert trusted("read_output", id=task.id, part="end")["untrusted"].endswith(" 4998 4999")
+    task.cancel()
 
 
 def test_a_questions_value_and_unread_signals_are_shown_without_secrets(fleet, plain):

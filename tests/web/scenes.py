@@ -3,7 +3,7 @@
 import json
 
 from rtq._attempts.reports import failure_report
-from rtq._attempts.writes import Emit, WaitForAnswer
+from rtq._attempts.writes import Emit, StoreResult, WaitForAnswer
 from rtq._calls.calls import lines
 from rtq._codec import values
 from rtq._maintenance.scheduler import fire_due
@@ -58,3 +58,13 @@ def emit(rig, claim, *emitted, before=0):
 def schedule(rig, name, call, **options):
     rig.app.schedule(name, call, every="400d", **options)
     rig.run(fire_due([Ticker(rig.app._registry.schedules[name])]))
+
+
+def failed_agent(rig, turns, **options):
+    """Returns a failed task whose steps are all named "model", and cost 0.25 each."""
+    task, claim = rig.add(**options), rig.one()
+    fields = lines({"kind": "step", "name": '"model"', "cost": 0.25})
+    steps = [StoreResult(f"turn-{n}", fields, values.pack(f"answer {n}")) for n in range(turns)]
+    writes.send(rig, claim, *steps)
+    rig.fail(claim, fatal=1)
+    return task

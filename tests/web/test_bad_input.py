@@ -11,22 +11,24 @@ from tests.support.meter import measure
 from tests.web import scenes
 
 HOSTILE = "</textarea></title>\"'><x-evil/onclick=a()>"
-FILTERS = "text state queue handler tenant run error cause other_than cursor passed"
+FILTERS = "text state queue handler tenant needs run error cause other_than cursor passed"
 FIELDS = {
     "/": "span",
     "/queues": "from",
     "/tasks": f"{FILTERS} shown",
     "/find": "text",
-    "/task": "id step",
-    "/task.json": "id step",
-    "/stream": "id after said",
-    "/run": "id",
+    "/task": "id step whole",
+    "/task.json": "id",
+    "/stream": "id after attempt unfinished",
+    "/retry": "id step from_number",
+    "/run": "id sort",
     "/resources": "name",
-    "/events": "about",
+    "/events": "about before",
     "/bulk": f"{FILTERS} id verb began total example changed reason note budget "
     "ticked count pieces piece seen",
     "/submit": "handler argument.args queue priority delay budget tenant id",
-    "others": "id seen question note budget from_step name value queue resource duration schedule",
+    "others": "id seen question note budget from_number name value queue resource duration "
+    "schedule",
 }
 
 

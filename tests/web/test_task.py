@@ -46,7 +46,7 @@ def test_a_checkpoint_is_shown(ada, site):
     assert '"page": 2' in ada.open("/task", id=task.id).one("#checkpoint").text
 
 
-def test_a_retry_takes_a_note_a_budget_and_a_step(ada, site):
+def test_a_retry_takes_a_note_and_a_budget(ada, site):
     task = site.add(budget=1)
     writes.send(site, site.one(), writes.step("plan"), writes.step("write", cost=2))
     site.advance(31)
@@ -55,10 +55,23 @@ def test_a_retry_takes_a_note_a_budget_and_a_step(ada, site):
     assert "Retry with a budget of 4" in page.one("#why").text
     dialog = page.one("#retry")
     assert "at least the 2" in ada.press(dialog, "Retry", 400, budget="1.5").text
-    page = ada.press(dialog, "Retry", note="be brief", budget="9", from_step="write")
-    assert (task.info().budget, [step.name for step in task.steps()]) == (9, ["plan"])
+    page = ada.press(dialog, "Retry", note="be brief", budget="9")
+    assert (task.info().budget, [step.name for step in task.steps()]) == (9, ["plan", "write"])
     assert "Retried by ada" in page.one("#timeline").text
     assert "be brief" in page.one("#timeline").text
+
+
+def test_a_retry_from_any_step_says_first_what_is_done_again(ada, site):
+    task = scenes.failed_agent(site, turns=60)
+    choices = ada.follow(ada.open("/task", id=task.id).one("#retry"), "retry from a step")
+    assert len(ada.follow(choices, "10 earlier steps").one("tbody").all("tr")) == 10
+    page = ada.follow(choices.one("tbody").all("tr")[1], "From here")
+    assert "does 2 steps again: model (2). That work cost 0.5." in page.one("#rewind").text
+    for _ in range(2):  # As in a double click.
+        ada.press(page, "Retry from step 59", note="be brief")
+    assert [step.number for step in task.steps()] == [*range(1, 59)]
+    assert [action.note for action in task.info().actions] == ["be brief"]
+    assert "cannot be retried now" in ada.open("/retry", id=task.id, from_number=3).text
 
 
 def test_the_button_for_a_failed_dependant_retries_the_root_cause(ada, site):

@@ -10,13 +10,14 @@ from rtq._connections.ops import Op
 from rtq._core import units
 from rtq._core.errors import InvalidInput, InvalidState
 from rtq._core.text import plural
-from rtq._mcp.answers import Cause, EitherId, RunId, TaskId, subject
+from rtq._mcp.answers import Cause, EitherId, RunId, TaskId, Untrusted, subject
 from rtq._mcp.json_values import read_value
 from rtq._mcp.tool import Request, tool
 from rtq._models.tasks import Reason, RunInfo, TaskInfo
 from rtq._operator.advice import NO_QUESTION
 from rtq._operator.changing import changes, controls
 from rtq._operator.changing.changes import Change, Result, Targets
+from rtq._operator.explaining import rewinds
 from rtq._operator.tasks import queries, waits
 from rtq._operator.tasks.holds import MEANINGS, NO_CHOICE, Choice, check_cause
 from rtq._operator.tasks.selection import Selection
@@ -37,6 +38,11 @@ JsonText: TypeAlias = Annotated[
 class Done(BaseModel):
     done: str
     not_changed: str | None = None
+
+
+class Retried(Done):
+    untrusted: Untrusted[str | None] = None
+    """What a retry from a step does again, and what that cost."""
 
 
 def _done(result: Result) -> Done:
@@ -117,30 +123,46 @@ async def retry(
     run: RunId = None,
     note: Note = None,
     from_step: Annotated[
-        str | None, Field(description="Forget this step and all after it, so that they run again.")
+        str | None, Field(description="Do the first step of this name again, and all after it.")
     ] = None,
+    from_number: Annotated[
+        int | None, Field(description="The same, by the number that read_output's steps give.")
+    ] = None,
+    dry_run: Annotated[
+        bool, Field(description="With a step: only say what would be done again, and its cost.")
+    ] = False,
     cause: Cause = None,
     reuse: Annotated[bool, Field(description=f"For held tasks. {MEANINGS['reuse']}")] = False,
     as_new: Annotated[bool, Field(description=f"For held tasks. {MEANINGS['as_new']}")] = False,
-) -> Done:
+) -> Retried:
     """Give a failed or cancelled task, or a run, a new allowance. What failed because of it comes
-    back too. Use it only once the cause of the failure has been mended. It also resumes tasks
-    that are held for a fix. A wrong choice there repeats or skips real work, so pass reuse or
-    as_new only when the user has chosen it."""
-    if reuse + as_new + (from_step is not None) > 1:
-        raise InvalidInput("give only one of reuse, as_new and from_step")
+    back too. Use it only once the cause of the failure has been mended. Before a retry from a
+    step, show the user its dry_run. It also resumes tasks that are held for a fix. A wrong choice
+    there repeats or skips real work, so pass reuse or as_new only when the user has chosen it."""
+    if reuse + as_new + (from_step is not None) + (from_number is not None) > 1:
+        raise InvalidInput("give only one of reuse, as_new, from_step and from_number")
+    step = from_step if from_number is None else from_number
+    if dry_run and (step is None or id is None or cause is not None):
+        raise InvalidInput("dry_run goes only with a task's id, and from_step or from_number")
     choice: Choice | None = "reuse" if reuse else "as_new" if as_new else None
-    change = changes.retry(note, None, from_step, choice=choice, held=cause is not None)
+    change = changes.retry(note, None, step, choice=choice, held=cause is not None)
     if cause is not None:
-        return await _apply_to_held(request, change, _of_cause(cause, id, run))
+        return Retried(**dict(await _apply_to_held(request, change, _of_cause(cause, id, run))))
     found = await request.run(subject(id, run))
     if isinstance(found, RunInfo) and choice:
-        return await _apply_to_held(request, change, Selection(run=found.id))
-    if isinstance(found, RunInfo) and (note, from_step) != (None, None):
-        raise InvalidInput("note and from_step go only with a task's id")
+        return Retried(**dict(await _apply_to_held(request, change, Selection(run=found.id))))
+    if isinstance(found, RunInfo) and (note, step) != (None, None):
+        raise InvalidInput("note, from_step and from_number go only with a task's id")
     if bound := await request.run(_passed_bound(found)):
         raise InvalidState(f"it has passed {bound}, so only the user can retry it; see explain")
-    return await _apply(request, change, found)
+    if step is None:
+        return Retried(done=(await _apply(request, change, found)).done)
+    # The dry run gives the best refusal, and the preview must be read before steps are forgotten.
+    trial = changes.apply(change, Targets([found.id]), request.by, dry_run=True)
+    would = _done(await request.run(trial))
+    rewind = await request.run(rewinds.preview(found.id, step))
+    done = would if dry_run else await _apply(request, change, found)
+    return Retried(done=done.done, untrusted=rewind.words)
 
 
 async def _answer(request: Request, change: Change, id: str, question: str) -> Done:

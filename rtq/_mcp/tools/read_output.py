@@ -13,9 +13,13 @@ from rtq._connections.ops import Op
 from rtq._core import units
 from rtq._mcp.answers import PAGE_CHARS, Cursor, TaskId, Untrusted
 from rtq._mcp.tool import Request, tool
-from rtq._models.tasks import StreamEntry, TaskInfo
-from rtq._operator.tasks import queries
+from rtq._models.tasks import Step, StreamEntry, TaskInfo
+from rtq._operator.tasks import excerpts, queries
+from rtq._operator.tasks.summaries import step_result
 from rtq._operator.tasks.transcript import MaskingFollower, Transcript, entry_text, plain
+from rtq._wording.words import one_line
+
+_STEPS_PER_PAGE = 80
 
 
 class Output(BaseModel):
@@ -106,6 +110,19 @@ def _last_page_of(entries: list[StreamEntry]) -> list[StreamEntry]:
     return entries[start:]
 
 
+def _step_line(step: Step) -> str:
+    cost = f", cost {step.cost:.15g}" if step.cost else ""
+    outcome = one_line(step.error, 80) or (step_result(step) if step.ended_at else "not ended")
+    return f"{step.number}. {step.kind} {one_line(step.name, 60)}{cost}: {outcome}\n"
+
+
+def _steps(id: str, at: _Place) -> Op[_Page]:
+    """From the newest back. The cursor has the number of the next step to read."""
+    found = yield from excerpts.steps(id, _STEPS_PER_PAGE, at.after or None)
+    text = "".join(map(_step_line, reversed(found.numbered.values())))
+    return _Page(text, _Place(min(found.numbered, default=1) - 1), more=found.earlier > 0)
+
+
 def _of_result(info: TaskInfo, at: _Place) -> _Page:
     value = "" if info.result is None else info.result
     whole = value if isinstance(value, str) else to_json(value, ascii_only=False)
@@ -118,16 +135,21 @@ async def read_output(
     request: Request,
     id: TaskId,
     part: Annotated[
-        Literal["start", "end", "result"],
-        Field(description="The start or the end of what it printed and emitted, or its result."),
+        Literal["start", "end", "result", "steps"],
+        Field(
+            description="The start or the end of what it printed and emitted; its result; or its "
+            "steps, newest first, with their numbers and costs."
+        ),
     ] = "start",
     cursor: Cursor = None,
 ) -> Output:
-    """Read a page of what a task has printed and emitted, or of a long result."""
+    """Read a page of what a task has printed and emitted, of a long result, or of its steps."""
     at = _Place.of_cursor(cursor) if cursor else _Place()
     info = await request.run(queries.task(units.name("id", id)))
     if part == "result":
         page = _of_result(info, at)
+    elif part == "steps":
+        page = await request.run(_steps(id, at))
     else:
         page = await request.run(_tail(id) if part == "end" and not cursor else _from(id, at))
     return Output(state=info.state, untrusted=page.text, cursor=str(page.end), more=page.more)

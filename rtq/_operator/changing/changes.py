@@ -64,6 +64,8 @@ class Change:
     """A parent's cancel fails its children, so children that are to be cancelled go first."""
     choice: Choice | None = None
     """With one, a filter finds only tasks that are held for a fix."""
+    from_step: str | int | None = None
+    """The name or number of the step that a retry goes back to."""
 
     def __post_init__(self) -> None:
         self.act(Targets([]), {})  # Checks a note or a budget before anything is asked.
@@ -129,7 +131,7 @@ def _by_cause(
 def retry(
     note: str | None = None,
     budget: object = None,
-    from_step: str | None = None,
+    from_step: str | int | None = None,
     *,
     choice: Choice | None = None,
     with_cancelled: bool = False,
@@ -149,13 +151,14 @@ def retry(
 
     _refuse_inside_task("retry")
     if choice or held:
-        return Change("retry", [State.PENDING], act, choice=choice)
+        return Change("retry", [State.PENDING], act, choice=choice, from_step=from_step)
     return Change(
         "retry",
         [State.FAILED, State.CANCELLED] if with_cancelled else [State.FAILED],
         act,
         # A task that failed because of another comes back when that one is retried.
         suits=lambda info: not (info.reason == Reason.DEPENDENCY_FAILED and info.cause),
+        from_step=from_step,
     )
 
 

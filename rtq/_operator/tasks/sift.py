@@ -33,6 +33,8 @@ _RANDOM_ID, _LEAST_OF_A_RANDOM_ID = re.compile("[0-9a-f]{20}"), 8
 class Filter(Selection):
     text: str | None = None
     """In the id or the arguments, in any case."""
+    needs: str | None = None
+    """A resource."""
     cause: str | None = None
     """A `failures.cause_key`."""
     other_than: tuple[str, ...] = ()
@@ -161,6 +163,7 @@ class _Sieve:
             and wanted.queue in (None, queue)
             and wanted.name in (None, handler)
             and wanted.tenant in (None, task.tenant)
+            and (not wanted.needs or wanted.needs in parse_lane(task.lane)[3])
             and (is_asking or not wanted.unapproved)
             and (task.place == "held" or not wanted.held)
             and not (is_dependant and wanted.own_failures)

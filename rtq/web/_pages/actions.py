@@ -12,16 +12,16 @@ from rtq._operator.fleet import schedules
 from rtq.web._visit import Visit
 
 
-def _report(visit: Visit, result: Result, page: str) -> Response:
+def _report(visit: Visit, result: Result, page: str, *, go_there: bool = False) -> Response:
     for refusal in result.refused.values():
         raise refusal
-    return visit.done(result.words, page)
+    return visit.done(result.words, page, go_there=go_there)
 
 
-def _change_task(visit: Visit, change: Change) -> Response:
+def _change_task(visit: Visit, change: Change, *, go_there: bool = False) -> Response:
     id = visit.name("id")
     result = visit.run(changes.apply(change, Targets([id]), visit.person, intent=visit.intent))
-    return _report(visit, result, visit.links.task(id))
+    return _report(visit, result, visit.links.task(id), go_there=go_there)
 
 
 def _change_run(visit: Visit, change: Change) -> Response:
@@ -31,8 +31,10 @@ def _change_run(visit: Visit, change: Change) -> Response:
 
 
 def retry(visit: Visit) -> Response:
-    from_step = visit.fields.get("from_step") or None  # A step's name may end in a space.
-    return _change_task(visit, changes.retry(visit.text("note"), visit.text("budget"), from_step))
+    number = visit.number("from_number")
+    change = changes.retry(visit.text("note"), visit.text("budget"), number)
+    # A retry from a step is confirmed on a page of its own, which has nothing more to show.
+    return _change_task(visit, change, go_there=number is not None)
 
 
 def cancel(visit: Visit) -> Response:

@@ -7,14 +7,14 @@ from starlette.responses import Response
 from rtq._core import units
 from rtq._models.fleet import QueueInfo
 from rtq._models.tasks import State
-from rtq._operator.fleet import memory, throughput
+from rtq._operator.fleet import memory, resources, throughput
 from rtq.web._console import Overview
 from rtq.web._drawing import charts
 from rtq.web._visit import Visit
 
 # The length of each of the chart's bars, in seconds.
 _SPANS = {"10m": 10, "1h": 60, "24h": 1440}
-_BARS = 60
+_BARS, _BREAKERS_SHOWN = 60, 3
 _QUEUES_SHOWN, _QUEUES_PER_PAGE = 12, 100
 
 
@@ -41,6 +41,7 @@ def home(visit: Visit) -> Response:
         attention=attention,
         fleet=fleet,
         memory=memory,
+        impacts=visit.run(resources.impacts(fleet.breakers[:_BREAKERS_SHOWN])),
         now=fleet.now,
         counts=fleet.counts(),
         queues=sorted(busiest, key=lambda queue: queue.name),

@@ -14,6 +14,7 @@ from rtq._operator.explaining.explain import explain
 from rtq._operator.fleet import attention
 from rtq._operator.tasks import excerpts, queries, waits
 from rtq.web._drawing import timeline
+from rtq.web._pages.retry import can_retry
 from rtq.web._visit import Visit
 
 T = TypeVar("T")
@@ -57,6 +58,7 @@ def page(visit: Visit) -> Response:
         is_thorough=bool(visit.text("thorough")),
         is_whole=bool(visit.text("whole")),
         whole_step=visit.text("whole") and visit.number("step"),
+        can_retry=can_retry(info),
         request=attention.request_of(info),
         signals=waits.subjects(info, "signal"),
         unread=visit.run(queries.unread_signals(info)),
