@@ -15,7 +15,7 @@ from rtq._http_errors.retry_after import retry_after_ms
 _ERROR_STATUS = re.compile(r"[45][0-9][0-9]")
 
 
-class Answer(NamedTuple):
+class HttpAnswer(NamedTuple):
     status: int | None = None
     """The status of an error, from 400 up. An error in mid-stream has one only if its body does."""
     codes: frozenset[str] = frozenset()
@@ -24,7 +24,7 @@ class Answer(NamedTuple):
     retry_after_ms: int = 0
 
 
-def read_answer(error: BaseException, packages: Collection[str]) -> Answer:
+def read_answer(error: BaseException, packages: Collection[str]) -> HttpAnswer:
     """`packages` are those of the error's class and of its bases."""
     response = _field(error, "response")
     if "botocore" in packages:
@@ -42,7 +42,7 @@ def read_answer(error: BaseException, packages: Collection[str]) -> Answer:
         retry_after_ms(_field(error, "retry_after")),
         *(retry_after_ms(detail.get("retryDelay")) for detail in details),
     ]
-    return Answer(
+    return HttpAnswer(
         status=_error_status(*_statuses(error, response, packages), *codes),
         codes=_in_lower_case(*codes),
         message=str(body.get("message") or _field(error, "message") or ""),
@@ -50,9 +50,9 @@ def read_answer(error: BaseException, packages: Collection[str]) -> Answer:
     )
 
 
-def _of_botocore(response: dict[str, Any]) -> Answer:
+def _of_botocore(response: dict[str, Any]) -> HttpAnswer:
     error, metadata = _as_dict(response.get("Error")), _as_dict(response.get("ResponseMetadata"))
-    return Answer(
+    return HttpAnswer(
         status=_error_status(metadata.get("HTTPStatusCode")),
         codes=_in_lower_case(error.get("Code")),
         message=str(error.get("Message", "")),

@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator
 
 from rtq._core.errors import Error, StepFailed
-from rtq._http_errors.answers import Answer, read_answer
+from rtq._http_errors.answers import HttpAnswer, read_answer
 from rtq._http_errors.retry_after import MAX_RETRY_AFTER_MS
 
 _HTTPX = {"TimeoutException", "NetworkError", "RemoteProtocolError", "ProxyError"}
@@ -96,7 +96,7 @@ def noted_retry_after_ms(error: BaseException) -> int | None:
     return vars(error).get(_NOTE)
 
 
-def _outages(error: object, seen: set[int]) -> Iterator[Answer]:
+def _outages(error: object, seen: set[int]) -> Iterator[HttpAnswer]:
     """An answer for each outage among the error and its causes."""
     if not isinstance(error, BaseException) or id(error) in seen:
         return
@@ -105,7 +105,7 @@ def _outages(error: object, seen: set[int]) -> Iterator[Answer]:
         return  # Trouble with Redis, or a wait's timeout, is not the upstream's.
     classes = {(each.__module__.partition(".")[0], each.__name__) for each in type(error).__mro__}
     packages = {package for package, _ in classes if package in _OUTAGE_CLASSES} - {"builtins"}
-    answer = read_answer(error, packages) if packages else Answer()
+    answer = read_answer(error, packages) if packages else HttpAnswer()
     if _OWN_DEADLINE in classes or _TOO_LARGE.search(answer.message):
         return
     if (
@@ -123,7 +123,7 @@ def _outages(error: object, seen: set[int]) -> Iterator[Answer]:
         yield from _outages(inner, seen)
 
 
-def _tells_of_outage(answer: Answer) -> bool:
+def _tells_of_outage(answer: HttpAnswer) -> bool:
     return bool(
         answer.status in _STATUSES
         or answer.codes & _CODES

@@ -13,10 +13,8 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
 
-import msgpack
-
 from rtq._attempts.messages import Message
-from rtq._codec.values import pack
+from rtq._codec import framing
 from rtq._runner.messages import FromAttempt
 
 _CHUNK = 64 * 1024
@@ -36,7 +34,7 @@ class Pipe:
     def __init__(self, main: socket.socket, answers: socket.socket) -> None:
         self.socket = main
         self._answers = answers
-        self._unpacker = msgpack.Unpacker(max_buffer_size=0)
+        self._unpacker = framing.stream_reader()
         self.unread: list[Message] = []
         self._lock = threading.RLock()
         self._unsent: list[bytes] = []
@@ -69,7 +67,7 @@ class Pipe:
         return [Message.from_plain(*plain) for plain in self._unpacker]
 
     def send(self, message: Message) -> None:
-        data = pack(message.to_plain())
+        data = framing.pack(message.to_plain())
         with self._lock:
             self._unsent.append(data)
             if len(self._unsent) > 1:  # A signal handler or a finalizer has printed during a send.
@@ -96,7 +94,7 @@ class Pipe:
         return answer
 
     def _read_answers(self) -> None:
-        unpacker = msgpack.Unpacker(max_buffer_size=0)
+        unpacker = framing.stream_reader()
         with suppress(ConnectionError):
             while data := self._answers.recv(_CHUNK):
                 unpacker.feed(data)

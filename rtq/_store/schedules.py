@@ -7,7 +7,7 @@ import os
 from cronsim import CronSimError
 
 from rtq._calls import calls
-from rtq._codec import values
+from rtq._codec import framing
 from rtq._connections.ops import Argument, Op, Script, pairs, read_hash, text
 from rtq._core import units
 from rtq._core.errors import InvalidInput, InvalidState
@@ -66,7 +66,7 @@ def run_now(name: str, by: str, intent: Intent | None = None) -> Op[str]:
     now, stored = yield from read_hash("schedule_calls", [units.name("a schedule's name", name)])
     if name not in stored:
         raise unknown
-    _, *plain = values.decode(stored[name])
+    _, *plain = framing.unpack(stored[name])
     id = f"{name}@{from_ms(now):%Y-%m-%dT%H:%M:%SZ}~{os.urandom(3).hex()}"
     (call,) = yield from enqueue.complete([calls.from_plain([id, *plain])])
     args = [name, requests.options(by, intent), *enqueue.encode(call)]

@@ -36,7 +36,7 @@ class Chores:
             self._problem = None
             return bool(values.decode(report.value))
         if report.outcome != "interrupted":
-            problem = str(values.decode(report.value)[0])
+            problem = report.error
             if problem != self._problem:
                 log.error("%s; the worker will keep trying", problem)
             self._problem = problem

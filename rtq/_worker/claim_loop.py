@@ -12,7 +12,6 @@ from functools import partial
 from typing import TypeAlias
 
 from rtq._attempts.reports import Report
-from rtq._codec import values
 from rtq._connections import migration
 from rtq._connections.ops import SLICE, SLICE_BYTES, Op
 from rtq._core.errors import Error
@@ -51,7 +50,7 @@ def _log_ending(attempt: ClaimedAttempt, report: Report, result: str) -> None:
     elif report.outcome == "suspended":
         level, words = logging.INFO, f"suspended; {fate}"
     else:
-        error, traceback = values.decode(report.value)
+        error, traceback = report.error, report.traceback
         words = f"{report.outcome}: {error}; {fate}"
         about["rtq_traceback"] = traceback if report.outcome == "error" else ""
         if report.outcome == "cancelled":

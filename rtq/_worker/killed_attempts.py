@@ -8,7 +8,6 @@ from contextlib import suppress
 from functools import partial
 
 from rtq._api.hooks import KilledAttempt
-from rtq._codec import values
 from rtq._connections.ops import SLICE
 from rtq._core.errors import Damaged, Error
 from rtq._core.text import plural
@@ -81,5 +80,5 @@ class KilledAttempts:
             return
         report = await self._calls.call(ON_KILLED, "-", rows, _CALL_SECONDS * 1000)
         if report.outcome != "completed":
-            why = values.decode(report.value)[0]
+            why = report.error
             log.warning("reporting %s failed: %s", plural(len(rows), "killed attempt"), why)

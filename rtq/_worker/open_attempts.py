@@ -12,7 +12,7 @@ from functools import partial
 from rtq._attempts import reads, writes
 from rtq._attempts.messages import Message
 from rtq._attempts.reports import Report, failure_report
-from rtq._codec import values
+from rtq._codec import framing
 from rtq._core.errors import Damaged, Error
 from rtq._maintenance.retrying_store import RetryingStore
 from rtq._maintenance.task_scope import TaskScope
@@ -32,7 +32,7 @@ _REFUSED_ENDING_SECONDS = 3.0
 
 
 def _size_of_followups(report: Report) -> int:
-    return len(values.pack(report.followups))
+    return len(framing.pack(report.followups))
 
 
 class OpenAttempts:
@@ -111,7 +111,7 @@ class OpenAttempts:
     def stop(self, attempt: ClaimedAttempt, report: Report) -> None:
         """Stop an attempt whose writes Redis has lost, or refuses."""
         if not (attempt.report or attempt.stopped_with):
-            log.warning("stopping it: %s", values.decode(report.value)[0], extra=attempt.about())
+            log.warning("stopping it: %s", report.error, extra=attempt.about())
             self._pool.stop(attempt, report)
 
     def refuse_ending(self, attempt: ClaimedAttempt, report: Report, error: Error) -> None:

@@ -9,7 +9,6 @@ from functools import partial
 
 from rtq._attempts.reports import Report
 from rtq._calls.calls import PROBE
-from rtq._codec import values
 from rtq._declarations.manifest import Manifest
 from rtq._maintenance.alarm import Alarm
 from rtq._maintenance.probe_functions import ProbeFunctions, confirmed, fields_of
@@ -93,7 +92,7 @@ class Probes:
         if report.outcome == "completed":
             return ""
         if report.outcome != "interrupted":
-            problem = str(values.decode(report.value)[0])
+            problem = report.error
         elif self._calls.shutting_down:
             return None
         else:

@@ -10,10 +10,8 @@ import sys
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
-import msgpack
-
 from rtq._attempts.messages import Message
-from rtq._codec.values import pack
+from rtq._codec import framing
 from rtq._runner.messages import Proceed
 from rtq._wording.logs import log
 from rtq._worker.processes import Processes
@@ -90,7 +88,7 @@ class Runner:
         self._loop = asyncio.get_running_loop()
         self._exited = self._loop.create_future()
         self._deadline: asyncio.TimerHandle | None = None
-        self._unpacker = msgpack.Unpacker(max_buffer_size=0)
+        self._unpacker = framing.stream_reader()
         self._last_messages: list[Message] = []
         """Those that came once it was dying. They wait until all that it started has ended."""
         with ExitStack() as near, ExitStack() as far:
@@ -113,10 +111,10 @@ class Runner:
         return self.killed or self._exited.done()
 
     def send(self, message: Message) -> None:
-        self._main.write(pack(message.to_plain()))
+        self._main.write(framing.pack(message.to_plain()))
 
     def answer(self, request: int, value: object) -> None:
-        self._answers.write(pack((request, value)))
+        self._answers.write(framing.pack((request, value)))
 
     def enter(self) -> None:
         """Let a runner that has imported the app enter its lifespans."""
