@@ -3,50 +3,48 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from rtq._calls import options as task_options
 from rtq._core.errors import InvalidInput
 from rtq._core.text import clip
 
-_TEXT = (str, "str", str | None, "str | None")
+
+class Parameter(NamedTuple):
+    name: str
+    kind: str
+    """The name of one of `inspect.Parameter`'s kinds, such as "KEYWORD_ONLY"."""
+    has_no_default: bool
+
+    @property
+    def is_required(self) -> bool:
+        return self.has_no_default and not self.kind.startswith("VAR_")
 
 
 class Parameters:
-    """What a handler takes, in a form that can be published: (name, kind, required, is text)."""
+    """What a handler takes, in a form that can be published."""
 
-    def __init__(self, handler: str, listed: Sequence[Sequence[Any]]) -> None:
+    def __init__(self, handler: str, rows: Iterable[Sequence[Any]]) -> None:
         self.handler = handler
-        self.listed = listed
+        self.listed = [Parameter(*row[:3]) for row in rows]  # Other releases' rows are longer.
         self._fitting: set[tuple[object, ...]] = set()
 
     @classmethod
     def of(cls, handler: str, signature: inspect.Signature) -> Parameters:
         found = signature.parameters.values()
-        return cls(
-            handler,
-            [(p.name, p.kind.name, p.default is p.empty, p.annotation in _TEXT) for p in found],
-        )
+        return cls(handler, [(p.name, p.kind.name, p.default is p.empty) for p in found])
 
-    def _at(self, argument: int | str) -> Sequence[Any] | None:
-        for position, row in enumerate(self.listed):
-            name, kind = row[:2]
+    def name_at(self, argument: int | str) -> str:
+        """The parameter that gets the argument at this position, or of this name, if any does."""
+        for position, (name, kind, _) in enumerate(self.listed):
             if isinstance(argument, str):
                 found = kind == "VAR_KEYWORD" or (name == argument and "KEYWORD" in kind)
             else:
                 found = kind == "VAR_POSITIONAL" or (position == argument and "POSITIONAL" in kind)
             if found:
-                return row
-        return None
-
-    def name_at(self, argument: int | str) -> str:
-        """The parameter that gets the argument at this position, or of this name, if any does."""
-        return str(row[0]) if (row := self._at(argument)) else ""
-
-    def takes_text(self, argument: int | str) -> bool:
-        """Is it annotated as `str`, or as a type that is stored as text?"""
-        return bool((row := self._at(argument)) and row[3])
+                return name
+        return ""
 
     def each(
         self, convert: Callable[[str, Any], Any], args: Sequence[Any], kwargs: Mapping[str, Any]
@@ -65,7 +63,7 @@ class Parameters:
                     getattr(inspect.Parameter, kind),
                     default=inspect.Parameter.empty if required else ...,
                 )
-                for name, kind, required, *_ in self.listed
+                for name, kind, required in self.listed
             ]
         )
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -16,19 +16,22 @@ from rtq._calls.parameters import Parameters
 from rtq._calls.signatures import Signature
 from rtq._codec import values
 from rtq._codec.hints import is_plainly_right
+from rtq._codec.json_input import as_meant
 from rtq._codec.packing import GUARD, Flattened, Typed
+from rtq._codec.places import ANYWHERE, Place
 from rtq._codec.values import Sender
 from rtq._core.errors import InvalidInput
 from rtq._core.text import clip, storable, suggest
 
-_MAX_DOC_CHARS, _MAX_SCHEMA_CHARS = 4000, 100_000
+_MAX_DOC_CHARS = 4000
+_MAX_SCHEMA_CHARS, _SMALL_SCHEMA_CHARS = 100_000, 500
 
 
 @dataclass(frozen=True)
 class HandlerInfo:
     name: str
     options: Checked
-    """Those that it declares, under their stored names."""
+    """The options that it declares, under their stored names."""
     parameters: Parameters
     doc: str
     schema: dict[str, Any]
@@ -47,7 +50,7 @@ class HandlerInfo:
             found["options"],
             parameters,
             found.get("doc", ""),
-            json.loads(found["schema"]) if "schema" in found else _any_values(parameters),
+            json.loads(found["schema"]) if "schema" in found else _from_release_1_0(found),
             found.get("rebuilt", []),
             "schema" in found,
         )
@@ -57,8 +60,13 @@ class HandlerInfo:
         return Template(self.name, self.options).queue
 
     def schema_of(self, parameter: str) -> dict[str, Any]:
-        kind = next(row[1] for row in self.parameters.listed if row[0] == parameter)
-        return _one_value(self.schema, parameter, kind)
+        """The schema of one argument that a parameter takes, complete in itself."""
+        kind = next(each.kind for each in self.parameters.listed if each.name == parameter)
+        own = (
+            self.schema["properties"].get(parameter, self.schema.get("additionalProperties")) or {}
+        )
+        own = own.get("items", {}) if kind == "VAR_POSITIONAL" else own
+        return {**own, "$defs": self.schema.get("$defs", {})}
 
     def require_fit(self, parameter: str, plain: object) -> None:
         from rtq._codec.schemas import problem_with
@@ -73,34 +81,32 @@ class HandlerInfo:
         return value is None and self.schema_of(parameter).get("default", ...) is None
 
 
-def _one_value(schema: dict[str, Any], parameter: str, kind: str) -> dict[str, Any]:
-    """The schema of one argument that a parameter takes, complete in itself."""
-    own = schema["properties"].get(parameter, schema.get("additionalProperties")) or {}
-    own = own.get("items", {}) if kind == "VAR_POSITIONAL" else own
-    return {**own, "$defs": schema.get("$defs", {})}
-
-
-def _any_values(parameters: Parameters) -> dict[str, Any]:
-    """For what 1.0 published, which has no schema."""
-    named = [row for row in parameters.listed if not row[1].startswith("VAR_")]
+def _from_release_1_0(found: dict[str, Any]) -> dict[str, Any]:
+    """It published no schema, but its rows say which parameters are text."""
+    named = [row for row in found["parameters"] if not row[1].startswith("VAR_")]
     return {
         "type": "object",
-        "properties": {row[0]: {"type": "string"} if row[3] else {} for row in named},
-        "required": [row[0] for row in named if row[2]],
+        "properties": {
+            name: {"type": "string"} if is_text else {} for name, _, _, is_text in named
+        },
+        "required": [name for name, _, is_required, _ in named if is_required],
     }
 
 
-def _kinds(schema: dict[str, Any], shared: dict[str, Any]) -> set[str]:
-    if "$ref" in schema:
-        return {str(shared.get(schema["$ref"].rpartition("/")[2], {}).get("type"))}
-    choices = (_kinds(each, shared) for each in schema.get("anyOf", ()))
-    return set[str]().union(*choices) or {str(schema.get("type"))}
+def _within_limit(schema: dict[str, Any]) -> str:
+    """As JSON. If that is too long, the parameters that have large types take any value."""
+    if len(whole := values.to_json(schema)) <= _MAX_SCHEMA_CHARS:
+        return whole
 
+    def if_small(own: object) -> object:
+        encoded = values.to_json(own)
+        return own if len(encoded) <= _SMALL_SCHEMA_CHARS and '"$ref"' not in encoded else {}
 
-def _is_text(schema: dict[str, Any]) -> bool:
-    """A decimal may be a number too, but as a float it would lose digits."""
-    kinds = _kinds(schema, schema["$defs"])
-    return "string" in kinds and kinds <= {"string", "number", "null"}
+    properties = {name: if_small(own) for name, own in schema["properties"].items()}
+    others = if_small(schema["additionalProperties"])
+    return values.to_json(
+        schema | {"properties": properties, "additionalProperties": others, "$defs": {}}
+    )
 
 
 def _doc(function: Callable[..., Any]) -> str:
@@ -110,25 +116,14 @@ def _doc(function: Callable[..., Any]) -> str:
 
 
 def publication(template: Template, signature: Signature, function: Callable[..., Any]) -> bytes:
-    schema = signature.schema
-    encoded = values.to_json(schema)
-    parameters = [
-        (
-            name,
-            kind,
-            required,
-            is_text or (name in signature.rebuilt and _is_text(_one_value(schema, name, kind))),
-        )
-        for name, kind, required, is_text in signature.parameters.listed
-    ]
-    published = {
-        "options": template.options,
-        "parameters": parameters,
-        "doc": clip(storable(_doc(function)), _MAX_DOC_CHARS),
-        "rebuilt": signature.rebuilt,
-    }
     return values.pack(
-        published | ({"schema": encoded} if len(encoded) <= _MAX_SCHEMA_CHARS else {})
+        {
+            "options": template.options,
+            "parameters": signature.parameters.listed,
+            "doc": clip(storable(_doc(function)), _MAX_DOC_CHARS),
+            "rebuilt": signature.rebuilt,
+            "schema": _within_limit(signature.schema),
+        }
     )
 
 
@@ -166,6 +161,8 @@ class Published:
     def __init__(self, publications: Mapping[str, bytes]) -> None:
         self._publications = publications
         self._known: dict[str, HandlerInfo] = {}
+        self.if_unknown = "start a worker that has it, or give a queue"
+        """The advice for a name that is unknown, and like no other."""
 
     def __contains__(self, name: str) -> bool:
         return name in self._publications
@@ -178,8 +175,29 @@ class Published:
     def parameters(self, name: str) -> Parameters:
         return self[name].parameters if name in self else Parameters(name, [])
 
+    def encode_written(
+        self,
+        name: str,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        read: Callable[[str, Any, Place], Any] = as_meant,
+    ) -> bytes:
+        """The payload for arguments that a person or an assistant wrote.
+
+        `read` gets each argument's label, its value, and what its parameter allows.
+        """
+
+        def convert(parameter: str, value: object) -> object:
+            if not parameter:
+                return read("an argument", value, ANYWHERE)
+            place = Place.of(self[name].schema_of(parameter))
+            return read(f"the argument {parameter} of {name}", value, place)
+
+        args, kwargs = self.parameters(name).each(convert, args, kwargs)
+        return values.encode_arguments(tuple(args), kwargs)
+
     def has_all_for(self, template: Template) -> bool:
-        """A handler's publication may name another, as its `on_failure`."""
+        """Includes the handler that a publication names as its `on_failure`."""
         names = template.unknown_handlers
         if template.by_name and template.name in self:
             names = [*names, *Template("", self[template.name].options).unknown_handlers]
@@ -194,7 +212,7 @@ class Published:
             payload = self._marked(template.name, payload)
         if (on_failure := template.on_failure) and on_failure.by_name:
             found = self._with_declared_options(on_failure)
-            if any(row[2] and "VAR_" not in row[1] for row in self.parameters(found.name).listed):
+            if any(each.is_required for each in self.parameters(found.name).listed):
                 raise InvalidInput(f"on_failure {NO_ARGUMENTS}, but {found.name} needs some")
             template = template.replacing({"on_failure": [found.name, found.options, False]})
         return Call(template, payload, call.id)
@@ -205,17 +223,17 @@ class Published:
         if "queue" in own.options:
             return Template(own.name, own.options)
         hint = suggest(own.name, self._publications)
-        fix = hint or "; start a worker that has it, or give a queue"
+        fix = hint or f"; {self.if_unknown}"
         raise InvalidInput(f"no worker has published a handler named {own.name!r}{fix}")
 
     def _marked(self, name: str, payload: bytes) -> bytes:
-        if not payload:  # A plan's, which could not be read.
+        if not payload:  # A plan's reader could not read the arguments.
             return payload
         args, kwargs = values.decode_arguments(payload, typed=True)
         if name in self:
             self[name].parameters.check(args, kwargs)
             args, kwargs = self[name].parameters.each(partial(_checked, self[name]), args, kwargs)
-        else:  # Any of them may need converting.
+        else:  # The annotations are unknown, so any argument may need converting.
             args, kwargs = [*map(_typed, args)], {key: _typed(kwargs[key]) for key in kwargs}
         return values.encode_arguments(tuple(args), kwargs, Sender.BY_NAME)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from rtq._cli.value import read_value
+from rtq._cli.value import read_computed_value, read_value
 from rtq._core.errors import InvalidInput, InvalidState
 
 
@@ -42,7 +42,7 @@ def attempt() -> None:
 @click.argument("value")
 def checkpoint(value: str) -> None:
     """Store a value for later attempts."""
-    _request("checkpoint", read_value(value))
+    _request("checkpoint", read_computed_value(value))
 
 
 @attempt.command()
@@ -56,7 +56,7 @@ def progress(message: str) -> None:
 @click.argument("value")
 def emit(value: str) -> None:
     """Append a value to the task's stream."""
-    _request("emit", read_value(value))
+    _request("emit", read_computed_value(value))
 
 
 @attempt.command()
@@ -70,7 +70,7 @@ def spend(amount: str) -> None:
 @click.argument("value")
 def result(value: str) -> None:
     """Set the result, which counts if the program exits with 0."""
-    _request("result", read_value(value))
+    _request("result", read_computed_value(value))
 
 
 @attempt.command()

@@ -48,6 +48,7 @@ def _facts(info: TaskInfo, why: Explanation | None, now: datetime) -> Iterator[t
     weights = {name: f" ({weight:,})" for name, weight in info.weights.items()}
     yield "needs", ", ".join(name + weights.get(name, "") for name in info.needs)
     yield "enqueued", f"{stamp(info.enqueued_at)}, {relative(info.enqueued_at, now)}"
+    yield "submitted by", info.submitted_by
     yield "expires", stamp(info.expires_at) if info.expires_at and not info.attempts else ""
     yield "run", info.run_id
     yield "spawner", info.spawner

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 
+from rtq._api.actor import actor
 from rtq._calls import options as task_options
 from rtq._calls.calls import COMMAND, Call, Template
 from rtq._calls.commands import encode_command
@@ -79,10 +80,6 @@ def _checked(given: dict[str, Any]) -> task_options.Checked:
     return task_options.check_typed(typed, _flag)
 
 
-def _argument(word: str, *, is_text: bool) -> object:
-    return word if is_text else json_or_text("an argument", word, allow_nan=False)
-
-
 def _pairs(flag: str, pairs: Sequence[str]) -> dict[str, str]:
     for pair in pairs:
         if "=" not in pair[1:]:
@@ -94,12 +91,9 @@ def _handler_call(
     link: Link, words: Sequence[str], pairs: Sequence[str], options: task_options.Checked
 ) -> Call[Any]:
     name, published = units.name("NAME", words[0]), link.run(submission.published())
-    takes_text = published.parameters(name).takes_text
-    args = [_argument(word, is_text=takes_text(i)) for i, word in enumerate(words[1:])]
-    named = _pairs("--kwarg", pairs).items()
-    kwargs = {key: _argument(word, is_text=takes_text(key)) for key, word in named}
+    payload = published.encode_written(name, words[1:], _pairs("--kwarg", pairs), json_or_text)
     try:
-        return submission.call_by_name(published, name, args, kwargs, options)
+        return submission.call_by_name(published, name, payload, options)
     except InvalidInput as error:
         if name not in published and shutil.which(name):
             error.add_note("(to run the program of that name, put -- before it)")
@@ -196,8 +190,8 @@ def submit(
       rtq submit --needs llm --timeout 2h -- my-agent -p "fix the build"
       rtq submit --file plan.yaml --wait
 
-    An argument is read as JSON if it is JSON, unless the handler declares it a str. Options not
-    given are the handler's own.
+    An argument is read as JSON if it is JSON, unless the handler declares a type that is written as
+    text, such as a str, a Decimal or a date. Options not given are the handler's own.
     """
     rest: list[str] = click.get_current_context().meta.get(_PROGRAM, [])
     given = {name: value for name, value in options.items() if value not in (None, ())}
@@ -224,7 +218,7 @@ def submit(
         _rehearse(link, work, as_json)
         return
 
-    receipt = link.run(submission.submit(work))
+    receipt = link.run(submission.submit(work, actor()))
     _tell(receipt)
     output.print_json(receipt.ids) if as_json else click.echo("\n".join(receipt.ids))
     if wait:

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import sys
 
-from rtq._codec.json_input import json_or_text
+from rtq._codec.json_input import NotJson, json_or_text, read_json
 from rtq._codec.values import MAX_BYTES
 from rtq._core.errors import InvalidInput
 
 _MAX_TEXT = 8 * MAX_BYTES  # JSON spends up to six bytes on one.
 
 
-def read_value(word: str) -> object:
-    """JSON if it is JSON, else text. "-" reads stdin."""
+def _text(word: str) -> str:
+    """The word itself, or stdin if it is "-"."""
     try:
         word = sys.stdin.read(_MAX_TEXT + 1) if word == "-" else word
     except UnicodeDecodeError:
@@ -21,4 +21,19 @@ def read_value(word: str) -> object:
         ) from None
     if len(word) > _MAX_TEXT:
         raise InvalidInput("the value is too large: the limit is 1 MiB once stored")
-    return json_or_text("the value", word)
+    return word
+
+
+def read_value(word: str) -> object:
+    """JSON if it is JSON, else text. A number that a float cannot hold is refused."""
+    return json_or_text("the value", _text(word))
+
+
+def read_computed_value(word: str) -> object:
+    """For a program's output, whose numbers may be longer than a float, as bc's are. They are
+    rounded, since a refusal would lose the work that made them."""
+    text = _text(word)
+    try:
+        return read_json("the value", text)
+    except NotJson:
+        return text

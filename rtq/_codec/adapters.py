@@ -34,6 +34,8 @@ from rtq._core.text import clip, describe
 _PROBLEMS_SHOWN = 3
 # What a validator raises at data of the wrong form. Any other error may pass, as an outage does.
 _DATA_ERRORS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+_DECIMAL_BOUNDS = ("gt", "ge", "lt", "le", "multiple_of")
+_DECIMAL_SETTINGS = ("max_digits", "decimal_places", "allow_inf_nan")
 _UNKNOWN_KEY = ("extra_forbidden", "unexpected_keyword_argument")
 
 
@@ -277,6 +279,13 @@ class Adapter:
 class _Schemas(GenerateJsonSchema):
     def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> dict[str, Any]:
         return {}
+
+    def decimal_schema(self, schema: Any) -> dict[str, Any]:
+        """pydantic's own cannot be told from that of `float | str`, and lets any text pass."""
+        rules = {name: str(schema[name]) for name in _DECIMAL_BOUNDS if name in schema}
+        rules |= {name: schema[name] for name in _DECIMAL_SETTINGS if name in schema}
+        marked = {"format": "decimal", "decimal": rules}
+        return {"anyOf": [{"type": "number", **marked}, {"type": "string", **marked}]}
 
     def enum_schema(self, schema: Any) -> dict[str, Any]:
         if not issubclass(schema["cls"], Flag):

@@ -1,7 +1,7 @@
 """Checking a value against a handler's JSON Schema, where its code is out of reach.
 
-The worker has the last word. This only spares the caller a task that is bound to fail, so it lets
-through what is in doubt.
+The worker checks the value again, by the annotation itself. This check only spares the caller a
+task that is bound to fail, so it accepts a value when in doubt.
 """
 
 from __future__ import annotations
@@ -9,20 +9,23 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
+from decimal import Decimal
 from functools import cache
 from typing import Any
 from uuid import UUID
 
+import pydantic_core
 from jsonschema import Draft202012Validator, FormatChecker, ValidationError, validators
 from jsonschema.exceptions import best_match
 from pydantic import SecretBytes, SecretStr
+from pydantic_core.core_schema import decimal_schema
 from referencing import Registry
 
 from rtq._codec import scalars
 from rtq._codec.adapters import Adapter, Misfit
+from rtq._codec.places import Place
 from rtq._core.text import clip
 
-_MAX_REFERENCES = 8
 _FORMATS = {"uuid": UUID, "date": date, "date-time": datetime, "time": time, "duration": timedelta}
 
 
@@ -43,16 +46,44 @@ def _is_text(checker: object, value: object) -> bool:
     return isinstance(value, str | bytes) or scalars.as_text(value) is not None
 
 
+def _decimal(
+    validator: object, rules: dict[str, Any], value: object, schema: object
+) -> Iterator[ValidationError]:
+    """The keyword that `adapters` adds for a decimal, since `minimum` and its like ignore text."""
+    if isinstance(value, str | int | float | Decimal):
+        exact: dict[str, Any] = {
+            name: Decimal(rule) if isinstance(rule, str) else rule for name, rule in rules.items()
+        }
+        try:
+            pydantic_core.SchemaValidator(decimal_schema(**exact)).validate_python(value)
+        except pydantic_core.ValidationError as error:
+            problem = error.errors()[0]
+            is_unreadable = problem["type"] == "decimal_parsing"
+            words = (
+                "it is not a valid decimal, such as 1234.50" if is_unreadable else problem["msg"]
+            )
+            yield ValidationError(words)
+
+
 _Validator = validators.extend(  # type: ignore[no-untyped-call]
     Draft202012Validator,
+    validators={"decimal": _decimal},
     type_checker=Draft202012Validator.TYPE_CHECKER.redefine("string", _is_text),
 )
+
+
+def _cause(error: ValidationError) -> ValidationError:
+    """In a union such as `date | None`, the error of the one alternative of the value's type."""
+    inner = error.context or []
+    other_types = {e.schema_path[0] for e in inner if e.validator == "type" and not e.path}
+    left = [each for each in inner if each.schema_path[0] not in other_types]
+    return _cause(left[0]) if len({each.schema_path[0] for each in left}) == 1 else error
 
 
 def _words(error: ValidationError) -> str:
     """jsonschema's own words repeat the value, which may be secret."""
     rule, wanted = error.validator, error.validator_value
-    if rule in ("required", "additionalProperties"):
+    if rule in ("required", "additionalProperties", "decimal"):
         return str(error.message)
     if rule in ("anyOf", "oneOf"):
         return "it is of none of the types allowed"
@@ -63,45 +94,23 @@ def _words(error: ValidationError) -> str:
     }.get(str(rule), f"it breaks the rule {rule}: {wanted}")
 
 
-def _choices(
-    schemas: list[Any], shared: dict[str, Any], depth: int = 0
-) -> Iterator[dict[str, Any]]:
-    """The schemas that these stand for, through references and unions."""
-    for schema in schemas:
-        if isinstance(schema, dict) and depth < _MAX_REFERENCES:
-            inner = [*schema.get("anyOf", ()), *schema.get("oneOf", ()), *schema.get("allOf", ())]
-            if "$ref" in schema:
-                inner.append(shared.get(schema["$ref"].rpartition("/")[2]))
-            yield from _choices(inner, shared, depth + 1) if inner else [schema]
-
-
-def _described(value: Any, schemas: list[Any], shared: dict[str, Any]) -> Any:
-    choices = list({id(each): each for each in _choices(schemas, shared)}.values())
+def _described(value: Any, place: Place) -> Any:
     if isinstance(value, dict):
         for key, item in value.items():
-            inner = [
-                each.get("properties", {}).get(key, each.get("additionalProperties"))
-                for each in choices
-            ]
-            value[key] = _described(item, inner, shared)
+            value[key] = _described(item, place.member(key))
     elif isinstance(value, list):
         for at, item in enumerate(value):
-            inner = [
-                (each.get("prefixItems", [])[at:] or [each.get("items")])[0] for each in choices
-            ]
-            value[at] = _described(item, inner, shared)
+            value[at] = _described(item, place.item(at))
     else:
-        return _described_scalar(
-            value, [each.get("format") or each.get("type") for each in choices]
-        )
+        return _described_scalar(value, place.kinds)
     return value
 
 
-def _described_scalar(value: Any, kinds: list[Any]) -> Any:
+def _described_scalar(value: Any, kinds: set[str]) -> Any:
     if isinstance(value, str | bytes) and "password" in kinds:
         return SecretStr(value) if isinstance(value, str) else SecretBytes(value)
     has_zone = isinstance(value, datetime | time) and value.tzinfo is not None
-    if kinds and None not in kinds and not (has_zone or scalars.is_secret(value)):
+    if "any" not in kinds and not (has_zone or scalars.is_secret(value)):
         return scalars.as_text(value) or value
     return value
 
@@ -112,7 +121,7 @@ def as_described(value: Any, schema: dict[str, Any]) -> Any:
     Text for a secret becomes a secret, so that no report shows it. A UUID, a decimal or a date
     becomes text where the annotation will rebuild it, so that release 1.1 can read it too.
     """
-    return _described(value, [schema], schema["$defs"])
+    return _described(value, Place.of(schema))
 
 
 def problem_with(value: Any, schema: dict[str, Any]) -> str | None:
@@ -120,6 +129,7 @@ def problem_with(value: Any, schema: dict[str, Any]) -> str | None:
     validator = _Validator(schema, format_checker=_formats(), registry=Registry())
     with suppress(Exception):  # Such as for a pattern that only pydantic can read.
         if error := best_match(validator.iter_errors(value)):
+            error = _cause(error)
             where = ".".join(map(str, error.absolute_path))
             return clip(f"{where}: {_words(error)}".removeprefix(": "), 500)
     return None

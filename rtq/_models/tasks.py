@@ -192,6 +192,8 @@ class TaskInfo:
     """How many signals were sent to it and not received."""
     trimmed: bool = False
     """Retention has removed its arguments, steps, stream and output, so it cannot be retried."""
+    submitted_by: str | None = None
+    """Who submitted it from the CLI, the console or MCP."""
     discarded: bool = False
     """Its spawner was retried from a step before the spawn, so nothing uses its result."""
 

@@ -10,6 +10,7 @@ from rtq._calls.calls import COMMAND, Call, Template
 from rtq._calls.commands import encode_command
 from rtq._calls.options import Checked
 from rtq._codec import values
+from rtq._codec.json_input import as_meant
 from rtq._core import units
 from rtq._core.text import quote
 from rtq._plans.nodes import Node, PlanError
@@ -29,6 +30,8 @@ class Entry:
     template: Template
     name: str | None = None
     payload: bytes | None = None
+    arguments: tuple[list[Any], dict[str, Any]] | None = None
+    """A handler's, as written. Unlike the payload, these keep every digit of a number."""
 
 
 @dataclass
@@ -93,14 +96,14 @@ def _command_payload(fields: dict[str, Node]) -> bytes:
     return encode_command(_texts("command", fields["command"]), **extras)
 
 
-def _handler_payload(fields: dict[str, Node]) -> bytes:
+def _arguments(fields: dict[str, Node]) -> tuple[list[Any], dict[str, Any]]:
     args = fields["args"].plain() if "args" in fields else []
     kwargs = fields["kwargs"].plain() if "kwargs" in fields else {}
     if not isinstance(args, list):
         raise PlanError(fields["args"].line, "args must be a list; named arguments go in kwargs")
     if not isinstance(kwargs, dict):
         raise PlanError(fields["kwargs"].line, "kwargs must be a mapping")
-    return values.encode_arguments(tuple(args), kwargs)
+    return args, kwargs
 
 
 def read_entry(node: Node, defaults: Defaults, problems: Problems) -> Entry:
@@ -124,13 +127,18 @@ def read_entry(node: Node, defaults: Defaults, problems: Problems) -> Entry:
         else:
             handler = units.name("handler", text_of("handler", fields["handler"]))
             entry.template = Template(handler, entry.template.options, by_name=True)
-            entry.payload = _handler_payload(fields)
+            args, kwargs = _arguments(fields)
+            entry.payload = values.encode_arguments(tuple(args), kwargs)
+            entry.arguments = args, kwargs
     return entry
 
 
 def call_of(plain: object) -> Call[Any]:
     """The call that a task's fields describe, given as plain values."""
     problems = Problems()
-    entry = read_entry(Node.of(plain), Defaults({}, {}), problems)
+    entry = read_entry(Node.of(plain, 0), Defaults({}, {}), problems)
     problems.raise_any()
+    # The handler's annotations are not at hand, so refuse a number that the payload has rounded.
+    for name, written in zip(_HANDLER_FIELDS, entry.arguments or (), strict=False):
+        as_meant(name, written)
     return Call(entry.template, entry.payload or b"")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import json
 import re
 from contextlib import suppress
@@ -11,20 +10,16 @@ from typing import Any
 
 import yaml
 
+from rtq._codec.json_input import Numeral, distinct_keys, number
+from rtq._core.errors import InvalidInput
 from rtq._plans.nodes import MERGE, Builder, Node, PlanError, TooLarge, check_task_items
 
 MAX_BYTES = 10 * 1024 * 1024
 _MAX_EXPANDED = 4 * MAX_BYTES
 _NODE_WEIGHT = 16
 
-_BOMS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-_JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[\[\]{}\n]|[^\s\[\]{},:"]+')
-_JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,30})(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+_JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+_JSON = json.JSONDecoder(parse_float=Numeral, parse_int=number, object_pairs_hook=distinct_keys)
 _FENCED = re.compile(r"(\s*)```\w* *(\n.*\n) *```\s*", re.DOTALL)
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 
@@ -32,16 +27,13 @@ _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 def _decode(data: bytes) -> str:
     if len(data) > MAX_BYTES:
         raise PlanError(0, "a plan can be 10 MiB at most; split it")
-    encoding = next((name for bom, name in _BOMS.items() if data.startswith(bom)), "utf-8-sig")
     try:
-        text = data.decode(encoding)
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise PlanError(line, "this is not valid UTF-8; save the file as UTF-8") from None
-    if "\0" in text:
-        raise PlanError(0, "this holds NUL bytes, so it is binary or UTF-16; save it as UTF-8")
     text = text.replace("\r\n", "\n").replace("\r", "\n")
-    fenced = _FENCED.fullmatch(text)  # As a chat writes it. Its lines keep their numbers.
+    fenced = _FENCED.fullmatch(text)  # A Markdown code fence, as a chat writes one.
     return fenced[1] + fenced[2] if fenced else text
 
 
@@ -55,29 +47,28 @@ def _json_problem(text: str, error: json.JSONDecodeError) -> PlanError:
 
 
 def _json(text: str) -> list[Node]:
-    """Any number of JSON values. The json module judges them; the tokens only supply lines."""
-    decoder, end, count = json.JSONDecoder(), 0, 0
-    while start := re.compile(r"\S").search(text, end):
-        check_task_items(count := count + 1)
+    """Any number of JSON values. All the nodes of a value get the line on which it begins.
+
+    If there is only one value, that line would say nothing, so its nodes get 0.
+    """
+    found: list[tuple[object, int]] = []
+    line, start, end = 1, 0, 0
+    while first := re.compile(r"\S").search(text, end):
+        check_task_items(len(found))
+        line, start = line + text.count("\n", start, first.start()), first.start()
         try:
-            _, end = decoder.raw_decode(text, start.start())
+            value, end = _JSON.raw_decode(text, start)
         except json.JSONDecodeError as error:
             raise _json_problem(text, error) from None
-        except (RecursionError, ValueError):
-            line = text.count("\n", 0, start.start()) + 1
-            raise PlanError(line, "this is nested too deep, or holds a huge number") from None
-    builder, line = Builder(), 1
-    for token in (match[0] for match in _JSON_TOKEN.finditer(text)):
-        if token == "\n":
-            line += 1
-        elif token in "[{":
-            builder.open(Node([] if token == "[" else {}, line))
-        elif token in "]}":
-            builder.close()
-        else:
-            value = json.loads(token)
-            builder.add(Node(value, line, value if isinstance(value, str) else token))
-    return builder.roots
+        except RecursionError:
+            raise PlanError(line, "this is nested too deep") from None
+        except InvalidInput as error:
+            raise PlanError(0, str(error)) from None
+        found.append((value, line))
+    for value, _ in found:
+        tasks = value.get("tasks") if isinstance(value, dict) else value
+        check_task_items(len(tasks) if isinstance(tasks, list | dict) else 0)
+    return [Node.of(value, line if len(found) > 1 else 0) for value, line in found]
 
 
 def _yaml_scalar(event: Any, line: int) -> Node:
@@ -86,7 +77,7 @@ def _yaml_scalar(event: Any, line: int) -> Node:
     if event.style or event.tag:
         return Node(text, line, text)
     if _JSON_NUMBER.fullmatch(text):
-        return Node(json.loads(text), line, text)
+        return Node(number(text), line, text)
     return Node(MERGE if text == "<<" else _WORDS.get(text.lower(), text), line, text)
 
 

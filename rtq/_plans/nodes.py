@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,6 +32,13 @@ def check_task_items(count: int) -> None:
         raise TooLarge(0, f"a plan has from 1 to {MAX_TASKS:,} tasks, and this has more")
 
 
+def _check_size(items: int, depth: int, line: int) -> None:
+    if depth >= MAX_DEPTH:
+        raise PlanError(line, f"this is nested more than {MAX_DEPTH} deep")
+    if items > values.MAX_BYTES:  # Each item takes a byte at least.
+        raise TooLarge(line, "this is too large: a task's arguments can be 1 MiB at most")
+
+
 @dataclass(slots=True)
 class Node:
     value: Any
@@ -40,12 +48,21 @@ class Node:
     """A scalar as written. Fields that are text take this, so `007` and `no` stay what they are."""
 
     @classmethod
-    def of(cls, value: Any) -> Node:
+    def of(cls, value: Any, line: int, depth: int = 0) -> Node:
+        """From what `json` has parsed."""
+        if not isinstance(value, dict | list):
+            is_word = value is None or isinstance(value, bool)
+            return cls(value, line, json.dumps(value) if is_word else str(value))
+        _check_size(len(value), depth, line)
         if isinstance(value, dict):
-            return cls({key: cls.of(item) for key, item in value.items()}, 1)
-        if isinstance(value, list):
-            return cls([cls.of(item) for item in value], 1)
-        return cls(value, 1, str(value))
+            return cls({key: cls.of(item, line, depth + 1) for key, item in value.items()}, line)
+        return cls([cls.of(item, line, depth + 1) for item in value], line)
+
+    def move_to(self, line: int) -> None:
+        self.line = line
+        if isinstance(self.value, dict | list):
+            for item in self.value.values() if isinstance(self.value, dict) else self.value:
+                item.move_to(line)
 
     def plain(self) -> Any:
         if isinstance(self.value, dict):
@@ -56,7 +73,7 @@ class Node:
 
 
 class Builder:
-    """Assembles nodes from a parser's flat stream of openings, closings and scalars."""
+    """Assembles nodes from the YAML parser's flat stream of openings, closings and scalars."""
 
     def __init__(self) -> None:
         self.roots: list[Node] = []
@@ -67,9 +84,8 @@ class Builder:
         items.append(node)
         if self._among_tasks():
             check_task_items(len(items))
-        elif len(items) > values.MAX_BYTES:  # Each item takes a byte at least.
-            line = self._open[-1][0].line
-            raise TooLarge(line, "this is too large: a task's arguments can be 1 MiB at most")
+        else:
+            _check_size(len(items), 0, self._open[-1][0].line)
 
     def _among_tasks(self) -> bool:
         """Tasks are the file's values, the items of one, or the items under its key `tasks`."""
@@ -79,8 +95,7 @@ class Builder:
         return bool(root_items) and root_items[-1].text == "tasks"
 
     def open(self, node: Node) -> None:
-        if len(self._open) >= MAX_DEPTH:
-            raise PlanError(node.line, f"this is nested more than {MAX_DEPTH} deep")
+        _check_size(0, len(self._open), node.line)
         self._open.append((node, []))
 
     def close(self) -> Node:

@@ -55,7 +55,7 @@ class Plan:
         self._payload_bytes = 0
         self.problems = Problems(filename)
         self.run_id = os.urandom(10).hex()
-        """Its own id, if it has one."""
+        """The plan's id, if it has one."""
         self.budget = default_budget
         self.tasks: list[PlannedTask] = []
         """In the file's order."""
@@ -76,7 +76,7 @@ class Plan:
             # Arguments that could not be read cannot be checked against their handler.
             if task.entry.payload or task.entry.template.name not in published:
                 with self.problems.noting(task.entry.line):
-                    task.call = published.complete(task.call)
+                    task.call = published.complete(_as_meant(task, published))
             for name in task.outside:
                 if name in missing and not self.problems.full:
                     self.problems.add(
@@ -106,7 +106,10 @@ class Plan:
         defaults = self._defaults(head.get("defaults", Node({}, 0)))
         plan_id = text_of("id", head["id"]) if "id" in head else None
         self._read_run(head)
+        self.problems.counts_tasks = not roots[0].line
         for number, node in enumerate(roots, 1):
+            if self.problems.counts_tasks:
+                node.move_to(number)
             with self.problems.noting(node.line):
                 self._add(read_entry(node, defaults, self.problems), number, plan_id)
             # Each task gets its own copy of the defaults, so a small file can come to gigabytes.
@@ -138,9 +141,8 @@ class Plan:
         self._payload_bytes += len(payload)
         for name in filter(None, (entry.name, id)):
             if (first := self._by_name.setdefault(_composed(name), task)) is not task:
-                raise InvalidInput(
-                    f"{quote(name)} already names the task on line {first.entry.line}"
-                )
+                other = "task" if self.problems.counts_tasks else "the task on line"
+                raise InvalidInput(f"{quote(name)} already names {other} {first.entry.line}")
 
     def _link(self) -> None:
         for task in self.tasks:
@@ -163,6 +165,14 @@ class Plan:
             cycle: list[PlannedTask] = error.args[1][::-1]
             path = clip(" after ".join(task.label for task in cycle), 300)
             self.problems.add(cycle[0].entry.after_line, f"these form a cycle: {path}")
+
+
+def _as_meant(task: PlannedTask, published: Published) -> Call[Any]:
+    """The task's call, with its arguments read as the handler's annotations want them."""
+    call = task.call
+    if task.entry.arguments is None:
+        return call
+    return Call(call._template, published.encode_written(call.name, *task.entry.arguments), call.id)
 
 
 def _composed(name: str) -> str:

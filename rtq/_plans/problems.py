@@ -14,6 +14,8 @@ _MAX_SHOWN = 20
 class Problems:
     def __init__(self, filename: str = "") -> None:
         self._filename = filename
+        self.counts_tasks = False
+        """JSON's parser tells no lines, so in a JSON file a task's number stands for its line."""
         self._found: set[tuple[int, str]] = set()
 
     def __bool__(self) -> bool:
@@ -46,4 +48,6 @@ class Problems:
     def _place(self, line: int) -> str:
         if not self._filename:
             return ""
-        return f"{self._filename}:{line}: " if line else f"{self._filename}: "
+        if not line:
+            return f"{self._filename}: "
+        return f"{self._filename}:{' task ' if self.counts_tasks else ''}{line}: "

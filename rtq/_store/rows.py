@@ -203,6 +203,7 @@ def task_info(row: Row) -> TaskInfo:
         finished_at=time_or_none(record.get("finished_at")),
         run_id=record.get("run", record["id"]),
         spawner=record.get("spawner"),
+        submitted_by=record.get("submitted_by"),
         tenant=record.get("tenant"),
         weights={name: int(n) for name, n in pairs(record.get("weights", "").split()).items()},
         headers=json.loads(record.get("headers", "{}")),

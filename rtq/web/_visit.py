@@ -35,6 +35,7 @@ class Visit:
         self.person: str = request.scope["rtq.person"]
         self.is_refresh = "rtq-refresh" in request.headers
         """The script is bringing an open page up to date."""
+        self.wants_json = _render.wants_json(request)
         self.read_at = 0
         """The server's time in milliseconds, from before the page read anything else."""
         self._request = request
@@ -98,6 +99,6 @@ class Visit:
         """A change was made, which `page` shows. With the script, the person stays where they are,
         unless they are to `go_there`."""
         self.console.note_change()
-        if _render.wants_json(self._request):
+        if self.wants_json:
             return _render.message(words, by=self.person, location=page if go_there else None)
         return RedirectResponse(page, 303)

@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+from rtq._codec.places import Place
+
 SOURCE = """
 import functools, os
 from typing import TYPE_CHECKING
@@ -42,5 +44,5 @@ def test_the_handler_runs_and_its_text_arguments_are_still_known(app, sandbox, h
     task = app.handler(name).using(priority=1).enqueue("007", None)
     sandbox.drain()
     assert task.result() == "007"
-    parameters = app._registry.handlers[name].signature.parameters
-    assert (parameters.takes_text(0), parameters.takes_text(1)) == (True, False)
+    properties = app._registry.handlers[name].signature.schema["properties"].values()
+    assert [Place.of(each).takes_text for each in properties][:2] == [True, False]

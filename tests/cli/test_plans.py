@@ -118,7 +118,10 @@ BOMB = "- handler: job\n  args:\n  - &a0 [x]\n" + "".join(
         ('{"handler": "job"}\n// and\n{"handler": "job"}', ":2: bad JSON at column 1: JSON takes"),
         ("id: p\ntasks: [{name: '', handler: job}]", "each task needs a name or an id"),
         ('{"handler": "job"}\n\n{"handler": "job",}', ":3: bad JSON"),
-        ('[\n{"handler": "job"},\n{"handler": "job",\n "priority": 900}]', ":4: priority must be"),
+        (
+            '[\n{"handler": "job"},\n{"handler": "job",\n "priority": 900}]',
+            ": task 2: priority must be",
+        ),
         ("id: p\ntasks: [{handler: job}]", "each task needs a name or an id"),
         ("task: []", ":1: unknown field 'task' in a plan; did you mean 'tasks'?"),
         ("# nothing yet\n", "this has 0"),

@@ -381,7 +381,7 @@ def test_json_from_the_cli_and_from_plans_is_converted(shop, cli, tmp_path):
             "order of ship does not fit: orderId: it is not a",
         ),
         (['{"total": 1}'], "'orderId' is a required property"),
-        (["hunter2"], "it must be of type object"),
+        (["hunter2"], "order of ship is not JSON"),
         ([f'{{"orderId": "{ID}", "total": 1}}', "--kwarg", "tier=gold"], "one of ['free', 'pro']"),
     ],
 )

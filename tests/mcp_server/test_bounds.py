@@ -187,4 +187,7 @@ def test_a_plan_cannot_go_ahead_without_the_parent_that_a_handler_waits_for(plai
 def test_plain_arguments_must_fit_their_annotations(plain):
     task = {"handler": "weekday", "args": ["2026-01-01"], "kwargs": {"short": "false"}}
     said = plain.refusal("submit", plan=[task])
-    assert said == "task 1: the argument short of weekday does not fit: it must be of type boolean"
+    assert (
+        said
+        == "plan: task 1: the argument short of weekday does not fit: it must be of type boolean"
+    )

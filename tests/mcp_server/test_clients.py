@@ -78,8 +78,9 @@ def test_a_signals_value_arrives_and_comes_back_as_it_was_meant(fleet, plain, ar
     [
         ({"value": "False"}, "to send words, use text"),
         ({"value": "NaN"}, "must be JSON"),
-        ({"value": "1e999"}, "must be JSON"),
-        ({"value": "[" * 100_000}, "nested too deeply"),
+        ({"value": "1e999"}, "more digits than a float holds"),
+        ({"value": 1234567890123456.78}, "give the whole value as a string"),
+        ({"value": "[" * 100_000}, "nested more than 64 deep"),
         ({"value": "1", "text": "1"}, "give either value"),
         ({"value": {"id": [-LARGE]}}, "give the whole value as a string"),
     ],

@@ -70,6 +70,7 @@ def test_what_is_typed_arrives_as_its_type(site, submit):
         "extra": "[1",
     }
     assert (info.priority, info.tenant, info.state) == (2, "acme", "pending")
+    assert info.submitted_by == "ada"
     assert page.url.query == b"id=letter"
 
 
@@ -81,20 +82,42 @@ def test_starred_parameters_take_json(site, submit):
 @pytest.mark.parametrize(
     ("arguments", "options", "words"),
     [
-        ({"text": ""}, {}, "Text needs a value"),
-        ({"copies": "two"}, {}, "Copies must be of type integer"),
-        ({"copies": "1.5"}, {}, "Copies must be of type integer"),
+        ({"text": ""}, {}, "text needs a value"),
+        ({"copies": "two"}, {}, "copies does not fit: it must be of type integer"),
+        ({"copies": "1.5"}, {}, "it must be of type integer"),
         ({"copies": "9" * 30}, {}, "64 bits"),
-        ({"to.floor": "3"}, {}, "City needs a value"),
-        ({"tags": "a, b"}, {}, "written as JSON"),
+        ({"to.floor": "3"}, {}, "city needs a value"),
+        ({"tags": "a, b"}, {}, "tags is not JSON"),
         ({"order": "12"}, {}, "not a valid uuid"),
-        ({}, {"delay": "soon"}, "Delay must be"),
-        ({}, {"priority": "high"}, "Priority must be"),
+        ({}, {"delay": "soon"}, "delay must be"),
+        ({}, {"priority": "high"}, "priority must be"),
     ],
 )
 def test_a_mistake_is_named_and_nothing_is_enqueued(site, submit, arguments, options, words):
-    assert words in submit({"text": "hi", "copies": "1"} | arguments, 400, **options).text
+    page = submit({"text": "hi", "copies": "1"} | arguments, 400, **options)
+    (problem,) = [each for each in page.all("[data-problem]") if each.text]
+    assert words in problem.text
+    assert problem["data-problem"].removeprefix("argument.") in {*arguments, *options, "to.city"}
     assert sum(site.app.counts().values()) == 0
+
+
+def test_a_refused_form_comes_back_as_it_was_typed(submit):
+    typed = {"text": "<b>hi</b>", "copies": "two", "tone": '"warm"', "price": "1,50"}
+    page = submit(typed, 400, tenant="acme", backoff="1h", max_backoff="1m")
+    controls = {e["name"].removeprefix("argument."): e for e in page.all("[name]")}
+    kept = [controls[name]["value"] for name in ("copies", "price", "tenant")]
+    assert (kept, controls["text"].text) == (["two", "1,50", "acme"], "<b>hi</b>")
+    assert [each["value"] for each in controls["tone"].all("[selected]")] == ['"warm"']
+    wrong = [name for name, each in controls.items() if each.attrs.get("aria-invalid") == "true"]
+    assert wrong == ["copies", "price", "max_backoff"]
+
+
+def test_options_that_take_several_values_take_one_on_each_line(site, submit):
+    typed = {"needs": "llm\r\ndb", "headers": "trace=a=1\r\nuser=Ada L", "max_failures": "7"}
+    submit({"text": "hi", "copies": "1"}, id="t", **typed)
+    info = site.app.get("t").info()
+    assert (info.needs, info.max_failures) == (["db", "llm"], 7)
+    assert info.headers == {"trace": "a=1", "user": "Ada L"}
 
 
 def test_an_id_that_is_taken_is_not_passed_off_as_a_new_task(site, submit):

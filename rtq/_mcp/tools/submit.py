@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from functools import partial
 from typing import Annotated, Any
 
@@ -12,7 +11,7 @@ from pydantic import BaseModel, Field
 from rtq._core.errors import InvalidInput
 from rtq._mcp import bounds
 from rtq._mcp.answers import Next, next_call
-from rtq._mcp.json_values import refuse_large_integers
+from rtq._mcp.json_values import refuse_long_numbers
 from rtq._mcp.policy import Policy
 from rtq._mcp.tool import Request, tool
 from rtq._operator.advice import step
@@ -26,7 +25,7 @@ _TASKS_SHOWN = 50
 def plan_schema(policy: Policy) -> dict[str, Any]:
     commands = "commands" in policy.grants
     plan = schema.head(schema.listed(schema.task(commands=commands)), commands=commands)
-    # The options are the tasks', and a model need not read them twice.
+    # `defaults` takes the same options as a task, and a model need not read them twice.
     plan["properties"]["defaults"] = {"type": "object", "description": "Options for every task."}
     if policy.max_budget:
         cap = f" At most {policy.max_budget}, which is also the default."
@@ -52,42 +51,15 @@ class Submitted(BaseModel):
     next: Next | None = None
 
 
-def _as_file(plan: dict[str, Any] | list[Any]) -> tuple[str, int]:
-    """JSON in which the Nth task is on line N, and the number of those lines."""
-    head = {"tasks": plan} if isinstance(plan, list) else dict(plan)
-    tasks = head.pop("tasks", None)
-    if not (tasks and isinstance(tasks, list | dict)):
-        return json.dumps(plan), 0
-    if isinstance(tasks, list):
-        listed = "[" + ",\n".join(map(json.dumps, tasks)) + "]"
-    else:
-        listed = "{" + ",\n".join(_members(tasks)) + "}"
-    return "{" + ",\n".join([f'"tasks": {listed}', *_members(head)]) + "}", len(tasks)
-
-
-def _members(mapping: dict[str, Any]) -> list[str]:
-    return [f"{json.dumps(name)}: {json.dumps(value)}" for name, value in mapping.items()]
-
-
 async def _read(request: Request, plan: str | dict[str, Any] | list[Any]) -> Submission:
-    text, task_lines = (plan, None) if isinstance(plan, str) else _as_file(plan)
-    vet, budget = partial(bounds.check, request.policy), request.policy.max_budget
-    try:
-        return await request.run(plans.read(text.encode(), "plan", default_budget=budget, vet=vet))
-    except InvalidInput as error:
-        raise InvalidInput(_for_the_model(str(error), task_lines)) from None
-
-
-def _for_the_model(problems: str, task_lines: int | None) -> str:
-    """It may not give a queue. And if it wrote an object, it knows tasks rather than lines."""
-    problems = problems.replace("start a worker that has it, or give a queue", bounds.SEE_HANDLERS)
-    if task_lines is None:
-        return problems
-    return re.sub(
-        r"(?m)^plan:(\d+):",
-        lambda place: f"task {place[1]}:" if int(place[1]) <= task_lines else "plan:",
-        problems,
+    reading = plans.read(
+        (plan if isinstance(plan, str) else json.dumps(plan)).encode(),
+        "plan",
+        default_budget=request.policy.max_budget,
+        vet=partial(bounds.check, request.policy),
+        if_unknown=bounds.SEE_HANDLERS,
     )
+    return await request.run(reading)
 
 
 async def _planned(request: Request, work: Submission, id_of: dict[str, str]) -> list[Planned]:
@@ -117,14 +89,14 @@ async def submit(
     the options that you do not need: each handler has its own."""
     if not isinstance(plan, str | dict | list):
         raise InvalidInput("plan must be an object with the field tasks, or the text of one")
-    refuse_large_integers("plan", plan)
+    refuse_long_numbers("plan", plan)
     work = await _read(request, plan)
     answer = partial(Submitted, dry_run=dry_run, count=len(work.calls))
     if dry_run:
         remarks = [*work.warnings(), *await request.run(submission.rehearse(work))]
         budget = float(work.plan.budget) if work.plan and work.plan.budget else None
         return answer(budget=budget, tasks=await _planned(request, work, {}), remarks=remarks)
-    receipt = await request.run(submission.submit(work))
+    receipt = await request.run(submission.submit(work, request.by))
     run, remarks = receipt.run, [*work.warnings(), *receipt.remarks]
     if run and run.state == "cancelled":
         remarks.append("The run was cancelled, and stays so until it is retried.")

@@ -19,7 +19,7 @@ Existing = dict[str, list[str]]
 
 
 def _approval_agrees(wanted: bool, stored: TaskInfo) -> bool:
-    """The option is not kept, but shows in what a task waits for until it runs or is stopped."""
+    """`TaskInfo` lacks the option. Until the task runs or is stopped, its waits show it."""
     if stored.attempts or stored.state in (State.FAILED, State.CANCELLED):
         return True
     awaited = any(wait.kind == "approval" for wait in stored.waiting_on)
@@ -33,7 +33,7 @@ def _differences(call: Call[Any], stored: TaskInfo) -> list[str]:
         "arguments": stored.trimmed
         or values.decode_arguments(call._payload) == (stored.args, stored.kwargs),
         "queue": template.queue == stored.queue,
-        "priority": options.get("priority", 0) == stored.priority,
+        "priority": template.priority == stored.priority,
         "needs": set(options.get("needs", ())) <= set(stored.needs),  # An outage adds to them.
         "tenant": options.get("tenant") == stored.tenant,
         "after": set(template.after) == set(stored.parents),

@@ -19,19 +19,22 @@ def read(
     *,
     default_budget: str | None = None,
     vet: Callable[[Plan, Published], Op[None]] | None = None,
+    if_unknown: str | None = None,
 ) -> Op[Submission]:
-    """Raises `InvalidInput`, with a line for each problem. `vet` may add problems of its own."""
+    """Raises `InvalidInput`, with a line for each problem. `vet` may add problems of its own.
+    `if_unknown` replaces the advice for a handler that no worker has published."""
     plan = Plan(data, filename, default_budget)
     try:
         # A plan of commands that names nothing outside itself can be checked with no server.
         if vet or plan.outside() or any(t.call._template.unknown_handlers for t in plan.tasks):
             missing = set((yield from enqueue.missing(plan.outside())))
             published = yield from enqueue.published()
+            published.if_unknown = if_unknown or published.if_unknown
             plan.resolve(published, missing)
             if vet:
                 yield from vet(plan, published)
     except Error:
-        plan.problems.raise_any()  # These can be mended while Redis is away.
+        plan.problems.raise_any()  # The plan's own problems can be mended while Redis is away.
         raise
     plan.problems.raise_any()
     ordered = [

@@ -13,13 +13,13 @@ from rtq._calls.options import Checked
 from rtq._calls.published import Published
 from rtq._codec import values
 from rtq._connections.ops import Op
-from rtq._core import units
 from rtq._core.errors import TaskNotFound, Unavailable
 from rtq._models.tasks import RunInfo
 from rtq._operator.changing import existing
 from rtq._operator.secrets import Masker, parameters_of
 from rtq._operator.tasks import queries
 from rtq._store import enqueue
+from rtq._store.requests import signature
 from rtq._wording.words import call_text
 
 if TYPE_CHECKING:
@@ -51,11 +51,11 @@ class Submission:
         return cls([Vertex(call.id, call, call._template.after)], [call])
 
     def warnings(self) -> Iterator[str]:
-        """A need may hold a comma or an equals sign, but is then most likely meant otherwise."""
+        """A resource's name may hold a comma or an equals sign, but that is most likely a slip."""
         yield from self.plan.warnings() if self.plan else ()
         needs = {name for call in self.calls for name in call._template.options.get("needs", ())}
         for name in sorted(name for name in needs if re.search(r"=\d+$", name)):
-            yield f"needs takes {name!r} as a name; for a weight, use --weight"
+            yield f"needs takes {name!r} as a name; for a weight, use --weight or a plan"
         for name in sorted(name for name in needs if "," in name):
             yield f"needs takes {name!r} as one resource; repeat --needs, or write a list in a plan"
 
@@ -68,15 +68,12 @@ class Receipt(NamedTuple):
     remarks: list[str]
     """What was stored already, and so did not change."""
     run: RunInfo | None
-    """A plan's."""
+    """The run that a plan made."""
 
 
-def call_by_name(
-    handlers: Published, name: str, args: Sequence[Any], kwargs: dict[str, Any], options: Checked
-) -> Call[Any]:
+def call_by_name(handlers: Published, name: str, payload: bytes, options: Checked) -> Call[Any]:
     """Checked against what workers have published, whose options it takes."""
-    template = Template(units.name("the handler's name", name), options, by_name=True)
-    return handlers.complete(Call(template, values.encode_arguments(tuple(args), kwargs)))
+    return handlers.complete(Call(Template(name, options, by_name=True), payload))
 
 
 def call_texts(vertices: Sequence[Vertex]) -> Op[list[str]]:
@@ -98,10 +95,15 @@ def rehearse(work: Submission) -> Op[list[str]]:
     return existing.describe(stored, dry_run=True)
 
 
-def submit(work: Submission) -> Op[Receipt]:
+def _signed(call: Call[Any], by: str) -> Call[Any]:
+    return Call(call._template.replacing({"submitted_by": signature(by)}), call._payload, call.id)
+
+
+def submit(work: Submission, by: str) -> Op[Receipt]:
     calls = [each.call for each in work.ordered]
     stored = yield from existing.find(calls)
-    id_of = dict(zip(calls, (yield from enqueue.enqueue(calls)), strict=True))
+    ids = yield from enqueue.enqueue([_signed(call, by) for call in calls])
+    id_of = dict(zip(calls, ids, strict=True))
     holders_of_keys: existing.Existing = {id: [] for call, id in id_of.items() if id != call.id}
     remarks = existing.describe(holders_of_keys | stored, dry_run=False)
     run = None

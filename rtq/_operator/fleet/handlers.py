@@ -34,7 +34,7 @@ def _signature(info: HandlerInfo) -> str:
     stars = {"VAR_POSITIONAL": "*", "VAR_KEYWORD": "**"}
     words = (
         stars.get(kind, "") + name + ("" if required else "=...")
-        for name, kind, required, *_ in info.parameters.listed
+        for name, kind, required in info.parameters.listed
     )
     return f"{info.name}({', '.join(words)})"
 
