@@ -12,18 +12,18 @@ from rtq._cli import output, params
 from rtq._cli.output import line, text
 from rtq._codec.values import to_json
 from rtq._operator.advice import step
-from rtq._operator.fleet.handlers import Handler, named, published
+from rtq._operator.fleet.handlers import PublishedHandler, named, published
 from rtq._wording.words import one_line, value_text
 
 if TYPE_CHECKING:
     from rtq._connections.link import Link
 
 
-def _workers(handler: Handler) -> object:
+def _workers(handler: PublishedHandler) -> object:
     return text(f"{handler.workers:,}", "" if handler.workers else "yellow")
 
 
-def _table(found: Sequence[Handler]) -> RenderableType:
+def _table(found: Sequence[PublishedHandler]) -> RenderableType:
     if not found:
         start = output.next_step(step("worker", app=None))
         return line("No worker has published a handler. ", start)
@@ -34,7 +34,7 @@ def _table(found: Sequence[Handler]) -> RenderableType:
     return output.table(["HANDLER~", "QUEUE", ">WORKERS", "DOES~"], rows)
 
 
-def _in_detail(handler: Handler) -> list[RenderableType]:
+def _in_detail(handler: PublishedHandler) -> list[RenderableType]:
     facts = {"queue": handler.queue, "workers": _workers(handler)}
     for name, value in handler.options.items():
         facts[name] = value if isinstance(value, str) else value_text(value, 500)

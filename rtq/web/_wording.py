@@ -111,7 +111,6 @@ _BY_THEIR_OWN_NAMES: list[Callable[..., Any]] = [
 ]
 FILTERS = {each.__name__: each for each in _BY_THEIR_OWN_NAMES} | {
     "duration": format_duration,
-    "explained": lambda line: line,
     "json": to_json,
     "member_standing": runs.standing,
     "limit_size": resources.size,

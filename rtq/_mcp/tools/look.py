@@ -45,7 +45,7 @@ class Handlers(BaseModel):
     cursor: str | None = None
 
 
-def _handler(found: handlers.Handler) -> ListedHandler:
+def _handler(found: handlers.PublishedHandler) -> ListedHandler:
     return ListedHandler(
         name=found.name,
         signature=found.signature,

@@ -22,7 +22,7 @@ from rtq._wording.words import one_line
 _STEPS_PER_PAGE = 80
 
 
-class Output(BaseModel):
+class OutputPage(BaseModel):
     state: str
     untrusted: Untrusted[str]
     cursor: str = Field(description="Pass it back to go on, or later to get only what is new.")
@@ -142,7 +142,7 @@ async def read_output(
         ),
     ] = "start",
     cursor: Cursor = None,
-) -> Output:
+) -> OutputPage:
     """Read a page of what a task has printed and emitted, of a long result, or of its steps."""
     at = _Place.of_cursor(cursor) if cursor else _Place()
     info = await request.run(queries.task(units.name("id", id)))
@@ -152,4 +152,4 @@ async def read_output(
         page = await request.run(_steps(id, at))
     else:
         page = await request.run(_tail(id) if part == "end" and not cursor else _from(id, at))
-    return Output(state=info.state, untrusted=page.text, cursor=str(page.end), more=page.more)
+    return OutputPage(state=info.state, untrusted=page.text, cursor=str(page.end), more=page.more)

@@ -16,7 +16,7 @@ from rtq._store import handlers
 
 
 @dataclass(frozen=True)
-class Handler:
+class PublishedHandler:
     name: str
     signature: str
     """Such as "triage(repo, depth=...)"."""
@@ -39,11 +39,11 @@ def _signature(info: HandlerInfo) -> str:
     return f"{info.name}({', '.join(words)})"
 
 
-def published() -> Op[list[Handler]]:
+def published() -> Op[list[PublishedHandler]]:
     """By name. One stays after its last worker has gone."""
     live = yield from status.workers()
     return [
-        Handler(
+        PublishedHandler(
             name=info.name,
             signature=_signature(info),
             doc=info.doc,
@@ -56,7 +56,7 @@ def published() -> Op[list[Handler]]:
     ]
 
 
-def named(name: str) -> Op[Handler]:
+def named(name: str) -> Op[PublishedHandler]:
     found = {each.name: each for each in (yield from published())}
     if name not in found:
         raise InvalidInput(
