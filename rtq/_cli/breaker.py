@@ -85,9 +85,7 @@ def reset_breaker(link: Link, name: str, as_json: bool) -> None:
     _report_change(link, name, controls.reset_breaker(name, actor()), as_json)
 
 
-def _report_change(
-    link: Link, name: str, change: Op[controls.ControlResult], as_json: bool
-) -> None:
+def _report_change(link: Link, name: str, change: Op[controls.Applied], as_json: bool) -> None:
     warning = link.run(change).warning
     _report(link, [link.run(resources.breaker(name))], as_json)
     if warning:

@@ -179,14 +179,14 @@ def deadline_after(timeout: float | None) -> float:
     return math.inf if timeout is None else time.monotonic() + timeout
 
 
-class Watched(NamedTuple):
+class StateSeen(NamedTuple):
     state: State
     reason: str
     handler: str
     result: bytes
 
 
-def _watch(id: str, deadline: float, waiter: Waiter | None) -> Op[Watched]:
+def _watch(id: str, deadline: float, waiter: Waiter | None) -> Op[StateSeen]:
     # Redis records the waiter as blocked until just after its next look. The record then expires by
     # itself, so a waiter that stops need not remove it.
     patience = min(deadline - time.monotonic(), 2 * _LOOK_AGAIN_SECONDS)
@@ -199,10 +199,10 @@ def _watch(id: str, deadline: float, waiter: Waiter | None) -> Op[Watched]:
     named = pairs(reply)
     state, reason = known(State, text(named["state"])), text(named.get("reason", b""))
     handler = parse_lane(text(named["lane"]))[2]
-    return Watched(state, reason, handler, named.get("result", b""))
+    return StateSeen(state, reason, handler, named.get("result", b""))
 
 
-def wait(id: str, timeout: float | None, waiter: Waiter | None = None) -> Op[Watched]:
+def wait(id: str, timeout: float | None, waiter: Waiter | None = None) -> Op[StateSeen]:
     """Wait until the task has finished."""
     deadline = deadline_after(timeout)
     seen = yield from until(
@@ -216,7 +216,7 @@ def wait(id: str, timeout: float | None, waiter: Waiter | None = None) -> Op[Wat
     return seen
 
 
-def completion(id: str, timeout: float | None, waiter: Waiter | None) -> Op[Watched]:
+def completion(id: str, timeout: float | None, waiter: Waiter | None) -> Op[StateSeen]:
     """Wait until the task has completed. Raises if it fails or is cancelled."""
     while True:
         seen = yield from wait(id, timeout, waiter)

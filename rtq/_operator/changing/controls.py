@@ -14,7 +14,7 @@ from rtq._store import actions, fleet
 from rtq._store.requests import Intent
 
 
-class ControlResult(NamedTuple):
+class Applied(NamedTuple):
     changed: bool
     words: str
     warning: str | None = None
@@ -37,19 +37,15 @@ def send(
     return Result("send", [id], {}, what=f"{name} to task {id}")
 
 
-def set_paused(
-    queue: str, paused: bool, by: str, intent: Intent | None = None
-) -> Op[ControlResult]:
+def set_paused(queue: str, paused: bool, by: str, intent: Intent | None = None) -> Op[Applied]:
     known = [each.name for each in (yield from status.snapshot()).queues]
     if changed := (yield from actions.pause(queue, paused, by, intent)):
         words = f"Paused {queue}. Running attempts go on." if paused else f"Resumed {queue}."
     else:
         words = f"Queue {queue} was {'paused already' if paused else 'not paused'}."
     if queue in known:
-        return ControlResult(changed, words)
-    return ControlResult(
-        changed, words, f"It has no tasks and no workers{suggest(queue, known) or '.'}"
-    )
+        return Applied(changed, words)
+    return Applied(changed, words, f"It has no tasks and no workers{suggest(queue, known) or '.'}")
 
 
 def doubt_about_resource(name: str) -> Op[str | None]:
@@ -65,18 +61,16 @@ def doubt_about_resource(name: str) -> Op[str | None]:
     )
 
 
-def open_breaker(
-    name: str, duration: object, by: str, intent: Intent | None = None
-) -> Op[ControlResult]:
+def open_breaker(name: str, duration: object, by: str, intent: Intent | None = None) -> Op[Applied]:
     length = units.format_duration(units.positive_duration_ms("the duration", duration) / 1000)
     warning = yield from doubt_about_resource(name)
     yield from actions.open_breaker(name, duration, by, intent)
-    return ControlResult(True, f"Opened the breaker of {name} for {length}.", warning)
+    return Applied(True, f"Opened the breaker of {name} for {length}.", warning)
 
 
-def reset_breaker(name: str, by: str, intent: Intent | None = None) -> Op[ControlResult]:
+def reset_breaker(name: str, by: str, intent: Intent | None = None) -> Op[Applied]:
     if (yield from actions.reset_breaker(units.resource_name("the resource", name), by, intent)):
-        return ControlResult(True, f"Closed the breaker of {name}.")
+        return Applied(True, f"Closed the breaker of {name}.")
     hint = suggest(name, [info.name for info in (yield from resources.tripped())])
     words = f"{name} was closed already{hint or '.'}"
-    return ControlResult(False, words, words)
+    return Applied(False, words, words)
