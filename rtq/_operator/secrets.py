@@ -120,7 +120,11 @@ class Masker:
         else:
             result = self.value(step.result, step.name if step.kind == "step" else "")
         return replace(
-            step, result=result, about=self.value(step.about), error=self.words(step.error)
+            step,
+            name=self.words(step.name) or "",  # A question's text is its step's name.
+            result=result,
+            about=self.value(step.about),
+            error=self.words(step.error),
         )
 
 

@@ -112,7 +112,7 @@ def test_a_task_that_has_compensated_is_told_to_retry_from_a_step(rig, cli):
     rig.add(id="child", after=task)
     for subject in (["a"], ["child"], ["--run", "a"]):
         said = cli("why", *subject).stdout
-        assert "steps, in order: charge, refund." in said
+        assert "steps, by number: 1 charge, 2 refund." in said
         assert said.endswith("Next: rtq retry a --from-step NAME\n")
     ada = Visitor(rtq.web.create(rig.app, authenticate=lambda request: "ada"))
     page = ada.open("/task", id="a")

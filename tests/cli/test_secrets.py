@@ -34,7 +34,7 @@ def clone(app, play):
         ctx.receive("login")
         ctx.receive("password")
         if repo == "asking":
-            ctx.ask("Go on?", about=nested)
+            ctx.ask(f"Use {deploy_key}?", about=nested)
         return nested
 
     clone.using(id="broken").enqueue("broken", SECRET)

@@ -208,7 +208,7 @@ def test_retry_from_a_step_runs_it_again_and_forgets_later_subtasks(app, cli, pl
     cli("retry", task.id, "--from-step", "write")
     play.drain()
     assert ran == ["plan", "write", "write"]
-    assert "has forgotten it" in cli("why", "sub").stdout
+    assert "has discarded it" in cli("why", "sub").stdout
     assert follow_advice("sub") == f"rtq show {task.id}"
 
 

@@ -16,6 +16,7 @@ from rtq._operator.explaining import explain_limit
 from rtq._operator.explaining.explain_wait import deadline, explain_wait
 from rtq._operator.tasks import holds, queries, waits
 from rtq._operator.tasks.holds import HeldTask
+from rtq._operator.tasks.summaries import step_label
 from rtq._store import excerpts, revival
 from rtq._wording.phrases import TRIMMED
 from rtq._wording.words import one_line, relative, stamp
@@ -239,13 +240,13 @@ def _attempts_to_show(info: TaskInfo) -> list[Attempt]:
 
 def _why_from_step(info: TaskInfo) -> Op[list[str]]:
     rows, earlier, _ = yield from excerpts.last_steps(info.id, _STEPS_NAMED)
-    names = ", ".join(dict.fromkeys(one_line(row.name, 60) for row in rows))
+    names = ", ".join(f"{row.number} {step_label(row)}" for row in rows)
     return [
         "Its handler caught a failure and then completed a step, such as a refund. A plain retry "
         "is refused, because it would go on as if that step had never run.",
         "Retry it from the first step that has to be done again. That step and all after it are "
         "forgotten, and run again.",
-        f"Its {'last ' if earlier else ''}steps, in order: {names}.",
+        f"Its {'last ' if earlier else ''}steps, by number: {names}.",
     ]
 
 
@@ -255,7 +256,7 @@ def _lasting_obstacle(back: revival.Revival) -> Advice | None:
         words = f"Its run, {back.subject}, was cancelled, so only a retry of the run revives it."
         return Advice(words, step("retry", run=back.subject))
     if back.obstacle == "forgotten":
-        words = f"Its spawner, {back.subject}, has forgotten it, so it cannot be retried."
+        words = f"Its spawner, {back.subject}, has discarded it, so it cannot be retried."
         return Advice(words, step("show", id=back.subject))
     if back.obstacle == "trimmed":
         return Advice(f"It cannot be retried: {TRIMMED}.")

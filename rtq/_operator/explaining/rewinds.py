@@ -10,9 +10,8 @@ from rtq._core.text import plural
 from rtq._operator.explaining.runs import spent_with_descendants
 from rtq._operator.tasks import queries
 from rtq._operator.tasks.queries import StoredStep
+from rtq._operator.tasks.summaries import step_label
 from rtq._store import tasks
-from rtq._store.step_rows import StepRow
-from rtq._wording.words import one_line
 
 _NAMES_SHOWN = 8
 
@@ -30,7 +29,7 @@ class Rewind(NamedTuple):
 
     @property
     def words(self) -> str:
-        first, labels = self.steps[0].row, Counter(_label(step.row) for step in self.steps)
+        first, labels = self.steps[0].row, Counter(step_label(step.row) for step in self.steps)
         named = [name if count == 1 else f"{name} ({count:,})" for name, count in labels.items()]
         listed = ", ".join(named[:_NAMES_SHOWN]) + (", …" if named[_NAMES_SHOWN:] else "")
         discarded = (
@@ -41,11 +40,6 @@ class Rewind(NamedTuple):
             f"From step {first.number}, task {self.id} does {plural(len(self.steps), 'step')} "
             f"again: {listed}.{discarded} {cost}"
         )
-
-
-def _label(row: StepRow) -> str:
-    kind = row.fields["kind"]
-    return one_line(row.name, 40) if kind == "step" else kind
 
 
 def preview(id: str, from_step: str | int) -> Op[Rewind]:

@@ -82,7 +82,8 @@ class StoredStep(NamedTuple):
 
 def stored_steps(id: str, rows: Sequence[StepRow]) -> Op[list[StoredStep]]:
     masker = Masker()
-    if any("failed" in row.fields for row in rows):  # Its error may quote an argument.
+    # An error or a question may quote an argument.
+    if any("failed" in row.fields or row.fields["kind"] == "ask" for row in rows):
         for info in (yield from stored.infos([id])):
             masker = yield from masker_of(info)
     return [StoredStep(row, masker) for row in rows]

@@ -8,6 +8,7 @@ from datetime import datetime
 
 from rtq._models.tasks import CANCELLED_CALL, Answer, Reason, Signal, State, Step, TaskInfo
 from rtq._operator.tasks import waits
+from rtq._store.step_rows import StepRow
 from rtq._wording.words import one_line, relative, value_text
 
 
@@ -46,6 +47,12 @@ def detail(info: TaskInfo, now: datetime) -> str:
     if info.state == State.COMPLETED:
         return "" if info.result is None else value_text(info.result, 60)
     return one_line(info.error or info.reason or info.progress, 120)
+
+
+def step_label(row: StepRow) -> str:
+    """A step's name. A spawn or a wait goes by its kind, since a question may quote a secret."""
+    kind = row.fields["kind"]
+    return one_line(row.name, 60) if kind == "step" else kind
 
 
 def was_cancelled(step: Step) -> bool:
