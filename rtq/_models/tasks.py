@@ -195,7 +195,7 @@ class TaskInfo:
     submitted_by: str | None = None
     """Who submitted it from the CLI, the console or MCP."""
     discarded: bool = False
-    """Its spawner was retried from a step before the spawn, so nothing uses its result."""
+    """Its spawner was retried from the step that spawned it, or an earlier one."""
 
 
 @dataclass(frozen=True)
