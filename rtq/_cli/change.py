@@ -78,6 +78,13 @@ def _show_rewinds(link: Link, ids: Sequence[str], from_step: str | int) -> bool:
     return bool(costs)
 
 
+def _question(link: Link, change: Change, chosen: Targets) -> str:
+    which = plural(len(chosen.ids), "task")
+    if change.verb == "cancel" and (subtasks := link.run(changes.subtasks(chosen.ids))):
+        which += f" and {plural(subtasks, 'subtask')}"
+    return f"{change.verb.capitalize()} {which}{_HOW[change.choice]}?"
+
+
 def _confirm(question: str) -> bool:
     try:
         return click.confirm(question, err=True)
@@ -128,8 +135,7 @@ def carry_out(
     must_ask = bool(chosen.ids) and not ids
     if change.from_step is not None and _show_rewinds(link, chosen.ids, change.from_step):
         must_ask |= sys.stdin.isatty()  # A script that names its tasks is never asked.
-    question = f"{change.verb.capitalize()} {plural(len(chosen.ids), 'task')}{_HOW[change.choice]}?"
-    if must_ask and not (yes or dry_run or _confirm(question)):
+    if must_ask and not (yes or dry_run or _confirm(_question(link, change, chosen))):
         sys.exit(1)
     report(apply(link, change, chosen, dry_run), as_json)
 

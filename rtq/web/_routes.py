@@ -14,7 +14,14 @@ from starlette.responses import Response
 from starlette.routing import Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from rtq._core.errors import Error, InvalidInput, InvalidState, TaskNotFound, Unavailable
+from rtq._core.errors import (
+    Error,
+    InvalidInput,
+    InvalidState,
+    TaskNotFound,
+    Unavailable,
+    WritesRefused,
+)
 from rtq._operator.secrets import error_text
 from rtq._wording.logs import log
 from rtq.web import _render, _wording
@@ -100,16 +107,23 @@ async def _form(request: Request) -> QueryParams:
     return QueryParams(body.decode(errors="replace"))
 
 
-def _serve(page: _Page, visit: Visit, *, is_change: bool) -> Response:
+def _show(page: _Page, visit: Visit) -> Response:
+    visit.read_clock()
+    return page(visit)
+
+
+def _change(page: _Page, visit: Visit) -> Response:
+    """If Redis is away, the error says whether the change may have been made."""
     try:
         visit.read_clock()
     except Unavailable as error:
-        raise Unavailable(f"nothing was sent: {error}") if is_change else error from None
+        raise Unavailable(f"nothing was sent: {error}") from None
     try:
         return page(visit)
+    except WritesRefused:
+        raise
     except Unavailable as error:
-        words = f"this may have been done; send it again to find out: {error}"
-        raise _MayBeDone(words) if is_change else error from None
+        raise _MayBeDone(f"this may have been done; send it again to find out: {error}") from None
 
 
 def _problem(console: Console, request: Request, fields: QueryParams, error: Error) -> Response:
@@ -137,21 +151,19 @@ async def _answer(console: Console, request: Request) -> Response:
     try:
         if not (page := _ROUTES.get(f"{method} {own_path(request)}")):
             raise _NoSuchPage("the console has no page at this address")
-        if is_change := method == "POST":
+        if method == "POST":
             fields = await _form(request)
+        serve = _change if method == "POST" else _show
         # On a thread, since the event loop may be the host application's.
-        return await run_in_threadpool(
-            _serve, page, Visit(console, request, fields), is_change=is_change
-        )
+        return await run_in_threadpool(serve, page, Visit(console, request, fields))
     except Error as error:
         return _problem(console, request, fields, error)
     except ClientDisconnect:
         return Response(status_code=400)
     except Exception:
         log.exception("the console could not answer %s %s", request.method, own_path(request))
-        return _problem(
-            console, request, fields, _Bug("this is a bug in rtq, and its log has the details")
-        )
+        bug = _Bug("this is a bug in rtq, and its log has the details")
+        return _problem(console, request, fields, bug)
 
 
 @asynccontextmanager

@@ -4,6 +4,7 @@ import pytest
 
 import rtq
 import rtq.web
+from rtq._operator.changing import changes
 from tests.support import writes
 from tests.web import scenes
 from tests.web.visitor import Visitor
@@ -211,6 +212,15 @@ def test_the_counts_of_a_cancel_include_subtasks(ada, site, filters, words):
     assert report.one("#change").one("h3").text == f"Cancelled {words}"
     assert "left" not in report.one("#change").text
     assert site.app.counts()["cancelled"] == 1204
+
+
+def test_the_cancel_of_one_task_counts_its_subtasks_at_any_depth(ada, site):
+    task, middle = site.add(), site.job.using(id="middle").prepare()
+    writes.spawn_all(site, site.one(task), [middle])
+    writes.spawn_all(site, site.one(), [site.other.prepare() for _ in range(3)])
+    assert "also cancels 4 subtasks" in ada.open("/task", id=task.id).one("#cancel").text
+    result = site.run(changes.apply(changes.cancel(), changes.Targets([task.id]), "ada"))
+    assert result.words == f"Cancelled task {task.id} and 4 subtasks."
 
 
 def test_a_ticked_task_whose_state_changes_is_left(ada, site):

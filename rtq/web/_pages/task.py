@@ -10,6 +10,7 @@ from starlette.responses import RedirectResponse, Response
 from rtq._connections.ops import Op
 from rtq._core.errors import TaskNotFound
 from rtq._models.tasks import RunInfo, TaskInfo
+from rtq._operator.changing import changes
 from rtq._operator.explaining.explain import explain
 from rtq._operator.fleet import attention
 from rtq._operator.tasks import excerpts, queries, waits
@@ -20,7 +21,7 @@ from rtq.web._visit import Visit
 T = TypeVar("T")
 
 _STEPS_SHOWN, _ATTEMPTS_SHOWN, _RELATIVES_SHOWN = 50, 25, 8
-_CALLS_TO_EXPLAIN = 40
+_CALLS_TO_EXPLAIN, _CALLS_TO_COUNT = 40, 8
 
 
 def briefly(visit: Visit, explanation: Op[T]) -> T | None:
@@ -62,6 +63,7 @@ def page(visit: Visit) -> Response:
         request=attention.request_of(info),
         signals=waits.subjects(info, "signal"),
         unread=visit.run(queries.unread_signals(info)),
+        subtasks=visit.run(excerpts.within(_CALLS_TO_COUNT, changes.subtasks([id]))),
         steps=steps,
         timeline=timeline.draw(info, steps, now, most_attempts),
         run=_run_of(visit, info),
