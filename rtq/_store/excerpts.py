@@ -59,12 +59,12 @@ class FewEntries(Follower):
 
 class Glance(NamedTuple):
     info: TaskInfo
-    """It has only the first of its parents, of which a join may have a hundred thousand."""
+    """It lists only the task's first parents, since a join may have a hundred thousand."""
     parent_count: int
 
 
 def glances(ids: Sequence[str]) -> Op[list[Glance]]:
-    """Of those tasks that exist."""
+    """Ids that name no task are skipped."""
     rows = filter(None, (yield from tasks.rows(ids)))
     return [Glance(task_info(row), row.get("parent_count", 0)) for row in rows]
 

@@ -66,7 +66,7 @@ def standing(info: TaskInfo) -> str:
 
 
 def arguments(info: TaskInfo) -> str:
-    """One to a line, as in a call."""
+    """The task's arguments, one to a line."""
     named = [*(("", arg) for arg in info.args), *((f"{n} = ", v) for n, v in info.kwargs.items())]
     return "\n".join(name + _literal(value) for name, value in named)
 

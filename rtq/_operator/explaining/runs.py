@@ -62,7 +62,7 @@ def spent_with_descendants(members: Sequence[Member]) -> dict[str, float]:
 
 
 def in_trouble(run: str) -> Op[list[TaskInfo]]:
-    """Those of a run's most urgent tasks that have failed, or need help. This reads all of it."""
+    """The run's most urgent tasks that have failed or need help. This reads the whole run."""
     urgent = sorted((yield from queries.members(run)), key=urgency)[:_REVIEWED]
     found = yield from queries.tasks([each.id for each in urgent])
     return [info for info in found if info.state == State.FAILED or waits.needs_help(info)]
@@ -74,7 +74,7 @@ def review_seconds(run: RunInfo) -> float:
 
 
 def _failures(members: Sequence[Member]) -> list[Member]:
-    """Those that fail the run, leaving out the ones that only follow from others."""
+    """The failed tasks that make the run fail, without those that failed because a parent did."""
     by_id = {each.id: each for each in members}
 
     def is_handled(task: Member | None) -> bool:

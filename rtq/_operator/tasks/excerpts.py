@@ -1,4 +1,4 @@
-"""As much as one page can show: of a task, its steps and its stream, and of the resources."""
+"""Bounded reads for the console's pages: tasks, steps, streams and resources."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ def tasks(ids: Sequence[str]) -> Op[list[TaskInfo]]:
 
 
 def task(id: str) -> Op[tuple[TaskInfo, int]]:
-    """With its first parents, and how many it has."""
+    """The task with only its first parents, and its total number of parents."""
     for info, parent_count in (yield from stored.glances([id])):
         return (yield from masked_tasks([info]))[0], parent_count
     info = yield from queries.task(id)  # It may be a follow-up that is still to be created.
@@ -61,7 +61,7 @@ def task(id: str) -> Op[tuple[TaskInfo, int]]:
 
 
 def steps(id: str, count: int, up_to: int | None = None) -> Op[Steps]:
-    """At most `count`, which end with the newest, or with the one numbered `up_to`."""
+    """The last `count` steps, or the last `count` up to the step numbered `up_to`."""
     rows, earlier, total = yield from stored.last_steps(id, count, up_to)
     found = yield from queries.stored_steps(id, rows)
     numbered = {each.row.number: each.info() for each in found}
@@ -84,7 +84,7 @@ def stream_tail(id: str) -> Op[Stream]:
 
 
 def within(calls: int, op: Op[T]) -> Op[T | None]:
-    """Gives up on an operation that takes more calls, such as explaining a very long chain."""
+    """Runs `op`, but returns None if it needs more than `calls` calls to Redis."""
     try:
         request = next(op)
         for _ in range(calls):

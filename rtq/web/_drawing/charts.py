@@ -27,7 +27,7 @@ class BarChart(NamedTuple):
 
 
 def _round_up(count: int) -> int:
-    """To a number that reads well on an axis, as its half does."""
+    """Rounds up to a number for the top of an axis, whose half is a round number too."""
     unit: int = 10 ** int(math.log10(max(count, 1)))
     return next(unit * step for step in (2, 4, 6, 8, 10) if unit * step >= count)
 
@@ -47,7 +47,7 @@ def bar_chart(periods: Sequence[Period]) -> BarChart:
 
 
 def shares(counts: Mapping[str, int]) -> Iterator[tuple[str, float, float]]:
-    """For a bar from 0 to 1 that they divide: each name, where it starts, and its length."""
+    """Divides a bar from 0 to 1 among the counts. Yields each name, its start and its length."""
     total, before = sum(counts.values()), 0
     for name, count in counts.items():
         yield name, before / total, count / total
