@@ -22,7 +22,7 @@ FIELDS = ("name", "handler", "command", *_HANDLER_FIELDS, *COMMAND_FIELDS, *task
 
 
 @dataclass
-class PlannedTask:
+class WrittenTask:
     """As much of a task as could be read. A part that has a problem is left out."""
 
     line: int
@@ -106,9 +106,9 @@ def _arguments(fields: dict[str, Node]) -> tuple[list[Any], dict[str, Any]]:
     return args, kwargs
 
 
-def read_entry(node: Node, defaults: Defaults, problems: Problems) -> PlannedTask:
+def read_entry(node: Node, defaults: Defaults, problems: Problems) -> WrittenTask:
     fields = fields_of("a task", node, FIELDS, problems)
-    entry = PlannedTask(node.line, fields.get("after", node).line, Template(COMMAND, {}))
+    entry = WrittenTask(node.line, fields.get("after", node).line, Template(COMMAND, {}))
     if "name" in fields:
         with problems.noting():
             entry.name = text_of("name", fields["name"])

@@ -19,7 +19,7 @@ from rtq._plans import formats
 from rtq._plans.entries import (
     COMMAND_FIELDS,
     Defaults,
-    PlannedTask,
+    WrittenTask,
     fields_of,
     options_of,
     read_entry,
@@ -40,7 +40,7 @@ DEFAULT_FIELDS = (
 @dataclass(eq=False)
 class PlannedTask:
     label: str
-    entry: PlannedTask
+    entry: WrittenTask
     call: Call[Any]
     parents: list[PlannedTask] = field(default_factory=list)
     outside: list[str] = field(default_factory=list)
@@ -130,7 +130,7 @@ class Plan:
             fields = fields_of("defaults", node, DEFAULT_FIELDS, self.problems)
         return Defaults(fields, options_of(fields, self.problems))
 
-    def _add(self, entry: PlannedTask, number: int, plan_id: str | None) -> None:
+    def _add(self, entry: WrittenTask, number: int, plan_id: str | None) -> None:
         if plan_id and "id" not in entry.template.options:
             with self.problems.noting(entry.line):
                 entry.template = entry.template.using({"id": _id_in_plan(plan_id, entry.name)})
