@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import click
 
@@ -16,15 +16,13 @@ from rtq._cli.change import (
     report,
     targets,
 )
+from rtq._connections.link import Link
 from rtq._core import units
 from rtq._operator.changing import changes
 from rtq._operator.changing.changes import Change
 from rtq._operator.tasks import queries
 from rtq._operator.tasks.holds import Choice
 from rtq._operator.tasks.selection import Selection
-
-if TYPE_CHECKING:
-    from rtq._connections.link import Link
 
 
 def _whole_run(chosen: Mapping[str, Any]) -> str | None:

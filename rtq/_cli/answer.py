@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -17,12 +17,10 @@ from rtq._cli.change import (
     targets,
 )
 from rtq._cli.value import read_value
+from rtq._connections.link import Link
 from rtq._core.errors import Damaged
 from rtq._operator.changing import changes, controls
 from rtq._operator.tasks import queries, waits
-
-if TYPE_CHECKING:
-    from rtq._connections.link import Link
 
 _QUESTIONS_SHOWN = 10
 _question = click.option(

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING
 
 import click
 from rich.table import Table
 
 from rtq._api.actor import actor
 from rtq._cli import output, params
+from rtq._connections.link import Link
+from rtq._connections.ops import Op
 from rtq._core import units
 from rtq._models.fleet import BreakerInfo
 from rtq._operator.changing import controls
@@ -18,10 +19,6 @@ from rtq._operator.fleet import resources
 from rtq._operator.tasks import queries
 from rtq._wording import phrases
 from rtq._wording.words import one_line, relative
-
-if TYPE_CHECKING:
-    from rtq._connections.link import Link
-    from rtq._connections.ops import Op
 
 
 def breaker_table(found: Sequence[BreakerInfo], now: datetime) -> Table:

@@ -6,13 +6,14 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn
 
 import click
 
 from rtq._api.actor import actor
 from rtq._cli import complain, output, params
 from rtq._cli.selection import selecting
+from rtq._connections.link import Link
 from rtq._core.errors import InvalidInput, TaskNotFound
 from rtq._core.text import plural
 from rtq._operator.changing import changes
@@ -20,9 +21,6 @@ from rtq._operator.changing.changes import Change, Result, Targets
 from rtq._operator.explaining import rewinds
 from rtq._operator.tasks.holds import NO_CHOICE
 from rtq._operator.tasks.selection import Selection
-
-if TYPE_CHECKING:
-    from rtq._connections.link import Link
 
 _SHOWN = 10
 _AT_ONCE = 64  # So few tasks need no progress bar.

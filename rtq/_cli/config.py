@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import click
 from rich.console import RenderableType
 
 from rtq._api.actor import actor
 from rtq._cli import output, params
+from rtq._connections.link import Link
 from rtq._models.config import EARLIER, Config
 from rtq._operator.fleet import config as stored
 from rtq._wording.words import stamp
-
-if TYPE_CHECKING:
-    from rtq._connections.link import Link
 
 
 def _report(found: Config) -> list[RenderableType]:

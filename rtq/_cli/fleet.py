@@ -7,13 +7,13 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
-from typing import TYPE_CHECKING
 
 import click
 from rich.table import Table
 
 from rtq._cli import output, params
 from rtq._cli.output import line, text
+from rtq._connections.link import Link
 from rtq._core.errors import Unavailable
 from rtq._core.text import clip
 from rtq._core.units import format_duration
@@ -24,9 +24,6 @@ from rtq._operator.tasks import queries
 from rtq._store import checks
 from rtq._wording.tones import event_tone
 from rtq._wording.words import relative, stamp
-
-if TYPE_CHECKING:
-    from rtq._connections.link import Link
 
 _POLL_SECONDS = 0.3
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import click
 
 from rtq._cli import output, params
 from rtq._codec.values import to_json
+from rtq._connections.link import Link
 from rtq._models.tasks import StreamEntry
 from rtq._operator.advice import step
 from rtq._operator.tasks import queries
@@ -19,9 +19,6 @@ from rtq._operator.tasks.transcript import (
     Transcript,
     plain,
 )
-
-if TYPE_CHECKING:
-    from rtq._connections.link import Link
 
 _follow = click.option("-f", "--follow", is_flag=True, help="Go on until the task has finished.")
 

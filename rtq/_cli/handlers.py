@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import click
 from rich.console import RenderableType
@@ -11,12 +10,10 @@ from rich.console import RenderableType
 from rtq._cli import output, params
 from rtq._cli.output import line, text
 from rtq._codec.values import to_json
+from rtq._connections.link import Link
 from rtq._operator.advice import step
 from rtq._operator.fleet.handlers import PublishedHandler, named, published
 from rtq._wording.words import one_line, value_text
-
-if TYPE_CHECKING:
-    from rtq._connections.link import Link
 
 
 def _workers(handler: PublishedHandler) -> object:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING
 
 import click
 
 from rtq._cli import output, params
 from rtq._cli.selection import matching, selecting
+from rtq._connections.link import Link
 from rtq._core.text import plural
 from rtq._core.units import format_duration
 from rtq._models.tasks import State, TaskInfo
@@ -19,9 +19,6 @@ from rtq._operator.tasks import queries
 from rtq._operator.tasks.selection import Search, Selection
 from rtq._operator.tasks.summaries import cause, detail
 from rtq._wording.words import one_line
-
-if TYPE_CHECKING:
-    from rtq._connections.link import Link
 
 _LINES, _TASKS = 50, 1000
 

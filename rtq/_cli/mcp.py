@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import signal
-from typing import TYPE_CHECKING
 
 import click
 
 from rtq._cli import params
+from rtq._connections.link import Link
 from rtq._core import extras, units
 from rtq._mcp.policy import GRANTS, Policy
-
-if TYPE_CHECKING:
-    from rtq._connections.link import Link
 
 
 @click.command()

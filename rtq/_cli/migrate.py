@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import click
 
 from rtq._cli import output, params
 from rtq._connections import migration
-
-if TYPE_CHECKING:
-    from rtq._connections.link import Link
+from rtq._connections.link import Link
 
 _PHASES = {
     "lanes": "Indexing ready tasks",

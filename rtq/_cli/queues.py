@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import click
 
 from rtq._api.actor import actor
 from rtq._cli import output, params
+from rtq._connections.link import Link
 from rtq._operator.changing import controls
-
-if TYPE_CHECKING:
-    from rtq._connections.link import Link
 
 
 def _pause(link: Link, queue: str, as_json: bool, *, paused: bool) -> None:

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from rtq._cli import params
+from rtq._connections.link import Link
 from rtq._models.tasks import State, TaskInfo
 from rtq._operator.tasks.holds import check_cause
 from rtq._operator.tasks.selection import Position, Search, Selection
-
-if TYPE_CHECKING:
-    from rtq._connections.link import Link
 
 
 def matching(link: Link, search: Search, page: int = 100) -> Iterator[tuple[TaskInfo, Position]]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING
 
 import click
 from rich.console import Group, RenderableType
@@ -14,6 +13,7 @@ from rich.tree import Tree
 from rtq._calls.calls import COMMAND
 from rtq._cli import holds, output, params, run_report, steps
 from rtq._cli.output import line, text, word
+from rtq._connections.link import Link
 from rtq._core.text import plural
 from rtq._core.units import format_duration
 from rtq._models.tasks import Attempt, Outcome, TaskInfo
@@ -24,9 +24,6 @@ from rtq._operator.tasks import queries
 from rtq._operator.tasks.queries import StoredStep, UnreadSignal
 from rtq._wording.phrases import TRIMMED
 from rtq._wording.words import call_text, one_line, relative, spending, stamp, value_text
-
-if TYPE_CHECKING:
-    from rtq._connections.link import Link
 
 _WIDTH, _DEPTH, _NODES = 10, 5, 40
 _SUSPENSIONS = 5

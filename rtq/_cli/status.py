@@ -7,7 +7,6 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 import click
 from rich.console import Group, RenderableType
@@ -18,6 +17,7 @@ from rtq._cli.breaker import breaker_table
 from rtq._cli.fleet import worker_table
 from rtq._cli.holds import cause_table
 from rtq._cli.output import line, text
+from rtq._connections.link import Link
 from rtq._core.errors import Unavailable
 from rtq._core.text import plural
 from rtq._core.units import format_duration
@@ -27,9 +27,6 @@ from rtq._operator.fleet import memory, resources
 from rtq._operator.fleet.status import WAITS, concerns, rates, recent_failures, snapshot, suspended
 from rtq._operator.tasks import holds
 from rtq._wording.words import one_line, relative
-
-if TYPE_CHECKING:
-    from rtq._connections.link import Link
 
 _SHOWN, _CAUSES_IN_JSON = 5, 50
 _RATE_SAMPLES = 6

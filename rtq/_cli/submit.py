@@ -8,7 +8,7 @@ import re
 import shutil
 import sys
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any, BinaryIO
 
 import click
 
@@ -22,14 +22,12 @@ from rtq._cli import output, params
 from rtq._cli.graph import draw
 from rtq._cli.wait import exit_status, wait_for
 from rtq._codec.json_input import json_or_text
+from rtq._connections.link import Link
 from rtq._core import units
 from rtq._core.errors import InvalidInput
 from rtq._operator.advice import step
 from rtq._operator.changing import submission
 from rtq._operator.changing.submission import Receipt, Submission
-
-if TYPE_CHECKING:
-    from rtq._connections.link import Link
 
 _PROGRAM = "rtq.program"
 

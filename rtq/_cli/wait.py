@@ -5,22 +5,19 @@ from __future__ import annotations
 import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
 
 import click
 from rich.progress import Progress
 
 from rtq._cli import output, params, run_report
 from rtq._codec.values import to_json
+from rtq._connections.link import Link
 from rtq._models.tasks import FINISHED, RunInfo, State, TaskInfo
 from rtq._operator.advice import step
 from rtq._operator.explaining import runs
 from rtq._operator.secrets import MASK
 from rtq._operator.tasks import queries, waits
 from rtq._wording.words import one_line, stamp
-
-if TYPE_CHECKING:
-    from rtq._connections.link import Link
 
 _REVIEW_SECONDS, _REVIEWED = 1.0, 200
 

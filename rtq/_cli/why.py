@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import click
 from rich.text import Text
 
 from rtq._cli import holds, output, params, run_report
+from rtq._connections.link import Link
 from rtq._operator.explaining.explain import Explanation, Sentence, explain
 from rtq._operator.explaining.runs import explain_run
 from rtq._operator.tasks import queries
-
-if TYPE_CHECKING:
-    from rtq._connections.link import Link
 
 
 def _print(head: Text, facts: dict[str, object], found: Explanation, as_json: bool) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mcp import types
 from mcp.server import Server, ServerRequestContext
@@ -12,6 +12,7 @@ from mcp.server.stdio import stdio_server
 from rtq import __version__
 from rtq._api.actor import actor
 from rtq._codec.values import to_json
+from rtq._connections.link import Link
 from rtq._core.errors import Error, InvalidInput
 from rtq._core.text import quote, suggest
 from rtq._mcp.policy import Policy
@@ -20,9 +21,6 @@ from rtq._mcp.tool import Request, Tool
 from rtq._mcp.tools import TOOLS
 from rtq._mcp.tools.submit import plan_schema, submit
 from rtq._operator.secrets import error_text
-
-if TYPE_CHECKING:
-    from rtq._connections.link import Link
 
 _INSTRUCTIONS = """\
 rtq runs long tasks durably: it retries them, rides out outages, and goes on after this chat ends.

@@ -6,18 +6,16 @@ import inspect
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar, get_type_hints
+from typing import Any, Literal, TypeAlias, TypeVar, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 from pydantic.json_schema import GenerateJsonSchema
 
+from rtq._connections.link import Link
 from rtq._connections.ops import Op
 from rtq._core.errors import InvalidInput
 from rtq._core.text import quote, suggest
 from rtq._mcp.policy import Policy
-
-if TYPE_CHECKING:
-    from rtq._connections.link import Link
 
 T = TypeVar("T")
 Function: TypeAlias = Callable[..., Awaitable[BaseModel]]

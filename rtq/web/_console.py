@@ -6,16 +6,14 @@ import math
 import threading
 import time
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from rtq._api.app import App
+from rtq._connections.link import Link
 from rtq._operator.fleet import attention, throughput
 from rtq._operator.fleet.attention import Attention
 from rtq._operator.fleet.throughput import Flow
 from rtq._operator.tasks import failures
-
-if TYPE_CHECKING:
-    from rtq._connections.link import Link
 
 # A page should say that Redis is away rather than wait for it, as the script will ask again.
 _TIMEOUT_SECONDS, _PATIENCE_SECONDS = 2.0, 0.3

@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Any
 
 from rtq._codec.values import to_json
-from rtq._core.text import clip, clip_middle, plural
+from rtq._core.text import clip, plural
 from rtq._core.units import format_duration, format_size
 from rtq._models.tasks import TaskInfo
 from rtq._operator.advice import step
@@ -99,7 +99,7 @@ _BY_THEIR_OWN_NAMES: list[Callable[..., Any]] = [
     *(tones.tone, tones.event_tone),
     *(label, sentence, number, rate, ago, call, pretty, arguments),
     *(standing, worker_command, clip_start, sum_of, key),
-    *(clip, clip_middle, plural, charts.sparkline, charts.shares, transcript.plain),
+    *(clip, plural, charts.sparkline, charts.shares, transcript.plain),
     *(words.stamp, words.one_line, words.value_text, words.occupied, words.tally),
     *(
         summaries.detail,
@@ -111,7 +111,6 @@ _BY_THEIR_OWN_NAMES: list[Callable[..., Any]] = [
 ]
 FILTERS = {each.__name__: each for each in _BY_THEIR_OWN_NAMES} | {
     "duration": format_duration,
-    "json": to_json,
     "member_standing": runs.standing,
     "limit_size": resources.size,
     "size": format_size,
