@@ -161,7 +161,8 @@ def as_meant(label: str, value: Any, place: Place = ANYWHERE, path: str = "") ->
 def _number_for(kinds: set[str], written: Numeral, label: str) -> str | int | float:
     if "decimal" in kinds and kinds.isdisjoint({"number", "string", "any"}):
         return written.text
-    if "number" in kinds and math.isfinite(written):  # The annotation asks for a float.
+    # Only an annotation of float may round. Release 1.1 publishes a Decimal as number or string.
+    if "number" in kinds and kinds.isdisjoint({"decimal", "string"}) and math.isfinite(written):
         return float(written)
     if kinds == {"integer"} and written.is_integer() and written:
         whole = int(exact := Decimal(written.text))

@@ -51,7 +51,7 @@ def _is_short_text(value: object) -> TypeGuard[str]:
 
 
 def _unit_ms(word: str) -> int:
-    """0 if it is no unit. Case is ignored, but M may mean months."""
+    """0 if the word is no unit. Case is ignored, except that M is refused: it may mean months."""
     return 0 if word == "M" else _UNIT_MS.get(word.lower(), 0)
 
 
@@ -65,7 +65,7 @@ def _text_ms(text: str) -> float | None:
 
 
 def unbounded_ms(option: str, value: object) -> int:
-    """A duration of any sign and length, so not one to store."""
+    """A duration of any sign and length. Bound it before storing it."""
     ms: float | None = None
     if isinstance(value, timedelta):
         ms = value / timedelta(milliseconds=1)
@@ -101,7 +101,7 @@ def positive_duration_ms(option: str, value: object) -> int:
 
 
 def timeout_seconds(value: object) -> float | None:
-    """One that has passed already is fine, and means not to wait."""
+    """A negative timeout is allowed, and means not to wait."""
     if value is None:
         return None
     return max(min(unbounded_ms("timeout", value), _MAX_DURATION_MS), 0) / 1000

@@ -67,7 +67,7 @@ def _zone(name: object) -> str:
 
 
 def _words(text: str) -> list[str]:
-    """An env file can leave quotes around the fields, and prose puts spaces and dashes in them."""
+    """Split into fields, ignoring outer quotes, and the spaces and en dashes in `MON - FRI`."""
     text = _SPACED_SEPARATOR.sub(r"\1", text.strip().strip("'\""))
     return text.replace("\N{EN DASH}", "-").split()
 
@@ -95,7 +95,7 @@ def _require_five(words: list[str]) -> None:
 
 
 def _abbreviate(field: str, names: str) -> str:
-    """Monday and Tues as Mon and Tue."""
+    """Shorten names to the three letters that cronsim takes: Monday to Mon, Tues to Tue."""
 
     def short(word: re.Match[str]) -> str:
         known = any(name.startswith(word[0].lower()) for name in names.split())

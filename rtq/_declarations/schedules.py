@@ -16,7 +16,7 @@ from rtq._core import units
 from rtq._core.errors import InvalidInput
 from rtq._declarations.cron import read_cron
 
-_MAX_ID = units.MAX_NAME - 30  # A task's id adds a time.
+_MAX_ID = units.MAX_NAME - 30  # The id of each of its tasks is this id and the tick's time.
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class Schedule:
     overlap: bool
 
     def _ids(self, app: str) -> list[str]:
-        """It takes the first of these that no other handler's schedule has."""
+        """Candidates for its id. Redis picks the first that no other handler's schedule has."""
         handler = self.call._template.name
         digest = hashlib.sha256(f"{handler} {app}".encode()).hexdigest()[:8]
         ids = [self.name, f"{self.name}~{handler}", f"{self.name}~{digest}"]
@@ -103,11 +103,11 @@ class Schedule:
         return lines(fields)
 
     def packed_call(self) -> bytes:
-        """Without the call's id, which differs between workers."""
+        """The call, packed without its id, which differs between workers."""
         return framing.pack(["", *to_plain(self.call)[1:]])
 
     def call_at(self, tick: int) -> Call[Any]:
-        """Redis puts the schedule's id before the call's."""
+        """The call for one tick. The Lua puts the schedule's id in front of this call's id."""
         id = f"@{units.from_ms(tick):%Y-%m-%dT%H:%M:%SZ}"
         return Call(self.call._template, self.call._payload, id)
 
@@ -115,7 +115,7 @@ class Schedule:
 @dataclass(frozen=True, kw_only=True)
 class ScheduleInfo:
     id: str
-    """Its name, unless another handler's schedule has that. Its tasks' ids begin with this."""
+    """The same as `name`, unless another handler's schedule has that id. Task ids begin with it."""
     name: str
     handler: str
     timetable: str

@@ -23,7 +23,7 @@ class PlanError(InvalidInput):
 
 
 class TooLarge(PlanError):
-    """Reading the file in another format would not help."""
+    """The file is past a limit, so there is no point in trying to read it as YAML."""
 
 
 def check_task_items(count: int) -> None:
