@@ -14,12 +14,11 @@ from rtq._calls.calls import Call, Template
 from rtq._calls.option_kinds import NO_ARGUMENTS, Checked
 from rtq._calls.parameters import Parameters
 from rtq._calls.signatures import Signature
-from rtq._codec import values
+from rtq._codec import framing, values
 from rtq._codec.hints import is_plainly_right
 from rtq._codec.json_input import as_meant
-from rtq._codec.packing import GUARD, Flattened, Typed
 from rtq._codec.places import ANYWHERE, Place
-from rtq._codec.values import Sender
+from rtq._codec.values import Flattened, SenderKind, Typed
 from rtq._core.errors import InvalidInput
 from rtq._core.text import clip, storable, suggest
 
@@ -43,7 +42,7 @@ class HandlerInfo:
 
     @classmethod
     def decode(cls, name: str, publication: bytes) -> HandlerInfo:
-        found = values.decode(publication)
+        found = framing.unpack(publication)
         parameters = Parameters(name, found["parameters"])
         return cls(
             name,
@@ -116,7 +115,7 @@ def _doc(function: Callable[..., Any]) -> str:
 
 
 def publication(template: Template, signature: Signature, function: Callable[..., Any]) -> bytes:
-    return values.pack(
+    return framing.pack(
         {
             "options": template.options,
             "parameters": signature.parameters.listed,
@@ -144,7 +143,7 @@ def encode_by_name(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
     """The arguments for a handler whose annotations are elsewhere."""
     with suppress(values.NotPlain):
         payload = values.encode_arguments(args, kwargs)
-        if not payload.startswith(GUARD):
+        if not values.is_guarded(payload):
             return payload
     named = {name: _unannotated(each) for name, each in kwargs.items()}
     return values.encode_arguments(tuple(map(_unannotated, args)), named)
@@ -235,7 +234,7 @@ class Published:
             args, kwargs = self[name].parameters.each(partial(_checked, self[name]), args, kwargs)
         else:  # The annotations are unknown, so any argument may need converting.
             args, kwargs = [*map(_typed, args)], {key: _typed(kwargs[key]) for key in kwargs}
-        return values.encode_arguments(tuple(args), kwargs, Sender.BY_NAME)
+        return values.encode_arguments(tuple(args), kwargs, SenderKind.BY_NAME)
 
 
 def _checked(handler: HandlerInfo, parameter: str, value: object) -> object:

@@ -15,8 +15,7 @@ from rtq._calls.parameters import Parameters
 from rtq._codec import values
 from rtq._codec.annotations import Annotation, NoLongerFits
 from rtq._codec.hints import Check
-from rtq._codec.packing import Typed
-from rtq._codec.values import Sender
+from rtq._codec.values import SenderKind, Typed
 from rtq._core.errors import InvalidInput
 
 _SHAPES_KEPT = 100
@@ -57,7 +56,7 @@ class Signature:
     def encode(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
         if (checks := self._checks_for(args, kwargs)) is not None:
             try:  # Encoded first, since that bounds the size of what is checked.
-                payload = values.encode_arguments(args, kwargs, Sender.CHECKED)
+                payload = values.encode_arguments(args, kwargs, SenderKind.CHECKED)
                 if all(map(call, checks, (*args, *kwargs.values()) if kwargs else args)):
                     return payload
             except values.NotPlain:
@@ -65,7 +64,7 @@ class Signature:
         self.parameters.check(args, kwargs)
         stored = self.parameters.each(self._flatten, args, kwargs)
         try:
-            return values.encode_arguments(tuple(stored[0]), stored[1], Sender.CHECKED)
+            return values.encode_arguments(tuple(stored[0]), stored[1], SenderKind.CHECKED)
         except values.NotPlain as error:
             raise InvalidInput(f"{error}{next(self._advice(*stored), '')}") from None
 
@@ -94,17 +93,17 @@ class Signature:
         ):
             return args, kwargs
         sender = values.sender_of(payload)
-        if sender is Sender.CHECKED and (problem := self.parameters.problem_with(args, kwargs)):
+        if sender is SenderKind.CHECKED and (problem := self.parameters.problem_with(args, kwargs)):
             raise NoLongerFits(f"the arguments no longer fit {self._handler}: {problem}")
         return self.parameters.each(partial(self._rebuild, sender), args, kwargs)
 
-    def _rebuild(self, sender: Sender, name: str, stored: object) -> object:
-        if sender is Sender.UNKNOWN:
+    def _rebuild(self, sender: SenderKind, name: str, stored: object) -> object:
+        if sender is SenderKind.UNKNOWN:
             return self._rebuild_unmarked(name, stored)
         plain = stored.data() if type(stored) is Typed else stored
         if not name or self._is_default_none(name, plain):
             return plain
-        checked = sender is Sender.CHECKED
+        checked = sender is SenderKind.CHECKED
         return self._annotations[name].rebuild(
             self._label(name), stored, fitted=checked, whole=checked
         )

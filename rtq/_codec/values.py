@@ -29,7 +29,7 @@ _FOR_HANDLERS = Reader(typed=False, secrets=True)
 _FOR_ANNOTATIONS = Reader(typed=True, secrets=True)
 
 
-class Sender(Enum):
+class SenderKind(Enum):
     """What the sender of a payload knew of the handler's annotations.
 
     A payload is the list `[args, kwargs]`. msgpack has three ways to write the start of a list of
@@ -44,7 +44,7 @@ class Sender(Enum):
     """It had only the handler's name."""
 
 
-_SENDERS = {sender.value[:1]: sender for sender in Sender}
+_SENDERS = {sender.value[:1]: sender for sender in SenderKind}
 
 
 def store(packed: bytes) -> bytes:
@@ -68,7 +68,7 @@ def encode_for_stream(label: str, value: object) -> bytes:
 
 
 def encode_arguments(
-    args: tuple[object, ...], kwargs: dict[str, Any], sender: Sender = Sender.UNKNOWN
+    args: tuple[object, ...], kwargs: dict[str, Any], sender: SenderKind = SenderKind.UNKNOWN
 ) -> bytes:
     return store(checks.pack_arguments(args, kwargs).replace(b"\x92", sender._value_, 1))
 
@@ -78,10 +78,10 @@ def pack(value: object) -> bytes:
     return store(packing.pack(value))
 
 
-def sender_of(payload: bytes) -> Sender:
+def sender_of(payload: bytes) -> SenderKind:
     packed = load(payload)
     first = packed[2:3] if packed.startswith(GUARD) else packed[:1]
-    return _SENDERS.get(first, Sender.UNKNOWN)
+    return _SENDERS.get(first, SenderKind.UNKNOWN)
 
 
 def is_guarded(data: bytes) -> bool:
