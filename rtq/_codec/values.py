@@ -1,8 +1,11 @@
 """Users' values as stored bytes: arguments, results, checkpoints, signals, errors and so on.
 
-Every such value becomes stored bytes in `store`, and is read back through `load`. Other code
-treats the bytes as opaque. So compressing or encrypting values would change only this file.
-rtq's own data does not come this way; see framing.py.
+Every such value becomes stored bytes in `store`, and is read back through `load`. So those two are
+the place to compress or encrypt values. rtq's own data does not come this way; see framing.py.
+
+Other code relies on two things. Equal values give equal bytes, which is how a replay recognises an
+emit, and how Redis sees that a checkpoint is unchanged. And a worker joins emitted values together
+without decoding them, so `decode_all` must be able to tell where each one ends.
 """
 
 from __future__ import annotations
