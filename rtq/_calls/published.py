@@ -253,7 +253,7 @@ def _checked(handler: HandlerInfo, parameter: str, value: object) -> object:
         return typed.plain
     from rtq._codec.schemas import as_described
 
-    # A model has checked itself, and its fields go by names, not aliases.
+    # Skip a model: it has validated itself, and the schema has its fields' aliases, not names.
     if not (typed is value and isinstance(typed.plain, dict | list)):
         handler.require_fit(parameter, typed.plain)
     return type(typed)(as_described(typed.plain, schema))

@@ -39,7 +39,7 @@ class Signature:
         return {name: each for name, each in self._annotations.items() if each.plain_schema is None}
 
     def _checks_for(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Check] | None:
-        """One for each argument. None unless it is a valid call that needs no pydantic."""
+        """A check for each argument, or None if the call is invalid or needs pydantic."""
         shape = (len(args), *kwargs)
         if shape in self._checks:
             return self._checks[shape]
@@ -109,8 +109,8 @@ class Signature:
         )
 
     def _rebuild_unmarked(self, name: str, stored: object) -> object:
-        """As the release that stored it would. A suspended run must get what it got before, or it
-        would not find the steps that it passed the argument to."""
+        """Rebuild an argument from release 1.1 as 1.1 did. A suspended run must get the same value
+        as before, or it would not find the steps that it passed the argument to."""
         annotation = self._typed.get(name)
         if not isinstance(stored, Typed):
             return annotation.with_members(stored) if annotation else stored
@@ -123,7 +123,7 @@ class Signature:
 
     @cached_property
     def rebuilt(self) -> list[str]:
-        """The names of the parameters that plain data is converted for."""
+        """The parameters whose annotations convert plain data, as from text to a UUID."""
         return [name for name, each in self._typed.items() if not isinstance(each.adapter, str)]
 
     @cached_property
@@ -158,7 +158,7 @@ class Signature:
 
 
 def _default(parameter: inspect.Parameter) -> dict[str, Any]:
-    """One that is text is left out, since it is often a key, read from the environment."""
+    """A default that is text is not published, since it is often a key from the environment."""
     default = parameter.default
     if isinstance(default, Enum) and isinstance(default.value, str | int):
         return {"default": default.value}

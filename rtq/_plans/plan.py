@@ -86,7 +86,7 @@ class Plan:
                     )
 
     def warnings(self) -> Iterator[str]:
-        """CI systems say `needs` where rtq says `after`."""
+        """Warn of a task's name in `needs`, since CI systems use that word for rtq's `after`."""
         needed = {name for t in self.tasks for name in t.entry.template.options.get("needs", ())}
         for name in sorted(needed & self._by_name.keys()):
             yield f"needs takes {name!r} as a resource; to wait for that task, write after"
@@ -176,7 +176,7 @@ def _as_meant(task: PlannedTask, published: Published) -> Call[Any]:
 
 
 def _composed(name: str) -> str:
-    """An accent may be typed as a character of its own, and look the same."""
+    """Names that look the same must match, even if one has its accent as a separate character."""
     return unicodedata.normalize("NFC", name)
 
 
