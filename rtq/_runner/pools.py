@@ -15,7 +15,7 @@ from concurrent.futures import Future
 from typing import Any
 from weakref import WeakSet
 
-from rtq._runner.work_items import Watched, WorkItem
+from rtq._runner.work_items import Suspect, WorkItem
 
 DEFAULT_POOL = "rtq-asyncio"
 """Begins the name of each thread of the event loop's default pool."""
@@ -76,7 +76,7 @@ def calls(since: float) -> list[WorkItem]:
     if _searched_at <= since:
         _searched_at, threads = time.monotonic(), _threads()
         of_anyio = [each for each in threads if type(each).__module__.startswith("anyio.")]
-        _found = [Watched(each, _has_a_call) for each in of_anyio]
+        _found = [Suspect(each, _has_a_call) for each in of_anyio]
         if len(threads) > len(of_anyio):
-            _found += [Watched(each, _is_unfinished) for each in futures()]
+            _found += [Suspect(each, _is_unfinished) for each in futures()]
     return [each for each in _found if each.is_running()]

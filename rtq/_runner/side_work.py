@@ -24,7 +24,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from rtq._runner import app_code, pools, programs
-from rtq._runner.work_items import PoolCall, SideTask, Watched, WorkItem
+from rtq._runner.work_items import PoolCall, SideTask, Suspect, WorkItem
 
 T = TypeVar("T")
 
@@ -61,14 +61,14 @@ class SideWork:
         """All that is running, and may be the work of this attempt, whose handler has ended."""
         _assign_new_programs()
         unowned = [each for each in _unowned.running() if each.noted_at >= self.began]
-        threads = _watched(each for each in self.new_threads() if not _is_helper(each))
+        threads = _as_suspects(each for each in self.new_threads() if not _is_helper(each))
         return self.running() + unowned + threads + pools.calls(ended_at)
 
     def new_threads(self) -> set[threading.Thread]:
         return set(threading.enumerate()).difference(self._older_threads)
 
     def has_own_thread(self) -> bool:
-        """Is a new thread running the app's code, and is it no daemon, as a helper would be?"""
+        """Is a new thread running the app's code? Daemons do not count, as they may be helpers."""
         functions = (pools.function_of(each) for each in self.new_threads() if not each.daemon)
         return not all(map(_is_library_function, functions))
 
@@ -93,7 +93,7 @@ _last_to_start_a_program: SideWork | None = None
 def leftovers() -> list[WorkItem]:
     """What attempts have left running, and an ordinary program would finish before it exits."""
     threads = (each for each in _all_attempts.new_threads() if not each.daemon)
-    own_threads = _watched(each for each in threads if not pools.is_pool_thread(each))
+    own_threads = _as_suspects(each for each in threads if not pools.is_pool_thread(each))
     return own_threads + _all_attempts.running() + pools.calls(time.monotonic())
 
 
@@ -130,13 +130,13 @@ def _is_helper(thread: threading.Thread) -> bool:
     return is_library and (thread.daemon or pools.is_pool_thread(thread))
 
 
-def _watched(threads: Iterable[threading.Thread]) -> list[WorkItem]:
-    return [Watched(each, lambda thread: thread.is_alive()) for each in threads]
+def _as_suspects(threads: Iterable[threading.Thread]) -> list[WorkItem]:
+    return [Suspect(each, lambda thread: thread.is_alive()) for each in threads]
 
 
 def _note_greenlet(greenlet: Any) -> None:
     if not _is_library_function(getattr(greenlet, "_run", None)):
-        (current() or _unowned).add(Watched(greenlet, lambda each: not each.dead))
+        (current() or _unowned).add(Suspect(greenlet, lambda each: not each.dead))
 
 
 def _audit(event: str, _args: object) -> None:

@@ -39,7 +39,7 @@ class WorkItem:
         return True
 
 
-class Watched(WorkItem):
+class Suspect(WorkItem):
     """Work that cannot be stopped, and that may not be the attempt's own."""
 
     def __init__(self, subject: Any, is_running: Callable[[Any], object]) -> None:

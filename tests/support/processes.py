@@ -98,7 +98,7 @@ class Fleet:
 def state_of(pid):
     """A process's status, such as "zombie"; None if it is gone."""
     with suppress(psutil.NoSuchProcess):
-        return psutil.Process(pid).status()
+        return psutil.Process(int(pid)).status()
 
 
 def is_running(pid):

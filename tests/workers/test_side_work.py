@@ -148,6 +148,16 @@ def test_a_healthy_handler_with_pools_and_helpers_keeps_its_runner(fleet, handle
     assert len({line[2] for line in fleet.ledger()}) == 1
 
 
+@pytest.mark.parametrize(("ending", "is_replaced"), [("raise", True), ("wait", False)])
+def test_a_librarys_task_that_a_global_holds_costs_the_runner_only_at_a_failure(
+    fleet, ending, is_replaced
+):
+    fleet.worker(app=APP)
+    task = fleet.task("keep_a_librarys_task", ending, max_failures=1)
+    until(lambda: outcomes(task) in (["error"], ["suspended"]))
+    assert (fleet.started(fleet.task("aecho")) != fleet.started(task)) == is_replaced
+
+
 def hurried(**limits):
     """A worker that kills a runner as soon as it has sent it away."""
     code = f"""from rtq._worker import leaving_runners, runner; import rtq._cli

@@ -11,7 +11,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextvars import copy_context
 
-import anyio  # noqa: F401  (A runner sizes anyio's pool only if the app has imported it.)
+import anyio
 
 import rtq
 from tests.support.handlers import LEDGER, app, is_up, note, wait_for
@@ -222,6 +222,15 @@ def raise_among_helpers():
 async def araise_among_helpers():
     await in_thread("starlette", abs, 1)
     raise_among_helpers()
+
+
+@app.task
+async def keep_a_librarys_task(ending):
+    lazy.setdefault("keep-alive", asyncio.create_task(anyio.sleep_forever()))
+    note("start")
+    if ending == "raise":
+        raise ValueError
+    await rtq.current().areceive("go")
 
 
 def start_own_helper():
