@@ -43,7 +43,7 @@ class Task(Generic[R_co]):
     def __repr__(self) -> str:
         return f"<Task {self._id}>"
 
-    if not TYPE_CHECKING:  # Or type checkers would accept any name.
+    if not TYPE_CHECKING:  # Otherwise type checkers would accept any attribute.
 
         def __getattr__(self, name: str) -> Any:
             raise no_attribute(self, name, _INSTEAD)

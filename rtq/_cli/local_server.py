@@ -74,7 +74,7 @@ def _command(port: int, folder: Path, *, durable: bool) -> tuple[list[str], str]
     if not extras.is_installed("fakeredis", "lupa"):
         raise Misconfigured(
             "found neither redis-server nor valkey-server on PATH; install one, or for an "
-            f"in-memory stand-in, the extra rtq[embedded]: {extras.install_command('embedded')}"
+            f"in-memory stand-in, the extra rtq[testing]: {extras.install_command('testing')}"
         )
     return [sys.executable, "-m", "rtq._connections.embedded", str(port)], (
         "No redis-server or valkey-server is on PATH, so this is fakeredis: "

@@ -66,7 +66,7 @@ def test_with_no_server_installed_it_falls_back_on_fakeredis_and_says_so(fleet):
 def test_with_neither_it_says_what_to_install(fleet, run_cli, monkeypatch):
     monkeypatch.setenv("PATH", str(fleet.folder))
     monkeypatch.setitem(sys.modules, "fakeredis", None)
-    assert "rtq[embedded]: pip install 'fakeredis[lua]" in run_cli("demo", status=2).stderr
+    assert "rtq[testing]: pip install 'fakeredis[lua]" in run_cli("demo", status=2).stderr
 
 
 def test_it_listens_only_on_loopback(fleet, run_cli):
