@@ -34,6 +34,14 @@ local function unknown_parent(calls)
   end
 end
 
+local function any_parents(calls)
+  for at = WIDTH, #calls, WIDTH do
+    if calls[at] ~= "" then
+      return true
+    end
+  end
+end
+
 local function id_being_erased(calls)
   for at = 1, #calls, WIDTH do
     local task = tasks.load(calls[at])
@@ -46,7 +54,7 @@ end
 
 return entry_point.grow(function(calls)
   local erasing = not tasks.expect_new(calls, WIDTH) and id_being_erased(calls)
-  local unknown = not erasing and unknown_parent(calls)
+  local unknown = not erasing and any_parents(calls) and unknown_parent(calls)
   if erasing or unknown then
     return text.named({ erasing = erasing, unknown_parent = unknown })
   end

@@ -25,6 +25,7 @@ local expiries = require("scheduling.expiries")
 local format = require("storage.format")
 local idle = require("scheduling.idle")
 local names = require("storage.names")
+local numbers = require("storage.numbers")
 local propagate = require("transitions.propagate")
 local readiness = require("scheduling.readiness")
 local tasks = require("storage.tasks")
@@ -36,6 +37,12 @@ local workers = require("storage.workers")
 
 local FIRST_START = 6
 local COMPLETED = { outcome = "completed" }
+
+local function append(reply, name, value)
+  if value then
+    reply[#reply + 1], reply[#reply + 2] = name, value
+  end
+end
 
 local function record_starts(args, first_ending)
   for at = FIRST_START, first_ending - 1, 2 do
@@ -131,8 +138,8 @@ local function claim_for(worker, round, free, busy)
 end
 
 return entry_point.write(function(args)
-  local id, round, free, busy = args[1], args[2], tonumber(args[3]), tonumber(args[4])
-  local first_ending = FIRST_START + 2 * args[5]
+  local id, round, free, busy = args[1], args[2], numbers[args[3]], numbers[args[4]]
+  local first_ending = FIRST_START + 2 * numbers[args[5]]
   record_starts(args, first_ending)
   local states = record_endings(args, first_ending)
   local outdated = format.newer()
@@ -154,13 +161,11 @@ return entry_point.write(function(args)
   if trials_at and (trials_at < next_at or not expected) then
     next_at, expected = trials_at, true
   end
-  return text.named({
-    states = states,
-    claims = claims,
-    token = token,
-    next_in_ms = more and 0 or next_at < math.huge and math.max(next_at - tx.now, 0),
-    expected = more or expected and next_at < math.huge,
-    outdated = outdated,
-    rounds_lost = not outdated and worker.has_lost_rounds,
-  })
+  local next_in_ms = more and 0 or next_at < math.huge and math.max(next_at - tx.now, 0)
+  local reply = { "states", states, "claims", claims, "token", token or false }
+  append(reply, "next_in_ms", next_in_ms)
+  append(reply, "expected", next_in_ms and (more or expected))
+  append(reply, "outdated", outdated)
+  append(reply, "rounds_lost", not outdated and worker.has_lost_rounds)
+  return reply
 end, "or_newer")

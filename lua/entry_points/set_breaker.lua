@@ -24,7 +24,7 @@ return entry_point.write(function(args)
   return last_actions.apply("breaker " .. name, action, options, function()
     local outcome = "ok"
     if action == "open" then
-      breakers.force_open(name, tonumber(options.for_ms))
+      breakers.open(name, "operator", nil, tonumber(options.for_ms))
     else
       outcome = reset(name, options.seen_at and tonumber(options.seen_at))
     end

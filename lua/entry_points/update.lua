@@ -23,15 +23,8 @@ local tx = require("storage.transaction")
 local update = require("transitions.update")
 
 -- These kinds begin something, which an attempt may not do once its task has ended.
-local BEGINS = {
-  spawn = true,
-  sleep = true,
-  receive = true,
-  ask = true,
-  wait_for = true,
-  require_room = true,
-  due = true,
-}
+local BEGINS =
+  text.positions({ "spawn", "sleep", "receive", "ask", "wait_for", "require_room", "due" })
 
 local function may_write(task)
   return task and (not task.revoked or task.finishes_steps)

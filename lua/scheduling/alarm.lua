@@ -47,7 +47,7 @@ local function wake_someone()
 end
 
 -- `request.at` is the earliest time that this call has passed to `ring_by`.
-local get_request = tx.table(function(request)
+local get_request, read_request = tx.table(function(request)
   if request.at and request.at < math.huge and is_unattended(request.at) then
     set(math.min(request.at, (read())), wake_someone())
   end
@@ -61,13 +61,18 @@ end
 
 -- The time before which nothing is due.
 function alarm.time()
-  return math.min(get_request().at or math.huge, (read()))
+  return math.min(read_request().at or math.huge, (read()))
 end
 
 -- A worker's round has found that the next thing is due at `at`. Returns whether that worker is now
 -- the keeper, and so must come back then.
 function alarm.offer_to(worker_id, at)
-  get_request().at = nil
+  if read_request().at then
+    get_request().at = nil
+  end
+  if at == math.huge and not tx.alarm then
+    return false
+  end
   local _, keeper = read()
   if keeper == worker_id or is_unattended(math.max(at, tx.now)) then
     set(at, worker_id)

@@ -16,7 +16,7 @@ end
 
 -- The ids that this call has added, in order. The first `popped` of them have been dealt with, and
 -- the others are also keys of `queued`. What is left at the commit goes to the fleet's backlog.
-local get_recent = tx.table(function()
+local get_recent, read_recent = tx.table(function()
   backlog.store_recent(backlog.FLEET)
 end)
 
@@ -30,7 +30,7 @@ function backlog.add(id)
 end
 
 function backlog.any_recent()
-  local recent = get_recent()
+  local recent = read_recent()
   return #recent > (recent.popped or 0)
 end
 
@@ -44,7 +44,6 @@ function backlog.pop_recent()
   return id
 end
 
--- Leave a task for a later call.
 function backlog.store(key, id)
   local ticket = tx.ticket()
   sorted_sets.add(key, id, ticket)

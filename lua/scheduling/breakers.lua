@@ -21,15 +21,16 @@ local tx = require("storage.transaction")
 local MEMORY_MS = 24 * 3600 * 1000
 
 -- stylua: ignore
-local stored = records.of_kind("breaker", {
-  opened_at = true, opened_ticket = true, success_ticket = true, cooldown_ms = true,
-  probe_at = true, outages = true, offers = true, probe_progress = true, scattered = true,
-  cools_at = true, held_until = true, newcomer_ms = true, failed_after_ms = true,
-  bystander_outages = true, bystander_progress = true, asked_ms = true,
-}, {
-  opened_ticket = 0, success_ticket = 0, outages = 0, offers = 0, probe_progress = 0,
-  scattered = 0, failed_after_ms = 0, bystander_outages = 0, bystander_progress = 0,
-})
+local NUMBERS = {
+  "opened_at", "cooldown_ms", "probe_at", "cools_at", "held_until", "newcomer_ms", "asked_ms",
+}
+-- stylua: ignore
+local COUNTS = {
+  "opened_ticket", "success_ticket", "outages", "offers", "probe_progress", "scattered",
+  "failed_after_ms", "bystander_outages", "bystander_progress",
+}
+
+local stored = records.of_kind("breaker", {}, NUMBERS, COUNTS)
 
 local breakers = { load = stored.load }
 
@@ -200,10 +201,6 @@ function breakers.release(name, id)
   if breaker and breaker.probe == id then
     end_probe(breaker)
   end
-end
-
-function breakers.force_open(name, for_ms)
-  breakers.open(name, "operator", nil, for_ms)
 end
 
 function breakers.reset(name)

@@ -1,6 +1,7 @@
 -- Finds the queues and routes in which a worker may have a task to claim. The cost depends on how
 -- many tasks a round can take, and not on how many queues and handlers there are.
 local names = require("storage.names")
+local numbers = require("storage.numbers")
 local sets = require("storage.sets")
 local sorted_sets = require("storage.sorted_sets")
 local tx = require("storage.transaction")
@@ -15,6 +16,9 @@ local candidates = {}
 -- Insert a route into a list that is sorted with the best rank last.
 function candidates.insert(list, route, rank)
   local low, high = 1, #list + 1
+  if list[1] and list[1].rank < rank then -- A route that was just served usually ranks worst.
+    high = 1
+  end
   while low < high do
     local middle = math.floor((low + high) / 2)
     if list[middle].rank < rank then
@@ -32,7 +36,8 @@ local function from_first_page(queue, group, count)
   local page = sorted_sets.range("ranking:" .. queue, nil, size)
   for i = #page - 1, 1, -2 do
     if group.has_handler[page[i]] then
-      list[#list + 1] = { route = names.routes[queue .. " " .. page[i]], rank = page[i + 1] + 0 }
+      list[#list + 1] =
+        { route = names.routes[queue .. " " .. page[i]], rank = numbers[page[i + 1]] }
     end
   end
   if #page < 2 * size then
@@ -54,7 +59,7 @@ local function best_routes(queue, group, count)
     local ranks = sorted_sets.scores("ranking:" .. queue, handlers)
     for i = 1, #ranks do
       if ranks[i] then
-        candidates.insert(list, names.routes[queue .. " " .. handlers[i]], ranks[i] + 0)
+        candidates.insert(list, names.routes[queue .. " " .. handlers[i]], numbers[ranks[i]])
       end
     end
   end

@@ -26,7 +26,6 @@ function expiries.next_at()
   return at
 end
 
--- The ids of up to a slice of tasks that have expired.
 function expiries.due()
   return tx.any_expiries and sorted_sets.members_up_to("expiries", tx.now, tx.SLICE) or {}
 end

@@ -29,7 +29,6 @@ function idle.wake(group_id, count)
   return count
 end
 
--- The groups that may have idle workers.
 function idle.groups()
   local found = {}
   for _, id in ipairs(tx.any_idle and sets.members("idle_groups") or {}) do

@@ -80,7 +80,6 @@ function lanes.size(lane)
   return change.stored_size + change.growth
 end
 
--- The rank of the lane's first task, or infinity.
 function lanes.rank_of(lane)
   return lane.base_rank + select(2, sorted_sets.first(lane.key))
 end

@@ -127,7 +127,6 @@ function limits.correct(task, name, amount)
   end
 end
 
--- Count a spend against the resource's budget.
 function limits.spend(name, millionths)
   local options = resources.options(name)
   if options.budget_millionths and millionths > 0 then

@@ -55,7 +55,9 @@ function readiness.enter_lane(id, lane, ticket, tenant)
   if tenant and not lanes.place_of(lane) then
     ticket = math.min(ticket + 0, select(2, sorted_sets.first("oldest:" .. lane.queue)) + 1)
   end
-  tenants.add(lane, id, ticket, tenant)
+  if tenant or tx.any_tenants then
+    tenants.add(lane, id, ticket, tenant)
+  end
   if not lanes.push(lane, id, ticket) then
     parking.place_new(lane)
   end
@@ -69,8 +71,7 @@ end
 
 -- When the next gate is due, or infinity.
 function readiness.next_gate()
-  local _, at = sorted_sets.first(GATED)
-  return at
+  return (select(2, sorted_sets.first(GATED)))
 end
 
 -- More gates may be due than one slice can open, so tickets are set aside for all of them at once.
@@ -136,7 +137,6 @@ function readiness.place(task)
   end
 end
 
--- Take a task out of its index or lane.
 function readiness.remove(task)
   if task.index then
     indexes.leave(task)

@@ -11,6 +11,7 @@ local candidates = require("scheduling.candidates")
 local idle = require("scheduling.idle")
 local lanes = require("scheduling.lanes")
 local names = require("storage.names")
+local numbers = require("storage.numbers")
 local parking = require("scheduling.parking")
 local routes = require("scheduling.routes")
 local sorted_sets = require("storage.sorted_sets")
@@ -93,7 +94,7 @@ local function take_from(batch, lane, rank, rival, count)
   local place, look_at, is_probe = parking.place_for(lane, probe_rank)
   if is_probe or not (place or probe_rank) then
     local room, is_still_best = batch.room, false
-    rival = math.min(rival, blockers.rival_of(lane))
+    rival = lane.has_needs and math.min(rival, blockers.rival_of(lane)) or rival
     if is_probe then
       take_probe(batch, lane)
     elseif tenants.are_in(lane) then
@@ -101,7 +102,7 @@ local function take_from(batch, lane, rank, rival, count)
     else
       is_still_best = take_in_order(batch, lane, rival, count)
     end
-    if batch.room < room then
+    if lane.has_needs and batch.room < room then
       parking.end_reservations(lane)
     end
     probe_rank, place, look_at = false, parking.place_for(lane, false)
@@ -121,11 +122,11 @@ local function take_from_best(batch, queue, count)
   local list = queue.routes
   local best, second = list[#list], list[#list - 1]
   local top = sorted_sets.range(best.route.key, nil, 2)
-  local next_lane_rank = tonumber(top[4]) or math.huge
+  local next_lane_rank = top[4] and numbers[top[4]] or math.huge
   local rival = math.min(next_lane_rank, second and second.rank or math.huge, queue.horizon)
   local has_moved, lane_rank = true, nil
   if top[1] then
-    has_moved, lane_rank = take_from(batch, names.lanes[top[1]], top[2] + 0, rival, count)
+    has_moved, lane_rank = take_from(batch, names.lanes[top[1]], numbers[top[2]], rival, count)
   end
   if has_moved then
     list[#list] = nil

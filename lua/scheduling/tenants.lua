@@ -64,7 +64,6 @@ function tenants.are_in(lane)
   return tx.any_tenants and load(lane.id).ready > 0
 end
 
--- Call this when a task enters a lane.
 function tenants.add(lane, id, ticket, tenant)
   if not (tenant or tenants.are_in(lane)) then
     return

@@ -29,11 +29,9 @@ end
 
 -- When the next timer is due, or infinity.
 function timers.next_at()
-  local _, at = sorted_sets.first("timers")
-  return at
+  return (select(2, sorted_sets.first("timers")))
 end
 
--- Up to a slice of the blockers whose timers are due.
 function timers.due()
   return sorted_sets.members_up_to("timers", tx.now, tx.SLICE)
 end

@@ -34,7 +34,6 @@ local LOOK_AGAIN_MS, MS_PER_LANE = 1000, 10
 
 local trials = {}
 
--- The builds and the lane in a held lane's name.
 local function parse(name)
   local tried_by, lane = string.match(name, "^([^ ]*) (.*)$")
   return tried_by, names.lanes[lane]

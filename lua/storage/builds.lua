@@ -16,7 +16,6 @@ function builds.has(list, build)
   return string.find("," .. list, "," .. encode(build), 1, true) ~= nil
 end
 
--- Returns the list with `build` added.
 function builds.with(list, build)
   if builds.has(list, build) then
     return list

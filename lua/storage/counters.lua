@@ -1,4 +1,5 @@
 -- Task counts and metrics. Changes are summed during a call, and written once at the commit.
+local cache = require("storage.cache")
 local digits = require("storage.digits")
 local hashes = require("storage.hashes")
 local text = require("storage.text")
@@ -23,12 +24,16 @@ function counters.label(kind, name)
   return name
 end
 
+local parsed_labels = cache(function(line)
+  local list = text.words(line)
+  return { has = text.positions(list), is_full = #list >= MAX_LABELS }
+end)
+
 -- Nearly every call needs a queue's label. So `meta`, which every call reads, has a copy of them.
 local function queue_label(queue)
-  if text.has_word(tx.queue_labels, queue) then
-    return queue
-  elseif select(2, string.gsub(tx.queue_labels, " ", "")) + 1 >= MAX_LABELS then
-    return counters.OTHER
+  local labels = parsed_labels[tx.queue_labels]
+  if labels.has[queue] or labels.is_full then
+    return labels.has[queue] and queue or counters.OTHER
   end
   local label = counters.label("queue", queue)
   tx.queue_labels = table.concat(tx.read("SMEMBERS", "labels:queue"), " ")
@@ -46,7 +51,9 @@ end
 local get_by_queue = tx.table(function(by_queue, prefix)
   for queue, sums in next, by_queue do
     for state, change in next, sums.states do
-      hashes.send_count(prefix .. "counts", queue .. " " .. state, change)
+      if change ~= 0 then
+        hashes.send_count(prefix .. "counts", queue .. " " .. state, change)
+      end
     end
     write_metrics(prefix .. "metrics", queue_label(queue), sums.metrics)
   end
@@ -61,7 +68,9 @@ end)
 -- This call's changes to a queue's counts and metrics. The functions below take it as `sums`.
 function counters.of(queue)
   local by_queue = get_by_queue()
-  by_queue[queue] = by_queue[queue] or { states = {}, metrics = {} }
+  if not by_queue[queue] then
+    by_queue[queue] = { states = {}, metrics = {} }
+  end
   return by_queue[queue]
 end
 
@@ -80,7 +89,6 @@ local stored_count = tx.memo(function(field)
   return hashes.number("counts", field) or 0
 end)
 
--- How many of a queue's tasks are in a state.
 function counters.count(queue, state)
   return stored_count(queue .. " " .. state) + (counters.of(queue).states[state] or 0)
 end
@@ -101,10 +109,9 @@ function counters.histogram(name)
     while BUCKETS_MS[i] and ms > BUCKETS_MS[i] do
       i = i + 1
     end
-    counters.add(sums, buckets[i], 1)
-    if ms > 0 then
-      counters.add(sums, sum, ms)
-    end
+    local metrics, bucket = sums.metrics, buckets[i]
+    metrics[bucket] = (metrics[bucket] or 0) + 1
+    metrics[sum] = ms > 0 and (metrics[sum] or 0) + ms or metrics[sum]
   end
 end
 

@@ -55,15 +55,14 @@ function groups.serves(group, route)
   return group.queue_positions[route.queue] and group.has_handler[route.handler]
 end
 
-local all_live = tx.memo(function()
+local all_live = tx.memo(function(key)
   local live = {}
-  for _, id in ipairs(sets.members("groups")) do
+  for _, id in ipairs(sets.members(key)) do
     live[#live + 1] = sorted_sets.range("members:" .. id, tx.now, 1)[1] and groups.by_id[id] or nil
   end
   return live
 end)
 
--- The groups that have a live worker.
 function groups.live()
   return all_live("groups")
 end

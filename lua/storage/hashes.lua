@@ -7,7 +7,7 @@ local MAX_PACKED_FIELDS = 32
 local hashes = {}
 
 -- For each key, the new value of each changed field, or false if it is removed.
-local get_changes = tx.table(function(keys)
+local get_changes, read_changes = tx.table(function(keys)
   for key, changes in next, keys do
     local set, removed = {}, {}
     for field, value in next, changes do
@@ -23,7 +23,7 @@ local get_changes = tx.table(function(keys)
 end)
 
 function hashes.get(key, field)
-  local changes = get_changes()[key]
+  local changes = read_changes()[key]
   if changes and changes[field] ~= nil then
     return changes[field] or nil
   end

@@ -1,7 +1,7 @@
--- A task's past: its attempts, and what people did to it.
+-- A task's history: `history:<id>` lists its attempts, and `notes:<id>` what people did to it.
 --
--- A row is lines of "name value", a blank line, and a value that stays opaque. The first line tells
--- readers that the row is not in format 1, whose rows stay as they were written.
+-- A row is lines of "name value", a blank line, and an opaque value. Rows that format 1 wrote are
+-- never converted, so readers tell the two kinds apart by the first line.
 local digits = require("storage.digits")
 local lists = require("storage.lists")
 local text = require("storage.text")
@@ -23,8 +23,8 @@ local function is_failure(stored)
   return FAILURES[lines and text.fields(lines).outcome or string.match(stored, "^%d+ (%a+)")]
 end
 
--- In a full history, the oldest attempt that did not fail makes room. Failures go only if there is
--- nothing else. `oldest_failures` counts those that lead the list, so that each is read only once.
+-- Remove the oldest attempt that did not fail from a full history. If all failed, the append drops
+-- the oldest. `oldest_failures` counts the failures at the start, so that none is read twice.
 local function make_room(task, key)
   for position = task.oldest_failures or 0, MAX_ATTEMPTS - 1 do
     local stored = tx.read("LINDEX", key, position)

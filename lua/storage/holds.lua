@@ -98,7 +98,6 @@ function holds.remove(id)
   end
 end
 
--- List a task that has just been held.
 function holds.add(task)
   local listing = {
     cause = task.fix_cause,

@@ -23,11 +23,20 @@ indexes.keys = cache(function(name)
   return "index:" .. name
 end)
 
+-- A serial is twelve hex digits. Formatting is slow, so the first ten and the last two are cached.
+local first_digits = cache(function(serial)
+  return string.format("%010x", serial / 256)
+end)
+local last_digits = cache(function(serial)
+  return string.format("%02x ", serial)
+end)
+
 function indexes.entry(id, task)
-  return string.format("%012x ", task.serial) .. id .. " " .. task.lane
+  local serial = task.serial + 0
+  local last = serial % 256
+  return first_digits[serial - last] .. last_digits[last] .. id .. " " .. task.lane
 end
 
--- The id and the lane in an entry.
 function indexes.parse(entry)
   local id, lane = string.match(entry, "^%x+ ([^ ]+) (.*)$")
   return id, names.lanes[lane]

@@ -27,15 +27,11 @@ local get_extended = tx.table(function(by_length, prefix)
   end
 end)
 
--- The entries of the attempts that have ended, by id. These are written before the extensions,
--- because a task may be claimed again in the call that ends its attempt.
-local get_ended = tx.table(function(ended, prefix)
-  local keys, entries = {}, {}
-  for id, entry in next, ended do
-    keys[#keys + 1], entries[#entries + 1] = prefix .. "heartbeat:" .. id, entry
-  end
-  redis.call("UNLINK", unpack(keys))
-  tx.send_all("ZREM", RUNNING, entries)
+-- The heartbeat `keys` and the index `entries` of the attempts that have ended. These are written
+-- before the extensions, because a task may be claimed again in the call that ends its attempt.
+local get_ended = tx.table(function(ended)
+  redis.call("UNLINK", unpack(ended.keys))
+  tx.send_all("ZREM", RUNNING, ended.entries)
 end)
 
 function leases.extend(id, entry, lease_ms)
@@ -45,7 +41,10 @@ function leases.extend(id, entry, lease_ms)
 end
 
 function leases.release(id, entry)
-  get_ended()[id] = entry
+  local ended = get_ended()
+  local keys, entries = ended.keys or {}, ended.entries or {}
+  keys[#keys + 1], entries[#entries + 1] = tx.prefix .. "heartbeat:" .. id, entry
+  ended.keys, ended.entries = keys, entries
 end
 
 function leases.last_heartbeat(id)

@@ -66,7 +66,6 @@ local function bytes_of_rows(task)
   return hashes.number("output:" .. task.id, "bytes") or 0
 end
 
--- About how much memory the task's output takes.
 function outputs.bytes(task)
   local bytes = 0
   for _, attempt in ipairs(outputs.attempts(task)) do

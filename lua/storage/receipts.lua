@@ -1,4 +1,4 @@
--- `receipt:KEY` says that a row of an outbox has been sent, and holds the id of its task.
+-- `receipt:KEY` says that a row of an outbox has been sent, and has the id of its task.
 local strings = require("storage.strings")
 local tx = require("storage.transaction")
 

@@ -4,6 +4,7 @@
 -- Loading and comparing each take a pass over the fields. So enqueues, claims and completions use
 -- `peek` and `write`, which need neither. Both ways may be used on one record in one call.
 local digits = require("storage.digits")
+local text = require("storage.text")
 local tx = require("storage.transaction")
 
 local records = {}
@@ -40,10 +41,15 @@ function records.encode(fields)
   return list
 end
 
--- Returns the store for the records under `<kind>:<id>`. Fields in `numeric` load as numbers. A
--- field that is not stored reads as its value in `defaults`.
-function records.of_kind(kind, numeric, defaults)
-  local store, head, fallback = {}, kind .. ":", { __index = defaults }
+-- Returns the store for the records under `<kind>:<id>`. A field that is not stored reads as its
+-- value in `defaults`. The fields in `numbers` and `counts` load as numbers, and counts start at 0.
+function records.of_kind(kind, defaults, numbers, counts)
+  local numeric = text.positions(numbers)
+  for _, name in ipairs(counts) do
+    numeric[name], defaults[name] = true, 0
+  end
+  local store = { NUMERIC = numeric, DEFAULTS = defaults }
+  local head, fallback = kind .. ":", { __index = defaults }
   local get_snapshots = tx.table()
 
   -- A kind may replace these hooks, to derive a field rather than store it. The second argument of
@@ -51,7 +57,7 @@ function records.of_kind(kind, numeric, defaults)
   store.after_read, store.before_write = ignore, ignore
 
   -- For each id: its record, or a list that was given to `write`, or false if there is no record.
-  local get_known = tx.table(function(known, prefix)
+  local get_known, read_known = tx.table(function(known, prefix)
     local full_head = prefix .. head
     for id, entry in next, known do
       if entry and entry[1] then
@@ -90,7 +96,9 @@ function records.of_kind(kind, numeric, defaults)
     if not (entry or stored[1]) then
       return nil
     end
-    local record = { id = id }
+    -- The nil fields only make Lua allocate room for a typical record, since growing one is slow.
+    local record =
+      { id = id, b = nil, c = nil, d = nil, e = nil, f = nil, g = nil, h = nil, i = nil }
     assign(record, stored)
     if entry then
       assign(record, { unpack(entry) })
@@ -103,7 +111,7 @@ function records.of_kind(kind, numeric, defaults)
   -- The record's fields, for reading only; empty if there is no record. `id` and the defaults may
   -- be missing. Numbers may still be text, so convert one before comparing it.
   function store.peek(id)
-    if get_known()[id] ~= nil then
+    if read_known()[id] ~= nil then
       return store.load(id) or NOTHING
     end
     tx.last_read = id

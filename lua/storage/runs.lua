@@ -1,4 +1,4 @@
--- Runs. A task with no subtasks or follow-ups is a run of its own, and needs no record.
+-- Records of runs. A task with no subtasks or follow-ups is a run by itself, and needs no record.
 --
 -- `run_tasks:<id>` has a run's tasks by serial. Its record has their number in each state, and:
 --
@@ -6,13 +6,13 @@
 --   creating         how many have follow-ups still to be created
 --   held             how many are held for a fix
 --   spent, budget    as for a task
---   is_cancelled     nothing more of it may start
---   walk_from        where its cancel or retry goes on (see transitions/run_actions.lua)
---   walk_by, walk_at who asked for that, and when
---   failed_at        when a task of it last failed
---   left_failed      a task that its last retry left, because it needs a retry from a step
---   finishes_steps   an attempt of it has been allowed to finish its steps
---   stop_from        after it has failed, how far a cancel has come in stopping such attempts
+--   is_cancelled     none of its tasks may start
+--   walk_from        the serial at which its cancel or retry goes on (transitions/run_actions.lua)
+--   walk_by, walk_at who asked for that cancel or retry, and when
+--   failed_at        when one of its tasks last failed
+--   left_failed      a task that its last retry skipped, as one that needs a retry from a step
+--   finishes_steps   one of its revoked attempts was allowed to finish its steps in flight
+--   stop_from        the serial at which a cancel of the failed run goes on stopping such attempts
 --
 -- transitions/run_retention.lua explains the other fields.
 local hints = require("storage.hints")
@@ -23,19 +23,14 @@ local tasks = require("storage.tasks")
 local tx = require("storage.transaction")
 
 local STATES = { "pending", "ready", "claimed", "in_progress", "completed", "failed", "cancelled" }
-
+local COUNTS = { "unhandled", "creating", "held", unpack(STATES) }
 -- stylua: ignore
-local numeric = {
-  walk_from = true, stop_from = true, review_from = true, trim_from = true, expire_from = true,
-  reviewed_at = true, ended_at = true, bytes = true, trimmable_bytes = true, unexpired = true,
-  trimmed_to = true, expired_to = true, walk_at = true, failed_at = true,
+local NUMBERS = {
+  "walk_from", "walk_at", "stop_from", "failed_at", "review_from", "reviewed_at", "ended_at",
+  "bytes", "trimmable_bytes", "unexpired", "trim_from", "trimmed_to", "expire_from", "expired_to",
 }
-local defaults = { spent = "0" }
-for _, name in ipairs({ "unhandled", "creating", "held", unpack(STATES) }) do
-  numeric[name], defaults[name] = true, 0
-end
 
-local runs = records.of_kind("run", numeric, defaults)
+local runs = records.of_kind("run", { spent = "0" }, NUMBERS, COUNTS)
 
 runs.STATES, runs.TO_TIDY = STATES, "runs_to_tidy"
 
@@ -70,7 +65,7 @@ function runs.reopen(run)
   run.is_sized = nil
 end
 
--- Have all the run's tasks a serial up to this one? A task may join a run that had ended.
+-- Does every task of the run have this serial or a lower one? A task can join a run that had ended.
 function runs.is_all_up_to(run, serial)
   return serial and not sorted_sets.range("run_tasks:" .. run.id, serial + 1, 1)[1]
 end
@@ -87,17 +82,24 @@ function runs.before_write(run)
   end
 end
 
--- A task that another needs can outlast the first of its run, whose id a new task may then take.
+-- Is this record just what is left of an old run? One of its tasks may be kept for another task
+-- after the first is erased, and a new task may then take the first one's id.
 local function is_remnant(run)
   return not runs.is_running(run)
     and (run.failed + run.cancelled == 0 or runs.is_all_up_to(run, run.expired_to))
 end
 
--- The run that a user means by an id, unless that is a lone task.
+-- The run that a user means by `id`. Nil if there is none, or if the id now names a lone task.
 function runs.find(id)
   local run = runs.load(id)
   local task = run and is_remnant(run) and tasks.find(id)
   return not (task and not task.run) and run or nil
+end
+
+-- The run that a name in a backlog stands for, if the name is `prefix` and a run's id.
+function runs.named(prefix, name)
+  local id = string.match(name, "^" .. prefix .. "(.*)$")
+  return id and runs.load(id)
 end
 
 function runs.of(task)
@@ -109,19 +111,19 @@ function runs.is_cancelled(task)
   return run and run.is_cancelled
 end
 
--- Has the task's run expired? The task may stay a while longer, for a task outside the run.
+-- Has the task's run expired? The task may still be stored, if one outside the run needs it.
 function runs.has_expired(task)
   local run = runs.of(task)
   return run and task.serial <= (run.expired_to or 0)
 end
 
--- Has the task given up its arguments and steps, or is it about to?
+-- Is the task trimmed, or in a run that is being trimmed?
 function runs.is_trimmed(task)
   local run = runs.of(task)
   return task.trimmed or run and task.serial <= (run.trimmed_to or 0)
 end
 
--- A task of the run has moved. A new one has no `from`, and one that goes has no `to`.
+-- Count a task that changes state. `from` is nil for a new task, and `to` is nil for an erased one.
 function runs.move(run, from, to)
   runs.reopen(run)
   if from then
@@ -140,7 +142,7 @@ function runs.add(id, task)
   return run
 end
 
--- The run of a task that is to have company.
+-- The task's run. If the task was alone until now, this creates the record.
 function runs.begin(task)
   local run = runs.of(task)
   if not run then

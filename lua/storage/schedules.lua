@@ -92,7 +92,6 @@ function schedules.declare(id, schedule, lines, call, since)
   hashes.set("schedule_calls", id, call)
 end
 
--- Is the schedule's last task unfinished?
 function schedules.is_running(schedule)
   local last = schedule.last_task and tasks.load(schedule.last_task)
   return last and not tasks.FINISHED[last.state]

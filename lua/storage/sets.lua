@@ -4,7 +4,7 @@ local tx = require("storage.transaction")
 local sets = {}
 
 -- For each key, whether each changed member is now present.
-local get_changes = tx.table(function(keys)
+local get_changes, read_changes = tx.table(function(keys)
   for key, changes in next, keys do
     local added, removed = {}, {}
     for member, present in next, changes do
@@ -28,7 +28,7 @@ local function growth(before, after)
 end
 
 function sets.contains(key, member)
-  local changes = get_changes()[key]
+  local changes = read_changes()[key]
   if changes and changes[member] ~= nil then
     return changes[member]
   end
@@ -38,7 +38,7 @@ end
 -- For each of up to `tx.MAX_VALUES` members, 1 if it is in the set, or else 0.
 function sets.contains_each(key, members)
   local found = tx.read("SMISMEMBER", key, unpack(members))
-  local changes = get_changes()[key]
+  local changes = read_changes()[key]
   for i, member in ipairs(changes and members or {}) do
     if changes[member] ~= nil then
       found[i] = changes[member] and 1 or 0
@@ -73,7 +73,7 @@ function sets.count(key)
   local sizes = get_sizes()
   if not sizes[key] then
     local size = tx.read("SCARD", key)
-    for member, present in next, get_changes()[key] or {} do
+    for member, present in next, read_changes()[key] or {} do
       size = size + growth(is_stored(key, member), present)
     end
     sizes[key] = size
@@ -94,13 +94,12 @@ end
 
 -- For small sets only.
 function sets.members(key)
-  local stored, changes = tx.read("SMEMBERS", key), get_changes()[key]
+  local stored, changes = tx.read("SMEMBERS", key), read_changes()[key]
   return changes and with_changes(stored, changes) or stored
 end
 
--- One member of the set, or nil if it is empty.
 function sets.any(key)
-  local changes, enough = get_changes()[key] or {}, 1
+  local changes, enough = read_changes()[key] or {}, 1
   for _ in next, changes do
     enough = enough + 1
   end

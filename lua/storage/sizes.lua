@@ -112,7 +112,6 @@ function sizes.name_of_run(id)
   return "run " .. id -- No task's id has a space.
 end
 
--- The run's id, if `name` is the name of a run's entry.
 function sizes.run_named(name)
   return string.match(name, "^run (.*)$")
 end

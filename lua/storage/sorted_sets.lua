@@ -6,26 +6,32 @@ local tx = require("storage.transaction")
 
 local sorted_sets = {}
 
+-- The writer reuses these lists, because growing new ones would cost more than filling them.
+local added, removed = {}, {}
+
 -- For each key, the new score of each changed member, or false if it is removed.
-local get_changes = tx.table(function(keys)
+local get_changes, read_changes = tx.table(function(keys, prefix)
   for key, changes in next, keys do
-    local added, removed = {}, {}
+    local additions, removals = 0, 0
     for member, score in next, changes do
       if score then
-        local last = #added
-        added[last + 1] = type(score) == "string" and score or digits[score]
-        added[last + 2] = member
+        added[additions + 1] = type(score) == "string" and score or digits[score]
+        added[additions + 2], additions = member, additions + 2
       else
-        removed[#removed + 1] = member
+        removed[removals + 1], removals = member, removals + 1
       end
     end
-    tx.send_all("ZREM", key, removed)
-    tx.send_all("ZADD", key, added)
+    if removals > 0 then
+      tx.send("ZREM", prefix .. key, unpack(removed, 1, removals))
+    end
+    if additions > 0 then
+      tx.send("ZADD", prefix .. key, unpack(added, 1, additions))
+    end
   end
 end)
 
 -- For each key, how many of its lowest stored members go. Written before the changes above.
-local get_dropped = tx.table(function(counts, prefix)
+local get_dropped, read_dropped = tx.table(function(counts, prefix)
   for key, count in next, counts do
     tx.send("ZREMRANGEBYRANK", prefix .. key, "0", digits[count - 1])
   end
@@ -48,12 +54,15 @@ local get_skipped = tx.table()
 -- With a score of false, the member is removed.
 function sorted_sets.add(key, member, score)
   local keys = get_changes()
-  keys[key] = keys[key] or {}
-  keys[key][member] = score
+  if keys[key] then
+    keys[key][member] = score
+  else
+    keys[key] = { [member] = score }
+  end
 end
 
 function sorted_sets.remove(key, member)
-  sorted_sets.add(key, member, false)
+  return sorted_sets.add(key, member, false)
 end
 
 -- Remove `members`, which are all those with scores from `low` to `high`. Redis then logs and
@@ -71,7 +80,7 @@ function sorted_sets.delete(key)
 end
 
 local function dropped_from(key)
-  return get_dropped()[key] or 0
+  return read_dropped()[key] or 0
 end
 
 local function stored_page(key, from, offset, count)
@@ -122,7 +131,7 @@ end
 
 -- The first `count` entries with a score of `from` or more. If `from` is nil, the first of all.
 function sorted_sets.range(key, from, count)
-  local changes = get_changes()[key]
+  local changes = read_changes()[key]
   if not (changes or from) then
     return stored_page(key, nil, dropped_from(key), count)
   end
@@ -146,7 +155,7 @@ end
 
 -- Up to `count` members with scores up to `highest`, lowest first.
 function sorted_sets.members_up_to(key, highest, count)
-  if not get_changes()[key] then
+  if not read_changes()[key] then
     local high = highest == math.huge and "+inf" or digits[highest]
     local skip, take = digits[dropped_from(key)], digits[count]
     return redis.call("ZRANGEBYSCORE", tx.prefix .. key, "-inf", high, "LIMIT", skip, take)
@@ -161,7 +170,7 @@ end
 -- Remove the first `count` of the `members` that `members_up_to` has just returned. For the rest of
 -- the call, read the set only from its start, or with `newest`.
 function sorted_sets.remove_first(key, members, count)
-  local changes = get_changes()[key]
+  local changes = read_changes()[key]
   if count > 0 and not changes then
     get_dropped()[key] = dropped_from(key) + count
     return
@@ -173,7 +182,7 @@ end
 
 -- About `count` members, highest score first. Members added in this call must score highest.
 function sorted_sets.newest(key, count)
-  local changes, members = get_changes()[key] or {}, {}
+  local changes, members = read_changes()[key] or {}, {}
   for member, score in next, changes do
     members[#members + 1] = score and member or nil
   end
@@ -189,7 +198,7 @@ end
 
 -- The score of each of up to `tx.MAX_VALUES` members, or false for one that is not in the set.
 function sorted_sets.scores(key, members)
-  local scores, changes = tx.read("ZMSCORE", key, unpack(members)), get_changes()[key]
+  local scores, changes = tx.read("ZMSCORE", key, unpack(members)), read_changes()[key]
   for i, member in ipairs(changes and members or {}) do
     if changes[member] ~= nil then
       scores[i] = changes[member]
@@ -199,7 +208,7 @@ function sorted_sets.scores(key, members)
 end
 
 function sorted_sets.score(key, member)
-  local changes = get_changes()[key]
+  local changes = read_changes()[key]
   if changes and changes[member] ~= nil then
     return tonumber(changes[member])
   end

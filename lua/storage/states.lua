@@ -1,4 +1,4 @@
--- Changing a task's state, with all that counts it: its queue, its run and the suspended tasks.
+-- Changes a task's state, and keeps the counts of its queue, its run and suspended tasks in step.
 local counters = require("storage.counters")
 local hashes = require("storage.hashes")
 local indexes = require("storage.indexes")
@@ -12,9 +12,7 @@ local states = {}
 
 -- The hash `suspended` counts tasks by "<queue> <what they wait for>".
 local function count_suspended(task, change)
-  local field = names.lanes[task.lane].queue .. " " .. task.suspended
-  local count = (hashes.get("suspended", field) or 0) + change
-  hashes.set("suspended", field, count > 0 and count or nil)
+  hashes.count("suspended", names.lanes[task.lane].queue .. " " .. task.suspended, change)
   if task.suspended == "question" then
     sorted_sets.add(indexes.keys.asking, indexes.entry(task.id, task), change > 0 and tx.now)
   end
@@ -33,7 +31,7 @@ function states.end_suspension(task)
   end
 end
 
--- A spawner that completed has handled every failure below it.
+-- Do failures in or below this task reach its spawner? Not if it completed, and so handled them.
 local function passes_failures_up(task, state)
   return state and state ~= "completed" and not task.forgotten
 end
@@ -42,6 +40,7 @@ local function unhandled_in(task, state)
   return passes_failures_up(task, state) and task.failed_below + (state == "failed" and 1 or 0) or 0
 end
 
+-- Add `change` to the count of unhandled failures in each spawner above the task, and in its run.
 local function pass_up(run, task, change)
   while change ~= 0 and task.spawner do
     task = tasks.spawner_of(task)
@@ -62,7 +61,7 @@ function states.is_unhandled(task)
   return task and passes_failures_up(task, task.state)
 end
 
--- Count the task's move in its run, before it is made. With no `state`, the task goes.
+-- Update the run's counts. Call this before the task changes to `state`, which is nil for erasure.
 function states.count_in_run(task, state)
   local run = runs.of(task)
   if run then
@@ -72,7 +71,7 @@ function states.count_in_run(task, state)
   end
 end
 
--- The subtask's spawner has no more use for it, however it ends.
+-- The spawner has forgotten the step that spawned this subtask, so its failure no longer counts.
 function states.mark_forgotten(task)
   local run = runs.of(task)
   if run then

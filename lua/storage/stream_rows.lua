@@ -1,6 +1,6 @@
 -- Sorted sets of stream entries, which are only ever appended to, packed and trimmed.
 --
--- A row is lines of "name value", a blank line, and a body. It holds `count` entries, and its score
+-- A row is lines of "name value", a blank line, and a body. It has `count` entries, and its score
 -- is the `cursor` of the last. Each write adds a row. Redis spends far more on a row than on a
 -- token, so a series of small rows is packed into one. A byte is therefore written at most twice.
 --
@@ -38,7 +38,6 @@ function stream_rows.after(key, cursor)
   return row, tonumber(row_cursor)
 end
 
--- About how much memory a row takes.
 local function bytes_of(row)
   return #row + ROW_OVERHEAD_BYTES
 end

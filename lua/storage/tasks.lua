@@ -12,54 +12,30 @@ local text = require("storage.text")
 local tx = require("storage.transaction")
 
 -- stylua: ignore
-local NUMERIC = {
-  stall_timeout_ms = true, not_before = true,
-  serial = true, enqueued_at = true, ready_at = true, due_at = true, finished_at = true,
-  attempt = true, failures = true, deferrals = true, outages = true,
-  claimed_at = true, claim_ticket = true, lease_ms = true, progress_at = true, last_update = true,
-  outage_claim_ticket = true, outage_ticket = true, followups = true, heirs = true,
-  link_from = true, notify_from = true, release_from = true, recheck_from = true,
-  step_count = true, last_step = true, new_steps = true, step_bytes = true,
-  free_restarts = true, forget_from = true, subtasks_from = true, failed_below = true, depth = true,
-  unread = true, unread_bytes = true, emitted = true, size = true,
-  stream_cursor = true, stream_bytes = true, stream_trimmed = true,
-  expires_at = true, blocked_until = true, held_at = true, held_attempt = true,
-  oldest_failures = true,
+local NUMBERS = {
+  "serial", "enqueued_at", "not_before", "ready_at", "due_at", "expires_at", "finished_at", "size",
+  "claimed_at", "claim_ticket", "lease_ms", "stall_timeout_ms", "progress_at", "last_update",
+  "outage_claim_ticket", "outage_ticket", "blocked_until", "held_at", "held_attempt",
+  "link_from", "notify_from", "release_from", "recheck_from", "forget_from", "subtasks_from",
+  "stream_cursor", "stream_trimmed", "oldest_failures",
+}
+-- stylua: ignore
+local COUNTS = {
+  "attempt", "failures", "deferrals", "outages", "free_restarts", "followups", "heirs", "depth",
+  "failed_below", "step_count", "last_step", "new_steps", "step_bytes", "unread", "unread_bytes",
+  "emitted", "stream_bytes",
 }
 
 -- A record leaves out a field that has its default. So changing a default needs a migration.
-local DEFAULTS = {
-  state = "ready",
-  lease_ms = 30000,
-  attempt = 0,
-  failures = 0,
-  deferrals = 0,
-  outages = 0,
-  followups = 0,
-  heirs = 0,
-  spent = "0",
-  step_count = 0,
-  last_step = 0,
-  new_steps = 0,
-  step_bytes = 0,
-  free_restarts = 0,
-  failed_below = 0,
-  depth = 0,
-  unread = 0,
-  unread_bytes = 0,
-  emitted = 0,
-  stream_bytes = 0,
-}
-
+local DEFAULTS = { state = "ready", lease_ms = 30000, spent = "0" }
 for name, value in next, defaults.task do
-  NUMERIC[name], DEFAULTS[name] = true, value
+  NUMBERS[#NUMBERS + 1], DEFAULTS[name] = name, value
 end
 -- This default applies only to a task with no ancestors, so transitions/budgets.lua applies it.
 DEFAULTS.max_followups = nil
 
-local tasks = records.of_kind("task", NUMERIC, DEFAULTS)
+local tasks = records.of_kind("task", DEFAULTS, NUMBERS, COUNTS)
 
-tasks.NUMERIC, tasks.DEFAULTS = NUMERIC, DEFAULTS
 tasks.FINISHED = { completed = true, failed = true, cancelled = true }
 
 -- A stored record leaves out an `index` that its state implies. A loaded record always has it.
@@ -167,7 +143,6 @@ function tasks.load_if_running(id, attempt)
   return is_open and not task.revoked and task or nil
 end
 
--- The counters of the task's queue.
 function tasks.sums(task)
   return counters.of(names.lanes[task.lane].queue)
 end

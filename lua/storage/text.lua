@@ -54,7 +54,6 @@ function text.row(row)
   return text.fields(string.sub(row, 1, blank)), blank + 2
 end
 
--- A table as lines of "name value".
 function text.lines(fields)
   local lines = {}
   for name, value in pairs(fields) do

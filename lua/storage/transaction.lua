@@ -13,8 +13,11 @@ local tx = {
   MAX_VALUES = 1000,
 }
 
--- By slot: each module's writer or false, and its table for this call if it has used one.
-local writers, tables = {}, {}
+-- By slot: each module's writer, and its table for this call. Either may be false.
+local writers, tables, NO_TABLES = {}, {}, {}
+local EMPTY = {}
+-- For each function that was passed to `tx.memo`, its results in this call.
+local memos = {}
 
 -- Every call declares the same two keys: `meta`, and `absent`, which never exists. While a Cluster
 -- slot is moving, Redis answers TRYAGAIN to a call that has a missing key. So no call ever runs on
@@ -41,18 +44,19 @@ function tx.begin(keys)
   -- About how many tasks the call has handled. A bounded loop stops when this reaches its `limit`.
   tx.work_done = 0
   tx.gates_opened, tx.last_read, tx.failure = false, false, false
-  tx.deleted, tables = {}, {}
+  tx.deleted, memos, tables = {}, {}, { unpack(NO_TABLES) }
 end
 
--- Give a module a table that is empty at the start of each call. Returns the function that gets it.
+-- Give a module a table that is empty at the start of each call. Returns two functions: one gets
+-- the table to change it, and the other only to read it.
 --
--- If the module passes a writer, and the call has got the table, the commit calls `write(table,
+-- If the module passes a writer, and the call has used the first, the commit calls `write(table,
 -- prefix)`. Writers run in the reverse order of this function's calls. So a writer may still gather
 -- writes in the modules that its own module requires.
 function tx.table(write)
   local slot = #writers + 1
-  writers[slot] = write or false
-  return function()
+  writers[slot], NO_TABLES[slot] = write or false, false
+  local function to_change()
     local found = tables[slot]
     if not found then
       found = {}
@@ -60,13 +64,17 @@ function tx.table(write)
     end
     return found
   end
+  local function to_read()
+    return tables[slot] or EMPTY
+  end
+  return to_change, to_read
 end
 
 -- Returns a function that calls `compute` once for each name in each call.
 function tx.memo(compute)
-  local get_known = tx.table()
   return function(name)
-    local known = get_known()
+    local known = memos[compute] or {}
+    memos[compute] = known
     if known[name] == nil then
       known[name] = compute(name)
     end
@@ -118,9 +126,10 @@ end
 
 -- Send a command for a key with all of `values`, split into as many commands as it takes.
 function tx.send_all(command, key, values)
-  for from = 1, #values, tx.MAX_VALUES do
-    local last = math.min(from + tx.MAX_VALUES - 1, #values)
-    tx.send(command, tx.prefix .. key, unpack(values, from, last))
+  local count = #values
+  for from = 1, count, tx.MAX_VALUES do
+    local last = from + tx.MAX_VALUES - 1
+    tx.send(command, tx.prefix .. key, unpack(values, from, last < count and last or count))
   end
 end
 
@@ -143,7 +152,9 @@ end
 
 function tx.commit()
   local prefix = tx.prefix
-  write_deletions(prefix)
+  if next(tx.deleted) then
+    write_deletions(prefix)
+  end
   for slot = #writers, 1, -1 do
     if tables[slot] and writers[slot] then
       writers[slot](tables[slot], prefix)

@@ -4,6 +4,7 @@
 -- people; and `last_round`, which is "<number> <busy slots> <last queue> <1 if idle> <claims>".
 local digits = require("storage.digits")
 local groups = require("storage.groups")
+local numbers = require("storage.numbers")
 local records = require("storage.records")
 local sorted_sets = require("storage.sorted_sets")
 local text = require("storage.text")
@@ -11,7 +12,7 @@ local tx = require("storage.transaction")
 
 local LAST_ROUND, NO_ROUND = "^(%d+) (%d+) (%d+) (%d) (.*)$", "0 0 0 0 "
 
-local workers = records.of_kind("worker", { lease_ms = true }, { last_round = NO_ROUND })
+local workers = records.of_kind("worker", { last_round = NO_ROUND }, { "lease_ms" }, {})
 
 workers.DEADLINES = "workers"
 
@@ -35,9 +36,9 @@ function workers.for_round(id)
   return {
     id = id,
     group = group,
-    lease_ms = tonumber(stored[2]),
-    round = tonumber(round),
-    last_queue = tonumber(last_queue),
+    lease_ms = numbers[stored[2]],
+    round = round + 0,
+    last_queue = numbers[last_queue],
     is_idle = idle == "1",
     claims = claims,
   }

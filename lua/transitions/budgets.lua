@@ -122,10 +122,6 @@ function budgets.inherited_owners(task)
   return task.accounts .. " " .. task.id
 end
 
-function budgets.has_descendants(task)
-  return task.heirs > 0
-end
-
 function budgets.add_descendant(task)
   for _, ancestor in ipairs(ancestors(task)) do
     ancestor.heirs = ancestor.heirs + 1

@@ -9,6 +9,7 @@ local indexes = require("storage.indexes")
 local leases = require("storage.leases")
 local limits = require("scheduling.limits")
 local lost = require("scheduling.lost")
+local numbers = require("storage.numbers")
 local resources = require("scheduling.resources")
 local runs = require("storage.runs")
 local selection = require("scheduling.selection")
@@ -25,11 +26,8 @@ local waits = require("scheduling.waits")
 local DEFAULTS = tasks.DEFAULTS
 
 -- The fields of a task that its worker is told, if the task has them.
--- stylua: ignore
-local DESCRIBED = {
-  "failures", "max_failures", "stall_timeout_ms", "kill_after_ms", "alone", "run", "tenant",
-  "headers",
-}
+local DESCRIBED =
+  { "max_failures", "stall_timeout_ms", "kill_after_ms", "run", "tenant", "headers" }
 
 local observe_wait = counters.histogram("wait")
 
@@ -79,7 +77,8 @@ function claim.describe(claims, id, task, lane, attempt)
     end
   end
   if task.has_history or task.has_notes or task.has_parents then
-    fields = fields .. "\nhas_context 1"
+    fields = fields .. "\nhas_context 1\nfailures " .. (task.failures or 0)
+    fields = task.alone and fields .. "\nalone 1" or fields
   end
   if lane.has_needs then
     fields = fields .. fields_for_needs(id, lane)
@@ -124,7 +123,9 @@ local function open_attempt(batch, id, task, lane)
   end
   tasks.write(id, fields)
   leases.extend(id, indexes.entry(id, task), batch.worker.lease_ms)
-  take_resources(id, task, lane)
+  if lane.has_needs then
+    take_resources(id, task, lane)
+  end
   batch.bytes = batch.bytes + claim.describe(batch.claims, id, task, lane, attempt)
 end
 
@@ -173,7 +174,7 @@ local function take(batch, lane, ids, count)
       and (not task.run or start_in_run(tasks.load(id)))
     then
       open_attempt(batch, id, task, lane)
-      observe_wait(sums, tx.now - (task.ready_at or task.enqueued_at))
+      observe_wait(sums, tx.now - numbers[task.ready_at or task.enqueued_at])
       claimed = claimed + 1
     elseif not tasks.load(id) then
       lost.clear(id, lane, "ready")

@@ -48,9 +48,12 @@ end
 
 -- `templates` has the templates by lane, and then by options.
 local function template_for(templates, lane_id, lines)
-  local of_lane = templates[lane_id] or {}
-  templates[lane_id], of_lane[lines] = of_lane, of_lane[lines] or new_template(lane_id, lines)
-  return of_lane[lines]
+  local template = templates[lane_id] and templates[lane_id][lines]
+  if not template then
+    template, templates[lane_id] = new_template(lane_id, lines), templates[lane_id] or {}
+    templates[lane_id][lines] = template
+  end
+  return template
 end
 
 -- Give a call its unique key. If the key is taken, return the id of its holder instead. A repeat of

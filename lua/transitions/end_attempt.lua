@@ -129,6 +129,14 @@ local function end_without_completing(task, ...)
   return outcome
 end
 
+local function tell_breakers_of_success(id, lane)
+  for _, need in ipairs(lane.needs) do
+    if breakers.load(need) then
+      verdicts.success(need, tasks.load(id))
+    end
+  end
+end
+
 local function release_resources(id, lane)
   for _, need in ipairs(lane.needs) do
     limits.release(need, id)
@@ -147,10 +155,8 @@ return function(id, task, value, report)
   local outcome, lane, entry = report.outcome, names.lanes[task.lane], indexes.entry(id, task)
   local sums, completes = counters.of(lane.queue), outcome == "completed" and not task.revoked
   leases.release(id, entry)
-  for _, need in ipairs(completes and lane.needs or {}) do
-    if breakers.load(need) then -- Most have no record, and then the task need not be loaded.
-      verdicts.success(need, tasks.load(id))
-    end
+  if completes and lane.has_needs then
+    tell_breakers_of_success(id, lane)
   end
   if completes and report.followups then
     task = tasks.load(id)
@@ -161,11 +167,13 @@ return function(id, task, value, report)
   else
     outcome = end_without_completing(tasks.load(id), outcome, value, report)
   end
-  release_resources(id, lane)
+  if lane.has_needs then
+    release_resources(id, lane)
+  end
   if task.tenant then
     tenants.count_attempt(lane, task.tenant, -1)
   end
-  counters.add(sums, "attempts " .. outcome, 1)
+  counters.add(sums, completes and "attempts completed" or "attempts " .. outcome, 1)
   observe_run(sums, tx.now - tokens.claim_of(task).at)
   return completes
 end

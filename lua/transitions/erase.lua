@@ -12,8 +12,8 @@ local sizes = require("storage.sizes")
 local sorted_sets = require("storage.sorted_sets")
 local states = require("storage.states")
 local tasks = require("storage.tasks")
-local tx = require("storage.transaction")
 local waited_by = require("storage.waited_by")
+local walk = require("storage.walk")
 
 local erase = {}
 
@@ -40,28 +40,19 @@ local function is_needed_by_run(task)
 end
 
 local function is_needed(task)
-  return budgets.has_descendants(task)
+  return task.heirs > 0
     or is_needed_by_run(task)
     or is_needed_by_spawner(task)
     or task.has_children and sorted_sets.first("children:" .. task.id) ~= nil
 end
 
--- Remove the task from the `children` of a slice of its parents, so that it no longer keeps them
--- stored. Returns whether all parents are done.
-local function let_go_of_parents(task, limit)
-  local count = tx.room(limit)
-  local parents = sorted_sets.range("parents:" .. task.id, task.release_from, count)
-  for i = 1, #parents, 2 do
-    sorted_sets.remove("children:" .. parents[i], task.id)
-    local parent = tasks.load(parents[i])
-    if parent and parent.expired then
-      backlog.add(parent.id)
-    end
+-- The task no longer keeps this parent stored.
+local function let_go_of_parent(task, id)
+  sorted_sets.remove("children:" .. id, task.id)
+  local parent = tasks.load(id)
+  if parent and parent.expired then
+    backlog.add(id)
   end
-  tx.work_done = tx.work_done + #parents / 2
-  local done = #parents < 2 * count
-  task.release_from = not done and parents[#parents] + 1 or nil
-  return done
 end
 
 -- End a task's retention. If nothing can need the task, it is deleted at once.
@@ -106,7 +97,9 @@ function erase.advance(task, limit)
   local is_due = task.erasing == "1"
   -- A failed or cancelled task can be retried, so it needs its parents until it is erased.
   if task.holding and (task.state == "completed" or is_due) then
-    if task.has_parents and not let_go_of_parents(task, limit) then
+    task.release_from = task.has_parents
+      and walk("parents:" .. task.id, task.release_from, limit, let_go_of_parent, task)
+    if task.release_from then
       return false
     end
     budgets.remove_descendant(task)

@@ -21,7 +21,6 @@ function follow_ups.staged_count(task)
   return lists.length("staged:" .. task.id) / WIDTH
 end
 
--- Stage the calls from `list[from]` on.
 function follow_ups.stage(task, list, from)
   for at = from, #list do
     lists.append("staged:" .. task.id, list[at])

@@ -1,6 +1,5 @@
 -- What a person does to a task or a run. Each action returns nothing, or a refusal and its subject.
 local backlog = require("scheduling.backlog")
-local creating = require("storage.creating")
 local erase = require("transitions.erase")
 local events = require("storage.events")
 local finish = require("transitions.finish")
@@ -85,12 +84,12 @@ function operator.purge(task)
     return "still_stopping"
   end
   if task.run then
-    backlog.add(run_retention.backlog_name(task.run))
+    backlog.add(run_retention.BACKLOG_PREFIX .. task.run)
   end
-  retention.expire(task, creating.any())
+  retention.expire(task)
   -- Its run has no more use for a forgotten subtask, and a new spawn may need its id.
   if task.forgotten and not task.expired then
-    erase.expire(task, creating.any())
+    erase.expire(task)
   end
 end
 

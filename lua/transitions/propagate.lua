@@ -12,6 +12,7 @@ local release_dependants = require("transitions.release_dependants")
 local retention = require("transitions.retention")
 local run_actions = require("transitions.run_actions")
 local run_retention = require("transitions.run_retention")
+local runs = require("storage.runs")
 local subtasks = require("transitions.subtasks")
 local tasks = require("storage.tasks")
 local tx = require("storage.transaction")
@@ -23,8 +24,8 @@ local propagate = {}
 local function advance(id, limit)
   local task = tasks.load(id)
   tx.work_done = tx.work_done + 1
-  local run = not task and run_actions.named(id)
-  local run_to_tidy = not task and run_retention.named(id)
+  local run = not task and runs.named(run_actions.BACKLOG_PREFIX, id)
+  local run_to_tidy = not task and runs.named(run_retention.BACKLOG_PREFIX, id)
   if run then
     return run_actions.advance(run, limit)
   elseif run_to_tidy then
@@ -61,7 +62,6 @@ function propagate.recent(key, slices)
   until_limit(key, tx.work_done + slices * tx.SLICE)
 end
 
--- Do a slice of a stored backlog.
 function propagate.stored(key)
   local limit = tx.work_done + tx.SLICE
   repeat

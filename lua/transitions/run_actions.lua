@@ -1,6 +1,7 @@
 -- A whole run is cancelled or retried, in slices, oldest task first.
 --
--- `is_cancelled` takes effect at once: no task of the run is claimed, writes or is born unfinished.
+-- `is_cancelled` takes effect at once: no task of the run is claimed or writes, and new ones are
+-- cancelled.
 local backlog = require("scheduling.backlog")
 local finish = require("transitions.finish")
 local history = require("storage.history")
@@ -12,10 +13,10 @@ local tasks = require("storage.tasks")
 local tx = require("storage.transaction")
 local walk = require("storage.walk")
 
-local run_actions = {}
-
 -- A run's name in a backlog. No task's id has a space.
 local BACKLOG_PREFIX = "run "
+
+local run_actions = { BACKLOG_PREFIX = BACKLOG_PREFIX }
 
 local function begin_walk(run, by)
   runs.reopen(run)
@@ -70,7 +71,7 @@ local function needs_retry(task)
     return true
   elseif task.state == "completed" or not tasks.FINISHED[task.state] then
     return false
-  elseif task.revive_with_spawner then -- A spawner that is still forgetting may yet drop it.
+  elseif task.revive_with_spawner then -- A spawner that is forgetting steps may still drop it.
     local spawner = tasks.spawner_of(task)
     local is_down = spawner and (spawner.state == "failed" or spawner.state == "cancelled")
     return not (is_down or spawner and spawner.forget_from)
@@ -102,12 +103,6 @@ local function stop_steps(run, id)
   if task and task.run == run.id then
     finish.stop_steps(task)
   end
-end
-
--- The run that a name in a backlog stands for, if it does.
-function run_actions.named(name)
-  local id = string.match(name, "^" .. BACKLOG_PREFIX .. "(.*)$")
-  return id and runs.load(id)
 end
 
 -- Go on until the work done reaches `limit`. Returns whether every task has been visited.

@@ -31,22 +31,12 @@ local BYTES_PER_RUN = 600
 local BACKLOG_PREFIX = "tidy "
 
 -- The tasks of expired runs are erased from their own backlog, which is empty once all have gone.
-local run_retention = { BACKLOG = backlog.of_request("retention") }
+local run_retention = { BACKLOG_PREFIX = BACKLOG_PREFIX, BACKLOG = backlog.of_request("retention") }
 
 -- Is the task's run still being erased? After that, only tasks that others need are left of it.
 function run_retention.is_expiring(task)
   return runs.has_expired(task)
     and (runs.of(task).expire_from or not backlog.is_empty(run_retention.BACKLOG))
-end
-
-function run_retention.backlog_name(id)
-  return BACKLOG_PREFIX .. id
-end
-
--- The run that a name in a backlog stands for, if it does.
-function run_retention.named(name)
-  local id = string.match(name, "^" .. BACKLOG_PREFIX .. "(.*)$")
-  return id and runs.load(id)
 end
 
 -- Expire a run. Its tasks are erased in slices, but from now on none can be retried.

@@ -31,8 +31,8 @@ _FLAGS = {"read": "no-writes", "write": "allow-oom", "grow": ""}
 # While a library loads, Redis hides even `string` from it, so all this runs at the first call.
 # Locals are several times faster than globals.
 _LOADER = """\
-local ipairs, math, next, pcall, redis, string, table, type, unpack =
-  ipairs, math, next, pcall, redis, string, table, type, unpack
+local ipairs, math, next, pairs, pcall, redis, string, table, tonumber, type, unpack =
+  ipairs, math, next, pairs, pcall, redis, string, table, tonumber, type, unpack
 local builders, modules = {}, {}
 local function require(name)
   modules[name] = modules[name] or builders[name]()

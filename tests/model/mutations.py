@@ -279,7 +279,7 @@ RETENTION = {
     ),
     "a purge waits for housekeeping": (
         "transitions/operator",
-        "backlog.add(run_retention.backlog_name(task.run))",
+        "backlog.add(run_retention.BACKLOG_PREFIX .. task.run)",
         "",
     ),
     "a waiter keeps nothing": ("transitions/wait", "waited_by.add(other, task)", ""),
