@@ -78,7 +78,7 @@ def drain(slots: int) -> Run:
 
 
 def spread(slots: int, handlers: int, queues: int) -> Run:
-    """As `drain`, but tasks take turns among so many handlers and queues."""
+    """As `drain`, but tasks rotate among so many handlers and queues."""
     names = [f"queue-{n}" for n in range(queues)]
 
     def run(app: rtq.App, tasks: int, counting: Counting) -> None:

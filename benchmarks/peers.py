@@ -62,7 +62,7 @@ def run_trial(spec: str, handler: str, phases: str) -> dict[str, Any]:
 def compare(specs: list[str], phases: str, rounds: int) -> int:
     rows: dict[str, list[dict[str, Any]]] = {}
     failures = 0
-    # Peers take turns at each phase, so that a noisy minute hits all of them.
+    # Peers alternate at each phase, so that a noisy minute hits all of them.
     for round_number, phase, spec in itertools.product(range(rounds), phases.split(","), specs):
         print(f"round {round_number + 1}, {phase}: {spec}", file=sys.stderr)
         try:

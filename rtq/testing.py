@@ -47,7 +47,7 @@ __all__ = ["Sandbox"]
 
 _WORKER = "sandbox"
 _LEASE_SECONDS = 30
-_MOMENT_SECONDS = 0.1  # Waits this short, such as a lane's turn to probe, are always skipped.
+_MOMENT_SECONDS = 0.1  # Waits this short, such as a lane's offer as a probe, are always skipped.
 _MAX_FAILED_PROBE_CALLS = 100
 
 

@@ -51,7 +51,7 @@ def behind_resource_names(size: int) -> str:
 
 
 def _drain_us(slots: int, handlers: int = 1, queues: int = 1) -> float:
-    """Redis CPU a task, when tasks take turns among so many handlers and queues."""
+    """Redis CPU a task, when tasks rotate among so many handlers and queues."""
     with site() as at:
         at.environment["BENCH_HANDLERS"] = str(handlers)
         flags = [f"--concurrency={slots}", *(f"--queue=queue-{n}" for n in range(queues))]

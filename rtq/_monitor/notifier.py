@@ -56,7 +56,7 @@ class Notifier:
             await asyncio.sleep(_POLL_SECONDS)
 
     async def deliver(self) -> None:
-        """Post what is new, if it is this monitor's turn."""
+        """Post what is new, if this monitor has the webhook's lease."""
         with suppress(_LeaseLost):
             cursor = await self._lease()
             if self._rested_at - time.monotonic() > (_BURST_POSTS - 1) * _DIGEST_SECONDS:

@@ -22,7 +22,7 @@ from rtq._replay.branches import Branch, Tree, enclosing_step
 
 T = TypeVar("T")
 
-_THREAD_TURN_SECONDS = 0.002
+_THREAD_ITERATION_SECONDS = 0.002
 
 
 class Bell:
@@ -74,9 +74,9 @@ class Pause(NamedTuple):
 
 
 class Settle(NamedTuple):
-    """Let other branches run for so many turns of the event loop, or until `is_enough`."""
+    """Let other branches run for so many iterations of the event loop, or until `is_enough`."""
 
-    turns: int
+    iterations: int
     is_enough: Callable[[], bool] = lambda: False
 
 
@@ -193,10 +193,10 @@ class Activity:
             with self._ringing(request) as bell:
                 return bell.wait(request.seconds)
         if isinstance(request, Settle):
-            for _ in range(request.turns if self.tree.threads else 0):
+            for _ in range(request.iterations if self.tree.threads else 0):
                 if request.is_enough():
                     break
-                time.sleep(_THREAD_TURN_SECONDS)
+                time.sleep(_THREAD_ITERATION_SECONDS)
             return None
         result = request.function()
         if inspect.iscoroutine(result):
@@ -213,7 +213,7 @@ class Activity:
             with self._ringing(request) as bell:
                 return await bell.await_(request.seconds)
         if isinstance(request, Settle):
-            for _ in range(request.turns):
+            for _ in range(request.iterations):
                 if request.is_enough():
                     break
                 await asyncio.sleep(0)

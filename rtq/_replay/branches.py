@@ -23,8 +23,8 @@ enclosing_step: ContextVar[str | None] = ContextVar("rtq_step", default=None)
 
 origin: ContextVar[Origin | None] = ContextVar("rtq_origin", default=None)
 
-# After a branch fails, asyncio cancels its siblings within this many turns of the event loop.
-_RECENT_TURNS = 8
+# After a branch fails, asyncio cancels its siblings within this many iterations of the loop.
+_RECENT_ITERATIONS = 8
 # How long a handler has to end, once `Suspended` has ended one of its branches.
 _UNWIND_SECONDS = 5.0
 
@@ -143,8 +143,8 @@ class Tree:
         self._live: dict[str | None, set[Branch]] = {}
         self._has_calls = False
         self._recent: list[tuple[int, Branch, asyncio.Task[Any] | None]] = []
-        """Branches that have just ended or failed: the turn, the branch, and its ended task."""
-        self._turn = 0
+        """Branches that have just ended or failed: the iteration, the branch, its ended task."""
+        self._iteration = 0
 
     def place(self) -> Place:
         self._has_calls = True
@@ -248,11 +248,13 @@ class Tree:
     def _remember(self, branch: Branch, task: asyncio.Task[Any] | None) -> None:
         if not self._recent:
             asyncio.get_running_loop().call_soon(self._forget_old)
-        self._recent.append((self._turn, branch, task))
+        self._recent.append((self._iteration, branch, task))
 
     def _forget_old(self) -> None:
-        self._turn += 1
-        self._recent = [each for each in self._recent if self._turn - each[0] < _RECENT_TURNS]
+        self._iteration += 1
+        self._recent = [
+            each for each in self._recent if self._iteration - each[0] < _RECENT_ITERATIONS
+        ]
         if self._recent:
             asyncio.get_running_loop().call_soon(self._forget_old)
 

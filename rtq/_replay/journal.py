@@ -226,7 +226,7 @@ class Journal:
             else:
                 yield from self.races.let_timers_fire(entry, self.matcher.is_met)
             entry.has_completed = "failed" not in row.fields
-            yield from self.races.take_turn(entry, row)
+            yield from self.races.wait_for_earlier(entry, row)
         except asyncio.CancelledError:
             self.note_cancel(entry)
             raise

@@ -73,7 +73,7 @@ class Races:
             found.setdefault((each.identity.outer, each.branch), []).append((started_at, each))
         return found
 
-    def take_turn(self, entry: Entry, row: StepRow) -> Flow[None]:
+    def wait_for_earlier(self, entry: Entry, row: StepRow) -> Flow[None]:
         """Returns when the handler is to get this row's result."""
         branch = entry.place.branch
         is_racing = entry.can_pause and not self._activity.tree.is_alone(
@@ -109,7 +109,7 @@ class Races:
             if self._queue[0] is not mine:
                 yield Pause(None, mine.bell, ends_at_stop=False)
                 continue
-            # A result takes about three turns of the loop to pass each gather or wait above it.
+            # A result takes about three loop iterations to pass each gather or wait above it.
             last = self._last
             depth = len(list((last[0] if last else entry.place.branch).line()))
             yield Settle(2 + 3 * depth, lambda: self._need_not_wait(mine, entry))

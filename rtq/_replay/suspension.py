@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 
 # What a task is said to wait for, if it waits for several things.
 _KINDS = ("question", "signal", "task", "sleep")
-# How long the other branches get to make their next call, in turns of the event loop.
-_QUIET_TURNS = 20
+# How long the other branches get to make their next call, in iterations of the event loop.
+_QUIET_ITERATIONS = 20
 # Roughly what a replay takes for each stored call, and for each wait that is open beside others.
 _SECONDS_PER_CALL, _SECONDS_PER_OPEN_WAIT = 0.00005, 0.005
 # Limits on waiting in place, as multiples of the time that a replay takes. The first is for one
@@ -113,7 +113,7 @@ class Suspension:
             return
         changes = activity.changes
         if not activity.tree.is_alone(entry.place.branch, None):
-            yield Settle(_QUIET_TURNS, lambda: changes != activity.changes)
+            yield Settle(_QUIET_ITERATIONS, lambda: changes != activity.changes)
         if changes != activity.changes:
             return
         seconds = yield from self._time_to_rest()

@@ -255,7 +255,7 @@ def update(updates: Sequence[Update]) -> Op[list[dict[str, Any] | None]]:
 
 
 def _named_fields(write: Write) -> list[Argument]:
-    """Names and values in turn. A list becomes words, and None and False are left out."""
+    """Alternating names and values. A list becomes words, and None and False are left out."""
     named: list[Argument] = []
     for name, value in vars(write).items():
         match value:

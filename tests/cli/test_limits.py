@@ -36,7 +36,7 @@ def test_why_names_the_limit_its_holder_and_whose_turn_it_is(rig, cli, follow_ad
     assert "db is at its concurrency limit: 1 of 2, held by holder." in cli("why", "heavy").stdout
     assert follow_advice("heavy") == "rtq why holder"
     assert "kept for task heavy" in cli("why", "light").stdout
-    assert "the turn of the tenant b, with task heavy" in cli("why", "same-lane").stdout
+    assert "Task heavy goes next, to give the tenant b a fair" in cli("why", "same-lane").stdout
 
 
 def test_limits_and_their_use_are_shown(rig, cli, follow_advice):

@@ -1,4 +1,9 @@
-"""Can the model test fail? Break one rule of the Lua at a time and see: `make mutants`."""
+"""Can the model test fail? Break one rule of the Lua at a time and see: `make mutants`.
+
+python -m tests.model.mutants                  every mutant
+python -m tests.model.mutants holds blame      the mutants of these parts
+python -m tests.model.mutants storage/records  the mutants of this module
+"""
 
 import contextlib
 import io
@@ -63,7 +68,23 @@ def count_survivors(part, mutants, *setting):
     return survivors
 
 
+def chosen(words):
+    """The mutants of each part, for the parts and the modules that `words` name."""
+    modules = {mutation[0] for mutants in MUTANTS.values() for mutation in mutants.values()}
+    if unknown := set(words) - modules - MUTANTS.keys():
+        sys.exit(f"No mutants for {', '.join(sorted(unknown))}. The parts: {', '.join(MUTANTS)}.")
+    return {
+        part: {
+            name: mutation
+            for name, mutation in mutants.items()
+            if not words or part in words or mutation[0] in words
+        }
+        for part, mutants in MUTANTS.items()
+    }
+
+
 def main():
+    parts = chosen(sys.argv[1:])
     logging.disable()  # The models declare schedules as they go, which a real app is warned of.
     original = scripts.LUA
     with tempfile.TemporaryDirectory() as folder:
@@ -71,7 +92,8 @@ def main():
         try:
             return sum(
                 count_survivors(part, mutants, server, original, Path(folder))
-                for part, mutants in MUTANTS.items()
+                for part, mutants in parts.items()
+                if mutants
             )
         finally:
             server.kill()

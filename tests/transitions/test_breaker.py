@@ -201,7 +201,7 @@ def test_the_probe_is_the_newest_task_that_never_started_or_else_the_oldest(rig)
         rig.outage(claim)
 
 
-def test_lanes_take_turns_to_probe_whatever_their_priorities(rig):
+def test_lanes_rotate_to_probe_whatever_their_priorities(rig):
     rig.app.breaker("llm").open(100)
     rig.add_many(3, needs="llm", priority=100)
     rig.add_many(3, needs="llm", priority=-100)

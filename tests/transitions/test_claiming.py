@@ -56,7 +56,7 @@ def test_a_gate_never_opens_early_and_tells_the_worker_when_to_return(rig):
     rig.one(task)
 
 
-def test_queues_take_turns_whatever_their_priorities(rig):
+def test_queues_rotate_whatever_their_priorities(rig):
     rig.join(queues=["a", "b"])
     rig.add_many(10, queue="a", priority=100)
     rig.add_many(10, queue="b")

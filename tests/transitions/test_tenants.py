@@ -25,7 +25,7 @@ def test_a_new_tenant_takes_the_next_free_slots_and_none_idles(rig, flooder, lim
     assert tenants_of(rig, started) == ["new"] * 3 + [flooder]
 
 
-def test_the_fewest_running_go_next_and_ties_take_turns(rig):
+def test_the_fewest_running_go_next_and_ties_rotate(rig):
     for tenant in ("a", "b", None, "c"):
         rig.add_many(9, tenant=tenant)
     held = rig.claim(8)

@@ -159,7 +159,7 @@ def test_a_worker_takes_turns_between_trials_and_ordinary_tasks(rig, needs):
     assert 4 <= sum(kinds) <= 6
 
 
-def test_trials_and_another_builds_ordinary_tasks_take_turns_at_a_limit(rig):
+def test_trials_and_another_builds_ordinary_tasks_alternate_at_a_limit(rig):
     held(rig, 5, needs="db", queue="default")
     rig.resource("db", concurrency=1)
     rig.join(queues=["mail"])

@@ -122,7 +122,7 @@ def _of_the_fleet(info: TaskInfo, wait: Wait, when: str) -> Advice:
             return Advice(words, step("why", id=wait.tasks[0]))
         case "tenant":
             whose = f"the tenant {subject}" if subject else "the tasks with no tenant"
-            return Advice(f"It is the turn of {whose}, with task {wait.tasks[0]}.")
+            return Advice(f"Task {wait.tasks[0]} goes next, to give {whose} a fair share.")
         case "no_worker":
             words = f"No live worker has the handler {subject} and takes the queue {info.queue}."
             return Advice(words, _start_worker(info))
