@@ -37,7 +37,8 @@ from rtq._store.step_rows import StepRow
 
 T = TypeVar("T")
 
-# Like spawns, or waits for the same tasks, can stand in for each other. These cannot.
+# Two identical calls of these kinds may get different results, so a replay must know their order.
+# Identical spawns, and waits for the same tasks, are interchangeable.
 _HOW_TO_TELL_APART = {
     "step": "name them apart, or give each its own key",
     "ask": "give each its own wording, `about` or key",
@@ -104,7 +105,7 @@ class Journal:
         self.fatal: Fatal | None = None
         self._places: dict[Identity, Place] = {}
         self._new_calls: dict[str | None, list[str]] = {}
-        """For each enclosing step, those that its own branch has made since it met a stored one."""
+        """For each enclosing step: the new calls of its own branch since that met a stored one."""
 
     # Finding a call
 
@@ -118,12 +119,12 @@ class Journal:
         found_as: str | None = None,
         is_large: Callable[[], bool] = lambda: False,
     ) -> Entry:
-        """Match a call. Like calls are told apart by their order, so an async call comes here when
-        it is made, and not when it is awaited.
+        """Match a call. Identical calls are told apart by their order, so an async call comes here
+        when it is made, and not when it is awaited.
 
-        A replay of a call with a key needs neither digest, so they come from functions: `arguments`
-        gives those of its arguments, and `digest` that of the whole call, given its enclosing step.
-        `found_as` stands in for the name of a call with a key, so that the name may change.
+        `arguments` returns a digest of each argument. `digest` returns one of the whole call, given
+        its enclosing step. They are functions because a stored call with a key needs neither.
+        `found_as` replaces the name of a call with a key, so that its shown name may change.
         """
         self.require_usable(kind)
         outer, place = enclosing_step.get(), self.activity.tree.place()
@@ -139,7 +140,7 @@ class Journal:
             if record:
                 row_key = record.row_key
             else:
-                # Release 1.1's digest of a whole conversation is slow, and a key does without it.
+                # Digesting a whole conversation is slow, and a call with a key does not need it.
                 own = digests.digest(identity) if key and is_large() else whole()
                 row_key = self.matcher.new_row_key(own, identity)
             entry = Entry(name, identity, row_key, None)
@@ -193,7 +194,7 @@ class Journal:
             )
 
     def take(self, entry: Entry, record: Record) -> None:
-        """The call is this stored call."""
+        """Match the call to this stored call."""
         entry.stored, entry.row_key = record, record.row_key
         self.matcher.meet(record, entry.identity)
         if record.has("replaces"):  # The question has been asked in the same words twice.
@@ -207,7 +208,7 @@ class Journal:
     # Making a call
 
     def perform(self, entry: Entry, make: Callable[[], Flow[StepRow]]) -> Flow[StepRow]:
-        """The course of every call. `make` makes one that has not ended, and returns its row."""
+        """Carry out any call, and return its row. `make` is run unless its result is stored."""
         self._begin(entry)
         branch = entry.place.branch
         try:
@@ -276,19 +277,20 @@ class Journal:
             self._new_calls.setdefault(outer, []).append(entry.row_key)
             return
         self.matcher.move_mark(outer, entry.stored)
-        # Those come before this call, but are stored after it, and must not move the mark past it.
+        # The new calls come before this one in the handler, but are stored after it. Flag them, so
+        # that they do not move the mark past it in a replay.
         for row_key in self._new_calls.pop(outer, ()):
             self.writer.send_later(writes.AmendCall(row_key, "inserted 1"))
 
     def before_work(self, entry: Entry, *, has_cost: bool) -> Flow[None]:
-        """Returns once a step may start: all that led to it is stored, and the claim stands."""
+        """Returns once a step may start: earlier writes are stored, and the claim is valid."""
         while (
             self.running
             and self.writer.room <= len(self.running)
             and entry.can_pause
             and not entry.outer
         ):
-            yield Pause(PAUSE_SECONDS)  # Those in flight may take the room that is left.
+            yield Pause(PAUSE_SECONDS)  # The steps in flight may use up `max_steps`.
             self.activity.require_open()
         yield from self.writer.flush()
         if self.writer.room <= 0 or not self.writer.is_in_contact:
@@ -299,7 +301,7 @@ class Journal:
         yield from self.safe_points.before_new_call(entry)
 
     def store(self, entry: Entry, value: bytes, fields: dict[str, Any]) -> Flow[StepRow]:
-        """Store what a call came to."""
+        """Store a call's result."""
         answer = self.writer.send(self._result(entry, value, fields))
         self.safe_points.end_step(entry)
         reply = yield from self.writer.answer(answer)
@@ -314,7 +316,7 @@ class Journal:
         value, fields = values.pack(detail), fields | {"failed": 1}
         if not self.activity.tree.is_alone(entry.place.branch, entry.identity.outer):
             return (yield from self.store(entry, value, fields))  # It may win a race.
-        # Most failures escape at once, and are then never stored.
+        # Most failures escape at once and are forgotten, so store this only if the handler goes on.
         self.writer.send_later(self._result(entry, value, fields))
         return StepRow({"failed": "1"}, value)
 
