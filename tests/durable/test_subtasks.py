@@ -294,7 +294,7 @@ def test_forgotten_subtasks_are_cancelled_for_good(app, sandbox, part):
     task.retry("anew", from_step="part")
     sandbox.drain()
     assert (task.result(), old.info().state) == ("x", "cancelled")
-    with pytest.raises(rtq.InvalidState, match="for good"):
+    with pytest.raises(rtq.InvalidState, match="was discarded"):
         old.retry()
 
 
