@@ -287,7 +287,7 @@ class Pool:
         if attempt.report or runner.is_dismissed:
             return
         if not any(each.is_stuck for each in self._attempts_in[runner].values()):
-            why = "it, or work that it may have started, has not stopped"
+            why = "it, or work that it may have started, will not stop"
             log.warning("%s, so its process is replaced", why, extra=attempt.about())
         attempt.is_stuck = True
         self._loop.call_later(self._grace, self._end_grace, attempt)

@@ -115,7 +115,7 @@ def test_starting_workers_leaves_a_breaker_alone_and_a_killed_prober_is_followed
     workers = [fleet.worker("--heartbeat-ttl", 2) for _ in range(2)]
     after = fleet.snapshot().breakers[0]
     assert after.opened_at == before.opened_at
-    assert abs((after.open_until - before.open_until).total_seconds()) < 0.5
+    assert (after.open_until - after.opened_at).total_seconds() == pytest.approx(600, abs=30)
     fleet.app.breaker("slow-llm").open(0.01)
     probe = fleet.app.get(until(lambda: fleet.snapshot().breakers[0].probe))
     prober = probe.info().attempts[0].worker

@@ -80,7 +80,7 @@ def test_a_shutdown_waits_for_the_unwinding_until_it_is_signalled_again(fleet, i
 
 
 def test_a_command_and_what_it_started_get_sigterm_and_a_clean_exit_is_no_result(fleet):
-    inner = "trap 'sleep 0.3; touch cleaned; exit 0' TERM; touch started; sleep 600 & wait"
+    inner = "trap 'sleep 0.3; touch cleaned; exit 0' TERM; sleep 600 & touch started; wait"
     script = f'trap "exit 0" TERM; sh -c "{inner}" & wait'
     worker = fleet.worker("--allow-commands", "--grace", 0, app=None)
     command = fleet.app.command.using(kill_after=60)
