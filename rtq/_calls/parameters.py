@@ -27,7 +27,7 @@ class Parameters:
 
     def __init__(self, handler: str, rows: Iterable[Sequence[Any]]) -> None:
         self.handler = handler
-        self.listed = [Parameter(*row[:3]) for row in rows]  # Other releases' rows are longer.
+        self.listed = [Parameter(*row[:3]) for row in rows]  # A published row is longer.
         self._fitting: set[tuple[object, ...]] = set()
 
     @classmethod

@@ -12,7 +12,7 @@ from typing import Any
 
 from rtq._calls.calls import Call, Template
 from rtq._calls.option_kinds import NO_ARGUMENTS, Checked
-from rtq._calls.parameters import Parameters
+from rtq._calls.parameters import Parameter, Parameters
 from rtq._calls.signatures import Signature
 from rtq._codec import framing, values
 from rtq._codec.hints import is_plainly_right
@@ -59,13 +59,8 @@ class HandlerInfo:
         return Template(self.name, self.options).queue
 
     def schema_of(self, parameter: str) -> dict[str, Any]:
-        """The schema of one argument that a parameter takes, complete in itself."""
-        kind = next(each.kind for each in self.parameters.listed if each.name == parameter)
-        own = (
-            self.schema["properties"].get(parameter, self.schema.get("additionalProperties")) or {}
-        )
-        own = own.get("items", {}) if kind == "VAR_POSITIONAL" else own
-        return {**own, "$defs": self.schema.get("$defs", {})}
+        found = next(each for each in self.parameters.listed if each.name == parameter)
+        return _schema_of(found, self.schema)
 
     def require_fit(self, parameter: str, plain: object) -> None:
         from rtq._codec.schemas import problem_with
@@ -78,6 +73,13 @@ class HandlerInfo:
     def is_default_none(self, parameter: str, value: object) -> bool:
         """`day: date = None` takes None, though its annotation does not say so."""
         return value is None and self.schema_of(parameter).get("default", ...) is None
+
+
+def _schema_of(parameter: Parameter, schema: dict[str, Any]) -> dict[str, Any]:
+    """The schema of one argument that a parameter takes, complete in itself."""
+    own = schema["properties"].get(parameter.name, schema.get("additionalProperties")) or {}
+    own = own.get("items", {}) if parameter.kind == "VAR_POSITIONAL" else own
+    return {**own, "$defs": schema.get("$defs", {})}
 
 
 def _from_release_1_0(found: dict[str, Any]) -> dict[str, Any]:
@@ -115,10 +117,15 @@ def _doc(function: Callable[..., Any]) -> str:
 
 
 def publication(template: Template, signature: Signature, function: Callable[..., Any]) -> bytes:
+    # The stored format ends each row with whether the parameter takes text. Release 1.1 reads that.
+    rows = [
+        (*each, Place.of(_schema_of(each, signature.schema)).takes_text)
+        for each in signature.parameters.listed
+    ]
     return framing.pack(
         {
             "options": template.options,
-            "parameters": signature.parameters.listed,
+            "parameters": rows,
             "doc": clip(storable(_doc(function)), _MAX_DOC_CHARS),
             "rebuilt": signature.rebuilt,
             "schema": _within_limit(signature.schema),

@@ -1,0 +1,31 @@
+"""Handlers for a worker of this release, with options and types that release 1.1 lacks."""
+
+from decimal import Decimal
+from enum import StrEnum
+
+import rtq
+
+app = rtq.App()
+app.resource("api", trips_on=ConnectionError, threshold=1)
+
+
+class Year(StrEnum):
+    FIRST = "2027"
+
+
+@app.task(kill_after="5s", expires="1d", headers={"team": "a"})
+def label(code: str, count: int, price: Decimal, year: Year, *more: str, note: str | None = None):
+    return repr((code, count, price, year, more, note))
+
+
+@app.task(needs="api")
+def unreachable():
+    raise ConnectionError
+
+
+@app.task(max_failures=1)
+def broken():
+    raise ValueError
+
+
+app.schedule("nightly", broken.prepare(), cron="0 3 29 2 *")
