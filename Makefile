@@ -1,18 +1,23 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+INSTALL := -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+PYTEST := pytest -q -n 3 --dist worksteal
 
 export PATH := $(abspath $(BIN)):$(PATH):$(CURDIR)/.tools/bin
 # Tests start hundreds of Python processes, and without bytecode each takes a second longer.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint format chaos mutants floors django-tasks matrix bench redis
+.PHONY: demo test test-all lint format chaos mutants floors django-tasks matrix bench redis
 
-demo: $(VENV)/.embedded
+demo: $(VENV)/.testing
 	$(BIN)/rtq demo
 
 test: $(VENV)/.dev redis
-	$(BIN)/pytest -q -n 3 --dist worksteal $(ARGS)
+	$(BIN)/$(PYTEST) -m "not slow" $(ARGS)
+
+test-all: test
+	$(BIN)/$(PYTEST) -m slow $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -35,7 +40,7 @@ mutants: $(VENV)/.dev redis
 
 # A short suite on the oldest release of each dependency that pyproject.toml allows.
 floors: .tools/venv-floors/.installed redis
-	$(<D)/bin/pytest -q -n 3 --dist worksteal -p tests.support.old_click $(FLOOR_TESTS) $(ARGS)
+	$(<D)/bin/$(PYTEST) -p tests.support.old_click $(FLOOR_TESTS) $(ARGS)
 
 # The backend for django.tasks, which needs Django 6, and so a newer Python than rtq does.
 django-tasks: .tools/venv-django/.installed redis
@@ -43,10 +48,10 @@ django-tasks: .tools/venv-django/.installed redis
 
 # The suite on Redis 8, on Valkey 9 and on Python 3.13 and 3.14, each from conda-forge.
 matrix: .tools/redis .tools/valkey .tools/python-3.13 .tools/python-3.14
-	RTQ_TEST_SERVER=$(CURDIR)/.tools/redis/bin/redis-server $(MAKE) test
-	RTQ_TEST_SERVER=$(CURDIR)/.tools/valkey/bin/valkey-server $(MAKE) test
-	$(MAKE) test PYTHON=.tools/python-3.13/bin/python VENV=.tools/venv-3.13
-	$(MAKE) test PYTHON=.tools/python-3.14/bin/python VENV=.tools/venv-3.14
+	RTQ_TEST_SERVER=$(CURDIR)/.tools/redis/bin/redis-server $(MAKE) test-all
+	RTQ_TEST_SERVER=$(CURDIR)/.tools/valkey/bin/valkey-server $(MAKE) test-all
+	$(MAKE) test-all PYTHON=.tools/python-3.13/bin/python VENV=.tools/venv-3.13
+	$(MAKE) test-all PYTHON=.tools/python-3.14/bin/python VENV=.tools/venv-3.14
 
 bench: .tools/venv-bench/.peers .tools/venv-dbos/.peers redis
 	.tools/venv-bench/bin/python -m benchmarks.peers $(ARGS)
@@ -64,8 +69,8 @@ redis:
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.embedded $(VENV)/.dev: $(VENV)/.%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[$*]'
+$(VENV)/.testing $(VENV)/.dev: $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python $(INSTALL) --editable '.[$*]'
 	@touch $@
 
 # mayu needs Python 3.13. --clear replaces a venv that another Python made.
@@ -85,14 +90,13 @@ FLOOR_TESTS := tests/cli tests/api/test_cron.py tests/api/test_input.py \
 	tests/faults/test_server.py tests/faults/test_topologies.py tests/monitoring/test_metrics.py
 .tools/venv-floors/.installed: pyproject.toml
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --editable '.[testing]' \
+	$(@D)/bin/python $(INSTALL) --editable '.[testing]' \
 		$(FLOORS) hypothesis pytest pytest-timeout pytest-xdist
 	@touch $@
 
 .tools/venv-django/.installed: pyproject.toml | .tools/python-3.13
 	.tools/python-3.13/bin/python -m venv --clear $(@D)
-	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check \
-		--editable '.[django,testing]' 'django>=6' pytest pytest-timeout
+	$(@D)/bin/python $(INSTALL) --editable '.[django,testing]' 'django>=6' pytest pytest-timeout
 	@touch $@
 
 PACKAGE_redis := redis-server=8

@@ -26,5 +26,5 @@ elif [ -n "${CI:-}" ]; then
   echo "Could not install one, and CI skips nothing." >&2
   exit 1
 else
-  echo "Could not install one. Only the fakeredis tier runs; the skipped tests are listed last."
+  echo "Could not install one. Tests that need it are skipped, and listed last."
 fi

@@ -19,6 +19,13 @@ from tests.support.servers import Server, free_port
 _namespaces = (f"test{n}" for n in itertools.count())
 
 
+def pytest_itemcollected(item):
+    """`make test` runs a case on Redis alone, and `make test-all` on the other back ends too."""
+    params = item.callspec.params if hasattr(item, "callspec") else {}
+    if {params.get("rig"), params.get("sandbox")} & {"fakeredis", "evalsha"}:
+        item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(autouse=True)
 def _own_environment(monkeypatch):
     """No test may fall back on the default URL, where someone's real Redis may be."""
