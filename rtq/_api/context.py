@@ -30,7 +30,6 @@ from rtq._models.tasks import Answer, Signal, TaskInfo
 from rtq._replay import steps, waits
 from rtq._replay.activity import Flow, mapped
 from rtq._replay.branches import enclosing_step
-from rtq._replay.entries import Entry
 from rtq._replay.failures import is_replayed
 from rtq._replay.journal import Journal
 from rtq._store.rows import task_info
@@ -146,8 +145,7 @@ class Context:
         It is rebuilt as the type `returns`, or else as the function's annotation says.
         An exception from the function is raised as `StepFailed`.
         """
-        around = self._execution.around_step
-        return self._execution.run(steps.step, name, function, args, key, returns, cost, around)
+        return self._run(steps.step(self._journal, name, function, args, key, returns, cost))
 
     @overload
     def astep(
@@ -188,18 +186,17 @@ class Context:
         returns: object = None,
         cost: _Cost[Any] = None,
     ) -> _Awaited[Any]:
-        around = self._execution.around_step
-        return self._execution.arun(steps.step, name, function, args, key, returns, cost, around)
+        return self._arun(steps.step(self._journal, name, function, args, key, returns, cost))
 
     def spawn(self, call: Call[R], *, key: _Key = None) -> Task[R]:
         """Enqueue a subtask now. A replay gets the same subtask, and does not enqueue another.
 
         In this handler, the subtask's `result()` is a wait. `key` is as for `step`.
         """
-        return self._execution.run(self._spawn, call, key)
+        return self._run(self._spawn(call, key))
 
     def aspawn(self, call: Call[R], *, key: _Key = None) -> _Awaited[Task[R]]:
-        return self._execution.arun(self._spawn, call, key)
+        return self._arun(self._spawn(call, key))
 
     def changed(self, name: str) -> bool:
         """Guard a step that a deploy inserts or renames: `if ctx.changed("audit"): ...`.
@@ -207,29 +204,29 @@ class Context:
         This is false in a task that older code has taken past this point, and true in any other.
         The answer is stored, and is the same for every call with this name.
         """
-        return self._execution.run(steps.changed, name)
+        return self._run(steps.changed(self._journal, name))
 
     def achanged(self, name: str) -> _Awaited[bool]:
-        return self._execution.arun(steps.changed, name)
+        return self._arun(steps.changed(self._journal, name))
 
     def wait_for(
         self, tasks: Iterable[Task[R]], *, count: int | None = None, timeout: Duration | None = None
     ) -> list[Task[R]]:
         """Wait until all the tasks, or `count`, have ended in any way, or until the timeout.
         Returns those that have, in the order given."""
-        return self._execution.run(wait_for_tasks, tasks, count, timeout)
+        return self._run(wait_for_tasks(self._journal, tasks, count, timeout))
 
     def await_for(
         self, tasks: Iterable[Task[R]], *, count: int | None = None, timeout: Duration | None = None
     ) -> _Awaited[list[Task[R]]]:
-        return self._execution.arun(wait_for_tasks, tasks, count, timeout)
+        return self._arun(wait_for_tasks(self._journal, tasks, count, timeout))
 
     def receive(self, *names: str, timeout: Duration | None = None) -> Signal:
         """Wait for the next signal with one of these names. Raises `WaitTimeout`."""
-        return self._execution.run(waits.receive, names, timeout)
+        return self._run(waits.receive(self._journal, names, timeout))
 
     def areceive(self, *names: str, timeout: Duration | None = None) -> _Awaited[Signal]:
-        return self._execution.arun(waits.receive, names, timeout)
+        return self._arun(waits.receive(self._journal, names, timeout))
 
     def ask(
         self,
@@ -244,7 +241,7 @@ class Context:
         The person is shown `about`, and the answer counts only for that value. With a `key`, the
         question is found by that, so its wording may change.
         """
-        return self._execution.run(waits.ask, question, about, key, timeout)
+        return self._run(waits.ask(self._journal, question, about, key, timeout))
 
     def aask(
         self,
@@ -254,14 +251,14 @@ class Context:
         key: _Key = None,
         timeout: Duration | None = None,
     ) -> _Awaited[Answer]:
-        return self._execution.arun(waits.ask, question, about, key, timeout)
+        return self._arun(waits.ask(self._journal, question, about, key, timeout))
 
     def sleep(self, duration: Duration, *, name: str | None = None) -> None:
         """Wait for a time. Sleeps in concurrent branches need names."""
-        self._execution.run(waits.sleep, duration, name)
+        self._run(waits.sleep(self._journal, duration, name))
 
     def asleep(self, duration: Duration, *, name: str | None = None) -> _Awaited[None]:
-        return self._execution.arun(waits.sleep, duration, name)
+        return self._arun(waits.sleep(self._journal, duration, name))
 
     def emit(self, value: object) -> None:
         """Append to the task's stream. This does not wait."""
@@ -284,10 +281,8 @@ class Context:
             )
         if len(self._execution.followups) >= MAX_FOLLOWUPS:
             raise Fatal(f"no task can have more than {MAX_FOLLOWUPS:,} follow-ups")
-        require_call("then", call)
-        with self._execution.sending(
-            steps.with_stored_parents(self._execution.stored_ids, call)
-        ) as final:
+        followup = steps.with_stored_parents(self._execution.stored_ids, require_call("then", call))
+        with self._execution.sending(followup) as final:
             self._execution.followups.append(final)
         return call
 
@@ -350,11 +345,21 @@ class Context:
         checked = units.amount("amount", amount)
         return writes.Spend(checked if self._execution.is_new("spend", checked.encode()) else "0")
 
-    def _spawn(self, journal: Journal, call: Call[R], key: object) -> tuple[Entry, Flow[Task[R]]]:
+    def _spawn(self, call: Call[R], key: object) -> Flow[Task[R]]:
         definition = self._client.registry.handlers.get(require_call("spawn", call).name)
-        function = definition.function if definition else None
-        entry, flow = steps.spawn(journal, call, key, function, self._execution.sending)
-        return entry, mapped(flow, lambda id: Subtask(self._client, self._execution, id, call.name))
+        flow = steps.spawn(self._journal, call, key, definition.function if definition else None)
+        return mapped(flow, lambda id: Subtask(self._client, self._execution, id, call.name))
+
+    @property
+    def _journal(self) -> Journal:
+        return self._execution.open_journal()
+
+    def _run(self, flow: Flow[R]) -> R:
+        return self._journal.activity.run(flow)
+
+    def _arun(self, flow: Flow[R]) -> _Awaited[R]:
+        """Its callers are not `async def`, so the calls in a `gather` are matched in order."""
+        return self._journal.activity.arun(flow)
 
 
 def _encode(label: str, value: object, encode: Callable[..., bytes] = values.encode) -> bytes:

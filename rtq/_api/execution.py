@@ -7,11 +7,11 @@ import json
 import os
 import threading
 import time
-from collections.abc import Callable, Coroutine, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import cached_property
-from typing import Any, TypeAlias, TypeVar
+from functools import cached_property, partial
+from typing import Any, TypeVar
 
 from rtq._api.job import Host, Job
 from rtq._attempts import reads
@@ -23,13 +23,10 @@ from rtq._core.errors import InvalidState
 from rtq._replay import branches
 from rtq._replay.activity import Flow
 from rtq._replay.effects import Effects
-from rtq._replay.entries import Entry, Record
+from rtq._replay.entries import Record
 from rtq._replay.journal import AttemptFacts, Journal
 
 R = TypeVar("R")
-
-_Begin: TypeAlias = Callable[..., tuple[Entry | None, Flow[R]]]
-"""A function of rtq/_replay that begins a durable call, given the journal and its own arguments."""
 
 _lock = threading.Lock()
 
@@ -41,6 +38,8 @@ class Execution:
         """`older_threads` is given if the attempt has the process to itself."""
         self.host, self.job = host, job
         self.details = job.details or {}
+        self.tenant = self.details.get("tenant")
+        self.run_id = self.details.get("run", job.id)
         self.origin = branches.Origin(older_threads)
         self.journal: Journal | None = None
         """Made at the first durable call, since most handlers make none."""
@@ -53,19 +52,12 @@ class Execution:
         self.printed_bytes = 0
         self.is_over = False
         self.pid = os.getpid()
+        self._task = job.context["task"] if job.context else {}
         self._began_at = time.monotonic()
 
     @property
     def handler(self) -> str:
         return parse_lane(self.job.lane.decode())[2]
-
-    @property
-    def tenant(self) -> str | None:
-        return self.details.get("tenant")
-
-    @property
-    def run_id(self) -> str:
-        return self.details.get("run", self.job.id)
 
     @cached_property
     def headers(self) -> dict[str, str]:
@@ -97,30 +89,12 @@ class Execution:
             return "interrupted"
         return self.host.classify(error, self.job.lane).outcome
 
-    # The app's hooks
-
     @contextmanager
     def sending(self, call: Call[R]) -> Iterator[Call[R]]:
         with self.host.app.registry.hooks.sending([call], self.headers) as (final,):
             yield final
 
-    def around_step(self, name: str) -> AbstractContextManager[None]:
-        hooks = self.host.app.registry.hooks
-        return hooks.running_step(name) if hooks.around_step else nullcontext()
-
     # Durable calls: steps, spawns and waits
-
-    def run(self, begin: _Begin[R], *args: object) -> R:
-        journal = self.open_journal()
-        return journal.activity.run(begin(journal, *args)[1])
-
-    def arun(self, begin: _Begin[R], *args: object) -> Coroutine[Any, Any, R]:
-        """Not an `async def`, so that the calls in a `gather` begin in the order written."""
-        journal = self.open_journal()
-        entry, flow = begin(journal, *args)
-        if entry:
-            entry.is_async = True
-        return journal.activity.arun(flow)
 
     def open_journal(self) -> Journal:
         self.require_own_process()
@@ -134,14 +108,15 @@ class Execution:
     def _new_journal(self) -> Journal:
         host, job = self.host, self.job
         facts = AttemptFacts(
-            channel=host.channel,
-            job_id=job.job_id,
+            ask=partial(host.channel.ask, job.job_id),
             attempt=job.attempt,
             handler=self.handler,
             build=host.build,
             in_sandbox=host.in_sandbox,
             began_at=self._began_at,
             classify=lambda error: host.classify(error, job.lane),
+            around_step=host.app.registry.hooks.running_step,
+            sending=self.sending,
         )
         return Journal(
             facts,
@@ -162,25 +137,22 @@ class Execution:
                 raise AttemptEnded
             return page
 
-        assert self.job.context
-        first = self.job.context["task"]["steps"]
+        first = self._task["steps"]
         self.records = yield from self.host.journals.load(self._task_record, first, read_page)
 
     @cached_property
     def _task_record(self) -> dict[str, str]:
         """The task's record as the attempt began, if the task has stored calls."""
-        task = self.job.context["task"] if self.job.context else {}
-        if "steps" not in task:
+        if "steps" not in self._task:
             return {}
-        record = pairs(task["record"]) | {"step_room": task["step_room"]}
+        record = pairs(self._task["record"]) | {"step_room": self._task["step_room"]}
         return {name: text(value) for name, value in record.items()}
 
     # What a replay must not repeat
 
     @cached_property
     def effects(self) -> Effects:
-        task = self.job.context["task"] if self.job.context else {}
-        return Effects(task.get("effects"), int(self._task_record.get("rewound_after", 0)))
+        return Effects(self._task.get("effects"), int(self._task_record.get("rewound_after", 0)))
 
     def is_in_step(self) -> bool:
         # A thread that a step has started does not inherit its context variables.

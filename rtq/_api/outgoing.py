@@ -18,7 +18,7 @@ from rtq._calls.calls import Call
 from rtq._codec import values
 from rtq._connections.ops import Op, Sleep
 from rtq._core.errors import RedisFull
-from rtq._replay import full_redis
+from rtq._replay.safe_points import FULL_REDIS, FULL_REDIS_PAUSES
 from rtq._replay.steps import with_stored_parents
 from rtq._store import actions
 from rtq._store import enqueue as store
@@ -112,7 +112,7 @@ class LaterEnqueue:
 def _enqueue_when_room(
     execution: Execution, calls: Sequence[Call[Any]], made: list[str]
 ) -> Op[object]:
-    pauses = iter(full_redis.PAUSES)
+    pauses = iter(FULL_REDIS_PAUSES)
     while True:
         try:
             return (yield from store.enqueue(calls, made))
@@ -120,7 +120,9 @@ def _enqueue_when_room(
             if not execution.is_open:
                 raise
         if (seconds := next(pauses, None)) is None:
-            full_redis.end_attempt(execution.open_journal())
+            safe_points = execution.open_journal().safe_points
+            safe_points.end_with(FULL_REDIS)
+            safe_points.unwind()
         yield Sleep(seconds)
 
 

@@ -16,7 +16,6 @@ from rtq._core.errors import InvalidInput
 from rtq._core.units import Duration
 from rtq._replay import waits
 from rtq._replay.activity import Flow, mapped
-from rtq._replay.entries import Entry
 from rtq._replay.journal import Journal
 
 R = TypeVar("R")
@@ -35,14 +34,14 @@ class Subtask(Task[R_co]):
     def result(self, timeout: Duration | None = None) -> R_co:
         if not self._is_in_spawner():
             return super().result(timeout)
-        result: R_co = self._spawner.run(waits.result, self.id, timeout, self._rebuild)
-        return result
+        journal = self._spawner.open_journal()
+        return journal.activity.run(waits.result(journal, self.id, timeout, self._rebuild))
 
     async def aresult(self, timeout: Duration | None = None) -> R_co:
         if not self._is_in_spawner():
             return await super().aresult(timeout)
-        result: R_co = await self._spawner.arun(waits.result, self.id, timeout, self._rebuild)
-        return result
+        journal = self._spawner.open_journal()
+        return await journal.activity.arun(waits.result(journal, self.id, timeout, self._rebuild))
 
     def _rebuild(self, encoded: bytes) -> R_co:
         stored = values.decode(encoded, typed=True)
@@ -55,7 +54,7 @@ class Subtask(Task[R_co]):
 
 def wait_for_tasks(
     journal: Journal, tasks: Iterable[Task[R]], count: object, timeout: object
-) -> tuple[Entry, Flow[list[Task[R]]]]:
+) -> Flow[list[Task[R]]]:
     if not isinstance(tasks, Iterable):
         raise units.refuse("what wait_for takes", "a list of tasks", tasks)
     listed = list(itertools.islice(tasks, waits.MAX_TASKS + 1))
@@ -70,5 +69,4 @@ def wait_for_tasks(
         wanted = set(ended)
         return [task for id, task in by_id.items() if id in wanted]
 
-    entry, flow = waits.wait_for(journal, list(by_id), count, timeout)
-    return entry, mapped(flow, in_order)
+    return mapped(waits.wait_for(journal, list(by_id), count, timeout), in_order)

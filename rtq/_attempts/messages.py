@@ -12,9 +12,10 @@ A read goes from the worker to rtq/_store/attempt_context.py instead.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol, dataclass_transform
+from typing import Any, ClassVar, Protocol, TypeAlias, dataclass_transform
 
 _CLASSES: dict[str, type[Message]] = {}
 
@@ -48,3 +49,7 @@ class Channel(Protocol):
 
     def tell(self, job_id: int, message: Message) -> None:
         """Send a message that has no answer."""
+
+
+Ask: TypeAlias = Callable[[Message], Future[Any]]
+"""`Channel.ask`, for one attempt."""

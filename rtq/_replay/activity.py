@@ -1,7 +1,7 @@
 """Running an attempt's flows, sync or async, and counting those that are under way.
 
 A flow is a generator, so that one implementation serves sync and async callers. It yields a
-request: a `Future`, a `Work`, a `Pause` or a `Settle`. It is sent the result when that is done.
+`Request`, and is sent the result when that is done.
 """
 
 from __future__ import annotations
@@ -80,7 +80,12 @@ class Settle(NamedTuple):
     is_enough: Callable[[], bool] = lambda: False
 
 
-Flow: TypeAlias = Generator["Future[Any] | Work | Pause | Settle", Any, T]
+class IsAsync:
+    """Answered at once: is the flow's caller awaiting it, rather than blocking on it?"""
+
+
+Request: TypeAlias = Future[Any] | Work | Pause | Settle | IsAsync
+Flow: TypeAlias = Generator[Request, Any, T]
 
 
 def mapped(flow: Flow[Any], convert: Callable[[Any], T]) -> Flow[T]:
@@ -90,6 +95,8 @@ def mapped(flow: Flow[Any], convert: Callable[[Any], T]) -> Flow[T]:
 class Activity:
     def __init__(self, tree: Tree) -> None:
         self.tree = tree
+        self.calls = 0
+        """How many steps, spawns and waits the handler has begun in this attempt."""
         self.busy = 0
         """How many calls are doing work. Waits are not counted. The attempt suspends only at 0."""
         self.changes = 0
@@ -186,7 +193,9 @@ class Activity:
                 if put_off:  # A cancel was delayed until the step's result was stored.
                     raise put_off[0]
 
-    def _serve(self, request: Future[Any] | Work | Pause | Settle) -> Any:
+    def _serve(self, request: Request) -> Any:
+        if isinstance(request, IsAsync):
+            return False
         if isinstance(request, Future):
             return request.result()
         if isinstance(request, Pause):
@@ -204,9 +213,9 @@ class Activity:
             raise InvalidInput("the function is async, so await ctx.astep(...) instead")
         return result
 
-    async def _aserve(
-        self, request: Future[Any] | Work | Pause | Settle, put_off: list[asyncio.CancelledError]
-    ) -> Any:
+    async def _aserve(self, request: Request, put_off: list[asyncio.CancelledError]) -> Any:
+        if isinstance(request, IsAsync):
+            return True
         if isinstance(request, Future):
             return await asyncio.wrap_future(request)
         if isinstance(request, Pause):

@@ -73,7 +73,7 @@ def conclude(journal: Journal, error: BaseException | None) -> Flow[Report | Non
         _forget(journal, verdict)
     if suspends and ending and not journal.fatal:
         return (yield from _end_early(journal, ending))
-    if journal.facts.in_sandbox and error is None and journal.calls:
+    if journal.facts.in_sandbox and error is None and activity.calls:
         journal.save_effects(always=True)  # For the sandbox's replay.
     yield from journal.writer.flush()
     if journal.fatal:
@@ -93,10 +93,8 @@ def _forget(journal: Journal, verdict: Verdict) -> None:
     # A replay would take forgotten calls for new ones, and block them. Blocked calls could fill a
     # thread pool. So the task notes that they have been made before, and they are let through.
     in_branches = [e for e in verdict.forgotten if e.is_admitted and e.place.branch.parent]
-    journal.forget(
-        verdict.forgotten,
-        " ".join(list(dict.fromkeys(map(token_of, in_branches)))[:_MAX_RUNS_AGAIN]),
-    )
+    tokens = list(dict.fromkeys(map(token_of, in_branches)))
+    journal.writer.forget(verdict.forgotten, " ".join(tokens[:_MAX_RUNS_AGAIN]))
 
 
 def _cannot_retry(journal: Journal, failed: Entry, answer: Entry, error: BaseException) -> Report:

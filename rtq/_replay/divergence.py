@@ -9,19 +9,18 @@ import asyncio
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from rtq._attempts import writes
 from rtq._attempts.reports import Report, failure_report
 from rtq._codec.annotations import NoLongerFits
 from rtq._replay import pairing
-from rtq._replay.activity import Flow, Pause
+from rtq._replay.activity import Activity, Flow, Pause
 from rtq._replay.branches import Branch, enclosing_step
 from rtq._replay.digests import digest
 from rtq._replay.entries import Alias, Entry, Identity, Record, compact
-
-if TYPE_CHECKING:
-    from rtq._replay.journal import Journal
+from rtq._replay.matching import Matcher
+from rtq._replay.safe_points import SafePoints
+from rtq._replay.writer import Writer
 
 QUIET_SECONDS = 10.0
 """How long a blocked call waits for branches that make no call."""
@@ -48,10 +47,19 @@ def hold_for_misfit(handler: str, error: NoLongerFits) -> Report:
 
 
 class Divergence:
-    def __init__(self, journal: Journal, record: dict[str, str]) -> None:
+    def __init__(
+        self,
+        activity: Activity,
+        safe_points: SafePoints,
+        writer: Writer,
+        matcher: Matcher,
+        handler: str,
+        build: str,
+        record: dict[str, str],
+    ) -> None:
         """`record` is the task's record, which has any choice that a person has made."""
-        self._journal, self._matcher = journal, journal.matcher
-        self._activity, self._tree = journal.activity, journal.activity.tree
+        self._activity, self._tree, self._safe_points = activity, activity.tree, safe_points
+        self._writer, self._matcher, self._handler, self._build = writer, matcher, handler, build
         self._choice, self._cause = record.get("choice"), record.get("fix_cause")
         self._held_call = record.get("fix_call")
         self._runs_again = set(record.get("runs_again", "").split())
@@ -63,19 +71,30 @@ class Divergence:
         self._ignores_siblings = False
         self._next_look_at = self._next_sign_at = 0.0
 
+    def take(self, entry: Entry, record: Record) -> None:
+        """Match the call to this stored call."""
+        entry.stored, entry.row_key = record, record.row_key
+        self._matcher.meet(record, entry.identity)
+        if record.has("replaces"):  # The question has been asked in the same words twice.
+            self._writer.amend(record, replaces="")
+        if entry.kind == "ask" and record.is_released:  # The code has been rolled back.
+            for later in list(self._matcher.after_mark(None)):
+                if later.has("replaces") and not later.has("ended_at"):
+                    self._release(later)
+
     def admit(self, entry: Entry) -> Flow[None]:
         """Returns once a new call may run, or has been given a stored call as `entry.stored`."""
         if lent := self._matcher.lent_away(entry.identity):
             yield from self._doubt_reuse(entry, lent)
-        with self._journal.lock:
+        with self._matcher.lock:
             if entry.kind == "changed" or not self._matcher.has_unmet():
                 return
         if not (self._runs_again and token_of(entry) in self._runs_again):
             yield from self._wait(_Blocked(entry, self._blockers))
-        with self._journal.lock:
+        with self._matcher.lock:
             if entry.stored is None:
                 entry.is_inserted |= entry.kind == "sleep" and any(self._matcher.blockers(entry))
-                if entry.kind == "ask" and (earlier := self._matcher.earlier_question(entry)):
+                if earlier := self._matcher.earlier_question(entry):
                     entry.replaces = True
                     self._release(earlier)
 
@@ -89,7 +108,7 @@ class Divergence:
         """Block as a new call would while `is_needed`, so that other branches can make theirs."""
         entry = Entry("", Identity(enclosing_step.get(), "changed", "", None, (), 0), "", None)
         entry.place, entry.is_async = self._tree.place(), True
-        entry.outer = self._journal.running.get(enclosing_step.get() or "")
+        entry.outer = self._safe_points.running.get(enclosing_step.get() or "")
         own = Record("", None, 0, entry.identity, entry.place.branch.path)
         return self._wait(_Blocked(entry, lambda _: iter([own] * is_needed())))
 
@@ -102,34 +121,34 @@ class Divergence:
         while time.monotonic() < deadline and entry.can_pause:
             self._activity.changed_at = time.monotonic()  # So blocked calls keep waiting.
             yield Pause(_LAST_PAUSE_SECONDS)
-            yield from self._journal.safe_points.halt_if_ending(entry)
+            yield from self._safe_points.halt_if_ending(entry)
         cause = self._cause_of("not cancelled", entry.name)
         if not self._may_choose(cause):
             problem = (
                 f"An earlier attempt cancelled the {entry.stored} and went on without it, "
                 "but the handler no longer cancels it."
             )
-            self._journal.safe_points.end_with(_hold(problem, cause, token_of(entry)))
-            yield from self._journal.safe_points.halt_if_ending(entry)
+            self._safe_points.end_with(_hold(problem, cause, token_of(entry)))
+            yield from self._safe_points.halt_if_ending(entry)
 
     def check_given_up(self) -> None:
         """Hold the task if the handler cancelled a call, as at a timeout, that is still blocked."""
-        with self._journal.lock:
+        with self._matcher.lock:
             if stuck := [each for each in self._given_up if any(self._left_for(each))]:
-                self._journal.safe_points.end_with(self._explain(stuck)[1])
+                self._safe_points.end_with(self._explain(stuck)[1])
 
     def _doubt_reuse(self, entry: Entry, lent: Record) -> Flow[None]:
         """`--reuse` gave a stored call to one of another name, and now a new call has the old name.
 
         If that other call was in fact inserted, going on would repeat the stored one.
         """
-        borrower, journal = self._borrowers.get(lent, lent.current), self._journal
+        borrower = self._borrowers.get(lent, lent.current)
         said = f"The stored {lent} was reused for {borrower.name!r}, but the handler"
         if lent.identity.for_lookup() == entry.identity.for_lookup():
-            journal.amend(lent, also="")
+            self._writer.amend(lent, also="")
             cause = self._cause_of(borrower.kind, entry.kind, borrower.name, entry.identity.name)
             words = f"still makes that call too. If {borrower.name!r} was inserted, use --as-new."
-            journal.safe_points.end_with(_hold(f"{said} {words}", cause, token_of(entry)))
+            self._safe_points.end_with(_hold(f"{said} {words}", cause, token_of(entry)))
         else:
             cause = self._cause_of("reused", borrower.name, entry.identity.name)
             choice = self._choice if cause == self._cause else None
@@ -140,24 +159,23 @@ class Divergence:
                 f"{said} also called the {entry}, which may be it.", cause, token_of(entry)
             )
             if choice:  # The other call already has the result, so the handler must start again.
-                journal.amend(lent, also=compact(Alias(entry.identity)))
+                self._writer.amend(lent, also=compact(Alias(entry.identity)))
                 ending = failure_report("interrupted", "a reused call changed hands", uncharged=1)
-            journal.safe_points.end_with(ending)
-        yield from journal.safe_points.halt(entry)
+            self._safe_points.end_with(ending)
+        yield from self._safe_points.halt(entry)
 
     def _blockers(self, entry: Entry) -> Iterator[Record]:
-        build = self._journal.build
         for record in self._matcher.blockers(entry):
             # With the code unchanged, a new sleep is a polling loop that goes round once more.
-            if not (entry.kind == "sleep" and record.build == build):
+            if not (entry.kind == "sleep" and record.build == self._build):
                 yield record
-        earlier = self._matcher.earlier_question(entry) if entry.kind == "ask" else None
-        if earlier and (earlier.has("replaces") or pairing.is_variant(entry, earlier, build)):
+        earlier = self._matcher.earlier_question(entry)
+        if earlier and (earlier.has("replaces") or pairing.is_variant(entry, earlier, self._build)):
             yield earlier
 
     def _stored_by_other_builds(self, guard: Entry) -> Iterator[Record]:
         unmet = self._matcher.after_mark(guard.identity.outer)
-        return (each for each in unmet if each.build != self._journal.build)
+        return (each for each in unmet if each.build != self._build)
 
     def _left_for(self, blocked: _Blocked) -> Iterator[Record]:
         entry = blocked.entry
@@ -184,13 +202,13 @@ class Divergence:
         return True
 
     def _wait(self, blocked: _Blocked) -> Flow[None]:
-        entry, pause = blocked.entry, _FIRST_PAUSE_SECONDS
+        entry, branch, pause = blocked.entry, blocked.entry.place.branch, _FIRST_PAUSE_SECONDS
         if self._is_free(blocked):
             return
-        self._blocked[entry], entry.place.branch.is_parked = blocked, True
+        self._blocked[entry], branch.is_parked = blocked, True
         try:
             while not self._is_free(blocked):
-                if entry.can_pause and not self._tree.is_alone(*_scope_of(entry)):
+                if entry.can_pause and not self._tree.is_alone(branch, entry.identity.outer):
                     changes = self._activity.changes
                     yield Pause(pause)
                     self._give_sign_of_life()
@@ -199,29 +217,29 @@ class Divergence:
                         self._decide_if_quiet(entry)
                 else:
                     self._decide([blocked])
-                yield from self._journal.safe_points.halt_if_ending(entry)
+                yield from self._safe_points.halt_if_ending(entry)
         except asyncio.CancelledError:
-            is_unwinding = self._tree.is_cancelled_for_a_failure(entry.place.branch)
+            is_unwinding = self._tree.is_cancelled_for_a_failure(branch)
             if not (is_unwinding or self._activity.has_stopped or entry.kind == "changed"):
                 self._given_up.append(blocked)
             raise
         finally:
             del self._blocked[entry]
-            entry.place.branch.is_parked = False
+            branch.is_parked = False
 
     def _give_sign_of_life(self) -> None:
         """The time that a call is blocked must not count towards a timeout or a stall."""
-        if time.monotonic() > self._next_sign_at and not self._journal.running:
+        if time.monotonic() > self._next_sign_at and not self._safe_points.running:
             self._next_sign_at = time.monotonic() + _SIGN_OF_LIFE_SECONDS
-            self._journal.writer.send(writes.PollWaits(is_resting=True))
+            self._writer.send(writes.PollWaits(is_resting=True))
 
     def _is_free(self, blocked: _Blocked) -> bool:
-        with self._journal.lock:
+        with self._matcher.lock:
             return blocked.is_decided or not any(self._left_for(blocked))
 
     def _decide_if_quiet(self, entry: Entry) -> None:
         """Decide about all the blocked calls beside this one, unless a branch may yet free them."""
-        with self._journal.lock:
+        with self._matcher.lock:
             began, outer = time.monotonic(), entry.identity.outer
             waiting = [b for b in list(self._blocked.values()) if b.entry.identity.outer == outer]
             if not any(map(self._is_free, waiting)):
@@ -253,26 +271,25 @@ class Divergence:
 
     def _decide(self, waiting: list[_Blocked]) -> None:
         """No other branch will meet the blockers. So apply a person's choice, or hold the task."""
-        with self._journal.lock:
+        with self._matcher.lock:
             if guards := [each for each in waiting if each.entry.kind == "changed"]:
                 for guard in guards:
                     guard.is_decided = True
                 return
             left = {each.entry: self._candidates(each) for each in waiting}
-            if variants := pairing.variants(left, self._journal.build):
+            if variants := pairing.variants(left, self._build):
                 self._take(variants)
                 return
             cause, hold = self._explain(waiting)
             if not self._may_choose(cause):
-                self._journal.safe_points.end_with(hold)
+                self._safe_points.end_with(hold)
             elif self._choice == "reuse":
                 self._reuse(left)
             else:
                 self._run_as_new(left)
 
     def _candidates(self, blocked: _Blocked) -> list[Record]:
-        entry = blocked.entry
-        earlier = self._matcher.earlier_question(entry) if entry.kind == "ask" else None
+        earlier = self._matcher.earlier_question(blocked.entry)
         return list(dict.fromkeys([*self._left_for(blocked), *filter(None, [earlier])]))
 
     def _may_choose(self, cause: str) -> bool:
@@ -284,8 +301,8 @@ class Divergence:
         pairs = pairing.closest(left, self._matcher.records.values())
         for entry, record in pairs.items():
             is_steady = token_of(entry) == self._held_call
-            alias = Alias(entry.identity, None if is_steady else self._journal.build)
-            self._journal.amend(record, also=compact(alias), replaces="")
+            alias = Alias(entry.identity, None if is_steady else self._build)
+            self._writer.amend(record, also=compact(alias), replaces="")
         self._take(pairs)
         if not pairs:  # If any were paired, their branches may yet meet the other calls' blockers.
             for entry in left:
@@ -293,7 +310,7 @@ class Divergence:
 
     def _take(self, pairs: dict[Entry, Record]) -> None:
         for entry, record in pairs.items():
-            self._journal.take(entry, record)
+            self.take(entry, record)
             self._borrowers[record] = entry.identity
             self._blocked[entry].is_decided = True
 
@@ -307,10 +324,10 @@ class Divergence:
     def _release(self, record: Record) -> None:
         self._matcher.release(record)
         if record.row:
-            self._journal.amend(record, released=1)
+            self._writer.amend(record, released=1)
         else:
             inner = self._matcher.records[record.inner_row_key]
-            self._journal.amend(inner, released_outer=record.row_key)
+            self._writer.amend(inner, released_outer=record.row_key)
 
     def _explain(self, waiting: list[_Blocked]) -> tuple[str, Report]:
         """The cause, and the report that holds the task."""
@@ -320,15 +337,11 @@ class Divergence:
             "" if each.kind == "ask" else each.name for each in (entry.identity, record.current)
         ]
         cause = self._cause_of(entry.kind, record.identity.kind, *names)
-        problem = pairing.difference(entry, record, self._journal.build)
+        problem = pairing.difference(entry, record, self._build)
         return cause, _hold(problem, cause, token_of(entry))
 
     def _cause_of(self, *parts: str) -> str:
-        return digest(self._journal.handler, *parts)[:12]
-
-
-def _scope_of(entry: Entry) -> tuple[Branch, str | None]:
-    return entry.place.branch, entry.identity.outer
+        return digest(self._handler, *parts)[:12]
 
 
 def _hold(problem: str, cause: str, call: str) -> Report:

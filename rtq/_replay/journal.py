@@ -4,25 +4,25 @@ from __future__ import annotations
 
 import asyncio
 import sys
-import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from rtq._attempts import writes
 from rtq._attempts.endings import AttemptEnded, Fatal
-from rtq._attempts.messages import Channel
+from rtq._attempts.messages import Ask
 from rtq._attempts.reports import Report
-from rtq._calls.calls import lines
+from rtq._calls.calls import Call
 from rtq._calls.options import DEFAULT_MAX_STEPS
 from rtq._codec import values
 from rtq._codec.annotations import NoLongerFits
-from rtq._connections.ops import chunks, text
+from rtq._connections.ops import text
 from rtq._core.errors import InvalidState
 from rtq._models.tasks import CANCELLED_CALL
 from rtq._replay import digests, failures
-from rtq._replay.activity import Activity, Flow, Pause
+from rtq._replay.activity import Activity, Flow, IsAsync, Pause
 from rtq._replay.branches import Place, Tree, enclosing_step, origin
 from rtq._replay.divergence import Divergence, hold_for_misfit
 from rtq._replay.effects import Effects
@@ -45,20 +45,23 @@ _HOW_TO_TELL_APART = {
     "receive": "give each its own signal",
     "sleep": "give each its own name=",
 }
+_ORDER_FIELDS = ("number", "after", "ended_at")
 _CANCELLED = {"error": CANCELLED_CALL, "outcome": "error", "fields": ""}
 
 
 class AttemptFacts(NamedTuple):
     """What a journal needs to know of its attempt."""
 
-    channel: Channel
-    job_id: int
+    ask: Ask
     attempt: int
     handler: str
     build: str
     in_sandbox: bool
     began_at: float
     classify: Callable[[BaseException], Report]
+    around_step: Callable[[str], AbstractContextManager[object]]
+    sending: Callable[[Call[Any]], AbstractContextManager[Call[Any]]]
+    """This and `around_step` run the app's hooks."""
 
 
 class Journal:
@@ -77,21 +80,21 @@ class Journal:
         self.effects = effects
         self.stored_ids = stored_ids
         """The id of each spawned or enqueued call's task. A call gets a new id at each replay."""
-        self.lock = threading.RLock()
-        self.activity = Activity(tree)
-        self.safe_points = SafePoints(facts.channel, facts.job_id, self.activity, binding)
-        self.running = self.safe_points.running
-        room = int(task.get("step_room", DEFAULT_MAX_STEPS))  # The first write will tell.
-        self.writer = Writer(
-            facts.channel, facts.job_id, self.activity, self.safe_points, room, facts.began_at
-        )
+        self.activity = activity = Activity(tree)
+        self.safe_points = safe_points = SafePoints(facts.ask, activity, binding)
+        self.running = safe_points.running
+        room = int(task.get("step_room", DEFAULT_MAX_STEPS))  # Each write's reply updates it.
+        self.writer = writer = Writer(facts.ask, activity, safe_points, room, facts.began_at)
         self.matcher = Matcher(records)
         self.digests = digests.Digests()
-        self.divergence = Divergence(self, task)
+        self.divergence = Divergence(
+            activity, safe_points, writer, self.matcher, facts.handler, facts.build, task
+        )
         self.escapes = Escapes()
-        self.races = Races(self.activity, self.matcher.records.values())
-        self.suspension = Suspension(self, may_wait_in_place=not facts.in_sandbox)
-        self.calls = 0
+        self.races = Races(activity, self.matcher)
+        self.suspension = Suspension(
+            activity, safe_points, writer, may_wait_in_place=not facts.in_sandbox
+        )
         self.has_checked_budget = False
         self.is_concurrent = False
         self.open_waits: set[Entry] = set()
@@ -126,15 +129,12 @@ class Journal:
         its enclosing step. They are functions because a stored call with a key needs neither.
         `found_as` replaces the name of a call with a key, so that its shown name may change.
         """
-        self.require_usable(kind)
+        self._require_usable(kind)
         outer, place = enclosing_step.get(), self.activity.tree.place()
         whole = partial(digest, outer)
-        is_by_key = key is not None and kind != "ask"
-        identity = Identity(
-            *(outer, kind, name if found_as is None else found_as, key),
-            *(None if is_by_key else arguments(), 0),
-        )
-        with self.lock:
+        digested = None if key is not None and kind != "ask" else arguments()
+        identity = Identity(outer, kind, name if found_as is None else found_as, key, digested, 0)
+        with self.matcher.lock:
             self._require_order(identity, name, place)
             identity, record = self._match(identity, arguments, whole)
             if record:
@@ -145,9 +145,9 @@ class Journal:
                 row_key = self.matcher.new_row_key(own, identity)
             entry = Entry(name, identity, row_key, None)
             if record:
-                self.take(entry, record)
+                self.divergence.take(entry, record)
                 if key and not record.current.key:  # From now on, its arguments may change.
-                    self.amend(record, also=compact(Alias(identity)))
+                    self.writer.amend(record, also=compact(Alias(identity)))
         entry.place, entry.outer = place, self.running.get(outer or "")
         entry.handling = _chain_of(sys.exception())
         if self.running and not outer and origin.get() is None:
@@ -156,7 +156,7 @@ class Journal:
             entry.outer, entry.is_beside = (beside[-1], True) if beside else (None, False)
         return entry
 
-    def require_usable(self, kind: str) -> None:
+    def _require_usable(self, kind: str) -> None:
         self.activity.require_open()
         if enclosing_step.get() and kind not in ("step", "changed"):
             raise InvalidState(
@@ -193,22 +193,11 @@ class Journal:
                 f"not tell apart; {fix}"
             )
 
-    def take(self, entry: Entry, record: Record) -> None:
-        """Match the call to this stored call."""
-        entry.stored, entry.row_key = record, record.row_key
-        self.matcher.meet(record, entry.identity)
-        if record.has("replaces"):  # The question has been asked in the same words twice.
-            self.amend(record, replaces="")
-        if entry.kind == "ask" and record.is_released:  # The code has been rolled back.
-            for later in list(self.matcher.after_mark(None)):
-                if later.has("replaces") and not later.has("ended_at"):
-                    self.matcher.release(later)
-                    self.amend(later, released=1)
-
     # Making a call
 
     def perform(self, entry: Entry, make: Callable[[], Flow[StepRow]]) -> Flow[StepRow]:
         """Carry out any call, and return its row. `make` is run unless its result is stored."""
+        entry.is_async = yield IsAsync()
         self._begin(entry)
         branch = entry.place.branch
         try:
@@ -219,13 +208,13 @@ class Journal:
             row = entry.row
             if row and "cancelled" in row.fields:
                 yield from self.divergence.await_cancel(entry, int(row.fields["cancelled"]) / 1000)
-                self.forget([entry])
+                self.writer.forget([entry])
                 row = None if "failed" in row.fields else row
             if not (row and row.has_ended):
                 yield from self.safe_points.before_new_call(entry)
                 row = yield from make()
             else:
-                yield from self.races.let_timers_fire(entry, self.matcher.is_met)
+                yield from self.races.let_timers_fire(entry)
             entry.has_completed = "failed" not in row.fields
             yield from self.races.wait_for_earlier(entry, row)
         except asyncio.CancelledError:
@@ -259,7 +248,7 @@ class Journal:
         entry.place = Place(tree.here(), entry.place.at)
         entry.began_at, branch = time.monotonic(), entry.place.branch
         branch.calls, branch.open_calls = branch.calls + 1, branch.open_calls + 1
-        self.calls += 1
+        self.activity.calls += 1
         self.is_concurrent |= branch is not tree.root
         for each in branch.line():
             entry.handling += _chain_of(each.handling)
@@ -305,9 +294,7 @@ class Journal:
         answer = self.writer.send(self._result(entry, value, fields))
         self.safe_points.end_step(entry)
         reply = yield from self.writer.answer(answer)
-        known = {
-            name: text(reply[name]) for name in ("number", "after", "ended_at") if name in reply
-        }
+        known = {name: text(reply[name]) for name in _ORDER_FIELDS if name in reply}
         return StepRow(known | ({"failed": "1"} if "failed" in fields else {}), value)
 
     def store_failure(
@@ -341,18 +328,6 @@ class Journal:
                 self.writer.send_later(writes.CancelCall(entry.row_key, fields, failure))
         return for_a_failure
 
-    def amend(self, record: Record, **fields: object) -> None:
-        """Change fields of a stored row. Empty text removes one."""
-        if record.row:
-            self.writer.send_later(writes.AmendCall(record.row_key, lines(fields)))
-
-    def forget(self, entries: Sequence[Entry], runs_again: str = "") -> None:
-        """Forget failures, waits and cancels. A step or a spawn that completed stays stored."""
-        keys = dict.fromkeys(each.row_key for each in entries)
-        self.writer.drop_unsent(keys)
-        for chunk in chunks(list(keys)):
-            self.writer.send_later(writes.ForgetCalls(chunk, runs_again))
-
     def save_effects(self, *, always: bool = False) -> None:
         if always or self.effects.has_news:
             self.writer.send(writes.SaveEffects(self.stored_effects()))
@@ -367,4 +342,4 @@ class Journal:
 
 
 def _chain_of(error: BaseException | None) -> list[BaseException]:
-    return [each for each, _ in failures.related(error)] if error else []
+    return [each for each, _ in failures.related(error)]

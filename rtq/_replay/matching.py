@@ -5,6 +5,7 @@ docs/replay.md states the rule. Change it only under tests/durable/test_random_h
 
 from __future__ import annotations
 
+import threading
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from itertools import takewhile
@@ -23,6 +24,8 @@ _number = attrgetter("number")
 
 class Matcher:
     def __init__(self, records: Iterable[Record]) -> None:
+        self.lock = threading.RLock()
+        """Callers hold this, since a handler may make calls from several threads."""
         self.records = {each.row_key: each for each in records}
         self._by_identity: dict[Identity, Record] = {}
         self._met: set[Record] = set()
@@ -78,11 +81,9 @@ class Matcher:
     def _keyed_like(self, identity: Identity) -> Record | None:
         """The first unmet call that has a key, and the arguments of this call, which has none."""
         outer, kind, name, _, arguments, _ = identity
-        alike = (
-            self._groups.get(("with arguments", outer, name, arguments), {})
-            if self._has_keys
-            else {}
-        )
+        if not self._has_keys:
+            return None
+        alike = self._groups.get(("with arguments", outer, name, arguments), {})
         return next((each for each in alike if each.identity.kind == kind), None)
 
     def is_met(self, record: Record) -> bool:
@@ -145,6 +146,8 @@ class Matcher:
 
     def earlier_question(self, entry: Entry) -> Record | None:
         """The unmet question of its own branch that a new question is a changed form of."""
+        if entry.kind != "ask":
+            return None
         key, path = entry.identity.key, entry.place.branch.path
         alike = [
             each

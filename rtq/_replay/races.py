@@ -8,7 +8,7 @@ from __future__ import annotations
 import bisect
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -18,6 +18,7 @@ from rtq._attempts.endings import AttemptEnded
 from rtq._replay.activity import Activity, Bell, Flow, Pause, Settle
 from rtq._replay.branches import Branch
 from rtq._replay.entries import Entry, Record
+from rtq._replay.matching import Matcher
 from rtq._store.step_rows import StepRow
 
 # A replay lets the event loop run this often, so that other attempts on it are not frozen.
@@ -28,23 +29,24 @@ _TIMER_PAUSE_SECONDS, _TIMER_SLACK_SECONDS = 0.005, 1.0
 
 
 @dataclass(order=True, slots=True)
-class _Result:
+class _QueuedResult:
     order: tuple[float, ...]
     bell: Bell = field(default_factory=Bell, compare=False)
 
 
 class Races:
-    def __init__(self, activity: Activity, records: Collection[Record]) -> None:
-        self._activity, self._records = activity, records
+    def __init__(self, activity: Activity, matcher: Matcher) -> None:
+        self._activity, self._matcher = activity, matcher
+        self._records = matcher.records.values()
         self._lock = threading.Lock()
-        self._queue: list[_Result] = []
+        self._queue: list[_QueuedResult] = []
         self._last: tuple[Branch, int] | None = None
         """The branch that got the last result, and how many calls it had made by then."""
         self._last_number = 0
         self._returned: set[str] = set()
         self._yield_at = time.monotonic() + _YIELD_SECONDS
 
-    def let_timers_fire(self, entry: Entry, is_met: Callable[[Record], bool]) -> Flow[None]:
+    def let_timers_fire(self, entry: Entry) -> Flow[None]:
         """Delay a stored step's result if an ancestor branch made a call while the step first ran.
 
         That branch may have stopped waiting for the step, as `asyncio.wait` does at its timeout,
@@ -60,7 +62,7 @@ class Races:
             if at and calls[at - 1][0] > began:
                 started_at, call = calls[at - 1]
                 deadline = entry.began_at + (started_at - began) / 1000 + _TIMER_SLACK_SECONDS
-                while not (is_met(call) or time.monotonic() > deadline):
+                while not (self._matcher.is_met(call) or time.monotonic() > deadline):
                     yield Pause(_TIMER_PAUSE_SECONDS)
                     self._activity.require_open()
 
@@ -76,10 +78,9 @@ class Races:
     def wait_for_earlier(self, entry: Entry, row: StepRow) -> Flow[None]:
         """Returns when the handler is to get this row's result."""
         branch = entry.place.branch
-        is_racing = entry.can_pause and not self._activity.tree.is_alone(
-            branch, entry.identity.outer
-        )
-        with self._in_queue(_Result(row.order)) if is_racing else nullcontext() as mine:
+        is_alone = self._activity.tree.is_alone(branch, entry.identity.outer)
+        is_racing = entry.can_pause and not is_alone
+        with self._in_queue(_QueuedResult(row.order)) if is_racing else nullcontext() as mine:
             if entry.is_async and time.monotonic() > self._yield_at:
                 yield Settle(1)
                 self._yield_at = time.monotonic() + _YIELD_SECONDS
@@ -90,7 +91,7 @@ class Races:
             self._returned.add(entry.row_key)
 
     @contextmanager
-    def _in_queue(self, mine: _Result) -> Iterator[_Result]:
+    def _in_queue(self, mine: _QueuedResult) -> Iterator[_QueuedResult]:
         with self._lock:
             bisect.insort(self._queue, mine)
         try:
@@ -104,7 +105,7 @@ class Races:
                 if self._queue and at == 0:
                     self._queue[0].bell.ring()
 
-    def _until_first(self, mine: _Result, entry: Entry) -> Flow[None]:
+    def _until_first(self, mine: _QueuedResult, entry: Entry) -> Flow[None]:
         while not self._activity.is_cut_short:
             if self._queue[0] is not mine:
                 yield Pause(None, mine.bell, ends_at_stop=False)
@@ -117,7 +118,7 @@ class Races:
                 return
         raise AttemptEnded
 
-    def _need_not_wait(self, mine: _Result, entry: Entry) -> bool:
+    def _need_not_wait(self, mine: _QueuedResult, entry: Entry) -> bool:
         """Has the last result's branch made its next call, with no earlier result still to come?"""
         branch = entry.place.branch
         last, calls = self._last or (branch, 0)

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 from rtq._attempts import reads
 from rtq._attempts.endings import AttemptEnded, Suspended
-from rtq._attempts.messages import Channel
+from rtq._attempts.messages import Ask
 from rtq._attempts.reports import Report, failure_report
 from rtq._replay.activity import Activity, Flow, Pause
 from rtq._replay.entries import Entry
@@ -19,11 +19,17 @@ from rtq._replay.failures import is_deferral
 
 PAUSE_SECONDS = 0.02
 
+# At `maxmemory`, Redis refuses a task that a handler spawns or enqueues. That is not the handler's
+# fault, so it tries again after each of these pauses. Then its attempt ends uncharged and gives up
+# its slot, because room may come only when other tasks have run.
+FULL_REDIS_PAUSES = (0.1, 0.2, 0.4, 0.8, 1.5)
+FULL_REDIS = failure_report(
+    "interrupted", "Redis is at maxmemory, so it waits to add a task", uncharged=1, redis_full=1
+)
+
 
 class SafePoints:
-    def __init__(
-        self, channel: Channel, job_id: int, activity: Activity, binding: list[BaseException]
-    ) -> None:
+    def __init__(self, ask: Ask, activity: Activity, binding: list[BaseException]) -> None:
         self.binding = binding
         """Each `Fatal` and `Defer` of the attempt, which ends it even if it is caught."""
         self.running: dict[str, Entry] = {}
@@ -31,7 +37,7 @@ class SafePoints:
         self.ending: Report | None = None
         """Once set, the attempt is to end with this."""
         self.is_shutting_down = self.is_revoked = False
-        self._channel, self._job_id, self._activity = channel, job_id, activity
+        self._ask, self._activity = ask, activity
         self._stop_once = threading.Lock()
         self._ask_for_notice()
 
@@ -74,12 +80,16 @@ class SafePoints:
                 entry.can_pause and not entry.outer and activity.busy and not activity.has_stopped
             ):
                 yield Pause(PAUSE_SECONDS)
-        activity.suspend()
-        raise Suspended if activity.is_suspended else AttemptEnded
+        self.unwind()
+
+    def unwind(self) -> NoReturn:
+        """Raise as a wait does, so that `except Exception` does not take this for an error."""
+        self._activity.suspend()
+        raise Suspended if self._activity.is_suspended else AttemptEnded
 
     def _ask_for_notice(self) -> None:
         """The worker answers this when it has something to tell."""
-        self._channel.ask(self._job_id, reads.AwaitNotice()).add_done_callback(self._on_notice)
+        self._ask(reads.AwaitNotice()).add_done_callback(self._on_notice)
 
     def _on_notice(self, notice: Future[Any]) -> None:
         if notice.result() == "revoked":
@@ -91,4 +101,4 @@ class SafePoints:
     def _stop_if_revoked(self) -> None:
         """The handler may be busy outside any call, so the worker has to stop it."""
         if self.is_revoked and not self.running and self._stop_once.acquire(blocking=False):
-            self._channel.ask(self._job_id, reads.StopAttempt())
+            self._ask(reads.StopAttempt())

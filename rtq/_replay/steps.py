@@ -1,5 +1,5 @@
-"""`ctx.step`, `ctx.spawn` and `ctx.changed`. Each checks its arguments at once, and returns an
-entry with the flow that carries it out."""
+"""`ctx.step`, `ctx.spawn` and `ctx.changed`. Each checks its arguments and finds its stored call at
+once, and returns the flow that carries it out."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ import json
 import time
 import traceback
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from rtq._attempts import reads, writes
 from rtq._attempts.endings import Defer, Fatal
@@ -21,14 +21,14 @@ from rtq._codec import values
 from rtq._core import units
 from rtq._core.errors import InvalidInput, InvalidState, StepFailed, Unstorable, path_of
 from rtq._core.text import clip, clip_middle, describe, is_printable, storable
-from rtq._replay import full_redis
-from rtq._replay.activity import Flow, Pause, Work
+from rtq._replay.activity import Flow, Pause, Work, mapped
 from rtq._replay.branches import enclosing_step
 from rtq._replay.digests import digest, has_long_list
 from rtq._replay.entries import Entry
 from rtq._replay.failures import ReplayedFailure, data_of, related
 from rtq._replay.journal import Journal
 from rtq._replay.results import StepResult
+from rtq._replay.safe_points import FULL_REDIS, FULL_REDIS_PAUSES
 from rtq._store import enqueue
 from rtq._store.step_rows import StepRow
 
@@ -37,9 +37,6 @@ from rtq._store.step_rows import StepRow
 _REPLAYED_FIELDS = ("fatal ", "delay_ms ", "approval ")
 _UNCHANGEABLE = (str, bytes, int, float, bool, type(None))
 _MAX_KEY = 512
-
-_Around: TypeAlias = Callable[[str], AbstractContextManager[object]]
-_Sending: TypeAlias = Callable[[Call[Any]], AbstractContextManager[Call[Any]]]
 
 
 class Unchanging(NamedTuple):
@@ -84,40 +81,35 @@ def step(
     key: object,
     returns: object,
     cost: object,
-    around: _Around,
     found_as: str | None = None,
     watched: Unchanging | None = None,
-) -> tuple[Entry, Flow[Any]]:
+) -> Flow[Any]:
     label, checked_key = check_name("a step's name", name), check_key(key)
     if not callable(function):
         rule = "a function, followed by its arguments, and not the result of calling it"
         raise units.refuse("what a step calls", rule, function)
     price = cost if cost is None or callable(cost) else units.amount("cost", cost)
     form = StepResult(label, function, returns)
+    not_data = (InvalidInput,) if checked_key else ()  # A step with a key may take any argument.
 
     def arguments() -> tuple[str, ...] | None:
-        # A step with a key may have arguments that cannot be digested.
-        with suppress(*[InvalidInput] * bool(checked_key)):
+        with suppress(*not_data):
             return journal.digests.of_arguments(label, args)
         return None
 
     def whole(outer: str | None) -> str:
-        with suppress(*[InvalidInput] * bool(checked_key)):
+        with suppress(*not_data):
             return journal.digests.of_call("step", outer, label, args)
         return digest("keyed step", outer, label)
 
-    entry = journal.find(
-        *("step", label, checked_key, arguments, whole, found_as),
-        is_large=lambda: has_long_list(args),
-    )
+    is_large = partial(has_long_list, args)
+    entry = journal.find("step", label, checked_key, arguments, whole, found_as, is_large)
     entry.name_argument = partial(_argument_of, function)
     may_change = (journal.facts.in_sandbox or not checked_key) and not all(
         type(each) in _UNCHANGEABLE for each in args
     )
     watched = watched or Unchanging(arguments if may_change else lambda: None, _describe_change)
-    return entry, _Step(
-        journal, entry, partial(function, *args), watched, form, price, around
-    ).run()
+    return _Step(journal, entry, partial(function, *args), watched, form, price).run()
 
 
 def _describe_change(entry: Entry, position: int) -> str:
@@ -136,7 +128,6 @@ class _Step:
     watched: Unchanging
     form: StepResult
     cost: Any
-    around: _Around
     original: Exception | None = None
     cost_problem: Exception | None = None
     changed_argument: int | None = None
@@ -165,7 +156,7 @@ class _Step:
         journal.running[entry.row_key], outer = entry, enclosing_step.set(entry.row_key)
         try:
             try:
-                with self.around(entry.name):
+                with journal.facts.around_step(entry.name):
                     result = yield Work(self.function, partial(journal.note_cancel, entry))
             except Exception as error:
                 self.original = error
@@ -177,9 +168,8 @@ class _Step:
                 "changed_argument": self.changed_argument,
             }
             if self.original:
-                return (
-                    yield from journal.store_failure(entry, self._detail(self.original), fields)
-                )
+                detail = self._detail(self.original)
+                return (yield from journal.store_failure(entry, detail, fields))
             return (yield from self._store(result, fields))
         finally:
             journal.safe_points.end_step(entry)
@@ -238,12 +228,8 @@ class _Step:
 
 
 def spawn(
-    journal: Journal,
-    call: Call[Any],
-    key: object,
-    function: Callable[..., Any] | None,
-    sending: _Sending,
-) -> tuple[Entry, Flow[str]]:
+    journal: Journal, call: Call[Any], key: object, function: Callable[..., Any] | None
+) -> Flow[str]:
     """The flow returns the subtask's id. `function` is the handler's, if it is known here."""
     name = require_call("spawn", call)._template.name
     args, kwargs = values.arguments_for_digest(call._payload)
@@ -261,7 +247,7 @@ def spawn(
         return _argument_of(function, position)
 
     def make() -> Flow[StepRow]:
-        with sending(call) as final:
+        with journal.facts.sending(call) as final:
             return (yield from _start(journal, entry, final))
 
     def flow() -> Flow[str]:
@@ -270,7 +256,7 @@ def spawn(
         return id
 
     entry.name_argument = name_argument
-    return entry, flow()
+    return flow()
 
 
 def with_stored_parents(stored_ids: dict[str, str], call: Call[Any]) -> Call[Any]:
@@ -292,7 +278,7 @@ def _start(journal: Journal, entry: Entry, call: Call[Any]) -> Flow[StepRow]:
     if call._template.after:
         for id in (yield from journal.writer.read(reads.FindMissing(call._template.after))):
             raise enqueue.unknown_parent(id)
-    pauses = iter(full_redis.PAUSES)
+    pauses = iter(FULL_REDIS_PAUSES)
     # If a task with this id is still being erased, each try erases some more of it.
     while True:
         journal.activity.require_open()
@@ -308,17 +294,17 @@ def _start(journal: Journal, entry: Entry, call: Call[Any]) -> Flow[StepRow]:
             return StepRow.of(reply["row"])
         if "redis_full" in reply:
             if (seconds := next(pauses, None)) is None:
-                journal.safe_points.end_with(full_redis.REPORT)
+                journal.safe_points.end_with(FULL_REDIS)
                 yield from journal.safe_points.halt(entry)
             yield Pause(seconds)
 
 
-def changed(journal: Journal, name: object) -> tuple[Entry | None, Flow[bool]]:
+def changed(journal: Journal, name: object) -> Flow[bool]:
     """The first call with a name decides, and is stored. Later ones only repeat its answer."""
     label = check_name("the name given to changed", name)
     scope = enclosing_step.get(), label
     if scope in journal.guards_made:
-        return None, _same_answer(journal, label)
+        return _same_answer(journal, label)
     journal.guards_made.add(scope)
     entry = journal.find("changed", label, None, tuple, lambda outer: digest("changed", *scope))
 
@@ -329,10 +315,7 @@ def changed(journal: Journal, name: object) -> tuple[Entry | None, Flow[bool]]:
         entry.is_inserted = not journal.guards[label]
         return (yield from journal.store(entry, values.pack(journal.guards[label]), {}))
 
-    def flow() -> Flow[bool]:
-        return bool(values.decode((yield from journal.perform(entry, make)).value))
-
-    return entry, flow()
+    return mapped(journal.perform(entry, make), lambda row: bool(values.decode(row.value)))
 
 
 def _same_answer(journal: Journal, name: str) -> Flow[bool]:

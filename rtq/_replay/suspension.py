@@ -7,18 +7,17 @@ waits in place for a while. Otherwise a handler with many short waits would take
 from __future__ import annotations
 
 import math
+import threading
 import time
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from rtq._attempts import writes
 from rtq._connections.ops import text
 from rtq._core.errors import InvalidState
-from rtq._replay.activity import Bell, Flow, Pause, Settle
+from rtq._replay.activity import Activity, Bell, Flow, Pause, Settle
 from rtq._replay.entries import Entry
-
-if TYPE_CHECKING:
-    from rtq._replay.journal import Journal
+from rtq._replay.safe_points import SafePoints
+from rtq._replay.writer import Writer
 
 # What a task is said to wait for, if it waits for several things.
 _KINDS = ("question", "signal", "task", "sleep")
@@ -45,8 +44,16 @@ class _Sleeper:
 class Suspension:
     """One of the waiting branches is the watcher: it asks Redis on behalf of all, and suspends."""
 
-    def __init__(self, journal: Journal, *, may_wait_in_place: bool) -> None:
-        self._journal, self._activity = journal, journal.activity
+    def __init__(
+        self,
+        activity: Activity,
+        safe_points: SafePoints,
+        writer: Writer,
+        *,
+        may_wait_in_place: bool,
+    ) -> None:
+        self._activity, self._safe_points, self._writer = activity, safe_points, writer
+        self._lock = threading.RLock()
         self._may_wait_in_place = may_wait_in_place
         self._sleepers: dict[str, _Sleeper] = {}
         """By their rows' keys. They are kept after the attempt suspends, for its report."""
@@ -68,7 +75,7 @@ class Suspension:
         activity, sleeper = self._activity, _Sleeper(waiting_for)
         if not entry.can_pause and activity.busy > 1:
             raise InvalidState("this wait would block the steps in flight; await its async twin")
-        with self._journal.lock:
+        with self._lock:
             self._sleepers[entry.row_key] = sleeper
             self._most_sleepers = max(self._most_sleepers, len(self._sleepers))
             self._poll_after, self._poll_at = _FIRST_POLL, time.monotonic() + _FIRST_POLL
@@ -89,13 +96,13 @@ class Suspension:
         activity.require_open()
 
     def _becomes_watcher(self, sleeper: _Sleeper) -> bool:
-        with self._journal.lock:
+        with self._lock:
             if self._watcher is None:
                 self._watcher, self._activity.on_idle = sleeper, sleeper.bell
             return self._watcher is sleeper
 
     def _remove(self, row_key: str) -> None:
-        with self._journal.lock:
+        with self._lock:
             if self._sleepers.pop(row_key) is self._watcher:
                 self._watcher = None
             if not self._watcher and self._sleepers:
@@ -120,39 +127,34 @@ class Suspension:
         if any(each.is_due for each in list(self._sleepers.values())):
             yield Settle(1)
         elif seconds:
-            self._rested, self._rested_in_all = (
-                self._rested + seconds,
-                self._rested_in_all + seconds,
-            )
+            self._rested += seconds
+            self._rested_in_all += seconds
             yield Pause(seconds, bell)
         elif changes == activity.changes:
             activity.suspend()
 
     def _time_to_rest(self) -> Flow[float]:
         """How long to wait in place before asking again, or 0 if it is better to suspend."""
-        replay = self._journal.calls * _SECONDS_PER_CALL
+        replay = self._activity.calls * _SECONDS_PER_CALL
         replay += (self._most_sleepers - 1) * _SECONDS_PER_OPEN_WAIT
         for_sleep = min(replay * _REPLAYS_PER_SLEEP, _MAX_SECONDS)
         allowance = min(replay * _REPLAYS_PER_ATTEMPT, _MAX_SECONDS_PER_ATTEMPT)
         is_worth_it = for_sleep >= _MIN_SECONDS and self._rested_in_all < allowance
-        is_ending = self._journal.safe_points.ending or self._journal.safe_points.is_shutting_down
+        is_ending = self._safe_points.ending or self._safe_points.is_shutting_down
         if is_ending or not (self._may_wait_in_place and is_worth_it):
             return 0
         next_in = yield from self._poll(is_resting=True)
         pause = min(max(self._rested / 2, _FIRST_REST), _LAST_REST)
+        only_sleeps = all(each.waiting_for == "sleep" for each in list(self._sleepers.values()))
         if 0 < next_in <= for_sleep - self._rested:
-            return min(next_in, pause if self._has_news() else _LAST_REST)
-        return pause if self._has_news() and self._rested + pause < min(replay, _MAX_SECONDS) else 0
-
-    def _has_news(self) -> bool:
-        """Can anything but time end a wait?"""
-        return any(each.waiting_for != "sleep" for each in list(self._sleepers.values()))
+            return min(next_in, _LAST_REST if only_sleeps else pause)
+        return pause if not only_sleeps and self._rested + pause < min(replay, _MAX_SECONDS) else 0
 
     def _poll(self, *, is_resting: bool) -> Flow[float]:
         """Wake the waits that can end. Returns the seconds until the next deadline, if any."""
-        reply = yield from self._journal.writer.write(writes.PollWaits(is_resting))
+        reply = yield from self._writer.write(writes.PollWaits(is_resting))
         keys = set(map(text, reply["keys"]))
-        with self._journal.lock:
+        with self._lock:
             if "many" in keys:  # Too many waits listen for one signal for Redis to list their keys.
                 self._may_wait_in_place = False
                 signals = {k for k, each in self._sleepers.items() if each.waiting_for == "signal"}

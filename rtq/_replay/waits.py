@@ -1,5 +1,4 @@
-"""A handler's waits. Each checks its arguments at once, and returns an entry with the flow that
-carries it out."""
+"""A handler's waits. Like a step, each checks its arguments at once, and returns a flow."""
 
 from __future__ import annotations
 
@@ -16,7 +15,7 @@ from rtq._connections.ops import SLICE, chunks, text
 from rtq._core import units
 from rtq._core.errors import InvalidInput, InvalidState, TaskCancelled, WaitTimeout
 from rtq._core.text import plural, storable
-from rtq._models.tasks import Answer, Reason, Signal, State, known
+from rtq._models.tasks import Answer, Reason, Signal, State, TaskInfo, known
 from rtq._replay.activity import Flow, mapped
 from rtq._replay.digests import digest
 from rtq._replay.entries import Entry
@@ -38,9 +37,8 @@ _Look: TypeAlias = Callable[[], Flow[StepRow | None]]
 
 def _length_ms(entry: Entry, option: str, length: object) -> int | None:
     """A stored wait keeps the deadline that it first got, so its length is not looked at again."""
-    if (entry.stored and not entry.stored.has("cancelled")) or (
-        length is None and option == "timeout"
-    ):
+    is_stored = entry.stored and not entry.stored.has("cancelled")
+    if is_stored or (length is None and option == "timeout"):
         return None
     return max(units.signed_duration_ms(option, length), 0)
 
@@ -93,7 +91,7 @@ def _simple_wait(
     return row
 
 
-def sleep(journal: Journal, duration: object, name: object) -> tuple[Entry, Flow[None]]:
+def sleep(journal: Journal, duration: object, name: object) -> Flow[None]:
     """A negative duration is allowed, since a replay may compute it from a time now past."""
     checked = None if name is None else check_name("a sleep's name", name)
     entry = _find(journal, "sleep", checked or "sleep", checked)
@@ -101,12 +99,10 @@ def sleep(journal: Journal, duration: object, name: object) -> tuple[Entry, Flow
     flow = _simple_wait(
         journal, entry, writes.WaitForTime, "sleep", "", timeout_ms=ms, subjects=checked
     )
-    return entry, mapped(flow, lambda row: None)
+    return mapped(flow, lambda row: None)
 
 
-def receive(
-    journal: Journal, names: Sequence[object], timeout: object
-) -> tuple[Entry, Flow[Signal]]:
+def receive(journal: Journal, names: Sequence[object], timeout: object) -> Flow[Signal]:
     if not 1 <= len(names) <= _MAX_NAMES:
         raise InvalidInput(f"receive takes the names of 1 to {_MAX_NAMES} signals")
     checked = sorted({units.name("a signal's name", name) for name in names})
@@ -116,7 +112,7 @@ def receive(
     lack = f"no signal {' or '.join(checked)} came"
     write = partial(writes.WaitForSignal, names=checked)
     flow = _simple_wait(journal, entry, write, "signal", lack, timeout_ms=ms, subjects=joined)
-    return entry, mapped(flow, _signal)
+    return mapped(flow, _signal)
 
 
 def _signal(row: StepRow) -> Signal:
@@ -125,7 +121,7 @@ def _signal(row: StepRow) -> Signal:
 
 def ask(
     journal: Journal, question: object, about: object, key: object, timeout: object
-) -> tuple[Entry, Flow[Answer]]:
+) -> Flow[Answer]:
     if not (isinstance(question, str) and question.strip() and len(question) <= _MAX_QUESTION):
         raise units.refuse("question", f"text of 1 to {_MAX_QUESTION:,} characters", question)
     words = storable(question)
@@ -141,7 +137,7 @@ def ask(
     fields = {"timeout_ms": ms, "about": base64.b64encode(encoded).decode() or None}
     lack = "nobody answered its question"
     flow = _simple_wait(journal, entry, writes.WaitForAnswer, "question", lack, **fields)
-    return entry, mapped(flow, StepRow.result)
+    return mapped(flow, StepRow.result)
 
 
 def _encode_about(about: object) -> bytes:
@@ -171,7 +167,7 @@ def _watch(
 
 def wait_for(
     journal: Journal, ids: Sequence[str], count: object, timeout: object
-) -> tuple[Entry, Flow[list[str]]]:
+) -> Flow[list[str]]:
     """The flow returns the ids of the tasks that have ended."""
     ids = sorted(set(ids))
     needed = len(ids) if count is None else units.whole("count", count, 0, len(ids))
@@ -191,7 +187,7 @@ def wait_for(
             return None
         return (yield from journal.store(entry, values.pack(ended), {}))
 
-    return entry, mapped(_wait(journal, entry, "task", look), lambda row: values.decode(row.value))
+    return mapped(_wait(journal, entry, "task", look), lambda row: values.decode(row.value))
 
 
 def _require_existing(journal: Journal, ids: Sequence[str]) -> Flow[None]:
@@ -201,12 +197,10 @@ def _require_existing(journal: Journal, ids: Sequence[str]) -> Flow[None]:
             raise tasks.not_found(id)
 
 
-def result(
-    journal: Journal, id: str, timeout: object, rebuild: Callable[[bytes], T]
-) -> tuple[Entry, Flow[T]]:
+def result(journal: Journal, id: str, timeout: object, rebuild: Callable[[bytes], T]) -> Flow[T]:
     entry = _find(journal, "result", id, id)
     ms = _length_ms(entry, "timeout", timeout)
-    return entry, _result(journal, entry, partial(_look_at_subtask, journal, entry, ms), rebuild)
+    return _result(journal, entry, partial(_look_at_subtask, journal, entry, ms), rebuild)
 
 
 def _look_at_subtask(journal: Journal, entry: Entry, ms: int | None) -> Flow[StepRow | None]:
@@ -215,10 +209,7 @@ def _look_at_subtask(journal: Journal, entry: Entry, ms: int | None) -> Flow[Ste
         reply = yield from _watch(journal, entry, [id], 0, ms)
         if not reply.get("endings", [b""])[0]:
             return (yield from _over(journal, entry, reply, f"task {id} did not end"))
-        (row,) = yield from journal.writer.read(reads.ReadTasks([id]))
-        if not row:
-            raise tasks.not_found(id)
-        info = task_info(row)
+        info = yield from _read_task(journal, id)
         if info.state in (State.FAILED, State.CANCELLED):  # Otherwise it has just been retried.
             error = info.error or tasks.cancellation(id, info.reason)
             detail = {"error": error, "state": info.state, "reason": info.reason}
@@ -235,13 +226,14 @@ def _result(journal: Journal, entry: Entry, look: _Look, rebuild: Callable[[byte
     failure = ReplayedFailure(entry, fields=f"subtask {id}\nfatal 1")
     if value["state"] == State.CANCELLED:
         raise failure.attach_to(TaskCancelled(value["error"]))
-    (subtask,) = yield from journal.writer.read(reads.ReadTasks([id]))
-    if not subtask:
-        raise tasks.not_found(id)
     # It may have been retried since, and a replay must still see the failure.
-    then = {
-        "state": State.FAILED,
-        "reason": known(Reason, value["reason"]),
-        "error": value["error"],
-    }
-    raise failure.attach_to(tasks.failure_of(dataclasses.replace(task_info(subtask), **then)))
+    now, reason = (yield from _read_task(journal, id)), known(Reason, value["reason"])
+    then = dataclasses.replace(now, state=State.FAILED, reason=reason, error=value["error"])
+    raise failure.attach_to(tasks.failure_of(then))
+
+
+def _read_task(journal: Journal, id: str) -> Flow[TaskInfo]:
+    (row,) = yield from journal.writer.read(reads.ReadTasks([id]))
+    if not row:
+        raise tasks.not_found(id)
+    return task_info(row)

@@ -4,33 +4,30 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Iterable
 from concurrent.futures import Future
 from typing import Any, NoReturn
 
 from rtq._attempts import writes
 from rtq._attempts.endings import AttemptEnded
-from rtq._attempts.messages import Channel, Message
+from rtq._attempts.messages import Ask, Message
+from rtq._calls.calls import lines
+from rtq._connections.ops import chunks
 from rtq._replay.activity import Activity, Flow
+from rtq._replay.entries import Entry, Record
 from rtq._replay.safe_points import SafePoints
 
 _CONFIRMED_SECONDS = 0.5
+_ENDS_A_CALL = (writes.StoreResult, writes.CancelCall)
 
 
 class Writer:
     def __init__(
-        self,
-        channel: Channel,
-        job_id: int,
-        activity: Activity,
-        safe_points: SafePoints,
-        room: int,
-        claimed_at: float,
+        self, ask: Ask, activity: Activity, safe_points: SafePoints, room: int, claimed_at: float
     ) -> None:
         self.room = room
         """How many more calls the task may store."""
-        self._channel, self._job_id = channel, job_id
-        self._activity, self._safe_points = activity, safe_points
+        self._ask, self._activity, self._safe_points = ask, activity, safe_points
         self._confirmed_at = claimed_at
         self._lock = threading.RLock()
         self._unsent: list[writes.Write] = []
@@ -42,7 +39,7 @@ class Writer:
         return time.monotonic() - self._confirmed_at < _CONFIRMED_SECONDS
 
     def read(self, message: Message) -> Flow[Any]:
-        if (value := (yield self._channel.ask(self._job_id, message))) is None:
+        if (value := (yield self._ask(message))) is None:
             self._lose_claim()
         return value
 
@@ -53,24 +50,28 @@ class Writer:
         """Write, without waiting."""
         with self._lock:
             self._send_unsent()
-            return self._ask(write)
+            return self._send_now(write)
 
     def send_later(self, write: writes.Write) -> None:
-        """Hold a write back until the next one is sent. `drop_unsent` may yet drop it."""
+        """Hold a write back until the next one is sent. `forget` may yet drop it."""
         with self._lock:
             self._unsent.append(write)
 
-    def drop_unsent(self, row_keys: Collection[str]) -> None:
-        """These calls' failures and cancels need not be stored after all."""
+    def amend(self, record: Record, **fields: object) -> None:
+        """Change fields of a stored row. Empty text removes one."""
+        if record.row:
+            self.send_later(writes.AmendCall(record.row_key, lines(fields)))
+
+    def forget(self, entries: Iterable[Entry], runs_again: str = "") -> None:
+        """Forget failures, waits and cancels. A step or a spawn that completed stays stored."""
+        keys = dict.fromkeys(each.row_key for each in entries)
         with self._lock:
             self._unsent = [
                 each
                 for each in self._unsent
-                if not (
-                    isinstance(each, writes.StoreResult | writes.CancelCall)
-                    and each.key in row_keys
-                )
+                if not (isinstance(each, _ENDS_A_CALL) and each.key in keys)
             ]
+            self._unsent += (writes.ForgetCalls(chunk, runs_again) for chunk in chunks(list(keys)))
 
     def flush(self) -> Flow[None]:
         """Returns once Redis has every write so far."""
@@ -92,10 +93,10 @@ class Writer:
     def _send_unsent(self) -> None:
         unsent, self._unsent = self._unsent, []
         for write in unsent:
-            self._ask(write)
+            self._send_now(write)
 
-    def _ask(self, write: writes.Write) -> Future[Any]:
-        self._last = self._channel.ask(self._job_id, write)
+    def _send_now(self, write: writes.Write) -> Future[Any]:
+        self._last = self._ask(write)
         self._last.add_done_callback(self._note_confirmed)
         return self._last
 

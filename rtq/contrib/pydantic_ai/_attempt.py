@@ -75,7 +75,7 @@ class AgentRuns:
         """What its own model calls have used of each resource."""
         self.plain_tools_begun = self.plain_tools_running = 0
         """These count the calls of tools that do not run as steps."""
-        self._journal = context._execution.open_journal()
+        self._journal = context._journal
         self._runs: dict[tuple[str, str | None], AgentRun] = {}
         self._places: dict[str, list[Place]] = {}
         self._default_ids: set[str] = set()

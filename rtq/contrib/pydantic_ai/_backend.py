@@ -90,14 +90,13 @@ class StepBackend(DurableOperationBackend[None]):
         def cost(stored: Any) -> Decimal:
             return self.meter.cost(_response(stored))
 
-        execution, subject = attempt.context._execution, _subject(params)
+        journal, subject = attempt.context._journal, _subject(params)
         name = clip(printable(f"{self.agent}.{ctx.run_step}.{what}"), units.MAX_NAME)
+        args, key = (run.position(ctx), subject), run.key_of(ctx, what, subject)
+        price, deps = cost if is_billed else None, _tools.watch_deps(attempt, ctx, is_tool)
         try:
-            stored: Any = await execution.arun(
-                *(steps.step, name, call, (run.position(ctx), subject)),
-                *(run.key_of(ctx, what, subject), None, cost if is_billed else None),
-                *(execution.around_step, run.found_as, _tools.watch_deps(attempt, ctx, is_tool)),
-            )
+            step = steps.step(journal, name, call, args, key, None, price, run.found_as, deps)
+            stored = await journal.activity.arun(step)
         except StepFailed as failed:
             _errors.raise_under_own_type(failed)
         finally:
