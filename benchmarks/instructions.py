@@ -170,12 +170,12 @@ def spread_cases(slots: int) -> dict[str, Case]:
 
 
 CASES = {
-    "single enqueue": Case(single_enqueue, CALLS, 250_000),
-    "claim and complete, singly, in one round": Case(drain(1), CALLS, 570_000),
+    "single enqueue": Case(single_enqueue, CALLS, 275_000),
+    "claim and complete, singly, in one round": Case(drain(1), CALLS, 627_000),
     "claim and complete, by an idle worker, in two rounds": Case(idle_worker, CALLS),
     "an empty round": Case(empty_round, CALLS),
-    "claim and complete, 64 at a time": Case(drain(BATCH), BATCHES * BATCH, 160_000),
-    "bulk enqueue, mixed options": Case(bulk_enqueue, 2 * BATCHES * BATCH, 50_000),
+    "claim and complete, 64 at a time": Case(drain(BATCH), BATCHES * BATCH, 177_000),
+    "bulk enqueue, mixed options": Case(bulk_enqueue, 2 * BATCHES * BATCH, 55_000),
     "measuring for the size cap": Case(measuring, BATCHES * BATCH),
     "erasure by retention": Case(erasure, BATCHES * BATCH),
     **spread_cases(4),

@@ -1,7 +1,7 @@
 -- Enqueue a schedule's task now, between its ticks. The timetable goes on as before.
 --
 -- Arguments: the schedule's id; lines of options (see storage/last_actions.lua); a call
--- Reply: "ok TASK", the new task or the one that holds its unique key | "not_found" |
+-- Reply: "ok TASK", the new task or the one that has its unique key | "not_found" |
 --   "unfinished TASK", the last task, which it may not overlap | "acted run WHO"
 local create = require("transitions.create")
 local entry_point = require("entry_point")

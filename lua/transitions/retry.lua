@@ -65,7 +65,7 @@ local function obstacle(task, options, waits_anew)
     end
   end
   local holder = task.unique and tasks.unique_holder(task.unique)
-  return holder and "unique_held", holder
+  return holder and "unique_taken", holder
 end
 
 -- Must a cancelled task that never started check all its parents again? It must if it runs however
@@ -100,7 +100,7 @@ end
 --   choice, cause   for a held task: what to do about the call, and the cause that the person saw
 --
 -- Refusals: "wrong_state", state | "forgotten", spawner | "run_cancelled", run |
--- "parent_failed", root cause | "unique_held", holder | "budget_too_low", spent |
+-- "parent_failed", root cause | "unique_taken", holder | "budget_too_low", spent |
 -- "needs_from_step" | "not_held", state | "other_cause", its cause | "no_choice" |
 -- "run_expired", run | "trimmed" | "no_step", its number
 return function(task, options)

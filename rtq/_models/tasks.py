@@ -118,7 +118,7 @@ class Wait:
     text: str | None = None
     """What a question asks."""
     tasks: list[str] = field(default_factory=list)
-    """Some of the tasks that hold a limit, or the one whose turn it is."""
+    """Some of the tasks that use a limit, or the one that goes next."""
     about: Any = None
     """The data that a question is about."""
 

@@ -68,7 +68,7 @@ def _refusal(action: str, id: str, code: str, subject: str = "") -> Error:
     problem = {
         "wrong_state": f"is {subject}; {_ONLY[action]}",
         "parent_failed": f"depends on task {subject}, which did not complete; retry that one",
-        "unique_held": f"has a unique key that task {subject} now holds; wait for it, or cancel it",
+        "unique_taken": f"has a unique key that task {subject} now has; wait for it, or cancel it",
         "still_stopping": "has an attempt that is still stopping; try again in a moment",
         "forgotten": f"was discarded when its spawner, {subject}, was retried from a step",
         "run_cancelled": f"is in a cancelled run; use `{command('retry', None, '--run', subject)}`",

@@ -316,7 +316,7 @@ def apply(
 
 def _purge(chosen: Targets, manner: Manner) -> Op[Result]:
     """Only tasks that are gone afterwards count as changed."""
-    # A task that an earlier purge left stored may go with another, before its own turn comes.
+    # A task that an earlier purge left stored may go with another, before its own purge.
     existed = set(chosen.ids)
     if not chosen.kinds:  # A person named them, and may have mistyped one.
         with suppress(Damaged):

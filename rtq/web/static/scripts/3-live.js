@@ -7,7 +7,7 @@ const REST_FACTOR = 10;
 const LINGER_MS = 1500;
 const SIGNED_OUT = "You are no longer signed in.";
 
-const live = { isPaused: false, isHeld: false, timer: 0, turn: 0, aimedAt: null, aimedUntil: 0 };
+const live = { isPaused: false, isHeld: false, timer: 0, request: 0, aimedAt: null, aimedUntil: 0 };
 
 const byId = (id) => document.getElementById(id);
 const refreshMs = () => 1000 * (byId("page")?.dataset.refresh ?? 0);
@@ -72,12 +72,12 @@ function update(fresh) {
 async function refresh({ force = false } = {}) {
   if (!refreshMs()) return;
   clearTimeout(live.timer);
-  const turn = ++live.turn;
+  const request = ++live.request;
   const began = performance.now();
   let waitMs = 500;
   if (force || !(live.isPaused || document.hidden)) {
     const fresh = await fetchPage(location.href, { headers: { "Rtq-Refresh": "1" } });
-    if (turn !== live.turn) return;
+    if (request !== live.request) return;
     // Ticks and dialogs are about the page as the person saw it, so none of it may change.
     const isDeciding = document.querySelector(".pick :checked, form:popover-open");
     if (fresh) live.isHeld = isDeciding ? true : update(fresh);
