@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from rtq._calls import options as task_options
@@ -28,7 +29,6 @@ class Parameters:
     def __init__(self, handler: str, rows: Iterable[Sequence[Any]]) -> None:
         self.handler = handler
         self.listed = [Parameter(*row[:3]) for row in rows]  # A published row is longer.
-        self._fitting: set[tuple[object, ...]] = set()
 
     @classmethod
     def of(cls, handler: str, signature: inspect.Signature) -> Parameters:
@@ -55,6 +55,7 @@ class Parameters:
             {name: convert(self.name_at(name), value) for name, value in kwargs.items()},
         )
 
+    @cached_property
     def _signature(self) -> inspect.Signature:
         return inspect.Signature(
             [
@@ -69,22 +70,16 @@ class Parameters:
 
     def problem_with(self, args: Sequence[object], kwargs: Mapping[str, object]) -> str | None:
         """Why the handler cannot be called with these, whatever their types."""
-        shape = (len(args), *kwargs)
-        if shape not in self._fitting:
-            try:
-                self._signature().bind(*args, **kwargs)
-            except TypeError as error:
-                return clip(str(error), 200)
-            if len(self._fitting) < 100:
-                self._fitting.add(shape)
+        try:
+            self._signature.bind(*args, **kwargs)
+        except TypeError as error:
+            return clip(str(error), 200)
         return None
 
     def check(self, args: Sequence[object], kwargs: Mapping[str, object]) -> None:
         if problem := self.problem_with(args, kwargs):
-            signature = self._signature()
-            shown = str(signature).replace("Ellipsis", "...")
-            misplaced = [
-                k for k in kwargs if k in task_options.NAMES and k not in signature.parameters
-            ]
+            shown = str(self._signature).replace("Ellipsis", "...")
+            own = self._signature.parameters
+            misplaced = [name for name in kwargs if name in task_options.NAMES and name not in own]
             hint = f"; options go in .using({misplaced[0]}=...)" if misplaced else ""
             raise InvalidInput(f"the arguments do not fit {self.handler}{shown}: {problem}{hint}")

@@ -56,7 +56,7 @@ def _port(url: str | None, *, durable: bool) -> int | None:
         # On the default port, apps and other commands find it with no set-up.
         return (durable and _free_port(6379)) or _free_port(0)
     where = address.parse(url)
-    plain = where.kind == "single" and not (where.tls or where.secrets or where.db)
+    plain = where.kind == "single" and not (where.tls or where.login.password or where.db)
     if not (plain and where.hosts[0][0] in (_HOST, "localhost")):
         raise InvalidInput(
             "this starts a private server, so --url must be like redis://127.0.0.1:6380"

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -84,7 +84,6 @@ class Address:
     client_name: str
     wait_replicas: int | None
     """None means one replica if the primary has any, and no error if it does not confirm."""
-    secrets: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
         hosts = ",".join(f"[{h}]:{p}" if ":" in h else f"{h}:{p}" for h, p in self.hosts)
@@ -92,7 +91,7 @@ class Address:
         return place + (f" (database {self.db})" if self.db else "")
 
     def scrub(self, message: str) -> str:
-        for secret in self.secrets:
+        for secret in filter(None, (self.login.password, self.sentinel_login.password)):
             message = message.replace(secret, "***")
         return message
 
@@ -232,6 +231,8 @@ def _client_name(query: dict[str, str]) -> str:
 
 
 def parse(url: object) -> Address:
+    # `urlsplit` gets only one host at a time. Given the whole URL, it would drop tabs from the
+    # password, refuse one that has a bracket, and quote it in errors.
     scheme, rest = _scheme(url)
     kind, tls = _SCHEMES[scheme]
     rest, _, query_text = rest.partition("?")
@@ -282,5 +283,4 @@ def parse(url: object) -> Address:
         max_idle=_seconds(query, "health_check_interval"),
         client_name=_client_name(query),
         wait_replicas=None if replicas is None else _count("wait_replicas", replicas),
-        secrets=[query[option] for option in ("password", "sentinel_password") if option in query],
     )

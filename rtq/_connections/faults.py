@@ -98,19 +98,15 @@ def login_failure(reply: Exception, password: bytes) -> Exception:
     # A reply may repeat the password, whole or cut short.
     if password and password[:8].decode(errors="replace") in said:
         return Unavailable("the server could not check the login")
-    return (
-        reply
-        if is_temporary(reply)
-        else Unavailable(f"the server could not check the login: {said}")
-    )
+    if is_temporary(reply):
+        return reply
+    return Unavailable(f"the server could not check the login: {said}")
 
 
 def need_new_connection(replies: list[Any]) -> bool:
     """Whether any reply suggests that a new connection would fare better."""
-    for reply in replies:
-        if isinstance(reply, Exception) and (is_temporary(reply) or is_login_refused(reply)):
-            return True
-    return False
+    failures = (reply for reply in replies if isinstance(reply, Exception))
+    return any(is_temporary(each) or is_login_refused(each) for each in failures)
 
 
 def translate(failure: Exception, address: Address, *, has_answered: bool) -> Error:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from rtq._connections.ops import Op, Script, Sleep, pairs, text
-from rtq._core.errors import Misconfigured, NewerFormat, OlderWorkers
+from rtq._core.errors import Misconfigured, NewerFormat
 from rtq._core.text import plural
 from rtq._wording.phrases import command
 
@@ -54,7 +54,7 @@ def migrate(on_progress: Callable[[Progress], object] = lambda _: None) -> Op[bo
         if "newer_format" in reply:
             raise newer_format(reply["newer_format"])
         if "live_workers" in reply:
-            raise OlderWorkers(f"{_held_up_by(reply['live_workers'])}. Nothing was changed")
+            raise Misconfigured(f"{_held_up_by(reply['live_workers'])}. Nothing was changed")
         if "lapsed_workers" in reply:
             yield Sleep(_LAPSE_SECONDS)
             has_waited = True

@@ -1,6 +1,7 @@
-"""Bundling lua/: as one function library, or as a script for each entry point.
+"""Bundling the files in lua/ into code that Redis can load.
 
-Both hold the same source. A library builds each module once, and a script at every call.
+There are two forms of the same source. The function library has every entry point, and builds each
+module once. A script has one entry point, and builds its modules again at every call.
 """
 
 from __future__ import annotations
@@ -28,8 +29,8 @@ _COMMAND = re.compile(r'(?:redis\.call|tx\.(?:read|send|send_all))\(\s*"([A-Z]+)
 _LINE = re.compile(r"@?user_(?:function|script):(\d+)")
 _FLAGS = {"read": "no-writes", "write": "allow-oom", "grow": ""}
 
-# While a library loads, Redis hides even `string` from it, so all this runs at the first call.
-# Locals are several times faster than globals.
+# Redis has no `require`, so a bundle defines its own. It also copies the globals that the modules
+# use into locals, which are several times faster.
 _LOADER = """\
 local ipairs, math, next, pairs, pcall, redis, string, table, tonumber, type, unpack =
   ipairs, math, next, pairs, pcall, redis, string, table, tonumber, type, unpack
@@ -46,10 +47,10 @@ _OPENED = re.compile(r'builders\["(.*)"\] = function\(\)')
 class Bundle(NamedTuple):
     source: str
     name: str
-    """A script's SHA-1, or the library's name, with which its functions' names begin."""
+    """A script's SHA-1, or the library's name. The library's functions begin with that name."""
 
     def locate(self, error: str) -> str:
-        """The error, with files and their lines in place of the bundle's lines."""
+        """Replace each of the bundle's line numbers in an error by the file and line in lua/."""
 
         def place(match: re.Match[str]) -> str:
             before = self.source.splitlines()[: int(match[1])]
@@ -77,7 +78,7 @@ def _source(module: str) -> str:
 
 
 def _gather(module: str, found: dict[str, str], chain: tuple[str, ...] = ()) -> None:
-    """Add a module to `found`, after all that it requires."""
+    """Add a module's source to `found`, after the sources of the modules that it requires."""
     source = _source(module)
     for match in _REQUIRE.finditer(source):
         name = match[1]
@@ -123,10 +124,11 @@ def script(entry_point: str) -> Bundle:
 
 @cache
 def library() -> Bundle:
-    """Its name holds a digest of its code, so that releases can run side by side."""
+    """The library's name has a digest of its code, so that releases can run side by side."""
     entry_points = sorted(path.stem for path in (LUA / "entry_points").glob("*.lua"))
     source = _with_modules(entry_points)
     name = f"rtq_{_digest(source)[:12]}"
+    # While a library loads, Redis hides even `string` from it. So the first call runs the loader.
     source = f"local function load()\n{source}return require\nend\nlocal require\n"
     for each in entry_points:
         flags = f'"{_flag(each)}"' if _flag(each) else ""
@@ -140,6 +142,6 @@ def library() -> Bundle:
 
 @cache
 def commands_used() -> list[str]:
-    """Every Redis command that the Lua cannot do without."""
+    """The Redis commands that an ACL must allow. Those sent with `redis.pcall` are optional."""
     sources = (path.read_text(encoding="utf-8") for path in LUA.rglob("*.lua"))
     return sorted({command for source in sources for command in _COMMAND.findall(source)})

@@ -58,7 +58,6 @@ class Connection:
         self.node = node
         self.idle_since = 0.0
         self._reader = hiredis.Reader()
-        self._timeout: float | None = None
         self._unsent = bytearray()
         self._replies: list[Any] = []
         # Fetch the credentials before connecting. A provider may be slow, and a server may hang up
@@ -92,12 +91,10 @@ class Connection:
 
     def set_timeout(self, seconds: float) -> None:
         """A longer silence raises `TimeoutError`. With 0, any wait raises `WOULD_BLOCK`."""
-        self._timeout = seconds
         self._socket.settimeout(seconds)
 
     def ask(self, commands: Sequence[Command], timeout: float) -> list[Any]:
-        if timeout != self._timeout:
-            self.set_timeout(timeout)
+        self.set_timeout(timeout)
         self.write(b"".join(map(pack, commands)))
         return self.read(len(commands))
 

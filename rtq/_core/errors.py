@@ -109,10 +109,6 @@ class NewerFormat(Misconfigured):
     """A later release of rtq has stored this namespace."""
 
 
-class OlderWorkers(Misconfigured):
-    """The namespace cannot be migrated while workers of an earlier release use it."""
-
-
 class Damaged(Error):
     """Something other than rtq has overwritten a task's keys."""
 
