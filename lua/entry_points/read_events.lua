@@ -1,20 +1,14 @@
--- Read events, oldest first.
+-- Read the events after an id, oldest first, or those before an id, newest first.
 --
--- Arguments: the id after which to begin, or "" for the newest; count; and with "", perhaps an id,
---   to read the newest of those before it
+-- Arguments: "after" or "before"; the id, or with "before", "" for the newest events; count
 -- Reply: for each event, its id and its named fields
 local entry_point = require("entry_point")
 local tx = require("storage.transaction")
 
 return entry_point.read(function(args)
-  local after, count, before = unpack(args)
-  if after ~= "" then
-    return tx.read("XRANGE", "events", "(" .. after, "+", "COUNT", count)
+  local side, id, count = unpack(args)
+  if side == "after" then
+    return tx.read("XRANGE", "events", "(" .. id, "+", "COUNT", count)
   end
-  local last = before and "(" .. before or "+"
-  local newest, events = tx.read("XREVRANGE", "events", last, "-", "COUNT", count), {}
-  for i, event in ipairs(newest) do
-    events[#newest + 1 - i] = event
-  end
-  return events
+  return tx.read("XREVRANGE", "events", id == "" and "+" or "(" .. id, "-", "COUNT", count)
 end)

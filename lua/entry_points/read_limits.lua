@@ -24,7 +24,9 @@ local function some_in_use()
   end
   for _, id in ipairs(lane_ids) do
     for _, need in ipairs(names.lanes[id].needs) do
-      found[#found + 1], seen[need] = not seen[need] and #found < 2 * tx.SLICE and need or nil, true
+      if not seen[need] and #found < 2 * tx.SLICE then
+        found[#found + 1], seen[need] = need, true
+      end
     end
   end
   return found

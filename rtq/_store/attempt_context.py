@@ -1,4 +1,4 @@
-"""What an attempt is told of its task's past, and of its parents."""
+"""Reading what a handler's `Context` needs: its task's earlier attempts, steps and parents."""
 
 from __future__ import annotations
 
@@ -7,18 +7,19 @@ from typing import Any, TypedDict
 
 from rtq._attempts import reads
 from rtq._attempts.messages import Message
-from rtq._connections.ops import SLICE, SLICE_BYTES, Op, Script, chunks, pairs, read_hash, text
+from rtq._connections.ops import SLICE, SLICE_BYTES, Op, Script, pairs, read_hash, text
 from rtq._store import enqueue, tasks
 from rtq._store.rows import Row, has_all_parents
 
-# For all the attempts of one round. Handlers load the rest, and only if they read it.
+# The most bytes of parents that are read ahead, for all the attempts of one round together. A
+# handler whose parents did not fit loads them when it first uses them.
 _PARENT_BYTES = 4 * SLICE_BYTES
 
 
 class AttemptContext(TypedDict):
     task: Row
     parents: list[Row] | None
-    """None if they are too many, or too large, to be sent ahead."""
+    """None if the parents are too many, or too large, to be read ahead."""
 
 
 def _size(row: Row) -> int:
@@ -27,7 +28,7 @@ def _size(row: Row) -> int:
 
 
 def _first_rows(ids: list[str]) -> Op[dict[str, Row]]:
-    """The rows that fit the budget. That of a task which has gone is empty."""
+    """The rows of the first `ids`, up to `_PARENT_BYTES`. A task that has gone has an empty row."""
     found: list[Row] = []
     size = 0
     while len(found) < len(ids) and size < _PARENT_BYTES:
@@ -56,20 +57,14 @@ def read(ids: Sequence[str]) -> Op[list[AttemptContext | None]]:
     ]
 
 
-def _stored_parents(id: str) -> Op[list[str]]:
-    ids, gone = (yield from tasks.parents(id)), set[str]()
-    for chunk in chunks(ids, 4 * SLICE):
-        gone.update(map(text, (yield Script("missing", chunk))))
-    return [id for id in ids if id not in gone]
-
-
 def answer(message: Message) -> Op[Any]:
     """Read what a running attempt asks for."""
     match message:
         case reads.ReadTasks(ids):
             return (yield from tasks.page(ids))
         case reads.ReadParentIds(id, only_stored):
-            return (yield from _stored_parents(id) if only_stored else tasks.parents(id))
+            parents = yield from tasks.parents(id)
+            return (yield from tasks.stored(parents)) if only_stored else parents
         case reads.FindMissing(ids):
             return (yield from enqueue.missing(ids))
         case reads.ReadSteps(id, first_number):

@@ -8,11 +8,10 @@ from typing import Any, NamedTuple, TypeAlias
 from rtq._connections.ops import Op, Script, pairs, text
 from rtq._core import units
 from rtq._core.errors import InvalidInput, InvalidState
-from rtq._core.text import clip, printable, quote, suggest
+from rtq._core.text import quote, suggest
 from rtq._declarations import resources
 from rtq._models.config import AppInfo, Config, Setting, Stated
-
-_MAX_BY = 200
+from rtq._store import requests
 
 _Values: TypeAlias = Mapping[str, int]
 _Words: TypeAlias = Callable[[_Values], str]
@@ -143,7 +142,7 @@ def forget(app: str, by: str) -> Op[None]:
     known = [each.name for each in (yield from read()).apps]
     if app not in known:
         raise InvalidInput(f"no app is named {quote(app)}{suggest(app, known)}")
-    while (reply := (yield Script("forget_app", [app, clip(printable(by), _MAX_BY)]))) == b"more":
+    while (reply := (yield Script("forget_app", [app, requests.signature(by) or ""]))) == b"more":
         pass
     if reply == b"live":
         raise InvalidState(f"the app {app} has a live worker; stop its workers first")

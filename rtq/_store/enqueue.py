@@ -22,7 +22,7 @@ from rtq._connections.ops import (
     text,
 )
 from rtq._core.errors import InvalidInput, RedisFull, TaskNotFound, Unavailable
-from rtq._store.tasks import catch_up
+from rtq._store import tasks
 
 _WIDTH = 5
 # The most calls and parents, together, in one batch. The Lua checks that those parents exist.
@@ -66,12 +66,11 @@ def complete(calls: Sequence[Call[Any]]) -> Op[Sequence[Call[Any]]]:
 
 
 def missing(ids: Sequence[str]) -> Op[list[str]]:
-    absent: list[str] = []
-    for chunk in chunks(ids, _CALLS_AND_PARENTS):
-        if unseen := [*map(text, (yield Script("missing", chunk)))]:
-            yield from catch_up(unseen)
-            absent += map(text, (yield Script("missing", unseen)))
-    return absent
+    """Those of `ids` that name no task, not even a follow-up that was still to be created."""
+    unseen = yield from tasks.absent(ids)
+    for chunk in chunks(unseen, _CALLS_AND_PARENTS):
+        yield from tasks.catch_up(chunk)
+    return (yield from tasks.absent(unseen))
 
 
 def unknown_parent(id: str) -> TaskNotFound:

@@ -1,4 +1,4 @@
-"""Reading the fleet: queues, workers, breakers and events."""
+"""Reading the fleet: queues, workers, handlers, breakers and events."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from rtq._calls.published import HandlerInfo
 from rtq._connections.ops import Op, Script, chunks, pairs, read_hash, text
 from rtq._core.units import from_ms
 from rtq._models.fleet import BreakerInfo, Event, Fleet, QueueInfo, WorkerInfo
@@ -102,6 +103,12 @@ def workers() -> Op[list[WorkerInfo]]:
     return sorted(found, key=lambda worker: worker.id)
 
 
+def handlers() -> Op[list[HandlerInfo]]:
+    """All published handlers, by name. A handler stays listed after its last worker stops."""
+    found = (yield from read_hash("handlers")).fields
+    return [HandlerInfo.decode(name, found[name]) for name in sorted(found)]
+
+
 def _queues(reply: dict[str, Any], live: Sequence[WorkerInfo]) -> list[QueueInfo]:
     queues: dict[str, QueueInfo] = {}
 
@@ -172,13 +179,14 @@ def _event(id: bytes, flat: Sequence[Any]) -> Event:
 
 def events(after: str | None, count: int) -> Op[list[Event]]:
     """The events after an id, or the newest if `after` is None. They are listed oldest first."""
-    return [_event(*row) for row in (yield Script("read_events", [after or "", count]))]
+    if not after:
+        return (yield from events_before(None, count))[::-1]
+    return [_event(*row) for row in (yield Script("read_events", ["after", after, count]))]
 
 
 def events_before(id: str | None, count: int) -> Op[list[Event]]:
     """The events before an id, or the newest if `id` is None. They are listed newest first."""
-    rows = yield Script("read_events", ["", count, *filter(None, [id])])
-    return [_event(*row) for row in reversed(rows)]
+    return [_event(*row) for row in (yield Script("read_events", ["before", id or "", count]))]
 
 
 def flag_unserved(suspects: set[str]) -> Op[set[str]]:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import base64
 import json
+import re
 from collections import deque
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from rtq._connections.ops import Argument, Op, Script, pairs, parse_lane, text
@@ -38,6 +40,13 @@ _INDEXES = {
 _NEWEST_FIRST = {"failed", "cancelled", "completed", "kept"}
 _ORDER = list(_INDEXES)
 _EVERY_TASK = _ORDER[:-2]
+# The fields of a `Position`, one to a line.
+_POSITION = re.compile(
+    r"""(lanes|run) \n .* \n \d{0,18} \n .*
+      | \w+ \n\n\n                                # the start of an index
+      | \w+ \n\n \d{1,18} \n [0-9a-f]{12}\ .*     # an entry of an index""",
+    re.VERBOSE | re.ASCII,
+)
 
 
 class Position(NamedTuple):
@@ -51,14 +60,12 @@ class Position(NamedTuple):
 
     @classmethod
     def of_cursor(cls, cursor: str) -> Position:
-        try:
-            position = cls(*map(str, json.loads(base64.urlsafe_b64decode(cursor + "=="))))
-            _ORDER.index(position.source)
-            float(position.score)
-            int(position.member[:12] if position.source not in ("lanes", "run") else "0", 16)
-        except (TypeError, ValueError, RecursionError):
-            raise units.refuse("the cursor", "one that `rtq list` printed", cursor) from None
-        return position
+        with suppress(TypeError, ValueError, RecursionError):
+            position = cls(*json.loads(base64.urlsafe_b64decode(cursor + "==")))
+            lines = "\n".join(position).encode().decode()  # This refuses a lone surrogate.
+            if position.source in _INDEXES and _POSITION.fullmatch(lines):
+                return position
+        raise units.refuse("the cursor", "one that `rtq list` printed, or that a page gave", cursor)
 
 
 def check_state(state: object) -> State:

@@ -1,7 +1,8 @@
-"""A run's tasks in outline: enough to draw or search a large run without reading each whole."""
+"""Reading a few fields of each task in a run, which is enough to draw or search a large run."""
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from rtq._connections.ops import Op, Script, pairs, text
@@ -15,7 +16,7 @@ class Member(NamedTuple):
     id: str
     serial: str
     is_pooled: str
-    """The task above it counts this one's spending in its own."""
+    """Set if this task's spending is already part of the `spent` of the task `above` it."""
     state: str
     reason: str
     spent: str
@@ -24,9 +25,9 @@ class Member(NamedTuple):
     suspended: str
     """What its handler waits for."""
     place: str
-    """Its index, if its state does not imply one."""
+    """The index that lists it, such as "held". Empty if its state implies the index."""
     is_discarded: str
-    """Its spawner was retried from a step before the spawn."""
+    """Set if its spawner was retried from the step that spawned it, or from an earlier one."""
     lane: str
 
     @property
@@ -35,20 +36,26 @@ class Member(NamedTuple):
 
     @property
     def above(self) -> str:
+        """The task that created this one, as a subtask or as a follow-up."""
         return self.spawner or self.origin
 
 
 def page(run: str, after: str = "") -> Op[tuple[list[Member], str | None]]:
-    """Tasks after a serial, oldest first, and the serial after which to go on."""
+    """The tasks after the serial `after`, oldest first, and the next page's `after` if any."""
     reply = pairs((yield Script("outline_run", [run, after or 0, _PAGE])))
     lines = filter(None, text(reply["lines"]).split("\n"))
     members = [Member._make(line.split(" ", len(Member._fields) - 1)) for line in lines]
     return members, text(reply["last"]) if "last" in reply else None
 
 
-def members(run: str) -> Op[list[Member]]:
-    found, after = yield from page(run)
-    while after:
-        more, after = yield from page(run, after)
+def pages(run: str, after: str, enough: float) -> Op[tuple[list[Member], str | None]]:
+    """As `page`, but it reads on until it has `enough` tasks, or the run has no more."""
+    found, last = yield from page(run, after)
+    while last and len(found) < enough:
+        more, last = yield from page(run, last)
         found += more
-    return found
+    return found, last
+
+
+def members(run: str) -> Op[list[Member]]:
+    return (yield from pages(run, "", math.inf))[0]

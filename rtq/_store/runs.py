@@ -9,16 +9,12 @@ from rtq._store import tasks
 from rtq._wording.phrases import command
 
 
-def not_found(id: str) -> TaskNotFound:
-    return TaskNotFound(f"there is no run {id!r}; a run's id is its first task's, or its plan's")
-
-
 def info(id: str) -> Op[RunInfo]:
     reply = pairs((yield Script("read_run", [id])))
     if "member_of" in reply:
         raise TaskNotFound(f"{id} is no run, but a task of the run {text(reply['member_of'])}")
     if not reply:
-        raise not_found(id)
+        raise TaskNotFound(f"there is no run {id!r}; a run's id is its first task's, or its plan's")
     return RunInfo(
         id=id,
         state=text(reply["state"]),

@@ -8,6 +8,7 @@ import math
 import time
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
+from itertools import islice
 from typing import Any, NamedTuple
 
 from rtq._codec import values
@@ -22,7 +23,7 @@ _Decoder = codecs.getincrementaldecoder("utf-8")
 
 
 class _Write(NamedTuple):
-    """What one write stored: so many `entries`, of which the last has `cursor`."""
+    """What one write added to a stream: a number of `entries`. `cursor` is that of the last."""
 
     cursor: int
     entries: int
@@ -30,6 +31,7 @@ class _Write(NamedTuple):
     at_ms: int
     body: bytes
     lacks_start: bool = False
+    """The start of this output, which release 1.1 stored, has since been dropped."""
 
 
 def _writes_in(rows: Iterable[bytes]) -> Iterator[_Write]:
@@ -44,16 +46,19 @@ def _writes_in(rows: Iterable[bytes]) -> Iterator[_Write]:
         cursor, end = int(fields["first"]) - 1, 0
         for piece in fields["pieces"].split(" "):
             numbers = [*map(int, piece.split(","))]
+            # A piece may leave out its last two numbers, which are then 0 and 1.
             ms, length, skipped, count = (*numbers, *(0, 1)[len(numbers) - 2 :])
             cursor, at_ms, end = cursor + skipped + count, at_ms + ms, end + length
             yield _Write(cursor, count, kind, at_ms, body[end - length : end])
 
 
 class Follower:
-    """The entries after a cursor. Run `next_entries` until `done`."""
+    """Reads a stream's entries after a cursor. Run `next_entries` until `done`."""
 
     def __init__(self, id: str, after: object) -> None:
         self.done = False
+        self.has_more = False
+        """Redis has entries that the last `read` did not fetch."""
         self._id = id
         # A cursor often comes back as text, from a URL or a header.
         if isinstance(after, str) and after.isascii() and after.isdigit() and len(after) < 20:
@@ -65,12 +70,12 @@ class Follower:
         self._heard_at = -math.inf
 
     def next_entries(self) -> Op[list[StreamEntry]]:
-        """Waits until there are some, or the task has finished."""
+        """Wait until there are new entries, or the task has finished."""
         hint = AwaitEnd(self._id, or_streams=True)
         return tasks.until(self._look, lambda found: bool(found) or self.done, hint, math.inf)
 
     def _look(self) -> Op[list[StreamEntry]]:
-        """Hints are asked for again after a silence, in case a failover has lost the request."""
+        # Ask for hints at first, and again after a silence, in case a failover lost the request.
         if time.monotonic() > self._heard_at + _SILENCE_SECONDS:
             yield from tasks.catch_up([self._id])
             yield Script("watch_stream", [self._id])
@@ -82,8 +87,9 @@ class Follower:
     def _attempt(self) -> int:
         return self._cursor // _CURSORS_PER_ATTEMPT
 
-    def read(self) -> Op[list[StreamEntry]]:
-        """The next of those that are stored now, if any."""
+    def read(self, most: int | None = None) -> Op[list[StreamEntry]]:
+        """The next entries, without waiting. One reply may hold a hundred thousand, so `most`
+        limits how many are decoded."""
         entries: list[StreamEntry] = []
         while not entries:
             reply = yield from tasks.look_up(
@@ -92,8 +98,9 @@ class Follower:
             if reply["attempt"] > max(self._starts, default=self._attempt):
                 attempts = (yield from tasks.info(self._id)).attempts
                 self._starts = {each.number: each.started_at for each in attempts}
-            entries += self._entries_in(reply)
-            if "more" not in reply:
+            entries += islice(self._entries_in(reply), most)
+            self.has_more = "more" in reply
+            if not self.has_more:
                 self.done = "finished" in reply
                 break
         return entries
@@ -117,7 +124,8 @@ class Follower:
         return StreamEntry(cursor=cursor, attempt=self._attempt, kind=kind, value=value, at=at)
 
     def _starts_up_to(self, attempt: int) -> Iterator[StreamEntry]:
-        """These are not stored, so a task that emits nothing pays nothing."""
+        """An entry for the start of each attempt. These are made here and not stored, so that a
+        task which emits nothing has no stream in Redis."""
         for number in range(self._attempt + 1, attempt + 1):
             self._decoder.reset()
             cursor = number * _CURSORS_PER_ATTEMPT

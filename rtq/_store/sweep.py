@@ -1,57 +1,38 @@
-"""Going through tasks a little at a time, for a search that may have to pass over millions."""
+"""Going through tasks in small pieces, for a search that may have to look at millions."""
 
 from __future__ import annotations
 
-import base64
-import json
-import re
 from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
 
 from rtq._connections.ops import Op, Script, text
-from rtq._core import units
 from rtq._store.listing import Listing, Position
-
-_POSITION = re.compile(
-    r"""(lanes|run)\n.*\n\d{0,18}\n.*
-      | (blocked|unapproved|suspended|held|gated|running|failed|cancelled|completed|kept|asking)
-        \n\n(\n|\d{1,18}\n[0-9a-f]{12}\ .*)""",
-    re.VERBOSE | re.ASCII,
-)
-
-
-def position_of(cursor: str) -> Position:
-    """Unlike a cursor of `rtq list`, this may point at the very start of an index."""
-    try:
-        parts = json.loads(base64.urlsafe_b64decode(cursor + "=="))
-        if _POSITION.fullmatch("\n".join(parts).encode().decode()):
-            return Position(*parts)
-    except (TypeError, ValueError, RecursionError):
-        pass
-    raise units.refuse("the cursor", "one that the console gave", cursor)
 
 
 class Sweep(Listing):
-    """The ids that a listing would read whole. Each operation makes one call at most."""
+    """A listing that gives only ids, so that the caller chooses how much of each task to read.
+
+    Look at the `upcoming` ids, and call `pass_one` for each that has been dealt with.
+    """
 
     _scanned = 0
     _position: Position | None = None
 
     @property
     def passed(self) -> int:
-        """About how many tasks it has left behind, whether they matched or not."""
+        """About how many tasks the sweep has gone past, whether they matched or not."""
         return self._scanned - len(self._found)
 
     @property
     def cursor(self) -> str | None:
-        """Where to go on from, unless it is done."""
+        """Where a later sweep should begin, or None if this one is done."""
         if self._found and self._position:
             return self._position.cursor()
         return self._sources[0].cursor() if self._sources else None
 
     def upcoming(self, count: int) -> Op[list[str]]:
-        """Up to `count` of the next ids; possibly none, though there are more to come."""
+        """Up to `count` of the next ids, from one call at most. Only `done` tells the end."""
         if not self._found:
             self._position = self._sources[0]
             yield from self._scan()
@@ -67,19 +48,20 @@ class Sweep(Listing):
         return matches
 
     def _is_newest_first(self, index: str) -> bool:
-        """Children come before their parents, or a cancel in pieces would fail those to come."""
+        """List children before their parents. Otherwise a bulk cancel would cancel a parent in one
+        piece, and so fail the children that a later piece was to cancel."""
         return index == "blocked" or super()._is_newest_first(index)
 
 
 class Brief(NamedTuple):
-    """What a search needs of a task. What the task lacks is empty."""
+    """The fields of a task that a search needs. A field that the task lacks is empty."""
 
     payload: bytes
     state: str
     reason: str
     cause: str
     place: str
-    """Its index, if its state does not imply one."""
+    """The index that lists it, such as "held". Empty if its state implies the index."""
     suspended: str
     tenant: str
     enqueued_at: str
@@ -88,7 +70,7 @@ class Brief(NamedTuple):
 
 
 def briefs(ids: Sequence[str], *, with_payloads: bool) -> Op[list[Brief | None]]:
-    """Of as many of the first `ids` as one call reads. That of no task is None."""
+    """The briefs of the first `ids`, as many as fit one call. A missing task gives None."""
     flat = yield Script("read_briefs", [int(with_payloads), *ids])
     return [
         Brief(payload, *text(line).split(" ", len(Brief._fields) - 2)) if line else None

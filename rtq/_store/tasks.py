@@ -5,9 +5,19 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
-from rtq._connections.ops import SLICE, AwaitEnd, Op, Script, pairs, parse_lane, read_hash, text
+from rtq._connections.ops import (
+    SLICE,
+    AwaitEnd,
+    Op,
+    Script,
+    chunks,
+    pairs,
+    parse_lane,
+    read_hash,
+    text,
+)
 from rtq._core.errors import InvalidInput, TaskCancelled, TaskFailed, TaskNotFound, Unavailable
 from rtq._core.text import printable, quote, suggest
 from rtq._models.tasks import FINISHED, Reason, State, TaskInfo, known
@@ -77,13 +87,36 @@ def rows(ids: Sequence[str], *, for_attempts: bool = False) -> Op[list[Row]]:
     return found
 
 
+def relatives(
+    kind: Literal["parents", "children"], ids: Sequence[str], count: int, skip: int = 0
+) -> Op[list[tuple[int, list[str]]]]:
+    """For each task, how many parents or children it has, and the ids of up to `count` of them."""
+    found: list[tuple[int, bytes]] = []
+    for chunk in chunks(ids, 4 * SLICE):
+        found += yield Script("read_relatives", [kind, skip, count, *chunk])
+    return [(total, text(page).split()) for total, page in found]
+
+
 def parents(id: str) -> Op[list[str]]:
     found: list[str] = []
     while True:
-        ids = yield Script("read_parents", [id, len(found), _PARENTS_PER_PAGE])
-        found += map(text, ids)
-        if len(ids) < _PARENTS_PER_PAGE:
+        ((total, page),) = yield from relatives("parents", [id], _PARENTS_PER_PAGE, len(found))
+        found += page
+        if len(found) >= total:
             return found
+
+
+def absent(ids: Sequence[str]) -> Op[list[str]]:
+    """Those of `ids` that name no stored task. A follow-up that is yet to be created is absent."""
+    found: list[str] = []
+    for chunk in chunks(ids, 4 * SLICE):
+        found += map(text, (yield Script("missing", chunk)))
+    return found
+
+
+def stored(ids: Sequence[str]) -> Op[list[str]]:
+    gone = set((yield from absent(ids)))
+    return [id for id in ids if id not in gone]
 
 
 def infos(ids: Sequence[str]) -> Op[list[TaskInfo]]:
@@ -106,8 +139,7 @@ def info(id: str) -> Op[TaskInfo]:
 
 def children(id: str, count: int) -> Op[tuple[int, list[str]]]:
     """How many tasks still depend on this one, and the first of them."""
-    reply = pairs((yield Script("read_children", [id, count])))
-    return reply["total"], [*map(text, reply["ids"])]
+    return (yield from relatives("children", [id], count))[0]
 
 
 def steps(id: str, first: int = 1) -> Op[list[StepRow]]:
@@ -155,6 +187,20 @@ def output(id: str, attempt: int, seen: int) -> Op[Output]:
         reply["unseen"],
         reply["attempts"],
     )
+
+
+def changed_output(id: str, attempt: int, seen: int, last: Output) -> Op[Output]:
+    """Wait until the output is longer than `seen` bytes, or the task has changed since `last`."""
+
+    def look() -> Op[Output]:
+        yield Script("watch_stream", [id])
+        return (yield from output(id, attempt, seen))
+
+    def has_changed(read: Output) -> bool:
+        where = (read.state, read.latest_attempt, read.running)
+        return read.size > seen or where != (last.state, last.latest_attempt, last.running)
+
+    return until(look, has_changed, AwaitEnd(id, or_streams=True), math.inf)
 
 
 def until(

@@ -1,4 +1,4 @@
-"""What workers do: join, claim, report, renew, and keep the namespace in order."""
+"""A worker's calls to Redis: joining, claiming, reporting, renewing leases, and housekeeping."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from rtq._declarations.manifest import Manifest
 from rtq._wording.phrases import command
 
 NO_ROUND = 0
-"""Redis takes this for a repeat of an old round, so it reports news and claims nothing."""
+"""Redis treats this round as a repeat. It records the starts and endings, and claims nothing."""
 
 
 class Claim(NamedTuple):
@@ -33,14 +33,14 @@ class Claim(NamedTuple):
     timeout_ms: int
     stall_timeout_ms: int
     probe_alive_in_ms: int
-    """For a probe: when a heartbeat would close its breaker."""
+    """If the task probes a breaker: how soon a heartbeat would count as proof that it may close."""
     stop_on_partition: int
     alone: int
     has_context: int
-    """It has earlier attempts, notes or parents to be told of."""
+    """The task has earlier attempts, notes or parents, which must be read before it starts."""
     kill_after_ms: int
     details: dict[str, str] | None
-    """Those of `_DETAILS` that the task has, for its `Context`."""
+    """The fields in `_DETAILS` that the task has, for its `Context`."""
 
 
 _DETAILS = (b"run", b"tenant", b"headers", b"max_failures")
@@ -52,13 +52,13 @@ class Update(NamedTuple):
     claim: Claim
     write: Write
     number: int = 0
-    """It rises with each write that the handler waits for, and is 0 for the other writes."""
+    """Counts the writes that the handler waits for. It is 0 for any other write."""
     previous: int = 0
-    """The `number` of the attempt's previous such write. If Redis lacks that, it refuses this."""
+    """The `number` of the write before this. If Redis has lost that write, it refuses this one."""
 
 
 class Before(NamedTuple):
-    """What a worker knows of its last time in the fleet, by which Redis notices lost data."""
+    """What a worker that joins again remembers. Redis uses it to find out whether it lost data."""
 
     ticket: int
     silent_for: float
@@ -70,7 +70,7 @@ class Joined(NamedTuple):
     ticket: int
     data_lost: bool
     clash: str | None
-    """In words: an app with no worker has one of the handlers, and may be this one renamed."""
+    """A warning that an app with no worker has one of the handlers. It may be this app, renamed."""
 
 
 class Exchanged(NamedTuple):
@@ -78,14 +78,14 @@ class Exchanged(NamedTuple):
     next_in: float | None
     """Seconds until something falls due."""
     expected: bool
-    """Whether this worker is to come back then. If not, another is, and a hint will follow."""
+    """Whether this worker must make a round at `next_in`. If not, another worker will."""
     outdated_by: int | None
     """The namespace's format, if it is newer than this release's."""
     states: list[bytes]
-    """For each ending handled, b"<state> <reason>" or b"stale". The rest must be sent again."""
+    """For each ending that was recorded, b"<state> <reason>" or b"stale". Send the rest again."""
     claims: list[Claim]
     rounds_lost: bool
-    """Redis has an earlier round of the worker, but not the one before this."""
+    """Redis has lost the worker's previous round, as it can in a failover."""
 
 
 class Renewed(NamedTuple):
@@ -99,7 +99,7 @@ class Reaped(NamedTuple):
     now: int
     orphans: list[str]
     lost_endings: list[str]
-    """Tasks whose endings Redis has lost, while their workers lived on."""
+    """Tasks that a live worker had finished, but whose endings Redis has lost."""
     next_in: float | None
 
 
@@ -107,22 +107,23 @@ def _seconds(ms: int | None) -> float | None:
     return None if ms is None else ms / 1000
 
 
-@lru_cache(maxsize=1024)  # Most claims from a lane have the same.
+@lru_cache(maxsize=1024)  # Most claims from one lane have the same fields.
 def _claim_fields(encoded: bytes) -> tuple[Any, ...]:
     try:
         fields = dict(line.split(b" ", 1) for line in encoded.split(b"\n"))
         numbers = (int(fields.get(name.encode(), 0)) for name in Claim._fields[4:-1])
         if int(fields.get(b"max_failures", 0)) == DEFAULT_MAX_FAILURES:
-            del fields[b"max_failures"]  # A repeated round spells it out.
+            del fields[b"max_failures"]  # A repeated round includes even the default.
         details = {text(name): text(fields[name]) for name in _DETAILS if name in fields}
         return fields[b"lane"], *numbers, details or None
     except ValueError:
-        # A claim passes a damaged record's numbers on unread. Reading its context finds them out.
+        # The record is damaged, which the claim did not check. Have the worker read the task's
+        # context, because that does check.
         return _claim_fields(encoded.partition(b"\n")[0] + b"\nhas_context 1")
 
 
 def _declaration(manifest: Manifest) -> dict[str, str]:
-    """The parts that identify it; see lua/storage/declarations.lua."""
+    """The parts of a declaration that identify its group; see lua/storage/declarations.lua."""
     resources = {name: each.replace("\n", " ") for name, each in manifest.resources.items()}
     return {
         "retention": manifest.retention,
@@ -170,7 +171,8 @@ def join(
     if before:
         fields |= {"ticket": before.ticket, "silent_ms": round(before.silent_for * 1000)}
         fields["rounds_lost"] = 1 if before.rounds_lost else None
-    # These may hold values that differ between processes, such as the time of the import.
+    # These parts are left out of the identity. They may hold values that differ between processes,
+    # such as the time of the import.
     parts: dict[str, Argument] = {f"handler {name}": it for name, it in manifest.handlers.items()}
     parts |= {f"call {each.name}": each.packed_call() for each in manifest.schedules}
     args = [worker, lines(fields), *names, *chain(*declaration.items(), *parts.items())]
@@ -186,7 +188,7 @@ def agree_on_hash_seed(proposed: int) -> Op[int]:
 
 
 def read_hash_seed(prefix: str) -> Op[int]:
-    """0 if there is none. It is a plain read, which migrates nothing."""
+    """The seed, or 0 if there is none. This is a plain read, so it starts no migration."""
     return int((yield RawCommand(("HGET", f"{prefix}meta", "hash_seed"))) or 0)
 
 
@@ -226,7 +228,7 @@ def exchange(
 
 
 def report_endings(worker: str, ended: Sequence[tuple[Claim, Report]]) -> Op[list[bytes]]:
-    """Outside a round. Returns the state of each."""
+    """Report endings without making a round. Returns the state of each task."""
     states = (yield from exchange(worker, NO_ROUND, 0, ended=ended)).states
     while len(states) < len(ended):
         states += (yield from exchange(worker, NO_ROUND, 0, ended=ended[len(states) :])).states
@@ -243,7 +245,7 @@ def heartbeat(worker: str, claims: Sequence[Claim]) -> Op[Renewed]:
 
 
 def update(updates: Sequence[Update]) -> Op[list[dict[str, Any] | None]]:
-    """Returns, for each, the fields of its reply, or None if its claim is over."""
+    """Returns the fields of each update's reply, or None for one whose claim is over."""
     replies: list[Any] = []
     while len(replies) < len(updates):
         args: list[Argument] = []
@@ -273,12 +275,12 @@ def _named_fields(write: Write) -> list[Argument]:
 
 
 def ping() -> Op[None]:
-    """Succeeds if Redis takes attempts' writes at all."""
+    """Send an empty batch of updates. This raises if Redis would refuse every batch."""
     yield Script("update", [])
 
 
 def reap(as_of: int, steady_for: float) -> Op[Reaped]:
-    """`as_of` is the `now` of the last call, or 0."""
+    """End the attempts whose leases had lapsed by `as_of`, the `now` of the previous call or 0."""
     steady_ms = int(min(steady_for, 1e9) * 1000)
     reply = pairs((yield Script("reap", [as_of, steady_ms, random.random()])))
     orphans, lost_endings = ([*map(text, reply[name])] for name in ("orphans", "lost_endings"))

@@ -3,11 +3,11 @@
 import pytest
 
 import rtq
-from rtq._store import config, handlers
+from rtq._store import config, fleet
 
 
 def published(apps):
-    return {each.name: each for each in apps.rig.run(handlers.read())}
+    return {each.name: each for each in apps.rig.run(fleet.handlers())}
 
 
 def test_a_worker_is_refused_while_another_app_has_its_handler(apps):

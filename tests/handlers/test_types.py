@@ -20,7 +20,7 @@ from openai.types.chat import ChatCompletion
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, HttpUrl
 
 import rtq
-from rtq._store import handlers
+from rtq._store import fleet as store
 
 ID = uuid.UUID("12345678-1234-5678-1234-567812345678")
 T = TypeVar("T")
@@ -412,7 +412,7 @@ def test_a_call_made_before_any_worker_has_published_is_converted_too(app, sandb
 
 
 def test_workers_publish_a_schema_and_a_docstring(shop):
-    (ship,) = (each for each in shop.run(handlers.read()) if each.name == "ship")
+    (ship,) = (each for each in shop.run(store.handlers()) if each.name == "ship")
     jsonschema.Draft202012Validator.check_schema(ship.schema)
     fields = ship.schema["properties"]
     assert ship.doc == "Send an order.\n\nIt goes today."

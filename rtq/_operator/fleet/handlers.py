@@ -12,7 +12,7 @@ from rtq._core.errors import InvalidInput
 from rtq._core.text import quote, suggest
 from rtq._operator.fleet import status
 from rtq._operator.secrets import masked_schema
-from rtq._store import handlers
+from rtq._store import fleet
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ def published() -> Op[list[PublishedHandler]]:
             options=as_written(info.options),
             workers=sum(info.name in each.handlers and info.queue in each.queues for each in live),
         )
-        for info in (yield from handlers.read())
+        for info in (yield from fleet.handlers())
     ]
 
 

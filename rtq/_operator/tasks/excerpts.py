@@ -12,7 +12,7 @@ from rtq._models.fleet import BreakerInfo, ResourceInfo
 from rtq._models.tasks import Step, TaskInfo
 from rtq._operator.secrets import masked_tasks
 from rtq._operator.tasks import queries
-from rtq._operator.tasks.transcript import Passage, Transcript, masked_entries
+from rtq._operator.tasks.transcript import MaskingFollower, Passage, Transcript
 from rtq._store import excerpts as stored
 from rtq._store import fleet, limits
 
@@ -69,9 +69,9 @@ def steps(id: str, count: int, up_to: int | None = None) -> Op[Steps]:
 
 
 def stream_after(id: str, cursor: int, unfinished: Iterable[str] = ()) -> Op[Stream]:
-    follower, transcript = stored.FewEntries(id, cursor, _ENTRIES_AT_ONCE), Transcript(unfinished)
-    read = yield from follower.read()
-    entries = masked_entries(read[:_ENTRIES_AT_ONCE])
+    follower, transcript = MaskingFollower(id, cursor), Transcript(unfinished)
+    read = yield from follower.read(_ENTRIES_AT_ONCE + 1)
+    entries = read[:_ENTRIES_AT_ONCE]
     passages = [each for each in transcript.add(entries) if each.kind != "attempt"]
     has_more = len(read) > len(entries) or follower.has_more
     cursor = entries[-1].cursor if entries else cursor

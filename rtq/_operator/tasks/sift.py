@@ -19,7 +19,7 @@ from rtq._operator.tasks import excerpts, queries
 from rtq._operator.tasks.failures import cause_key
 from rtq._operator.tasks.selection import Selection
 from rtq._store import sweep
-from rtq._store.listing import check_state
+from rtq._store.listing import Position, check_state
 from rtq._store.sweep import Brief, Sweep
 
 # A piece's work, in units of passing over one entry of an index.
@@ -92,7 +92,7 @@ def next_piece(wanted: Filter, cursor: str | None, most: int) -> Op[Piece]:
     """Up to `most` tasks; possibly none, though there are more to come."""
     if not (states := wanted.possible_states):
         return Piece([], 0, None)
-    start = sweep.position_of(cursor) if cursor else None
+    start = Position.of_cursor(cursor) if cursor else None
     tasks = Sweep(
         states,
         wanted.queue,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import codecs
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from rtq._connections.ops import Op
 from rtq._core.text import printable
 from rtq._models.tasks import FINISHED, StreamEntry
 from rtq._operator.secrets import masked
-from rtq._store import logs, streams, tasks
+from rtq._store import streams, tasks
 
 _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)")
 
@@ -87,18 +87,14 @@ def _shown(passage: Passage) -> str:
     return plain(masked(passage.text) if passage.kind == "emit" else passage.text)
 
 
-def masked_entries(entries: Sequence[StreamEntry]) -> list[StreamEntry]:
-    return [
-        replace(entry, value=masked(entry.value)) if entry.kind == "emit" else entry
-        for entry in entries
-    ]
-
-
 class MaskingFollower(streams.Follower):
     """Follows a stream for a report, so secrets in emitted values are masked."""
 
-    def read(self) -> Op[list[StreamEntry]]:
-        return masked_entries((yield from super().read()))
+    def read(self, most: int | None = None) -> Op[list[StreamEntry]]:
+        return [
+            replace(entry, value=masked(entry.value)) if entry.kind == "emit" else entry
+            for entry in (yield from super().read(most))
+        ]
 
 
 class OutputChunk(NamedTuple):
@@ -146,4 +142,4 @@ class OutputReader:
         task_is_over = last.state in FINISHED and not last.running
         if not self._follow or (attempt_is_over and self._only) or task_is_over:
             return None
-        return (yield from logs.next_change(self._id, self._attempt, self._seen, last))
+        return (yield from tasks.changed_output(self._id, self._attempt, self._seen, last))
