@@ -36,7 +36,7 @@ chaos: $(VENV)/.dev redis
 	$(BIN)/python -m tests.chaos.run $(ARGS)
 
 mutants: $(VENV)/.dev redis
-	$(BIN)/python -m tests.model.mutants
+	$(BIN)/python -m tests.model.mutants $(ARGS)
 
 # A short suite on the oldest release of each dependency that pyproject.toml allows.
 floors: .tools/venv-floors/.installed redis
