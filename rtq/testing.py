@@ -47,7 +47,7 @@ __all__ = ["Sandbox"]
 
 _WORKER = "sandbox"
 _LEASE_SECONDS = 30
-_MOMENT_SECONDS = 0.1  # Waits this short, such as a lane's offer as a probe, are always skipped.
+_MOMENT_SECONDS = 0.1  # Even without `skip_waits`, the clock jumps over rtq's own short delays.
 _MAX_FAILED_PROBE_CALLS = 100
 
 
@@ -240,9 +240,8 @@ class Sandbox:
 
     def _check_of(self, job: Job, report: Report, wanted: bool | None) -> ReplayCheck | None:
         is_wanted = self._check_replay if wanted is None else wanted
-        return (
-            ReplayCheck.of(self._link, job) if is_wanted and report.outcome == "completed" else None
-        )
+        has_completed = report.outcome == "completed"
+        return ReplayCheck.of(self._link, job) if is_wanted and has_completed else None
 
     def _executor(self, channel: SandboxChannel) -> Executor:
         built_in = {COMMAND: Commands(os.environ, scratch_prefix()).run}

@@ -21,6 +21,7 @@ from rtq._api import hooks
 from rtq._api.breaker import Breaker
 from rtq._api.client import Client
 from rtq._api.handler import Handler
+from rtq._api.registry import unreserved
 from rtq._api.run import Run
 from rtq._api.task import Task
 from rtq._calls import calls as core_calls
@@ -67,13 +68,6 @@ def _command(client: Client, encode: Callable[P, bytes]) -> Handler[P, object]:
     return Handler(client, Template(COMMAND, {}), checked, None)
 
 
-def _app_name(name: object) -> str:
-    checked = units.name("an app's name", name)
-    if checked.startswith("rtq."):
-        raise InvalidInput(f"names that begin with 'rtq.' are reserved, got {name!r}")
-    return checked
-
-
 class App:
     """A set of handlers, and the namespace in Redis that holds their tasks.
 
@@ -90,7 +84,7 @@ class App:
     ) -> None:
         self._client = Client(url, namespace)
         self._registry = self._client.registry
-        self._registry.name = None if name is None else _app_name(name)
+        self._registry.name = None if name is None else unreserved("an app's name", name)
         self.command = _command(self._client, encode_command)
         """The handler of command tasks: `app.command.enqueue(["my-agent", "--fix"], cwd=...)`."""
 

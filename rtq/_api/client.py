@@ -44,7 +44,7 @@ class Client:
 
             return (yield from outgoing.enqueue(execution, self, calls))
         hooks = self.registry.hooks
-        if not hooks.see_enqueues:
+        if not (hooks.on_enqueue or hooks.around_send):  # `sending` would copy every call.
             return (yield from enqueue.enqueue(calls))
         with hooks.sending(calls) as final:
             return (yield from enqueue.enqueue(final))

@@ -14,7 +14,6 @@ from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from rtq._api.job import Host, Job
-from rtq._attempts import reads
 from rtq._attempts.endings import AttemptEnded
 from rtq._attempts.messages import Message
 from rtq._calls.calls import Call
@@ -130,15 +129,8 @@ class Execution:
 
     def load_records(self) -> Flow[None]:
         """Read the calls that earlier attempts have stored."""
-
-        def read_page(number: int) -> Flow[dict[str, Any]]:
-            page: dict[str, Any] | None = yield self.ask(reads.ReadSteps(self.job.id, number))
-            if page is None:
-                raise AttemptEnded
-            return page
-
         first = self._task["steps"]
-        self.records = yield from self.host.journals.load(self._task_record, first, read_page)
+        self.records = yield from self.host.journals.load(self._task_record, first, self.ask)
 
     @cached_property
     def _task_record(self) -> dict[str, str]:

@@ -61,7 +61,7 @@ def checked_on_enqueue(hook: Hook) -> Hook:
 @dataclass
 class Hooks:
     middleware: list[Hook] = field(default_factory=list)
-    """Plain or async generator functions, outermost first. So are the lifespans."""
+    """This and `lifespans` hold plain or async generator functions, outermost first."""
     lifespans: list[Hook] = field(default_factory=list)
     on_enqueue: list[Callable[[Call[Any]], object]] = field(default_factory=list)
 
@@ -73,10 +73,6 @@ class Hooks:
     on_killed: list[Callable[[KilledAttempt], object]] = field(default_factory=list)
     chores: list[Callable[[], bool]] = field(default_factory=list)
     """Each worker has these called every few seconds, and again at once if one returns True."""
-
-    @property
-    def see_enqueues(self) -> bool:
-        return bool(self.on_enqueue or self.around_send)
 
     @contextmanager
     def sending(

@@ -6,8 +6,8 @@ attempt made before a wait is skipped.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from rtq._api import current
@@ -41,38 +41,37 @@ def send(
 
 def enqueue(execution: Execution, app: AppView, calls: Sequence[Call[Any]]) -> Op[list[str]]:
     """The tasks inherit the attempt's tenant and headers. Returns their ids."""
-    is_counted, known = _is_counted(execution), execution.stored_ids
-    targets = [_target_of(app, call) for call in calls]
-    ids = [
-        _recall(execution, target, call._payload, call.id) if is_counted else None
-        for target, call in zip(targets, calls, strict=True)
-    ]
-    known |= {call.id: id for call, id in zip(calls, ids, strict=True) if id}
-    new = [at for at, id in enumerate(ids) if not id]
-    drafts = [_with_tenant(with_stored_parents(known, calls[at]), execution.tenant) for at in new]
+    enqueues = [CountedEnqueue(app, call) for call in calls]
+    ids = {each: each.recall() for each in enqueues}
+    new = [each for each in enqueues if not ids[each]]
+    drafts = [each.draft() for each in new]
     made: list[str] = []
     try:
         with execution.in_flight(), app.registry.hooks.sending(drafts, execution.headers) as final:
             if final:
                 yield from _enqueue_when_room(execution, final, made)
     finally:  # Redis may have taken only the first calls, which a replay must not repeat.
-        for at, id in zip(new, made, strict=False):
-            ids[at] = id
-            if is_counted:
-                execution.effects.note(targets[at], calls[at]._payload, id)
-    return [id for id in ids if id]
+        for each, id in zip(new, made, strict=False):
+            ids[each] = id
+            each.note(id)
+    return [id for id in ids.values() if id]
 
 
-class LaterEnqueue:
-    """An enqueue, in a handler or outside one, that happens only if a transaction commits.
+class CountedEnqueue:
+    """One enqueue. Call `recall` when it is about to be made, and `note` once it has been.
 
-    It is counted at the commit, since one that was rolled back must not be skipped in a replay.
+    Django's outbox does both at the commit, since an enqueue that was rolled back must not be
+    skipped in a replay. It may be outside any handler, and then nothing is counted.
     """
 
     def __init__(self, app: AppView, call: Call[Any]) -> None:
-        self._app, self._call, self._target = app, call, _target_of(app, call)
+        self._app, self._call = app, call
         self._execution = execution = current.find()
         self._counter = execution if execution and _is_counted(execution) else None
+        options = call._template.options
+        parts = ["enqueue", app.namespace, call.name, options.get("id"), options.get("unique")]
+        self._target = " ".join(filter(None, parts))
+        """What a replay knows it by. An `id` or a `unique` key tells a handler's tasks apart."""
 
     @property
     def may_be_a_repeat(self) -> bool:
@@ -81,14 +80,16 @@ class LaterEnqueue:
             return False
         return execution.host.is_checking or execution.effects.may_recall(self._target)
 
-    @contextmanager
-    def final_call(self) -> Iterator[Call[Any]]:
-        """The call as the hooks leave it, with the attempt's tenant and headers."""
-        call, headers = self.with_parents(self._call), None
-        if execution := self._execution:
-            call, headers = _with_tenant(call, execution.tenant), execution.headers
-        with self._app.registry.hooks.sending([call], headers) as (final,):
-            yield final
+    def draft(self) -> Call[Any]:
+        """The call with the attempt's tenant, before the hooks have seen it."""
+        call, tenant = self.with_parents(self._call), self._execution and self._execution.tenant
+        if tenant is None or "tenant" in call._template.options:
+            return call
+        return Call(call._template.replacing({"tenant": tenant}), call._payload, call.id)
+
+    def sending(self) -> AbstractContextManager[list[Call[Any]]]:
+        headers = self._execution.headers if self._execution else None
+        return self._app.registry.hooks.sending([self.draft()], headers)
 
     def with_parents(self, call: Call[Any]) -> Call[Any]:
         return with_stored_parents(self._execution.stored_ids, call) if self._execution else call
@@ -124,19 +125,6 @@ def _enqueue_when_room(
             safe_points.end_with(FULL_REDIS)
             safe_points.unwind()
         yield Sleep(seconds)
-
-
-def _target_of(app: AppView, call: Call[Any]) -> str:
-    """What a replay knows an enqueue by. An `id` or `unique` key tells a handler's tasks apart."""
-    options = call._template.options
-    parts = ["enqueue", app.namespace, call.name, options.get("id"), options.get("unique")]
-    return " ".join(filter(None, parts))
-
-
-def _with_tenant(call: Call[Any], tenant: str | None) -> Call[Any]:
-    if tenant is None or "tenant" in call._template.options:
-        return call
-    return Call(call._template.replacing({"tenant": tenant}), call._payload, call.id)
 
 
 def _is_counted(execution: Execution) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import fields, replace
@@ -73,7 +72,7 @@ class Parents(Mapping[str, TaskInfo]):
         self, id: str, context: AttemptContext | None, read: Read, registry: Registry
     ) -> None:
         self._read, self._registry = read, registry
-        self._pages: OrderedDict[int, dict[str, TaskInfo]] = OrderedDict()
+        self._pages: dict[int, dict[str, TaskInfo]] = {}
         self._page_size = SLICE
         rows = context["parents"] if context else []
         if rows is None:
@@ -116,5 +115,5 @@ class Parents(Mapping[str, TaskInfo]):
         infos = (_info(row, self._read, self._registry) for row in rows if row)
         page = self._pages[position] = {info.id: info for info in infos}
         if len(self._pages) > _PAGES_KEPT:
-            self._pages.popitem(last=False)
+            del self._pages[next(iter(self._pages))]
         return page

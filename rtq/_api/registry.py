@@ -112,6 +112,13 @@ def _is_redefinition(taken: Definition, new: Callable[..., Any]) -> bool:
     return not is_lower_in_the_same_file
 
 
+def unreserved(label: str, name: object) -> str:
+    checked = units.name(label, name)
+    if checked.startswith("rtq."):
+        raise InvalidInput(f"names that begin with 'rtq.' are reserved, got {name!r}")
+    return checked
+
+
 def _check_function(function: Any, name: str | None) -> None:
     if not callable(function):
         raise units.refuse("what @app.task decorates", "a function (write name=...)", function)
@@ -148,9 +155,7 @@ class Registry:
         self, function: Any, name: str | None, mode: object, fatal_on: object, options: Checked
     ) -> Definition:
         _check_function(function, name)
-        name = units.name("name", function.__name__ if name is None else name)
-        if name.startswith("rtq."):
-            raise InvalidInput(f"names that begin with 'rtq.' are reserved, got {name!r}")
+        name = unreserved("name", function.__name__ if name is None else name)
         taken = self.handlers.get(name)
         if taken and not _is_redefinition(taken, function):
             raise InvalidInput(

@@ -138,12 +138,7 @@ def _unannotated(value: object) -> object:
         return value
     if values.is_storable("an argument", value):
         return Typed(value)
-    from rtq._codec.adapters import Misfit, flatten
-
-    try:
-        return Flattened(flatten(value))
-    except Misfit:
-        return value  # For `values` to refuse.
+    return values.flattened(value)
 
 
 def encode_by_name(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:

@@ -24,8 +24,8 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import ErrorDetails
 
 from rtq._codec import hints, values
+from rtq._codec.checks import Misfit
 from rtq._codec.flattening import Comparison, Flattener, NeverStored
-from rtq._codec.flattening import Misfit as Misfit
 from rtq._codec.packing import Exact, Fields, Fitted, Flattened, Typed
 from rtq._codec.rebuilding import Finisher, Path, validate
 from rtq._core.errors import InvalidInput
@@ -124,14 +124,6 @@ def _without(data: Any, key: str, paths: list[Path]) -> Any:
     return data
 
 
-def flatten(value: object) -> Any:
-    """Plain data for a value whose annotation is elsewhere."""
-    try:
-        return Flattener(keeps_scalars=True)(value, value)
-    except (TypeError, ValueError) as error:
-        raise Misfit(f"flattening it raised {type(error).__name__}") from None
-
-
 class Adapter:
     def __init__(self, annotation: Any) -> None:
         try:
@@ -206,7 +198,7 @@ class Adapter:
 
         with suppress(Exception):
             usual = outcome(data)
-            if outcome(data) == usual:  # Or else a default differs each time, and proves nothing.
+            if outcome(data) == usual:  # A random default would make the comparison useless.
                 try:
                     return bool(outcome(_without(data, key, paths)) != usual)
                 except _DATA_ERRORS:

@@ -6,7 +6,6 @@ annotation rebuilds it to the same value.
 
 from __future__ import annotations
 
-import functools
 import inspect
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,6 +14,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from rtq._codec import checks, hints, values
+from rtq._codec.checks import Misfit
 from rtq._codec.packing import Fitted, Flattened, Typed, as_fitted
 from rtq._core.errors import InvalidInput
 from rtq._core.text import clip, describe
@@ -38,26 +38,14 @@ def _is_made_of_members(value: object, plain: object) -> bool:
     return type(value) is type(plain) and value == plain
 
 
-def _new_adapter(hint: Any) -> Adapter | str:
-    from rtq._codec.adapters import Adapter, Misfit
+@hints.cached_by_hint
+def _adapter_for(hint: Any) -> Adapter | str:
+    from rtq._codec.adapters import Adapter
 
     try:
         return Adapter(hint)
     except Misfit as misfit:
         return str(misfit)
-
-
-@functools.lru_cache(maxsize=1024)
-def _known_adapter(hint: Any, spelling: str) -> Adapter | str:
-    """`spelling` is in the cache's key because `A | B` equals `B | A`, but rebuilds differently."""
-    return _new_adapter(hint)
-
-
-def _adapter_for(hint: Any) -> Adapter | str:
-    try:
-        return _known_adapter(hint, repr(hint))
-    except TypeError:  # It cannot be hashed.
-        return _new_adapter(hint)
 
 
 class Annotation:
@@ -125,8 +113,6 @@ class Annotation:
             if is_storable:
                 return value
             raise InvalidInput(f"{label} cannot be stored as {self}: {self.adapter}")
-        from rtq._codec.adapters import Misfit
-
         try:
             return self.adapter.flatten(label, value, as_base)
         except Misfit as misfit:
@@ -161,8 +147,6 @@ class Annotation:
             if fitted and isinstance(stored, Flattened):
                 raise NoLongerFits(f"{label} no longer fits {self}: pydantic cannot rebuild it")
             return stored.data() if isinstance(stored, Typed) else stored
-        from rtq._codec.adapters import Misfit
-
         try:
             return self.adapter.rebuild(stored, keeps_ints=keeps_ints, whole=whole, discreet=fitted)
         except Misfit as misfit:

@@ -29,6 +29,10 @@ class NotPlain(InvalidInput):
     """A value of a type that only an annotation could rebuild."""
 
 
+class Misfit(Exception):
+    """A value and a type do not go together. The message holds no value, which may be secret."""
+
+
 class _Refused(Exception):
     def __init__(self, problem: str, kind: type[InvalidInput] = InvalidInput) -> None:
         self.problem, self.kind = problem, kind
@@ -167,7 +171,7 @@ def _pack_walked(label: str, value: object, parts: dict[str, object]) -> bytes:
 
 
 def _are_small_scalars(args: tuple[Any, ...]) -> bool:
-    """Most calls have only such arguments, and these need no walk."""
+    """Most calls have only such arguments. Skipping the walk for them speeds up bulk enqueues."""
     size = 0
     for arg in args:
         if type(arg) in _STRINGS:

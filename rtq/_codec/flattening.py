@@ -13,15 +13,11 @@ from pydantic import BaseModel, RootModel, TypeAdapter
 from pydantic_core import to_jsonable_python
 
 from rtq._codec import scalars
-from rtq._codec.checks import MAX_BYTES, MAX_DEPTH
+from rtq._codec.checks import MAX_BYTES, MAX_DEPTH, Misfit
 from rtq._codec.packing import CONTAINERS, Fields, Shape
 from rtq._core.text import quote
 
 _SEQUENCES = (list, tuple, deque)
-
-
-class Misfit(Exception):
-    """A value and a type do not go together. The message holds no value, which may be secret."""
 
 
 class NeverStored(Misfit):

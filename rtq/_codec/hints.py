@@ -16,6 +16,8 @@ from typing import Annotated, Any, Literal, TypeAlias, TypeVar, get_args, get_or
 
 from rtq._codec.packing import Typed
 
+T = TypeVar("T")
+
 Check: TypeAlias = Callable[[Any], bool]
 
 UNIONS = (typing.Union, UnionType)
@@ -36,6 +38,19 @@ _SCALARS: dict[type, tuple[type, ...]] = {
 
 class NotSimple(Exception):
     """The hint says more than plain data can."""
+
+
+def cached_by_hint(make: Callable[[Any], T]) -> Callable[[Any], T]:
+    # The spelling is part of the key because `A | B` equals `B | A`, but rebuilds differently.
+    cached = functools.lru_cache(maxsize=1024)(lambda hint, spelling: make(hint))
+
+    def look_up(hint: Any) -> T:
+        try:
+            return cached(hint, repr(hint))
+        except TypeError:  # The hint cannot be hashed.
+            return make(hint)
+
+    return look_up
 
 
 def _names_seen_by(function: Any) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -137,9 +152,7 @@ def check_for(hint: Any) -> Check:
     if _is_anything(hint):
         return anything
     if isinstance(kind, type) and kind in _SCALARS:
-        if len(kinds := _SCALARS[kind]) == 1:
-            return kind.__instancecheck__  # `isinstance`, with no Python call.
-        return lambda value: isinstance(value, kinds)
+        return lambda value: isinstance(value, _SCALARS[kind])
     if isinstance(hint, typing.NewType):
         return check_for(hint.__supertype__)
     if kind is Annotated and not any(map(_is_rule, parts[1:])):

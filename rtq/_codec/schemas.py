@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from functools import cache
+from functools import cache, partial
 from typing import Any
 from uuid import UUID
 
@@ -22,22 +22,23 @@ from pydantic_core.core_schema import decimal_schema
 from referencing import Registry
 
 from rtq._codec import scalars
-from rtq._codec.adapters import Adapter, Misfit
+from rtq._codec.adapters import Adapter
+from rtq._codec.checks import Misfit
 from rtq._codec.places import Place
 from rtq._core.text import clip
 
 _FORMATS = {"uuid": UUID, "date": date, "date-time": datetime, "time": time, "duration": timedelta}
 
 
+def _is_readable(adapter: Adapter, value: object) -> bool:
+    return not isinstance(value, str) or adapter.rebuild(value) is not None
+
+
 @cache
 def _formats() -> FormatChecker:
     checker = FormatChecker(())
     for name, kind in _FORMATS.items():
-
-        def fits(value: object, adapter: Adapter = Adapter(kind)) -> bool:  # noqa: B008
-            return not isinstance(value, str) or adapter.rebuild(value) is not None
-
-        checker.checks(name, raises=Misfit)(fits)
+        checker.checks(name, raises=Misfit)(partial(_is_readable, Adapter(kind)))
     return checker
 
 

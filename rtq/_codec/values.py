@@ -18,6 +18,7 @@ from typing import Any
 from rtq._codec import checks, packing, scalars
 from rtq._codec.checks import MAX_BYTES as MAX_BYTES
 from rtq._codec.checks import MAX_DEPTH as MAX_DEPTH
+from rtq._codec.checks import Misfit
 from rtq._codec.checks import NotPlain as NotPlain
 from rtq._codec.checks import is_plain as is_plain
 from rtq._codec.checks import is_storable as is_storable
@@ -65,6 +66,16 @@ def encode(label: str, value: object) -> bytes:
     return b"" if value is None else store(checks.pack(label, value))
 
 
+def flattened(value: object) -> object:
+    """A model or the like, where its annotation is not at hand. A value that cannot be flattened
+    is returned as it is, for `encode` to refuse."""
+    from rtq._codec.flattening import Flattener  # It imports pydantic.
+
+    with suppress(Misfit, TypeError, ValueError):
+        return Flattened(Flattener(keeps_scalars=True)(value, value))
+    return value
+
+
 def encode_for_stream(label: str, value: object) -> bytes:
     """A stream joins its values together, so here None takes a byte too."""
     return store(checks.pack(label, value))
@@ -108,12 +119,10 @@ def decode_all(data: bytes) -> list[Any]:
 
 
 def decode_arguments(payload: bytes, *, typed: bool = False) -> tuple[list[Any], dict[str, Any]]:
-    try:
+    with suppress(ValueError, TypeError, OverflowError):
         args, kwargs = (_FOR_ANNOTATIONS if typed else _FOR_REPORTS).read(load(payload))
         if type(args) is list and type(kwargs) is dict:
             return args, kwargs
-    except (ValueError, TypeError, OverflowError):
-        pass
     raise InvalidInput("the stored payload is damaged and cannot be decoded; enqueue the task anew")
 
 

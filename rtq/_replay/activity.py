@@ -177,7 +177,7 @@ class Activity:
 
     async def arun(self, flow: Flow[T]) -> T:
         resume: Callable[[], Any] = flow.__next__
-        put_off: list[asyncio.CancelledError] = []
+        delayed: list[asyncio.CancelledError] = []
         with self.in_flight():
             try:
                 while True:
@@ -186,12 +186,12 @@ class Activity:
                     except StopIteration as done:
                         return cast(T, done.value)
                     try:
-                        resume = partial(flow.send, await self._aserve(request, put_off))
+                        resume = partial(flow.send, await self._aserve(request, delayed))
                     except BaseException as error:
                         resume = partial(flow.throw, error)
             finally:
-                if put_off:  # A cancel was delayed until the step's result was stored.
-                    raise put_off[0]
+                if delayed:  # A cancel was delayed until the step's result was stored.
+                    raise delayed[0]
 
     def _serve(self, request: Request) -> Any:
         if isinstance(request, IsAsync):
@@ -213,7 +213,7 @@ class Activity:
             raise InvalidInput("the function is async, so await ctx.astep(...) instead")
         return result
 
-    async def _aserve(self, request: Request, put_off: list[asyncio.CancelledError]) -> Any:
+    async def _aserve(self, request: Request, delayed: list[asyncio.CancelledError]) -> Any:
         if isinstance(request, IsAsync):
             return True
         if isinstance(request, Future):
@@ -230,24 +230,24 @@ class Activity:
         branch = self.tree.here()
         if self.tree.is_alone(branch, enclosing_step.get()):
             return await _call(request.function)
-        return await self._call_apart(request, branch, put_off)
+        return await self._call_apart(request, branch, delayed)
 
     async def _call_apart(
-        self, work: Work, branch: Branch, put_off: list[asyncio.CancelledError]
+        self, work: Work, branch: Branch, delayed: list[asyncio.CancelledError]
     ) -> Any:
         """Run a step in a task of its own, so that cancelling its branch need not cancel it."""
         task = asyncio.Task(_call(work.function), loop=asyncio.get_running_loop())
         self.tree.continue_in(task, branch)
         self._step_tasks.add(task)
         task.add_done_callback(self._step_tasks.discard)
-        is_spared = False
+        may_finish = False
         while not task.done():
             try:
                 await asyncio.wait([task])
             except asyncio.CancelledError as cancel:
-                is_spared = is_spared if put_off else work.on_cancel()
-                put_off[:] = [cancel]
-                if not is_spared:
+                may_finish = may_finish if delayed else work.on_cancel()
+                delayed[:] = [cancel]
+                if not may_finish:
                     task.cancel()
         return task.result()
 

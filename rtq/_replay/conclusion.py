@@ -54,6 +54,7 @@ def close(journal: Journal, error: BaseException | None) -> Flow[None]:
 
 def conclude(journal: Journal, error: BaseException | None) -> Flow[Report | None]:
     """Make the attempt's last writes. A returned report replaces the handler's own ending."""
+    yield from close(journal, error)
     activity = journal.activity
     if activity.is_cut_short or isinstance(error, AttemptEnded):
         return None

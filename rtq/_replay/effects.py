@@ -38,6 +38,7 @@ class Effects:
         self._messages: dict[str, list[list[Any]]] = {}
         """The sends and enqueues by target: the digest of each one's value, and its receipt."""
         self._is_past = False
+        """The handler has passed the wait at which the earlier counts were stored."""
         self.has_news = False
         """A spend, a send or an enqueue has been made since the counts were last stored."""
 

@@ -35,10 +35,7 @@ class Identity(NamedTuple):
     def for_lookup(self) -> Identity:
         """A call with a key is found without its arguments. A question's `about` always counts."""
         is_exact = not self.key or self.kind == "ask" or self.arguments is None
-        return self if is_exact else Identity(*self[:4], None, self.nth)
-
-    def counted(self, nth: int) -> Identity:
-        return Identity(*self[:5], nth)
+        return self if is_exact else self._replace(arguments=None)
 
     @classmethod
     def from_plain(cls, plain: list[Any]) -> Identity:
@@ -87,7 +84,7 @@ class Record:
 
 def records_in(row_key: str, row: StepRow) -> Iterator[Record]:
     """The steps that a row's call was inside, outermost first, and then that call."""
-    fields, number = row.fields, int(row.fields["number"])
+    fields, number = row.fields, row.number
     call, released = row.call, fields.get("released_outer", "").split()
     for key, identity, branch in call.get("within", ()):
         yield Record(

@@ -108,7 +108,7 @@ class Journal:
         self.fatal: Fatal | None = None
         self._places: dict[Identity, Place] = {}
         self._new_calls: dict[str | None, list[str]] = {}
-        """For each enclosing step: the new calls of its own branch since that met a stored one."""
+        """For each enclosing step: the new calls that its branch has made since its last match."""
 
     # Finding a call
 

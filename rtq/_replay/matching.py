@@ -59,7 +59,7 @@ class Matcher:
 
     def match_key(self, identity: Identity) -> tuple[Identity, Record | None]:
         """Count a call that has a key. Returns it with its `nth`, and what it matches."""
-        identity = identity.counted(self._count(identity.for_lookup()))
+        identity = identity._replace(nth=self._count(identity.for_lookup()))
         return identity, self._unmet(self._by_identity.get(identity.for_lookup()))
 
     def match_arguments(
@@ -69,10 +69,10 @@ class Matcher:
         plain = identity._replace(key=None, nth=0) if identity.key else identity
         while True:
             nth = self._count(plain)
-            record = self._by_identity.get(plain.counted(nth))
+            record = self._by_identity.get(plain._replace(nth=nth))
             record = record or self.records.get(f"{digest()}-{nth}")
             if not identity.key:
-                return identity.counted(nth), self._unmet(record) or self._keyed_like(identity)
+                return identity._replace(nth=nth), self._unmet(record) or self._keyed_like(identity)
             if not record:
                 return identity, None
             if self._unmet(record) and not record.current.key:

@@ -10,7 +10,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from rtq._calls.calls import signature_of
-from rtq._codec import values
+from rtq._codec import hints, values
 from rtq._codec.annotations import Annotation
 from rtq._codec.values import Typed
 from rtq._core.errors import InvalidInput, Unstorable
@@ -20,19 +20,7 @@ _ANYTHING = Annotation(Any)
 
 # A replay decodes hundreds of results, and looking an annotation up costs more than decoding one.
 _by_function: WeakKeyDictionary[Callable[..., Any], Annotation] = WeakKeyDictionary()
-
-
-@functools.lru_cache(maxsize=1024)
-def _known_type(hint: Any, spelling: str) -> Annotation:
-    """`spelling` is in the cache's key because `A | B` equals `B | A`, but rebuilds differently."""
-    return Annotation(hint)
-
-
-def _of_type(hint: Any) -> Annotation:
-    try:
-        return _known_type(hint, repr(hint))
-    except TypeError:  # It cannot be hashed.
-        return Annotation(hint)
+_of_type = hints.cached_by_hint(Annotation)
 
 
 def _look_up(function: Callable[..., Any]) -> Annotation:
@@ -83,4 +71,4 @@ class StepResult:
         try:
             return self._annotation.convert(self._label, stored)
         except InvalidInput as error:
-            raise Unstorable(f"{error}; mend the type, or retry from that step") from None
+            raise Unstorable(f"{error}; fix the type, or retry from that step") from None

@@ -5,7 +5,6 @@ from __future__ import annotations
 import base64
 import dataclasses
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
@@ -125,7 +124,9 @@ def ask(
     if not (isinstance(question, str) and question.strip() and len(question) <= _MAX_QUESTION):
         raise units.refuse("question", f"text of 1 to {_MAX_QUESTION:,} characters", question)
     words = storable(question)
-    encoded = _encode_about(about)
+    # `about` is only shown, and never rebuilt. So a model needs no annotation here.
+    shown = about if values.is_storable("about", about) else values.flattened(about)
+    encoded = values.encode("about", shown)
     subject = () if about is None else (digest(values.decode(encoded, secrets=True))[:16],)
     entry = journal.find(
         *("ask", words, check_key(key)),
@@ -138,18 +139,6 @@ def ask(
     lack = "nobody answered its question"
     flow = _simple_wait(journal, entry, writes.WaitForAnswer, "question", lack, **fields)
     return mapped(flow, StepRow.result)
-
-
-def _encode_about(about: object) -> bytes:
-    """`about` is only shown, and never rebuilt. So a model needs no annotation here."""
-    try:
-        return values.encode("about", about)
-    except values.NotPlain as refusal:
-        from rtq._codec import adapters
-
-        with suppress(adapters.Misfit):
-            return values.encode("about", values.Typed(adapters.flatten(about)))
-        raise refusal from None
 
 
 def _watch(

@@ -22,10 +22,9 @@ from rtq._codec import values
 from rtq._codec.annotations import NoLongerFits
 from rtq._core.errors import InvalidInput
 from rtq._replay import branches, conclusion
-from rtq._replay.activity import Activity, Flow
+from rtq._replay.activity import Activity
 from rtq._replay.cache import JournalCache
 from rtq._replay.failures import reveal_causes
-from rtq._replay.journal import Journal
 from rtq._runner import hooks
 from rtq._runner.classify import BadValue, Classifier, EndAttempt, name_and_needs
 from rtq._wording.logs import FOR_THE_APP, log, running_task
@@ -79,7 +78,7 @@ class Executor:
             if execution.binding:
                 error = conclusion.binding_error(execution.binding, error)
             journal = execution.journal
-            if journal and (report := journal.activity.run(self._conclude(journal, error))):
+            if journal and (report := journal.activity.run(conclusion.conclude(journal, error))):
                 return _overruled(report, error)
             return self._report(execution, result, error)
         except BaseException as raised:
@@ -106,7 +105,9 @@ class Executor:
             if execution.binding:
                 error = conclusion.binding_error(execution.binding, error)
             journal = execution.journal
-            if journal and (report := await journal.activity.arun(self._conclude(journal, error))):
+            if journal and (
+                report := await journal.activity.arun(conclusion.conclude(journal, error))
+            ):
                 return _overruled(report, error)
             return self._report(execution, result, error)
         except BaseException as raised:
@@ -121,10 +122,6 @@ class Executor:
         branches.origin.set(execution.origin)
         running_task.set((job.id, name, job.attempt))
         return execution, name
-
-    def _conclude(self, journal: Journal, error: BaseException | None) -> Flow[Report | None]:
-        yield from conclusion.close(journal, error)
-        return (yield from conclusion.conclude(journal, error))
 
     def _call(self, execution: Execution, name: str, run_async: RunAsync) -> bytes:
         try:

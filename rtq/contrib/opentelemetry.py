@@ -14,7 +14,7 @@ from rtq._api.execution import Execution
 from rtq._api.hooks import KilledAttempt
 from rtq._calls.calls import Call
 from rtq._core import extras
-from rtq._core.errors import InvalidInput
+from rtq._core.errors import InvalidInput, path_of
 from rtq._core.version import VERSION
 
 extras.require("opentelemetry", "opentelemetry.trace")
@@ -143,8 +143,7 @@ def _inside(
 
 
 def _note_error(span: Span, error: BaseException) -> None:
-    kind = type(error)
-    span.set_attribute("error.type", f"{kind.__module__}.{kind.__qualname__}")
+    span.set_attribute("error.type", path_of(type(error)))
     span.set_status(StatusCode.ERROR)
     if not isinstance(error, InvalidInput):  # Its message may quote the task's arguments.
         span.record_exception(error)

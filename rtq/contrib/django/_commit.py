@@ -14,7 +14,7 @@ from django.db import DEFAULT_DB_ALIAS, connections, transaction
 
 from rtq._api.client import Client
 from rtq._api.handler import Handler
-from rtq._api.outgoing import LaterEnqueue
+from rtq._api.outgoing import CountedEnqueue
 from rtq._api.task import Task
 from rtq._calls.calls import Call
 from rtq._core import units
@@ -73,7 +73,7 @@ class _Pending:
         self._outbox = _outbox
         self._client = client
         self._task: Task[Any] = Task(client, call.id)
-        self._enqueue = LaterEnqueue(client, call)
+        self._enqueue = CountedEnqueue(client, call)
         self._began_at = time.monotonic()
         self._row: Any = None
         self._waiting = {
@@ -92,7 +92,7 @@ class _Pending:
         return self._task
 
     def _prepare_row(self) -> None:
-        with self._enqueue.final_call() as self._call:
+        with self._enqueue.sending() as (self._call,):
             self._row = self._outbox.new_row(self._client, self._call)
 
     def _write_if_one_is_left(self) -> None:

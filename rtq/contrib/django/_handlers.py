@@ -17,7 +17,7 @@ from rtq._api.context import Context
 from rtq._api.current_context import current
 from rtq._attempts import reads
 from rtq._calls.calls import signature_of
-from rtq._core.errors import Unstorable
+from rtq._core.errors import Unstorable, path_of
 from rtq._models.tasks import TaskInfo
 from rtq._store.rows import task_info
 from rtq.contrib.django._results import AnyResult, AnyTask, set_fields
@@ -97,8 +97,7 @@ def _fails_for_good(ctx: Context, error: BaseException) -> bool:
 
 
 def _failed(result: AnyResult, error: BaseException) -> AnyResult:
-    path = f"{type(error).__module__}.{type(error).__qualname__}"
-    lines = traceback.format_exception(error)
+    path, lines = path_of(type(error)), traceback.format_exception(error)
     result.errors.append(TaskError(exception_class_path=path, traceback="".join(lines)))
     set_fields(result, status=TaskResultStatus.FAILED, finished_at=timezone.now())
     return result

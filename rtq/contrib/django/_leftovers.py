@@ -24,7 +24,7 @@ from rtq.contrib.django import _connections, _outbox
 from rtq.contrib.django.models import OutboxRow
 
 # Leave a new row to its writer, whose earlier on-commit callbacks the task may rely on.
-_WRITERS_TURN = timedelta(seconds=10)
+_LEFT_TO_WRITER = timedelta(seconds=10)
 _MIN_RETRY, _MAX_RETRY = timedelta(seconds=10), timedelta(minutes=10)
 _UNCLAIMED_AFTER = timedelta(minutes=10)
 _BUSY_SECONDS = 2.0
@@ -56,7 +56,7 @@ class UnsentRows:
         due = rows.filter(
             self._is_ours(),
             Q(retry_at=None) | Q(retry_at__lte=Now()),
-            written_at__lte=Now() - _WRITERS_TURN,
+            written_at__lte=Now() - _LEFT_TO_WRITER,
         ).order_by("id")  # A parent is written before its children.
         self._warn_of_unclaimed(database, rows)
         deadline = time.monotonic() + _BUSY_SECONDS

@@ -1,4 +1,4 @@
-"""What stands for the backend before Django 6."""
+"""Before Django 6, `Backend` only says that it needs a newer Django."""
 
 import django
 

@@ -35,7 +35,7 @@ from rtq._core.errors import InvalidState, StepFailed
 from rtq._core.text import clip, printable
 from rtq._replay import steps
 from rtq.contrib.pydantic_ai import _errors, _tools
-from rtq.contrib.pydantic_ai._attempt import AgentRuns
+from rtq.contrib.pydantic_ai._runs import AgentRuns
 from rtq.contrib.pydantic_ai._usage import Meter
 
 _Operation = DurableOperation[Any, Any, Any]
@@ -73,8 +73,8 @@ class StepBackend(DurableOperationBackend[None]):
         if isinstance(id, EventStreamHandlerId) and not self.stores_events:
             return None
         ctx: RunContext[Any] = getattr(params, "run_context", None) or params.ctx
-        attempt = AgentRuns.current()
-        run = await attempt.run_of(self.agent, ctx)
+        runs = AgentRuns.current()
+        run = await runs.run_of(self.agent, ctx)
         is_billed = isinstance(id, ModelRequestId | ModelCompactMessagesId)
         is_tool, what = isinstance(id, ToolsetCallToolId), _what(operation, params)
         has_run = False
@@ -90,10 +90,10 @@ class StepBackend(DurableOperationBackend[None]):
         def cost(stored: Any) -> Decimal:
             return self.meter.cost(_response(stored))
 
-        journal, subject = attempt.context._journal, _subject(params)
+        journal, subject = runs.context._journal, _subject(params)
         name = clip(printable(f"{self.agent}.{ctx.run_step}.{what}"), units.MAX_NAME)
         args, key = (run.position(ctx), subject), run.key_of(ctx, what, subject)
-        price, deps = cost if is_billed else None, _tools.watch_deps(attempt, ctx, is_tool)
+        price, deps = cost if is_billed else None, _tools.watch_deps(runs, ctx, is_tool)
         try:
             step = steps.step(journal, name, call, args, key, None, price, run.found_as, deps)
             stored = await journal.activity.arun(step)
@@ -105,7 +105,7 @@ class StepBackend(DurableOperationBackend[None]):
             response = _response(stored)
             run.answered_at[ctx.run_step] = response.timestamp
             if has_run:
-                await self.meter.count_tokens(attempt, response)
+                await self.meter.count_tokens(runs, response)
             if not (isinstance(id, ModelRequestId) and id.streaming):
                 return response
         return operation.result_codec.load(_tools.add_usage(ctx, stored) if is_tool else stored)
@@ -155,7 +155,7 @@ def _advising_on_waits(id: DurableOperationId) -> Iterator[None]:
 
 
 def _subject(params: Any) -> object:
-    """What tells apart like calls at one position, which may come in any order."""
+    """Events of one turn may come in any order, so their steps are told apart by this."""
     if isinstance(params, EventStreamHandlerParams):
         return params.event.event_kind, getattr(params.event, "tool_call_id", None)
     return None

@@ -35,8 +35,8 @@ from rtq._attempts.endings import AttemptEnded, Suspended
 from rtq._core import units
 from rtq._core.errors import Unstorable
 from rtq._replay.branches import enclosing_step
-from rtq.contrib.pydantic_ai._attempt import AgentRuns, agents_in_use
 from rtq.contrib.pydantic_ai._backend import StepBackend
+from rtq.contrib.pydantic_ai._runs import AgentRuns, agents_in_use
 from rtq.contrib.pydantic_ai._usage import Meter, Price, dollars
 
 _running: ContextVar[RunContext[Any]] = ContextVar("rtq_agent_run")
@@ -137,9 +137,9 @@ class Durable(BaseDurabilityCapability[Any]):
         if enclosing_step.get():
             await asyncio.sleep(seconds)
         else:
-            attempt = AgentRuns.current()
-            run = await attempt.run_of(self.name, _running.get())
-            await attempt.context.asleep(seconds, name=f"agent {run.label}")
+            runs = AgentRuns.current()
+            run = await runs.run_of(self.name, _running.get())
+            await runs.context.asleep(seconds, name=f"agent {run.label}")
 
     def _find_model_id(self, model: Model) -> str | None:
         """pydantic-ai refuses a model object that was not declared, as another process could not

@@ -21,7 +21,7 @@ from rtq._replay.digests import digest
 from rtq._replay.entries import Entry
 from rtq._replay.steps import Unchanging
 from rtq._runner.app_code import is_library
-from rtq.contrib.pydantic_ai._attempt import AgentRuns
+from rtq.contrib.pydantic_ai._runs import AgentRuns
 
 _USAGE = "rtq_usage"
 
@@ -47,13 +47,13 @@ def add_usage(ctx: RunContext[Any], stored: Any) -> Any:
     return stored["result"]
 
 
-def watch_deps(attempt: AgentRuns, ctx: RunContext[Any], is_tool: bool) -> Unchanging:
+def watch_deps(runs: AgentRuns, ctx: RunContext[Any], is_tool: bool) -> Unchanging:
     first_seen: list[int] = []
 
     def digests() -> tuple[str, ...] | None:
         # A tool that is not a step may change the deps, and may run beside this one.
-        first_seen.append(attempt.plain_tools_begun)
-        is_shared = attempt.plain_tools_running or first_seen[0] != attempt.plain_tools_begun
+        first_seen.append(runs.plain_tools_begun)
+        is_shared = runs.plain_tools_running or first_seen[0] != runs.plain_tools_begun
         return (digest(_data_in(ctx.deps)),) if is_tool and not is_shared else None
 
     return Unchanging(digests, _describe_change)

@@ -13,7 +13,7 @@ from pydantic_ai.messages import ModelResponse
 from rtq._core import units
 from rtq._core.units import Amount
 from rtq._wording.logs import log
-from rtq.contrib.pydantic_ai._attempt import AgentRuns
+from rtq.contrib.pydantic_ai._runs import AgentRuns
 
 Price: TypeAlias = Callable[[ModelResponse], Amount]
 
@@ -26,12 +26,12 @@ class Meter(NamedTuple):
         amounts = (units.amount("cost", self.price(each)) for each in _billed(response))
         return sum(map(Decimal, amounts), Decimal())
 
-    async def count_tokens(self, attempt: AgentRuns, response: ModelResponse) -> None:
+    async def count_tokens(self, runs: AgentRuns, response: ModelResponse) -> None:
         # If the provider reports none, the task's estimate stands.
         tokens = sum(each.usage.total_tokens for each in _billed(response))
         if self.resource and tokens:
-            attempt.tokens[self.resource] += tokens
-            await attempt.context.aused(self.resource, attempt.tokens[self.resource])
+            runs.tokens[self.resource] += tokens
+            await runs.context.aused(self.resource, runs.tokens[self.resource])
 
 
 def _billed(response: ModelResponse) -> list[ModelResponse]:

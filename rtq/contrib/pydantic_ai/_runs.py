@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 from weakref import WeakValueDictionary
 
 from pydantic_ai import RunContext
@@ -95,8 +95,9 @@ class AgentRuns:
         """Kept on the context. In a weak table, its reference to the context would be a leak."""
         kept = vars(context := current())
         with _lock:
-            attempt: AgentRuns = kept.get("_agents") or kept.setdefault("_agents", cls(context))
-        return attempt
+            if "_agents" not in kept:
+                kept["_agents"] = cls(context)
+        return cast(AgentRuns, kept["_agents"])
 
     @contextmanager
     def running_plain_tool(self) -> Iterator[None]:
