@@ -59,8 +59,8 @@ class AsyncRunner:
         self._baseline = baseline
         self._max_memory = max_memory
         self._handlers: dict[int, tuple[asyncio.Task[None], SideWork, Context]] = {}
-        self._attempts = 0
-        """Counts those whose handlers are running, and those that have only side work left."""
+        self._lingering: set[int] = set()
+        """The jobs whose handlers have ended, and whose side work may not have."""
         self._stopping: set[int] = set()
         """The jobs that have stopped side work, and may yet send `StoppedShared`."""
         self._done: list[tuple[int, Report]] = []
@@ -100,7 +100,6 @@ class AsyncRunner:
                     leftovers.finish(self._pipe)
 
     def _start(self, job: Job) -> None:
-        self._attempts += 1
         work, context = SideWork(), self._baseline.new_context()
         # Not `create_task`, because the app's task factory might run it at once.
         task = asyncio.Task(self._run(job, work), loop=self._loop, context=context)
@@ -124,14 +123,15 @@ class AsyncRunner:
         report = await self._executor.arun(job)
         del self._handlers[job.job_id]
         if report.outcome != "completed":
+            self._lingering.add(job.job_id)
             await self._end_own_work(job, report, work)
             if not report.is_pause:
                 await self._wait_for_suspects(job, report, work)
                 await self._wait_for_excuses()
+            self._lingering.remove(job.job_id)
         work.close()
-        self._attempts -= 1
         # Attempts share the folder and the streams, so those are restored only when none runs.
-        if not self._attempts and (problem := self._baseline.restore()):
+        if not (self._handlers or self._lingering) and (problem := self._baseline.restore()):
             self._pipe.send(Retire(problem))
         self._done.append((job.job_id, report))
         if time.monotonic() - work.began > _SHORT_SECONDS:
@@ -153,13 +153,14 @@ class AsyncRunner:
     async def _report_if_shared(self, job: Job, stopped: list[WorkItem]) -> None:
         """The attempt may have been the first to need a browser, say, that a global now holds."""
         self._stopping.add(job.job_id)
+        unharmed = list(self._lingering)
         await self._wait_for(stopped, _SETTLE_SECONDS)
         await _sleep(0.02)  # The loop lets go of a task a little after it ends.
         ended = [each for each in stopped if not each.is_running()]
         if any(each.is_kept() for each in ended):
             gc.collect()
         if any(each.is_kept() for each in ended):
-            self._pipe.send(StoppedShared(job.job_id))
+            self._pipe.send(StoppedShared(unharmed))
         self._stopping.remove(job.job_id)
 
     async def _wait_for_suspects(self, job: Job, report: Report, work: SideWork) -> None:

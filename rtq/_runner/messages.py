@@ -139,9 +139,10 @@ class Lingering(Message, kind="lingering"):
 
 
 class StoppedShared(Message, kind="stopped_shared"):
-    """Side work of this attempt was stopped, and other attempts may have relied on it."""
+    """Side work of one attempt was stopped, and other attempts may have relied on it."""
 
-    job_id: int
+    unharmed: list[int]
+    """The jobs whose handlers had ended by then."""
 
 
 class JobsDone(Message, kind="jobs_done"):

@@ -51,8 +51,8 @@ class ClaimedAttempt:
     """What to report in place of its own ending, once it has been told to stop."""
     is_stuck: bool = False
     """It has had its time to stop, and has not."""
-    is_in_doubt: bool = False
-    """Its handler has ended, and it waits only for work that may be a neighbour's."""
+    in_doubt_since: float | None = None
+    """Set once its handler has ended, and it waits only for work that may be a neighbour's."""
     excuse: str = ""
     """If set, a failure of this attempt is a neighbour's fault, for this reason."""
     report: Report | None = None

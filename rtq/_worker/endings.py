@@ -54,8 +54,8 @@ def excuse_if_starved(attempt: ClaimedAttempt) -> bool:
     return bool(attempt.excuse)
 
 
-def excuse_neighbours(attempts: Iterable[ClaimedAttempt], job_id: int) -> None:
+def excuse_neighbours(attempts: Iterable[ClaimedAttempt], unharmed: set[int]) -> None:
     for attempt in attempts:
         is_late = attempt.stopped_with and attempt.stopped_with.outcome in _OUT_OF_TIME
-        if attempt.job_id != job_id and not is_late:
+        if attempt.job_id not in unharmed and not is_late:
             attempt.excuse = "a program or a task that it may have shared was stopped"

@@ -31,6 +31,8 @@ _UNWIND_SECONDS = 3.0
 _SIGNAL_AGAIN_SECONDS = 0.05
 # How long neighbours may run on beside work that may be theirs, or may be a failed attempt's.
 _DOUBT_SECONDS = 600.0
+# For this long, such work does not cost the runner if the attempt ended by its own exception.
+_BENEFIT_OF_DOUBT_SECONDS = 60.0
 
 
 class AttemptOwner(Protocol):
@@ -189,12 +191,14 @@ class Pool:
                 attempt = attempts[job_id]
                 if not attempt.stopped_with:
                     self._loop.call_later(_UNWIND_SECONDS, self._give_up_on, runner, attempt)
-                attempt.stopped_with, attempt.is_in_doubt = endings.of(attempt, report), is_in_doubt
+                attempt.stopped_with = endings.of(attempt, report)
+                if is_in_doubt:
+                    attempt.in_doubt_since = self._loop.time()
             case messages.Starved(job_id):
                 if endings.excuse_if_starved(attempts[job_id]):
                     self._replace(runner, "an attempt ran out of time in the queue of a pool")
-            case messages.StoppedShared(job_id):
-                endings.excuse_neighbours(attempts.values(), job_id)
+            case messages.StoppedShared(unharmed):
+                endings.excuse_neighbours(attempts.values(), set(unharmed))
                 self._replace(runner, "a program or a task that may be shared had to be stopped")
             case _:
                 self._on_life_event(runner, message)
@@ -286,6 +290,9 @@ class Pool:
     def _give_up_on(self, runner: Runner, attempt: ClaimedAttempt) -> None:
         if attempt.report or runner.is_dismissed:
             return
+        if self._waits_for_a_neighbour(runner, attempt):
+            self._loop.call_later(_UNWIND_SECONDS, self._give_up_on, runner, attempt)
+            return
         if not any(each.is_stuck for each in self._attempts_in[runner].values()):
             why = "it, or work that it may have started, will not stop"
             log.warning("%s, so its process is replaced", why, extra=attempt.about())
@@ -293,8 +300,18 @@ class Pool:
         self._loop.call_later(self._grace, self._end_grace, attempt)
         self._retire(runner)
 
+    def _waits_for_a_neighbour(self, runner: Runner, attempt: ClaimedAttempt) -> bool:
+        """After an exception, a call in a shared pool is likely to be a running neighbour's. After
+        a timeout or a cancel it is likely to be the attempt's own, and may block the pool."""
+        since, ending = attempt.in_doubt_since, attempt.stopped_with
+        if not (since and ending and ending.outcome in ("error", "outage", "deferred")):
+            return False
+        running = (each for each in self._attempts_in[runner].values() if not each.stopped_with)
+        is_recent = self._loop.time() < since + _BENEFIT_OF_DOUBT_SECONDS
+        return is_recent and any(each.started_at < since for each in running)
+
     def _end_grace(self, attempt: ClaimedAttempt) -> None:
-        seconds = _DOUBT_SECONDS if attempt.is_in_doubt else 0
+        seconds = _DOUBT_SECONDS if attempt.in_doubt_since else 0
         self._loop.call_later(seconds, self.stop_by_force, attempt)
 
     def _on_exit(self, runner: Runner, status: int) -> None:

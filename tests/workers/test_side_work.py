@@ -16,6 +16,13 @@ def marks(fleet, task):
     return [what for _, what in fleet.ledger("work", task)]
 
 
+def impatient(**limits):
+    """A worker that gives side work a tenth of a second, and not three seconds."""
+    code = f"""from rtq._worker import pool; import rtq._cli
+vars(pool).update({limits}, _UNWIND_SECONDS=0.1); rtq._cli.main()"""
+    return {"python": ("-c", code), "app": APP}
+
+
 def test_a_failed_async_attempt_is_over_only_when_its_side_work_is(fleet):
     worker = fleet.worker(app=APP)
     tasks = [fleet.task("araise_beside", where, max_failures=2) for where in [*PLACES, "gather"]]
@@ -102,7 +109,7 @@ def test_a_retry_does_not_overlap_a_thread_that_timed_out(fleet, library):
 
 def test_a_hung_sync_to_async_call_costs_its_runner(fleet):
     pytest.importorskip("asgiref")
-    fleet.worker(app=APP)
+    fleet.worker(**impatient())
     hung = fleet.task("work_in", "asgiref", 600, max_failures=1)
     until(lambda: marks(fleet, hung))
     hung.cancel()
@@ -117,10 +124,23 @@ def test_a_timeout_behind_a_neighbours_calls_in_the_default_pool_is_no_failure(f
     assert (finished(task).failures, outcomes(task)) == (0, ["interrupted", "completed"])
 
 
-def test_a_failure_beside_a_neighbours_call_in_a_pool_does_not_interrupt_it(fleet):
-    worker = fleet.worker("--grace", 0, app=APP)
+def test_a_failure_beside_a_neighbours_call_in_a_pool_keeps_the_runner(fleet):
+    fleet.worker("--grace", 0, **impatient())
+    pid = fleet.started(neighbour := fleet.task("wait_in_a_pool", "go"))
+    fleet.started(failing := fleet.task("abad", "raise", max_failures=1))
+    fleet.task("work_in", "asyncio", 0.5).result(30)  # This outlasts the worker's patience.
+    assert fleet.started(fleet.task("aecho")) == pid
+    fleet.flag("go")
+    assert (finished(failing).state, finished(neighbour).state) == ("failed", "completed")
+
+
+@pytest.mark.parametrize("ending", ["raises", "times out"])
+def test_a_runner_that_is_replaced_for_a_neighbours_call_does_not_interrupt_it(fleet, ending):
+    limits = {"_BENEFIT_OF_DOUBT_SECONDS": 0.3 if ending == "raises" else 600}
+    worker = fleet.worker("--grace", 0, **impatient(**limits))
     fleet.started(neighbour := fleet.task("wait_in_a_pool", "go"))
-    failing = fleet.task("abad", "raise", max_failures=1)
+    call = ("abad", "raise") if ending == "raises" else ("ahold",)
+    failing = fleet.task(*call, timeout=0.5, max_failures=1)
     worker.says("its process is replaced")
     assert fleet.started(fleet.task("aecho")) != fleet.started(neighbour)
     fleet.flag("go")
@@ -218,6 +238,16 @@ def test_killing_a_program_that_neighbours_share_charges_them_nothing(fleet):
     fleet.started(neighbour, 2)
     fleet.flag("go")
     assert (neighbour.result(30), outcomes(neighbour)) == (None, ["interrupted", "completed"])
+
+
+def test_a_failure_that_came_before_a_neighbours_program_was_killed_is_charged(fleet):
+    fleet.worker(app=APP)
+    fleet.started(neighbour := fleet.task("wait_in_a_pool", "go"))  # Failures wait for its call.
+    fleet.started(early := fleet.task("abad", "raise", max_failures=1))
+    fleet.task("start_a_program_and_raise", "subprocess", max_failures=1)
+    until(lambda: fleet.started(fleet.task("aecho")) != fleet.started(neighbour), every=0.2)
+    fleet.flag("go")
+    assert [each.outcome for each in finished(early).attempts] == ["error"]
 
 
 @pytest.mark.parametrize("handler", ["raise_among_helpers", "araise_among_helpers"])
