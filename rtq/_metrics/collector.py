@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate, product
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from prometheus_client.core import (
     CounterMetricFamily,
@@ -34,6 +34,7 @@ BUCKETS_MS = (10, 100, 1000, 5000, 30000, 120000, 600000, 1800000, 3600000, 1440
 MAX_LABELS = 50
 OTHER = "(other)"
 
+_TICK_RESULTS = ("fired", "skipped")
 _CAUSES = ("disk", "memory", "read_only", "replicas")
 # Two tries must fit in a scrape's timeout, which is often five seconds.
 _SILENCE_SECONDS = 2.0
@@ -51,107 +52,79 @@ def _family(
     kind: type[GaugeMetricFamily | CounterMetricFamily],
     name: str,
     help: str,
-    labels: list[str],
-    samples: Iterable[tuple[list[str], float]],
+    value: Callable[..., float],
+    **labels: Iterable[str],
 ) -> Metric:
-    family = kind(f"rtq_{name}", help, labels=labels)
-    for values, value in samples:
-        family.add_metric(values, value)
+    """A sample for each combination of the labels' values, for which `value` is called.
+
+    Every series must exist from the start, or `increase` would miss its first event.
+    """
+    family = kind(f"rtq_{name}", help, labels=list(labels))
+    for values in product(*labels.values()):
+        family.add_metric([*map(str, values)], value(*values))
     return family
 
 
 _gauge, _counter = partial(_family, GaugeMetricFamily), partial(_family, CounterMetricFamily)
 
 
+def _single(name: str, help: str, value: float) -> Metric:
+    return GaugeMetricFamily(f"rtq_{name}", help, value)
+
+
 def _queue_gauges(groups: dict[str, list[QueueInfo]]) -> Iterator[Metric]:
     """`groups` has the queues of each label."""
-
-    def by(
-        counts_of: Callable[[QueueInfo], Mapping[Any, int]], kinds: Iterable[str]
-    ) -> Iterator[tuple[list[str], float]]:
-        for label, kind in product(groups, kinds):
-            yield [label, str(kind)], sum(counts_of(queue)[kind] for queue in groups[label])
-
-    yield _gauge(
-        "tasks", "Stored tasks by state.", ["queue", "state"], by(lambda q: q.counts, State)
+    gauge = partial(_gauge, queue=groups)
+    yield gauge(
+        "tasks",
+        "Stored tasks by state.",
+        lambda label, state: sum(queue.counts[state] for queue in groups[label]),
+        state=State,
     )
-    yield _gauge(
+    yield gauge(
         "tasks_held",
         "Ready tasks that cannot be claimed, by what holds them.",
-        ["queue", "by"],
-        by(lambda q: q.held, ("breaker", "limit", "no_worker", "paused")),
+        lambda label, by: sum(queue.held[by] for queue in groups[label]),
+        by=("breaker", "limit", "no_worker", "paused"),
     )
-    yield _gauge(
+    yield gauge(
         "tasks_suspended",
         "Pending tasks whose handlers wait, by what for.",
-        ["queue", "waiting_for"],
-        by(lambda q: q.suspended, ("question", "signal", "sleep", "task")),
+        lambda label, what: sum(queue.suspended[what] for queue in groups[label]),
+        waiting_for=("question", "signal", "sleep", "task"),
     )
-    items = groups.items()
-    yield _gauge(
+    yield gauge(
         "tasks_awaiting_fix",
         "Tasks that are held for a fix, because their code no longer fits what they have stored.",
-        ["queue"],
-        (([label], sum(q.awaiting_fix for q in group)) for label, group in items),
+        lambda label: sum(queue.awaiting_fix for queue in groups[label]),
     )
-    yield _gauge(
+    yield gauge(
         "oldest_ready_age_seconds",
         "How long the oldest ready task has waited.",
-        ["queue"],
-        (
-            ([label], max((q.oldest_ready_seconds for q in group), default=0))
-            for label, group in items
-        ),
+        lambda label: max((queue.oldest_ready_seconds for queue in groups[label]), default=0),
     )
-    yield _gauge(
+    yield gauge(
         "queue_paused",
         "1 while the queue is paused.",
-        ["queue"],
-        (([label], any(q.paused for q in group)) for label, group in items),
+        lambda label: any(queue.paused for queue in groups[label]),
     )
 
 
 def _queue_counters(fleet: Fleet, labels: list[str]) -> Iterator[Metric]:
-    """Every series starts at 0, or `increase` would miss its first event."""
-    stored = Counter(fleet.metrics)
+    stored, counter = Counter(fleet.metrics), partial(_counter, queue=labels)
 
-    def by(metric: str, details: Iterable[str]) -> Iterator[tuple[list[str], float]]:
-        return (
-            ([label, str(detail)], stored[label, metric, detail])
-            for detail in details
-            for label in labels
-        )
+    def total(*metric: str, scale: float = 1) -> Callable[..., float]:
+        return lambda label, *detail: stored[label, *metric, *detail] / scale
 
-    def each(*metric: str, scale: float = 1) -> Iterator[tuple[list[str], float]]:
-        return (([label], stored[label, *metric] / scale) for label in labels)
-
-    yield _counter("tasks_enqueued", "Tasks created.", ["queue"], each("enqueued"))
-    yield _counter(
-        "attempts", "Attempts ended, by outcome.", ["queue", "outcome"], by("attempts", Outcome)
-    )
-    failures = by("failures", (reason for reason in Reason if reason != Reason.EXPIRED))
-    yield _counter("tasks_failed", "Final failures, by reason.", ["queue", "reason"], failures)
-    yield _counter(
-        "tasks_expired", "Tasks cancelled for not starting in time.", ["queue"], each("expired")
-    )
-    yield _counter(
-        "orphans",
-        "Attempts reaped after their heartbeat stopped.",
-        ["queue"],
-        each("attempts", "orphaned"),
-    )
-    yield _counter(
-        "spent",
-        "The sum of spends and steps' costs.",
-        ["queue"],
-        each("spent_millionths", scale=1e6),
-    )
-    yield _counter(
-        "schedule_ticks",
-        "Ticks of schedules.",
-        ["queue", "result"],
-        by("ticks", ("fired", "skipped")),
-    )
+    reasons = [reason for reason in Reason if reason != Reason.EXPIRED]
+    orphans, spent = total("attempts", "orphaned"), total("spent_millionths", scale=1e6)
+    yield counter("tasks_enqueued", "Tasks created.", total("enqueued"))
+    yield counter("attempts", "Attempts ended, by outcome.", total("attempts"), outcome=Outcome)
+    yield counter("tasks_failed", "Final failures, by reason.", total("failures"), reason=reasons)
+    yield counter("tasks_expired", "Tasks cancelled for not starting in time.", total("expired"))
+    yield counter("orphans", "Attempts reaped after their heartbeat stopped.", orphans)
+    yield counter("spent", "The sum of spends and steps' costs.", spent)
+    yield counter("schedule_ticks", "Ticks of schedules.", total("ticks"), result=_TICK_RESULTS)
     for name, help in (
         ("wait", "Time from ready to claimed."),
         ("run", "Time from claimed to ended."),
@@ -172,35 +145,29 @@ def _breakers(fleet: Fleet) -> Iterator[Metric]:
     yield _gauge(
         "breakers",
         "Breakers that are not closed.",
-        ["resource", "state"],
-        (
-            ([label, state], fleet.tripped[label, state])
-            for label in labels
-            for state in ("open", "probing")
-        ),
+        lambda label, state: fleet.tripped[label, state],
+        resource=labels,
+        state=("open", "probing"),
     )
     yield _counter(
         "breaker_openings",
         "Times that a breaker opened or reopened.",
-        ["resource"],
-        (([label], fleet.metrics.get((label, "openings"), 0)) for label in labels),
+        lambda label: fleet.metrics.get((label, "openings"), 0),
+        resource=labels,
     )
 
 
 def _limits(fleet: Fleet) -> Iterator[Metric]:
-    found = [([r.name, limit.kind], limit) for r in fleet.resources for limit in r.limits]
-    yield _gauge(
-        "resource_limit",
-        "A declared resource's concurrency, or its rate or budget for one period.",
-        ["resource", "kind"],
-        ((labels, each.limit) for labels, each in found),
-    )
-    yield _gauge(
-        "resource_used",
-        "How much of that limit is in use.",
-        ["resource", "kind"],
-        ((labels, each.used) for labels, each in found if each.used is not None),
-    )
+    family = partial(GaugeMetricFamily, labels=["resource", "kind"])
+    help = "A declared resource's concurrency, or its rate or budget for one period."
+    sizes = family("rtq_resource_limit", help)
+    uses = family("rtq_resource_used", "How much of that limit is in use.")
+    for resource in fleet.resources:
+        for limit in resource.limits:
+            sizes.add_metric([resource.name, limit.kind], limit.limit)
+            if limit.used is not None:
+                uses.add_metric([resource.name, limit.kind], limit.used)
+    yield from (sizes, uses)
 
 
 def _memory(memory: Memory) -> Iterator[Metric]:
@@ -212,14 +179,12 @@ def _memory(memory: Memory) -> Iterator[Metric]:
         ("retention_size_bytes", "The cap on rtq_finished_bytes.", memory.retention_bytes),
     ):
         if value is not None:
-            yield _gauge(name, help, [], [([], value)])
+            yield _single(name, help, value)
 
 
 def _families(fleet: Fleet) -> Iterator[Metric]:
     label_of = _labels(fleet.queue_labels, (queue.name for queue in fleet.queues))
-    groups: dict[str, list[QueueInfo]] = defaultdict(
-        list, {label: [] for label in label_of.values()}
-    )
+    groups = {label: list[QueueInfo]() for label in label_of.values()}
     for queue in fleet.queues:
         groups[label_of[queue.name]].append(queue)
     if len(fleet.queue_labels) >= MAX_LABELS:
@@ -230,19 +195,12 @@ def _families(fleet: Fleet) -> Iterator[Metric]:
     yield from _limits(fleet)
     yield from _memory(fleet.memory)
     slots, busy = sum(w.slots for w in fleet.workers), sum(w.busy for w in fleet.workers)
-    yield _gauge(
-        "tasks_awaiting_approval",
-        "Tasks that wait for a person.",
-        [],
-        [([], fleet.awaiting_approval)],
+    by_state = {"busy": busy, "free": max(slots - busy, 0)}
+    yield _single(
+        "tasks_awaiting_approval", "Tasks that wait for a person.", fleet.awaiting_approval
     )
-    yield _gauge("workers", "Live workers.", [], [([], len(fleet.workers))])
-    yield _gauge(
-        "worker_slots",
-        "Slots of live workers.",
-        ["state"],
-        [(["busy"], busy), (["free"], max(slots - busy, 0))],
-    )
+    yield _single("workers", "Live workers.", len(fleet.workers))
+    yield _gauge("worker_slots", "Slots of live workers.", by_state.__getitem__, state=by_state)
 
 
 class FleetCollector(Collector):
@@ -258,14 +216,14 @@ class FleetCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         fleet, problem = self._read(store.snapshot())
         up = isinstance(problem, WritesRefused | RedisFull | None)
-        yield _gauge("redis_up", "1 if Redis answered this scrape.", [], [([], up)])
+        yield _single("redis_up", "1 if Redis answered this scrape.", up)
         if up:
             cause = "memory" if isinstance(problem, RedisFull) else getattr(problem, "cause", None)
             yield _gauge(
                 "redis_writes_refused",
                 "1 while Redis answers and refuses writes, by cause.",
-                ["cause"],
-                (([each], each == cause) for each in _CAUSES),
+                lambda each: each == cause,
+                cause=_CAUSES,
             )
         if up and fleet:
             yield from _families(fleet)
