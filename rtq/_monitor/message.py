@@ -5,27 +5,36 @@ from __future__ import annotations
 import html
 from collections import Counter
 from collections.abc import Sequence
+from urllib.parse import urlencode
 
 from rtq._core.text import plural, printable
 from rtq._models.fleet import Event
-from rtq._monitor.console_links import ConsoleLinks
 from rtq._wording import phrases, target
 
-NOTABLE = {
+_ABOUT_A_TASK = {
     "task_failed",
     "dependants_failed",
     "task_orphaned",
-    "tasks_held",
     "signals_unread",
+    "approval_needed",
+}
+NOTABLE = _ABOUT_A_TASK | {
+    "tasks_held",
     "record_lost",
     "data_lost",
-    "approval_needed",
     "breaker_opened",
     "breaker_closed",
     "no_worker",
 }
 _SHOWN_PER_KIND = 5
 _MAX_TEXT = 2000  # Discord refuses a longer message.
+
+
+def _link(console: str, event: Event) -> str:
+    """The console's page of the event's task, or else its overview."""
+    if event.kind in _ABOUT_A_TASK:
+        return f"{console}task?{urlencode({'id': event.subject})}"
+    return console
 
 
 def _line(words: str, command: str | None, link: str | None = None) -> str:
@@ -36,11 +45,9 @@ def _line(words: str, command: str | None, link: str | None = None) -> str:
 
 
 def _text(
-    events: Sequence[Event], listed: Sequence[Event], dropped: int, console: ConsoleLinks | None
+    events: Sequence[Event], listed: Sequence[Event], dropped: int, console: str | None
 ) -> str:
-    lines = [
-        _line(*phrases.describe(event), console.to(event) if console else None) for event in listed
-    ]
+    lines = [_line(*phrases.describe(event), console and _link(console, event)) for event in listed]
     if len(listed) < len(events):
         lines.append(_line(f"and {len(events) - len(listed):,} more", phrases.command("events")))
     if len(events) > 1:
@@ -54,9 +61,12 @@ def _text(
 
 
 def compose(
-    events: Sequence[Event], namespace: str, dropped: int, console: ConsoleLinks | None = None
+    events: Sequence[Event], namespace: str, dropped: int, console: str | None = None
 ) -> dict[str, object]:
-    """Several events make a digest: their counts, and the first few of each kind."""
+    """Several events make a digest: their counts, and the first few of each kind.
+
+    `console` is the root URL of the web console, to which each event then links.
+    """
     counts: Counter[str] = Counter()
     shown = []
     for event in events:
@@ -74,5 +84,5 @@ def compose(
         "mrkdwn": False,
         "namespace": namespace,
         "counts": dict(counts),
-        "events": [vars(each) | {"url": console.to(each)} for each in shown] if console else shown,
+        "events": [vars(e) | {"url": _link(console, e)} for e in shown] if console else shown,
     }

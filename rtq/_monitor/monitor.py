@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import signal
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import nullcontext
 from functools import partial
 
 from rtq._connections.address import Address
@@ -14,8 +14,8 @@ from rtq._maintenance.reaper import Reaper
 from rtq._maintenance.retrying_store import RetryingStore
 from rtq._maintenance.task_scope import TaskScope
 from rtq._metrics.server import serve
-from rtq._monitor.console_links import ConsoleLinks
 from rtq._monitor.notifier import Notifier
+from rtq._monitor.urls import console_root
 from rtq._monitor.webhook import Webhook
 from rtq._store import fleet
 from rtq._wording.logs import log
@@ -35,7 +35,7 @@ async def _watch_for_unserved(store: RetryingStore) -> None:
 
 
 async def _monitor(
-    address: Address, namespace: str, webhooks: Sequence[Webhook], console: ConsoleLinks | None
+    address: Address, namespace: str, webhooks: Sequence[Webhook], console: str | None
 ) -> None:
     scope, store = TaskScope(), RetryingStore(address, namespace, _LEASE_SECONDS)
     notifiers = [Notifier(store, webhook, console) for webhook in webhooks]
@@ -64,8 +64,6 @@ def run(
     web_url: str | None,
 ) -> None:
     webhooks = [Webhook(url) for url in dict.fromkeys(urls)]
-    console = ConsoleLinks(web_url) if web_url else None
-    with ExitStack() as stack:
-        if metrics:
-            stack.enter_context(serve(*metrics, address, namespace))
+    console = console_root(web_url) if web_url else None
+    with serve(*metrics, address, namespace) if metrics else nullcontext():
         asyncio.run(_monitor(address, namespace, webhooks, console))

@@ -14,7 +14,6 @@ from rtq._core.text import plural
 from rtq._maintenance.retrying_store import RetryingStore
 from rtq._models.fleet import Event
 from rtq._monitor import message
-from rtq._monitor.console_links import ConsoleLinks
 from rtq._monitor.webhook import Undelivered, Webhook
 from rtq._store import fleet
 from rtq._wording.logs import log
@@ -36,7 +35,7 @@ class Notifier:
         self,
         store: RetryingStore,
         webhook: Webhook,
-        console: ConsoleLinks | None = None,
+        console: str | None = None,
         pauses: Sequence[float] = RETRY_PAUSES,
     ) -> None:
         self._store = store

@@ -18,3 +18,9 @@ def split(flag: str, url: str) -> tuple[str, SplitResult]:
             login, _, host = parts.netloc.rpartition("@")
             return login, parts._replace(netloc=host)
     raise InvalidInput(f"{flag} must be an http:// or https:// URL, percent-encoded")
+
+
+def console_root(url: str) -> str:
+    """Drops a login or a query, since the link that `rtq web` prints has the token in it."""
+    _, parts = split("--web-url", url)
+    return f"{parts.scheme}://{parts.netloc}{parts.path.rstrip('/')}/"
