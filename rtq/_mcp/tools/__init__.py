@@ -1,9 +1,8 @@
 """The tools. Their docstrings are what the model reads."""
 
 from rtq._mcp.tools.act import approve, cancel, reject, retry, send
-from rtq._mcp.tools.config import config
 from rtq._mcp.tools.explain import explain
-from rtq._mcp.tools.look import list_handlers, list_tasks, status
+from rtq._mcp.tools.look import config, list_handlers, list_tasks, status
 from rtq._mcp.tools.read_output import read_output
 from rtq._mcp.tools.submit import submit
 from rtq._mcp.tools.wait import wait

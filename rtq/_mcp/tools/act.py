@@ -103,8 +103,8 @@ async def cancel(
 
 
 def _passed_bound(found: TaskInfo | RunInfo) -> Op[str | None]:
-    """One that a retry would get round: it lifts an expiry, and a budget hears of a `ctx.spend`
-    only once it is paid."""
+    """The expiry or budget that has been passed, if any. An assistant may not retry past either:
+    a retry ignores an expiry, and spends again before `ctx.spend` checks the budget."""
     if isinstance(found, RunInfo):
         reasons = {each.reason for each in (yield from queries.members(found.id))}
     else:

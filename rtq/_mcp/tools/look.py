@@ -1,4 +1,4 @@
-"""Looking around: list_handlers, status and list_tasks."""
+"""Looking around: list_handlers, status, config and list_tasks."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ from rtq._mcp.answers import (
 )
 from rtq._mcp.tool import Request, tool
 from rtq._models.tasks import State
+from rtq._operator.fleet import config as fleet_config
 from rtq._operator.fleet import handlers
 from rtq._operator.fleet import status as fleet_status
 from rtq._operator.tasks import holds, queries
@@ -27,6 +28,7 @@ from rtq._operator.tasks.selection import Search, Selection
 from rtq._wording.words import occupied, one_line
 
 _QUEUES_SHOWN, _CONCERNS_SHOWN, _HOLDS_SHOWN, _BUILDS_SHOWN = 50, 20, 10, 20
+_APPS_SHOWN, _SETTINGS_SHOWN = 50, 100
 
 
 class ListedHandler(BaseModel):
@@ -130,6 +132,37 @@ async def status(request: Request) -> Status:
         needs_attention=[
             ListedConcern(words=each.words, next=next_call(request, each.next)) for each in concerns
         ],
+    )
+
+
+class InForce(BaseModel):
+    of: str
+    option: str
+    value: str
+    declared_by: str
+
+
+class Declared(BaseModel):
+    workers_by_app: dict[str, int]
+    in_force: list[InForce]
+    not_shown: int | None = None
+
+
+@tool("reads")
+async def config(request: Request, resource: str | None = None) -> Declared:
+    """The retention and the resources' limits in force, and which app declared each. The lowest
+    limit and the longest retention hold, even those of an app with no worker. `resource` keeps
+    only names that hold this text."""
+    found = await request.run(fleet_config.read())
+    settings = [each for each in found.resources if (resource or "") in (each.resource or "")]
+    settings = settings if resource else found.retention + settings
+    return Declared(
+        workers_by_app={app.name: app.workers for app in found.apps[:_APPS_SHOWN]},
+        in_force=[
+            InForce(of=it.subject, option=it.option, value=it.value, declared_by=it.sources)
+            for it in settings[:_SETTINGS_SHOWN]
+        ],
+        not_shown=len(settings[_SETTINGS_SHOWN:]) or None,
     )
 
 

@@ -30,7 +30,7 @@ class OutputPage(BaseModel):
 
 
 class _Place(NamedTuple):
-    """One entry may fill many pages."""
+    """A cursor. It can point inside a stream entry, since one entry may fill many pages."""
 
     after: int = 0
     chars: int = 0
@@ -66,7 +66,7 @@ def _text(entries: Sequence[StreamEntry]) -> str:
 
 
 def _next_entries(id: str, after: int) -> Op[tuple[list[StreamEntry], StreamEntry | None]]:
-    """Those that fit a page, or else a single long one; and the entry after them."""
+    """The entries that fit a page (at least one, however long), and the entry after them."""
     taken: list[StreamEntry] = []
     chars, follower = 0, MaskingFollower(id, after)
     while entries := (yield from follower.read()):

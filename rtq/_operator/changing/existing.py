@@ -19,7 +19,8 @@ Existing = dict[str, list[str]]
 
 
 def _approval_agrees(wanted: bool, stored: TaskInfo) -> bool:
-    """`TaskInfo` lacks the option. Until the task runs or is stopped, its waits show it."""
+    """`TaskInfo` has no `approval` field, so infer it from the task's waits and actions. That is
+    impossible once the task has run or was stopped, and then any value agrees."""
     if stored.attempts or stored.state in (State.FAILED, State.CANCELLED):
         return True
     awaited = any(wait.kind == "approval" for wait in stored.waiting_on)

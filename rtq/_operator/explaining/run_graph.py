@@ -18,8 +18,8 @@ _FIRST_READ, _LAST_READ, _PARENTS_READ = 1000, 250, 16
 _MAX_NODES = 60
 _WIDEST_UNFOLDED = 12
 _SINGLED_OUT = 3
-_NEEDS_A_PERSON = 1
-"""The `urgency` of a failure. Those of a question and of a hold are lower still."""
+_FAILED = 1
+"""The `urgency` of a failed task. Only held tasks and those that wait for a person sort earlier."""
 
 
 class Outline(NamedTuple):
@@ -112,7 +112,7 @@ def _split(alike: list[Member]) -> list[list[Member]]:
     """A small group is drawn task by task. A large one folds, except for a few that need help."""
     if len(alike) <= _WIDEST_UNFOLDED:
         return [[task] for task in alike]
-    singled_out = [task for task in alike if urgency(task) <= _NEEDS_A_PERSON][:_SINGLED_OUT]
+    singled_out = [task for task in alike if urgency(task) <= _FAILED][:_SINGLED_OUT]
     return [[task for task in alike if task not in singled_out], *([task] for task in singled_out)]
 
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import heapq
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from rtq._connections.ops import Op
 from rtq._models.tasks import TaskInfo
-from rtq._operator.explaining.runs import spread_discards, urgency
+from rtq._operator.explaining.runs import spent_with_descendants, spread_discards, urgency
 from rtq._operator.tasks import queries
 from rtq._operator.tasks.queries import Member
 
@@ -31,7 +31,7 @@ class TreeNode(NamedTuple):
     info: TaskInfo | None
     """None if it has just been erased."""
     spent: float
-    """With all that is below it."""
+    """Its own spending, and that of the tasks drawn below it."""
     below: list[TreeNode | Fold]
 
 
@@ -39,10 +39,9 @@ class TreeNode(NamedTuple):
 class _Node:
     task: Member
     spent: float
-    """With all that is drawn below it."""
+    """As in `TreeNode`."""
     urgency: int
-    """That of the most urgent task, of this one and those drawn below it."""
-    above: _Node | None
+    """The lowest `urgency` among this task and those drawn below it."""
     depth: int = 0
     drawn_under: _Node | None = None
     below: list[_Node] = field(default_factory=list)
@@ -52,21 +51,20 @@ def _arrange(members: Sequence[Member]) -> list[_Node]:
     """Returns the top level. Past `_DEPTH`, as in a chain of follow-ups, tasks are siblings."""
     nodes: dict[str, _Node] = {}
     top: list[_Node] = []
+    spent = spent_with_descendants(members)
     for task in members:  # Oldest first, so each comes after the one above it.
         above = nodes.get(task.above)
-        node = _Node(task, float(task.spent), urgency(task), above)
+        node = _Node(task, spent[task.id], urgency(task))
         if above:
             node.drawn_under = above if above.depth < _DEPTH else above.drawn_under
             node.depth = min(above.depth + 1, _DEPTH)
+            if node.drawn_under is not above:
+                above.spent -= node.spent
         (node.drawn_under.below if node.drawn_under else top).append(node)
         nodes[task.id] = node
     for node in reversed(nodes.values()):
-        if node.above and node.drawn_under:
+        if node.drawn_under:
             node.drawn_under.urgency = min(node.drawn_under.urgency, node.urgency)
-            node.above.spent += 0 if node.task.is_pooled else node.spent
-    for node in nodes.values():
-        if node.above and node.above is not node.drawn_under:
-            node.above.spent -= node.spent
     return top
 
 
@@ -88,16 +86,14 @@ def _choose(top: list[_Node], width: int) -> set[_Node]:
 
 
 def _fold(nodes: list[_Node]) -> Fold:
-    counts: Counter[str] = Counter()
-    lanes: dict[str, list[Member]] = defaultdict(list)
-    left = nodes[:]
+    names, counts, left = Counter[str](), Counter[str](), nodes[:]
     while left:
         node = left.pop()
+        names[node.task.name] += 1
         counts["discarded" if node.task.is_discarded else node.task.state] += 1
-        lanes[node.task.lane].append(node.task)
         left += node.below
-    names = [*dict.fromkeys(each[0].name for each in sorted(lanes.values(), key=len)[::-1])]
-    return Fold(names, counts, round(sum(node.spent for node in nodes), 9))
+    spent = round(sum(node.spent for node in nodes), 9)
+    return Fold([name for name, _ in names.most_common()], counts, spent)
 
 
 def tree(members: Sequence[Member]) -> Op[list[TreeNode | Fold]]:

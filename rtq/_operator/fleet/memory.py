@@ -59,21 +59,16 @@ def _memory_finding(memory: Memory) -> tuple[str, str]:
     if memory.used_bytes is None:
         return "unknown", "the server hides INFO; watch its memory by other means"
     if is_high(memory):
-        return "warning", (
-            f"Redis uses {use(memory)}, and at maxmemory it will refuse new tasks; "
-            "raise maxmemory, purge finished tasks, or lower retention's size"
-        )
+        remedy = "Raise maxmemory, purge finished tasks, or lower retention's size."
+        return "warning", f"{high_warning(memory)} {remedy}"
     return "ok", f"Redis uses {use(memory)}"
 
 
 def _retention_finding(memory: Memory) -> tuple[str, str]:
-    sizes = (
-        f"finished work takes {finished(memory)}, "
-        f"and failed runs {format_size(memory.failed_bytes)}"
-    )
     if has_too_many_failures(memory):
-        return "warning", f"{sizes}; retention keeps those, so retry or purge them"
-    return "ok", sizes
+        return "warning", failures_warning(memory)
+    failed = format_size(memory.failed_bytes)
+    return "ok", f"finished work takes {finished(memory)}, and failed runs {failed}"
 
 
 def findings() -> Op[list[Finding]]:

@@ -96,13 +96,7 @@ def root_of(info: TaskInfo) -> Op[tuple[TaskInfo, list[str]]]:
 
     If they lead in a circle, this also returns its ids.
     """
-    root, circle = yield from _unmasked_root_of(info)
-    return root if root is info else (yield from masked_tasks([root]))[0], circle
-
-
-def _unmasked_root_of(info: TaskInfo) -> Op[tuple[TaskInfo, list[str]]]:
-    """Masking each task on the way would double the calls that a long chain takes."""
-    root, path = info, {info.id: None}
+    root, path, circle = info, {info.id: None}, list[str]()
     while len(path) < MAX_DEPTH and (root is info or not subjects(root, *_FROM_OUTSIDE)):
         awaited = yield from tasks.infos(subjects(root, *ON_TASKS))
         if not awaited:
@@ -110,6 +104,8 @@ def _unmasked_root_of(info: TaskInfo) -> Op[tuple[TaskInfo, list[str]]]:
         root = min(awaited, key=lambda each: (_urgency(each), each.enqueued_at))
         if root.id in path:
             ids = list(path)
-            return root, ids[ids.index(root.id) :]
+            circle = ids[ids.index(root.id) :]
+            break
         path[root.id] = None
-    return root, []
+    # Only the root is masked. Masking each task on the way would double a long chain's calls.
+    return root if root is info else (yield from masked_tasks([root]))[0], circle
