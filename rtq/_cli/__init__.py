@@ -19,12 +19,12 @@ from rtq._wording.target import without_logins
 # Each section of the help, with the module of each command.
 _SECTIONS = {
     "Run": {"demo": "demo", "dev": "dev", "worker": "run", "monitor": "run"}
-    | {"submit": "submit", "mcp": "mcp"},
+    | {"submit": "submit", "mcp": "run"},
     "Watch the fleet": {
         "status": "status",
         "top": "status",
         "web": "web",
-        "resources": "resources",
+        "resources": "fleet",
         "handlers": "handlers",
         "config": "config",
         **dict.fromkeys(["workers", "events", "schedules", "doctor"], "fleet"),
@@ -39,7 +39,7 @@ _SECTIONS = {
     },
     "Act": dict.fromkeys(["retry", "cancel", "purge"], "act")
     | dict.fromkeys(["approve", "reject", "send"], "answer")
-    | dict.fromkeys(["pause", "resume"], "queues")
+    | dict.fromkeys(["pause", "resume"], "act")
     | {"breaker": "breaker", "migrate": "migrate"},
     "From inside a command task": {"attempt": "attempt"},
 }

@@ -1,39 +1,21 @@
-"""Changing tasks and runs: retry, cancel and purge."""
+"""Changing tasks, runs and queues: retry, cancel, purge, pause and resume."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from datetime import timedelta
-from typing import Any, NoReturn
+from typing import Any
 
 import click
 
 from rtq._api.actor import actor
-from rtq._cli import params
-from rtq._cli.change import (
-    carry_out,
-    note_option,
-    report,
-    targets,
-)
+from rtq._cli import output, params
+from rtq._cli.change import carry_out, note_option, targets
 from rtq._connections.link import Link
 from rtq._core import units
-from rtq._operator.changing import changes
-from rtq._operator.changing.changes import Change
+from rtq._operator.changing import changes, controls
 from rtq._operator.tasks import queries
 from rtq._operator.tasks.holds import Choice
 from rtq._operator.tasks.selection import Selection
-
-
-def _whole_run(chosen: Mapping[str, Any]) -> str | None:
-    """`--run` alone names one thing, as an id does, so nothing is asked."""
-    selection: Selection = chosen["selection"]
-    return None if chosen["ids"] else selection.whole_run
-
-
-def _act_on_run(link: Link, change: Change, id: str, chosen: Mapping[str, Any]) -> NoReturn:
-    acting = changes.apply_to_run(change, id, actor(), dry_run=chosen["dry_run"])
-    report(link.run(acting), chosen["as_json"])
 
 
 @click.command()
@@ -96,9 +78,8 @@ def retry(
         with_cancelled=bool(chosen["ids"] or selection.states),
         held=bool(selection.held),
     )
-    if (run := _whole_run(chosen)) and (note, budget, step, choice) == (None,) * 4:
-        _act_on_run(link, change, run, chosen)
-    carry_out(link, change, **chosen)
+    is_plain = (note, budget, step, choice) == (None,) * 4
+    carry_out(link, change, takes_runs=is_plain, **chosen)
 
 
 @click.command()
@@ -110,10 +91,7 @@ def cancel(link: Link, **chosen: Any) -> None:
     Tasks that depend on them fail, and their subtasks are cancelled. After --run alone, nothing
     more of the run starts.
     """
-    change = changes.cancel()
-    if run := _whole_run(chosen):
-        _act_on_run(link, change, run, chosen)
-    carry_out(link, change, **chosen)
+    carry_out(link, changes.cancel(), takes_runs=True, **chosen)
 
 
 @click.command()
@@ -130,6 +108,27 @@ def purge(link: Link, older_than: float | None, **chosen: Any) -> None:
     """
     chosen["everything"] |= older_than is not None
     change = changes.purge(link.run(queries.now()) - timedelta(seconds=older_than or 0))
-    if (run := _whole_run(chosen)) and older_than is None:
-        _act_on_run(link, change, run, chosen)
-    carry_out(link, change, **chosen)
+    carry_out(link, change, takes_runs=older_than is None, **chosen)
+
+
+def _pause(link: Link, queue: str, as_json: bool, *, paused: bool) -> None:
+    changed, words, warning = link.run(controls.set_paused(queue, paused, actor()))
+    output.report(as_json, {"queue": queue, "paused": paused, "changed": changed}, words)
+    if warning:
+        output.show(warning, stderr=True)
+
+
+@click.command()
+@click.argument("queue", type=params.NAME)
+@params.reporting
+def pause(link: Link, queue: str, as_json: bool) -> None:
+    """Stop workers from claiming a queue's tasks."""
+    _pause(link, queue, as_json, paused=True)
+
+
+@click.command()
+@click.argument("queue", type=params.NAME)
+@params.reporting
+def resume(link: Link, queue: str, as_json: bool) -> None:
+    """Let workers claim a paused queue's tasks again."""
+    _pause(link, queue, as_json, paused=False)

@@ -10,12 +10,7 @@ import click
 
 from rtq._api.actor import actor
 from rtq._cli import output, params
-from rtq._cli.change import (
-    carry_out,
-    note_option,
-    report,
-    targets,
-)
+from rtq._cli.change import carry_out, note_option, report, targets
 from rtq._cli.value import read_value
 from rtq._connections.link import Link
 from rtq._core.errors import Damaged

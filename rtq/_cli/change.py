@@ -95,7 +95,7 @@ def _confirm(question: str) -> bool:
         ) from None
 
 
-def apply(link: Link, change: Change, chosen: Targets, dry_run: bool) -> Result:
+def _apply(link: Link, change: Change, chosen: Targets, dry_run: bool) -> Result:
     with output.progress_bar() as bar:
         total = len(chosen.ids)
         row = bar.add_task(change.verb.capitalize(), total=total, visible=total > _AT_ONCE)
@@ -114,7 +114,12 @@ def carry_out(
     dry_run: bool,
     yes: bool,
     as_json: bool,
+    *,
+    takes_runs: bool = False,
 ) -> None:
+    """With `takes_runs`, --run alone changes the run itself. Like an id, it is not confirmed."""
+    if takes_runs and not ids and (run := selection.whole_run):
+        report(link.run(changes.apply_to_run(change, run, actor(), dry_run=dry_run)), as_json)
     if bool(ids) == bool(selection or everything):
         raise click.UsageError(
             f"say what to {change.verb}: either ids, or a filter such as --queue, or --all"
@@ -135,7 +140,7 @@ def carry_out(
         must_ask |= sys.stdin.isatty()  # A script that names its tasks is never asked.
     if must_ask and not (yes or dry_run or _confirm(_question(link, change, chosen))):
         sys.exit(1)
-    report(apply(link, change, chosen, dry_run), as_json)
+    report(_apply(link, change, chosen, dry_run), as_json)
 
 
 def report(result: Result, as_json: bool, status: int = 0) -> NoReturn:

@@ -50,7 +50,5 @@ def config(link: Link, forget: str | None, as_json: bool) -> None:
     if forget:
         link.run(stored.forget(forget, actor()))
     found = link.run(stored.read())
-    if as_json:
-        output.print_json(found)
-    else:
-        output.show(*([f"Forgot the app {forget}.", ""] if forget else []), *_report(found))
+    forgotten = [f"Forgot the app {forget}.", ""] if forget else []
+    output.report(as_json, found, *forgotten, *_report(found))

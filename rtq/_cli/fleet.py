@@ -1,4 +1,4 @@
-"""Reports on the fleet: workers, events, schedules and doctor."""
+"""Reports on the fleet: workers, events, schedules, resources and doctor."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from datetime import datetime
 
 import click
 from rich.table import Table
+from rich.text import Text
 
 from rtq._cli import output, params
 from rtq._cli.output import line, text
@@ -20,6 +21,7 @@ from rtq._core.units import format_duration
 from rtq._models.fleet import Event, WorkerInfo
 from rtq._operator.advice import step
 from rtq._operator.fleet import memory, status
+from rtq._operator.fleet.resources import size, usage
 from rtq._operator.tasks import queries
 from rtq._store import checks
 from rtq._wording.tones import event_tone
@@ -60,12 +62,9 @@ def workers(link: Link, as_json: bool) -> None:
         output.show(line("No worker is alive. ", output.next_step(step("worker", app=None))))
 
 
-def _print_event(event: Event, as_json: bool) -> None:
-    if as_json:
-        output.print_json(event)
-        return
+def _event_line(event: Event) -> Text:
     style = output.STYLES.get(event_tone(event.kind), "")
-    output.show(line(text(stamp(event.at), "dim"), " ", text(status.event_text(event), style)))
+    return line(text(stamp(event.at), "dim"), " ", text(status.event_text(event), style))
 
 
 @click.command()
@@ -88,7 +87,7 @@ def events(link: Link, follow: bool, limit: int, as_json: bool) -> None:
     with suppress(KeyboardInterrupt):
         while found or follow:
             for event in found:
-                _print_event(event, as_json)
+                output.report(as_json, event, _event_line(event))
                 last = event.id
             found = []
             if follow:
@@ -111,16 +110,35 @@ def events(link: Link, follow: bool, limit: int, as_json: bool) -> None:
 def schedules(link: Link, runs: int, as_json: bool) -> None:
     """List schedules and their next runs."""
     found = link.run(status.schedules(runs))
-    if as_json:
-        output.print_json(found)
-        return
     rows: list[tuple[object, ...]] = []
     for each in found:
         first, *later = [*map(stamp, each.next_runs)] or ["unknown"]
         name = line(each.id, text(" (overdue: no worker has it)" if each.overdue else "", "red"))
         rows += [(name, each.handler, each.timetable, first), *(("", "", "", run) for run in later)]
     headers = ["SCHEDULE~", "HANDLER~", "WHEN~", "NEXT RUNS"]
-    output.show(output.table(headers, rows) if rows else "No worker has declared a schedule.")
+    table = output.table(headers, rows) if rows else "No worker has declared a schedule."
+    output.report(as_json, found, table)
+
+
+@click.command()
+@click.argument("names", metavar="[NAME...]", type=params.RESOURCE, nargs=-1)
+@params.reporting
+def resources(link: Link, names: tuple[str, ...], as_json: bool) -> None:
+    """Show resources' limits, and how much of each is in use.
+
+    Without a NAME, it shows those that are declared, and some of a pattern's names that are in use.
+    """
+    found = link.run(usage(names))
+    rows: list[tuple[object, ...]] = []
+    for each in found:
+        note = text("tasks wait" * each.holds_tasks, "yellow")
+        rows += [
+            (each.name, it.kind, "" if it.used is None else f"{it.used:,.15g}", size(it), note)
+            for it in each.limits
+        ] or [(each.name, text("none", "dim"), "", "", "")]
+    headers = ["RESOURCE~", "LIMIT", ">USED", "OF", ""]
+    table = output.table(headers, rows) if rows else "No worker has declared a resource."
+    output.report(as_json, found, table)
 
 
 @click.command()
@@ -132,13 +150,7 @@ def doctor(link: Link, as_json: bool) -> None:
     """
     link.patience = 0.1  # Report a refusal at once, rather than retry it.
     findings = link.run(checks.examine(link.prefix)) + link.run(memory.findings())
-    if as_json:
-        output.print_json(findings)
-    else:
-        output.show(
-            output.table(
-                ["", "", "~"], [(output.word(f.level), f.check, f.message) for f in findings]
-            )
-        )
+    rows = [(output.word(each.level), each.check, each.message) for each in findings]
+    output.report(as_json, findings, output.table(["", "", "~"], rows))
     grave = {("eviction", "warning"), ("writes", "warning")}
     sys.exit(int(any(f.level == "error" or (f.check, f.level) in grave for f in findings)))

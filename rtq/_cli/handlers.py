@@ -52,7 +52,7 @@ def handlers(link: Link, name: str | None, as_json: bool) -> None:
     """List the handlers that workers have published, or describe one."""
     if name:
         handler = link.run(named(name))
-        output.print_json(handler) if as_json else output.show(*_in_detail(handler))
+        output.report(as_json, handler, *_in_detail(handler))
     else:
         found = link.run(published())
-        output.print_json(found) if as_json else output.show(_table(found))
+        output.report(as_json, found, _table(found))

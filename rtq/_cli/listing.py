@@ -3,24 +3,29 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 import click
 
 from rtq._cli import output, params
-from rtq._cli.selection import matching, selecting
+from rtq._cli.selection import selecting
 from rtq._connections.link import Link
 from rtq._core.text import plural
 from rtq._core.units import format_duration
 from rtq._models.tasks import State, TaskInfo
 from rtq._operator.advice import step
 from rtq._operator.tasks import queries
-from rtq._operator.tasks.selection import Search, Selection
+from rtq._operator.tasks.selection import Position, Search, Selection
 from rtq._operator.tasks.summaries import cause, detail
 from rtq._wording.words import one_line
 
 _LINES, _TASKS = 50, 1000
+
+
+def _matching(link: Link, search: Search, page: int) -> Iterator[tuple[TaskInfo, Position]]:
+    while not search.done:
+        yield from link.run(search.next_page(page))
 
 
 def _print_held(groups: Sequence[list[TaskInfo]]) -> None:
@@ -102,7 +107,7 @@ def list_tasks(
     single: list[TaskInfo] = []
     groups: dict[object, list[TaskInfo]] = defaultdict(list)
     count, more = 0, False
-    for info, at in matching(link, search, min(max_lines or max_tasks or 100, 100) + 1):
+    for info, at in _matching(link, search, min(max_lines or max_tasks or 100, 100) + 1):
         if more := (count == max_tasks > 0 or len(single) + len(groups) == max_lines):
             break
         # Whoever asks for one cause wants to see its tasks.

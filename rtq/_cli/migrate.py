@@ -30,9 +30,6 @@ def migrate(link: Link, as_json: bool) -> None:
             bar.update(rows[step.phase], completed=step.done, total=step.total, visible=True)
 
         migrated = link.run(migration.migrate(show))
-    if as_json:
-        output.print_json({"format": migration.FORMAT, "migrated": migrated})
-    elif migrated:
-        output.show(f"Migrated {link.namespace} to format {migration.FORMAT}.")
-    else:
-        output.show(f"{link.namespace} needs no migration.")
+    done = f"Migrated {link.namespace} to format {migration.FORMAT}."
+    words = done if migrated else f"{link.namespace} needs no migration."
+    output.report(as_json, {"format": migration.FORMAT, "migrated": migrated}, words)

@@ -101,3 +101,10 @@ def progress_bar() -> Progress:
 
 def print_json(value: object) -> None:
     click.echo(to_json(value))
+
+
+def report(as_json: bool, data: object, *for_people: RenderableType) -> None:
+    if as_json:
+        print_json(data)
+    else:
+        show(*for_people)

@@ -3,21 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import click
 
 from rtq._cli import params
-from rtq._connections.link import Link
-from rtq._models.tasks import State, TaskInfo
+from rtq._models.tasks import State
 from rtq._operator.tasks.holds import check_cause
-from rtq._operator.tasks.selection import Position, Search, Selection
-
-
-def matching(link: Link, search: Search, page: int = 100) -> Iterator[tuple[TaskInfo, Position]]:
-    while not search.done:
-        yield from link.run(search.next_page(page))
+from rtq._operator.tasks.selection import Selection
 
 
 def selecting(function: Callable[..., object]) -> Callable[..., object]:

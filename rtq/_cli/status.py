@@ -7,6 +7,7 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
+from datetime import datetime
 
 import click
 from rich.console import Group, RenderableType
@@ -113,32 +114,25 @@ def status(link: Link, as_json: bool) -> None:
     output.show(*_overview(link, fleet), *(["", *lines] if lines else []))
 
 
+def _failure_table(failures: list[TaskInfo], now: datetime) -> RenderableType:
+    rows = [
+        (info.id, info.name, relative(info.finished_at or now, now), one_line(info.error, 100))
+        for info in failures
+    ]
+    return output.table(["ID", "HANDLER", "WHEN", "ERROR~"], rows)
+
+
 def _screen(
     link: Link, fleet: Fleet, per_second: dict[str, float], failures: list[TaskInfo]
 ) -> RenderableType:
-    parts = [*_overview(link, fleet), ""]
-    parts.append(
-        text("Per second: " + ", ".join(f"{rate:,.1f} {what}" for what, rate in per_second.items()))
-    )
+    flow = ", ".join(f"{rate:,.1f} {what}" for what, rate in per_second.items())
+    parts = [*_overview(link, fleet), "", text(f"Per second: {flow}")]
     if fleet.breakers:
         parts.append(output.section("Breakers", breaker_table(fleet.breakers[:_SHOWN], fleet.now)))
     if fleet.workers:
         parts.append(output.section("Workers", worker_table(fleet.workers[:_SHOWN], fleet.now)))
     if failures:
-        rows = [
-            (
-                info.id,
-                info.name,
-                relative(info.finished_at or fleet.now, fleet.now),
-                one_line(info.error, 100),
-            )
-            for info in failures
-        ]
-        parts.append(
-            output.section(
-                "Recent failures", output.table(["ID", "HANDLER", "WHEN", "ERROR~"], rows)
-            )
-        )
+        parts.append(output.section("Recent failures", _failure_table(failures, fleet.now)))
     return Group(*parts)
 
 
