@@ -92,6 +92,8 @@ def wait_for(
                     teller.tell(root)
             left = deadline - time.monotonic()
             if not unfinished or left <= 0:
+                # Each round reads only the first tasks, and the others may have finished by now.
+                latest |= {each.id: each for each in link.run(queries.tasks(unfinished))}
                 return [latest[id] for id in ids]
             link.run(queries.await_task(unfinished[0], min(left, _REVIEW_SECONDS)))
             latest |= {info.id: info for info in link.run(queries.tasks(unfinished[:_REVIEWED]))}
@@ -132,7 +134,7 @@ def wait(
     params.require_one(ids, run)
     if run:
         whole = _wait_for_run(link, run, timeout)
-        output.print_json(whole) if as_json else output.show(run_report.headline(whole))
+        output.report(as_json, whole, run_report.headline(whole))
         if whole.state != "completed":
             output.show(output.next_step(step("why", run=run)), stderr=True)
         sys.exit(exit_status([whole]))

@@ -9,7 +9,9 @@ import pytest
 
 import rtq
 from rtq._attempts.reports import failure_report
+from rtq._cli import wait
 from rtq._maintenance.scheduler import fire_due
+from rtq._operator.tasks import queries
 from rtq._store.schedules import Ticker
 from tests.support.rig import ids
 
@@ -165,6 +167,22 @@ def test_the_exit_status_of_wait_tells_the_outcome(rig, cli):
     cli("wait", cancelled.id, status=3)
     cli("wait", waiting.id, "--timeout", "50ms", status=124)
     cli("wait", "nobody", status=2)
+
+
+def test_a_wait_that_times_out_prints_every_result_that_is_in(rig, cli, monkeypatch):
+    stuck, done = rig.add(approval=True), rig.add()
+    await_task = queries.await_task
+
+    def complete_meanwhile(id, seconds):
+        for claim in rig.claim():
+            rig.complete(claim, 7)
+        return await_task(id, seconds)
+
+    monkeypatch.setattr(wait, "_REVIEWED", 1)
+    monkeypatch.setattr(queries, "await_task", complete_meanwhile)
+    waited = cli("wait", stuck.id, done.id, "--timeout", "1s", status=124)
+    assert waited.stdout == "7\n"
+    assert done.id not in waited.stderr
 
 
 @pytest.mark.parametrize(
