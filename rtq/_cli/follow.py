@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import click
 
@@ -16,6 +17,7 @@ from rtq._operator.tasks.transcript import (
     MaskingFollower,
     OutputChunk,
     OutputReader,
+    Passage,
     Transcript,
     plain,
 )
@@ -64,23 +66,35 @@ class _Printer:
 
     def __init__(self) -> None:
         self._transcript = Transcript()
-        self._unfinished: str | None = None
-        """The kind of the last passage, if it left the cursor in mid-line."""
+        self._unfinished: Passage | None = None
+        """The last passage, if it left the cursor in mid-line."""
+        self._waiting: list[Passage] = []
+        """Text of the other kind, which would break that line."""
 
     def print(self, entries: Sequence[StreamEntry]) -> None:
         for passage in self._transcript.add(entries):
-            if not (passage.continues and passage.kind == self._unfinished):
-                self.end_line()
-            if passage.kind in ("emit", "output"):
-                click.echo(passage.text, nl=False)
-                self._unfinished = None if passage.text.endswith("\n") else passage.kind
-            elif passage.text:
-                _remark(passage.text.rstrip())
+            is_part_of_a_line = passage.continues or not passage.text.endswith("\n")
+            if is_part_of_a_line and self._unfinished and self._unfinished.kind != passage.kind:
+                self._waiting.append(passage)
+                continue
+            if not passage.continues:
+                self.end_lines()
+            self._write(passage)
 
-    def end_line(self) -> None:
-        if self._unfinished:
-            click.echo()
-        self._unfinished = None
+    def _write(self, passage: Passage) -> None:
+        if passage.kind in ("emit", "output"):
+            click.echo(passage.text, nl=False)
+            self._unfinished = None if passage.text.endswith("\n") else passage
+        elif passage.text:
+            _remark(passage.text.rstrip())
+        if not self._unfinished:
+            waiting, self._waiting = self._waiting, []
+            for each in waiting:
+                self._write(each)
+
+    def end_lines(self) -> None:
+        while self._unfinished:
+            self._write(replace(self._unfinished, text="\n"))
 
 
 def _print_json_lines(entries: Sequence[StreamEntry]) -> None:
@@ -113,4 +127,4 @@ def stream(link: Link, id: str, follow: bool, after: int | None, as_json: bool) 
         is_new = any(each.kind in ("emit", "output") and each.at > began for each in entries)
         if not follow and (is_new or not entries):
             break
-    printer.end_line()
+    printer.end_lines()

@@ -7,6 +7,7 @@ import pytest
 
 import rtq
 from rtq._attempts.writes import Emit
+from rtq._cli import follow
 from rtq._codec import values
 from rtq._store import tasks
 from tests.support.meter import SCRIPTS, calls
@@ -53,6 +54,23 @@ def test_stream_prints_tokens_as_running_text(app, cli, play):
     play.drain()
     said = "To be,\nTO BE,\nor not\nOR NOT\n3\npostgres://app:***@db\n"
     assert cli("stream", task.id).stdout == said
+
+
+def test_stream_keeps_lines_whole_when_tokens_arrive_one_at_a_time(app, cli, play, monkeypatch):
+    @app.task
+    def answer():
+        for token in ("To", " be,\n", "or", " not"):
+            rtq.current().emit(token)
+            print(token.upper(), end="", flush=True)
+
+    def one_at_a_time(printer, entries, print_batch=follow._Printer.print):
+        for entry in entries:
+            print_batch(printer, [entry])
+
+    task = answer.enqueue()
+    play.drain()
+    monkeypatch.setattr(follow._Printer, "print", one_at_a_time)
+    assert cli("stream", task.id, "--follow").stdout == "To be,\nTO BE,\nor not\nOR NOT\n"
 
 
 def test_stream_goes_on_after_a_cursor(cli, play, talk):
