@@ -104,21 +104,23 @@ def test_run_now_runs_once_for_a_repeat_and_for_two_people(ada, grace, site):
 
 def test_a_pause_that_was_undone_is_not_made_again(ada, grace, site):
     site.add()
-    page = ada.open("/queues")
+    page, older_tab = ada.open("/queues"), ada.open("/queues")
     ada.press(page, "Pause")
     ada.press(page, "Pause")
     grace.press(grace.open("/queues"), "Resume")
-    assert "was resumed by grace" in ada.press(page, "Pause", 409).text
+    ada.press(page, "Pause")  # She did pause it, so a repeat must not say that nothing was done.
+    assert "was resumed by grace" in ada.press(older_tab, "Pause", 409).text
     assert not ada.open("/queues").one("tbody").all(".state")
 
 
 def test_a_reset_does_not_close_a_later_opening(ada, grace, site):
     site.resource("llm")
     site.app.breaker("llm").open("1h")
-    page = ada.open("/resources")
+    page, older_tab = ada.open("/resources"), ada.open("/resources")
     ada.press(page, "Reset")
     grace.press(grace.open("/resources"), "Open the breaker", resource="llm", duration="1h")
-    assert "was opened by grace" in ada.press(page, "Reset", 409).text
+    ada.press(page, "Reset")
+    assert "was opened by grace" in ada.press(older_tab, "Reset", 409).text
     assert site.app.breaker("llm").state == "open"
 
 
