@@ -13,6 +13,7 @@ from starlette.responses import HTMLResponse, Response
 
 from rtq._calls.calls import COMMAND
 from rtq._codec.values import to_json
+from rtq._operator.changing.changes import PAST
 from rtq.web import _assets, _wording
 from rtq.web._links import Links
 
@@ -39,7 +40,8 @@ _templates = jinja2.Environment(
 )
 _templates.filters |= _wording.FILTERS
 _templates.globals |= {
-    "RUNNING": ["claimed", "in_progress"],
+    "GROUPS": _wording.GROUPS,
+    "PAST": PAST,
     "COMMAND": COMMAND,
     "nonce": lambda: secrets.token_hex(8),
 }

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import TypeAlias
 
 from starlette.concurrency import run_in_threadpool
@@ -27,7 +28,7 @@ from rtq._wording.logs import log
 from rtq.web import _render, _wording
 from rtq.web._console import Console
 from rtq.web._links import own_path
-from rtq.web._pages import actions, bulk, config, fleet, overview, retry, run, submit, task, tasks
+from rtq.web._pages import actions, bulk, fleet, overview, retry, run, submit, task, tasks
 from rtq.web._visit import Visit
 
 _Page: TypeAlias = Callable[[Visit], Response]
@@ -39,12 +40,13 @@ _ROUTES: dict[str, _Page] = {
     "GET /find": tasks.find,
     "GET /task": task.page,
     "GET /task.json": task.as_json,
+    "GET /task/news": task.news,
     "GET /stream": task.stream,
     "GET /retry": retry.page,
     "GET /run": run.page,
     "GET /resources": fleet.resources,
     "GET /workers": fleet.workers,
-    "GET /config": config.page,
+    "GET /config": fleet.declarations,
     "GET /schedules": fleet.schedules,
     "GET /events": fleet.events,
     "GET /bulk": bulk.count,
@@ -58,8 +60,8 @@ _ROUTES: dict[str, _Page] = {
     "POST /task/send": actions.send,
     "POST /run/retry": actions.retry_run,
     "POST /run/cancel": actions.cancel_run,
-    "POST /queue/pause": actions.pause,
-    "POST /queue/resume": actions.resume,
+    "POST /queue/pause": partial(actions.set_paused, paused=True),
+    "POST /queue/resume": partial(actions.set_paused, paused=False),
     "POST /breaker/open": actions.open_breaker,
     "POST /breaker/reset": actions.reset_breaker,
     "POST /schedule/run": actions.run_schedule,

@@ -9,7 +9,6 @@ from starlette.datastructures import QueryParams
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from rtq._codec import values
 from rtq._connections.ops import Op
 from rtq._core import units
 from rtq._core.errors import InvalidInput, InvalidState
@@ -36,12 +35,17 @@ class Visit:
         self.is_refresh = "rtq-refresh" in request.headers
         """The script is bringing an open page up to date."""
         self.wants_json = _render.wants_json(request)
-        self.read_at = 0
-        """The server's time in milliseconds, from before the page read anything else."""
+        self.now = units.from_ms(0)
+        """The server's time, from before the page read anything else."""
         self._request = request
 
     def read_clock(self) -> None:
-        self.read_at = round(self.run(queries.now()).timestamp() * 1000)
+        self.now = self.run(queries.now())
+
+    @property
+    def read_at(self) -> int:
+        """`now`, in milliseconds."""
+        return round(self.now.timestamp() * 1000)
 
     @property
     def intent(self) -> Intent:
@@ -87,13 +91,11 @@ class Visit:
             template,
             status,
             namespace=self.console.namespace,
+            now=self.now,
             read_at=self.read_at,
             can_act=not self.console.read_only,
             **context,
         )
-
-    def json(self, value: object) -> Response:
-        return Response(values.to_json(value, indent=2), media_type="application/json")
 
     def done(self, words: str, page: str, *, go_there: bool = False) -> Response:
         """A change was made, which `page` shows. With the script, the person stays where they are,

@@ -20,6 +20,16 @@ from rtq.web._drawing import charts
 
 _UNITS = (("y", words.YEAR_SECONDS), ("d", 86_400), ("h", 3600), ("m", 60), ("s", 1))
 
+# The states as tabs and columns name them.
+GROUPS = {
+    "Pending": ["pending"],
+    "Ready": ["ready"],
+    "Running": ["claimed", "in_progress"],
+    "Completed": ["completed"],
+    "Failed": ["failed"],
+    "Cancelled": ["cancelled"],
+}
+
 
 def label(word: str) -> str:
     return word.replace("_", " ")
@@ -96,18 +106,12 @@ def key(value: object) -> str:
 
 
 _BY_THEIR_OWN_NAMES: list[Callable[..., Any]] = [
-    *(tones.tone, tones.event_tone),
     *(label, sentence, number, rate, ago, call, pretty, arguments),
-    *(standing, worker_command, clip_start, sum_of, key),
-    *(clip, plural, charts.sparkline, charts.shares, transcript.plain),
+    *(standing, worker_command, clip_start, sum_of, key, clip, plural),
+    *(tones.tone, tones.event_tone, charts.sparkline, charts.shares, transcript.plain),
     *(words.stamp, words.one_line, words.value_text, words.occupied, words.tally),
-    *(
-        summaries.detail,
-        summaries.step_result,
-        summaries.was_cancelled,
-        phrases.breaker_cause,
-        resources.next_probe,
-    ),
+    *(summaries.detail, summaries.step_result, summaries.was_cancelled),
+    *(phrases.breaker_cause, resources.next_probe),
 ]
 FILTERS = {each.__name__: each for each in _BY_THEIR_OWN_NAMES} | {
     "duration": format_duration,

@@ -85,7 +85,7 @@ def test_nothing_moves_under_the_pointer_and_a_late_click_is_told_who_answered(t
         other = context.new_page()
         other.goto(f"{base}/task?id={second.id}")
         button(other, "Reject").click()
-        expect(row).to_contain_text("This has changed")
+        expect(row).to_contain_text("Rejected by grace.")
     assert button(row, "Approve").bounding_box() == box
     click(tab)
     expect(row).to_contain_text("was rejected by grace")
@@ -140,6 +140,9 @@ def test_a_change_whose_answer_is_lost_says_so_and_then_says_what_happened(tab, 
         route.fetch()
         route.abort()
 
+    # The last route comes first. Being signed out meanwhile says nothing about the change.
+    signed_out = {"status": 401, "json": {"message": "This console needs its token."}}
+    tab.route("**/task/approve", lambda route: route.fulfill(**signed_out), times=1)
     tab.route("**/task/approve", lose_the_answer, times=1)
     row = request(tab, "Publish owls?")
     button(row, "Approve").click()

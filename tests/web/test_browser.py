@@ -53,9 +53,11 @@ def shared(browser, tmp_path_factory):
 @pytest.fixture
 def tab(browser, shared, request):
     """Signed in. `tab.visit` opens a page, and no page may break its policy or throw."""
-    way = getattr(request, "param", "alone")
+    kind = getattr(request, "param", "alone")
+    way = "mounted" if kind == "mounted" else "alone"
+    device = {"timezone_id": "Asia/Kathmandu", "locale": "en-GB", "has_touch": kind == "touch"}
     base, problems = shared.bases[way], []
-    with browser.new_context(timezone_id="Asia/Kathmandu", locale="en-GB") as context:
+    with browser.new_context(**device) as context:
         context.add_cookies([{"name": "user", "value": "grace", "url": f"{base}/"}])
         page = context.new_page()
         page.on("pageerror", problems.append)

@@ -89,7 +89,7 @@ def test_dev_serves_the_console_of_the_apps_own_namespace(fleets):
 def test_the_demo_keeps_a_fleet_busy_until_it_is_interrupted(fleets):
     process = fleets("redis://unused").start("demo", "--web")
     client = client_of(process)
-    wanted = ("has no total", "No worker can run", "deploy(")
+    wanted = ("has no total", "No worker can run", "<code>deploy</code> run?")
     until(lambda: all(words in client.get("/").text for words in wanted), timeout=60, every=0.5)
     children = children_of(process.pid)
     process.send_signal(signal.SIGINT)

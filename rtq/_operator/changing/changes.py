@@ -28,7 +28,7 @@ from rtq._operator.tasks.selection import Search, Selection
 from rtq._store import actions, fleet
 from rtq._store.actions import CancelledWithSpawner as CancelledWithSpawner
 from rtq._store.actions import Manner, ParentFailed, Refusals
-from rtq._store.requests import PAST
+from rtq._store.requests import PAST as PAST
 from rtq._store.requests import Intent as Intent
 from rtq._wording.phrases import command
 from rtq._wording.words import one_line, tally

@@ -65,17 +65,9 @@ def cancel_run(visit: Visit) -> Response:
     return _change_run(visit, changes.cancel())
 
 
-def _set_paused(visit: Visit, paused: bool) -> Response:
+def set_paused(visit: Visit, *, paused: bool) -> Response:
     result = visit.run(controls.set_paused(visit.name("queue"), paused, visit.person, visit.intent))
     return visit.done(result.words, visit.links.to("/queues"))
-
-
-def pause(visit: Visit) -> Response:
-    return _set_paused(visit, True)
-
-
-def resume(visit: Visit) -> Response:
-    return _set_paused(visit, False)
 
 
 def open_breaker(visit: Visit) -> Response:

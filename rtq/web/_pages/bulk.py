@@ -123,7 +123,7 @@ def count(visit: Visit) -> Response:
     return visit.page(
         "bulk_count.html",
         verb=verb,
-        fields=filters.fields(filters.read(visit)),
+        fields=filters.fields(visit),
         states=wanted.states,
         ticks=[tick for tick in ticks if tick.rpartition(" ")[2] in ids],
         is_chosen=is_chosen,
@@ -140,7 +140,6 @@ def count(visit: Visit) -> Response:
         examples=examples,
         hold=hold,
         meanings=holds.MEANINGS,
-        now=units.from_ms(visit.read_at),
     )
 
 
@@ -155,14 +154,14 @@ def apply(visit: Visit) -> Response:
     for ticked in _ticked(visit).values():
         states |= ticked
     result = _apply(visit, replace(visit.intent, states=states))
-    # These were counted, and went with a spawner before their own purge.
+    # These were counted, and went with a spawner before their own cancel.
     early = sum(isinstance(why, CancelledWithSpawner) for why in result.refused.values())
     refusals = [why for why in result.refused.values() if not isinstance(why, CancelledWithSpawner)]
     visit.console.note_change()
     return visit.page(
         "bulk_apply.html",
         verb=verb,
-        fields=filters.fields(filters.read(visit)),
+        fields=filters.fields(visit),
         carried={name: visit.text(name) for name in ("seen", "count", "pieces", "note", "budget")},
         total=visit.number("total") or 0,
         piece=piece + 1 if piece + 1 < pieces else None,

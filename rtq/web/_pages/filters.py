@@ -5,6 +5,9 @@ from __future__ import annotations
 from rtq._operator.tasks.sift import Filter
 from rtq.web._visit import Visit
 
+_TEXT_FIELDS = ["queue", "handler", "tenant", "needs", "run", "error", "text", "cause"]
+_TEXT_FIELDS += ["other_than", "unapproved", "held"]
+
 
 def read(visit: Visit) -> Filter:
     states = [state for state in visit.fields.getlist("state") if state]
@@ -25,19 +28,7 @@ def read(visit: Visit) -> Filter:
     )
 
 
-def fields(wanted: Filter) -> dict[str, object]:
-    every = {
-        "state": wanted.states,
-        "queue": wanted.queue,
-        "handler": wanted.name,
-        "tenant": wanted.tenant,
-        "needs": wanted.needs,
-        "run": wanted.run,
-        "error": wanted.error,
-        "text": wanted.text,
-        "cause": wanted.cause,
-        "other_than": " ".join(wanted.other_than),
-        "unapproved": wanted.unapproved and "1",
-        "held": "1" if wanted.held is True else wanted.held,
-    }
+def fields(visit: Visit) -> dict[str, object]:
+    """The filter's fields that are not blank, to pass on in a link or a form."""
+    every = {"state": read(visit).states} | {name: visit.text(name) for name in _TEXT_FIELDS}
     return {name: value for name, value in every.items() if value}

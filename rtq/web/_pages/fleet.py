@@ -1,20 +1,21 @@
-"""Resources, workers, schedules and events."""
+"""Resources, workers, what apps have declared, schedules and events."""
 
 from __future__ import annotations
 
 from starlette.responses import Response
 
+from rtq._models.config import EARLIER
 from rtq._models.fleet import Event
+from rtq._operator.fleet import config, status
 from rtq._operator.fleet import events as stored_events
 from rtq._operator.fleet import resources as stored_resources
 from rtq._operator.fleet import schedules as stored_schedules
-from rtq._operator.fleet import status
-from rtq._operator.tasks import excerpts, queries
+from rtq._operator.tasks import excerpts
 from rtq.web._links import Links
 from rtq.web._visit import Visit
 
 _NEXT_RUNS = 2
-_EVENTS_SHOWN = 100
+_EVENTS_SHOWN, _SETTINGS_SHOWN = 100, 500
 
 
 def resources(visit: Visit) -> Response:
@@ -26,18 +27,29 @@ def resources(visit: Visit) -> Response:
         more=more,
         impacts=visit.run(stored_resources.impacts(breakers)),
         name=visit.text("name"),
-        now=visit.run(queries.now()),
     )
 
 
 def workers(visit: Visit) -> Response:
-    found = visit.run(status.workers())
-    return visit.page("workers.html", workers=found, now=visit.run(queries.now()))
+    return visit.page("workers.html", workers=visit.run(status.workers()))
+
+
+def declarations(visit: Visit) -> Response:
+    declared = visit.run(config.read())
+    settings = declared.retention + declared.resources
+    return visit.page(
+        "config.html",
+        declared=declared,
+        settings=settings[:_SETTINGS_SHOWN],
+        not_shown=len(settings[_SETTINGS_SHOWN:]),
+        earlier=EARLIER,
+        forget=config.forget_command,
+    )
 
 
 def schedules(visit: Visit) -> Response:
     found = visit.run(stored_schedules.with_last_tasks(_NEXT_RUNS))
-    return visit.page("schedules.html", schedules=found, now=visit.run(queries.now()))
+    return visit.page("schedules.html", schedules=found)
 
 
 def _page_about(event: Event, links: Links) -> str:
@@ -63,5 +75,4 @@ def events(visit: Visit) -> Response:
         is_first_page=not visit.text("before"),
         topics=stored_events.TOPICS,
         topic=topic,
-        now=visit.run(queries.now()),
     )

@@ -26,7 +26,7 @@ def _interest(queue: QueueInfo) -> tuple[bool, int]:
 def _read(visit: Visit) -> Overview:
     """A shared reading may be older than this visit, and the page's forms must carry its time."""
     overview = visit.console.overview(may_share=visit.is_refresh)
-    visit.read_at = round(overview.attention.fleet.now.timestamp() * 1000)
+    visit.now = overview.attention.fleet.now
     return overview
 
 
@@ -42,7 +42,6 @@ def home(visit: Visit) -> Response:
         fleet=fleet,
         memory=memory,
         impacts=visit.run(resources.impacts(fleet.breakers[:_BREAKERS_SHOWN])),
-        now=fleet.now,
         counts=fleet.counts(),
         queues=sorted(busiest, key=lambda queue: queue.name),
         flows=flows,

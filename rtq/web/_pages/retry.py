@@ -29,10 +29,5 @@ def page(visit: Visit) -> Response:
         found = visit.run(excerpts.steps(id, _STEPS_SHOWN, visit.number("step")))
         steps, more = [*reversed(found.numbered.values())], found.earlier
     return visit.page(
-        "retry.html",
-        info=info,
-        can_retry=can_retry(info),
-        rewind=rewind,
-        steps=steps,
-        more=more,
+        "retry.html", info=info, can_retry=can_retry(info), rewind=rewind, steps=steps, more=more
     )

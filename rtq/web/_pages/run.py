@@ -30,7 +30,7 @@ def page(visit: Visit) -> Response:
             return RedirectResponse(visit.links.run(member.run_id), 303)
         raise
     is_thorough, size = bool(visit.text("thorough")), sum(run.counts.values())
-    now, outline = visit.run(queries.now()), visit.run(run_graph.outline(run, whole=is_thorough))
+    outline = visit.run(run_graph.outline(run, whole=is_thorough))
     standings = {task.id: runs.standing(task) for task in outline.members}
     urgent = sorted(outline.members, key=runs.urgency)
     foremost = visit.run(excerpts.tasks([task.id for task in urgent[:_URGENT_LISTED]]))
@@ -40,12 +40,11 @@ def page(visit: Visit) -> Response:
         listed = visit.run(excerpts.tasks(costliest))
     is_whole = is_thorough or size <= _EXPLAINED_WHOLE or run.state in ("completed", "cancelled")
     subject = None if is_whole else next(iter(foremost), None)
-    explaining = explain(subject, now) if subject else runs.explain_run(run, now)
+    explaining = explain(subject, visit.now) if subject else runs.explain_run(run, visit.now)
     return visit.page(
         "run.html",
         run=run,
         size=size,
-        now=now,
         explanation=briefly(visit, explaining),
         subject=subject,
         is_thorough=is_thorough,

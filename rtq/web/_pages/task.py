@@ -7,13 +7,16 @@ from typing import TypeVar
 
 from starlette.responses import RedirectResponse, Response
 
+from rtq._codec.values import to_json
 from rtq._connections.ops import Op
+from rtq._core import units
 from rtq._core.errors import TaskNotFound
 from rtq._models.tasks import RunInfo, TaskInfo
 from rtq._operator.changing import changes
 from rtq._operator.explaining.explain import explain
 from rtq._operator.fleet import attention
 from rtq._operator.tasks import excerpts, queries, waits
+from rtq.web import _render
 from rtq.web._drawing import timeline
 from rtq.web._pages.retry import can_retry
 from rtq.web._visit import Visit
@@ -48,14 +51,12 @@ def page(visit: Visit) -> Response:
         with suppress(TaskNotFound):  # A plan's id is easily taken for a task's.
             return RedirectResponse(visit.links.run(visit.run(queries.run(id)).id), 303)
         raise
-    now = visit.run(queries.now())
     steps = visit.run(excerpts.steps(id, _STEPS_SHOWN, visit.number("step")))
     most_attempts = len(info.attempts) if visit.text("all_attempts") else _ATTEMPTS_SHOWN
     return visit.page(
         "task.html",
         info=info,
-        now=now,
-        explanation=briefly(visit, explain(info, now)),
+        explanation=briefly(visit, explain(info, visit.now)),
         is_thorough=bool(visit.text("thorough")),
         is_whole=bool(visit.text("whole")),
         whole_step=visit.text("whole") and visit.number("step"),
@@ -65,7 +66,7 @@ def page(visit: Visit) -> Response:
         unread=visit.run(queries.unread_signals(info)),
         subtasks=visit.run(excerpts.within(_CALLS_TO_COUNT, changes.subtasks([id]))),
         steps=steps,
-        timeline=timeline.draw(info, steps, now, most_attempts),
+        timeline=timeline.draw(info, steps, visit.now, most_attempts),
         run=_run_of(visit, info),
         parents=(parent_count, info.parents[:_RELATIVES_SHOWN]),
         children=visit.run(queries.children(id, _RELATIVES_SHOWN)),
@@ -80,5 +81,17 @@ def stream(visit: Visit) -> Response:
     return visit.page("stream.html", id=id, stream=found, attempt=visit.number("attempt"))
 
 
+def news(visit: Visit) -> Response:
+    """Who acted on the task after `seen_at`. An open page asks when a question has gone."""
+    seen_at = units.from_ms(visit.number("seen_at") or 0)
+    for info in visit.run(excerpts.tasks([visit.name("id")])):
+        for action in info.actions:
+            if info.enqueued_at <= seen_at < action.at:
+                done = changes.PAST[action.kind].capitalize()
+                return _render.message(f"{done} by {action.by or 'someone else'}.")
+    return _render.message("This has changed since it was shown.")
+
+
 def as_json(visit: Visit) -> Response:
-    return visit.json(visit.run(queries.task(visit.name("id"))))
+    info = visit.run(queries.task(visit.name("id")))
+    return Response(to_json(info, indent=2), media_type="application/json")

@@ -19,7 +19,7 @@ _CHEAP_TO_REPEAT = 1000
 
 def listing(visit: Visit) -> Response:
     wanted = filters.read(visit)
-    fields, totals = filters.fields(wanted), visit.run(sift.totals(wanted))
+    fields, totals = filters.fields(visit), visit.run(sift.totals(wanted))
     # A search fills one page from several pieces, and these say how far it has come.
     shown, passed = visit.counts("shown", "passed")
     shown = min(shown, _PAGE - 1)
@@ -29,7 +29,6 @@ def listing(visit: Visit) -> Response:
     return visit.page(
         "tasks.html",
         tasks=visit.run(excerpts.tasks(piece.ids)),
-        now=units.from_ms(visit.read_at),
         wanted=wanted,
         fields=fields,
         # The queue keeps counts by queue and by run, and they would mislead under other filters.

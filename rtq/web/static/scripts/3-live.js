@@ -64,7 +64,7 @@ function update(fresh) {
   // A page that got shorter would scroll.
   page.style.minHeight = still.length ? `${page.offsetHeight}px` : "";
   document.title = fresh.title;
-  morph(page, fresh.getElementById("page"), { kept, still });
+  watchingForms(() => morph(page, fresh.getElementById("page"), { kept, still }));
   dispatchEvent(new Event("rtq:changed"));
   return still.length > 0;
 }

@@ -2,6 +2,8 @@
 
 const SHOWN_MS = 5000;
 const UNKNOWN = "This may have been done. The page keeps sending it, and will say what happened.";
+// The person is signed out, or Redis is away.
+const SAYS_NOTHING_OF_THE_CHANGE = [401, 403, 503];
 let toastTimer = 0;
 
 function toast(words, tone) {
@@ -34,21 +36,24 @@ function say(row, words, tone) {
   if (!row || unsaid.has(row)) toast(words, tone);
 }
 
-function sayIsGone(row) {
+async function sayIsGone(row) {
+  const isExplained = () => row.matches("[data-acted], :has(.outcome)") || unsaid.has(row);
   // A table's row may only have moved to another page of the list.
-  if (row.matches("tr, [data-acted]") || row.querySelector(".outcome") || unsaid.has(row)) return;
+  if (row.matches("tr") || isExplained()) return;
+  const news = row.dataset.news && (await fetchJson(row.dataset.news));
+  const words = news?.ok ? news.message : "This has changed since it was shown.";
   const note = row.querySelector("textarea")?.value ? " Your note has not been sent." : "";
-  unsaid.set(row, { words: `This has changed since it was shown.${note}`, tone: "wait" });
+  if (!isExplained()) unsaid.set(row, { words: words + note, tone: "wait" });
+  sayWhatCanBeSaid();
 }
 
 addEventListener("rtq:changed", sayWhatCanBeSaid);
 
 // The answer has `is_unknown` if the change may have been made.
-async function post(url, body) {
+async function fetchJson(url, options = {}) {
   try {
     const response = await fetch(url, {
-      method: "POST",
-      body,
+      ...options,
       headers: { Accept: "application/json" },
       redirect: "manual",
       signal: AbortSignal.timeout(30_000),
@@ -70,14 +75,14 @@ async function post(url, body) {
 // The server acts on a form only once, so the way to learn what happened is to send it again.
 async function send(form, button, row) {
   const url = button?.getAttribute("formaction") ?? form.getAttribute("action");
-  const body = new URLSearchParams(new FormData(form, button));
-  let answer = await post(url, body);
+  const options = { method: "POST", body: new URLSearchParams(new FormData(form, button)) };
+  let answer = await fetchJson(url, options);
   if (!answer.is_unknown) return answer;
   do {
     say(row, UNKNOWN, "wait");
     await sleep(RETRY_MS);
-    answer = await post(url, body);
-  } while (answer.is_unknown || !answer.status || answer.status === 503);
+    answer = await fetchJson(url, options);
+  } while (!answer.status || SAYS_NOTHING_OF_THE_CHANGE.includes(answer.status));
   return answer;
 }
 
@@ -87,6 +92,9 @@ addEventListener("submit", async (event) => {
   event.preventDefault();
   if (form.matches("[aria-busy], [data-done]")) return;
   const row = form.popover ? null : rowOf(form);
+  if (row && wasTappedTooSoon(form)) {
+    return toast("This had just moved, so nothing was sent. Check it, and tap again.", "wait");
+  }
   form.setAttribute("aria-busy", "true");
   row?.setAttribute("data-acted", "");
   const answer = await send(form, event.submitter, row);

@@ -27,7 +27,7 @@ async function readOn(log, form) {
   // A stream that is read from the start may be very long, so it loads as the reader scrolls.
   const canRest = !follows && pixelsBelow(log) > 3 * log.clientHeight;
   if (canRest || document.hidden || live.isPaused) return false;
-  const fresh = await fetchPage(`${form.action}?${new URLSearchParams(new FormData(form))}`);
+  const fresh = await fetchPage(...request(form));
   if (!fresh?.getElementById("log")) return false;
 
   // Only a reader who is at the end moves with it. One who is still catching up would skip text.
