@@ -17,6 +17,7 @@ import math
 import os
 from collections.abc import Awaitable, Iterator
 from datetime import datetime
+from functools import partial
 from typing import Any, Self
 
 from rtq._api.app import App
@@ -34,7 +35,7 @@ from rtq._replay import branches
 from rtq._replay.cache import JournalCache
 from rtq._runner import builds, hooks, inline
 from rtq._runner.capture import capturing
-from rtq._runner.command import Commands
+from rtq._runner.command import run_command
 from rtq._runner.execute import Executor, RunAsync
 from rtq._runner.sandbox_channels import Inline, ReplayCheck, SandboxChannel
 from rtq._runner.scratch import scratch_prefix
@@ -244,7 +245,7 @@ class Sandbox:
         return ReplayCheck.of(self._link, job) if is_wanted and has_completed else None
 
     def _executor(self, channel: SandboxChannel) -> Executor:
-        built_in = {COMMAND: Commands(os.environ, scratch_prefix()).run}
+        built_in = {COMMAND: partial(run_command, os.environ, scratch_prefix())}
         return Executor(
             *(self._app, channel, built_in, self._joined_as),
             journals=self._journals,

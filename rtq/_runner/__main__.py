@@ -8,9 +8,11 @@ import socket
 import sys
 import traceback
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from rtq._api.app import App
+from rtq._api.hooks import Hooks, KilledAttempt, name_of
 from rtq._calls.calls import CHORES, COMMAND, PROBE
 from rtq._core.errors import InvalidInput
 from rtq._core.text import describe, storable
@@ -19,9 +21,8 @@ from rtq._runner import app_code, builds, hooks, interruption, memory, messages,
 from rtq._runner.async_mode import AsyncRunner
 from rtq._runner.baseline import Baseline
 from rtq._runner.capture import capturing
-from rtq._runner.command import Commands
+from rtq._runner.command import run_command
 from rtq._runner.execute import Executor
-from rtq._runner.killed import calling_hooks
 from rtq._runner.lifespans import Lifespans
 from rtq._runner.loader import app_in, load_module
 from rtq._runner.loop import Loop
@@ -72,7 +73,7 @@ def _serve(pipe: Pipe) -> None:
         app, build, used_redis = _load(settings)
         loop = Loop(_threads(settings))
     except BaseException as error:
-        pipe.send(messages.ImportFailed(*_explain(error)))
+        pipe.send(messages.StartFailed(*_explain(error)))
         return
     pipe.reopen()
     if settings.must_locate:
@@ -88,7 +89,7 @@ def _serve(pipe: Pipe) -> None:
             with logs.for_now(settings.log_level, settings.log_format):
                 lifespans.enter(app._registry.hooks.lifespans)
         except BaseException as error:
-            pipe.send(messages.LifespanFailed(*_explain(error)))
+            pipe.send(messages.StartFailed(*_explain(error)))
         else:
             logs.configure(settings.log_level, settings.log_format)
             if settings.is_first:
@@ -110,6 +111,16 @@ def _warn(settings: LoadApp, used_redis: bool) -> None:
         logs.log.warning("every attempt will need a new runner: from the start, %s", excess)
 
 
+def _report_killed(app_hooks: Hooks, attempts: list[list[Any]]) -> None:
+    """Tell integrations of attempts that were ended from outside."""
+    for attempt in map(KilledAttempt._make, attempts):
+        for hook in app_hooks.on_killed:
+            try:
+                hook(attempt)
+            except Exception:
+                logs.log.exception("%s could not report task %s", name_of(hook), attempt.id)
+
+
 def _get_ready(
     pipe: Pipe, app: App, build: str, settings: LoadApp, environment: dict[str, str]
 ) -> Executor:
@@ -118,11 +129,11 @@ def _get_ready(
     app_code.add_packages_of(map(str, modules))
     built_in: dict[str, Any] = {
         PROBE: registry.call_probe,
-        ON_KILLED: calling_hooks(registry.hooks),
+        ON_KILLED: partial(_report_killed, registry.hooks),
         CHORES: lambda _: sum(chore() for chore in registry.hooks.chores),
     }
     if settings.scratch:
-        built_in[COMMAND] = Commands(environment, settings.scratch).run
+        built_in[COMMAND] = partial(run_command, environment, settings.scratch)
     manifest = registry.manifest(
         client.url, app.namespace, commands=COMMAND in built_in, build=build
     )

@@ -17,19 +17,9 @@ from rtq._api.job import Job
 from rtq._attempts.messages import Message
 from rtq._attempts.reports import Report
 from rtq._replay import branches
-from rtq._runner import leftovers, memory, pools, side_work
+from rtq._runner import leftovers, memory, messages, pools, side_work
 from rtq._runner.baseline import Baseline
 from rtq._runner.execute import Executor
-from rtq._runner.messages import (
-    Finish,
-    JobsDone,
-    Lingering,
-    Retire,
-    RunJobs,
-    Starved,
-    StopJob,
-    StoppedShared,
-)
 from rtq._runner.pipe import Pipe
 from rtq._runner.side_work import SideWork
 from rtq._runner.work_items import SideTask, WorkItem
@@ -87,16 +77,16 @@ class AsyncRunner:
             self._loop.remove_reader(self._pipe.socket.fileno())
             self._closed.set()
 
-    def _handle(self, messages: list[Message]) -> None:
-        for message in messages:
+    def _handle(self, received: list[Message]) -> None:
+        for message in received:
             match message:
-                case RunJobs(jobs):
+                case messages.RunJobs(jobs):
                     for job in jobs:
                         self._start(job)
-                case StopJob(job_id, kill_after):
+                case messages.StopJob(job_id, kill_after):
                     # A task that is cancelled before its first step would never report.
                     self._loop.call_soon(self._stop, job_id, kill_after)
-                case Finish():
+                case messages.Finish():
                     leftovers.finish(self._pipe)
 
     def _start(self, job: Job) -> None:
@@ -107,7 +97,7 @@ class AsyncRunner:
 
     def _stop(self, job_id: int, kill_after: float) -> None:
         if job_id in self._handlers and self._handlers[job_id][1].is_starved():
-            self._pipe.send(Starved(job_id))
+            self._pipe.send(messages.Starved(job_id))
         self._cancel(job_id, kill_after or _CANCEL_AGAIN_SECONDS)
 
     def _cancel(self, job_id: int, again_in: float = _CANCEL_AGAIN_SECONDS) -> None:
@@ -132,7 +122,7 @@ class AsyncRunner:
         work.close()
         # Attempts share the folder and the streams, so those are restored only when none runs.
         if not (self._handlers or self._lingering) and (problem := self._baseline.restore()):
-            self._pipe.send(Retire(problem))
+            self._pipe.send(messages.Retire(problem))
         self._done.append((job.job_id, report))
         if time.monotonic() - work.began > _SHORT_SECONDS:
             self._flush()
@@ -142,7 +132,7 @@ class AsyncRunner:
     async def _end_own_work(self, job: Job, report: Report, work: SideWork) -> None:
         if not (items := _to_stop(work, report)):
             return
-        self._pipe.send(Lingering(job.job_id, report))
+        self._pipe.send(messages.Lingering(job.job_id, report))
         # A suspended handler's branches unwind by themselves, and a shielded task can finish.
         await self._wait_for(items, _SETTLE_SECONDS)
         while (items := _to_stop(work, report)) and not self._closed.is_set():
@@ -160,7 +150,7 @@ class AsyncRunner:
         if any(each.is_kept() for each in ended):
             gc.collect()
         if any(each.is_kept() for each in ended):
-            self._pipe.send(StoppedShared(unharmed))
+            self._pipe.send(messages.StoppedShared(unharmed))
         self._stopping.remove(job.job_id)
 
     async def _wait_for_suspects(self, job: Job, report: Report, work: SideWork) -> None:
@@ -171,7 +161,7 @@ class AsyncRunner:
                 await _sleep(0.02)  # Attempts that fail meanwhile share one search of the heap.
             if not (suspects := work.suspects(ended_at)):
                 return
-            self._pipe.send(Lingering(job.job_id, report, is_in_doubt=True))
+            self._pipe.send(messages.Lingering(job.job_id, report, is_in_doubt=True))
             await self._wait_for(suspects, math.inf)
             if self._handlers:  # Another search would find the neighbours' next calls, for ever.
                 return
@@ -194,8 +184,8 @@ class AsyncRunner:
         if self._done and not self._closed.is_set():
             done, self._done = self._done, []
             if excess := memory.excess(self._max_memory):
-                self._pipe.send(Retire(excess))
-            self._pipe.send(JobsDone(done))
+                self._pipe.send(messages.Retire(excess))
+            self._pipe.send(messages.JobsDone(done))
 
 
 async def _sleep(seconds: float) -> None:

@@ -12,8 +12,14 @@ import os
 import signal
 import sys
 from contextlib import suppress
+from typing import TextIO
 
-from rtq._runner.capture import underlying
+
+def _is_closed(stream: TextIO) -> bool:
+    try:
+        return getattr(stream, "closed", False)
+    except ValueError:  # A handler has called its `detach`, to wrap its buffer in another encoding.
+        return True
 
 
 class Baseline:
@@ -26,7 +32,6 @@ class Baseline:
         self._decimals = next((each for each in values if isinstance(each, decimal.Context)), None)
         self._folder, self._folder_stat = os.fsencode(os.getcwd()), os.stat(".")
         self._streams = sys.stdin, sys.stdout, sys.stderr
-        self._outputs = underlying(sys.stdout), underlying(sys.stderr)
         self._app_has_alarm = any(signal.getitimer(signal.ITIMER_REAL))
 
     def new_context(self) -> contextvars.Context:
@@ -48,9 +53,8 @@ class Baseline:
         except OSError:
             if not self._is_in_folder():  # A deploy may have moved or removed it.
                 return "its working folder has gone"
-        for stream in self._outputs:
-            if getattr(stream, "closed", False):
-                return "a handler closed its output"
+        if _is_closed(sys.stdout) or _is_closed(sys.stderr):
+            return "a handler closed its output"
         return None
 
     def _is_in_folder(self) -> bool:

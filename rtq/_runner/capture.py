@@ -56,10 +56,6 @@ class _Tee:
             self.write(line)
 
 
-def underlying(stream: object) -> object:
-    return stream._stream if isinstance(stream, _Tee) else stream
-
-
 class _Records(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if record.name.partition(".")[0] == "rtq" or not current.find():

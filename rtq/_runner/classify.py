@@ -90,68 +90,53 @@ def _matches(option: str, matcher: Callable[[BaseException], object], error: Bas
         return False
 
 
-class Classifier:
-    def __init__(self, registry: Registry) -> None:
-        self._registry = registry
+def _trips(registry: Registry, need: str, error: BaseException) -> bool:
+    resource = resources.find(registry.resources, need)
+    return bool(resource and _matches(f"trips_on of {need}", resource.trips_on, error))
 
-    def __call__(self, error: BaseException, lane: bytes) -> Report:
-        try:
-            return self._classify(error, *name_and_needs(lane))
-        except Exception:  # For example, a subclass of Defer has skipped its __init__.
-            return failure_report("error", describe(error), _traceback(error), **_type_of(error))
 
-    def _trips(self, need: str, error: BaseException) -> bool:
-        resource = resources.find(self._registry.resources, need)
-        return bool(resource and _matches(f"trips_on of {need}", resource.trips_on, error))
+def _is_fatal(registry: Registry, handler: str, error: BaseException) -> bool:
+    if isinstance(error, _FATAL):
+        return True
+    definition = registry.handlers.get(handler)
+    if not definition or isinstance(error, _NOT_ERRORS) or failure_of(error):
+        return False
+    return _matches(f"fatal_on of {handler}", definition.is_fatal, error)
 
-    def _is_fatal(self, handler: str, error: BaseException) -> bool:
-        if isinstance(error, _FATAL):
-            return True
-        definition = self._registry.handlers.get(handler)
-        if not definition or isinstance(error, _NOT_ERRORS) or failure_of(error):
-            return False
-        return _matches(f"fatal_on of {handler}", definition.is_fatal, error)
 
-    def _classify(self, error: BaseException, handler: str, needs: list[str]) -> Report:
-        if isinstance(error, EndAttempt):
-            is_outage = error.outcome == "outage"
-            blamed = {"resources": " ".join(needs), "inferred": 1} if is_outage else {}
-            return failure_report(
-                error.outcome, error.error, error.details, **blamed, **error.fields
-            )
-        details, leaves = _traceback(error), list(_leaves(error))
-        for leaf in leaves:
-            if isinstance(leaf, NoLongerFits):  # The arguments, or a parent's result, do not fit.
-                return hold_for_misfit(handler, leaf)
-            if self._is_fatal(handler, leaf):
-                return failure_report("error", _words(leaf), details, **_type_of(leaf), fatal=1)
-        for leaf in leaves:
-            if isinstance(leaf, AttemptEnded):
-                return failure_report("interrupted", "its claim was over")
-            if isinstance(leaf, Defer):
-                approval = 1 if leaf.approval else None
-                return failure_report(
-                    "deferred", str(leaf), delay_ms=leaf._delay_ms, approval=approval
-                )
-            if isinstance(leaf, Outage):
-                fields: dict[str, object] = {
-                    **_type_of(leaf),
-                    "kind": "Outage",
-                    "resources": leaf.resource,
-                    "retry_after_ms": leaf._retry_after_ms or None,
-                }
-                return failure_report("outage", describe(leaf), details, **fields)
-            if failure := failure_of(
-                leaf
-            ):  # It comes from a wait or a replay, so trips no breaker.
-                path = _type_of(leaf)["error_type"]
-                report = failure_report(failure.outcome, describe(leaf), details, error_type=path)
-                return report._replace(fields=f"{report.fields}\n{failure.fields}")
-            if tripped := " ".join(need for need in needs if self._trips(need, leaf)):
-                fields = {
-                    **_type_of(leaf),
-                    "resources": tripped,
-                    "retry_after_ms": noted_retry_after_ms(leaf),
-                }
-                return failure_report("outage", _words(leaf), details, inferred=1, **fields)
-        return failure_report("error", _words(leaves[0]), details, **_type_of(leaves[0]))
+def _classify(registry: Registry, error: BaseException, handler: str, needs: list[str]) -> Report:
+    if isinstance(error, EndAttempt):
+        blamed = {"resources": " ".join(needs), "inferred": 1} if error.outcome == "outage" else {}
+        return failure_report(error.outcome, error.error, error.details, **blamed, **error.fields)
+    details, leaves = _traceback(error), list(_leaves(error))
+    for leaf in leaves:
+        if isinstance(leaf, NoLongerFits):  # The arguments, or a parent's result, do not fit.
+            return hold_for_misfit(handler, leaf)
+        if _is_fatal(registry, handler, leaf):
+            return failure_report("error", _words(leaf), details, **_type_of(leaf), fatal=1)
+    for leaf in leaves:
+        if isinstance(leaf, AttemptEnded):
+            return failure_report("interrupted", "its claim was over")
+        if isinstance(leaf, Defer):
+            approval = 1 if leaf.approval else None
+            return failure_report("deferred", str(leaf), delay_ms=leaf._delay_ms, approval=approval)
+        fields: dict[str, object] = {**_type_of(leaf)}
+        if isinstance(leaf, Outage):
+            wait_ms = leaf._retry_after_ms or None
+            fields.update(kind="Outage", resources=leaf.resource, retry_after_ms=wait_ms)
+            return failure_report("outage", describe(leaf), details, **fields)
+        if failure := failure_of(leaf):  # It comes from a wait or a replay, so trips no breaker.
+            path = fields["error_type"]
+            report = failure_report(failure.outcome, describe(leaf), details, error_type=path)
+            return report._replace(fields=f"{report.fields}\n{failure.fields}")
+        if tripped := " ".join(need for need in needs if _trips(registry, need, leaf)):
+            fields.update(resources=tripped, retry_after_ms=noted_retry_after_ms(leaf))
+            return failure_report("outage", _words(leaf), details, inferred=1, **fields)
+    return failure_report("error", _words(leaves[0]), details, **_type_of(leaves[0]))
+
+
+def classify(registry: Registry, error: BaseException, lane: bytes) -> Report:
+    try:
+        return _classify(registry, error, *name_and_needs(lane))
+    except Exception:  # For example, a subclass of Defer has skipped its __init__.
+        return failure_report("error", describe(error), _traceback(error), **_type_of(error))

@@ -135,62 +135,60 @@ def _ending(status: int, output: str, outage_pattern: str | None) -> EndAttempt:
     )
 
 
-class Commands:
-    def __init__(self, environment: Mapping[str, str], scratch: str) -> None:
-        self._environment = environment
-        self._scratch = scratch
+def _start(argv: list[str], cwd: str | None, env: dict[str, str]) -> subprocess.Popen[bytes]:
+    try:
+        return subprocess.Popen(
+            argv,
+            cwd=cwd,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            process_group=0,
+        )
+    except OSError as error:
+        problem = f"cannot start {argv[0]!r}: {error.strerror} ({error.filename})"
+        raise EndAttempt("error", problem, kind=type(error).__name__) from None
 
-    def run(
-        self,
-        argv: list[str],
-        *,
-        cwd: str | None = None,
-        env: Mapping[str, str] | None = None,
-        outage_pattern: str | None = None,
-    ) -> Any:
-        context = current()
-        output = _Output(context)
-        with ExitStack() as stack:
-            folder = Path(stack.enter_context(scratch_folder(self._scratch)))
-            variables = _write_task_files(context, folder)
-            server = stack.enter_context(
-                socket.create_server(variables["RTQ_SOCKET"], family=socket.AF_UNIX)
-            )
-            interface = stack.enter_context(Interface(context))
-            process = self._start(argv, cwd, {**self._environment, **(env or {}), **variables})
-            assert process.stdout
-            fd = stack.enter_context(process.stdout).fileno()
-            group = _Group(process)
-            try:
-                with interruption.calling(group.terminate):
-                    _relay(group, fd, output, interface, server)
-            finally:
-                group.signal(signal.SIGKILL)
-                process.wait()
-            os.set_blocking(fd, False)
-            with suppress(BlockingIOError):
-                output.read(fd)
-            output.flush(now=True)
-        if group.is_terminated:  # An exit status of 0 would not mean that the work is done.
-            raise AttemptEnded
-        if interface.ending:
-            raise interface.ending
-        if process.returncode:
-            raise _ending(process.returncode, output.tail.decode(errors="replace"), outage_pattern)
-        return interface.result
 
-    @staticmethod
-    def _start(argv: list[str], cwd: str | None, env: dict[str, str]) -> subprocess.Popen[bytes]:
+def run_command(
+    environment: Mapping[str, str],
+    scratch: str,
+    /,
+    argv: list[str],
+    *,
+    cwd: str | None = None,
+    env: Mapping[str, str] | None = None,
+    outage_pattern: str | None = None,
+) -> Any:
+    """The runner gives the first two arguments, and the task the rest."""
+    context = current()
+    output = _Output(context)
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(scratch_folder(scratch)))
+        variables = _write_task_files(context, folder)
+        server = stack.enter_context(
+            socket.create_server(variables["RTQ_SOCKET"], family=socket.AF_UNIX)
+        )
+        interface = stack.enter_context(Interface(context))
+        process = _start(argv, cwd, {**environment, **(env or {}), **variables})
+        assert process.stdout
+        fd = stack.enter_context(process.stdout).fileno()
+        group = _Group(process)
         try:
-            return subprocess.Popen(
-                argv,
-                cwd=cwd,
-                env=env,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                process_group=0,
-            )
-        except OSError as error:
-            problem = f"cannot start {argv[0]!r}: {error.strerror} ({error.filename})"
-            raise EndAttempt("error", problem, kind=type(error).__name__) from None
+            with interruption.calling(group.terminate):
+                _relay(group, fd, output, interface, server)
+        finally:
+            group.signal(signal.SIGKILL)
+            process.wait()
+        os.set_blocking(fd, False)
+        with suppress(BlockingIOError):
+            output.read(fd)
+        output.flush(now=True)
+    if group.is_terminated:  # An exit status of 0 would not mean that the work is done.
+        raise AttemptEnded
+    if interface.ending:
+        raise interface.ending
+    if process.returncode:
+        raise _ending(process.returncode, output.tail.decode(errors="replace"), outage_pattern)
+    return interface.result

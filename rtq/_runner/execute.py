@@ -8,6 +8,7 @@ import logging
 import os
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from functools import partial
 from typing import Any, TypeAlias
 
 from rtq._api import current
@@ -26,7 +27,7 @@ from rtq._replay.activity import Activity
 from rtq._replay.cache import JournalCache
 from rtq._replay.failures import reveal_causes
 from rtq._runner import hooks
-from rtq._runner.classify import BadValue, Classifier, EndAttempt, name_and_needs
+from rtq._runner.classify import BadValue, EndAttempt, classify, name_and_needs
 from rtq._wording.logs import FOR_THE_APP, log, running_task
 
 RunAsync: TypeAlias = Callable[[Coroutine[Any, Any, Any]], Any]
@@ -50,7 +51,7 @@ class Executor:
         self._handlers = app._registry.handlers
         self._middleware = app._registry.hooks.middleware
         self._built_in, self._client = built_in, app._client
-        host = Host(channel, app._client, Classifier(app._registry), build, JournalCache())
+        host = Host(channel, app._client, partial(classify, app._registry), build, JournalCache())
         self._host = host._replace(**sandbox)
 
     def run(self, job: Job, run_async: RunAsync = asyncio.run) -> Report:
@@ -135,13 +136,9 @@ class Executor:
             self._log(execution, error)
             raise
 
-    def _acall(self, execution: Execution, name: str) -> Coroutine[Any, Any, bytes]:
-        has_middleware = self._middleware and name in self._handlers
-        return (self._acall_in_middleware if has_middleware else self._acall_handler)(
-            execution, name
-        )
-
-    async def _acall_in_middleware(self, execution: Execution, name: str) -> bytes:
+    async def _acall(self, execution: Execution, name: str) -> bytes:
+        if not (self._middleware and name in self._handlers):
+            return await self._acall_handler(execution, name)
         async with hooks.aentered("middleware", self._middleware, current.active.get()):
             return await self._acall_handler(execution, name)
 

@@ -13,9 +13,9 @@ from rtq._core.errors import InvalidInput
 from rtq._core.text import suggest
 
 
-def _import(target: str) -> ModuleType:
+def load_module(spec: str) -> ModuleType:
     sys.path.insert(0, os.getcwd())
-    name = target
+    name = target = spec.partition(":")[0]
     if target.endswith(".py") or os.sep in target:
         path = Path(target).resolve()
         if not path.is_file():
@@ -40,10 +40,6 @@ def _import(target: str) -> ModuleType:
 def load_app(spec: str) -> App:
     """`spec` is a module or a file, then perhaps ":" and the app's name in it."""
     return app_in(load_module(spec), spec)
-
-
-def load_module(spec: str) -> ModuleType:
-    return _import(spec.partition(":")[0])
 
 
 def app_in(module: ModuleType, spec: str) -> App:

@@ -54,7 +54,9 @@ class Finish(Message, kind="finish"):
 # From a runner, about itself.
 
 
-class ImportFailed(Message, kind="import_failed"):
+class StartFailed(Message, kind="start_failed"):
+    """The app's import has raised, or after `Imported`, a lifespan has."""
+
     why: str
     traceback: str
 
@@ -70,11 +72,6 @@ class Located(Message, kind="located"):
 
 class Imported(Message, kind="imported"):
     """The app has lifespans, so from now on the runner needs more time to exit."""
-
-
-class LifespanFailed(Message, kind="lifespan_failed"):
-    why: str
-    traceback: str
 
 
 class Ready(Message, kind="ready"):

@@ -8,19 +8,10 @@ import time
 from rtq._api.job import Job
 from rtq._attempts.endings import AttemptEnded
 from rtq._attempts.reports import Report, failure_report
-from rtq._runner import interruption, leftovers, memory, pools, side_work
+from rtq._runner import interruption, leftovers, memory, messages, pools, side_work
 from rtq._runner.baseline import Baseline
 from rtq._runner.execute import Executor
 from rtq._runner.loop import Loop
-from rtq._runner.messages import (
-    Finish,
-    JobsDone,
-    Lingering,
-    NeedsRestart,
-    Reserve,
-    Retire,
-    RunJobs,
-)
 from rtq._runner.pipe import Pipe
 from rtq._runner.side_work import SideWork
 
@@ -50,9 +41,9 @@ class ProcessRunner:
         """Returns when the worker sends `EnterAsyncMode`."""
         while True:
             match self._pipe.next():
-                case RunJobs(jobs=[job]):
+                case messages.RunJobs(jobs=[job]):
                     self._run(job)
-                case Finish():
+                case messages.Finish():
                     leftovers.finish(self._pipe)
                 case _:
                     return
@@ -61,17 +52,17 @@ class ProcessRunner:
         work = SideWork()
         report = self._baseline.new_context().run(self._execute, job, work)
         if report.outcome != "completed" and not self._side_work_ends(job, work, report):
-            self._pipe.send(NeedsRestart())
+            self._pipe.send(messages.NeedsRestart())
             return
         work.close()
         if problem := self._baseline.restore() or memory.excess(self._max_memory):
-            self._pipe.send(Retire(problem))
+            self._pipe.send(messages.Retire(problem))
         elif asyncio._get_running_loop() is not self._running_loop:
             # The handler has left a loop running on this thread, as Playwright's sync driver does.
             # This handler needs that loop, but it would break any other.
             self._running_loop = asyncio._get_running_loop()
-            self._pipe.send(Reserve(job.lane))
-        self._pipe.send(JobsDone([(job.job_id, report)]))
+            self._pipe.send(messages.Reserve(job.lane))
+        self._pipe.send(messages.JobsDone([(job.job_id, report)]))
 
     def _execute(self, job: Job, work: SideWork) -> Report:
         side_work.active.set(work)
@@ -87,7 +78,7 @@ class ProcessRunner:
     def _side_work_ends(self, job: Job, work: SideWork, report: Report) -> bool:
         if not _has_side_work(work, report):
             return True
-        self._pipe.send(Lingering(job.job_id, report))
+        self._pipe.send(messages.Lingering(job.job_id, report))
         deadline = time.monotonic() + _WAIT_SECONDS
         while time.monotonic() < deadline:
             time.sleep(0.02)

@@ -75,5 +75,10 @@ class ClaimedAttempt:
             claim.details,
         )
 
+    def answer(self, request: int, value: object) -> None:
+        """`request` is 0 if the attempt waits for no answer."""
+        if request and self.runner:
+            self.runner.answer(request, value)
+
     def about(self) -> dict[str, object]:
         return logs.about(self.id, handler_of(self.claim.lane), self.claim.attempt)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 
 from rtq._connections.ops import SLICE, Op, chunks
 from rtq._core.errors import Error
@@ -38,17 +39,15 @@ class Heartbeat:
         self._alarm.ring_within(seconds)
 
     async def run(self) -> None:
+        renew_all = partial(refusals.send_all, self._store, send=self._renew, refuse=self._refuse)
         with self._alarm.on_hint(self._store.link, "revoked", f"worker:{self._worker}"):
             while True:
                 await self._alarm.sleep(self._lease / 3)
                 batches = list(chunks(list(self._attempts.open.values()), 2 * SLICE)) or [[]]
                 # All at once: on a busy loop, a round trip for each chunk would outlast the lease.
-                await asyncio.gather(*map(self._renew_all, batches))
+                await asyncio.gather(*map(renew_all, batches))
                 if not self._is_joined:
                     await self._join_again()
-
-    async def _renew_all(self, attempts: Sequence[ClaimedAttempt]) -> None:
-        await refusals.send_all(self._store, attempts, self._renew, self._refuse)
 
     def _refuse(self, attempt: ClaimedAttempt, error: Error) -> None:
         self._attempts.stop(attempt, refusals.report("its heartbeat", error))

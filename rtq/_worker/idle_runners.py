@@ -18,7 +18,6 @@ class IdleRunners:
         self._dismiss = dismiss
         self._loop = asyncio.get_running_loop()
         self._since: dict[Runner, float] = {}
-        self._any_reserved = False
         self._sweep: asyncio.TimerHandle | None = None
 
     def __bool__(self) -> bool:
@@ -26,8 +25,6 @@ class IdleRunners:
 
     def add(self, runner: Runner) -> None:
         self._since[runner] = self._loop.time()
-        if runner.reserved_for:
-            self._any_reserved = True
         if not self._sweep:
             self._sweep = self._loop.call_later(_IDLE_SECONDS, self._dismiss_old)
 
@@ -38,8 +35,6 @@ class IdleRunners:
         return self._since.popitem()[0]
 
     def take_for(self, attempt: ClaimedAttempt) -> Runner | None:
-        if not self._any_reserved:
-            return self._since.popitem()[0]
         handler = handler_of(attempt.claim.lane)
         own = self._take_if(lambda runner: runner.reserved_for == handler)
         return own or self._take_if(lambda runner: not runner.reserved_for)

@@ -19,9 +19,8 @@ from rtq._maintenance.task_scope import TaskScope
 from rtq._store import attempt_context, enqueue
 from rtq._store.work import Claim
 from rtq._wording.logs import log
-from rtq._worker import endings, refusals
+from rtq._worker import endings, notices, refusals
 from rtq._worker.attempt import ClaimedAttempt, handler_of
-from rtq._worker.notices import Notices
 from rtq._worker.partition_guard import PartitionGuard
 from rtq._worker.pool import Pool
 from rtq._worker.probes import Probes
@@ -62,7 +61,6 @@ class OpenAttempts:
         self._job_ids = itertools.count()
         self._running: dict[str, ClaimedAttempt] = {}
         self._updates = Updates(store, self)
-        self._notices = Notices()
         scope.start(self._updates.run())
         self.started = Watchdog(self._report_start, pool.stop).watch
 
@@ -104,7 +102,7 @@ class OpenAttempts:
         attempt.is_revoked = True
         if attempt.takes_notices:
             # If it has had the notice of a shutdown instead, it is winding down already.
-            self._notices.give(attempt, "revoked")
+            notices.give(attempt, "revoked")
         else:
             self.abort(attempt)
 
@@ -131,7 +129,8 @@ class OpenAttempts:
 
     def shut_down(self) -> None:
         """The grace begins. Durable handlers stop at their next calls."""
-        self._notices.shut_down(self.open.values())
+        for attempt in self.open.values():
+            notices.give(attempt, "shutdown")
 
     def close(self) -> None:
         """Interrupt every attempt, including any that a round in flight may yet claim."""
@@ -149,8 +148,7 @@ class OpenAttempts:
         if report.outcome == "held":
             report = endings.of_hold(attempt, report)
         attempt.report = report
-        if attempt.notice_request:
-            self._notices.give(attempt, None)
+        notices.give(attempt, None)
         if attempt.timer:
             attempt.timer.cancel()
             attempt.timer = None
@@ -181,11 +179,10 @@ class OpenAttempts:
         if isinstance(message, writes.Write):
             self._updates.add(attempt, message, request)
         elif isinstance(message, reads.AwaitNotice):
-            self._notices.ask(attempt, request)
+            notices.ask(attempt, request, is_shutting_down=self._pool.starter.shutting_down)
         elif isinstance(message, reads.StopAttempt):
             self.abort(attempt)
-            if attempt.runner:
-                attempt.runner.answer(request, None)
+            attempt.answer(request, None)
         else:
             self._scope.start(self._answer(attempt, message, request))
 
@@ -245,5 +242,4 @@ class OpenAttempts:
         attempt.heard_at = math.inf  # Waiting for Redis is no stall.
         await refusals.send_all(self._store, [attempt], read, self._refuse_read)
         attempt.heard_at = asyncio.get_running_loop().time()
-        if attempt.runner:
-            attempt.runner.answer(request, answer)
+        attempt.answer(request, answer)

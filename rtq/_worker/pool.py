@@ -144,8 +144,7 @@ class Pool:
                 self._run(runner, [attempt])
             else:
                 passed_over.append(attempt)
-        if passed_over:
-            self._for_own.extendleft(reversed(passed_over))
+        self._for_own.extendleft(reversed(passed_over))
         if self._for_own or self._for_shared:
             sharing = sum(not each.stopped_with for each in self._for_shared)
             wanted = sum(not each.stopped_with for each in self._for_own)
@@ -205,14 +204,12 @@ class Pool:
 
     def _on_life_event(self, runner: Runner, message: Message) -> None:
         match message:
-            case messages.ImportFailed(why, traceback):
-                self.starter.on_broken(runner, why, traceback)
+            case messages.StartFailed():
+                self.starter.on_failed(runner, message)
             case messages.Located():
                 self.starter.on_located(message)
             case messages.Imported():
                 runner.enter()
-            case messages.LifespanFailed(why, traceback):
-                self.starter.on_lifespan_failed(runner, why, traceback)
             case messages.Ready(manifest):
                 self._on_ready(runner, manifest)
             case messages.Retire(why):
@@ -246,16 +243,10 @@ class Pool:
         attempts = self._attempts_in[runner]
         for job_id, report in reports:
             attempt = attempts.pop(job_id)
-            if attempt.stopped_with or attempt.excuse:
-                report = endings.of(attempt, report)
-            self._owner_of(attempt).ended(attempt, report)
+            self._owner_of(attempt).ended(attempt, endings.of(attempt, report))
         if runner.retiring:
             self._end_if_finished(runner)
-        elif not runner.shared:
-            self._release(runner)
-
-    def _release(self, runner: Runner) -> None:
-        if not (runner.killed or runner.retiring):
+        elif not (runner.shared or runner.killed):
             self._idle.add(runner)
             self._dispatch()
 

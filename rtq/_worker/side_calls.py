@@ -8,10 +8,10 @@ import itertools
 from rtq._attempts.messages import Message
 from rtq._attempts.reports import Report, failure_report
 from rtq._codec import values
-from rtq._core.units import format_duration
 from rtq._store.work import Claim
 from rtq._worker.attempt import ClaimedAttempt, handler_of
 from rtq._worker.pool import Pool
+from rtq._worker.watchdog import Watchdog
 
 _NO_CLAIM = Claim._make(["", b"", b"", b"", *[0] * len(Claim._fields[4:])])
 
@@ -21,9 +21,9 @@ class SideCalls:
 
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
-        self._loop = asyncio.get_running_loop()
         self._job_ids = itertools.count(-1, -1)
         self._reports: dict[ClaimedAttempt, asyncio.Future[Report]] = {}
+        self.started = Watchdog(lambda _: None, pool.stop).watch
         pool.side_owner = self
 
     @property
@@ -47,11 +47,6 @@ class SideCalls:
             if handler_of(attempt.claim.lane) == function:
                 self._pool.stop(attempt, failure_report("interrupted", "the worker shut down"))
 
-    def started(self, attempt: ClaimedAttempt) -> None:
-        timeout = attempt.claim.timeout_ms / 1000
-        report = failure_report("timeout", f"it timed out after {format_duration(timeout)}")
-        attempt.timer = self._loop.call_later(timeout, self._pool.stop, attempt, report)
-
     def ended(self, attempt: ClaimedAttempt, report: Report) -> None:
         attempt.report = report
         if attempt.timer:
@@ -61,5 +56,4 @@ class SideCalls:
 
     def received(self, attempt: ClaimedAttempt, message: Message, request: int) -> None:
         """There is no task to read or write."""
-        if request and attempt.runner:
-            attempt.runner.answer(request, None)
+        attempt.answer(request, None)

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from rtq._core.errors import InvalidInput
 from rtq._core.text import describe_exit
 from rtq._declarations.manifest import Manifest
-from rtq._runner.messages import LoadApp, Located, Proceed
+from rtq._runner.messages import LoadApp, Located, Proceed, StartFailed
 from rtq._wording.logs import log
 from rtq._worker.runner import Runner
 from rtq._worker.settings import Settings
@@ -120,24 +120,19 @@ class Starter:
         if not self._manifest.done():
             self._manifest.set_result(Manifest.from_plain(manifest))
 
-    def on_broken(self, runner: Runner, why: str, traceback: str) -> None:
-        """The app did not import."""
-        log.debug("the app did not import", extra={"rtq_traceback": traceback})
+    def on_failed(self, runner: Runner, failure: StartFailed) -> None:
+        what = "a lifespan raised" if runner.in_lifespans else "the app did not import"
+        log.debug(what, extra={"rtq_traceback": failure.traceback})
         self._booting.discard(runner)
-        if self._settings.reload:  # The next save may mend it.
-            self._try_later(why)
+        if runner.in_lifespans:  # What the lifespan needs, such as a database, may come back.
+            runner.dismiss()
+            may_recover = not self._settings.burst or self._failed_boots + 1 < _MAX_FAILED_BOOTS
         else:
-            self._give_up(why)
-
-    def on_lifespan_failed(self, runner: Runner, why: str, traceback: str) -> None:
-        """Try again later, since what the lifespan needs, such as a database, may come back."""
-        log.debug("a lifespan raised", extra={"rtq_traceback": traceback})
-        self._booting.discard(runner)
-        runner.dismiss()
-        if self._settings.burst and self._failed_boots + 1 >= _MAX_FAILED_BOOTS:
-            self._give_up(why)
+            may_recover = self._settings.reload  # The next save may mend the app.
+        if may_recover and self._manifest.done():
+            self._try_later(failure.why)
         else:
-            self._try_later(why)
+            self._give_up(failure.why)
 
     def on_gone(self, runner: Runner, status: int) -> None:
         self.runners.remove(runner)
@@ -202,16 +197,12 @@ class Starter:
 
     def _try_later(self, why: str) -> None:
         """Claimed attempts wait meanwhile, and are charged no failure."""
-        if not self._manifest.done():
-            self._give_up(why)
-            return
         if why != self._problem:
             log.error("a new runner cannot start, so tasks wait: %s", why)
         self._problem = why
         if not self._pause:
-            self._pause_for(
-                min(_PAUSE_SECONDS * 2 ** min(self._failed_boots, 9), _MAX_PAUSE_SECONDS)
-            )
+            doubled = _PAUSE_SECONDS * 2 ** min(self._failed_boots, 9)
+            self._pause_for(min(doubled, _MAX_PAUSE_SECONDS))
             self._failed_boots += 1
 
     def _give_up(self, why: str) -> None:

@@ -227,8 +227,7 @@ class Updates:
             if "over" in reply:
                 self._stopper.wind_down(attempt)
                 reply = reply if attempt.takes_notices else None
-        if update.request and attempt.runner:
-            attempt.runner.answer(update.request, reply)
+        attempt.answer(update.request, reply)
         queued = self._queues.get(attempt, ())
         if update.holds_up_handler and not any(each.holds_up_handler for each in queued):
             attempt.heard_at = self._loop.time()

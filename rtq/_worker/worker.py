@@ -23,8 +23,7 @@ from rtq._maintenance.scheduler import Scheduler
 from rtq._maintenance.task_scope import TaskScope
 from rtq._store import work
 from rtq._wording.logs import log
-from rtq._worker import hash_seed
-from rtq._worker.chores import Chores
+from rtq._worker import chores, hash_seed
 from rtq._worker.claim_loop import ClaimLoop
 from rtq._worker.heartbeat import Heartbeat
 from rtq._worker.killed_attempts import KilledAttempts
@@ -142,9 +141,9 @@ class Worker:
         loops = [self._scope.start(heartbeat.run())]
         loops.append(self._scope.start(self._until_outdated(membership.log_overruled)))
         if manifest.has_chores and settings.burst:
-            await Chores(calls).finish()
+            await chores.run(calls, once=True)
         elif manifest.has_chores:
-            loops.append(self._scope.start(Chores(calls).run()))
+            loops.append(self._scope.start(chores.run(calls)))
         if settings.burst:  # A burst also runs the tasks that these make ready.
             await reaper.sweep()
             await scheduler.fire()

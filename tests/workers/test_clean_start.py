@@ -17,6 +17,14 @@ def test_the_context_folder_streams_alarm_and_loop_are_reset(fleet, a):
     assert (before["user"], before["precision"]) == ("nobody", 20)
 
 
+@pytest.mark.parametrize("how", ["detach", "buffer"])
+def test_a_handler_that_wraps_stdout_in_another_encoding_completes_once(fleet, how):
+    fleet.worker("--concurrency", 1, app=APP)
+    for _ in range(2):
+        task = fleet.task("rewrap_stdout", how)
+        assert [each.outcome for each in finished(task).attempts] == ["completed"]
+
+
 @pytest.mark.parametrize("handler", ["use_setup", "ause_setup"])
 def test_what_a_cached_setup_sets_lasts_for_later_tasks(fleet, handler):
     fleet.worker("--concurrency", 1, app=APP)

@@ -23,7 +23,7 @@ class Store:
 
 @dataclass(eq=False)
 class Agent:
-    """Stands for an attempt and its runner."""
+    """Stands for an attempt."""
 
     claim: object
     store: Store
@@ -32,13 +32,10 @@ class Agent:
     last_update: int = 0
     heard_at: float = 0
 
-    @property
-    def runner(self):
-        return self
-
     def answer(self, request, reply):
-        assert reply["number"] == 1
-        self.answered.set_result(self.store.round_trips)
+        if request:
+            assert reply["number"] == 1
+            self.answered.set_result(self.store.round_trips)
 
 
 def stream_and_finish_a_step(rig, agent_count, tokens, finishing=slice(None)):

@@ -75,6 +75,14 @@ async def adisturb():
     disturb()
 
 
+@app.task
+def rewrap_stdout(how):
+    note("start")
+    buffer = sys.stdout.detach() if how == "detach" else sys.stdout.buffer
+    sys.stdout = io.TextIOWrapper(buffer, encoding="utf-8")
+    print("é")
+
+
 @functools.cache
 def setup():
     os.environ["API_KEY"] = "secret"
