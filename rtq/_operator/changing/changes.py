@@ -18,7 +18,7 @@ from typing import NamedTuple, TypeAlias
 
 from rtq._connections.ops import Op
 from rtq._core import units
-from rtq._core.errors import Damaged, InvalidInput, InvalidState, TaskNotFound
+from rtq._core.errors import Damaged, InvalidState, TaskNotFound
 from rtq._core.text import plural
 from rtq._models.tasks import FINISHED, UNFINISHED, Reason, RunInfo, State, TaskInfo
 from rtq._operator.advice import NO_QUESTION
@@ -221,7 +221,7 @@ def _in_order(change: Change, above: dict[str, _Above]) -> list[str]:
             sorter.add(spawner, id) if change.children_first else sorter.add(id, spawner)
     try:
         ids = list(sorter.static_order())
-    except graphlib.CycleError:  # A completed task's parent has gone, and its id was used again.
+    except graphlib.CycleError:  # A later task has reused the id of an erased parent.
         ids = list(above)
     return ids[::-1] if change.children_first else ids
 
@@ -236,9 +236,6 @@ def named(change: Change, ids: Iterable[str]) -> Op[Targets]:
 
 def find(change: Change, selection: Selection, on_progress: OnProgress = _ignore) -> Op[Targets]:
     """The tasks of a selection that the change applies to."""
-    if wrong := [state for state in selection.states if state not in change.states]:
-        wanted = " or ".join(change.states)
-        raise InvalidInput(f"the state must be {wanted} to {change.verb}, got {wrong[0]!r}")
     found: list[tuple[datetime, str, _Above]] = []
     kinds, questions, causes, left_out = Counter[str](), dict[str, str](), dict[str, str](), 0
     if change.choice:

@@ -157,13 +157,13 @@ class _Sieve:
         is_asking = task.place == "unapproved" or task.suspended == "question"
         is_dependant = task.reason == Reason.DEPENDENCY_FAILED and task.cause
         changed_at = int(task.finished_at or task.enqueued_at)
-        queue, _, handler, _ = parse_lane(task.lane)
+        queue, _, handler, needs = parse_lane(task.lane)
         return (
             (self._states is None or task.state in self._states)
             and wanted.queue in (None, queue)
             and wanted.name in (None, handler)
             and wanted.tenant in (None, task.tenant)
-            and (not wanted.needs or wanted.needs in parse_lane(task.lane)[3])
+            and (not wanted.needs or wanted.needs in needs)
             and (is_asking or not wanted.unapproved)
             and (task.place == "held" or not wanted.held)
             and not (is_dependant and wanted.own_failures)
@@ -172,14 +172,14 @@ class _Sieve:
         )
 
     def _has_the_text(self, id: str, task: Brief, published: Published | None = None) -> bool:
-        # Any short number is somewhere in some random id.
+        # A short text such as "42" occurs in many random ids by chance, which is no match.
         is_coincidence = len(self._text) < _LEAST_OF_A_RANDOM_ID and _RANDOM_ID.fullmatch(id)
         return (self._text in id.casefold() and not is_coincidence) or any(
             self._text in each.casefold() for each in _texts_of(task, published)
         )
 
     def _has_the_cause(self, info: TaskInfo) -> bool:
-        """Of its hold, or else of its failure."""
+        """Does its hold have the wanted cause? Or, for a filter on errors, does its failure?"""
         wanted, key = self._wanted, cause_key(info)
         if wanted.held:
             return info.hold is not None and info.hold.cause == wanted.held
