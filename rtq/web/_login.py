@@ -60,7 +60,9 @@ def _browser_uses_https(request: Request) -> bool:
         return True
     if schemes := request.headers.get("x-forwarded-proto"):
         return schemes.lower().startswith("https")  # With several proxies, the first is outermost.
-    # The proxy does not say. But browsers send this header only over HTTPS and to loopback.
+    if request.headers.get("sec-fetch-site") == "same-origin":  # Such as the form for the token.
+        return request.headers.get("referer", "").startswith("https:")
+    # Nothing says. But browsers send this header only over HTTPS and to loopback.
     return "sec-fetch-site" in request.headers and request.url.hostname not in LOOPBACK
 
 

@@ -118,14 +118,14 @@ def _change(page: _Page, visit: Visit) -> Response:
     """If Redis is away, the error says whether the change may have been made."""
     try:
         visit.read_clock()
-    except Unavailable as error:
-        raise Unavailable(f"nothing was sent: {error}") from None
+    except Unavailable:
+        raise Unavailable("nothing was sent, since Redis was away; try again soon") from None
     try:
         return page(visit)
     except WritesRefused:
         raise
-    except Unavailable as error:
-        raise _MayBeDone(f"this may have been done; send it again to find out: {error}") from None
+    except Unavailable:
+        raise _MayBeDone("this may have been done; send it again to find out") from None
 
 
 def _problem(console: Console, request: Request, fields: QueryParams, error: Error) -> Response:

@@ -14,6 +14,7 @@ from rtq._models.tasks import TaskInfo
 from rtq._operator.advice import step
 from rtq._operator.explaining import runs
 from rtq._operator.fleet import resources
+from rtq._operator.fleet.attention import AwaitedAnswer
 from rtq._operator.tasks import summaries, transcript, waits
 from rtq._wording import phrases, tones, words
 from rtq.web._drawing import charts
@@ -91,6 +92,11 @@ def worker_command(queue: str) -> str:
     return step("worker", app=None, queue=queue).command_line()
 
 
+def approve_command(request: AwaitedAnswer) -> str:
+    flags = ["--question", request.question_id] if request.question else []
+    return phrases.command("approve", request.info.id, *flags)
+
+
 def clip_start(text: str, limit: int) -> str:
     """Keeps the end of a long id, since the ids of one run often begin alike."""
     return text if len(text) <= limit else "…" + text[1 - limit :]
@@ -107,7 +113,7 @@ def key(value: object) -> str:
 
 _BY_THEIR_OWN_NAMES: list[Callable[..., Any]] = [
     *(label, sentence, number, rate, ago, call, pretty, arguments),
-    *(standing, worker_command, clip_start, sum_of, key, clip, plural),
+    *(standing, worker_command, approve_command, clip_start, sum_of, key, clip, plural),
     *(tones.tone, tones.event_tone, charts.sparkline, charts.shares, transcript.plain),
     *(words.stamp, words.one_line, words.value_text, words.occupied, words.tally),
     *(summaries.detail, summaries.step_result, summaries.was_cancelled),

@@ -1,5 +1,6 @@
 """Double clicks, slow networks, outages and two people at once, in Chromium."""
 
+import re
 import signal
 from contextlib import contextmanager
 
@@ -72,7 +73,7 @@ def test_more_clicks_answer_no_other_question(tab, shared, words, latency_ms):
     assert (answers(first), answers(second)) == ([words.lower()], [])
 
 
-def test_nothing_moves_under_the_pointer_and_a_late_click_is_told_who_answered(tab, shared):
+def test_nothing_moves_under_the_pointer_and_the_row_says_who_answered(tab, shared):
     first, second, third = (asking_agent(shared, topic) for topic in ("one", "two", "three"))
     tab.visit("/")
     row = request(tab, "Publish two?")
@@ -88,7 +89,6 @@ def test_nothing_moves_under_the_pointer_and_a_late_click_is_told_who_answered(t
         expect(row).to_contain_text("Rejected by grace.")
     assert button(row, "Approve").bounding_box() == box
     click(tab)
-    expect(row).to_contain_text("was rejected by grace")
     assert (answers(second), answers(third)) == (["reject"], [])
 
     tab.mouse.move(0, 0)
@@ -106,8 +106,50 @@ def test_a_late_outcome_does_not_push_the_row_that_the_pointer_has_gone_on_to(ta
         button(upper, "Approve").click()
     box = point_at(tab, button(lower, "Approve"))
     waiting[0].continue_()
-    expect(tab.locator("#toast")).to_contain_text("Approved task")
+    expect(upper).to_contain_text("Approved task")
     assert button(lower, "Approve").bounding_box() == box
+
+
+@pytest.mark.parametrize("tab", ["touch"], indirect=True)
+def test_on_a_touch_screen_the_questions_in_view_stay_where_they_are(tab, shared):
+    topics = ("crabs", "clams", "krill")
+    crabs, _, krill = (asking_agent(shared, topic) for topic in topics)
+    tab.visit("/")
+    rows = [request(tab, f"Publish {topic}?") for topic in topics]
+    places = [button(row, "Approve").bounding_box() for row in rows]
+    crabs.cancel()
+    expect(rows[0]).to_contain_text("Cancelled by")
+    button(rows[1], "Approve").tap()
+    expect(rows[1]).to_contain_text("Done by")
+    expect(request(tab, "Announce it?")).to_be_attached()
+    assert [button(row, "Approve").bounding_box() for row in rows] == places
+    tab.touchscreen.tap(places[0]["x"] + 5, places[0]["y"] + 5)
+    assert (answers(crabs), answers(krill)) == (["cancel"], [])
+
+
+def test_a_button_that_has_just_moved_takes_no_press(tab, shared):
+    first, second = asking_agent(shared, "crows"), asking_agent(shared, "rooks")
+    tab.visit("/")
+    animations, sent = tab.context.new_cdp_session(tab), []
+    animations.send("Animation.enable")
+    animations.send("Animation.setPlaybackRate", {"playbackRate": 0})
+    tab.on("request", lambda each: each.method == "POST" and sent.append(each))
+    first.cancel()
+    expect(request(tab, "Publish crows?")).to_have_count(0)
+    row = request(tab, "Publish rooks?")
+    point_at(tab, button(row, "Approve"))
+    click(tab)
+    animations.send("Animation.setPlaybackRate", {"playbackRate": 1})
+    button(row, "Reject").click()
+    expect(row).to_contain_text("Rejected task")
+    assert (len(sent), answers(second)) == (1, ["reject"])
+
+
+def test_no_argument_is_out_of_sight_above_approve(tab, shared):
+    task = shared.task("agent", "line\n" * 40, approval=True)
+    for path in ("/", "/task"):
+        tab.visit(path, id=task.id)
+        assert tab.locator(".about").evaluate("box => box.scrollHeight == box.clientHeight")
 
 
 def test_double_clicks_submit_one_task_and_pause_for_good(tab, shared):
@@ -189,6 +231,16 @@ def test_a_login_that_has_expired_is_named_and_the_note_stays(tab, shared):
     expect(row.get_by_label("Note")).to_have_value("go on")
 
 
+def test_a_half_typed_note_stays_and_says_who_answered(tab, shared):
+    task = asking_agent(shared, "newts")
+    tab.visit("/task", id=task.id)
+    row = request(tab, "Publish newts?")
+    row.get_by_label("Note").fill("not ye")
+    task.cancel()
+    expect(row).to_contain_text(re.compile("Cancelled by .* Your note has not been sent"))
+    expect(row.get_by_label("Note")).to_have_value("not ye")
+
+
 def test_tab_stays_in_a_dialog_and_the_dialog_keeps_to_the_failure_that_it_showed(tab, shared):
     task = shared.task("part", 1, queue=unique("idle"))
     task.cancel()
@@ -204,5 +256,5 @@ def test_tab_stays_in_a_dialog_and_the_dialog_keeps_to_the_failure_that_it_showe
     task.cancel()
     tab.evaluate("refresh()")
     button(dialog, "Retry").click()
-    expect(tab.locator("#toast")).to_contain_text("was cancelled by")
+    expect(dialog).to_contain_text("was cancelled by")
     expect(dialog.get_by_label("Note")).to_have_value("again")

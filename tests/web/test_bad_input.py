@@ -119,7 +119,7 @@ def test_while_redis_is_away_pages_say_so_and_afterwards_they_work(ada, site, se
     answer = ada.client.post(
         "/task/cancel", data={"id": "t"}, headers={"Accept": "application/json"}
     )
-    assert (answer.status_code, "Nothing was sent: cannot reach" in answer.json()["message"]) == (
+    assert (answer.status_code, "Nothing was sent" in answer.json()["message"]) == (
         503,
         True,
     )

@@ -161,7 +161,7 @@ def test_a_dialog_outlives_refreshes_and_refusals(tab, shared):
     button(tab, "Retry with changes…").click()
     with tab.expect_response(lambda response: "rtq-refresh" in response.request.headers):
         button(dialog, "Retry").click()
-    expect(tab.locator("#toast")).to_contain_text("Budget must be")
+    expect(tab.get_by_role("dialog")).to_contain_text("Budget must be")
     dialog.get_by_label("Budget").fill("")
     button(dialog, "Retry").click()
     expect(tab.locator("#result")).to_contain_text("use the subtotal")

@@ -12,4 +12,4 @@ def test_it_says_what_is_in_force_and_who_declared_it(site, ada):
     words = " ".join(ada.open("/config").text.split())
     assert "retention failed 90d <shop>, crm (the default)" in words
     assert "resource db concurrency 1 <shop>, crm (6)" in words
-    assert "rtq config --forget='<shop>'" in words
+    assert "rtq config '--forget=<shop>'" in words

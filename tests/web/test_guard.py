@@ -80,6 +80,8 @@ def test_the_token_is_swapped_for_a_cookie_and_leaves_the_address(site, scheme):
         ({"X-Forwarded-Proto": "https, http"}, True),
         ({"Host": "ops.test", "Sec-Fetch-Site": "none"}, True),
         ({"Host": "ops.test", "Sec-Fetch-Site": "none", "X-Forwarded-Proto": "http"}, False),
+        ({"Sec-Fetch-Site": "same-origin", "Referer": "https://ops.test/rtq/"}, True),
+        ({"Sec-Fetch-Site": "same-origin", "Referer": "http://localhost:9465/"}, False),
         ({"Host": "ops.test"}, False),
         ({"Sec-Fetch-Site": "none"}, False),
     ],

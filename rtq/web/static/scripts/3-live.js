@@ -3,20 +3,12 @@
 const RETRY_MS = 2000;
 // A page that is slow to make is asked for less often, so none takes over a tenth of the time.
 const REST_FACTOR = 10;
-// A row stays still this long after the pointer has left it, or a finger has been lifted.
-const LINGER_MS = 1500;
-const SIGNED_OUT = "You are no longer signed in.";
+const SIGNED_OUT = "You are no longer signed in. Sign in from another tab, and go on here.";
 
-const live = { isPaused: false, isHeld: false, timer: 0, request: 0, aimedAt: null, aimedUntil: 0 };
+const live = { isPaused: false, isHeld: false, timer: 0, refreshes: 0 };
 
 const byId = (id) => document.getElementById(id);
 const refreshMs = () => 1000 * (byId("page")?.dataset.refresh ?? 0);
-
-// The row around an element, if that row has something to press.
-function rowOf(element) {
-  const row = element?.closest?.("main :is(tr, .items > li, .notice, .heading > *)");
-  return row?.querySelector("button, .button, input, [data-row]") ? row : null;
-}
 
 // Returns the page, or null once the banner says why there is none.
 async function fetchPage(url, options = {}) {
@@ -35,7 +27,7 @@ async function fetchPage(url, options = {}) {
       trouble = fresh.getElementById("banner").textContent;
       if (response.status < 500) localiseTimes((page = fresh));
     } else if (response.status < 500) {
-      trouble = `${SIGNED_OUT} Reload the page to go on.`;
+      trouble = SIGNED_OUT;
     }
   } catch {
     // The banner says so.
@@ -43,13 +35,6 @@ async function fetchPage(url, options = {}) {
   if (byId("banner").textContent !== trouble) byId("banner").textContent = trouble;
   showLiveSwitch();
   return page;
-}
-
-// The rows under the pointer and the keyboard's focus, which must not move.
-function stillRows() {
-  const aimed = performance.now() < live.aimedUntil ? live.aimedAt : null;
-  const focused = rowOf(document.querySelector(":focus-visible"));
-  return [aimed, focused].filter((row) => row?.isConnected);
 }
 
 // Returns whether part of the page was held still.
@@ -64,7 +49,7 @@ function update(fresh) {
   // A page that got shorter would scroll.
   page.style.minHeight = still.length ? `${page.offsetHeight}px` : "";
   document.title = fresh.title;
-  watchingForms(() => morph(page, fresh.getElementById("page"), { kept, still }));
+  settlingButtons(() => morph(page, fresh.getElementById("page"), { kept, still }));
   dispatchEvent(new Event("rtq:changed"));
   return still.length > 0;
 }
@@ -72,12 +57,12 @@ function update(fresh) {
 async function refresh({ force = false } = {}) {
   if (!refreshMs()) return;
   clearTimeout(live.timer);
-  const request = ++live.request;
+  const number = ++live.refreshes;
   const began = performance.now();
   let waitMs = 500;
   if (force || !(live.isPaused || document.hidden)) {
     const fresh = await fetchPage(location.href, { headers: { "Rtq-Refresh": "1" } });
-    if (request !== live.request) return;
+    if (number !== live.refreshes) return;
     // Ticks and dialogs are about the page as the person saw it, so none of it may change.
     const isDeciding = document.querySelector(".pick :checked, form:popover-open");
     if (fresh) live.isHeld = isDeciding ? true : update(fresh);
@@ -106,12 +91,4 @@ addEventListener("DOMContentLoaded", () => {
     live.isPaused = !live.isPaused;
     showLiveSwitch();
   });
-});
-
-addEventListener("pointerover", ({ target }) => {
-  if (rowOf(target)) Object.assign(live, { aimedAt: rowOf(target), aimedUntil: Infinity });
-});
-
-addEventListener("pointerout", () => {
-  live.aimedUntil = Math.min(live.aimedUntil, performance.now() + LINGER_MS);
 });

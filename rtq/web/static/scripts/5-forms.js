@@ -21,11 +21,17 @@ const unsaid = new Map();
 
 function sayWhatCanBeSaid() {
   for (const [row, { words, tone }] of unsaid) {
-    if (stillRows().some((still) => row.compareDocumentPosition(still) === FOLLOWING)) continue;
+    const said = row.querySelector(".outcome");
+    // The line lies over the form of an answered question, so it pushes nothing.
+    const answered = !said && row.querySelector(".request [data-done]");
+    const isAboveStill = stillRows().some((still) => row.compareDocumentPosition(still) === FOLLOWING);
+    if (isAboveStill && !answered) continue;
     unsaid.delete(row);
-    const line = row.querySelector(".outcome") ?? document.createElement("p");
-    Object.assign(line, { textContent: words, className: `outcome toned ${tone}`, role: "status" });
-    (row.querySelector(".lead") ?? row).append(line);
+    const line = said ?? document.createElement("p");
+    settlingButtons(() => {
+      Object.assign(line, { textContent: words, className: `outcome toned ${tone}`, role: "status" });
+      if (!said) (answered || row.querySelector(".lead") || row).append(line);
+    });
   }
 }
 
@@ -43,7 +49,9 @@ async function sayIsGone(row) {
   const news = row.dataset.news && (await fetchJson(row.dataset.news));
   const words = news?.ok ? news.message : "This has changed since it was shown.";
   const note = row.querySelector("textarea")?.value ? " Your note has not been sent." : "";
-  if (!isExplained()) unsaid.set(row, { words: words + note, tone: "wait" });
+  if (isExplained()) return;
+  if (!note) row.querySelector("form")?.setAttribute("data-done", "");
+  unsaid.set(row, { words: words + note, tone: "wait" });
   sayWhatCanBeSaid();
 }
 
@@ -62,9 +70,7 @@ async function fetchJson(url, options = {}) {
     const answer = await response.json().catch(() => null);
     if (answer?.message) return { ok, status, ...answer };
     // Something in front of the console has answered. A redirect has the status 0.
-    if ([0, 401, 403].includes(status)) {
-      return { message: `${SIGNED_OUT} Sign in from another tab, and then try this again.` };
-    }
+    if ([0, 401, 403].includes(status)) return { message: SIGNED_OUT };
     if (!ok && status < 500) return { message: `A proxy refused this, with the status ${status}.` };
   } catch {
     // The request may have arrived all the same.
@@ -92,9 +98,6 @@ addEventListener("submit", async (event) => {
   event.preventDefault();
   if (form.matches("[aria-busy], [data-done]")) return;
   const row = form.popover ? null : rowOf(form);
-  if (row && wasTappedTooSoon(form)) {
-    return toast("This had just moved, so nothing was sent. Check it, and tap again.", "wait");
-  }
   form.setAttribute("aria-busy", "true");
   row?.setAttribute("data-acted", "");
   const answer = await send(form, event.submitter, row);
@@ -108,7 +111,7 @@ addEventListener("submit", async (event) => {
     if (row) form.setAttribute("data-done", "");
   }
   const signed = answer.ok && row ? `${answer.message} Done by ${answer.by}.` : answer.message;
-  say(row, signed, answer.ok ? "good" : "bad");
+  say(form.matches(":popover-open") ? form : row, signed, answer.ok ? "good" : "bad");
   setTimeout(() => row?.removeAttribute("data-acted"), (answer.ok ? 1 : 3) * SHOWN_MS);
   refresh({ force: true });
 });
