@@ -57,7 +57,7 @@ class Signature:
         if (checks := self._checks_for(args, kwargs)) is not None:
             try:  # Encoded first, since that bounds the size of what is checked.
                 payload = values.encode_arguments(args, kwargs, SenderKind.CHECKED)
-                if all(map(call, checks, (*args, *kwargs.values()) if kwargs else args)):
+                if all(map(call, checks, (*args, *kwargs.values()))):
                     return payload
             except values.NotPlain:
                 pass
@@ -88,9 +88,7 @@ class Signature:
         """Raises `NoLongerFits` if the sender had the handler's code, and else `InvalidInput`."""
         args, kwargs = values.decode_arguments(payload, typed=True)
         checks = self._checks_for(args, kwargs)
-        if checks is not None and all(
-            map(call, checks, (*args, *kwargs.values()) if kwargs else args)
-        ):
+        if checks is not None and all(map(call, checks, (*args, *kwargs.values()))):
             return args, kwargs
         sender = values.sender_of(payload)
         if sender is SenderKind.CHECKED and (problem := self.parameters.problem_with(args, kwargs)):
