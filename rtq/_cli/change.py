@@ -78,8 +78,8 @@ def _show_rewinds(link: Link, ids: Sequence[str], from_step: str | int) -> bool:
 
 def _question(link: Link, change: Change, chosen: Targets) -> str:
     which = plural(len(chosen.ids), "task")
-    if change.verb == "cancel" and (subtasks := link.run(changes.subtasks(chosen.ids))):
-        which += f" and {plural(subtasks, 'subtask')}"
+    if change.verb == "cancel":
+        which += link.run(changes.cancel_reach(chosen.ids)).words
     return f"{change.verb.capitalize()} {which}{_HOW[change.choice]}?"
 
 

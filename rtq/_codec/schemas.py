@@ -131,6 +131,9 @@ def problem_with(value: Any, schema: dict[str, Any]) -> str | None:
     with suppress(Exception):  # Such as for a pattern that only pydantic can read.
         if error := best_match(validator.iter_errors(value)):
             error = _cause(error)
-            where = ".".join(map(str, error.absolute_path))
+            where = ", ".join(
+                f"item {part + 1}" if isinstance(part, int) else part
+                for part in error.absolute_path
+            )
             return clip(f"{where}: {_words(error)}".removeprefix(": "), 500)
     return None

@@ -172,13 +172,13 @@ def cancel(ids: Sequence[str], cause: str | None = None, **manner: Unpack[Manner
     return _Request("cancel", len(ids), manner).apply(ids, cause=cause)
 
 
-def subtasks(ids: Sequence[str], cancelled_since: int | None = None) -> Op[list[str]]:
-    """The direct subtasks that are unfinished, or were cancelled with these tasks since a time."""
+def cancel_reach(relation: str, ids: Sequence[str], since: int | None) -> Op[list[str]]:
+    """The direct "subtasks" or "children" that a cancel would reach, or has reached `since`."""
     found: list[str] = []
     done = score = 0
     while done < len(ids):
-        args: list[Argument] = [cancelled_since or "", score, *ids[done : done + 4 * SLICE]]
-        reply = pairs((yield Script("read_subtasks", args)))
+        args: list[Argument] = [relation, since or "", score, *ids[done : done + 4 * SLICE]]
+        reply = pairs((yield Script("read_cancel_reach", args)))
         found += map(text, reply["found"])
         done, score = done + reply["done"], reply["from"]
     return found

@@ -225,6 +225,27 @@ def test_the_cancel_of_one_task_counts_its_subtasks_at_any_depth(ada, site):
     assert result.words == f"Cancelled task {task.id} and 4 subtasks."
 
 
+def test_a_cancel_counts_the_dependants_that_it_fails_once_each(ada, site):
+    first, second = site.add_many(2)
+    join = site.add(after=[first, second])
+    site.add(after=join)
+    site.add(after=first, on_parent_failure="run")
+    assert "It fails 2 dependants" in ada.open("/task", id=first.id).one("#cancel").text
+    question = ada.open("/bulk", verb="cancel", state="ready")
+    report = ada.press(question, "Cancel 2 tasks, failing 2 dependants")
+    assert "That failed 2 dependants" in report.text
+    assert site.app.counts()["failed"] == 2
+
+
+def test_a_repeated_purge_of_a_chain_gets_the_first_report(ada, site):
+    site.add(after=site.add(id="first"))
+    site.app.get("first").cancel()
+    question = ada.open("/bulk", verb="purge")
+    first, second = (ada.press(question, "Purge 2 tasks").one("#change").text for _ in range(2))
+    assert first == second
+    assert "Purged 2 tasks" in second
+
+
 def test_a_ticked_task_whose_state_changes_is_left(ada, site):
     first, second, third = site.add_many(3)
     page = ada.open("/tasks")

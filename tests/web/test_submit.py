@@ -88,6 +88,7 @@ def test_starred_parameters_take_json(site, submit):
         ({"copies": "9" * 30}, {}, "64 bits"),
         ({"to.floor": "3"}, {}, "city needs a value"),
         ({"tags": "a, b"}, {}, "tags is not JSON"),
+        ({"tags": '["a", {}]'}, {}, "tags does not fit: item 2: it must be"),
         ({"order": "12"}, {}, "not a valid uuid"),
         ({}, {"delay": "soon"}, "delay must be"),
         ({}, {"priority": "high"}, "priority must be"),

@@ -212,3 +212,11 @@ def test_a_time_in_an_explanation_is_left_for_the_browser_to_localise(ada, site)
     task = site.add(not_before="2099-01-04T09:00Z")
     moment = ada.open("/task", id=task.id).one("#why").one("time")
     assert moment["datetime"] == "2099-01-04T09:00:00+00:00"
+
+
+def test_a_count_of_failures_says_that_it_began_at_the_last_retry(ada, site):
+    task = site.add(max_failures=1)
+    site.fail(site.one(task))
+    task.retry()
+    site.fail(site.one(task))
+    assert "failed 1 time since its last retry" in ada.open("/task", id=task.id).text

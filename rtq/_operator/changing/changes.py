@@ -71,6 +71,23 @@ class Change:
         self.act(Targets([]), {})  # Checks a note or a budget before anything is asked.
 
 
+class Reach(NamedTuple):
+    """How many other tasks a cancel affects."""
+
+    subtasks: int = 0
+    """They are cancelled too."""
+    dependants: int = 0
+    """They fail, because they depend on a task that is cancelled."""
+
+    @property
+    def words(self) -> str:
+        """To follow a phrase such as "Cancel 8 tasks"."""
+        words = f" and {plural(self.subtasks, 'subtask')}" if self.subtasks else ""
+        return words + (
+            f", failing {plural(self.dependants, 'dependant')}" if self.dependants else ""
+        )
+
+
 @dataclass(frozen=True)
 class Result:
     verb: str
@@ -81,14 +98,13 @@ class Result:
     """What changed, if that is not just tasks."""
     kept: list[str] = field(default_factory=list)
     """Purged tasks that are still stored, for the rest of their runs or for other tasks."""
-    subtasks: int = 0
-    """How many tasks besides `changed` were cancelled, as subtasks of those."""
+    reach: Reach = field(default_factory=Reach)
 
     @property
     def words(self) -> str:
         is_one = len(self.changed) == 1
         which = f"task {self.changed[0]}" if is_one else plural(len(self.changed), "task")
-        which += f" and {plural(self.subtasks, 'subtask')}" if self.subtasks else ""
+        which += self.reach.words
         done = f"Would {self.verb}" if self.dry_run else PAST[self.verb].capitalize()
         words = f"{done} {self.what or which}."
         if self.verb == "purge" and self.dry_run and self.changed:
@@ -263,24 +279,26 @@ def find(change: Change, selection: Selection, on_progress: OnProgress = _ignore
     return Targets(ids, kinds, questions, causes, left_out)
 
 
-def subtasks(
+def cancel_reach(
     ids: Sequence[str],
-    cancelled_since: int | None = None,
+    since: int | None = None,
     leave_out: Callable[[list[str]], Op[set[str]]] | None = None,
-) -> Op[int]:
-    """How many other tasks a cancel of these reaches as subtasks, at any depth: those that are
-    unfinished, or those that were cancelled with them since a time. `leave_out` may name some that
-    are counted elsewhere, with their own subtasks."""
-    known, level, count = set(ids), list(ids), 0
-    while level:
-        level = [
-            id for id in (yield from actions.subtasks(level, cancelled_since)) if id not in known
-        ]
-        if leave_out:
-            elsewhere = yield from leave_out(level)
-            level = [id for id in level if id not in elsewhere]
-        count += len(level)
-    return count
+) -> Op[Reach]:
+    """What a cancel of these tasks would reach, at any depth, or has reached `since` a time.
+    `leave_out` may name some tasks that are counted elsewhere, with all that they reach."""
+    known = set(ids)
+
+    def count(relation: str) -> Op[int]:
+        before, level = len(known), list(known)
+        while level:
+            new = set((yield from actions.cancel_reach(relation, level, since))) - known
+            if leave_out:
+                new -= yield from leave_out(list(new))
+            known.update(new)
+            level = list(new)
+        return len(known) - before
+
+    return Reach((yield from count("subtasks")), (yield from count("children")))
 
 
 def apply(
@@ -307,15 +325,15 @@ def apply(
     result = Result(change.verb, list(changed), refused, dry_run)
     if change.verb != "cancel":
         return result
-    reached = yield from subtasks(result.changed, None if dry_run else began)
-    return replace(result, subtasks=reached)
+    reach = yield from cancel_reach(result.changed, None if dry_run else began)
+    return replace(result, reach=reach)
 
 
 def _purge(chosen: Targets, manner: Manner) -> Op[Result]:
     """Only tasks that are gone afterwards count as changed."""
-    # A task that an earlier purge left stored may go with another, before its own purge.
+    # A task that an earlier purge left stored may go with another, before this purge gets to it.
     existed = set(chosen.ids)
-    if not chosen.kinds:  # A person named them, and may have mistyped one.
+    if not (chosen.kinds or manner["intent"]):  # A person typed the ids, and one may be wrong.
         with suppress(Damaged):
             existed = set((yield from actions.still_stored(chosen.ids)))
     refused = {

@@ -299,7 +299,9 @@ def _passed_budget(info: TaskInfo, holder: TaskInfo) -> Op[Advice]:
 def _why_final(info: TaskInfo) -> Advice:
     match info.reason:
         case Reason.FAILURES_EXHAUSTED:
-            return Advice(f"It failed {plural(info.failures, 'time')}, which is its limit.")
+            was_retried = any(action.kind == "retry" for action in info.actions)
+            times = plural(info.failures, "time") + (" since its last retry" if was_retried else "")
+            return Advice(f"It failed {times}, which is its limit.")
         case Reason.DEFERRALS_EXHAUSTED:
             limit = plural(info.max_deferrals, "time")
             return Advice(f"It was deferred more than its limit of {limit}.")

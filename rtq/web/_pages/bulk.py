@@ -17,7 +17,7 @@ from rtq._core import units
 from rtq._core.errors import Error, InvalidInput, InvalidState
 from rtq._models.tasks import FINISHED, UNFINISHED, State
 from rtq._operator.changing import changes
-from rtq._operator.changing.changes import CancelledWithSpawner, Change, Intent, Result
+from rtq._operator.changing.changes import CancelledWithSpawner, Change, Intent, Reach, Result
 from rtq._operator.secrets import error_text
 from rtq._operator.tasks import excerpts, holds, sift
 from rtq._operator.tasks.sift import Filter, Piece
@@ -109,9 +109,13 @@ def count(visit: Visit) -> Response:
         piece = Piece(ids, 0, None)
     else:
         piece = visit.run(sift.next_piece(wanted, visit.text("cursor"), _AT_ONCE))
+    reach = Reach()
     if verb == "cancel":
         also_counted = None if is_chosen else partial(sift.matching, wanted)
-        subtasks += visit.run(changes.subtasks(piece.ids, leave_out=also_counted))
+        found = visit.run(changes.cancel_reach(piece.ids, leave_out=also_counted))
+        # A task may depend on tasks of several pieces, so a sum would count it several times.
+        is_whole = not (piece.cursor or pieces)
+        reach = Reach(subtasks + found.subtasks, found.dependants if is_whole else 0)
     name = units.name("count", visit.text("count") or os.urandom(8).hex())
     if piece.ids and (piece.cursor or pieces) and not visit.console.read_only:
         visit.run(changes.keep_counted(f"{name} {pieces}", piece.ids))
@@ -133,7 +137,7 @@ def count(visit: Visit) -> Response:
         pieces=pieces,
         began=began,
         total=total + len(piece.ids),
-        subtasks=subtasks,
+        reach=reach,
         passed=passed + piece.passed,
         extent=visit.run(sift.extent(wanted)) if piece.cursor else None,
         cursor=piece.cursor,
@@ -146,7 +150,8 @@ def count(visit: Visit) -> Response:
 def apply(visit: Visit) -> Response:
     verb, wanted = _asked(visit)
     piece, pieces = visit.counts("piece", "pieces")
-    changed, subtasks, kept, left = visit.counts("changed", "subtasks", "kept", "left")
+    changed, kept, left = visit.counts("changed", "kept", "left")
+    subtasks, dependants = visit.counts("subtasks", "dependants")
     ids = visit.fields.getlist("id")
     if pieces:
         ids = visit.run(changes.counted(f"{visit.name('count')} {piece}"))
@@ -166,7 +171,8 @@ def apply(visit: Visit) -> Response:
         total=visit.number("total") or 0,
         piece=piece + 1 if piece + 1 < pieces else None,
         changed=changed + len(result.changed) + early,
-        subtasks=subtasks + result.subtasks,
+        subtasks=subtasks + result.reach.subtasks,
+        dependants=dependants + result.reach.dependants,
         early=early + (visit.number("early") or 0),
         kept=kept + len(result.kept),
         left=left + len(refusals),

@@ -24,7 +24,7 @@ from rtq.web._visit import Visit
 T = TypeVar("T")
 
 _STEPS_SHOWN, _ATTEMPTS_SHOWN, _RELATIVES_SHOWN = 50, 25, 8
-_CALLS_TO_EXPLAIN, _CALLS_TO_COUNT = 40, 8
+_CALLS_TO_EXPLAIN, _CALLS_TO_COUNT = 40, 12
 
 
 def briefly(visit: Visit, explanation: Op[T]) -> T | None:
@@ -64,7 +64,7 @@ def page(visit: Visit) -> Response:
         request=attention.request_of(info),
         signals=waits.subjects(info, "signal"),
         unread=visit.run(queries.unread_signals(info)),
-        subtasks=visit.run(excerpts.within(_CALLS_TO_COUNT, changes.subtasks([id]))),
+        reach=visit.run(excerpts.within(_CALLS_TO_COUNT, changes.cancel_reach([id]))),
         steps=steps,
         timeline=timeline.draw(info, steps, visit.now, most_attempts),
         run=_run_of(visit, info),
