@@ -20,21 +20,30 @@ def test_an_outage_wastes_few_calls_loses_no_task_and_holds_nobody_else_up(fleet
     fleet.flag("down")
     tasks = fleet.tasks(100, "call_llm", backoff=1)
     until(lambda: fleet.app.breaker("llm").state != "closed")
-    began = fleet.snapshot().now
-    while (fleet.snapshot().now - began).total_seconds() < 12:
+    cooldowns, began = set(), fleet.snapshot().now
+
+    def has_probed_three_times():
         assert fleet.task("echo", "flowing", delay=0.3).result(30) == "flowing"
+        cooldowns.update(each.open_until for each in fleet.snapshot().breakers if each.open_until)
+        return len(cooldowns) > 3
+
+    until(has_probed_three_times, 60)
+    seconds = (fleet.snapshot().now - began).total_seconds()
     fleet.flag("down", up=False)
     assert {finished(task).state for task in tasks} == {"completed"}
     print("wasted calls:", len(fleet.ledger("wasted")))
-    assert 5 <= len(fleet.ledger("wasted")) <= 25
+    # Five calls open the breaker, nine more may be in flight, and a cooldown is a second at least.
+    assert 5 <= len(fleet.ledger("wasted")) <= 5 + 9 + seconds + 1
 
 
-def test_a_killed_workers_task_reruns_within_the_ttl_and_a_third(fleet):
-    victim = fleet.worker("--heartbeat-ttl", 4.5)
+def test_a_killed_workers_task_reruns_when_its_lease_lapses(fleet):
+    victim = fleet.worker("--heartbeat-ttl", 2)
     task = fleet.task("spawn_and_hang")
     runner = fleet.started(task)
     subprocess = int(fleet.ledger("spawned")[0][-1])
-    fleet.worker()  # With the default TTL, it must still notice the shorter one.
+    # Neither this worker's own lease nor a routine sweep comes due during the test.
+    idle = "import rtq._worker.worker as w, rtq._cli; w._UPKEEP_SECONDS = 600; rtq._cli.main()"
+    fleet.worker("--heartbeat-ttl", 600, python=("-c", idle))
     fleet.flag("go")
     victim.kill()
     victim.wait()

@@ -1,6 +1,6 @@
 """`kill_after`: an attempt that must stop first gets to unwind."""
 
-import time
+from datetime import timedelta
 
 import pytest
 
@@ -15,11 +15,17 @@ def unwound(fleet, task):
     return bool(fleet.ledger("cleaned", task) and fleet.ledger("middleware", task))
 
 
+def wait_for_a_heartbeat(fleet, task, after):
+    when = fleet.snapshot().now + timedelta(seconds=after)
+    until(lambda: task.info().heartbeat_at > when, every=0.1)
+
+
 def test_finally_and_middleware_run_at_a_timeout_and_the_lease_outlasts_them(fleet):
     fleet.worker("--heartbeat-ttl", 1.5, app=APP)
     tasks = [fleet.task(*call, timeout=1, kill_after=60, max_failures=1) for call in HANDLERS]
     until(lambda: len(fleet.ledger("unwinding")) == len(tasks))
-    time.sleep(3.5)  # Past the lease, and past where an async handler would be cancelled again.
+    # Past the lease, and past where an async handler would be cancelled again.
+    wait_for_a_heartbeat(fleet, tasks[0], after=3.2)
     assert {task.info().state for task in tasks} == {"in_progress"}
     fleet.flag("go")
     assert [finished(task).attempts[0].outcome for task in tasks] == ["timeout"] * len(tasks)
@@ -80,7 +86,9 @@ def test_a_shutdown_waits_for_the_unwinding_until_it_is_signalled_again(fleet, i
 
 
 def test_a_command_and_what_it_started_get_sigterm_and_a_clean_exit_is_no_result(fleet):
-    inner = "trap 'sleep 0.3; touch cleaned; exit 0' TERM; sleep 600 & touch started; wait"
+    # The child makes the file itself, since a signal just after its fork would be lost.
+    child = "(touch started; exec sleep 600)"
+    inner = f"trap 'sleep 0.3; touch cleaned; exit 0' TERM; {child} & wait"
     script = f'trap "exit 0" TERM; sh -c "{inner}" & wait'
     worker = fleet.worker("--allow-commands", "--grace", 0, app=None)
     command = fleet.app.command.using(kill_after=60)
@@ -94,7 +102,7 @@ def test_with_stop_on_partition_unwinding_lasts_only_while_the_lease_is_renewed(
     fleet.worker("--heartbeat-ttl", 2, "--url", proxy.url, app=APP)
     task = fleet.task("blocked", needs=["lock"], timeout=0.5, kill_after=600, max_failures=1)
     until(lambda: fleet.ledger("unwinding"))
-    time.sleep(2.5)  # Longer than a lease.
+    wait_for_a_heartbeat(fleet, task, after=2)  # Longer than a lease.
     pid = fleet.started(task)
     assert is_running(pid)
     proxy.close()

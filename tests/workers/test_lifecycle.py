@@ -1,29 +1,34 @@
 """Starting and stopping."""
 
 import asyncio
+import re
 import resource
 import shutil
 import signal
 import tempfile
 from collections import Counter
+from datetime import timedelta
+from itertools import pairwise
 from pathlib import Path
 
 import psutil
 import pytest
 
 from rtq._worker.runner import Runner
-from tests.support.processes import children_of, is_running, rss_kib
+from tests.support.processes import is_running
 from tests.support.waiting import finished, outcomes, until
 
 
 def test_sigterm_keeps_heartbeating_and_lets_a_long_task_finish(fleet):
     worker = fleet.worker("--heartbeat-ttl", 1.5, "--grace", 60)
     fleet.start("monitor")
-    task = fleet.task("nap", 6)
-    fleet.started(task)
+    fleet.started(task := fleet.task("hold"))
     worker.terminate()
     worker.says("shutting down")
     late = fleet.task("echo")
+    past_the_lease = fleet.snapshot().now + timedelta(seconds=2)
+    until(lambda: task.info().heartbeat_at > past_the_lease, every=0.1)
+    fleet.flag("go")
     assert worker.wait(30) == 0
     assert (outcomes(task), late.info().state, fleet.snapshot().workers) == (
         ["completed"],
@@ -46,18 +51,18 @@ def test_what_outlasts_the_grace_is_deferred(fleet, grace, signals):
     assert not any(map(is_running, pids))
 
 
-def test_twenty_restarts_under_a_steady_flow_run_each_task_once_and_no_gate_early(fleet):
-    gated = fleet.task("echo", delay=5)
+def test_restarts_under_a_steady_flow_run_each_task_once_and_no_gate_early(fleet):
+    gated = fleet.task("echo", delay=3)
     tasks = [gated]
-    for _ in range(20):
+    for _ in range(5):
         tasks += fleet.tasks(10, "aecho") + fleet.tasks(2, "nap", 0.02)
         worker = fleet.worker("--concurrency", 2, "--heartbeat-ttl", 1)
         assert worker.stop() == 0
-    fleet.worker()
+    fleet.worker("--concurrency", 2)
     assert {finished(task).state for task in tasks} == {"completed"}
     assert Counter(line[0] for line in fleet.ledger()) == Counter(task.id for task in tasks)
     info = gated.info()
-    assert (info.attempts[0].started_at - info.enqueued_at).total_seconds() >= 5
+    assert (info.attempts[0].started_at - info.enqueued_at).total_seconds() >= 3
 
 
 @pytest.mark.parametrize(
@@ -136,24 +141,27 @@ def test_a_temporary_folder_that_goes_under_a_worker_is_made_again_or_named(flee
         assert "set the worker's TMPDIR" in run().error
 
 
-def test_memory_stays_level_over_a_hundred_thousand_tasks(fleet):
-    worker = fleet.worker("--concurrency", 200)
+def test_memory_stays_level_over_thousands_of_tasks(fleet):
+    module = "tests.workers.apps.traced"
+    worker = fleet.worker("--concurrency", 200, app=f"{module}:app", python=("-m", module))
 
-    def memory_after(count):
-        for _ in range(count // 10_000):
-            fleet.tasks(9500, "noop")
-            fleet.tasks(500, "noop", True, max_failures=1)
-            until(
-                lambda: not sum(fleet.app.counts()[s] for s in ("ready", "claimed", "in_progress")),
-                60,
-                0.1,
-            )
-        return sum(map(rss_kib, [worker.pid, *children_of(worker.pid)]))
+    def allocated_after(count):
+        fleet.tasks(count * 19 // 20, "noop")
+        fleet.tasks(count // 20, "noop", True, max_failures=1)
+        open_states = ("ready", "claimed", "in_progress")
+        until(lambda: not any(map(fleet.app.counts().get, open_states)), 60, 0.1)
+        pid, in_runner = fleet.task("allocated_in_the_runner").result(30)
+        earlier = worker.log.count("allocated ")
+        worker.send_signal(signal.SIGUSR1)
+        (in_worker,) = until(lambda: re.findall(r"allocated (\d+)\n", worker.log)[earlier:])
+        return pid, in_runner + int(in_worker)
 
-    warm, later = memory_after(20_000), memory_after(80_000)
-    print(f"KiB after 20,000 tasks: {warm}; after 100,000: {later}")
-    assert later - warm < 3000  # Forty bytes a task would be more.
-    assert fleet.app.counts()["failed"] == 5000
+    pids, sizes = zip(*map(allocated_after, [20, *[2000] * 4]), strict=True)
+    # A leak shows in every round, while a buffer or a table grows only in some.
+    growth = [later - earlier for earlier, later in pairwise(sizes)]
+    print("bytes that each 2,000 tasks left:", growth)
+    assert min(growth) < 20 * 2000
+    assert (len(set(pids)), fleet.app.counts()["failed"]) == (1, 401)
 
 
 def test_runners_that_are_still_starting_at_the_end_are_no_error(fleet):

@@ -30,15 +30,16 @@ def test_attempts_that_report_in_a_loop_are_not_orphaned(server, fleet, how):
 
 
 def peak_mib(pid):
+    """psutil has only the present size on Linux, and not the peak."""
     return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
 
 
-@pytest.mark.parametrize("join", ["add_up", "aadd_up"])
-def test_a_join_holds_only_part_of_its_parents_results(fleet, join):
+def test_a_join_holds_only_part_of_its_parents_results(fleet):
     worker = fleet.worker(app=APP)
     parents = fleet.tasks(2000, "blob", 100_000)
-    assert fleet.task(join, False, after=parents).result(60) == 2000
-    assert fleet.task(join, True, after=parents).result(60) == 200_000_000
+    for join in ("add_up", "aadd_up"):
+        assert fleet.task(join, False, after=parents).result(60) == 2000
+        assert fleet.task(join, True, after=parents).result(60) == 200_000_000
     assert max(map(peak_mib, [worker.pid, *children_of(worker.pid)])) < 150
 
 

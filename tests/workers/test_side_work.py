@@ -209,8 +209,10 @@ def test_leftovers_that_never_end_keep_only_so_many_runners_for_so_long(fleet, l
 def test_a_program_that_a_failed_async_attempt_left_is_killed_and_its_neighbour_is_not(fleet, how):
     fleet.worker(app=APP)
     fleet.started(neighbour := fleet.task("ahold"))
-    assert finished(fleet.task("start_a_program_and_raise", how)).error == "ValueError"
-    assert [is_running(int(line[-1])) for line in fleet.ledger("spawned")] == [False] * 3
+    assert (
+        finished(fleet.task("start_a_program_and_raise", how, max_failures=2)).error == "ValueError"
+    )
+    assert [is_running(int(line[-1])) for line in fleet.ledger("spawned")] == [False] * 2
     fleet.flag("go")
     assert neighbour.result(30) == 1
 
