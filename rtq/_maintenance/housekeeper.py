@@ -8,12 +8,7 @@ from rtq._maintenance.retrying_store import RetryingStore
 from rtq._store import work
 
 
-class Housekeeper:
-    def __init__(self, store: RetryingStore, interval: float) -> None:
-        self._store = store
-        self._interval = interval
-
-    async def run(self) -> None:
-        while True:
-            if not await self._store.run(work.tidy):
-                await asyncio.sleep(self._interval)
+async def run(store: RetryingStore, interval: float) -> None:
+    while True:
+        if not await store.run(work.tidy):
+            await asyncio.sleep(interval)

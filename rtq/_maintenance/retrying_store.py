@@ -130,10 +130,6 @@ class RetryingStore:
             log.warning("Redis is back after %s", away_for)
             contact.lost_at = contact.outage = None
 
-    async def check_server(self, *, wait: bool) -> None:
-        """Log what is unsafe about the server, and raise if rtq cannot work on it."""
-        log_findings(await self.examine_server(wait=wait))
-
     async def examine_server(self, *, wait: bool) -> list[Finding]:
         """Raises if rtq cannot work on the server."""
         fatal = Misconfigured if wait else Error

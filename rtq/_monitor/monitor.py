@@ -9,9 +9,9 @@ from contextlib import nullcontext
 from functools import partial
 
 from rtq._connections.address import Address
-from rtq._maintenance.housekeeper import Housekeeper
+from rtq._maintenance import housekeeper
 from rtq._maintenance.reaper import Reaper
-from rtq._maintenance.retrying_store import RetryingStore
+from rtq._maintenance.retrying_store import RetryingStore, log_findings
 from rtq._maintenance.task_scope import TaskScope
 from rtq._metrics.server import serve
 from rtq._monitor.notifier import Notifier
@@ -43,10 +43,10 @@ async def _monitor(
         asyncio.get_running_loop().add_signal_handler(number, scope.finish)
 
     async def watch() -> None:
-        await store.check_server(wait=True)
+        log_findings(await store.examine_server(wait=True))
         log.info("monitoring namespace %s at %s", namespace, address)
         scope.start(Reaper(store, _UPKEEP_SECONDS).run())
-        scope.start(Housekeeper(store, _UPKEEP_SECONDS).run())
+        scope.start(housekeeper.run(store, _UPKEEP_SECONDS))
         for notifier in notifiers:
             scope.start(notifier.run())
         await _watch_for_unserved(store)

@@ -15,8 +15,8 @@ from rtq._core.errors import Error, InvalidInput, NewerFormat, Unavailable
 from rtq._core.text import plural, suggest
 from rtq._core.units import format_duration
 from rtq._declarations.manifest import Manifest
+from rtq._maintenance import housekeeper
 from rtq._maintenance.alarm import Alarm
-from rtq._maintenance.housekeeper import Housekeeper
 from rtq._maintenance.reaper import Reaper
 from rtq._maintenance.retrying_store import RetryingStore, log_findings
 from rtq._maintenance.scheduler import Scheduler
@@ -138,8 +138,7 @@ class Worker:
             *(", ".join(manifest.modes), manifest.app, manifest.build),
             *(manifest.namespace, store.link.address),
         )
-        loops = [self._scope.start(heartbeat.run())]
-        loops.append(self._scope.start(self._until_outdated(membership.log_overruled)))
+        loops = [self._scope.start(heartbeat.run()), self._start(membership.log_overruled)]
         if manifest.has_chores and settings.burst:
             await chores.run(calls, once=True)
         elif manifest.has_chores:
@@ -149,10 +148,10 @@ class Worker:
             await scheduler.fire()
             await probes.make_due_calls()
         else:
-            loops.append(self._scope.start(self._until_outdated(probes.run)))
-        for each in (reaper, Housekeeper(store, _UPKEEP_SECONDS)):
-            loops.append(self._scope.start(self._until_outdated(each.run)))
-        self._duties.callback(self._scope.start(self._until_outdated(scheduler.run)).cancel)
+            loops.append(self._start(probes.run))
+        for duty in (reaper.run, partial(housekeeper.run, store, _UPKEEP_SECONDS)):
+            loops.append(self._start(duty))
+        self._duties.callback(self._start(scheduler.run).cancel)
         await claim_loop.run()
         for task in loops:
             task.cancel()
@@ -161,7 +160,7 @@ class Worker:
 
     def _on_rejoined(self, store: RetryingStore, scheduler: Scheduler) -> None:
         scheduler.declare_again()
-        self._scope.start(self._until_outdated(partial(self._agree_on_hash_seed, store)))
+        self._start(partial(self._agree_on_hash_seed, store))
 
     async def _agree_on_hash_seed(self, store: RetryingStore) -> None:
         """Redis may have lost the seed, and a new worker may have stored another since."""
@@ -176,6 +175,9 @@ class Worker:
             build,
         )
         self._scope.start(membership.change_build(build))
+
+    def _start(self, duty: Callable[[], Awaitable[None]]) -> asyncio.Task[None]:
+        return self._scope.start(self._until_outdated(duty))
 
     async def _until_outdated(self, run: Callable[[], Awaitable[None]]) -> None:
         try:
