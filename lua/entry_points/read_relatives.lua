@@ -12,7 +12,8 @@ return entry_point.read(function(args)
   for at = 4, #args do
     local key = kind .. ":" .. args[at]
     local page = tx.read("ZRANGE", key, skip, last)
-    rows[#rows + 1] = { tx.read("ZCARD", key), table.concat(page, " ") }
+    local total = #page < tonumber(count) and skip + #page or tx.read("ZCARD", key)
+    rows[#rows + 1] = { total, table.concat(page, " ") }
   end
   return rows
 end, "or_newer")
