@@ -22,13 +22,13 @@ from rtq._wording.phrases import TRIMMED, command
 MAX_NOTE = 2000
 _MAX_KEY = 512
 NO_QUESTION = "-"
-"""As the `question` of an answer: it is for a plain approval, and answers no question."""
+"""Pass this as `question` to answer only a plain approval, and never a handler's question."""
 
 Question = str | Mapping[str, str] | None
-"""The id of the question that an answer is for, or each task's own. None is whichever is posed."""
+"""The id of the question to answer, or such an id for each task. None answers whatever it asks."""
 
 Refusals = dict[str, Error]
-"""Why each task that was left alone was left alone."""
+"""The error for each task that was not changed, by the task's id."""
 
 _ONLY = {
     "cancel": "only an unfinished task can be cancelled",
@@ -50,7 +50,7 @@ class NotRetained(InvalidState):
 
 
 class CancelledWithSpawner(Stale):
-    """A change to many tasks may have done that itself, by cancelling the spawner first."""
+    """The task was already cancelled along with its spawner, perhaps by this same bulk change."""
 
 
 def _refusal(action: str, id: str, code: str, subject: str = "") -> Error:
@@ -98,15 +98,18 @@ def _refusal(action: str, id: str, code: str, subject: str = "") -> Error:
 
 class Manner(TypedDict, total=False):
     by: str
-    """Who acts, for the tasks' history and the events."""
+    """The person to name in the tasks' history and in events."""
     intent: Intent | None
     dry_run: bool
     on_progress: Callable[[int], object]
-    """Is called with the number of tasks dealt with since the last call."""
+    """Called after each slice, with the number of tasks in it."""
 
 
 class _Request:
-    """One action on any number of tasks. It makes one event, however many calls it takes."""
+    """One action on any number of tasks. It makes one event, however many calls it takes.
+
+    The event says that `size` tasks were acted on. If `size` is None, there is no event.
+    """
 
     def __init__(self, action: str, size: int | None, manner: Manner, note: object = None) -> None:
         self._action, self._manner, self._note = action, manner, _note(note)
@@ -119,6 +122,7 @@ class _Request:
             if missed := [id for id, why in found.items() if isinstance(why, TaskNotFound)]:
                 yield from catch_up(missed)
                 found = {id: why for id, why in found.items() if id not in missed}
+                # The Lua ignores `caught_up`. It keeps this call from passing for a repeat.
                 found |= yield from self._apply_once(missed, options | {"caught_up": 1})
             refusals |= found
             if on_progress := self._manner.get("on_progress"):
@@ -129,7 +133,7 @@ class _Request:
         request, by = requests.new_id(), requests.signature(self._manner.get("by"))
         options = options | {"by": by, "announce": self._announce}
         if intent := self._manner.get("intent"):
-            # An intent may take many calls. Each needs an id of its own, the same in a repeat.
+            # Each call needs its own id, which must be the same if the form is sent again.
             call = " ".join([intent.request, *options, *ids])
             request = hashlib.sha256(call.encode()).hexdigest()[:20]
             options["seen_at"] = intent.seen_at
@@ -195,13 +199,17 @@ def counted(name: str) -> Op[list[str]]:
     return ids
 
 
-def cancel_one(id: str, by: str) -> Op[bool]:
-    """A cancel races with the task's own end, so losing that race is no error."""
+def _in_time(cancelling: Op[None]) -> Op[bool]:
+    """Whether a cancel came before the work ended by itself. Losing that race is no error."""
     try:
-        yield from one(cancel([id], by=by))
+        yield from cancelling
     except InvalidState:
         return False
     return True
+
+
+def cancel_one(id: str, by: str) -> Op[bool]:
+    return _in_time(one(cancel([id], by=by)))
 
 
 def _step_number(id: str, name: str) -> Op[int]:
@@ -290,7 +298,7 @@ def reject(
 
 
 def act_on_run(action: str, id: str, **manner: Unpack[Manner]) -> Op[None]:
-    """Cancel or retry a run. It is all done when this returns."""
+    """Cancel or retry a run. This returns once every task of the run has been changed."""
     for refusal in (yield from _Request(action, 1, manner).apply([id], to_runs=1)).values():
         if isinstance(refusal, Stale):
             raise refusal
@@ -315,11 +323,7 @@ def act_on_run(action: str, id: str, **manner: Unpack[Manner]) -> Op[None]:
 
 
 def cancel_run(id: str, by: str) -> Op[bool]:
-    try:
-        yield from act_on_run("cancel", id, by=by)
-    except InvalidState:
-        return False
-    return True
+    return _in_time(act_on_run("cancel", id, by=by))
 
 
 def send(
@@ -332,9 +336,10 @@ def send(
     by: str | None = None,
     intent: Intent | None = None,
 ) -> Op[None]:
-    """Checks its arguments at once. `sender` is the id and attempt of a handler that sends.
+    """Send a signal. If a handler sends it, `sender` is that handler's task and attempt.
 
-    Only an operator's signal has a `by`, and makes an event: programs may send a great many.
+    Only an operator's signal has a `by`. Only such a signal makes an event, because programs may
+    send a great many. The arguments are checked at once, before the operation is run.
     """
     if not (key is None or (isinstance(key, str) and 0 < len(key) <= _MAX_KEY)):
         raise units.refuse("key", f"text of 1 to {_MAX_KEY} characters", key)
@@ -371,26 +376,19 @@ def _send(id: str, request: Script) -> Op[None]:
 
 
 def purge(ids: Sequence[str], **manner: Unpack[Manner]) -> Op[Refusals]:
-    """End the tasks' retention. Each goes with its whole run, once no other task needs it."""
+    """End the tasks' retention. Each is erased with its whole run, once no other task needs it."""
     return _Request("purge", len(ids), manner).apply(ids)
 
 
 def purge_again(ids: Sequence[str]) -> Op[Refusals]:
-    """For tasks that a purge has left stored. It makes no second event."""
+    """Purge the tasks that a purge has just left stored, without making a second event."""
     return _Request("purge", None, {}).apply(ids)
-
-
-def still_stored(ids: Sequence[str]) -> Op[list[str]]:
-    gone: set[str] = set()
-    for chunk in chunks(ids):
-        gone.update(map(text, (yield Script("missing", chunk))))
-    return [id for id in ids if id not in gone]
 
 
 def pause(
     queue: str, paused: bool, by: str | None = None, intent: Intent | None = None
 ) -> Op[bool]:
-    """Returns whether that changed anything."""
+    """Returns False if the queue was already in that state."""
     args = [units.name("queue", queue), "pause" if paused else "resume"]
     reply = yield Script("pause", [*args, requests.options(by, intent)])
     return requests.outcome(f"queue {queue}", reply)[0] == "ok"
@@ -404,7 +402,7 @@ def open_breaker(
 
 
 def reset_breaker(name: str, by: str | None = None, intent: Intent | None = None) -> Op[bool]:
-    """Returns whether that closed it."""
+    """Returns False if the breaker was already closed."""
     return _set_breaker(name, "reset", requests.options(by, intent))
 
 

@@ -25,7 +25,7 @@ from rtq._operator.advice import NO_QUESTION
 from rtq._operator.tasks import queries, waits
 from rtq._operator.tasks.holds import Choice
 from rtq._operator.tasks.selection import Search, Selection
-from rtq._store import actions, fleet
+from rtq._store import actions, fleet, tasks
 from rtq._store.actions import CancelledWithSpawner as CancelledWithSpawner
 from rtq._store.actions import Manner, ParentFailed, Refusals
 from rtq._store.requests import PAST as PAST
@@ -335,17 +335,17 @@ def _purge(chosen: Targets, manner: Manner) -> Op[Result]:
     existed = set(chosen.ids)
     if not (chosen.kinds or manner["intent"]):  # A person typed the ids, and one may be wrong.
         with suppress(Damaged):
-            existed = set((yield from actions.still_stored(chosen.ids)))
+            existed = set((yield from tasks.stored(chosen.ids)))
     refused = {
         id: why
         for id, why in (yield from actions.purge(chosen.ids, **manner)).items()
         if not (id in existed and isinstance(why, TaskNotFound))
     }
     purged = [id for id in chosen.ids if id not in refused]
-    kept = yield from actions.still_stored(purged)
+    kept = yield from tasks.stored(purged)
     if kept:  # Some may have stayed only for a task that waited for them, and that is now gone.
         yield from actions.purge_again(kept)
-        kept = yield from actions.still_stored(kept)
+        kept = yield from tasks.stored(kept)
     is_kept = set(kept)
     return Result("purge", [id for id in purged if id not in is_kept], refused, kept=kept)
 
