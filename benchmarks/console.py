@@ -17,6 +17,7 @@ import redis
 from benchmarks.scale.site import Site, site, wait_until
 from benchmarks.server import Reading, free_port
 from rtq._attempts.reports import Report, failure_report
+from rtq._attempts.writes import Emit, WaitForAnswer
 from rtq._calls.calls import lines
 from rtq._codec import values
 from rtq._store import work
@@ -61,12 +62,12 @@ def _long_task(rig: Rig, steps: int) -> None:
     rig.add(id="long", max_steps=steps + 1)
     claim = rig.one()
     for start in range(0, steps, 100):
-        numbers = range(start, start + 100)
+        numbers = range(start, min(start + 100, steps))
         writes.send(rig, claim, *(writes.step(f"turn-{n}", "word " * 200, 0.01) for n in numbers))
         for n in numbers:
-            rig.write(claim, "emit", values.pack(f"token {n}"), n + 1, [1])
+            rig.write(claim, Emit(values.pack(f"token {n}"), 1, n + 1))
     asking = lines({"kind": "ask", "name": json.dumps("Publish?")})
-    writes.send(rig, claim, ("ask", "", ["ask", asking]))
+    writes.send(rig, claim, WaitForAnswer("ask", asking))
     rig.end(claim, writes.suspension("ask"))
 
 

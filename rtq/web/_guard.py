@@ -74,11 +74,11 @@ def _origin_problem(request: Request) -> str | None:
     )
 
 
-def _with_headers(send: Send) -> Send:
+def _with_headers(scope: Scope, send: Send) -> Send:
     async def sending(message: Message) -> None:
         if message["type"] == "http.response.start":
             headers = MutableHeaders(scope=message)
-            for name, value in _HEADERS.items():
+            for name, value in (_HEADERS | scope.get("rtq.headers", {})).items():
                 headers.setdefault(name, value)
         await send(message)
 
@@ -100,9 +100,9 @@ class Guard:
         elif scope["type"] == "websocket":
             await WebSocketClose()(scope, receive, send)
         elif isinstance(verdict := await self._admit(Request(scope)), Response):
-            await verdict(scope, receive, _with_headers(send))
+            await verdict(scope, receive, _with_headers(scope, send))
         else:
-            await self._pages({**scope, "rtq.person": verdict}, receive, _with_headers(send))
+            await self._pages({**scope, "rtq.person": verdict}, receive, _with_headers(scope, send))
 
     async def _admit(self, request: Request) -> str | Response:
         """The person's name if the request may go on, or else the response to send."""

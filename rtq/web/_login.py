@@ -25,6 +25,8 @@ Authenticate: TypeAlias = Callable[[Request], _Verdict | Awaitable[_Verdict]]
 
 _TOKEN_HOLDER = "console"
 _COOKIE_SECONDS = 30 * 86_400
+_NOT_SECURE = ".plain"
+"""Ends the value of a cookie that lacks `Secure`, since a browser sends back only the value."""
 
 
 class HostLogin:
@@ -78,8 +80,13 @@ class TokenLogin:
 
     async def identify(self, request: Request) -> str | Response:
         token = request.query_params.get("token") if request.method == "GET" else None
-        has_cookie = _equal(request.cookies.get(_cookie_name(request), ""), self._cookie)
+        cookie = request.cookies.get(_cookie_name(request), "")
+        has_cookie = _equal(cookie.removesuffix(_NOT_SECURE), self._cookie)
         if token is None and has_cookie:
+            # A link's request may not tell the scheme, but a request from one of the pages does.
+            if cookie.endswith(_NOT_SECURE) and _browser_uses_https(request):
+                renewed = self._swap_for_cookie(request).headers["set-cookie"]
+                request.scope["rtq.headers"] = {"Set-Cookie": renewed}
             return _TOKEN_HOLDER
         if token is not None and (has_cookie or _equal(token.strip(), self._token)):
             return self._swap_for_cookie(request)
@@ -87,14 +94,14 @@ class TokenLogin:
         return refusal(request, 401, words, asks_for_token=True)
 
     def _swap_for_cookie(self, request: Request) -> Response:
-        links = Links(request)
+        links, is_secure = Links(request), _browser_uses_https(request)
         response = RedirectResponse(links.here(token=None), 303)
         response.set_cookie(
             _cookie_name(request),
-            self._cookie,
+            self._cookie if is_secure else self._cookie + _NOT_SECURE,
             max_age=_COOKIE_SECONDS,
             path=links.base or "/",
-            secure=_browser_uses_https(request),
+            secure=is_secure,
             httponly=True,
             samesite="lax",  # With "strict", a link in a notification would arrive without it.
         )

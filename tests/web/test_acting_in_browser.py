@@ -40,6 +40,11 @@ def click(tab, count=1):
     tab.mouse.up(click_count=count)
 
 
+def go_away(tab):
+    tab.mouse.move(0, 0)
+    tab.evaluate("aim.activeAt = -AWAY_MS")
+
+
 def request(tab, words):
     return tab.locator(".request", has_text=words)
 
@@ -91,7 +96,7 @@ def test_nothing_moves_under_the_pointer_and_the_row_says_who_answered(tab, shar
     click(tab)
     assert (answers(second), answers(third)) == (["reject"], [])
 
-    tab.mouse.move(0, 0)
+    go_away(tab)
     expect(request(tab, "Publish one?")).to_have_count(0)
 
 
@@ -127,16 +132,24 @@ def test_on_a_touch_screen_the_questions_in_view_stay_where_they_are(tab, shared
     assert (answers(crabs), answers(krill)) == (["cancel"], [])
 
 
-def test_a_button_that_has_just_moved_takes_no_press(tab, shared):
+def test_an_answered_question_keeps_its_place_and_a_button_that_has_moved_takes_no_press(
+    tab, shared
+):
     first, second = asking_agent(shared, "crows"), asking_agent(shared, "rooks")
     tab.visit("/")
     animations, sent = tab.context.new_cdp_session(tab), []
     animations.send("Animation.enable")
     animations.send("Animation.setPlaybackRate", {"playbackRate": 0})
     tab.on("request", lambda each: each.method == "POST" and sent.append(each))
-    first.cancel()
-    expect(request(tab, "Publish crows?")).to_have_count(0)
     row = request(tab, "Publish rooks?")
+    place = row.bounding_box()
+    tab.mouse.move(5, 5)
+    first.cancel()
+    expect(request(tab, "Publish crows?")).to_contain_text("Cancelled by")
+    assert row.bounding_box() == place
+
+    go_away(tab)
+    expect(request(tab, "Publish crows?")).to_have_count(0)
     point_at(tab, button(row, "Approve"))
     click(tab)
     animations.send("Animation.setPlaybackRate", {"playbackRate": 1})

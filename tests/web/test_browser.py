@@ -137,6 +137,7 @@ def test_live_updates_keep_typed_text_focus_and_scroll(tab, shared):
 
     note.blur()  # Now what is above it may change too.
     expect(tab.locator("#notices")).to_contain_text("upstream")
+    tab.evaluate("aim.activeAt = -AWAY_MS")
     expect(tab.locator("#requests")).not_to_contain_text("older")
     expect(note).to_have_value("half a thought")
     expect(tab.locator("#requests")).to_contain_text("Your note has not been sent")

@@ -93,6 +93,15 @@ def test_the_cookie_is_secure_if_the_browser_uses_https(app, headers, is_secure)
     assert ("Secure" in answer.headers["set-cookie"]) == is_secure
 
 
+def test_a_cookie_from_a_link_becomes_secure_once_a_page_shows_that_it_uses_https(site):
+    client = client_of(site.app, token="sesame")
+    assert "Secure" not in client.get("/?token=sesame").headers["set-cookie"]
+    from_a_page = {"Sec-Fetch-Site": "same-origin", "Referer": "http://localhost/"}
+    assert "set-cookie" not in client.get("/", headers=from_a_page).headers
+    answer = client.get("/", headers=from_a_page | {"Referer": "https://ops.test/"})
+    assert (answer.status_code, "Secure" in answer.headers["set-cookie"]) == (200, True)
+
+
 @pytest.mark.parametrize("stored", ["sesame", "sesame\n"])
 @pytest.mark.parametrize("pasted", [" sesame", "sesame ", "\xa0sesame\r\n"])
 def test_space_around_a_token_is_ignored(app, stored, pasted):

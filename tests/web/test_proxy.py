@@ -123,13 +123,11 @@ def cases(**edits):
 @cases(
     as_documented={},
     stripped=STRIPPED,
-    default_host=DEFAULT_HOST,
+    default_headers=DEFAULT_HOST | NO_SCHEME,
     no_scheme=NO_SCHEME | NO_PORT,
     plain_http=NO_TLS,
 )
 def test_a_person_signs_in_submits_and_watches(tab, shared):
-    (cookie,) = tab.context.cookies()
-    assert (cookie["path"], cookie["secure"]) == ("/rtq", tab.base.startswith("https:"))
     tab.goto(f"{tab.base}/submit?handler=agent")
     tab.get_by_label("topic").fill("tides")
     press(tab, "Submit")
@@ -137,6 +135,8 @@ def test_a_person_signs_in_submits_and_watches(tab, shared):
     (task,) = shared.app.list(state="in_progress")
     shared.app.get(task.id).cancel()
     expect(tab.locator("h1 + .state")).to_have_text("cancelled")
+    (cookie,) = tab.context.cookies()
+    assert (cookie["path"], cookie["secure"]) == ("/rtq", tab.base.startswith("https:"))
 
 
 @cases(default_host=NO_TLS | DEFAULT_HOST, no_port=NO_TLS | NO_PORT)

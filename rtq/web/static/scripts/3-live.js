@@ -42,7 +42,8 @@ function update(fresh) {
   const page = byId("page");
   const still = stillRows();
   const typedIn = [...page.querySelectorAll(".items textarea")].filter((note) => note.value);
-  const kept = [...still, ...typedIn.map(rowOf), ...page.querySelectorAll("[data-acted]")];
+  const actedOn = page.querySelectorAll("[data-acted]");
+  const kept = [...still, ...typedIn.map(rowOf), ...actedOn, ...answeredInView(fresh)];
   for (const row of kept) {
     if (row.id && !fresh.getElementById(row.id)) sayIsGone(row);
   }

@@ -3,8 +3,9 @@
 // A row stays still this long after the pointer has left it, or a finger has been lifted.
 const LINGER_MS = 1500;
 const SETTLING_MS = 1000;
+const AWAY_MS = 60_000;
 
-const aim = { row: null, until: 0 };
+const aim = { row: null, until: 0, activeAt: 0 };
 
 // The row around an element, if that row has something to press.
 function rowOf(element) {
@@ -27,6 +28,14 @@ function stillRows() {
   return [aimed, focused, ...tappable].filter((row) => row?.isConnected);
 }
 
+// While someone is at the page, a question in view keeps its place even once it is answered.
+// Otherwise the next one's buttons would slide to where its own were.
+function answeredInView(fresh) {
+  if (performance.now() - aim.activeAt > AWAY_MS) return [];
+  const inView = [...document.querySelectorAll(".request:has(form)")].filter(isOnScreen);
+  return inView.filter((row) => !fresh.getElementById(row.id));
+}
+
 // Call `change`. A button that it adds or moves takes no press for a moment, because a press that
 // is on its way was meant for what was there before.
 function settlingButtons(change) {
@@ -46,3 +55,7 @@ addEventListener("pointerover", ({ target }) => {
 addEventListener("pointerout", () => {
   aim.until = Math.min(aim.until, performance.now() + LINGER_MS);
 });
+
+for (const type of ["pointermove", "wheel", "keydown"]) {
+  addEventListener(type, () => (aim.activeAt = performance.now()));
+}
