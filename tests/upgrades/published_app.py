@@ -1,4 +1,4 @@
-"""Handlers for a worker of this release, with options and types that release 1.1 lacks."""
+"""Handlers that a worker of this release publishes, for the CLI of release 1.1 to use."""
 
 from decimal import Decimal
 from enum import StrEnum
