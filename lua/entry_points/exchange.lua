@@ -157,7 +157,7 @@ return entry_point.write(function(args)
     next_at = (was_due or not claims[1] or backlog.any_recent()) and next_due() or alarm.time()
     expected = alarm.offer_to(id, next_at)
   end
-  -- Trials set no alarm, since the keeper may be in a group that cannot run them.
+  -- Trials set no alarm, since the worker that wakes for an alarm may be unable to run them.
   if trials_at and (trials_at < next_at or not expected) then
     next_at, expected = trials_at, true
   end

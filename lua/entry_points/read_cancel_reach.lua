@@ -1,8 +1,8 @@
--- Find the direct subtasks that a cancel of some tasks takes along, or the children that it fails.
+-- Find the direct subtasks that cancelling some tasks also cancels, or the children that it fails.
 --
--- Arguments: "subtasks" or "children"; "" for those that it would reach, or a time for those that
---   it has reached since; the score at which to go on among the first task's; ids
--- Reply: found, their ids; done, how many of the ids it got through; from, the score for the next
+-- Arguments: "subtasks" or "children"; "" to predict a cancel, or a time to see what cancels have
+--   done since; the last reply's `from`, or 0; the ids of the cancelled tasks
+-- Reply: found, their ids; done, how many of the ids it finished; from, where to resume in the next
 local entry_point = require("entry_point")
 local tasks = require("storage.tasks")
 local tx = require("storage.transaction")

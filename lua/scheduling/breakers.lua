@@ -166,8 +166,8 @@ function breakers.state(name)
   return "probing", breaker
 end
 
--- When a probe that is still running closes its breaker. If failures opened the breaker, a probe
--- without progress must also run longer than they did, or it may be about to fail too.
+-- The time at which a probe that is still running closes its breaker. If failures opened that, a
+-- probe with no progress must also outlast the failed attempts, or it may be about to fail too.
 local function probe_passes_at(breaker)
   local options = resources.options(breaker.id)
   local wait_ms = breaker.cooldown_ms or options.cooldown_ms

@@ -46,7 +46,7 @@ local function from_first_page(queue, group, count)
   return #list >= count and list or nil, page[#page] + 0
 end
 
--- The worker's best routes in a queue, and their horizon: no route that ranks better is left out.
+-- The worker's best routes in a queue, and `horizon`: the rank up to which that list is complete.
 local function best_routes(queue, group, count)
   if group.handler_count > count + SPARE_HANDLERS then
     local list, horizon = from_first_page(queue, group, count)

@@ -52,7 +52,7 @@ function idle.enter(group_id, worker_id)
   flags.set("any_idle", true)
 end
 
--- With `hand_over`, a peer is woken, in case this worker was woken for a task that it leaves.
+-- A worker is no longer idle. `hand_over` wakes a peer, for any task that this one did not take.
 function idle.leave(group_id, worker_id, hand_over)
   sorted_sets.remove("idle:" .. group_id, worker_id)
   idle.wake(group_id, hand_over and 1 or 0)

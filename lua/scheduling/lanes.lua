@@ -106,7 +106,7 @@ function lanes.remove_first(lane, ids, count)
   change.growth = change.growth - count
 end
 
--- Count a lane that format 1 stored as if this call had made it.
+-- For the migration from format 1: add an existing lane to the summaries, as if it were new.
 function lanes.adopt(lane, place)
   get_changes()[lane.id] = { place = place, growth = tx.read("ZCARD", lane.key) }
 end

@@ -18,7 +18,7 @@ local get_extended = tx.table(function(by_length, prefix)
     for i = 1, count, 2 do
       redis.call("PSETEX", head .. list[i], length, now)
     end
-    -- In reverse, since Redis searches a small sorted set from its start for each entry's place.
+    -- Add them in reverse, which is faster: Redis scans a small sorted set from its start.
     local scored = {}
     for i = 2, count, 2 do
       scored[i - 1], scored[i] = deadline, list[count + 2 - i]

@@ -82,8 +82,8 @@ function runs.before_write(run)
   end
 end
 
--- Is this record just what is left of an old run? One of its tasks may be kept for another task
--- after the first is erased, and a new task may then take the first one's id.
+-- Is this the record of an old run whose id a new task may have taken? A record can outlast its
+-- first task, if a task outside the run still needs one of the others.
 local function is_remnant(run)
   return not runs.is_running(run)
     and (run.failed + run.cancelled == 0 or runs.is_all_up_to(run, run.expired_to))

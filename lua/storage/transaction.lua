@@ -13,7 +13,7 @@ local tx = {
   MAX_VALUES = 1000,
 }
 
--- By slot: each module's writer, and its table for this call. Either may be false.
+-- By the `slot` that `tx.table` gives a module: its writer, and its table for this call, or false.
 local writers, tables, NO_TABLES = {}, {}, {}
 local EMPTY = {}
 -- For each function that was passed to `tx.memo`, its results in this call.
@@ -47,12 +47,12 @@ function tx.begin(keys)
   tx.deleted, memos, tables = {}, {}, { unpack(NO_TABLES) }
 end
 
--- Give a module a table that is empty at the start of each call. Returns two functions: one gets
--- the table to change it, and the other only to read it.
+-- Give a module a table that is empty at the start of each call. Returns two functions that get the
+-- table: `to_change` and `to_read`.
 --
--- If the module passes a writer, and the call has used the first, the commit calls `write(table,
--- prefix)`. Writers run in the reverse order of this function's calls. So a writer may still gather
--- writes in the modules that its own module requires.
+-- If a call has used `to_change`, the commit calls the module's writer, `write(table, prefix)`.
+-- Writers run in the reverse order of this function's calls. So a writer may still gather writes in
+-- the modules that its own module requires.
 function tx.table(write)
   local slot = #writers + 1
   writers[slot], NO_TABLES[slot] = write or false, false

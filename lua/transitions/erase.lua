@@ -1,4 +1,4 @@
--- Erases a task whose retention has ended, and that of its whole run, once no other task needs it.
+-- Erases a task once its retention and its run's have ended, and no other task needs it.
 --
 -- While it is needed, it has `expired`. After that it has `erasing`, and users no longer see it.
 local backlog = require("scheduling.backlog")

@@ -17,7 +17,7 @@ local text = require("storage.text")
 
 local operator = {}
 
--- Named by an answer that is meant for a plain approval.
+-- The question id that an answer gives if it is meant for a plain approval, and not a question.
 local NO_QUESTION = "-"
 
 local PAST = {
@@ -70,7 +70,7 @@ function operator.cancel(task, options)
   if was_finishing then
     history.add_note(task, "cancel", options.by)
   end
-  -- A program may cancel a task twice. A person is told that there was nothing to cancel.
+  -- A program's second cancel succeeds. One from the console, which has `seen_at`, is refused.
   if task.state ~= "cancelled" or options.seen_at then
     return was_finishing and "stopped" or "wrong_state", task.state
   end

@@ -12,7 +12,7 @@ local steps = require("storage.steps")
 local tasks = require("storage.tasks")
 local tx = require("storage.transaction")
 
--- A parent that fails the child may have been retried by this same call.
+-- Check the child's `failed_parent` again, since this same call may have retried that parent.
 local function reconsider_parents(child)
   for _ = 1, tx.SLICE do
     local id = child.failed_parent
@@ -68,9 +68,9 @@ local function obstacle(task, options, waits_anew)
   return holder and "unique_taken", holder
 end
 
--- Must a cancelled task that never started check all its parents again? It must if it runs however
--- they end, because their cancel released it. It also must if it is retried `in_crowd`, because it
--- may be revived before they are.
+-- Must a cancelled task that never started check all its parents again? With `on_parent_failure`
+-- "run" it must, because their cancel released it. It also must if it is retried `in_crowd`,
+-- because it may be revived before they are.
 local function must_wait_anew(task, options)
   return task.has_parents
     and task.state == "cancelled"

@@ -182,7 +182,7 @@ class Execution:
             self._require_claim(await asyncio.wrap_future(self.ask(message)))
 
     def in_flight(self) -> AbstractContextManager[None]:
-        """The attempt does not suspend meanwhile."""
+        """The attempt cannot suspend inside this block."""
         return self.journal.activity.in_flight() if self.journal else nullcontext()
 
     def _require_claim(self, reply: dict[str, Any] | None) -> None:

@@ -1,4 +1,4 @@
-"""What an app has asked to have called around its tasks."""
+"""An app's hooks: the functions that are called around its enqueues and attempts."""
 
 from __future__ import annotations
 

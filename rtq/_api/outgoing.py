@@ -71,7 +71,7 @@ class CountedEnqueue:
         options = call._template.options
         parts = ["enqueue", app.namespace, call.name, options.get("id"), options.get("unique")]
         self._target = " ".join(filter(None, parts))
-        """What a replay knows it by. An `id` or a `unique` key tells a handler's tasks apart."""
+        """The name by which a replay recognises this enqueue."""
 
     @property
     def may_be_a_repeat(self) -> bool:

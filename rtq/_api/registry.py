@@ -43,7 +43,6 @@ class Definition:
     mode: str
     is_fatal: Callable[[BaseException], object]
     loaded_by: object
-    """See `_loaded_by`."""
 
     @cached_property
     def is_async(self) -> bool:

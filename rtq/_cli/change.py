@@ -23,7 +23,7 @@ from rtq._operator.tasks.holds import NO_CHOICE
 from rtq._operator.tasks.selection import Selection
 
 _SHOWN = 10
-_AT_ONCE = 64  # So few tasks need no progress bar.
+_AT_ONCE = 64  # Up to this many tasks need no progress bar.
 _HOW = {
     "reuse": ", and give their new calls the stored results",
     "as_new": ", and run their new calls",
@@ -117,7 +117,7 @@ def carry_out(
     *,
     takes_runs: bool = False,
 ) -> None:
-    """With `takes_runs`, --run alone changes the run itself. Like an id, it is not confirmed."""
+    """With `takes_runs`, --run alone changes the run itself, and asks for no confirmation."""
     if takes_runs and not ids and (run := selection.whole_run):
         report(link.run(changes.apply_to_run(change, run, actor(), dry_run=dry_run)), as_json)
     if bool(ids) == bool(selection or everything):

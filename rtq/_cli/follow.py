@@ -69,7 +69,7 @@ class _Printer:
         self._unfinished: Passage | None = None
         """The last passage, if it left the cursor in mid-line."""
         self._waiting: list[Passage] = []
-        """Text of the other kind, which would break that line."""
+        """Held back until that line ends: printed text during emitted text, or the reverse."""
 
     def print(self, entries: Sequence[StreamEntry]) -> None:
         for passage in self._transcript.add(entries):

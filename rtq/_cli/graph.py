@@ -12,7 +12,7 @@ _MAX_INDENT = 24
 
 
 def _branches(ordered: Sequence[Vertex]) -> Iterator[tuple[str, Vertex]]:
-    """Each vertex with its guide lines, under the parent that comes last."""
+    """Yield each vertex with its tree lines. One with several parents is drawn under the last."""
     position = {vertex.label: i for i, vertex in enumerate(ordered)}
     below: dict[str | None, list[Vertex]] = defaultdict(list)
     for vertex in ordered:

@@ -36,7 +36,6 @@ def word(state: str) -> Text:
 
 
 def block(value: str, indent: int, style: str = "") -> RenderableType:
-    """Text of several lines."""
     return Padding(
         Text(printable(value.rstrip(), keep="\n\t"), style), (0, 0, 0, indent), expand=False
     )

@@ -47,7 +47,7 @@ def _row(branch: TreeNode, now: datetime) -> tuple[object, ...]:
 def _rows(
     level: Sequence[TreeNode | Fold], now: datetime, trunk: str | None = None
 ) -> Iterator[tuple[object, ...]]:
-    """The top level has no `trunk`, and so no guide lines."""
+    """`trunk` is the tree lines to the left of this level, or None at the top level."""
     for number, each in enumerate(level, 1):
         label, *cells = _row(each, now) if isinstance(each, TreeNode) else _folded(each)
         twig, onward = ("├ ", "│ ") if number < len(level) else ("└ ", "  ")

@@ -8,7 +8,7 @@ from rtq._codec.json_input import NotJson, json_or_text, read_json
 from rtq._codec.values import MAX_BYTES
 from rtq._core.errors import InvalidInput
 
-_MAX_TEXT = 8 * MAX_BYTES  # JSON spends up to six bytes on one.
+_MAX_TEXT = 8 * MAX_BYTES  # JSON may write one byte as an escape of six.
 
 
 def _text(word: str) -> str:

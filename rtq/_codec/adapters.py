@@ -47,10 +47,10 @@ class _Form(NamedTuple):
     exclude_unset: bool = False
 
 
-# The first that comes back the same is used. Release 1.1 can read all but the exact ones.
+# The first form that rebuilds to an equal value is used. Release 1.1 cannot read `Exact` ones.
 _FORMS = (
     _Form("python"),  # This keeps bytes, as JSON cannot.
-    _Form("json"),  # Some types serialize only so.
+    _Form("json"),  # Some types can be dumped only in JSON mode.
     _Form("python", Exact),
     _Form("json", Exact),
     _Form("python", exclude_unset=True),  # A default need not be valid, as in `name: str = None`.
@@ -156,7 +156,7 @@ class Adapter:
                 place = ".".join(map(str, (*paths[0], key)))
                 raise Misfit(f"{clip(place, 200)}: this stored field no longer exists")
         if type(made) in (str, int) and isinstance(stored, Typed) and type(stored) is not Fitted:
-            # Of `Tier | str`, pydantic prefers the text, but text is not stored as `Typed`.
+            # For `SomeEnum | str`, pydantic picks str. But only an enum is stored as `Typed`.
             enums = (enum for enum in self._own_enums if issubclass(enum, type(made)))
             return next((each for enum in enums for each in enum if each == made), made)
         return made
@@ -225,8 +225,8 @@ class Adapter:
             raise Misfit(f"its own code raised {type(error).__name__}") from None
 
     def _plain(self, label: str, value: object) -> Any:
-        """It is stored as it was given, unless that would show a secret, hold a key that would
-        later pass for a dropped field, or have a default such as an id drawn at every attempt."""
+        """Store plain data as given, unless the annotation marks a secret in it, ignores one of its
+        keys, or adds a default that varies, such as an id. Then store the rebuilt value."""
         finish = Finisher(keeps_ints=True, keeps_keys=self._has_typed_dicts)
         made = self._finished(_as_read_back(label, value), finish, discreet=False)
         varies = made != value and made != self.rebuild(value, keeps_ints=True)
@@ -273,7 +273,7 @@ class _Schemas(GenerateJsonSchema):
         return {}
 
     def decimal_schema(self, schema: Any) -> dict[str, Any]:
-        """pydantic's own cannot be told from that of `float | str`, and lets any text pass."""
+        """Mark decimals. pydantic's schema looks like that of `float | str`, so any text fits."""
         rules = {name: str(schema[name]) for name in _DECIMAL_BOUNDS if name in schema}
         rules |= {name: schema[name] for name in _DECIMAL_SETTINGS if name in schema}
         marked = {"format": "decimal", "decimal": rules}
@@ -286,7 +286,7 @@ class _Schemas(GenerateJsonSchema):
         return {"type": "integer", "description": f"A sum of any of {flags}."}
 
     def default_schema(self, schema: Any) -> dict[str, Any]:
-        """A default that is text is often a key, read from the environment."""
+        """Publish only numbers and booleans. A text default may be a key from the environment."""
         if isinstance(schema.get("default"), bool | int | float):
             return super().default_schema(schema)
         return self.generate_inner(schema["schema"])

@@ -28,7 +28,7 @@ class NoLongerFits(InvalidInput):
 
 
 def _is_made_of_members(value: object, plain: object) -> bool:
-    """Is this `plain` again, with nothing changed but members in place of their values?"""
+    """Does `value` equal `plain`, once each enum member in it is replaced by its value?"""
     if isinstance(value, Enum):
         return bool(value.value == plain)
     if type(value) is list and type(plain) is list and len(value) == len(plain):

@@ -21,7 +21,7 @@ _SEQUENCES = (list, tuple, deque)
 
 
 class NeverStored(Misfit):
-    """No annotation would help."""
+    """A value that cannot be stored, whatever its annotation."""
 
 
 def fields_of(value: Any) -> dict[str, Any] | None:

@@ -37,7 +37,7 @@ _SCALARS: dict[type, tuple[type, ...]] = {
 
 
 class NotSimple(Exception):
-    """The hint says more than plain data can."""
+    """The hint needs pydantic, because it describes more than plain data."""
 
 
 def cached_by_hint(make: Callable[[Any], T]) -> Callable[[Any], T]:

@@ -27,7 +27,7 @@ _NUMBER = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 
 
 class NotJson(InvalidInput):
-    """The caller may take it as text. Any other refusal is of JSON that rtq cannot hold."""
+    """The text is not JSON at all, so a caller may use it as plain text."""
 
 
 class Numeral(float):

@@ -181,7 +181,7 @@ class _Extensions:
 
 
 def pack(value: object) -> bytes:
-    """It checks nothing; see checks.py."""
+    """Pack a value with no checks. checks.py has the checked version."""
     extensions = _Extensions()
     packed: bytes = msgpack.packb(value, default=extensions.convert)
     return GUARD + packed if extensions.needs_guard else packed
@@ -194,7 +194,7 @@ def as_fitted(packed: bytes) -> bytes:
 
 
 class Reader:
-    """Unless `typed`, a `Typed` comes as its plain data. Unless `secrets`, they come masked."""
+    """Unpacks values. By default it gives a `Typed` as its plain data, and masks secrets."""
 
     def __init__(self, *, typed: bool, secrets: bool) -> None:
         self._typed, self._secrets = typed, secrets

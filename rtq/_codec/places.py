@@ -68,7 +68,7 @@ class Place:
 
     @property
     def fields(self) -> list[str]:
-        """The keys that a model or a dataclass here has. Empty if any key may be in order."""
+        """The keys that a model or a dataclass here has. Empty if other keys are allowed too."""
         models = self.values
         if any("properties" not in each or each.get("additionalProperties") for each in models):
             return []

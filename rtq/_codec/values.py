@@ -52,12 +52,12 @@ _SENDERS = {sender.value[:1]: sender for sender in SenderKind}
 
 
 def store(packed: bytes) -> bytes:
-    """The one way in. The stored bytes are the packed value, unchanged."""
+    """Every user's value passes through here to be stored. The bytes are not changed."""
     return packed
 
 
 def load(stored: bytes) -> bytes:
-    """The one way out, which undoes `store`."""
+    """Every stored value passes through here to be read. This undoes `store`."""
     return stored
 
 
@@ -67,8 +67,8 @@ def encode(label: str, value: object) -> bytes:
 
 
 def flattened(value: object) -> object:
-    """A model or the like, where its annotation is not at hand. A value that cannot be flattened
-    is returned as it is, for `encode` to refuse."""
+    """Flatten a model or the like without its annotation. A value that cannot be flattened is
+    returned as it is, for `encode` to refuse."""
     from rtq._codec.flattening import Flattener  # It imports pydantic.
 
     with suppress(Misfit, TypeError, ValueError):

@@ -11,5 +11,5 @@ GRANTS = ("retry", "approve", "commands")
 class Policy:
     grants: frozenset[str] = frozenset()
     max_budget: str | None = None
-    """For each run that it submits."""
+    """The most that each run which the assistant submits may spend."""
     read_only: bool = False

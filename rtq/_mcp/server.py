@@ -1,4 +1,4 @@
-"""The MCP server. It uses the SDK's low-level one, as the other ignores unknown arguments."""
+"""The MCP server. It avoids the SDK's high-level API, which ignores unknown arguments."""
 
 from __future__ import annotations
 

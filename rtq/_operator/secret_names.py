@@ -26,7 +26,7 @@ _SECRET_KINDS = _words(
     "access account admin api app auth bearer bot client db deploy encryption license master oauth"
     " private refresh secret session signing smtp ssh"
 )
-"""Before `key`, `token` or `pass`, each makes a secret, also with no separator: `apikey`."""
+"""One of these before `key`, `token` or `pass` names a secret, as in `api_key` or `apikey`."""
 _RUN_TOGETHER = re.compile(
     rf"(?:{'|'.join(_SECRET_KINDS)})(?:key|token|pass)s?|.+(?:password|passwd|secret|apikey)"
 )

@@ -25,7 +25,7 @@ _CREDENTIAL_HEADER = re.compile(r"auth|cookie|credential|key|passw|secret|sessio
 _URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,200}:)[^\s/@]{1,500}@")
 _ASSIGNMENT = re.compile(r"(-{0,2}[\w.-]{1,100})=(\S+)")
 _SHORTEST_QUOTED, _MOST_QUOTED = 6, 100
-"""A shorter secret would match ordinary words of an error."""
+"""Bounds on the secrets that are looked for in errors. A shorter one would match ordinary words."""
 
 
 class Masker:

@@ -120,7 +120,7 @@ class Activity:
             raise Suspended if self.is_suspended else AttemptEnded
 
     def suspend(self) -> None:
-        """From now on, every call raises `Suspended`."""
+        """From now on, every step, spawn and wait raises `Suspended`."""
         self.is_suspended = self.is_suspended or not self.is_closed
         self.tree.is_unwinding = True
         self._ring_all()
@@ -146,7 +146,7 @@ class Activity:
 
     @contextmanager
     def in_flight(self) -> Iterator[None]:
-        """The attempt does not suspend meanwhile."""
+        """Count the caller as `busy` inside this block, so that the attempt cannot suspend."""
         self._count(1)
         try:
             yield
@@ -155,7 +155,7 @@ class Activity:
 
     @contextmanager
     def idle(self) -> Iterator[None]:
-        """Meanwhile, the calling flow is not `busy`, so the attempt may suspend."""
+        """Inside this block the caller does not count as `busy`, so the attempt may suspend."""
         self._count(-1)
         try:
             yield

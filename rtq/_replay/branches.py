@@ -38,8 +38,8 @@ class Branch:
     strand: ref[Strand]
     parent: Branch | None
     path: str
-    """The same in each attempt: "" for the handler's own, "0" for the first task that it starts,
-    "0.2" for the third task that this one starts, and "t0" for the first thread."""
+    """Names the branch alike in every attempt: "" is the handler's own, "0" the first task that it
+    starts, "0.2" the third task that "0" starts, and "t0" the first thread."""
     born_at: int
     step: str | None = None
     """The step inside which it was started."""
@@ -77,7 +77,7 @@ class Branch:
 
 
 class Place(NamedTuple):
-    """Where and when something happened."""
+    """A point in the handler's run: a branch, and a time."""
 
     branch: Branch
     at: int
@@ -120,7 +120,7 @@ class Origin:
         return self._tree
 
     def move_here(self) -> None:
-        """An async handler that has a process to itself runs in an asyncio task of its own."""
+        """Move the origin to the caller's asyncio task, in which the async handler will run."""
         self._strand = _strand()
         if self._tree:
             self._tree._move_root(self._strand)
@@ -130,8 +130,6 @@ class Origin:
 
 
 class Tree:
-    """The branches of one attempt."""
-
     def __init__(self, first: Strand, older_threads: Sequence[threading.Thread] | None) -> None:
         self.root = Branch(ref(first), None, "", 0)
         """The branch that the handler itself runs in."""
@@ -195,7 +193,7 @@ class Tree:
                 continue
             if task and failed in line:  # If its main task fails, `asyncio.run` cancels the rest.
                 return True
-            # Siblings that share a timeout all reach it at once, so that is not such a failure.
+            # Siblings that share a timeout all reach it at once, so one did not cancel another.
             top = line.index(group) - (not isinstance(error, TimeoutError))
             if all(_is_cancelling(each) for each in line[: max(top, 0) + 1]):
                 return True

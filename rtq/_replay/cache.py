@@ -16,7 +16,7 @@ _MAX_BYTES = 32 * 1024 * 1024
 _BYTES_PER_RECORD = 2000  # What the objects of a parsed row take, beside its value.
 
 _Rows: TypeAlias = list[tuple[StepRow, list[Record]]]
-"""In the order of their numbers."""
+"""Stored rows with their parsed records, in the order of the rows' numbers."""
 
 
 class _Kept(NamedTuple):

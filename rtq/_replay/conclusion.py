@@ -64,7 +64,7 @@ def conclude(journal: Journal, error: BaseException | None) -> Flow[Report | Non
         return (yield from _end_early(journal, ending))
     is_unwound = error is None or any(isinstance(e, Suspended) for e, _ in related(error))
     verdict = journal.escapes.judge(error) if error else Verdict()
-    # The suspension may have come while a failure was on its way out.
+    # The attempt may have suspended while an error was propagating. That error then wins.
     is_binding = error in journal.safe_points.binding
     suspends = activity.is_suspended and not is_binding and (is_unwound or not verdict.escaping)
     if not suspends:
@@ -91,8 +91,8 @@ def _end_early(journal: Journal, ending: Report) -> Flow[Report]:
 
 
 def _forget(journal: Journal, verdict: Verdict) -> None:
-    # A replay would take forgotten calls for new ones, and block them. Blocked calls could fill a
-    # thread pool. So the task notes that they have been made before, and they are let through.
+    # In a replay, forgotten calls would look new, and would block. They could then fill a thread
+    # pool. So the task notes that they were made before, and the replay lets them run.
     in_branches = [e for e in verdict.forgotten if e.is_admitted and e.place.branch.parent]
     tokens = list(dict.fromkeys(map(token_of, in_branches)))
     journal.writer.forget(verdict.forgotten, " ".join(tokens[:_MAX_RUNS_AGAIN]))

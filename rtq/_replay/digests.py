@@ -23,7 +23,7 @@ from rtq._core.errors import InvalidInput
 # A list's hash is cached if it has this many items and bytes, and is nested no deeper than this.
 _LONG_ITEMS, _LONG_BYTES, _DEPTH = 8, 1024, 4
 _LONG_TEXT = 256
-_ITEMS_AT_ONCE = 16  # The JSON of a whole conversation would take long just to allocate.
+_ITEMS_AT_ONCE = 16  # Hash in pieces, since a long list's whole JSON is slow to allocate.
 _NOT_DATA = (TypeError, ValueError, RecursionError)
 
 
@@ -83,7 +83,7 @@ def _argument(value: object) -> str:
 
 
 def _shortened(value: Any) -> Any:
-    """With a digest in place of each long text. Hashing it is far quicker than writing its JSON."""
+    """The value with each long text replaced by its digest, which is quicker than its JSON."""
     if isinstance(value, str) and len(value) > _LONG_TEXT:
         return {"text": hashlib.sha256(value.encode(errors="surrogatepass")).hexdigest()}
     if isinstance(value, dict):
@@ -106,7 +106,7 @@ def digest(*parts: object) -> str:
 
 
 class _Prefix(NamedTuple):
-    """A long list as it last was, and the state of a hash before it and after its last item."""
+    """A copy of a list that was hashed, and the hash's state before and after its items."""
 
     before: bytes
     items: list[Any]
@@ -200,7 +200,7 @@ def _has_long_list(value: Any, depth: int) -> bool:
 
 
 def _copy(value: Any) -> Any:
-    """A copy that stays equal to the value until that is changed. Handles are not copied."""
+    """A snapshot, to detect later changes to the value. Tasks and runs are not copied."""
     if isinstance(value, str):
         return value
     if isinstance(value, dict):

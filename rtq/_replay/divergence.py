@@ -75,7 +75,7 @@ class Divergence:
         """Match the call to this stored call."""
         entry.stored, entry.row_key = record, record.row_key
         self._matcher.meet(record, entry.identity)
-        if record.has("replaces"):  # The question has been asked in the same words twice.
+        if record.has("replaces"):  # It was asked in these words twice, so it is no rewording.
             self._writer.amend(record, replaces="")
         if entry.kind == "ask" and record.is_released:  # The code has been rolled back.
             for later in list(self._matcher.after_mark(None)):
@@ -105,7 +105,7 @@ class Divergence:
         return not blocked.is_decided
 
     def wait_for_others(self, is_needed: Callable[[], bool]) -> Flow[None]:
-        """Block as a new call would while `is_needed`, so that other branches can make theirs."""
+        """Wait while `is_needed()`, as a blocked call does, so other branches can catch up."""
         entry = Entry("", Identity(enclosing_step.get(), "changed", "", None, (), 0), "", None)
         entry.place, entry.is_async = self._tree.place(), True
         entry.outer = self._safe_points.running.get(enclosing_step.get() or "")
@@ -244,7 +244,7 @@ class Divergence:
             waiting = [b for b in list(self._blocked.values()) if b.entry.identity.outer == outer]
             if not any(map(self._is_free, waiting)):
                 self._decide_by_branches(waiting, entry)
-            # Thousands of blocked calls may ask for this check. Give it a fifth of the time.
+            # Thousands of blocked calls may ask for this check, so cap it at 20% of the time.
             self._next_look_at = time.monotonic() + 4 * (time.monotonic() - began)
 
     def _decide_by_branches(self, waiting: list[_Blocked], entry: Entry) -> None:
@@ -304,7 +304,7 @@ class Divergence:
             alias = Alias(entry.identity, None if is_steady else self._build)
             self._writer.amend(record, also=compact(alias), replaces="")
         self._take(pairs)
-        if not pairs:  # If any were paired, their branches may yet meet the other calls' blockers.
+        if not pairs:  # With no pair, the calls run as new. Otherwise they may yet be unblocked.
             for entry in left:
                 entry.is_inserted = self._blocked[entry].is_decided = True
 

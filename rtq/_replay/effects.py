@@ -62,7 +62,7 @@ class Effects:
     def recall(self, target: str, value: bytes, receipt: str, *, in_branch: bool) -> str | None:
         """If an earlier attempt made this send or enqueue, return its receipt: the task's id.
 
-        The `receipt` that is given is returned for one that release 1.1 counted, but did not keep.
+        Release 1.1 counted sends but kept no receipts. For those, this returns the given `receipt`.
         """
         digest, earlier = zlib.crc32(value), self._earlier_messages.get(target, [])
         is_sure = not self._is_doubtful(in_branch)
@@ -95,7 +95,7 @@ class Effects:
     def to_store(self, attempt: int, *, is_concurrent: bool) -> bytes:
         self.has_news = False
         counts, digests, messages = self._counts, Counter[int](), self._messages
-        # The handler, or one of its branches, may not have come as far this time as it once did.
+        # Keep the earlier counts too, if this attempt may not have repeated all those effects.
         if is_concurrent or not self._is_past:
             counts = counts + self._earlier_counts
             messages = {

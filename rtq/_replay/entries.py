@@ -30,7 +30,7 @@ class Identity(NamedTuple):
     arguments: tuple[str, ...] | None
     """A digest of each argument. None if they are unknown."""
     nth: int
-    """It is the nth call that has all of the above."""
+    """Tells identical calls apart, by the order in which they are made."""
 
     def for_lookup(self) -> Identity:
         """A call with a key is found without its arguments. A question's `about` always counts."""
@@ -118,7 +118,7 @@ class Entry:
     """It is made in a thread that does not know its step, while `outer` is running."""
     is_async: bool = False
     place: Place = field(init=False)
-    """Where it was made, until it is awaited. From then on, where it is awaited."""
+    """Where the handler awaits the call or, before that, where it made the call."""
     handling: list[BaseException] = field(default_factory=list)
     """The exceptions that the handler was handling when it made the call."""
     began_at: float = 0.0

@@ -120,7 +120,7 @@ def _answers(call: Entry, failure: ReplayedFailure, raised: _Raised, was_kept: b
     # A pool's thread goes on to its next item without having caught anything.
     if meeting.branch is raised.place.branch:
         return not meeting.branch.is_thread
-    # A branch above may not have awaited the failed one yet.
+    # An ancestor has seen the failure for certain only if it kept that as a value.
     return was_kept
 
 

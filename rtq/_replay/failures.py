@@ -1,4 +1,4 @@
-"""Failures that a handler may go on from: of a step, of a subtask, or a wait's timeout."""
+"""Failures that a handler may catch: of a step or a subtask, or a wait's timeout."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class ReplayedFailure:
     entry: Entry
     outcome: str = "error"
     fields: str = ""
-    """This and `outcome` make the attempt's report in a replay, which has no `original`."""
+    """The stored report's fields. A replay has no `original`, so it reports these instead."""
     original: BaseException | None = None
     data: Any = None
     """The data that `keep_with` attached to the original. It is stored, so a replay has it."""
@@ -69,8 +69,8 @@ def reveal_causes(error: BaseException) -> None:
 
 
 def related(error: BaseException | None) -> Iterator[tuple[BaseException, bool]]:
-    """The error, those that it groups, and those that led to it. Each comes with whether it was
-    merely being handled when another was raised."""
+    """Yield the error, the members of its groups, and its causes and contexts. The flag is true for
+    a context: an error that was only being handled when another was raised."""
     seen, stack = set[int](), [(error, False)]
     while stack:
         each, is_incidental = stack.pop()

@@ -50,8 +50,6 @@ _CANCELLED = {"error": CANCELLED_CALL, "outcome": "error", "fields": ""}
 
 
 class AttemptFacts(NamedTuple):
-    """What a journal needs to know of its attempt."""
-
     ask: Ask
     attempt: int
     handler: str
@@ -290,7 +288,6 @@ class Journal:
         yield from self.safe_points.before_new_call(entry)
 
     def store(self, entry: Entry, value: bytes, fields: dict[str, Any]) -> Flow[StepRow]:
-        """Store a call's result."""
         answer = self.writer.send(self._result(entry, value, fields))
         self.safe_points.end_step(entry)
         reply = yield from self.writer.answer(answer)
@@ -302,7 +299,7 @@ class Journal:
     ) -> Flow[StepRow]:
         value, fields = values.pack(detail), fields | {"failed": 1}
         if not self.activity.tree.is_alone(entry.place.branch, entry.identity.outer):
-            return (yield from self.store(entry, value, fields))  # It may win a race.
+            return (yield from self.store(entry, value, fields))  # It may end a race, so store now.
         # Most failures escape at once and are forgotten, so store this only if the handler goes on.
         self.writer.send_later(self._result(entry, value, fields))
         return StepRow({"failed": "1"}, value)

@@ -14,7 +14,7 @@ from typing import TypeAlias
 
 from rtq._replay.entries import EFFECTS, Entry, Identity, Record
 
-# Release 1.1 stored a step's start by subtracting its duration, which is this inexact.
+# Release 1.1 derived a step's start from its duration, so the start may be off by this much.
 _SLACK_MS = 20
 
 
@@ -145,7 +145,7 @@ class Matcher:
                 yield from self._group("with arguments", outer, name, arguments)
 
     def earlier_question(self, entry: Entry) -> Record | None:
-        """The unmet question of its own branch that a new question is a changed form of."""
+        """The unmet question, in the same branch, of which this new one is a rewording."""
         if entry.kind != "ask":
             return None
         key, path = entry.identity.key, entry.place.branch.path
@@ -217,7 +217,7 @@ def _groups_of(record: Record) -> Iterator[tuple[Hashable, ...]]:
     if kind == "ask":
         yield "questions", outer
     elif kind in EFFECTS and record.build is None and not key:
-        # It blocks only after the mark. Before it, it may be a call inside a step that was met.
+        # Such a call blocks only if it is after the mark. An earlier one may be inside a met step.
         yield "named by 1.1", outer, name
     elif kind in EFFECTS:
         yield "named", outer, name, bool(key)

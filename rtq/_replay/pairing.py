@@ -14,7 +14,7 @@ def _shared_arguments(entry: Entry, record: Record) -> int:
 
 
 def _is_own(entry: Entry, record: Record) -> bool:
-    """A pool gives its items to any of its threads, so all threads count as one branch."""
+    """Did this call's branch store the record? Threads count as one, since they share work."""
     branch = entry.place.branch
     return record.branch in (None, branch.path) or (
         branch.is_thread and str(record.branch).startswith("t")

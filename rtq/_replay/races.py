@@ -119,7 +119,7 @@ class Races:
         raise AttemptEnded
 
     def _need_not_wait(self, mine: _QueuedResult, entry: Entry) -> bool:
-        """Has the last result's branch made its next call, with no earlier result still to come?"""
+        """True if the branch with the last result has gone on, and no earlier result is due."""
         branch = entry.place.branch
         last, calls = self._last or (branch, 0)
         if last is not branch and last.calls == calls:

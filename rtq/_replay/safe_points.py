@@ -55,7 +55,7 @@ class SafePoints:
         self._stop_if_revoked()
 
     def before_new_call(self, entry: Entry) -> Flow[None]:
-        """Returns unless the attempt is to end."""
+        """Unwind the handler here if the attempt is to end."""
         if self.is_shutting_down and not entry.outer:
             self.end_with(failure_report("interrupted", "the worker shut down", uncharged=1))
         caught = (e for e in self.binding if e.__traceback__ and e not in entry.handling)
@@ -96,7 +96,7 @@ class SafePoints:
             self.revoke()
         elif notice.result() == "shutdown":
             self.is_shutting_down = True
-            self._ask_for_notice()  # It may yet be revoked.
+            self._ask_for_notice()  # A "revoked" notice may still follow.
 
     def _stop_if_revoked(self) -> None:
         """The handler may be busy outside any call, so the worker has to stop it."""

@@ -179,7 +179,7 @@ class _Step:
             return
         try:
             after = self.watched.digests()
-        except InvalidInput:  # It has put something into an argument that is not data.
+        except InvalidInput:  # The step has put a value that is not data into an argument.
             after = ()
         if after is not None and after != before:
             pairs = enumerate(zip(before, after, strict=False))
@@ -212,7 +212,8 @@ class _Step:
             "types": [*map(path_of, type(error).__mro__[:-1]), *inner],
             "is_binding": isinstance(error, Fatal | Defer) or any(e in within for e in binding),
         }
-        binding[:] = [each for each in binding if each not in within]  # `is_binding` covers those.
+        # The step's stored failure now stands for any Fatal or Defer inside it.
+        binding[:] = [each for each in binding if each not in within]
         return detail if (data := data_of(error)) is None else detail | {"data": data}
 
     def _failure(self, detail: dict[str, Any]) -> StepFailed:

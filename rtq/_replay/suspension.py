@@ -19,7 +19,7 @@ from rtq._replay.entries import Entry
 from rtq._replay.safe_points import SafePoints
 from rtq._replay.writer import Writer
 
-# What a task is said to wait for, if it waits for several things.
+# A task that waits for several things is reported as waiting for the first of these kinds.
 _KINDS = ("question", "signal", "task", "sleep")
 # How long the other branches get to make their next call, in iterations of the event loop.
 _QUIET_ITERATIONS = 20
@@ -42,7 +42,7 @@ class _Sleeper:
 
 
 class Suspension:
-    """One of the waiting branches is the watcher: it asks Redis on behalf of all, and suspends."""
+    """One waiting branch, the watcher, polls Redis for all of them, and decides to suspend."""
 
     def __init__(
         self,

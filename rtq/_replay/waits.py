@@ -31,7 +31,7 @@ MAX_TASKS = 100_000
 _MAX_NAMES, _MAX_QUESTION = 100, 2000
 
 _Look: TypeAlias = Callable[[], Flow[StepRow | None]]
-"""Returns the wait's row once it is over."""
+"""Checks a wait. Its flow returns the wait's row if the wait is over, and else None."""
 
 
 def _length_ms(entry: Entry, option: str, length: object) -> int | None:

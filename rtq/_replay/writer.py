@@ -35,7 +35,7 @@ class Writer:
 
     @property
     def is_in_contact(self) -> bool:
-        """Has Redis confirmed the claim just now?"""
+        """Has Redis confirmed the claim within `_CONFIRMED_SECONDS`?"""
         return time.monotonic() - self._confirmed_at < _CONFIRMED_SECONDS
 
     def read(self, message: Message) -> Flow[Any]:

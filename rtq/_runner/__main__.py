@@ -33,7 +33,7 @@ from rtq._wording import logs
 
 
 def _threads(settings: LoadApp) -> int:
-    """For the default pool: one for each slot, on top of asyncio's usual number."""
+    """The default pool's size: one thread for each slot, plus asyncio's usual number."""
     return settings.concurrency + min(32, (os.cpu_count() or 1) + 4)
 
 

@@ -34,7 +34,7 @@ _ANYIO_DEFAULT_THREADS = 40
 
 
 def _to_stop(work: SideWork, report: Report) -> list[WorkItem]:
-    """After a failure, that includes the tasks that libraries started for the attempt."""
+    """The side work to stop. After a failure, it includes tasks that libraries started."""
     if report.is_pause:
         return work.certain()
     return [each for each in work.running() if each.is_certain or isinstance(each, SideTask)]
@@ -141,7 +141,7 @@ class AsyncRunner:
             await self._wait_for(items, 0.1)
 
     async def _report_if_shared(self, job: Job, stopped: list[WorkItem]) -> None:
-        """The attempt may have been the first to need a browser, say, that a global now holds."""
+        """Tell the worker if stopped work was shared, such as a browser that a global holds."""
         self._stopping.add(job.job_id)
         unharmed = list(self._lingering)
         await self._wait_for(stopped, _SETTLE_SECONDS)
@@ -154,7 +154,7 @@ class AsyncRunner:
         self._stopping.remove(job.job_id)
 
     async def _wait_for_suspects(self, job: Job, report: Report, work: SideWork) -> None:
-        """These may be a neighbour's, so they are waited for and never stopped."""
+        """Wait for work whose owner is unknown. It is never stopped: it may be a neighbour's."""
         while not self._closed.is_set():
             ended_at = time.monotonic()
             if pools.exist():

@@ -161,7 +161,7 @@ def run_command(
     env: Mapping[str, str] | None = None,
     outage_pattern: str | None = None,
 ) -> Any:
-    """The runner gives the first two arguments, and the task the rest."""
+    """Run a command task. The runner passes the first two arguments, and the task the rest."""
     context = current()
     output = _Output(context)
     with ExitStack() as stack:

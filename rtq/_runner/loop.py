@@ -26,7 +26,7 @@ def _loop_of_the_app() -> asyncio.AbstractEventLoop:
 
 
 async def _catching(work: Coroutine[Any, Any, Any], errors: list[BaseException]) -> Any:
-    """Keeps the error out of the task, where it would keep the handler's locals alive."""
+    """Put an error in `errors`. If the task held it, the handler's locals would stay alive."""
     try:
         return await work
     except BaseException as error:
@@ -53,7 +53,7 @@ class Loop:
         asyncio.set_event_loop(self.native)
 
     def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        """Not `create_task`, because the app's task factory might run it at once."""
+        """Avoids `create_task`, because the app's task factory might start the work at once."""
         return asyncio.Task(work, loop=self.native)
 
     def run(self, work: Coroutine[Any, Any, T]) -> T:

@@ -129,7 +129,7 @@ class Lingering(Message, kind="lingering"):
     job_id: int
     report: Report
     is_in_doubt: bool = False
-    """All that still runs may be a neighbour's, or a helper."""
+    """The work that still runs may be another attempt's, or a library's background helper."""
 
     def __post_init__(self) -> None:
         self.report = Report._make(self.report)

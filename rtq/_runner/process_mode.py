@@ -20,7 +20,7 @@ _WAIT_SECONDS = 0.25
 
 
 def _has_side_work(work: SideWork, report: Report) -> bool:
-    """A pause is routine, so it must not cost a runner for what may be a client's helper."""
+    """After a pause, ignore possible helper threads, or every wait would replace the runner."""
     if report.is_pause:
         return bool(work.certain() or work.has_own_thread() or pools.calls(time.monotonic()))
     return bool(work.suspects(time.monotonic()))

@@ -64,7 +64,7 @@ def _has_had_children() -> bool:
 def find_new() -> list[Program]:
     """The programs that have appeared since the last call, and are children or orphans."""
     global _known_pids
-    if not _has_had_children():  # Most runners never have, which spares them the search.
+    if not _has_had_children():  # Skip the search in a runner that has started no program.
         return []
     members = set(filter(_is_in_session, psutil.pids()))
     new, _known_pids = members - _known_pids, members

@@ -48,7 +48,7 @@ class SandboxChannel(Channel):
 
 
 class Inline(SandboxChannel):
-    """Writes an attempt's updates straight to the store, until its worker is to be lost."""
+    """Writes an attempt's updates straight to the store. `lose_after` simulates a lost worker."""
 
     def __init__(self, link: Link, claim: Claim, lose_after: dict[str, int] | None = None) -> None:
         super().__init__(link)

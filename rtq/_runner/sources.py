@@ -24,7 +24,7 @@ _NEVER_OWN = {"rtq", "__main__", *sys.stdlib_module_names}
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 
 _PROMPTS = "prompts"
-# A folder of that name may also hold a data set, which must not make a runner slow to start.
+# The folder `prompts` may also hold a data set, which must not make a runner slow to start.
 _MAX_PROMPTS, _MAX_PROMPT_BYTES = 1000, 256 * 1024
 
 

@@ -54,7 +54,7 @@ class ClaimedAttempt:
     in_doubt_since: float | None = None
     """Set once its handler has ended, and it waits only for work that may be a neighbour's."""
     excuse: str = ""
-    """If set, a failure of this attempt is a neighbour's fault, for this reason."""
+    """If set, why a failure of this attempt is the fault of another attempt in its runner."""
     report: Report | None = None
     """How it ended. None until then."""
     successor: ClaimedAttempt | None = field(default=None, repr=False)

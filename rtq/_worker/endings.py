@@ -40,7 +40,7 @@ def of_death(runner: Runner, status: int, attempts: int, shutting_down: bool) ->
         return failure_report(
             "interrupted", "its process was killed because a neighbour would not stop"
         )
-    if shutting_down and status == -signal.SIGTERM:  # A supervisor that signals every process.
+    if shutting_down and status == -signal.SIGTERM:  # The supervisor signalled the runners too.
         return failure_report("interrupted", "the worker shut down")
     if attempts == 1:
         return failure_report("crashed", died)

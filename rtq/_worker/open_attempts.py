@@ -113,7 +113,7 @@ class OpenAttempts:
             self._pool.stop(attempt, report)
 
     def refuse_ending(self, attempt: ClaimedAttempt, report: Report, error: Error) -> None:
-        """Report an error instead. If Redis refuses that too, keep the attempt and try later."""
+        """Redis refused the ending, so report an error. If it refuses that too, try later."""
         if own := attempt.refused_ending:
             attempt.refused_ending = None
             if not attempt.has_logged_refusal:

@@ -29,9 +29,9 @@ from rtq._worker.starter import Starter
 # How long a cancelled coroutine gets to unwind before its process is given up.
 _UNWIND_SECONDS = 3.0
 _SIGNAL_AGAIN_SECONDS = 0.05
-# How long neighbours may run on beside work that may be theirs, or may be a failed attempt's.
+# A failed attempt may leave work whose owner is unknown. Its runner is killed after this long.
 _DOUBT_SECONDS = 600.0
-# For this long, such work does not cost the runner if the attempt ended by its own exception.
+# If the attempt raised an exception, its runner is not even retired for this long.
 _BENEFIT_OF_DOUBT_SECONDS = 60.0
 
 
@@ -159,7 +159,7 @@ class Pool:
             self._leaving.make_room()
 
     def _share(self) -> Runner | None:
-        """Only an unused runner will do, as a `def` handler may have left a loop running."""
+        """Put a runner in async mode. It must be unused: a handler may leave a loop running."""
         if runner := self._idle.take_unused():
             self._shared, runner.shared = runner, True
             runner.send(messages.EnterAsyncMode())
@@ -292,8 +292,8 @@ class Pool:
         self._retire(runner)
 
     def _waits_for_a_neighbour(self, runner: Runner, attempt: ClaimedAttempt) -> bool:
-        """After an exception, a call in a shared pool is likely to be a running neighbour's. After
-        a timeout or a cancel it is likely to be the attempt's own, and may block the pool."""
+        """Is the unknown work probably another attempt's? After an exception, it probably is. After
+        a timeout or a cancel, it is probably this attempt's, and may block the pool."""
         since, ending = attempt.in_doubt_since, attempt.stopped_with
         if not (since and ending and ending.outcome in ("error", "outage", "deferred")):
             return False

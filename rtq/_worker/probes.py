@@ -25,7 +25,7 @@ _ANSWER_SECONDS = 1.0
 
 @dataclass
 class _Question:
-    """One call of a probe function. For a second, its answer serves all errors of these kinds."""
+    """One call of a probe function. Errors of these `kinds` reuse its answer for a second."""
 
     kinds: set[str]
     is_down: asyncio.Future[bool] = field(default_factory=asyncio.Future)

@@ -90,7 +90,7 @@ class Runner:
         self._deadline: asyncio.TimerHandle | None = None
         self._unpacker = framing.stream_reader()
         self._last_messages: list[Message] = []
-        """Those that came once it was dying. They wait until all that it started has ended."""
+        """Messages from a dying runner. They are passed on once all its processes have ended."""
         with ExitStack() as near, ExitStack() as far:
             main, far_main = _socket_pair(near, far)
             answers, far_answers = _socket_pair(near, far)

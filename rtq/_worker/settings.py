@@ -1,4 +1,4 @@
-"""What `rtq worker` was told."""
+"""The settings of `rtq worker`, from its flags."""
 
 from __future__ import annotations
 

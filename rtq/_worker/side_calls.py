@@ -55,5 +55,5 @@ class SideCalls:
             ending.set_result(report)
 
     def received(self, attempt: ClaimedAttempt, message: Message, request: int) -> None:
-        """There is no task to read or write."""
+        """Answer every request with None, since a side call has no task to read or write."""
         attempt.answer(request, None)

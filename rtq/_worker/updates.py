@@ -33,7 +33,7 @@ _MAX_EMIT_ROWS = 256
 # share this many such writes, and each has two at least. Past its share, an attempt's output is
 # merged with its output, and its values with its values, so that its steps do not wait behind them.
 _MAX_UNMERGED, _MIN_UNMERGED_EACH = 2 * _BATCH, 2
-# After a batch that nobody waited for, so that a loop of `progress` calls costs little.
+# The pause after a batch that nobody waited for, so that a loop of `progress` calls costs little.
 _PAUSE_SECONDS = 0.02
 # If Redis refuses one of these, it is dropped. That is better than failing the task.
 _DISPENSABLE = (writes.SetProgress, writes.AppendOutput)
@@ -101,7 +101,7 @@ def _merge(queue: deque[_Pending], update: _Pending, max_unmerged: int) -> None:
 
 
 def _chained(batch: Sequence[_Pending]) -> list[work.Update]:
-    """Each names its attempt's previous awaited write, which may be earlier in this batch."""
+    """Give each update the number of its attempt's previous awaited write, to detect a loss."""
     updates, latest = [], {each.attempt: each.attempt.last_update for each in batch}
     for each in batch:
         attempt = each.attempt
@@ -136,7 +136,7 @@ class Updates:
         if (queue := self._queues.get(attempt)) is None:
             queue = self._queues[attempt] = deque()
         self._any.set()
-        if request:  # Not numbered by the runner, whose threads may send out of order.
+        if request:  # Numbered here, since the runner's threads may send out of order.
             queue.append(_Pending(attempt, write, request, next(self._numbers)))
             self._awaiting[attempt] = None
             if queue[-1].holds_up_handler:

@@ -1,4 +1,4 @@
-"""Timeouts and stalls."""
+"""Stopping attempts that pass their `timeout` or their `stall_timeout`."""
 
 from __future__ import annotations
 

@@ -73,7 +73,7 @@ def _report_errors(ctx: Context) -> Iterator[None]:
 def _capture(error: BaseException) -> None:
     event, hint = event_from_exception(error, mechanism={"type": "rtq", "handled": False})
     sentry_sdk.capture_event(event, hint)
-    # The next attempt may crash the runner. But a flush would block a shared event loop.
+    # Flush before a later attempt can crash the runner, unless that would block a shared loop.
     if current.alone:
         sentry_sdk.flush()
 

@@ -41,7 +41,7 @@ class Console:
 
     @cached_property
     def link(self) -> Link:
-        """Its own, so that the host application's calls never wait behind a page's."""
+        """The console's own link, so that the host app's calls never wait behind a page's."""
         link = self._client.link.dedicated(_TIMEOUT_SECONDS)
         link.patience = _PATIENCE_SECONDS
         return link
@@ -57,6 +57,6 @@ class Console:
             return self._overview
 
     def note_change(self) -> None:
-        """A person who has just acted should see the effect at once."""
+        """Drop the shared overview, so that a person who has just acted sees the effect."""
         with self._lock:
             self._read_at = -math.inf

@@ -57,14 +57,14 @@ def _cookie_name(request: Request) -> str:
 
 
 def _browser_uses_https(request: Request) -> bool:
-    """Any sender's headers are believed, since a lie only restricts the liar's own cookie."""
+    """Trusts any sender's headers, since a false one affects only that sender's own cookie."""
     if request.scope["scheme"] == "https":
         return True
     if schemes := request.headers.get("x-forwarded-proto"):
         return schemes.lower().startswith("https")  # With several proxies, the first is outermost.
     if request.headers.get("sec-fetch-site") == "same-origin":  # Such as the form for the token.
         return request.headers.get("referer", "").startswith("https:")
-    # Nothing says. But browsers send this header only over HTTPS and to loopback.
+    # No header names the scheme. But browsers send this one only over HTTPS and to loopback.
     return "sec-fetch-site" in request.headers and request.url.hostname not in LOOPBACK
 
 

@@ -55,12 +55,12 @@ def page(request: Request, template: str, status: int = 200, /, **context: objec
 
 
 def wants_json(request: Request) -> bool:
-    """The script sends a form that way, to stay on the page and keep what was typed."""
+    """The page's script asks for JSON, so that it can stay on the page and keep what was typed."""
     return request.headers.get("accept") == "application/json"
 
 
 def message(words: str, status: int = 200, **more: object) -> Response:
-    """For scripts/5-forms.js."""
+    """The JSON answer to a form, which static/scripts/5-forms.js shows."""
     return Response(to_json({"message": words, **more}), status, media_type="application/json")
 
 

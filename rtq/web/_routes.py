@@ -133,7 +133,7 @@ def _problem(console: Console, request: Request, fields: QueryParams, error: Err
     words = _wording.sentence(error_text(error))
     if _render.wants_json(request):
         return _render.message(words, status, is_unknown=isinstance(error, _MayBeDone))
-    # A task may yet be enqueued, and Redis may come back.
+    # These errors may end by themselves: Redis may come back, or the task may be enqueued.
     may_pass = request.method == "GET" and (status >= 500 or isinstance(error, TaskNotFound))
     unsent = fields.multi_items() if request.method == "POST" and status == 503 else []
     return Visit(console, request, fields).page(

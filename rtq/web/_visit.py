@@ -98,8 +98,8 @@ class Visit:
         )
 
     def done(self, words: str, page: str, *, go_there: bool = False) -> Response:
-        """A change was made, which `page` shows. With the script, the person stays where they are,
-        unless they are to `go_there`."""
+        """Answer a form that has made a change, by a redirect to `page`. If the page's script sent
+        the form, it shows `words` instead, and opens `page` only with `go_there`."""
         self.console.note_change()
         if self.wants_json:
             return _render.message(words, by=self.person, location=page if go_there else None)

@@ -157,7 +157,7 @@ async def retry(
         raise InvalidState(f"it has passed {bound}, so only the user can retry it; see explain")
     if step is None:
         return Retried(done=(await _apply(request, change, found)).done)
-    # The dry run gives the best refusal, and the preview must be read before steps are forgotten.
+    # Start with a dry run, for its clearer errors. Read the preview before steps are forgotten.
     trial = changes.apply(change, Targets([found.id]), request.by, dry_run=True)
     would = _done(await request.run(trial))
     rewind = await request.run(rewinds.preview(found.id, step))

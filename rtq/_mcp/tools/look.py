@@ -109,7 +109,7 @@ async def status(request: Request) -> Status:
     holds, outages and missing workers."""
     fleet = await request.run(fleet_status.snapshot())
     fullest = sorted(fleet.queues, key=lambda queue: -sum(queue.counts.values()))[:_QUEUES_SHOWN]
-    # Keep the last: concerns about the whole fleet follow those about single queues.
+    # Cut from the start, since the concerns about the whole fleet come last.
     concerns = list(fleet_status.concerns(fleet))[-_CONCERNS_SHOWN:]
     builds = Counter(worker.build for worker in fleet.workers if worker.build)
     causes = (await request.run(holds.causes(_HOLDS_SHOWN))).shown if fleet.awaiting_fix else []

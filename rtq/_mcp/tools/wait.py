@@ -68,7 +68,7 @@ async def wait(
         if (waited := time.monotonic() - began) >= timeout:
             stopped_by = "timeout"
             break
-        # A task's own words stay out of this, where nothing could mark them as untrusted.
+        # Progress has none of the task's own text, since it could not be marked as untrusted.
         words = tally(found.counts) if isinstance(found, RunInfo) else found.state
         await request.report_progress(waited, timeout, words)
         found = await request.run(_later(found, min(timeout - waited, _LOOK_SECONDS)))

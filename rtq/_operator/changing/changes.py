@@ -95,7 +95,7 @@ class Result:
     refused: Refusals
     dry_run: bool = False
     what: str | None = None
-    """What changed, if that is not just tasks."""
+    """Describes what changed, if that was a whole run."""
     kept: list[str] = field(default_factory=list)
     """Purged tasks that are still stored, for the rest of their runs or for other tasks."""
     reach: Reach = field(default_factory=Reach)
@@ -318,7 +318,7 @@ def apply(
     changed: dict[str, None] = {}
     for id in chosen.ids:
         why = found.get(id)
-        # A dry run does not see what its earlier calls would have changed.
+        # A dry run retries no parent, so ignore a refusal that the parent's retry would remove.
         if not why or (dry_run and isinstance(why, ParentFailed) and why.root_cause in changed):
             changed[id] = None
     refused = {id: why for id, why in found.items() if id not in changed}
@@ -331,7 +331,7 @@ def apply(
 
 def _purge(chosen: Targets, manner: Manner) -> Op[Result]:
     """Only tasks that are gone afterwards count as changed."""
-    # A task that an earlier purge left stored may go with another, before this purge gets to it.
+    # A task that vanishes during this purge counts as purged. Erasing another may have freed it.
     existed = set(chosen.ids)
     if not (chosen.kinds or manner["intent"]):  # A person typed the ids, and one may be wrong.
         with suppress(Damaged):

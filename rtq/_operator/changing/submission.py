@@ -29,7 +29,7 @@ published = enqueue.published
 
 
 class Vertex(NamedTuple):
-    """A task that is about to be submitted."""
+    """A task that is about to be submitted, as a node of its plan's graph."""
 
     label: str
     call: Call[Any]

@@ -29,7 +29,7 @@ _UNSUCCESSFUL = (State.FAILED, State.CANCELLED)
 class Sentence:
     words: str
     depth: int = 0
-    """It belongs under the last sentence with a smaller depth."""
+    """Its level of indent. It gives detail on the last sentence with a smaller depth."""
     moment: datetime | None = None
     """As in `Advice`."""
 

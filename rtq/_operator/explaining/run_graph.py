@@ -34,7 +34,7 @@ class Outline(NamedTuple):
 @dataclass(frozen=True)
 class GraphNode:
     tasks: list[Member]
-    """Oldest first. Several are a fold."""
+    """Oldest first. There are several if similar tasks were folded into this node."""
     spent: float
 
     @property

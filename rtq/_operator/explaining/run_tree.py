@@ -18,7 +18,7 @@ _NODES, _WIDTH, _DEPTH = 60, 10, 8
 
 
 class Fold(NamedTuple):
-    """Tasks that get one line between them, with all that is below them."""
+    """Several tasks, with their descendants, summed up on one line."""
 
     names: list[str]
     """Their handlers, the commonest first."""

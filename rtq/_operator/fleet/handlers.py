@@ -40,7 +40,7 @@ def _signature(info: HandlerInfo) -> str:
 
 
 def published() -> Op[list[PublishedHandler]]:
-    """By name. One stays after its last worker has gone."""
+    """Sorted by name. A handler stays published after its last worker has gone."""
     live = yield from status.workers()
     return [
         PublishedHandler(

@@ -30,7 +30,7 @@ def breakers() -> Op[list[BreakerInfo]]:
 
 
 class Impact(NamedTuple):
-    """What a breaker that is not closed holds, and the error that opened it."""
+    """The tasks that a tripped breaker holds back, and the error that opened it."""
 
     load: fleet.BreakerLoad
     error: str | None

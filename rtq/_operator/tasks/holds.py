@@ -113,7 +113,7 @@ def held_task(id: str, hold: Hold) -> Op[HeldTask]:
 def causes(limit: int) -> Op[Causes]:
     """The causes of holds, oldest first."""
     total, shown = yield from stored.causes(limit)
-    # A problem may quote a value, so it is taken from a task, whose secrets are masked.
+    # A hold's `problem` may quote a secret, so take it from a task that has been masked.
     samples = yield from queries.tasks([each.sample for each in shown])
     problems = {info.hold.cause: info.hold.problem for info in samples if info.hold}
     masked = [

@@ -31,7 +31,7 @@ def now() -> Op[datetime]:
 
 
 def tasks(ids: Sequence[str]) -> Op[list[TaskInfo]]:
-    """Those that exist."""
+    """The tasks with these ids, masked. An id that names no task is skipped."""
     return (yield from masked_tasks((yield from stored.infos(ids))))
 
 

@@ -104,7 +104,7 @@ def next_piece(wanted: Filter, cursor: str | None, most: int) -> Op[Piece]:
     )
     sieve, found = _Sieve(wanted), list[str]()
     while not tasks.done and tasks.passed + sieve.work < _BUDGET:
-        # A plain list wants just a page, and one more to know whether there is a next.
+        # First read only a page and one more task, which is all that an unfiltered list needs.
         count = sieve.batch if tasks.passed else min(most + 1, SLICE)
         ids = yield from tasks.upcoming(count)
         for id, matches in zip(ids, (yield from sieve.judge(ids)), strict=False):
@@ -195,7 +195,7 @@ def _handler_of(task: Brief) -> str:
 
 
 def _texts_of(task: Brief, published: Published | None) -> Iterator[str]:
-    """Masked, if `published` is given. That is slower, so it is kept for likely matches."""
+    """The texts in a task's arguments. With `published` they are masked, which is slower."""
     try:
         args, kwargs = values.decode_arguments(task.payload)
     except InvalidInput:

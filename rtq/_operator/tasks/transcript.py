@@ -101,9 +101,9 @@ class OutputChunk(NamedTuple):
     attempt: int
     text: str
     skipped_bytes: int
-    """What came just before the text, and is no longer stored."""
+    """How much output just before `text` is no longer stored."""
     needs_heading: bool
-    """It begins one of several attempts."""
+    """This is an attempt's first chunk, and the task has had several attempts."""
 
 
 class OutputReader:

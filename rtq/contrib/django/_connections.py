@@ -98,7 +98,7 @@ def _close_if_broken(
         return execute(sql, params, many, context)
     except (db.OperationalError, db.InterfaceError):
         connection = context["connection"]
-        # In a transaction, the rollback does this.
+        # Inside a transaction, Django's rollback closes a broken connection.
         if connection.autocommit and not connection.is_usable():
             connection.close()
         raise

@@ -51,7 +51,7 @@ class StoredError(TaskError):
 
 
 def result_of(declared: AnyTask, alias: str, info: TaskInfo) -> AnyResult:
-    """`alias` stands in for the backend that enqueued it, if that is unknown here."""
+    """`alias` is used if the backend that enqueued the task is not configured here."""
     if info.headers.get(BACKEND) in task_backends.settings:
         alias = info.headers[BACKEND]
     run_after = info.headers.get(RUN_AFTER)

@@ -46,7 +46,7 @@ class StepBackend(DurableOperationBackend[None]):
     agent: str
     meter: Meter
     stores_events: bool
-    """Is there a handler of the user's, which a replay must not give the same events again?"""
+    """True if the user gave an `event_stream_handler`, which a replay must not call again."""
 
     def bind(self, operation: _Operation) -> BoundDurableOperation[Any, Any, Any]:
         return _Bound(self, operation)
@@ -144,7 +144,7 @@ class _Bound(BoundDurableOperation[Any, Any, Any]):
 
 @contextmanager
 def _advising_on_waits(id: DurableOperationId) -> Iterator[None]:
-    """rtq's own advice, to wait in the handler, does not fit a tool."""
+    """If a tool tries to wait, replace rtq's advice with advice that suits a tool."""
     try:
         yield
     except InvalidState as error:
@@ -155,7 +155,7 @@ def _advising_on_waits(id: DurableOperationId) -> Iterator[None]:
 
 
 def _subject(params: Any) -> object:
-    """Events of one turn may come in any order, so their steps are told apart by this."""
+    """What tells the steps of a turn's events apart, since those may come in any order."""
     if isinstance(params, EventStreamHandlerParams):
         return params.event.event_kind, getattr(params.event, "tool_call_id", None)
     return None

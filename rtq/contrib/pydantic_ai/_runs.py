@@ -52,7 +52,7 @@ class AgentRun:
     found_as: str
     """What its steps are found by, in place of their names."""
     call: str
-    """A digest of the call of `agent.run`, and which such call this is."""
+    """A digest of the `agent.run` call, and its number among identical calls."""
     answered_at: dict[int, datetime] = field(default_factory=dict)
     """The stored time of the model's response in each turn."""
 
@@ -67,8 +67,6 @@ class AgentRun:
 
 
 class AgentRuns:
-    """All the agent runs of one attempt."""
-
     def __init__(self, context: Context) -> None:
         self.context = context
         self.tokens: Counter[str] = Counter()
@@ -92,7 +90,7 @@ class AgentRuns:
 
     @classmethod
     def current(cls) -> AgentRuns:
-        """Kept on the context. In a weak table, its reference to the context would be a leak."""
+        """Stored on the `Context`. A weak table would leak, since this refers to the context."""
         kept = vars(context := current())
         with _lock:
             if "_agents" not in kept:

@@ -23,7 +23,7 @@ class BarChart(NamedTuple):
     bars: list[Bar]
     bar_width: float
     top: int
-    """The count at its full height."""
+    """The count at the top of the chart's axis."""
 
 
 def _round_up(count: int) -> int:

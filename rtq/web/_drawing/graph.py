@@ -54,7 +54,7 @@ class _Place:
 
 
 def _stack(column: list[_Place]) -> None:
-    """Sets each place's height. Places that would overlap move together, as one block."""
+    """Set each place's vertical position. Places that would overlap move as one block."""
     wanted = {place: fmean([s.middle for s in place.sources] or [0]) for place in column}
     offsets: dict[_Place, float] = {}
     blocks: list[list[_Place]] = []

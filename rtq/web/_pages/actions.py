@@ -33,7 +33,7 @@ def _change_run(visit: Visit, change: Change) -> Response:
 def retry(visit: Visit) -> Response:
     number = visit.number("from_number")
     change = changes.retry(visit.text("note"), visit.text("budget"), number)
-    # A retry from a step is confirmed on a page of its own, which has nothing more to show.
+    # A retry from a step comes from a confirmation page, so go back to the task's page.
     return _change_task(visit, change, go_there=number is not None)
 
 

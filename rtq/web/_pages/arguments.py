@@ -27,7 +27,7 @@ class Field:
     control: str
     """text, line, code, choice or group."""
     type: str = ""
-    """In words."""
+    """Its type, in words for a person."""
     is_required: bool = False
     description: str = ""
     default: str = ""
@@ -37,7 +37,7 @@ class Field:
     schema: _Schema = field(default_factory=dict)
 
     def read(self, text: str) -> object:
-        """The same reading, and the same check, as the CLI's and a plan's."""
+        """Parse and check the typed text, as the CLI and plans do."""
         if not text:
             raise InvalidInput(f"{self.name} needs a value")
         if text in self.choices:
@@ -108,7 +108,7 @@ def fields(handler: HandlerInfo) -> list[Field]:
 def _values(
     wanted: list[Field], form: Mapping[str, str], problems: dict[str, str]
 ) -> dict[str, Any]:
-    """By name. An optional field that was left blank is left out."""
+    """The typed values, by name. An optional field that was left blank is left out."""
     found: dict[str, Any] = {}
     for each in wanted:
         text = form.get(each.key, "").replace("\r\n", "\n")

@@ -159,7 +159,7 @@ def apply(visit: Visit) -> Response:
     for ticked in _ticked(visit).values():
         states |= ticked
     result = _apply(visit, replace(visit.intent, states=states))
-    # These were counted, and went with a spawner before their own cancel.
+    # A subtask that its spawner's cancel reached first counts as changed, and not as refused.
     early = sum(isinstance(why, CancelledWithSpawner) for why in result.refused.values())
     refusals = [why for why in result.refused.values() if not isinstance(why, CancelledWithSpawner)]
     visit.console.note_change()

@@ -24,7 +24,7 @@ def _interest(queue: QueueInfo) -> tuple[bool, int]:
 
 
 def _read(visit: Visit) -> Overview:
-    """A shared reading may be older than this visit, and the page's forms must carry its time."""
+    """Also sets `visit.now`: forms must carry the time of the overview, which may be cached."""
     overview = visit.console.overview(may_share=visit.is_refresh)
     visit.now = overview.attention.fleet.now
     return overview

@@ -14,7 +14,7 @@ from rtq.web._visit import Visit
 
 _PAGE = 50
 _CHEAP_TO_REPEAT = 1000
-"""A list is live unless it had to pass over more tasks than this."""
+"""A list refreshes itself, unless its search had to go through more tasks than this."""
 
 
 def listing(visit: Visit) -> Response:
@@ -31,7 +31,7 @@ def listing(visit: Visit) -> Response:
         tasks=visit.run(excerpts.tasks(piece.ids)),
         wanted=wanted,
         fields=fields,
-        # The queue keeps counts by queue and by run, and they would mislead under other filters.
+        # Redis has totals only by queue and by run. Under other filters they would mislead.
         totals=totals if fields.keys() - {"state"} in ({"queue"}, {"run"}, set()) else None,
         suggestions={} if visit.is_refresh or visit.text("passed") else visit.run(sift.names()),
         verbs=bulk.verbs_for(wanted),
