@@ -17,7 +17,7 @@ from rtq._calls.signatures import Signature
 from rtq._codec import framing, values
 from rtq._codec.hints import is_plainly_right
 from rtq._codec.json_input import as_meant
-from rtq._codec.places import ANYWHERE, Place
+from rtq._codec.places import ANYWHERE, SchemaPlace
 from rtq._codec.values import Flattened, SenderKind, Typed
 from rtq._core.errors import InvalidInput
 from rtq._core.text import clip, storable, suggest
@@ -119,7 +119,7 @@ def _doc(function: Callable[..., Any]) -> str:
 def publication(template: Template, signature: Signature, function: Callable[..., Any]) -> bytes:
     # The stored format ends each row with whether the parameter takes text. Release 1.1 reads that.
     rows = [
-        (*each, Place.of(_schema_of(each, signature.schema)).takes_text)
+        (*each, SchemaPlace.of(_schema_of(each, signature.schema)).takes_text)
         for each in signature.parameters.listed
     ]
     return framing.pack(
@@ -181,7 +181,7 @@ class Published:
         name: str,
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
-        read: Callable[[str, Any, Place], Any] = as_meant,
+        read: Callable[[str, Any, SchemaPlace], Any] = as_meant,
     ) -> bytes:
         """The payload for arguments that a person or an assistant wrote.
 
@@ -191,7 +191,7 @@ class Published:
         def convert(parameter: str, value: object) -> object:
             if not parameter:
                 return read("an argument", value, ANYWHERE)
-            place = Place.of(self[name].schema_of(parameter))
+            place = SchemaPlace.of(self[name].schema_of(parameter))
             return read(f"the argument {parameter} of {name}", value, place)
 
         args, kwargs = self.parameters(name).each(convert, args, kwargs)

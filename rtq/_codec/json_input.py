@@ -14,7 +14,7 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Any, Self
 
-from rtq._codec.places import ANYWHERE, Place
+from rtq._codec.places import ANYWHERE, SchemaPlace
 from rtq._codec.values import MAX_DEPTH
 from rtq._core.errors import InvalidInput
 from rtq._core.text import clip, quote, suggest
@@ -115,7 +115,7 @@ def _is_too_deep(value: object) -> bool:
     return bool(level)
 
 
-def json_or_text(label: str, text: str, place: Place = ANYWHERE) -> Any:
+def json_or_text(label: str, text: str, place: SchemaPlace = ANYWHERE) -> Any:
     """What a person means by a word on a command line, or by a field of a form."""
     if place.takes_text:
         return text
@@ -129,7 +129,7 @@ def json_or_text(label: str, text: str, place: Place = ANYWHERE) -> Any:
     return as_meant(label, value, place)
 
 
-def as_meant(label: str, value: Any, place: Place = ANYWHERE, path: str = "") -> Any:
+def as_meant(label: str, value: Any, place: SchemaPlace = ANYWHERE, path: str = "") -> Any:
     """A copy, with each number in the form that its place wants.
 
     Raises `InvalidInput` where a part would be lost: digits that a float cannot hold, or a key that

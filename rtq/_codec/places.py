@@ -9,7 +9,7 @@ from typing import Any
 _MAX_REFERENCES = 8
 
 
-class Place:
+class SchemaPlace:
     """What a schema allows at one place in a value. If it says nothing, anything is allowed."""
 
     def __init__(self, schemas: Iterable[Any], definitions: dict[str, Any]) -> None:
@@ -18,7 +18,7 @@ class Place:
         """The alternatives, with references and unions resolved."""
 
     @classmethod
-    def of(cls, schema: dict[str, Any]) -> Place:
+    def of(cls, schema: dict[str, Any]) -> SchemaPlace:
         return cls([schema], schema.get("$defs", {}))
 
     def _resolve(self, schemas: Iterable[Any], depth: int = 0) -> Iterator[dict[str, Any]]:
@@ -31,19 +31,19 @@ class Place:
                     inner.append(self._definitions.get(schema["$ref"].rpartition("/")[2]))
                 yield from self._resolve(inner, depth + 1) if inner else [schema]
 
-    def member(self, key: str) -> Place:
+    def member(self, key: str) -> SchemaPlace:
         found = (
             each.get("properties", {}).get(key, each.get("additionalProperties"))
             for each in self.choices
         )
-        return Place(found, self._definitions)
+        return SchemaPlace(found, self._definitions)
 
-    def item(self, position: int) -> Place:
+    def item(self, position: int) -> SchemaPlace:
         found = (
             (each.get("prefixItems", [])[position:] or [each.get("items")])[0]
             for each in self.choices
         )
-        return Place(found, self._definitions)
+        return SchemaPlace(found, self._definitions)
 
     @cached_property
     def kinds(self) -> set[str]:
@@ -75,4 +75,4 @@ class Place:
         return [name for each in models for name in each["properties"]]
 
 
-ANYWHERE = Place([], {})
+ANYWHERE = SchemaPlace([], {})

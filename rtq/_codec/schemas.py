@@ -24,7 +24,7 @@ from referencing import Registry
 from rtq._codec import scalars
 from rtq._codec.adapters import Adapter
 from rtq._codec.checks import Misfit
-from rtq._codec.places import Place
+from rtq._codec.places import SchemaPlace
 from rtq._core.text import clip
 
 _FORMATS = {"uuid": UUID, "date": date, "date-time": datetime, "time": time, "duration": timedelta}
@@ -95,7 +95,7 @@ def _words(error: ValidationError) -> str:
     }.get(str(rule), f"it breaks the rule {rule}: {wanted}")
 
 
-def _described(value: Any, place: Place) -> Any:
+def _described(value: Any, place: SchemaPlace) -> Any:
     if isinstance(value, dict):
         for key, item in value.items():
             value[key] = _described(item, place.member(key))
@@ -122,7 +122,7 @@ def as_described(value: Any, schema: dict[str, Any]) -> Any:
     Text for a secret becomes a secret, so that no report shows it. A UUID, a decimal or a date
     becomes text where the annotation will rebuild it, so that release 1.1 can read it too.
     """
-    return _described(value, Place.of(schema))
+    return _described(value, SchemaPlace.of(schema))
 
 
 def problem_with(value: Any, schema: dict[str, Any]) -> str | None:

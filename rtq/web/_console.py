@@ -12,7 +12,7 @@ from rtq._api.app import App
 from rtq._connections.link import Link
 from rtq._operator.fleet import attention, throughput
 from rtq._operator.fleet.attention import Attention
-from rtq._operator.fleet.throughput import Flow
+from rtq._operator.fleet.throughput import QueueRates
 from rtq._operator.tasks import failures
 
 # A page should say that Redis is away rather than wait for it, as the script will ask again.
@@ -22,7 +22,7 @@ _SHARED_SECONDS = 2.0
 
 class Overview(NamedTuple):
     attention: Attention
-    flows: dict[str, Flow]
+    flows: dict[str, QueueRates]
 
 
 class Console:

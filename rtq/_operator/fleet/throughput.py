@@ -18,7 +18,7 @@ _POINTS = 40
 _RATE_SECONDS, _LEAST_GAP_SECONDS = 30, 1
 
 
-class Flow(NamedTuple):
+class QueueRates(NamedTuple):
     """A queue's tasks per second."""
 
     enqueued: float
@@ -47,7 +47,7 @@ class Samples:
         kept = [old for old in self._samples if 0 < new.at - old.at <= SPAN_SECONDS]
         self._samples = [*kept, new]
 
-    def flows(self) -> dict[str, Flow]:
+    def flows(self) -> dict[str, QueueRates]:
         """The rates of each queue that has its own metrics. Empty until there are two samples."""
         if len(self._samples) < 2:
             return {}
@@ -55,7 +55,7 @@ class Samples:
         recent = min(self._first_since(last.at - _RATE_SECONDS), len(self._samples) - 2)
         before, steps = self._samples[recent], list(pairwise(self._thinned()))
         return {
-            queue: Flow(
+            queue: QueueRates(
                 _per_second(before.enqueued[queue], last.enqueued[queue], last.at - before.at),
                 _per_second(before.completed[queue], last.completed[queue], last.at - before.at),
                 [

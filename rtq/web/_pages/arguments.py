@@ -9,7 +9,7 @@ from typing import Any
 
 from rtq._calls.published import HandlerInfo
 from rtq._codec.json_input import json_or_text
-from rtq._codec.places import Place
+from rtq._codec.places import SchemaPlace
 from rtq._codec.schemas import problem_with
 from rtq._core.errors import InvalidInput
 from rtq._operator.secrets import masked_schema
@@ -42,13 +42,13 @@ class Field:
             raise InvalidInput(f"{self.name} needs a value")
         if text in self.choices:
             return self.choices[text]
-        value = json_or_text(self.name, text, Place.of(self.schema))
+        value = json_or_text(self.name, text, SchemaPlace.of(self.schema))
         if problem := problem_with(value, self.schema):
             raise InvalidInput(f"{self.name} does not fit: {problem}")
         return value
 
 
-def _type_in_words(place: Place) -> str:
+def _type_in_words(place: SchemaPlace) -> str:
     kinds = sorted(place.kinds - {"null"})
     if kinds == ["array"]:
         items = _type_in_words(place.item(0))
@@ -58,7 +58,7 @@ def _type_in_words(place: Place) -> str:
 
 
 def _field(key: str, name: str, schema: _Schema, is_required: bool) -> Field:
-    place = Place.of(schema)
+    place = SchemaPlace.of(schema)
     only = place.values[0] if len(place.values) == 1 else {}
     members, choices, type = [], [], _type_in_words(place)
     if "enum" in only or only.get("type") == "boolean":
