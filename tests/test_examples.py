@@ -10,6 +10,8 @@ from examples.pipeline.service import Service
 from tests.support.processes import ROOT
 from tests.support.waiting import finished, until
 
+pytestmark = pytest.mark.slow
+
 FOLDER = ROOT / "examples" / "pipeline"
 REPORT = ["fixed #17", "fixed #23", "fixed #42", "merged into org/repo (looks good)"]
 

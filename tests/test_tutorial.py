@@ -13,6 +13,8 @@ from tests.support.rig import waits
 from tests.support.servers import free_port
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 PAGE = (ROOT / "docs/tutorial.md").read_text()
 
 # For model.py: it thinks only in the call that the reader is to kill, and then until it is killed.

@@ -40,6 +40,7 @@ async def output(agent, prompt, **options):
     return (await agent.run(prompt, **options)).output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("edit", ["prompt", "name", "model", "name and prompt", "run_id"])
 def test_nothing_is_paid_for_twice(deploy, make_agent, provider, edit):
     agents = [make_agent()]

@@ -47,6 +47,7 @@ def falling_back(request, make_agent):
     return make
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stream", [False, True])
 def test_an_outage_opens_the_breaker(app, sandbox, model, make_agent, provider, guarded, stream):
     provider.trouble = lambda request: request.turn == 2 and Trouble(429, retry_after=20)
@@ -112,6 +113,7 @@ def test_a_replay_reports_no_outage_again(app, sandbox, make_agent, replayed, pr
     assert (provider.turns, app.breaker("llm").state) == ([1], "closed")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_fallback_is_replayed(falling_back, replayed, provider, stream):
     provider.trouble = lambda request: request.model == MODELS["openai"] and Trouble(503)

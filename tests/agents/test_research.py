@@ -36,6 +36,7 @@ def start(tmp_path, monkeypatch):
     print(log.read_text())
 
 
+@pytest.mark.slow
 def test_the_story_with_a_person_at_the_terminal(start):
     keyboard, terminal = pty.openpty()
     story, said = start(terminal)
@@ -62,6 +63,7 @@ def test_the_story_with_a_person_at_the_terminal(start):
     os.close(terminal)
 
 
+@pytest.mark.slow
 def test_the_story_with_a_provider_from_the_setting(start, monkeypatch):
     with MockModel() as provider:
         threading.Thread(target=provider.serve_forever, args=(0.05,), daemon=True).start()

@@ -36,6 +36,7 @@ def test_a_replay_repeats_no_call(model, make_agent, replayed, provider):
     assert names == ["a.1.model", "a.1.add", "a.2.model", "a.2.add", "a.3.model", "sleep"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stored", range(1, 6))
 def test_run_sync_resumes_after_any_step(app, sandbox, make_agent, provider, stored):
     agent = make_agent()

@@ -6,6 +6,8 @@ import pytest
 
 from tests.support.waiting import outcomes, until
 
+pytestmark = pytest.mark.slow
+
 PROMPT = "quick{} & hang{} | delegate{} | RESULTS"
 
 

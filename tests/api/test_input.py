@@ -109,6 +109,7 @@ storable = st.recursive(
 )
 
 
+@pytest.mark.slow
 @settings(derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 @given(storable)
 def test_an_accepted_value_comes_back_equal(value):

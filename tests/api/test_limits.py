@@ -89,6 +89,7 @@ def run(*args, **options):
     )
 
 
+@pytest.mark.slow
 def test_huge_values_are_refused():
     process = run("-uc", PROGRAM, *CASES)
     assert process.returncode == 0, process.stdout + process.stderr[-2000:]

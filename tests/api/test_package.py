@@ -16,10 +16,12 @@ def python(*args, **options):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_arguments_and_results_keep_their_types():
     assert "Success" in python("-m", "mypy", "--strict", "tests/api/typed_usage.py", cwd=ROOT)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "code",
     [
@@ -38,6 +40,7 @@ def test_importing_rtq_leaves_out_what_is_slow_or_optional():
     assert slow & set(loaded) == set()
 
 
+@pytest.mark.slow
 def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path, monkeypatch, shared_server):
     python("-m", "hatchling", "build", "--target", "wheel", "--directory", tmp_path, cwd=ROOT)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:

@@ -20,6 +20,7 @@ class Upstream:
             raise KeyError("down")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sandbox", ["redis"], indirect=True)
 @pytest.mark.parametrize("with_steps", [False, True])
 def test_long_agents_survive_scattered_errors_while_others_complete(app, sandbox, with_steps):
@@ -45,6 +46,7 @@ def test_long_agents_survive_scattered_errors_while_others_complete(app, sandbox
     assert {(each.info().state, each.info().failures) for each in agents} == {("completed", 0)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_async", [False, True])
 def test_an_unclassified_outage_kills_nothing_if_the_probe_function_sees_it(app, sandbox, is_async):
     upstream, pings = Upstream(), Upstream()

@@ -149,6 +149,7 @@ def google_error(code, status, **detail):
     return {"error": {"code": code, "message": "no", "status": status, "details": [detail]}}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("body", "expected"),
     [

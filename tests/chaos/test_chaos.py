@@ -3,6 +3,8 @@ import pytest
 from tests.chaos import deploys
 from tests.chaos.run import HARMS, run
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.timeout(240)
 def test_a_short_chaos_run_passes_its_audit(tmp_path):

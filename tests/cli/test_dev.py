@@ -32,6 +32,7 @@ def listens(fleet):
         return True
 
 
+@pytest.mark.slow
 def test_tasks_survive_a_restart_and_the_server_never_outlives_the_command(fleet, run_cli):
     program(*SERVER_NAMES)
     first = dev(fleet)

@@ -127,6 +127,7 @@ def test_capture_can_be_chosen_at_submit(app, cli, play, talk, words, plan, is_s
     assert (bool(result.stdout), "No output is stored" not in result.stderr) == (is_stored,) * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("verb", ["logs", "stream"])
 def test_following_wakes_on_hints_alone(rig, fleet, server, verb):
     patient = f"import {tasks.__name__} as t; t._LOOK_AGAIN_SECONDS = 600; import rtq.__main__"
@@ -146,6 +147,7 @@ def test_following_wakes_on_hints_alone(rig, fleet, server, verb):
     assert follower.log == "one\n--- attempt 2 ---\ntwo\n"
 
 
+@pytest.mark.slow
 def test_a_command_emits_through_rtq_attempt(fleet, cli):
     fleet.worker("--allow-commands", app=None)
     script = "rtq attempt emit '{\"n\": 1}' && printf 'plain words' | rtq attempt emit -"

@@ -34,6 +34,7 @@ def url(server):
     return url
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "status", "answer"),
     [

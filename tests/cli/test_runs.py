@@ -82,6 +82,7 @@ def test_a_lone_task_is_a_run(rig, cli):
     cli("retry", "--run", "a")
 
 
+@pytest.mark.slow
 def test_a_wide_run_is_folded_around_what_needs_attention(rig, cli, server):
     rig.add(id="a", max_followups=5000)
     calls = [rig.other.using(id=f"f{n}", approval=n == 2500).prepare() for n in range(3000)]

@@ -245,6 +245,7 @@ def test_show_lists_steps_and_family(app, cli, play, agent):
     assert ["spawner", "a"] in facts
 
 
+@pytest.mark.slow
 def test_show_stays_short_for_thousands_of_steps_and_json_has_all(app, cli, play):
     @app.task
     def loop():

@@ -118,6 +118,7 @@ def test_the_next_command_is_safe_to_paste(rig, cli):
     assert task.info().state == "ready"
 
 
+@pytest.mark.slow
 def test_a_long_cancelled_chain_leads_to_its_first_task(rig, cli, follow_advice):
     calls = [
         rig.job.using(id=str(n), after=str(n - 1) if n else None).prepare() for n in range(600)

@@ -47,7 +47,7 @@ REFUSED = [
     (Decimal | None, "NaN", "finite number"),
     (Cents, "-1", "greater than or equal to 0"),
     (list[Cents], "[1.005]", "no more than 2 decimal places"),
-    (list[Line], '[{"price": "1,50"}]', "0.price: it is not a valid decimal"),
+    (list[Line], '[{"price": "1,50"}]', "item 1, price: it is not a valid decimal"),
     (list[Line], '[{"price": 1, "wieght": 2}]', "no field 'wieght'; did you mean 'weight'?"),
     (list, f"[{LONG}]", "more digits than a float holds; put it in double quotes"),
     (dict, '{"a": 1, "a": 2}', "'a' is given twice"),
@@ -89,6 +89,7 @@ def test_a_value_arrives_as_it_was_typed(app, play, front_ends, annotation, text
     assert [app.get(info.id).result(0) for info in app.list()] == [repr(value)] * 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("annotation", "text", "words"), REFUSED)
 def test_a_value_that_does_not_fit_is_refused(app, front_ends, annotation, text, words):
     for said in front_ends(annotation, text, is_refused=True):

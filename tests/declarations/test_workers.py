@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from rtq._store import work
 from tests.support.processes import freeze, thaw
 from tests.support.waiting import until
@@ -28,6 +30,7 @@ def rows(result):
     return [" ".join(line.split()) for line in result.stdout.splitlines()]
 
 
+@pytest.mark.slow
 def test_two_apps_and_what_config_shows(fleet, cli):
     more = 'app.schedule("nightly", {}.prepare(), every=1)\napp.resource("db", concurrency={})\n'
     shop_more = more.format("send_email", 1) + 'app.retention(failed="90d")'
@@ -56,6 +59,7 @@ def test_two_apps_and_what_config_shows(fleet, cli):
     ]
 
 
+@pytest.mark.slow
 def test_a_renamed_module_is_refused_until_it_names_its_app(fleet):
     old = start(fleet, "tasks", "--heartbeat-ttl", 1)
     renamed = start(fleet, "jobs", wait=False)

@@ -18,6 +18,8 @@ from rtq._replay import activity, divergence
 from tests.durable.programs import Author, World
 from tests.support import audit
 
+pytestmark = pytest.mark.slow
+
 SEEDS = range(int(os.environ.get("SEEDS", 120)))
 PARTS = 4
 

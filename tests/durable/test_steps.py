@@ -202,6 +202,7 @@ def test_an_error_raised_in_place_of_a_failure_lets_the_step_run_again(app, sand
     assert outcomes(task) == ["deferred", "completed"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("error", "outcome", "reason"),
     [
@@ -353,6 +354,7 @@ def test_many_steps_are_read_back_in_pages(app, sandbox, calls):
     assert (task.result(), len(calls), len(task.steps())) == ([800_000] * 7, 7, 8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("misuse", "words"),
     [

@@ -81,6 +81,7 @@ def test_a_replay_that_spawns_something_else_is_held_until_forgotten(app, sandbo
     assert task.result() == 9
 
 
+@pytest.mark.slow
 def test_wait_for_resumes_once_however_many_it_waits_for(app, sandbox, part, broken):
     broken.add(7)
 
@@ -175,6 +176,7 @@ def test_a_failure_that_is_caught_stays_one_though_the_subtask_is_retried(
     assert task.result() == ["failed", "ValueError: bad"]
 
 
+@pytest.mark.slow
 def test_a_cancel_reaches_its_own_subtasks_and_a_retry_revives_just_those(app, sandbox, part):
     shared = part.using(unique="key").enqueue("shared", True)
 

@@ -7,6 +7,8 @@ import pytest
 from tests.support.servers import program
 from tests.support.waiting import finished, outcomes
 
+pytestmark = pytest.mark.slow
+
 
 def skewed(offset):
     """The environment of a process whose wall clock is off."""

@@ -36,6 +36,7 @@ def others_connected(server):
     return server.client.info("clients")["connected_clients"] - 1
 
 
+@pytest.mark.slow
 def test_a_crowd_of_async_calls_all_succeed_however_long_they_queue(server):
     app = rtq.App(f"{server.url}?socket_timeout=1")
 
@@ -74,6 +75,7 @@ def test_a_cancelled_call_leaves_the_others_their_own_replies(link):
     assert asyncio.run(crowd()) == [b"%d" % n for n in range(0, 600, 2)]
 
 
+@pytest.mark.slow
 def test_a_silent_connection_gets_one_more_try_on_a_new_one(proxy):
     # Finding out that the connection is silent uses up all of this link's patience.
     link = Link(address.parse(f"{proxy.url}?socket_timeout=1"), "default", patience=1)
@@ -195,6 +197,7 @@ def in_a_fork(app):
     assert os.waitpid(pid, 0)[1] == 0
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore:.*fork.*:DeprecationWarning")
 @pytest.mark.parametrize("kind", ["single", "sentinel"])
 def test_nothing_is_left_of_threads_loops_forks_and_apps_that_are_gone(servers, kind):

@@ -39,6 +39,7 @@ def commands_a_task(server, rig, batch):
     return cost.commands / count
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("batch", [1, 64])
 def test_a_drain_with_many_busy_handlers(server, rigs, batch):
     def cost_with(count):
@@ -51,6 +52,7 @@ def test_a_drain_with_many_busy_handlers(server, rigs, batch):
     assert cost_with(500) <= 1.5 * cost_with(50)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("busy", ["all", "one"])
 def test_a_drain_with_many_queues(server, rigs, busy):
     def cost_with(count):
@@ -63,6 +65,7 @@ def test_a_drain_with_many_queues(server, rigs, busy):
     assert cost_with(1000) <= 2 * cost_with(100)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("held_by", ["nothing", "breakers"])
 def test_reports_with_many_tenant_names(server, rig, cli, held_by):
     def costs_with(first, last):
@@ -138,6 +141,7 @@ def test_one_worker_keeps_the_time_for_a_delayed_task(rig, woken):
     assert (rig.exchange(1, keeper).next_in, woken()) == (None, [])
 
 
+@pytest.mark.slow
 def test_an_enqueue_costs_a_fleet_of_idle_workers_few_scripts(server, fleet):
     for worker in [fleet.worker("--heartbeat-ttl", "1h", wait=False) for _ in range(6)]:
         worker.says(" is ready")
@@ -150,6 +154,7 @@ def test_an_enqueue_costs_a_fleet_of_idle_workers_few_scripts(server, fleet):
     assert sorted(rounds)[4] <= 6
 
 
+@pytest.mark.slow
 def test_declaring_schedules_is_linear(server, rigs):
     def costs_with(count):
         rig = rigs(count)

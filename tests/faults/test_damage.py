@@ -43,6 +43,7 @@ def assert_unharmed(fleet, worker):
     assert "ErrorReply" not in worker.log
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("waits_for", ["a worker", "its date", "its parent"])
 def test_damage_to_a_waiting_task(server, fleet, waits_for):
     gate = fleet.task("noop", approval=True)
@@ -59,6 +60,7 @@ def test_damage_to_a_waiting_task(server, fleet, waits_for):
     assert_unharmed(fleet, worker)
 
 
+@pytest.mark.slow
 def test_damage_to_a_running_task(server, fleet):
     worker = fleet.worker("--concurrency", len(DAMAGES), "--heartbeat-ttl", 3)
     for how in DAMAGES:
@@ -69,6 +71,7 @@ def test_damage_to_a_running_task(server, fleet):
     assert_unharmed(fleet, worker)
 
 
+@pytest.mark.slow
 def test_damage_to_a_finished_task(server, fleet):
     worker = fleet.worker("--heartbeat-ttl", 3)
     for how in DAMAGES:

@@ -5,6 +5,8 @@ import pytest
 from rtq._store import clock, schedules
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 APP = """
 from tests.support.handlers import *
 app.schedule("often", aecho.prepare(), every=1, overlap=True)

@@ -29,22 +29,26 @@ def run_a_fan_out(fleet):
     return fleet.app.get(fleet.task("fan_out", 3).result(30)).result(30)
 
 
+@pytest.mark.slow
 def test_the_documented_acl_allows_functions(server, fleets):
     assert run_a_fan_out(fleets(documented_user(server))) == [0, 1, 2]
     assert (calls(server, "function|load"), calls(server, "evalsha")) == (1, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("refused", ["function", "fcall"])
 def test_scripts_stand_in_where_an_acl_refuses_functions(server, fleets, refused):
     assert run_a_fan_out(fleets(documented_user(server, f"-{refused}"))) == [0, 1, 2]
     assert calls(server, "fcall") < 10 < calls(server, "evalsha")
 
 
+@pytest.mark.slow
 def test_scripts_stand_in_where_the_server_hides_functions(servers, fleets):
     server = servers('rename-command FUNCTION ""', 'rename-command FCALL ""')
     assert run_a_fan_out(fleets(server.url)) == [0, 1, 2]
 
 
+@pytest.mark.slow
 def test_a_full_server_that_lacks_the_library_still_drains_and_loads_it_later(server, fleet):
     tasks = fleet.tasks(50, "aecho", 1)
     server.client.function_flush()
@@ -58,6 +62,7 @@ def test_a_full_server_that_lacks_the_library_still_drains_and_loads_it_later(se
     assert (fleet.app.counts()["completed"], len(server.client.function_list())) == (50, 1)
 
 
+@pytest.mark.slow
 def test_flushing_functions_under_a_worker_costs_no_attempt(server, fleet):
     worker = fleet.worker("--heartbeat-ttl", 3)
     held = fleet.task("ahold")

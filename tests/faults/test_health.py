@@ -74,6 +74,7 @@ def finding(run_cli, server, check, status):
     return next((f["level"], f["message"]) for f in json.loads(printed) if f["check"] == check)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("harm", "cause", "why"),
     [
@@ -114,6 +115,7 @@ def test_doctor_fails_a_replica_that_takes_writes(server, run_cli):
     assert "is a replica" in finding(run_cli, server, "writes", status=1)[1]
 
 
+@pytest.mark.slow
 def test_a_worker_says_once_why_writes_are_refused_and_carries_on_afterwards(server, fleet):
     task = fleet.task("echo", 1)
     mend = require_a_replica(server)

@@ -34,6 +34,7 @@ def app_with(server, monkeypatch):
     return make
 
 
+@pytest.mark.slow
 def test_a_provider_in_the_current_folder_serves_a_worker_through_a_rotation(server, tmp_path):
     (documented,) = blocks("docs/production.md", "py")
     (tmp_path / "redis_login.py").write_text(documented + FETCH_TOKEN)
@@ -124,6 +125,7 @@ def test_only_a_clear_refusal_of_a_login_is_final(shared_server, impostors, repl
     assert "hunter2" not in str(caught.value)
 
 
+@pytest.mark.slow
 def test_a_worker_waits_out_elasticaches_login_service(server, impostor, fleets):
     accept(server, "pw")
     impostor.replies["AUTH"] = "-ERR service is not available"

@@ -42,6 +42,7 @@ def test_waits_count_as_writes_and_output_does_not(rig):
     assert rig.run(work.update([progress, progress._replace(previous=5000)])) == [{}, {"lost": 1}]
 
 
+@pytest.mark.slow
 def test_live_agents_are_interrupted_and_replay_what_redis_has(pair, fleets):
     fleet = fleets(pair.url)
     worker = fleet.worker("--concurrency", 100, app=APP)
@@ -68,6 +69,7 @@ def test_live_agents_are_interrupted_and_replay_what_redis_has(pair, fleets):
     assert_consistent(fleet.app._client.link)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("its_worker", ["lives on", "shuts down"])
 def test_a_lost_ending_is_not_counted_but_a_dead_worker_is(pair, fleets, its_worker):
     fleet = fleets(pair.url)

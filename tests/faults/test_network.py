@@ -30,6 +30,7 @@ def test_a_dropped_reply_to_an_enqueue_makes_one_task(fleets, proxy):
     assert (proxy.dropped, fleet.app.counts()["ready"]) == (2, 3)
 
 
+@pytest.mark.slow
 def test_a_dropped_reply_to_a_claim_an_ending_or_a_spend_changes_nothing(fleet, proxy):
     fleet.worker("--url", proxy.url, "--heartbeat-ttl", "10m")
 
@@ -53,6 +54,7 @@ def test_a_dropped_reply_to_a_claim_an_ending_or_a_spend_changes_nothing(fleet, 
     assert_consistent(fleet.app._client.link)
 
 
+@pytest.mark.slow
 def test_latency_and_eager_reapers_reap_nothing(fleet, proxy):
     proxy.latency = 0.05
     for _ in range(2):
@@ -63,6 +65,7 @@ def test_latency_and_eager_reapers_reap_nothing(fleet, proxy):
     assert fleet.events("task_orphaned") == []
 
 
+@pytest.mark.slow
 def test_work_resumes_after_resets_and_after_silence(fleets, fleet, proxy):
     url = f"{proxy.url}?socket_timeout=1"
     producer = fleets(url)
@@ -88,6 +91,7 @@ def test_a_producer_gets_a_typed_error_when_redis_is_down_or_silent(server, flee
         asyncio.run(frozen.command.aenqueue(["true"]))
 
 
+@pytest.mark.slow
 def test_a_worker_waits_for_redis_logs_once_holds_results_and_resumes(servers, fleets):
     server = servers("appendonly yes", "appendfsync always")
     fleet = fleets(server.url)
@@ -132,6 +136,7 @@ def test_a_call_that_is_still_waiting_counts_as_a_stall(real_rig, server):
     asyncio.run(stall())
 
 
+@pytest.mark.slow
 def test_a_stall_longer_than_the_ttl_reaps_no_live_attempt(fleet, server):
     fleet.worker("--heartbeat-ttl", 3)
     fleet.start("monitor").says("monitoring")
@@ -143,6 +148,7 @@ def test_a_stall_longer_than_the_ttl_reaps_no_live_attempt(fleet, server):
     assert task.result(30) == 1
 
 
+@pytest.mark.slow
 def test_a_gate_and_a_reap_that_fall_due_while_redis_is_busy_happen_afterwards(servers, fleets):
     server = servers("busy-reply-threshold 50")
     fleet = fleets(server.url)
@@ -162,6 +168,7 @@ def test_a_gate_and_a_reap_that_fall_due_while_redis_is_busy_happen_afterwards(s
     assert (gated.result(30), orphan.result(30)) == (None, 2)
 
 
+@pytest.mark.slow
 def test_work_resumes_after_redis_has_been_loading(servers, fleets):
     server = servers(
         "key-load-delay 1000", "loading-process-events-interval-bytes 1024", "rdbcompression no"
@@ -175,6 +182,7 @@ def test_work_resumes_after_redis_has_been_loading(servers, fleets):
     assert "loading" in worker.log.lower()
 
 
+@pytest.mark.slow
 def test_a_primary_that_becomes_a_replica_charges_no_task(fleet, server):
     worker = fleet.worker()
     task = fleet.task("hold")
@@ -189,6 +197,7 @@ def test_a_primary_that_becomes_a_replica_charges_no_task(fleet, server):
     assert outcomes(task) == ["completed"]
 
 
+@pytest.mark.slow
 def test_flushing_scripts_again_and_again_troubles_nobody(fleet, server):
     worker = fleet.worker()
     for n in range(60):
@@ -198,6 +207,7 @@ def test_flushing_scripts_again_and_again_troubles_nobody(fleet, server):
     assert "Redis" not in worker.log.partition(" is ready")[2]
 
 
+@pytest.mark.slow
 def test_a_worker_that_must_exit_with_results_unrecorded_says_so(fleet, proxy):
     worker = fleet.worker("--url", proxy.url, "--grace", 0)
     fleet.started(fleet.task("hold"))

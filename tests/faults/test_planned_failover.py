@@ -13,6 +13,8 @@ from tests.support.processes import ROOT
 from tests.support.topologies import Cluster, Sentinels
 from tests.support.waiting import in_state, outcomes, until
 
+pytestmark = pytest.mark.slow
+
 RATE = 50
 
 

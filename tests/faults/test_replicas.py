@@ -30,6 +30,7 @@ def waits(server):
     return server.client.info("commandstats").get("cmdstat_wait", {}).get("calls", 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("send", [enqueue, aenqueue])
 def test_a_stalled_replica_is_awaited_once_and_then_skipped_for_30_s(
     servers, server, clock, caplog, send

@@ -20,6 +20,7 @@ def findings(run_cli, url, status):
     return {each["check"]: (each["level"], each["message"]) for each in json.loads(printed)}
 
 
+@pytest.mark.slow
 def test_an_evicting_server_gets_a_warning_and_lost_keys_block_nothing(servers, fleets, run_cli):
     server = servers("maxmemory-policy volatile-lru")
     assert "set it to noeviction" in findings(run_cli, server.url, 1)["eviction"][1]
@@ -38,6 +39,7 @@ def test_an_evicting_server_gets_a_warning_and_lost_keys_block_nothing(servers, 
     assert_consistent(fleet.app._client.link)
 
 
+@pytest.mark.slow
 def test_a_full_server_refuses_whole_tasks_and_its_backlog_drains(servers, fleets):
     server = servers("maxmemory 5mb")
     fleet, accepted = fleets(server.url), []
@@ -60,6 +62,7 @@ def test_doctor_passes_a_well_set_server_and_writes_nothing(servers, run_cli):
     assert server.client.dbsize() == 0
 
 
+@pytest.mark.slow
 def test_checks_cope_with_a_server_that_hides_config_and_info(servers, fleets, run_cli):
     server = servers('rename-command CONFIG ""')
     assert findings(run_cli, server.url, 0)["eviction"][0] == "ok"
@@ -97,6 +100,7 @@ def as_user(server, rules):
     return f"redis://queue:pw@127.0.0.1:{server.port}"
 
 
+@pytest.mark.slow
 def test_missing_rights_are_named_before_a_worker_starts(server, fleets, run_cli):
     url = as_user(server, "~* &* +@all -zadd -xadd")
     assert findings(run_cli, url, 1)["rights"] == (
@@ -116,6 +120,7 @@ def test_a_producer_that_lacks_a_right_writes_no_half_task(server):
     assert server.client.dbsize() == 0
 
 
+@pytest.mark.slow
 def test_the_least_rights_are_enough_even_with_no_channels(server, fleets, run_cli):
     commands = " ".join(f"+{name}" for name in [*scripts.commands_used(), "eval", "evalsha"])
     url = as_user(server, f"~rtq:{{default}}:* {commands}")
@@ -125,6 +130,7 @@ def test_the_least_rights_are_enough_even_with_no_channels(server, fleets, run_c
     assert fleet.app.get(fleet.task("fan_out", 3).result(30)).result(30) == [0, 1, 2]
 
 
+@pytest.mark.slow
 def test_tls_an_acl_user_a_database_and_an_awkward_password(servers, fleets, run_cli, tmp_path):
     cert, port, password = tmp_path / "cert.pem", free_port(), "s3c/#@%ret"
     server = servers(
@@ -150,6 +156,7 @@ def test_tls_an_acl_user_a_database_and_an_awkward_password(servers, fleets, run
     assert "refused the login" in printed[3]
 
 
+@pytest.mark.slow
 def test_a_password_file_is_read_at_each_connect(server, fleets, tmp_path):
     def rotate(password):
         server.client.execute_command("ACL", "SETUSER", "queue", "resetpass", f">{password}")

@@ -64,6 +64,7 @@ def test_a_plain_decorator_over_an_async_def_asks_for_a_mode(app, sandbox, caplo
     assert task.result(0) == "awaited"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("code", "warns"),
     [

@@ -297,6 +297,7 @@ seeded = settings(
 )
 
 
+@pytest.mark.slow
 @seeded
 @given(st.recursive(st.sampled_from([*LEAVES.items()]), _containers, max_leaves=4), st.data())
 def test_any_value_of_a_random_annotation_round_trips(kind, data):
@@ -304,6 +305,7 @@ def test_any_value_of_a_random_annotation_round_trips(kind, data):
     assert_round_trips(annotation, data.draw(strategy))
 
 
+@pytest.mark.slow
 @seeded
 @given(
     st.recursive(

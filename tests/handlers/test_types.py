@@ -424,6 +424,7 @@ def test_workers_publish_a_schema_and_a_docstring(shop):
     assert fields["paths"]["items"]["format"] == "path"
 
 
+@pytest.mark.slow
 def test_pydantic_is_imported_only_when_an_annotation_needs_it():
     program = """if True:
         import sys, uuid, rtq.testing

@@ -44,16 +44,19 @@ def after_a_restart(fleet, postgres, **env):
     return [[attempt.outcome for attempt in finished(task).attempts] for task in tasks]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("max_age", ["0", "600"])
 def test_a_restart_of_the_database_loses_no_task(fleet, postgres, database, max_age):
     fared = after_a_restart(fleet, postgres, CONN_MAX_AGE=max_age)
     assert fared == [["completed"], ["completed"], ["error", "completed"]]
 
 
+@pytest.mark.slow
 def test_without_the_integration_it_loses_every_later_task(fleet, postgres, database):
     assert after_a_restart(fleet, postgres, WITHOUT_INSTALL="1") == [["error"] * 3] * 3
 
 
+@pytest.mark.slow
 def test_queries_that_a_restart_cuts_off_are_retried(fleet, postgres, sessions):
     fleet.worker("-c", 4, app=APP)
     names = ["slow_at_first", "aslow_at_first", "aslow_at_first"]
@@ -72,6 +75,7 @@ def test_a_second_cancel_behind_a_hung_query_does_not_block_the_loop(fleet, data
     until(lambda: fleet.ledger("the-loop-runs") == [[]])
 
 
+@pytest.mark.slow
 def test_a_connection_is_kept_for_its_age_but_not_in_a_transaction(fleet, postgres, database):
     fleet.worker("-c", 1, app=APP, env={"CONN_MAX_AGE": "600"})
     first = fleet.task("plain").result(30)
@@ -81,6 +85,7 @@ def test_a_connection_is_kept_for_its_age_but_not_in_a_transaction(fleet, postgr
     assert postgres.query("select to_regclass('half_done')", database) == [(None,)]
 
 
+@pytest.mark.slow
 def test_commits_and_the_sandbox_under_djangos_test_runner(fleet, server, project, database):
     server.kill()
     other = {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}
@@ -91,6 +96,7 @@ def test_commits_and_the_sandbox_under_djangos_test_runner(fleet, server, projec
     assert "Ran 39 tests" in run.log
 
 
+@pytest.mark.slow
 def test_the_projects_package_may_import_the_app_as_with_celery(fleet, project, database):
     append(project / "project/__init__.py", "from project.queue import app")
     append(project / "shop/models.py", "from project import app")

@@ -9,6 +9,8 @@ from rtq._store import clock, work
 from tests.support.processes import ROOT
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 MODULE = "tests.integrations.apps.checkout"
 
 

@@ -3,6 +3,7 @@
 from contextlib import closing, suppress
 
 import httpx
+import pytest
 
 from tests.support.processes import ROOT
 from tests.support.servers import free_port
@@ -23,6 +24,7 @@ def client_of(port):
     return closing(client)
 
 
+@pytest.mark.slow
 def test_an_order_in_django_gets_its_receipt(fleet, database):
     assert fleet.start("migrate", python=["manage.py"], cwd=DJANGO).wait(60) == 0
     fleet.start("runserver", port := free_port(), "--noreload", python=["manage.py"], cwd=DJANGO)
@@ -35,6 +37,7 @@ def test_an_order_in_django_gets_its_receipt(fleet, database):
     assert console.splitlines()[1::2] == [placed.text, shown.text]
 
 
+@pytest.mark.slow
 def test_a_note_in_fastapi_is_counted_and_the_engine_is_closed(fleet, postgres, database):
     port = free_port()
     web = fleet.start("web:api", "--port", port, python=["-m", "uvicorn"], cwd=FASTAPI)

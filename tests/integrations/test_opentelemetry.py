@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+import pytest
+
 from tests.support.waiting import outcomes
 
 APP = "tests.integrations.apps.traced"
@@ -25,6 +27,7 @@ def traces(spans):
     return {span["context"]["trace_id"] for span in spans}
 
 
+@pytest.mark.slow
 def test_a_run_is_one_trace_from_the_request_on(fleet, drained):
     assert fleet.start(python=["-m", APP]).wait(60) == 0
     spans = drained(APP, "spans")
@@ -80,6 +83,7 @@ def test_runs_with_no_sender_are_a_trace_each_and_only_errors_are_errors(fleet, 
     assert "hunter2" not in str(spans)
 
 
+@pytest.mark.slow
 def test_a_killed_attempt_leaves_a_span_in_its_trace(fleet, drained):
     parent = {"traceparent": f"00-{'a' * 32}-{'b' * 16}-01"}
     fleet.task("crash", max_failures=1, headers=parent, priority=1)
@@ -92,6 +96,7 @@ def test_a_killed_attempt_leaves_a_span_in_its_trace(fleet, drained):
     assert traces(spans) == {f"0x{'a' * 32}"}
 
 
+@pytest.mark.slow
 def test_a_killed_attempt_stays_in_the_trace_of_a_run_with_no_sender(fleet, drained):
     crash = fleet.handler("crash", max_failures=1)
     crash.using(id="first", on_failure=crash).enqueue()

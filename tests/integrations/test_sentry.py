@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 APP = "tests.integrations.apps.reported"
 
 

@@ -58,6 +58,7 @@ def test_every_option_has_been_thought_about():
     assert LOOSER.keys() == TIGHTER.keys() == set(options.NAMES) - HARMLESS
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("nothing_is_written")
 @pytest.mark.parametrize("option", LOOSER)
 def test_no_option_can_be_loosened(either, option):

@@ -33,6 +33,7 @@ def test_the_schema_of_a_plan_allows_any_kind_of_argument(plain):
     jsonschema.validate({"plan": plan}, plain.tools["submit"].input_schema)
 
 
+@pytest.mark.slow
 def test_google_genai_reads_the_tools_and_keeps_their_descriptions(either):
     with mock_provider() as provider, gemini_at(provider.url) as client:
         provider.answers(200, {})

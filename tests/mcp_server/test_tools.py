@@ -223,6 +223,7 @@ def test_long_output_and_results_come_in_pages(fleet, plain):
     assert "".join(page["untrusted"] for page in read) == "r" * 40_000
 
 
+@pytest.mark.slow
 def test_a_large_run_gets_short_answers(plain):
     tasks = [{"name": f"t{n}", "handler": "echo", "args": ["x" * 2000]} for n in range(210)]
     submitted = plain.submit(*tasks, id="wide")
@@ -247,6 +248,7 @@ def test_secrets_stay_hidden(fleet, trusted):
     assert "hunter2" not in json.dumps(answers)
 
 
+@pytest.mark.slow
 def test_it_starts_without_redis_and_keeps_the_password_out_of_errors(connect):
     stranded = connect(url=f"redis://:hunter2@127.0.0.1:{free_port()}")
     refusal = stranded.refusal("status")
@@ -254,6 +256,7 @@ def test_it_starts_without_redis_and_keeps_the_password_out_of_errors(connect):
     assert "hunter2" not in refusal
 
 
+@pytest.mark.slow
 def test_the_flags_are_checked_before_it_serves(run_cli, monkeypatch):
     assert "contradict" in run_cli("mcp", "--read-only", "--allow", "retry", status=2).stderr
     assert "--max-budget must" in run_cli("mcp", "--max-budget", "lots", status=2).stderr

@@ -19,6 +19,8 @@ from rtq._store import actions, work
 from tests.support import audit, writes
 from tests.support.rig import Rig
 
+pytestmark = pytest.mark.slow
+
 # So few that spawns find tasks, and that ids are used again.
 IDS = [f"t{n}" for n in range(14)]
 ACTIONS = [

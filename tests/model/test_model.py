@@ -6,6 +6,7 @@ from rtq._connections import scripts
 from tests.model.mutants import EXPLORERS, MUTANTS
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(0)
 @pytest.mark.parametrize(
     ("part", "examples"),

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 
+import pytest
 import yaml
 
 from tests.support.processes import ROOT, Process
@@ -41,6 +42,7 @@ def test_versions_are_pinned_ports_are_private_and_nothing_of_ours_runs_as_root(
     assert not SERVICES["worker"].keys() & {"ports", "container_name"}  # Either would stop --scale.
 
 
+@pytest.mark.slow
 def test_each_rtq_services_command_and_health_check_runs_with_a_dead_proxy_set(fleet):
     env = os.environ | fleet.env | {"RTQ_WEBHOOK": "", "RTQ_WEB_TOKEN": ""}
     env |= {"http_proxy": f"http://127.0.0.1:{free_port()}", "no_proxy": ""}

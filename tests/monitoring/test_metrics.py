@@ -80,6 +80,7 @@ def test_held_tasks_are_counted_by_queue_until_they_resume(real_rig):
     assert value("rtq_attempts_total", {"queue": "mail", "outcome": "held"}) == 2
 
 
+@pytest.mark.slow
 def test_series_stay_bounded_and_totals_stay_whole(real_rig):
     rig, registry = real_rig, registry_of(real_rig)
 
@@ -177,6 +178,7 @@ def prometheus(fleet):
     return start
 
 
+@pytest.mark.slow
 def test_every_panel_and_alert_finds_data_in_a_real_prometheus(fleet, prometheus, server, servers):
     of_monitor, of_worker, of_stray, of_refused, of_crowded = (free_port() for _ in range(5))
     query = prometheus(

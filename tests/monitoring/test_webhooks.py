@@ -78,6 +78,7 @@ def test_unread_signals_are_announced_without_their_values(real_rig, hook):
     assert "PRIVATE" not in json.dumps(post)
 
 
+@pytest.mark.slow
 def test_two_monitors_announce_each_kind_of_trouble_once_and_no_user_data(fleet, hook):
     monitors = [
         fleet.start("monitor", "--webhook", hook.url),
@@ -113,6 +114,7 @@ def test_two_monitors_announce_each_kind_of_trouble_once_and_no_user_data(fleet,
     assert not any("SECRET" in monitor.log for monitor in monitors)
 
 
+@pytest.mark.slow
 def test_a_restarted_monitor_delivers_what_it_missed_or_had_in_flight(fleet, hook):
     monitor = fleet.start("monitor", "--webhook", hook.url)
     fleet.app.breaker("delivered").open(60)
@@ -252,6 +254,7 @@ def test_a_receiver_that_never_answers_does_not_hold_up_a_shutdown(fleet):
     assert monitor.returncode == 0
 
 
+@pytest.mark.slow
 def test_each_question_is_announced_once_and_without_its_text(fleet, hook, cli):
     fleet.start("monitor", "--webhook", hook.url)
     (fleet.folder / "asking.py").write_text(ASKING)

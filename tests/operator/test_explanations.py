@@ -23,6 +23,7 @@ def outer():
     return inner.using(id=f"{rtq.current().id}.inner").enqueue().result()
 
 
+@pytest.mark.slow
 def test_handlers_that_fill_every_slot_are_found_out_and_the_advice_works(fleet, cli):
     tasks = [fleet.task("outer", id=id) for id in "ab"]
     fleet.worker("--concurrency", 2, app=f"{__name__}:app")

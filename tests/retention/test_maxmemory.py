@@ -13,6 +13,7 @@ from tests.support.waiting import until
 MIB = 2**20
 
 
+@pytest.mark.slow
 def test_a_month_of_agent_runs_refuses_no_enqueue_and_loses_no_run(servers):
     figures = Soak(servers("maxmemory 20mb"), run_bytes=900_000).go(bursts_a_day=1, runs_a_burst=5)
     assert figures["peak used_memory"] < 20 * MIB
@@ -52,6 +53,7 @@ def test_a_full_redis_takes_signals_and_answers_but_no_subtask(real_rig, server)
     rig.link.close()
 
 
+@pytest.mark.slow
 def test_handlers_wait_for_room_uncharged_and_repeat_nothing(fleet, server):
     fleet.worker("--concurrency", 4, app="tests.retention.app:app")
     bounds = {"max_failures": 1, "max_deferrals": 0}
@@ -71,6 +73,7 @@ def test_handlers_wait_for_room_uncharged_and_repeat_nothing(fleet, server):
     assert fleet.ledger("caught") == []
 
 
+@pytest.mark.slow
 def test_a_bulk_enqueue_that_redis_took_in_part_repeats_no_call(fleet, server):
     fleet.worker(app="tests.retention.app:app")
     server.client.config_set("maxmemory", server.client.info()["used_memory"] + 7 * MIB)

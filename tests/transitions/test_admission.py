@@ -132,6 +132,7 @@ def test_a_heavy_task_is_not_starved_by_light_ones_of_another_lane(rig, leaves_b
     assert len(rig.claim()) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("actual", [500, 1000, 2000])
 @pytest.mark.parametrize("count", [10_000, 1_000_000])
 def test_a_token_rate_holds_though_the_estimates_are_off(rig, actual, count):

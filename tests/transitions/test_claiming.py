@@ -159,6 +159,7 @@ def test_list_finds_the_tasks_of_each_state(rig, state):
     assert ids(rig.app.list(state=state, name="other")) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"delay": 60}])
 def test_list_misses_nothing_while_the_listed_tasks_are_removed(real_rig, options):
     tasks = real_rig.add_many(1200, **options)

@@ -213,6 +213,7 @@ def test_a_followup_can_be_used_as_soon_as_its_origin_has_completed(real_rig, us
     assert use(rig, rig.app.get(calls[-1].id))
 
 
+@pytest.mark.slow
 def test_a_retry_in_the_middle_of_a_cascade_counts_nothing_twice(real_rig):
     tasks = chain(real_rig, 1000)
     real_rig.kill(tasks[0])

@@ -25,6 +25,7 @@ def family(rig, *calls, **options):
     return spawner, *subtasks
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("whole", ["run", "spawner"])
 @pytest.mark.parametrize("on_parent_failure", ["fail", "run"])
 @pytest.mark.parametrize("count", [1, 150])

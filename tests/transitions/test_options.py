@@ -268,6 +268,7 @@ def _any_options(rig, random, known):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2))
 def test_these_options_stay_consistent_among_other_operations(rig, seed):
     random, claims, keys = Random(seed), [], itertools.count()

@@ -109,6 +109,7 @@ def test_the_output_of_old_attempts_leaves_a_gap(rig):
     assert [each.attempt for each in entries if each.kind == "gap"] == [2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("item", [b"x" * 200, "x" * 200], ids=["printed", "emitted"])
 def test_redis_writes_at_most_ten_bytes_for_a_byte(real_rig, server, item):
     client = server.client

@@ -42,6 +42,7 @@ def test_it_submits_text_as_text(fleet, old_cli):
     )
 
 
+@pytest.mark.slow
 def test_it_reads_and_changes_what_this_release_stored(fleet, old_cli):
     for args in (
         ("submit", "broken", "--id", "failed"),

@@ -69,6 +69,7 @@ def test_it_reads_and_signals_a_held_task_but_never_runs_it(rig, old):
     assert rig.drain() == [task.id]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("found_by", ["tidy", "trial"])
 def test_what_it_leaves_of_a_held_task_is_cleared_away(rig, old, found_by):
     *tasks, untouched = hold(rig, 150)

@@ -144,6 +144,7 @@ def test_metrics_and_notifications_go_on(rig):
     assert compose(events, "default", 0)["counts"] == {"eclipse": 1, "tenant_went_quiet": 1}
 
 
+@pytest.mark.slow
 def test_a_worker_that_meets_a_newer_format_finishes_its_attempts_and_exits(fleet, server):
     worker = fleet.worker("--concurrency", 1, "--heartbeat-ttl", 3, "--grace", 0)
     running = fleet.task("write_when", "go")

@@ -96,6 +96,7 @@ def assert_whole(app, filled):
     assert_consistent(app._client.link)
 
 
+@pytest.mark.slow
 def test_what_1_0_stored_opens_whole(filled, restore, fleet, cli):
     assert {task["state"] for task in filled.tasks_before.values()} == set(rtq.State)
     assert "join" in filled.tasks_after.keys() - filled.tasks_before.keys()
@@ -108,6 +109,7 @@ def test_what_1_0_stored_opens_whole(filled, restore, fleet, cli):
     assert "every 1h" in cli("schedules").stdout
 
 
+@pytest.mark.slow
 def test_what_1_0_stored_runs_to_the_end(filled, restore, fleet):
     app, link = fleet.app, fleet.app._client.link
     link.run(clock.advance(link.prefix, 2 * 3600 * 1000))
@@ -136,6 +138,7 @@ def step():
     return pairs((yield Script("migrate", [1])))
 
 
+@pytest.mark.slow
 def test_each_step_may_be_a_migrators_last(filled, restore, fleet):
     """A step is atomic, so this is every place at which one can be killed."""
     steps = [{}]
@@ -146,6 +149,7 @@ def test_each_step_may_be_a_migrators_last(filled, restore, fleet):
     assert_whole(fleet.app, filled)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("phase", [b"lanes", b"breakers", b"backlog"])
 def test_any_write_finishes_what_a_dead_migrator_began(filled, restore, fleet, phase):
     until(lambda: rtq.App(fleet.url)._client.link.run(step())["phase"] == phase, every=0)
@@ -193,6 +197,7 @@ def test_nothing_migrates_until_the_last_1_0_worker_has_left(release, server, fl
     assert new.log.count("will keep retrying") == 1
 
 
+@pytest.mark.slow
 def test_a_1_0_worker_that_was_killed_holds_nothing_up(release, fleet):
     old = fleet.worker("--heartbeat-ttl", 1, **release)
     assert fleet.start("submit", "hold", "--id", "held", **release).wait(30) == 0
@@ -202,6 +207,7 @@ def test_a_1_0_worker_that_was_killed_holds_nothing_up(release, fleet):
     assert in_state(fleet.app.get("held"), "pending").attempts[0].outcome == "orphaned"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("finished", [False, True])
 def test_1_0_refuses_a_namespace_once_its_migration_has_begun(
     release, restore, server, fleet, finished

@@ -10,6 +10,8 @@ from tests.support.audit import assert_consistent
 from tests.support.rig import waits
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 EFFECTS = {"loops": 6, "values": 4, "messages": 2, "branches": 6, "agent": 5, "enqueues": 0}
 
 

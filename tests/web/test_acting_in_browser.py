@@ -62,6 +62,7 @@ def redis_away(shared):
         shared.server.start()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("words", "latency_ms"), [("Approve", 0), ("Reject", 300)])
 def test_more_clicks_answer_no_other_question(tab, shared, words, latency_ms):
     first, second = asking_agent(shared, "first"), asking_agent(shared, "second")
@@ -78,6 +79,7 @@ def test_more_clicks_answer_no_other_question(tab, shared, words, latency_ms):
     assert (answers(first), answers(second)) == ([words.lower()], [])
 
 
+@pytest.mark.slow
 def test_nothing_moves_under_the_pointer_and_the_row_says_who_answered(tab, shared):
     first, second, third = (asking_agent(shared, topic) for topic in ("one", "two", "three"))
     tab.visit("/")
@@ -115,6 +117,7 @@ def test_a_late_outcome_does_not_push_the_row_that_the_pointer_has_gone_on_to(ta
     assert button(lower, "Approve").bounding_box() == box
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tab", ["touch"], indirect=True)
 def test_on_a_touch_screen_the_questions_in_view_stay_where_they_are(tab, shared):
     topics = ("crabs", "clams", "krill")
@@ -132,6 +135,7 @@ def test_on_a_touch_screen_the_questions_in_view_stay_where_they_are(tab, shared
     assert (answers(crabs), answers(krill)) == (["cancel"], [])
 
 
+@pytest.mark.slow
 def test_an_answered_question_keeps_its_place_and_a_button_that_has_moved_takes_no_press(
     tab, shared
 ):
@@ -158,6 +162,7 @@ def test_an_answered_question_keeps_its_place_and_a_button_that_has_moved_takes_
     assert (len(sent), answers(second)) == (1, ["reject"])
 
 
+@pytest.mark.slow
 def test_no_argument_is_out_of_sight_above_approve(tab, shared):
     task = shared.task("agent", "line\n" * 40, approval=True)
     for path in ("/", "/task"):
@@ -165,6 +170,7 @@ def test_no_argument_is_out_of_sight_above_approve(tab, shared):
         assert tab.locator(".about").evaluate("box => box.scrollHeight == box.clientHeight")
 
 
+@pytest.mark.slow
 def test_double_clicks_submit_one_task_and_pause_for_good(tab, shared):
     queue = unique("slow")
     tab.visit("/submit", handler="part")
@@ -187,6 +193,7 @@ def test_double_clicks_submit_one_task_and_pause_for_good(tab, shared):
     expect(button(row, "Resume")).to_be_visible()
 
 
+@pytest.mark.slow
 def test_a_change_whose_answer_is_lost_says_so_and_then_says_what_happened(tab, shared):
     task = asking_agent(shared, "owls")
     tab.visit("/")
@@ -206,6 +213,7 @@ def test_a_change_whose_answer_is_lost_says_so_and_then_says_what_happened(tab, 
     assert answers(task) == ["approve"]
 
 
+@pytest.mark.slow
 def test_a_change_while_redis_is_stalled_is_not_made_and_says_so(tab, shared):
     task = asking_agent(shared, "moths")
     tab.visit("/task", id=task.id)
@@ -218,6 +226,7 @@ def test_a_change_while_redis_is_stalled_is_not_made_and_says_so(tab, shared):
     assert answers(task) == []
 
 
+@pytest.mark.slow
 def test_a_search_and_a_bulk_change_go_on_when_redis_is_back(tab, shared):
     queue = unique("idle")
     task = shared.task("part", 1, queue=queue)
@@ -233,6 +242,7 @@ def test_a_search_and_a_bulk_change_go_on_when_redis_is_back(tab, shared):
     expect(tab.locator("#banner")).to_be_hidden()
 
 
+@pytest.mark.slow
 def test_a_login_that_has_expired_is_named_and_the_note_stays(tab, shared):
     asking_agent(shared, "bats")
     tab.visit("/")
@@ -244,6 +254,7 @@ def test_a_login_that_has_expired_is_named_and_the_note_stays(tab, shared):
     expect(row.get_by_label("Note")).to_have_value("go on")
 
 
+@pytest.mark.slow
 def test_a_half_typed_note_stays_and_says_who_answered(tab, shared):
     task = asking_agent(shared, "newts")
     tab.visit("/task", id=task.id)
@@ -254,6 +265,7 @@ def test_a_half_typed_note_stays_and_says_who_answered(tab, shared):
     expect(row.get_by_label("Note")).to_have_value("not ye")
 
 
+@pytest.mark.slow
 def test_tab_stays_in_a_dialog_and_the_dialog_keeps_to_the_failure_that_it_showed(tab, shared):
     task = shared.task("part", 1, queue=unique("idle"))
     task.cancel()

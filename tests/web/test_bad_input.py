@@ -84,6 +84,7 @@ def test_a_commands_environment_is_neither_shown_nor_searched(ada, site):
     assert (ada.listed(text="hunter"), ada.listed(text="deploy now")) == ([], ["c"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "value",
     ["", "-1", "a b\n\0²", "[" * 3000, cursor("failed", "", "1", "\ud800")],
@@ -127,6 +128,7 @@ def test_while_redis_is_away_pages_say_so_and_afterwards_they_work(ada, site, se
     assert ada.open("/").one("#banner").text == ""
 
 
+@pytest.mark.slow
 def test_the_overview_costs_the_same_with_more_tasks(ada, site, server):
     def commands():
         ada.open("/")

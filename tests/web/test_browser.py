@@ -84,6 +84,7 @@ def button(within, name):
     return within.get_by_role("button", name=name, exact=True)
 
 
+@pytest.mark.slow
 @both_ways
 def test_an_agent_is_submitted_watched_and_answered_without_a_reload(tab, shared):
     id = unique("report?#")
@@ -120,6 +121,7 @@ def test_an_agent_is_submitted_watched_and_answered_without_a_reload(tab, shared
     assert tab.evaluate("window.isSamePage")
 
 
+@pytest.mark.slow
 def test_live_updates_keep_typed_text_focus_and_scroll(tab, shared):
     older, task = asking_agent(shared, "older"), asking_agent(shared, "whales")
     tab.set_viewport_size({"width": 1000, "height": 500})
@@ -146,6 +148,7 @@ def test_live_updates_keep_typed_text_focus_and_scroll(tab, shared):
     task.cancel()
 
 
+@pytest.mark.slow
 @both_ways
 def test_a_dialog_outlives_refreshes_and_refusals(tab, shared):
     task = shared.task("fragile")
@@ -169,6 +172,7 @@ def test_a_dialog_outlives_refreshes_and_refusals(tab, shared):
     expect(tab.locator("#attempt-1 pre")).to_be_hidden()
 
 
+@pytest.mark.slow
 def test_a_runs_graph_grows_and_its_nodes_are_links(tab, shared):
     task = shared.task("agent", "bees", 20)
     in_state(task, "in_progress")
@@ -181,6 +185,7 @@ def test_a_runs_graph_grows_and_its_nodes_are_links(tab, shared):
     task.cancel()
 
 
+@pytest.mark.slow
 @both_ways
 def test_a_long_search_and_a_large_change_go_on_by_themselves(tab, shared):
     queue = unique("idle")
@@ -201,6 +206,7 @@ def test_a_long_search_and_a_large_change_go_on_by_themselves(tab, shared):
     assert list(shared.app.list(state="ready", queue=queue)) == []
 
 
+@pytest.mark.slow
 def test_a_banner_shows_while_redis_is_away_and_goes_by_itself(tab, shared):
     tab.visit("/workers")
     late = tab.context.new_page()
@@ -237,6 +243,7 @@ def test_keys_theme_and_local_time(tab, shared):
     assert ground() != light
 
 
+@pytest.mark.slow
 def test_no_page_is_wider_than_a_phone(tab, shared):
     task = asking_agent(shared, "x" * 300)
     shared.task("part", 1, id="y" * 150, queue="z" * 100).cancel()

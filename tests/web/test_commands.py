@@ -32,6 +32,7 @@ def client_of(process):
     return client
 
 
+@pytest.mark.slow
 def test_web_prints_a_random_token_once_and_stops_cleanly(fleet):
     flags = ["--listen", "127.0.0.1:0", "--allow-host", "ops.test", "--read-only"]
     first, second = fleet.start("web", *flags), fleet.start("web", *flags)
@@ -52,6 +53,7 @@ def test_web_refuses_a_root_path_that_is_no_plain_path(run_cli, path):
     assert "--root-path must be a path" in run_cli("web", "--root-path", path, status=2).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("prefix", ["", "/tasks"])
 def test_a_root_path_may_be_named_like_a_page(fleet, prefix):
     web = fleet.start("web", "--listen", "127.0.0.1:0", "--root-path", "tasks/")
@@ -77,6 +79,7 @@ def test_a_missing_extra_names_its_install_command(run_cli, monkeypatch, command
     assert "rtq[web]: pip install 'jinja2<" in run_cli(*command, status=2).stderr
 
 
+@pytest.mark.slow
 def test_dev_serves_the_console_of_the_apps_own_namespace(fleets):
     fleet = fleets(f"redis://127.0.0.1:{free_port()}/0")
     (fleet.folder / "tasks.py").write_text(NAMED)
@@ -86,6 +89,7 @@ def test_dev_serves_the_console_of_the_apps_own_namespace(fleets):
     assert process.stop() == 0
 
 
+@pytest.mark.slow
 def test_the_demo_keeps_a_fleet_busy_until_it_is_interrupted(fleets):
     process = fleets("redis://unused").start("demo", "--web")
     client = client_of(process)

@@ -9,6 +9,8 @@ from selenium.webdriver.support.wait import WebDriverWait
 from tests.support.servers import free_port, program
 from tests.support.waiting import finished
 
+pytestmark = pytest.mark.slow
+
 # No telemetry, updates or other traffic of its own. With no DNS, whatever is left goes nowhere.
 QUIET = {
     "app.normandy.enabled": False,

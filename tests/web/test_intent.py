@@ -202,6 +202,7 @@ def test_a_counted_task_that_has_left_the_chosen_state_is_left(ada, site):
     assert started.info().state != "cancelled"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("filters", "words"),
     [({"handler": "job"}, "4 tasks and 1,200 subtasks"), ({}, "1,204 tasks")],

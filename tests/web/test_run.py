@@ -3,6 +3,8 @@
 import itertools
 import random
 
+import pytest
+
 from rtq._operator.explaining import run_graph
 from rtq._store import runs
 from rtq.web._drawing import graph
@@ -63,6 +65,7 @@ def test_a_wide_fan_out_folds_and_its_failures_stand_out(ada, site):
     }
 
 
+@pytest.mark.slow
 def test_a_huge_run_costs_no_more_than_a_large_one_and_keeps_its_join(ada, site, server):
     fan_out(site, 5000)
     with measure(server) as cost:

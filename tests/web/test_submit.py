@@ -79,6 +79,7 @@ def test_starred_parameters_take_json(site, submit):
     assert site.app.get("t").info().args == [1, "two"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "options", "words"),
     [

@@ -178,6 +178,7 @@ def test_a_long_wait_leaves_the_work_wide_enough_to_see(site):
     assert 30 < first.width < second.x < 70
 
 
+@pytest.mark.slow
 def test_a_page_begins_at_the_end_of_a_stream_that_came_in_large_rows(ada, site):
     task, claim = site.add(), site.one()
     for before in range(0, 90_000, 30_000):

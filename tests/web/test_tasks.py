@@ -86,6 +86,7 @@ def test_a_bulk_change_says_how_many_and_takes_only_those(ada, site):
     }
 
 
+@pytest.mark.slow
 def test_a_count_that_has_to_look_goes_in_pieces(ada, site):
     site.add_many(5000, tenant="acme")
     site.add_many(10)

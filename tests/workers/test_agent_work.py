@@ -19,6 +19,7 @@ def test_the_next_attempt_is_briefed_with_the_checkpoint_the_endings_and_the_not
     ]
 
 
+@pytest.mark.slow
 def test_progress_tells_working_from_stuck(fleet):
     fleet.worker()
     working = fleet.task("report_progress", 40, stall_timeout=2)
@@ -27,6 +28,7 @@ def test_progress_tells_working_from_stuck(fleet):
     assert (finished(stuck).progress, outcomes(stuck)) == ("step 1", ["stalled"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("handler", ["spend", "aspend"])
 def test_a_spend_past_the_budget_does_not_return(fleet, handler):
     fleet.worker()
@@ -42,11 +44,13 @@ def test_an_async_handler_can_write_from_the_loop_a_thread_or_many_tasks(fleet):
     assert (info.state, info.spent, info.checkpoint) == ("completed", 1, "from the loop")
 
 
+@pytest.mark.slow
 def test_a_join_gets_its_parents_results_in_order(fleet):
     fleet.worker()
     assert fleet.app.get(fleet.task("fan_out", 400).result(30)).result(60) == list(range(400))
 
 
+@pytest.mark.slow
 def test_a_rate_limit_holds_across_three_workers_and_delays_no_other_task(fleet):
     for _ in range(3):
         fleet.worker()
@@ -57,6 +61,7 @@ def test_a_rate_limit_holds_across_three_workers_and_delays_no_other_task(fleet)
     assert all((b - a).total_seconds() >= 1 for a, b in zip(starts, starts[2:], strict=False))
 
 
+@pytest.mark.slow
 def test_a_concurrency_limit_holds_across_workers(fleet):
     for _ in range(2):
         fleet.worker()
@@ -65,6 +70,7 @@ def test_a_concurrency_limit_holds_across_workers(fleet):
     assert all(earlier[1] <= later[0] for earlier, later in itertools.pairwise(spans))
 
 
+@pytest.mark.slow
 def test_three_restarting_workers_make_one_task_per_tick(fleet):
     (fleet.folder / "tasks.py").write_text(
         "import rtq\napp = rtq.App()\n@app.task\ndef blink(): pass\n"

@@ -11,6 +11,7 @@ from tests.support.processes import children_of, state_of
 from tests.support.waiting import finished, in_state, outcomes, until
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("handler", ["bad", "abad"])
 def test_each_kind_of_bad_ending_fails_alone_and_readably(fleet, handler):
     expected = {
@@ -36,6 +37,7 @@ def test_each_kind_of_bad_ending_fails_alone_and_readably(fleet, handler):
     assert "_runner" not in huge.traceback
 
 
+@pytest.mark.slow
 def test_a_timeout_leaves_no_survivor_and_no_zombie(fleet):
     worker = fleet.worker("--concurrency", 4)
     tasks = fleet.tasks(20, "spawn_and_hang", timeout=1, max_failures=1)
@@ -46,6 +48,7 @@ def test_a_timeout_leaves_no_survivor_and_no_zombie(fleet):
     assert "zombie" not in map(state_of, children_of(worker.pid))
 
 
+@pytest.mark.slow
 def test_an_async_timeout_cancels_one_attempt_and_spares_its_neighbours(fleet):
     fleet.worker()
     neighbour, task = fleet.task("ahold"), fleet.task("ahold", timeout=0.5, max_failures=2)
@@ -55,6 +58,7 @@ def test_an_async_timeout_cancels_one_attempt_and_spares_its_neighbours(fleet):
     assert neighbour.result(30) == 1
 
 
+@pytest.mark.slow
 def test_an_async_attempt_that_will_not_stop_costs_its_process_after_the_grace(fleet):
     worker = fleet.worker("--grace", 4)
     finishing, endless = fleet.task("ahold", "early"), fleet.task("ahold", "late")
@@ -68,6 +72,7 @@ def test_an_async_attempt_that_will_not_stop_costs_its_process_after_the_grace(f
     assert outcomes(endless) == ["interrupted", "completed"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("handler", ["hold", "ahold"])
 def test_a_cancel_stops_the_attempt_without_waiting_for_a_heartbeat(fleet, handler):
     fleet.worker("--heartbeat-ttl", "10m")
@@ -77,6 +82,7 @@ def test_a_cancel_stops_the_attempt_without_waiting_for_a_heartbeat(fleet, handl
     assert [attempt.outcome for attempt in finished(task).attempts] == ["cancelled"]
 
 
+@pytest.mark.slow
 def test_a_worker_claims_no_more_than_its_slots_and_reuses_its_processes(fleet):
     tasks = fleet.tasks(12, "hold")
     fleet.worker("--concurrency", 3)
@@ -87,6 +93,7 @@ def test_a_worker_claims_no_more_than_its_slots_and_reuses_its_processes(fleet):
     assert len({line[2] for line in fleet.ledger()}) == 3
 
 
+@pytest.mark.slow
 def test_waiting_for_a_result_does_not_poll(fleet, server):
     task = fleet.task("echo", b"\x00bytes")
     server.client.config_resetstat()
@@ -97,6 +104,7 @@ def test_waiting_for_a_result_does_not_poll(fleet, server):
     assert task.result() == b"\x00bytes"
 
 
+@pytest.mark.slow
 def test_many_async_callers_share_a_few_connections_on_any_loop(fleet, server):
     async def call(n):
         return await (await fleet.handler("aecho").aenqueue(n)).aresult(60)
@@ -119,6 +127,7 @@ def test_a_handler_by_name_has_the_published_options_and_signature(fleet):
         fleet.app.handler("call_lmm").enqueue()
 
 
+@pytest.mark.slow
 def test_logs_carry_the_task_and_its_text_stays_text(fleet):
     words = "hello\nERROR forged \x1b[31m"
     task = fleet.task("talk", words)

@@ -60,6 +60,7 @@ def build_in(*path):
     return subprocess.run(argv, env=env, check=True, capture_output=True, text=True).stdout.strip()
 
 
+@pytest.mark.slow
 def test_it_changes_with_each_file_of_the_app(tmp_path, libraries):
     folder = write(tmp_path / "app", FILES)
     builds = {build_in(folder, libraries)}
@@ -103,12 +104,14 @@ def builds(fleet):
     return [worker.build for worker in fleet.app._client.link.run(store.workers())]
 
 
+@pytest.mark.slow
 def test_a_worker_announces_its_build_and_the_flag_wins(fleet):
     fleet.worker("--build", "flag", env={"RTQ_BUILD": "variable"}).says("; build flag; ")
     fleet.worker(env={"RTQ_BUILD": "variable"}).says("; build variable; ")
     assert sorted(builds(fleet)) == ["flag", "variable"]
 
 
+@pytest.mark.slow
 def test_a_worker_whose_code_changes_on_disk_takes_the_new_build(fleet, tmp_path):
     folder = write(tmp_path / "app", FILES | {"library.py": ""})
     options = {"app": str(folder / "tasks.py"), "env": {"PYTHONDONTWRITEBYTECODE": "1"}}
@@ -132,6 +135,7 @@ def work():
 """
 
 
+@pytest.mark.slow
 def test_a_hold_names_the_code_that_ran_so_a_rollback_resumes_it(fleet, tmp_path):
     folder = write(tmp_path / "app", {"tasks.py": DURABLE})
     options = {"app": str(folder / "tasks.py"), "env": {"PYTHONDONTWRITEBYTECODE": "1"}}

@@ -8,6 +8,7 @@ from tests.support.waiting import finished
 APP = "tests.workers.apps.untidy:app"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("a", ["", "a"])
 def test_the_context_folder_streams_alarm_and_loop_are_reset(fleet, a):
     fleet.worker("--concurrency", 1, app=APP)
@@ -17,6 +18,7 @@ def test_the_context_folder_streams_alarm_and_loop_are_reset(fleet, a):
     assert (before["user"], before["precision"]) == ("nobody", 20)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["detach", "buffer"])
 def test_a_handler_that_wraps_stdout_in_another_encoding_completes_once(fleet, how):
     fleet.worker("--concurrency", 1, app=APP)
@@ -25,6 +27,7 @@ def test_a_handler_that_wraps_stdout_in_another_encoding_completes_once(fleet, h
         assert [each.outcome for each in finished(task).attempts] == ["completed"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("handler", ["use_setup", "ause_setup"])
 def test_what_a_cached_setup_sets_lasts_for_later_tasks(fleet, handler):
     fleet.worker("--concurrency", 1, app=APP)
@@ -32,6 +35,7 @@ def test_what_a_cached_setup_sets_lasts_for_later_tasks(fleet, handler):
     assert first == second == [first[0], "secret", "secret", 30]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("handler", ["replaced_functions", "areplaced_functions"])
 def test_a_runner_leaves_the_standard_librarys_functions_as_they_were(fleet, handler):
     fleet.worker(app=APP)
@@ -46,6 +50,7 @@ def test_a_runner_works_on_when_a_deploy_has_removed_its_folder(fleet):
     assert first == second
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "handler", ["fail_with_a_big_local", "fail_plainly_with_a_big_local", "afail_with_a_big_local"]
 )
@@ -58,6 +63,7 @@ def test_the_locals_of_failed_attempts_are_freed(fleet, handler):
     assert rss_kib(pid) - before < 70_000  # The allocator may keep one or two.
 
 
+@pytest.mark.slow
 def test_a_line_is_logged_once_whatever_handlers_the_app_adds(fleet, run_cli):
     task = fleet.task("log_through_own_handlers")
     (worker := fleet.worker("--burst", app=APP)).wait(30)
@@ -66,6 +72,7 @@ def test_a_line_is_logged_once_whatever_handlers_the_app_adds(fleet, run_cli):
         assert (worker.log.count(f"said by {name}"), stored.count(f"said by {name}")) == (1, 1)
 
 
+@pytest.mark.slow
 def test_the_apps_own_log_file_has_each_exception_once(fleet):
     tasks = [fleet.task(name, "raise", max_failures=1) for name in ("bad", "abad")]
     path = fleet.folder / "app.log"

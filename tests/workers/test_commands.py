@@ -23,6 +23,7 @@ def script(fleet, source, **options):
     )
 
 
+@pytest.mark.slow
 def test_only_a_worker_that_allows_commands_takes_them(fleet):
     task = fleet.app.command.enqueue(["true"])
     assert fleet.worker("--burst").wait(30) == 0
@@ -71,6 +72,7 @@ def test_tempfail_trips_the_breaker_of_what_the_command_needs(fleet, worker):
     until(lambda: fleet.app.breaker("llm").state == "open")
 
 
+@pytest.mark.slow
 def test_a_program_can_checkpoint_spend_return_and_follow_up(fleet, worker, cli):
     source = """
         set -e
@@ -97,6 +99,7 @@ def test_a_program_can_checkpoint_spend_return_and_follow_up(fleet, worker, cli)
     assert fleet.app.get("next").result(30)["parents"][0]["result"] == [1, 2]
 
 
+@pytest.mark.slow
 def test_a_program_can_say_how_its_attempt_ends(fleet, worker):
     fatal = script(fleet, "rtq attempt fatal 'bad repo'")
     asking = script(fleet, "rtq attempt defer --approval")
@@ -121,6 +124,7 @@ def test_bad_requests_on_the_socket_get_errors(fleet, worker, cli):
     assert [answer["ok"] for answer in answers] == [False] * 5 + [True]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["exit", "timeout", "cancel", "worker killed"])
 def test_nothing_that_a_command_started_outlives_it(fleet, worker, ending):
     source = 'sleep 600 & echo $$ $! $RTQ_SOCKET > tmp; mv tmp pids; [ "$E" = exit ] || wait'
@@ -138,6 +142,7 @@ def test_nothing_that_a_command_started_outlives_it(fleet, worker, ending):
     until(lambda: not any(map(is_running, pids)) and not Path(socket).parent.exists())
 
 
+@pytest.mark.slow
 def test_output_counts_as_progress(fleet, worker):
     chatty = script(fleet, "for i in $(seq 16); do echo $i; sleep 0.25; done", stall_timeout=2)
     silent = script(fleet, "echo once; sleep 600", stall_timeout=2, max_failures=1)
@@ -145,6 +150,7 @@ def test_output_counts_as_progress(fleet, worker):
     assert (outcomes(chatty), outcomes(silent)) == (["completed"], ["stalled"])
 
 
+@pytest.mark.slow
 def test_endless_output_fills_neither_the_worker_nor_redis(fleet, worker, server, cli):
     task = script(fleet, "yes | head -c 500000000; printf '\\033[31mthe\\033[0m end\\a\\n'")
     task.result(90)
@@ -175,6 +181,7 @@ def test_a_bad_command_is_refused(app, args, kwargs, words):
         app.command.prepare(*args, **kwargs)
 
 
+@pytest.mark.slow
 def test_a_command_stopped_as_it_starts_leaves_no_survivor(fleet, worker):
     source = f"echo $$ >> {fleet.folder}/pids; exec sleep 600"
     (fleet.folder / "pids").touch()

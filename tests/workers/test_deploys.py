@@ -7,6 +7,8 @@ import pytest
 from tests.support.audit import assert_consistent
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 RUNS = 50
 SHOP = """
 import os

@@ -20,6 +20,7 @@ def thoughts(fleet):
     return sorted(line[-1] for line in fleet.ledger("think"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "kind"),
     [("agent", "single"), ("aagent", "single"), ("agent", "sentinel"), ("aagent", "cluster")],
@@ -64,6 +65,7 @@ def test_a_shutdown_after_a_new_step_is_free(fleet):
     assert (task.info().state, outcomes(task)) == ("ready", ["interrupted"])
 
 
+@pytest.mark.slow
 def test_no_signal_is_lost_between_a_wait_and_its_suspension(fleet):
     for _ in range(2):
         fleet.worker("--log-level", "info", app=AGENTS)

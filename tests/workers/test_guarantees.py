@@ -6,6 +6,7 @@ from tests.support.processes import freeze, is_running, state_of, thaw
 from tests.support.waiting import finished, in_state, outcomes, until
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("handler", ["bad", "abad"])
 @pytest.mark.parametrize(("how", "outcome"), [("raise", "error"), ("sigkill", "crashed")])
 def test_a_handler_that_always_fails_starts_exactly_three_times(fleet, handler, how, outcome):
@@ -15,6 +16,7 @@ def test_a_handler_that_always_fails_starts_exactly_three_times(fleet, handler, 
     assert task.info().reason == "failures_exhausted"
 
 
+@pytest.mark.slow
 def test_an_outage_wastes_few_calls_loses_no_task_and_holds_nobody_else_up(fleet):
     fleet.worker("--concurrency", 10)
     fleet.flag("down")
@@ -36,6 +38,7 @@ def test_an_outage_wastes_few_calls_loses_no_task_and_holds_nobody_else_up(fleet
     assert 5 <= len(fleet.ledger("wasted")) <= 5 + 9 + seconds + 1
 
 
+@pytest.mark.slow
 def test_a_killed_workers_task_reruns_when_its_lease_lapses(fleet):
     victim = fleet.worker("--heartbeat-ttl", 2)
     task = fleet.task("spawn_and_hang")
@@ -54,6 +57,7 @@ def test_a_killed_workers_task_reruns_when_its_lease_lapses(fleet):
     assert second.started_at > killed_at
 
 
+@pytest.mark.slow
 def test_a_frozen_worker_is_stopped_when_it_wakes_and_all_its_writes_are_refused(fleet):
     old = fleet.worker("--heartbeat-ttl", 1)
     task = fleet.task("write_when", "go")
@@ -82,6 +86,7 @@ def test_a_worker_that_reclaims_its_own_orphan_stops_the_old_attempt_first(fleet
     assert not is_running(first)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("handler", ["hog_the_gil", "block_the_loop"])
 def test_a_handler_that_blocks_for_three_ttls_is_not_reaped(fleet, handler):
     fleet.worker("--heartbeat-ttl", 2)
@@ -94,6 +99,7 @@ def test_a_handler_that_blocks_for_three_ttls_is_not_reaped(fleet, handler):
     assert outcomes(task) == outcomes(neighbour) == ["completed"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("bad", "good"), [("bad", "echo"), ("abad", "ahold")])
 def test_a_task_that_kills_its_process_takes_no_good_task_with_it(fleet, bad, good):
     others = fleet.tasks(10, good, "go")
@@ -107,6 +113,7 @@ def test_a_task_that_kills_its_process_takes_no_good_task_with_it(fleet, bad, go
     assert outcomes(killer) == ["interrupted"] * (bad == "abad") + ["crashed"] * 3
 
 
+@pytest.mark.slow
 def test_a_task_for_a_new_handler_waits_uncharged_for_a_worker_that_has_it(fleet):
     fleet.worker("--allow-commands", app=None)
     task = fleet.task("echo", "new")
@@ -117,6 +124,7 @@ def test_a_task_for_a_new_handler_waits_uncharged_for_a_worker_that_has_it(fleet
     assert task.result(30) == "new"
 
 
+@pytest.mark.slow
 def test_starting_workers_leaves_a_breaker_alone_and_a_killed_prober_is_followed(fleet):
     fleet.app.breaker("slow-llm").open(600)
     before = fleet.snapshot().breakers[0]
@@ -137,6 +145,7 @@ def test_starting_workers_leaves_a_breaker_alone_and_a_killed_prober_is_followed
     assert (first.outcome, first.ended_at <= second.started_at) == ("orphaned", True)
 
 
+@pytest.mark.slow
 def test_a_long_probe_lets_the_others_go_after_one_cooldown(fleet):
     fleet.worker()
     fleet.app.breaker("llm").open(0.5)

@@ -46,6 +46,7 @@ def count(fleet, what, worker):
     return fleet.ledger(what).count([str(worker.pid)])
 
 
+@pytest.mark.slow
 def test_workers_and_their_later_runners_share_it_but_namespaces_do_not(
     server, fleet, fleets, start
 ):
@@ -83,6 +84,7 @@ def test_only_the_apps_own_redis_is_contacted(server, servers, fleet, start):
     assert unused.client.info("stats")["total_connections_received"] == before
 
 
+@pytest.mark.slow
 def test_a_worker_restores_a_lost_seed_or_takes_the_one_that_has_replaced_it(server, fleet, start):
     meta = "rtq:{default}:meta"
     start(fleet, "default", "--heartbeat-ttl", 3)

@@ -38,6 +38,7 @@ def test_a_forked_child_keeps_its_exit_status_and_cannot_act_for_the_attempt(fle
     assert "a forked child cannot act" in worker.log
 
 
+@pytest.mark.slow
 def test_a_stopped_async_attempt_is_over_only_when_its_threads_and_programs_are(fleet):
     fleet.worker("--grace", 0, app=APP)
     threaded, spawning = (
@@ -63,6 +64,7 @@ def test_the_next_attempt_has_the_folder_the_streams_and_the_loop_of_the_first(f
         assert fleet.task("look_around", max_failures=1).result(30) == str(ROOT)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("handler", "error"), [("defer_oddly", "Later"), ("wait_without_await", "await aresult()")]
 )
@@ -89,6 +91,7 @@ def test_a_full_stderr_does_not_stop_the_worker(fleet):
             worker.kill()
 
 
+@pytest.mark.slow
 def test_a_runner_that_hangs_on_import_is_replaced(fleet):
     hurried = "import rtq._worker.starter as p, rtq._cli; p._BOOT_LIMIT = 1, 2; rtq._cli.main()"
     worker = fleet.worker(app=APP, python=("-c", hurried))

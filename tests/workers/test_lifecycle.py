@@ -19,6 +19,7 @@ from tests.support.processes import is_running
 from tests.support.waiting import finished, outcomes, until
 
 
+@pytest.mark.slow
 def test_sigterm_keeps_heartbeating_and_lets_a_long_task_finish(fleet):
     worker = fleet.worker("--heartbeat-ttl", 1.5, "--grace", 60)
     fleet.start("monitor")
@@ -37,6 +38,7 @@ def test_sigterm_keeps_heartbeating_and_lets_a_long_task_finish(fleet):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("grace", "signals"), [(0.2, 1), (600, 2)])
 def test_what_outlasts_the_grace_is_deferred(fleet, grace, signals):
     worker = fleet.worker("--grace", grace)
@@ -51,6 +53,7 @@ def test_what_outlasts_the_grace_is_deferred(fleet, grace, signals):
     assert not any(map(is_running, pids))
 
 
+@pytest.mark.slow
 def test_restarts_under_a_steady_flow_run_each_task_once_and_no_gate_early(fleet):
     gated = fleet.task("echo", delay=3)
     tasks = [gated]
@@ -65,6 +68,7 @@ def test_restarts_under_a_steady_flow_run_each_task_once_and_no_gate_early(fleet
     assert (info.attempts[0].started_at - info.enqueued_at).total_seconds() >= 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "spec", "words"),
     [
@@ -97,6 +101,7 @@ def test_a_deploy_that_breaks_the_app_under_a_worker_charges_no_task(fleet):
     assert [(t.info().state, t.info().failures) for t in tasks] == [("ready", 0)] * 2
 
 
+@pytest.mark.slow
 def test_running_out_of_file_descriptors_is_logged_once_and_so_is_the_recovery(fleet):
     worker = fleet.worker("--concurrency", 4)
     usual = resource.prlimit(worker.pid, resource.RLIMIT_NOFILE)
@@ -115,6 +120,7 @@ def test_running_out_of_file_descriptors_is_logged_once_and_so_is_the_recovery(f
     assert [worker.log.count(words) for words in ("cannot start", "started again")] == [1, 1]
 
 
+@pytest.mark.slow
 def test_a_worker_at_its_limit_of_file_descriptors_works_on_and_replaces_runners(fleet):
     worker = fleet.worker("--concurrency", 20)
     assert finished(fleet.task("echo")).state == "completed"
@@ -141,6 +147,7 @@ def test_a_temporary_folder_that_goes_under_a_worker_is_made_again_or_named(flee
         assert "set the worker's TMPDIR" in run().error
 
 
+@pytest.mark.slow
 def test_memory_stays_level_over_thousands_of_tasks(fleet):
     module = "tests.workers.apps.traced"
     worker = fleet.worker("--concurrency", 200, app=f"{module}:app", python=("-m", module))

@@ -10,6 +10,8 @@ from tests.support.meter import calls
 from tests.support.processes import children_of
 from tests.support.waiting import in_state, outcomes, until
 
+pytestmark = pytest.mark.slow
+
 APP = "tests.support.busy:app"
 # 5,000 pass too, given two cores to themselves.
 ATTEMPTS = int(os.environ.get("TEST_ATTEMPTS", 500))

@@ -45,6 +45,7 @@ def dev(fleet, *args):
     return fleet.start("dev", "tasks", "--reload", "--url", fleet.url, *args, **options)
 
 
+@pytest.mark.slow
 def test_a_save_brings_new_code_and_interrupts_nothing(fleet):
     save(fleet, 1)
     process = dev(fleet, "--grace", 0, "--metrics", f"127.0.0.1:{free_port()}")
@@ -61,6 +62,7 @@ def test_a_save_brings_new_code_and_interrupts_nothing(fleet):
     assert process.stop() == 0
 
 
+@pytest.mark.slow
 def test_code_that_does_not_import_waits_for_the_next_save_and_so_do_tasks(fleet):
     save(fleet, "(")
     process = dev(fleet)

@@ -23,6 +23,7 @@ def hear_a_heartbeat(server, task):
     until(lambda: seen.add(server.client.get(key)) or len(seen - {None}) > 2)
 
 
+@pytest.mark.slow
 @BOTH_MODES
 def test_on_sigterm_the_step_in_flight_is_stored_and_another_worker_goes_on(fleet, name):
     worker = fleet.worker("--grace", "10m", app=APP)
@@ -51,6 +52,7 @@ def test_the_end_of_the_grace_still_cuts_a_step_short(fleet):
     assert (outcomes(task), stored(task)) == (["interrupted"], ["a"])
 
 
+@pytest.mark.slow
 def test_steps_in_flight_are_stored_when_another_passes_the_budget(server, fleet):
     fleet.worker("--heartbeat-ttl", 3, app=APP)
     task = fleet.task("branches", budget=5)
@@ -64,6 +66,7 @@ def test_steps_in_flight_are_stored_when_another_passes_the_budget(server, fleet
     assert_consistent(fleet.app._client.link)
 
 
+@pytest.mark.slow
 @BOTH_MODES
 @pytest.mark.parametrize("is_shutting_down", [False, True])
 def test_a_step_in_flight_is_stored_when_the_spawner_fails(server, fleet, name, is_shutting_down):
@@ -82,6 +85,7 @@ def test_a_step_in_flight_is_stored_when_the_spawner_fails(server, fleet, name, 
     assert noted(fleet, "began") == stored(subtask) == ["a", "b"]
 
 
+@pytest.mark.slow
 def test_a_timeout_still_cuts_short_a_step_of_a_task_that_has_failed(fleet):
     fleet.worker(app=APP)
     fleet.flag("fast")
@@ -106,12 +110,14 @@ def test_a_handler_that_makes_no_durable_call_is_stopped_at_once(fleet):
     assert (finished(subtask).state, outcomes(subtask)) == ("cancelled", ["cancelled"])
 
 
+@pytest.mark.slow
 def test_polling_beside_a_stuck_step_is_no_progress(fleet):
     fleet.worker(app=APP)
     task = fleet.task("stuck_beside_a_wait", stall_timeout=2.5, max_failures=1)
     assert (finished(task).state, outcomes(task)) == ("failed", ["stalled"])
 
 
+@pytest.mark.slow
 def test_waiting_in_place_counts_towards_no_timeout(fleet):
     fleet.worker(app=APP)
     task = fleet.task("rests", 3, timeout=2, stall_timeout=2)

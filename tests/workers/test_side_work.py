@@ -23,6 +23,7 @@ vars(pool).update({limits}, _UNWIND_SECONDS=0.1); rtq._cli.main()"""
     return {"python": ("-c", code), "app": APP}
 
 
+@pytest.mark.slow
 def test_a_failed_async_attempt_is_over_only_when_its_side_work_is(fleet):
     worker = fleet.worker(app=APP)
     tasks = [fleet.task("araise_beside", where, max_failures=2) for where in [*PLACES, "gather"]]
@@ -66,6 +67,7 @@ def test_an_installed_package_is_the_apps_code_even_if_a_lifespan_finds_its_hand
     assert fleet.ledger("stopped", task)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("as_task", [False, True])
 def test_what_a_stopped_attempt_shielded_has_a_moment_to_finish(fleet, as_task):
     fleet.worker(app=APP)
@@ -75,6 +77,7 @@ def test_what_a_stopped_attempt_shielded_has_a_moment_to_finish(fleet, as_task):
     assert fleet.ledger("saved", task)
 
 
+@pytest.mark.slow
 def test_no_result_waits_for_the_side_work_of_failing_neighbours(fleet):
     fleet.worker("--concurrency", 1000, app=APP)
 
@@ -89,6 +92,7 @@ def test_no_result_waits_for_the_side_work_of_failing_neighbours(fleet):
     until(completes_among_failures, every=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("where", PLACES)
 def test_a_failed_plain_attempt_takes_its_side_work_with_it(fleet, where):
     fleet.worker(app=APP)
@@ -97,6 +101,7 @@ def test_a_failed_plain_attempt_takes_its_side_work_with_it(fleet, where):
     assert "end" in marks(fleet, task) or not is_running(fleet.started(task))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("library", ["starlette", "asgiref"])
 def test_a_retry_does_not_overlap_a_thread_that_timed_out(fleet, library):
     pytest.importorskip(library)
@@ -117,6 +122,7 @@ def test_a_hung_sync_to_async_call_costs_its_runner(fleet):
     assert not is_running(fleet.started(hung))
 
 
+@pytest.mark.slow
 def test_a_timeout_behind_a_neighbours_calls_in_the_default_pool_is_no_failure(fleet):
     fleet.worker("--concurrency", 2, app=APP)
     fleet.started(fleet.task("fill_the_default_pool"))
@@ -134,6 +140,7 @@ def test_a_failure_beside_a_neighbours_call_in_a_pool_keeps_the_runner(fleet):
     assert (finished(failing).state, finished(neighbour).state) == ("failed", "completed")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["raises", "times out"])
 def test_a_runner_that_is_replaced_for_a_neighbours_call_does_not_interrupt_it(fleet, ending):
     limits = {"_BENEFIT_OF_DOUBT_SECONDS": 0.3 if ending == "raises" else 600}
@@ -148,6 +155,7 @@ def test_a_runner_that_is_replaced_for_a_neighbours_call_does_not_interrupt_it(f
     assert outcomes(neighbour) == ["completed"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("library", ["asyncio", "starlette"])
 def test_every_slot_can_be_in_a_thread_at_once(fleet, library):
     pytest.importorskip(library)
@@ -156,6 +164,7 @@ def test_every_slot_can_be_in_a_thread_at_once(fleet, library):
     assert {finished(task).state for task in tasks} == {"completed"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("handler", ["use_helpers_and_wait", "ause_helpers_and_wait"])
 def test_a_healthy_handler_with_pools_and_helpers_keeps_its_runner(fleet, handler):
     fleet.worker("--concurrency", 1, app=APP)
@@ -168,6 +177,7 @@ def test_a_healthy_handler_with_pools_and_helpers_keeps_its_runner(fleet, handle
     assert len({line[2] for line in fleet.ledger()}) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("ending", "is_replaced"), [("raise", True), ("wait", False)])
 def test_a_librarys_task_that_a_global_holds_costs_the_runner_only_at_a_failure(
     fleet, ending, is_replaced
@@ -185,6 +195,7 @@ vars(leaving_runners).update({limits}); runner._EXIT_SECONDS = 0; rtq._cli.main(
     return {"python": ("-c", code), "app": APP}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("handler", ["complete_and_leave", "acomplete_and_leave"])
 @pytest.mark.parametrize("where", ["executor", "thread"])
 def test_a_runner_finishes_what_a_completed_attempt_left_before_it_leaves(fleet, handler, where):
@@ -196,6 +207,7 @@ def test_a_runner_finishes_what_a_completed_attempt_left_before_it_leaves(fleet,
     assert marks(fleet, task) == ["end"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limit", [{"_MAX_RUNNERS": 1}, {"_MAX_SECONDS": 0.1}])
 def test_leftovers_that_never_end_keep_only_so_many_runners_for_so_long(fleet, limit):
     worker = fleet.worker("--max-tasks", 1, **hurried(**limit))
@@ -205,6 +217,7 @@ def test_leftovers_that_never_end_keep_only_so_many_runners_for_so_long(fleet, l
     assert worker.stop() == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["asyncio", "subprocess"])
 def test_a_program_that_a_failed_async_attempt_left_is_killed_and_its_neighbour_is_not(fleet, how):
     fleet.worker(app=APP)
@@ -217,6 +230,7 @@ def test_a_program_that_a_failed_async_attempt_left_is_killed_and_its_neighbour_
     assert neighbour.result(30) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("a", ["", "a"])
 def test_a_program_whose_parent_has_gone_is_killed_too(fleet, a):
     fleet.worker(app=APP)
@@ -231,6 +245,7 @@ def test_a_failure_does_not_cost_the_runner_for_an_earlier_attempts_program(flee
     assert fleet.started(task, 2) == pid
 
 
+@pytest.mark.slow
 def test_killing_a_program_that_neighbours_share_charges_them_nothing(fleet):
     fleet.worker(app=APP)
     fleet.started(first := fleet.task("use_a_shared_program", "raise", max_failures=1))
@@ -242,6 +257,7 @@ def test_killing_a_program_that_neighbours_share_charges_them_nothing(fleet):
     assert (neighbour.result(30), outcomes(neighbour)) == (None, ["interrupted", "completed"])
 
 
+@pytest.mark.slow
 def test_a_failure_that_came_before_a_neighbours_program_was_killed_is_charged(fleet):
     fleet.worker(app=APP)
     fleet.started(neighbour := fleet.task("wait_in_a_pool", "go"))  # Failures wait for its call.
@@ -252,6 +268,7 @@ def test_a_failure_that_came_before_a_neighbours_program_was_killed_is_charged(f
     assert [each.outcome for each in finished(early).attempts] == ["error"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("handler", ["raise_among_helpers", "araise_among_helpers"])
 def test_helpers_that_a_failing_attempt_happened_to_start_cost_no_restart(fleet, handler):
     pytest.importorskip("opentelemetry.sdk")
@@ -262,6 +279,7 @@ def test_helpers_that_a_failing_attempt_happened_to_start_cost_no_restart(fleet,
     assert others == [first] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["raises", "is cancelled", "loses its worker"])
 def test_joblib_leaves_no_semaphore(fleet, ending):
     pytest.importorskip("joblib")
