@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from rtq._codec.places import Place
+from rtq._codec.places import SchemaPlace
 
 SOURCE = """
 import functools, os
@@ -45,4 +45,4 @@ def test_the_handler_runs_and_its_text_arguments_are_still_known(app, sandbox, h
     sandbox.drain()
     assert task.result() == "007"
     properties = app._registry.handlers[name].signature.schema["properties"].values()
-    assert [Place.of(each).takes_text for each in properties][:2] == [True, False]
+    assert [SchemaPlace.of(each).takes_text for each in properties][:2] == [True, False]

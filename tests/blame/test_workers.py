@@ -8,10 +8,11 @@ from rtq._store import clock
 from tests.support.processes import is_running
 from tests.support.waiting import finished, outcomes, until
 
+pytestmark = pytest.mark.slow
+
 APP = "tests.blame.app:app"
 
 
-@pytest.mark.slow
 def test_an_unclassified_outage_kills_nothing_and_the_cli_names_it(fleet, cli):
     fleet.flag("down")
     workers = [fleet.worker(app=APP, wait=False) for _ in range(2)]
@@ -30,7 +31,6 @@ def test_an_unclassified_outage_kills_nothing_and_the_cli_names_it(fleet, cli):
         assert worker.stop() == 0
 
 
-@pytest.mark.slow
 def test_a_function_that_hangs_or_crashes_counts_as_raising(fleet, cli):
     fleet.flag("down")
     fleet.flag("hang")
@@ -45,7 +45,6 @@ def test_a_function_that_hangs_or_crashes_counts_as_raising(fleet, cli):
     assert (finished(task).state, task.info().failures) == ("completed", 0)
 
 
-@pytest.mark.slow
 def test_a_burst_calls_the_function_before_it_looks_for_work(fleet):
     task, link = fleet.task("ask", needs="patient"), fleet.app._client.link
     for is_down in (True, True, False):
@@ -66,7 +65,6 @@ def test_errors_share_a_call_but_a_new_kind_is_not_judged_by_an_old_pass(fleet):
     assert outcomes(task) == ["outage"]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("handler", ["hold", "hold_stubbornly"])
 def test_a_worker_that_is_cut_off_is_no_second_holder(fleet, proxy, handler):
     fleet.worker("--url", proxy.url, "--heartbeat-ttl", 2, "--grace", 600, app=APP)

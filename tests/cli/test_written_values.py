@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 import rtq.web
 from rtq._calls import published
 from rtq._codec.json_input import json_or_text, read_json
-from rtq._codec.places import Place
+from rtq._codec.places import SchemaPlace
 from rtq._plans.entries import call_of
 from tests.web.visitor import Visitor
 
@@ -112,7 +112,7 @@ def test_a_word_for_a_parameter_of_text_stays_text(app, cli, play, monkeypatch):
 
 
 def test_a_decimal_that_release_1_1_published_is_never_rounded():
-    place = Place.of({"anyOf": [{"type": "number"}, {"type": "string"}]})
+    place = SchemaPlace.of({"anyOf": [{"type": "number"}, {"type": "string"}]})
     assert [json_or_text("it", text, place) for text in ("1.5", f'"{LONG}"')] == [1.5, LONG]
     with pytest.raises(rtq.InvalidInput, match="put it in double quotes"):
         json_or_text("it", LONG, place)

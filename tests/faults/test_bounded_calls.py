@@ -7,6 +7,8 @@ from rtq._store.listing import Listing
 from tests.support import writes
 from tests.support.rig import ids
 
+pytestmark = pytest.mark.slow
+
 MANY, SOME = 20_000, 3000
 # At about two microseconds each, and as much again in Lua.
 MAX_COMMANDS = 2500
@@ -39,14 +41,12 @@ def counts_when_propagated(rig):
     return rig.app.counts()
 
 
-@pytest.mark.slow
 def test_many_tasks_due_at_once(rig):
     rig.add_many(MANY, delay=600)
     rig.advance(600)
     assert counts_when_propagated(rig)["ready"] == MANY
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("ending", "state"), [("complete", "ready"), ("kill", "failed")])
 def test_many_children_of_one_parent(rig, ending, state):
     parent = rig.add()
@@ -55,7 +55,6 @@ def test_many_children_of_one_parent(rig, ending, state):
     assert counts_when_propagated(rig)[state] >= MANY
 
 
-@pytest.mark.slow
 def test_many_followups_and_a_join_on_half_of_them(rig):
     rig.add(max_followups=MANY + 1)
     parts = [rig.job.prepare() for _ in range(MANY)]
@@ -64,7 +63,6 @@ def test_many_followups_and_a_join_on_half_of_them(rig):
     assert (counts["ready"], counts["pending"]) == (MANY, 1)
 
 
-@pytest.mark.slow
 def test_many_orphans(rig):
     rig.add_many(MANY // 2, needs="llm")
     assert len(rig.claim(MANY)) == MANY // 2
@@ -74,7 +72,6 @@ def test_many_orphans(rig):
     assert rig.app.counts()["ready"] == MANY // 2
 
 
-@pytest.mark.slow
 def test_a_large_cancel_and_purge(rig):
     everything = ids(rig.add_many(MANY))
     assert rig.run(actions.cancel(everything)) == rig.run(actions.purge(everything)) == {}
@@ -94,7 +91,6 @@ def counts_of(run):
     return {state: count for state, count in run.info().counts.items() if count}
 
 
-@pytest.mark.slow
 def test_cancelling_and_retrying_a_large_run(rig):
     claim, _ = spawner_of_many(rig, SOME)
     writes.suspend(rig, claim, writes.receive("r", "go"))
@@ -105,7 +101,6 @@ def test_cancelling_and_retrying_a_large_run(rig):
     assert counts_of(run) == {"ready": SOME, "pending": 1}
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["complete", "fail"])
 def test_a_spawner_of_many_subtasks_ends(rig, ending):
     claim, _ = spawner_of_many(rig, SOME)
@@ -116,7 +111,6 @@ def test_a_spawner_of_many_subtasks_ends(rig, ending):
         assert rig.app.counts()["ready"] == SOME
 
 
-@pytest.mark.slow
 def test_many_waiters_on_one_task(rig):
     awaited = rig.add(delay="1h")
     rig.add_many(SOME)
@@ -136,7 +130,6 @@ def test_many_waits_for_one_signal(rig):
     assert task.info().state == "ready"
 
 
-@pytest.mark.slow
 def test_a_retry_from_the_first_of_many_steps(rig):
     claim, subtasks = spawner_of_many(rig, SOME // 2)
     for start in range(0, SOME // 2, 100):
@@ -148,7 +141,6 @@ def test_a_retry_from_the_first_of_many_steps(rig):
     assert rig.app.counts()["cancelled"] == SOME // 2
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("blocked_by", ["gate", "breaker", "names"])
 def test_a_claim_costs_the_same_behind_blocked_tasks(rig, blocked_by):
     def cost_of_a_claim():
@@ -168,7 +160,6 @@ def test_a_claim_costs_the_same_behind_blocked_tasks(rig, blocked_by):
     assert cost_of_a_claim() <= alone + 3
 
 
-@pytest.mark.slow
 def test_status_and_a_page_cost_the_same_with_more_tasks(rig):
     def cost_after(count):
         rig.add_many(count)

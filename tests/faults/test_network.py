@@ -15,6 +15,8 @@ from tests.support.audit import assert_consistent
 from tests.support.servers import free_port
 from tests.support.waiting import finished, in_state, outcomes, until
 
+pytestmark = pytest.mark.slow
+
 
 def script(name):
     return f"{scripts.library().name}_{name}".encode()
@@ -30,7 +32,6 @@ def test_a_dropped_reply_to_an_enqueue_makes_one_task(fleets, proxy):
     assert (proxy.dropped, fleet.app.counts()["ready"]) == (2, 3)
 
 
-@pytest.mark.slow
 def test_a_dropped_reply_to_a_claim_an_ending_or_a_spend_changes_nothing(fleet, proxy):
     fleet.worker("--url", proxy.url, "--heartbeat-ttl", "10m")
 
@@ -54,7 +55,6 @@ def test_a_dropped_reply_to_a_claim_an_ending_or_a_spend_changes_nothing(fleet, 
     assert_consistent(fleet.app._client.link)
 
 
-@pytest.mark.slow
 def test_latency_and_eager_reapers_reap_nothing(fleet, proxy):
     proxy.latency = 0.05
     for _ in range(2):
@@ -65,7 +65,6 @@ def test_latency_and_eager_reapers_reap_nothing(fleet, proxy):
     assert fleet.events("task_orphaned") == []
 
 
-@pytest.mark.slow
 def test_work_resumes_after_resets_and_after_silence(fleets, fleet, proxy):
     url = f"{proxy.url}?socket_timeout=1"
     producer = fleets(url)
@@ -91,7 +90,6 @@ def test_a_producer_gets_a_typed_error_when_redis_is_down_or_silent(server, flee
         asyncio.run(frozen.command.aenqueue(["true"]))
 
 
-@pytest.mark.slow
 def test_a_worker_waits_for_redis_logs_once_holds_results_and_resumes(servers, fleets):
     server = servers("appendonly yes", "appendfsync always")
     fleet = fleets(server.url)
@@ -136,7 +134,6 @@ def test_a_call_that_is_still_waiting_counts_as_a_stall(real_rig, server):
     asyncio.run(stall())
 
 
-@pytest.mark.slow
 def test_a_stall_longer_than_the_ttl_reaps_no_live_attempt(fleet, server):
     fleet.worker("--heartbeat-ttl", 3)
     fleet.start("monitor").says("monitoring")
@@ -148,7 +145,6 @@ def test_a_stall_longer_than_the_ttl_reaps_no_live_attempt(fleet, server):
     assert task.result(30) == 1
 
 
-@pytest.mark.slow
 def test_a_gate_and_a_reap_that_fall_due_while_redis_is_busy_happen_afterwards(servers, fleets):
     server = servers("busy-reply-threshold 50")
     fleet = fleets(server.url)
@@ -168,7 +164,6 @@ def test_a_gate_and_a_reap_that_fall_due_while_redis_is_busy_happen_afterwards(s
     assert (gated.result(30), orphan.result(30)) == (None, 2)
 
 
-@pytest.mark.slow
 def test_work_resumes_after_redis_has_been_loading(servers, fleets):
     server = servers(
         "key-load-delay 1000", "loading-process-events-interval-bytes 1024", "rdbcompression no"
@@ -182,7 +177,6 @@ def test_work_resumes_after_redis_has_been_loading(servers, fleets):
     assert "loading" in worker.log.lower()
 
 
-@pytest.mark.slow
 def test_a_primary_that_becomes_a_replica_charges_no_task(fleet, server):
     worker = fleet.worker()
     task = fleet.task("hold")
@@ -197,7 +191,6 @@ def test_a_primary_that_becomes_a_replica_charges_no_task(fleet, server):
     assert outcomes(task) == ["completed"]
 
 
-@pytest.mark.slow
 def test_flushing_scripts_again_and_again_troubles_nobody(fleet, server):
     worker = fleet.worker()
     for n in range(60):
@@ -207,7 +200,6 @@ def test_flushing_scripts_again_and_again_troubles_nobody(fleet, server):
     assert "Redis" not in worker.log.partition(" is ready")[2]
 
 
-@pytest.mark.slow
 def test_a_worker_that_must_exit_with_results_unrecorded_says_so(fleet, proxy):
     worker = fleet.worker("--url", proxy.url, "--grace", 0)
     fleet.started(fleet.task("hold"))

@@ -4,6 +4,8 @@ import pytest
 
 from tests.support.waiting import finished, outcomes, until
 
+pytestmark = pytest.mark.slow
+
 APP = "tests.workers.apps.effects:app"
 PREFIX = "rtq:{default}:"
 
@@ -31,7 +33,6 @@ def overwrite(server, key):
     server.client.pipeline().delete(PREFIX + key).xadd(PREFIX + key, {"not": "rtq"}).execute()
 
 
-@pytest.mark.slow
 def test_a_step_whose_script_fails(server, fleet, neighbour):
     task = fleet.task("athree_steps", budget=10)
     until(lambda: len(fleet.ledger("began")) == 2)
@@ -49,7 +50,6 @@ def test_a_step_whose_script_fails(server, fleet, neighbour):
     assert [line[-1] for line in fleet.ledger("paid")] == ["a", "b"]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("where", "what"),
     [
@@ -65,7 +65,6 @@ def test_a_value_at_which_the_server_hangs_up(server, fleet, neighbour, where, w
     assert info.error.startswith(f"Redis refuses {what}: it takes smaller writes")
 
 
-@pytest.mark.slow
 def test_a_heartbeat_and_every_ending_of_one_attempt(server, fleet, neighbour):
     task = fleet.task("ahold", needs=["llm"], max_failures=1)
     fleet.started(task)

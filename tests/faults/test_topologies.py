@@ -14,8 +14,9 @@ from tests.support.servers import free_port, tls_lines
 from tests.support.topologies import Cluster, Sentinels, await_replication, replica_of
 from tests.support.waiting import finished, in_state, outcomes, until
 
+pytestmark = pytest.mark.slow
 
-@pytest.mark.slow
+
 @pytest.mark.parametrize("kind", ["sentinel", "cluster"])
 def test_no_confirmed_task_is_lost_when_the_primary_is_killed_under_load(
     servers, fleets, run_cli, kind
@@ -48,7 +49,6 @@ def test_no_confirmed_task_is_lost_when_the_primary_is_killed_under_load(
     assert_consistent(fleet.app._client.link)
 
 
-@pytest.mark.slow
 def test_an_enqueue_that_no_replica_confirms_says_so_and_can_be_repeated(servers):
     primary = servers()
     replica = replica_of(servers, primary)
@@ -73,7 +73,6 @@ def test_an_enqueue_that_no_replica_confirms_says_so_and_can_be_repeated(servers
     assert rtq.App(replica.url).counts()["ready"] == 1
 
 
-@pytest.mark.slow
 def test_namespaces_on_different_nodes_work_side_by_side(servers, fleets):
     cluster = Cluster(servers)
     assert cluster.owner("a") is not cluster.owner("b")
@@ -90,7 +89,6 @@ def test_namespaces_on_different_nodes_work_side_by_side(servers, fleets):
         rtq.App(cluster.owner("a").url, namespace="b").counts()
 
 
-@pytest.mark.slow
 def test_a_classic_slot_migration_pauses_the_namespace_and_loses_nothing(servers, fleets):
     cluster = Cluster(servers)
     fleet, slot, source = fleets(cluster.url), cluster.slot("default"), cluster.owner("default")
@@ -116,7 +114,6 @@ def test_a_classic_slot_migration_pauses_the_namespace_and_loses_nothing(servers
     assert_consistent(fleet.app._client.link)
 
 
-@pytest.mark.slow
 def test_other_nodes_get_no_hint_or_code_and_the_only_seed_may_die(servers, fleets):
     cluster = Cluster(servers)
     owner = cluster.owner("default")
@@ -145,7 +142,6 @@ def test_other_nodes_get_no_hint_or_code_and_the_only_seed_may_die(servers, flee
     assert fleet.task("echo", "still here").result(30) == "still here"
 
 
-@pytest.mark.slow
 def test_a_node_that_announces_its_ip_address_is_verified_by_the_urls_name(servers, tmp_path):
     port = free_port()
     node = servers(

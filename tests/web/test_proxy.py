@@ -12,6 +12,8 @@ from tests.support.processes import ROOT, Fleet, Process
 from tests.support.servers import Server, free_port, program, tls_lines
 from tests.support.waiting import finished, until
 
+pytestmark = pytest.mark.slow
+
 COMMAND, BLOCK = re.search(
     r"## Behind a proxy.*?```sh\n(.*?)```.*?```nginx\n(.*?)```",
     (ROOT / "docs/console.md").read_text(),
@@ -120,7 +122,6 @@ def cases(**edits):
     return pytest.mark.parametrize("tab", edits.values(), ids=edits, indirect=True)
 
 
-@pytest.mark.slow
 @cases(
     as_documented={},
     stripped=STRIPPED,
@@ -150,7 +151,6 @@ def test_over_plain_http_a_refusal_names_the_header_that_the_proxy_changed(tab, 
     assert task.info().actions == []
 
 
-@pytest.mark.slow
 @cases(as_documented={}, default_host=DEFAULT_HOST, plain_http=NO_TLS)
 def test_a_form_from_another_port_of_the_same_host_is_refused(tab):
     """The browser does send the cookie with it."""
@@ -163,7 +163,6 @@ def test_a_form_from_another_port_of_the_same_host_is_refused(tab):
     expect(page.locator("body")).to_contain_text("not seem to come from the console's own pages")
 
 
-@pytest.mark.slow
 def test_pages_and_the_login_outlast_an_outage_of_redis(tab, shared):
     late = tab.context.new_page()
     shared.server.kill()

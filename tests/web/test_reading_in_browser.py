@@ -15,6 +15,8 @@ from tests.support.waiting import until
 from tests.web import scenes
 from tests.web.test_browser import browser  # noqa: F401
 
+pytestmark = pytest.mark.slow
+
 # Nothing if the page fits. Otherwise its width, and the outermost elements that stick out.
 OFF_SCREEN = """() => {
   const width = document.documentElement.scrollWidth;
@@ -55,7 +57,6 @@ def last_passage(tab):
     return tab.locator("#log .entry:last-of-type pre")
 
 
-@pytest.mark.slow
 def test_tokens_that_come_one_by_one_join_their_line(tab, site):
     task, claim, said = site.add(), site.one(), ""
     tab.visit("/task", id=task.id)
@@ -67,7 +68,6 @@ def test_tokens_that_come_one_by_one_join_their_line(tab, site):
     expect(tab.locator("#log pre")).to_have_text(["To <be>", "or"])
 
 
-@pytest.mark.slow
 def test_a_reader_who_scrolled_up_stays_there_and_one_at_the_end_follows(tab, site):
     task, claim = site.add(), site.one()
     scenes.emit(site, claim, *lines(0, 1500))
@@ -87,7 +87,6 @@ def test_a_reader_who_scrolled_up_stays_there_and_one_at_the_end_follows(tab, si
     expect(tab.locator("#earlier-entries")).to_be_visible()
 
 
-@pytest.mark.slow
 def test_the_whole_stream_is_read_from_its_start_by_scrolling(tab, site):
     task, claim = site.add(), site.one()
     tokens = [f" {number}" for number in range(10_000)]
@@ -117,7 +116,6 @@ def test_the_readers_place_outlives_cards_that_come_and_go_above_the_stream(tab,
     assert log.evaluate("log => log.scrollTop") == 1000
 
 
-@pytest.mark.slow
 def test_a_retry_from_a_step_goes_back_to_the_task(tab, site):
     task = scenes.failed_agent(site, turns=3)
     tab.visit("/task", id=task.id)
@@ -128,7 +126,6 @@ def test_a_retry_from_a_step_goes_back_to_the_task(tab, site):
     assert [step.number for step in task.steps()] == [1, 2]
 
 
-@pytest.mark.slow
 def test_long_names_fit_a_phone_on_every_page(tab, site):
     long, long_id = "W" * 100, "W" * 190
 

@@ -6,10 +6,11 @@ import pytest
 
 from tests.support.waiting import finished, outcomes
 
+pytestmark = pytest.mark.slow
+
 SETUPS = ["uvloop policy", "uvloop loop", "own loop", "asyncio.run", "loop in a thread"]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("setup", SETUPS)
 def test_handlers_run_on_the_loop_that_the_app_asked_for_which_outlives_its_clients(fleet, setup):
     library = pytest.importorskip("uvloop" if "uvloop" in setup else "asyncio").__name__
@@ -37,7 +38,6 @@ def test_a_producer_can_mix_uvloop_with_other_loops_and_threads(fleet):
         assert fleet.task("aecho", 1).result(30) == 1
 
 
-@pytest.mark.slow
 def test_an_app_that_gevent_has_patched_works(fleet):
     pytest.importorskip("gevent")
     worker = fleet.worker(app="tests.workers.apps.green")
@@ -53,7 +53,6 @@ def test_an_app_that_gevent_has_patched_works(fleet):
     assert worker.stop() == 0
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("in_lifespan", ["", "1"])
 def test_a_sync_driver_of_playwright_is_kept_and_harms_no_other_task(fleet, in_lifespan):
     pytest.importorskip("playwright")

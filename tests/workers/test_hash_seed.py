@@ -4,6 +4,8 @@ import pytest
 
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 APP = """
 import os, subprocess, rtq
 
@@ -46,7 +48,6 @@ def count(fleet, what, worker):
     return fleet.ledger(what).count([str(worker.pid)])
 
 
-@pytest.mark.slow
 def test_workers_and_their_later_runners_share_it_but_namespaces_do_not(
     server, fleet, fleets, start
 ):
@@ -84,7 +85,6 @@ def test_only_the_apps_own_redis_is_contacted(server, servers, fleet, start):
     assert unused.client.info("stats")["total_connections_received"] == before
 
 
-@pytest.mark.slow
 def test_a_worker_restores_a_lost_seed_or_takes_the_one_that_has_replaced_it(server, fleet, start):
     meta = "rtq:{default}:meta"
     start(fleet, "default", "--heartbeat-ttl", 3)

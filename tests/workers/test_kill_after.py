@@ -7,6 +7,8 @@ import pytest
 from tests.support.processes import is_running
 from tests.support.waiting import finished, outcomes, until
 
+pytestmark = pytest.mark.slow
+
 APP = "tests.workers.apps.unwinding:app"
 HANDLERS = [("blocked",), ("blocked", "chatty"), ("ablocked",), ("ablocked_alone",)]
 
@@ -20,7 +22,6 @@ def wait_for_a_heartbeat(fleet, task, after):
     until(lambda: task.info().heartbeat_at > when, every=0.1)
 
 
-@pytest.mark.slow
 def test_finally_and_middleware_run_at_a_timeout_and_the_lease_outlasts_them(fleet):
     fleet.worker("--heartbeat-ttl", 1.5, app=APP)
     tasks = [fleet.task(*call, timeout=1, kill_after=60, max_failures=1) for call in HANDLERS]
@@ -34,7 +35,6 @@ def test_finally_and_middleware_run_at_a_timeout_and_the_lease_outlasts_them(fle
     assert not fleet.ledger("swallowed")
 
 
-@pytest.mark.slow
 def test_they_run_at_a_stall_and_a_cancel_and_not_without_the_option(fleet):
     fleet.flag("go")
     fleet.worker(app=APP)
@@ -49,14 +49,12 @@ def test_they_run_at_a_stall_and_a_cancel_and_not_without_the_option(fleet):
     assert seen == [("stalled", True), ("cancelled", True), ("cancelled", False)]
 
 
-@pytest.mark.slow
 def test_a_checkpoint_from_finally_reaches_the_retry(fleet):
     fleet.worker(app=APP)
     task = fleet.task("save_on_the_way_out", timeout=1, kill_after=60)
     assert (task.result(30), outcomes(task)) == ("saved", ["timeout", "completed"])
 
 
-@pytest.mark.slow
 def test_a_step_that_was_interrupted_runs_again(fleet):
     fleet.worker(app=APP)
     task = fleet.task("hang_in_a_step", timeout=1, kill_after=60)
@@ -76,7 +74,6 @@ def test_a_handler_that_does_not_stop_is_killed(fleet):
     assert not is_running(fleet.started(task))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("is_patient", [True, False])
 def test_a_shutdown_waits_for_the_unwinding_until_it_is_signalled_again(fleet, is_patient):
     worker = fleet.worker("--grace", 0, app=APP)
@@ -103,7 +100,6 @@ def test_a_command_and_what_it_started_get_sigterm_and_a_clean_exit_is_no_result
     assert (outcomes(task), (fleet.folder / "cleaned").exists()) == (["interrupted"], True)
 
 
-@pytest.mark.slow
 def test_with_stop_on_partition_unwinding_lasts_only_while_the_lease_is_renewed(fleet, proxy):
     fleet.worker("--heartbeat-ttl", 2, "--url", proxy.url, app=APP)
     task = fleet.task("blocked", needs=["lock"], timeout=0.5, kill_after=600, max_failures=1)

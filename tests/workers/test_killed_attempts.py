@@ -6,6 +6,8 @@ import pytest
 
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 APP = "tests.workers.apps.killed:app"
 
 
@@ -14,7 +16,6 @@ def heard(fleet):
     return list(map(json.loads, path.read_text().splitlines())) if path.exists() else []
 
 
-@pytest.mark.slow
 def test_each_timeout_stall_and_crash_is_reported_once_before_a_burst_ends(fleet):
     timed = fleet.task("ahold", timeout=0.2, max_failures=2, headers={"trace": "abc"})
     stalled = fleet.task("hold", stall_timeout=0.2, max_failures=1)
@@ -32,7 +33,6 @@ def test_each_timeout_stall_and_crash_is_reported_once_before_a_burst_ends(fleet
     assert "timed out" in last["error"]
 
 
-@pytest.mark.slow
 def test_an_orphan_is_reported_by_the_worker_that_reaps_it(fleet):
     doomed = fleet.worker("--heartbeat-ttl", 1)
     fleet.started(task := fleet.task("hold", max_failures=1))

@@ -7,6 +7,8 @@ import pytest
 from tests.support.waiting import finished, outcomes, until
 from tests.workers.test_recycling import HURRIED
 
+pytestmark = pytest.mark.slow
+
 APP = "tests.workers.apps.lifespans:app"
 WHOLE = ["open", "aopen", "aclose", "close"]
 
@@ -18,7 +20,6 @@ def lives(fleet):
     return list(found.values())
 
 
-@pytest.mark.slow
 def test_handlers_of_every_kind_get_what_lifespans_set_up_and_a_shutdown_ends_them(fleet):
     worker = fleet.worker("--concurrency", 1, app=APP)
     for name in ["look", "alook_alone", "alook"] * 2:
@@ -29,7 +30,6 @@ def test_handlers_of_every_kind_get_what_lifespans_set_up_and_a_shutdown_ends_th
     assert "Traceback" not in worker.log
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("flags", [["-c", 4], ["--max-tasks", 2], ["--max-memory", "1MB"]])
 def test_every_runner_of_a_burst_leaves_what_it_entered(fleet, flags):
     tasks = fleet.tasks(3, "echo") + fleet.tasks(3, "aecho")
@@ -39,7 +39,6 @@ def test_every_runner_of_a_burst_leaves_what_it_entered(fleet, flags):
     assert all(life == WHOLE for life in lives(fleet))
 
 
-@pytest.mark.slow
 def test_an_idle_runner_and_one_that_must_be_replaced_leave_them_too(fleet):
     fleet.worker(app=APP, python=("-c", HURRIED))
     assert finished(fleet.task("leave_a_thread_and_raise", max_failures=1)).error == "ValueError"
@@ -59,7 +58,6 @@ def test_one_that_raises_at_the_start_stops_the_worker_before_it_claims(fleet):
     assert (task.info().attempts, lives(fleet)) == ([], [["open", "close"]])
 
 
-@pytest.mark.slow
 def test_one_that_raises_in_a_later_runner_only_makes_tasks_wait(fleet):
     worker = fleet.worker("--max-tasks", 1, app=APP)
     fleet.task("echo").result(30)

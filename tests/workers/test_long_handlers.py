@@ -7,10 +7,11 @@ import pytest
 from tests.support.processes import freeze, thaw
 from tests.support.waiting import outcomes, until
 
+pytestmark = pytest.mark.slow
+
 APP = "tests.workers.apps.long:app"
 
 
-@pytest.mark.slow
 def test_short_sleeps_need_no_replay_and_a_long_one_suspends(fleet):
     fleet.worker(app=APP)
     short, long = fleet.task("naps", 30, 0.02), fleet.task("naps", 1, 3600)
@@ -19,7 +20,6 @@ def test_short_sleeps_need_no_replay_and_a_long_one_suspends(fleet):
     until(lambda: outcomes(long) == ["suspended"])
 
 
-@pytest.mark.slow
 def test_waiting_in_place_does_not_use_up_the_timeout(fleet):
     fleet.worker(app=APP)
     task = fleet.task("naps", 15, 0.3, timeout=4)
@@ -27,7 +27,6 @@ def test_waiting_in_place_does_not_use_up_the_timeout(fleet):
     assert task.info().failures == 0
 
 
-@pytest.mark.slow
 def test_results_that_end_singly_need_few_replays(fleet):
     fleet.worker(app=APP)
     task = fleet.task("gather_results", 100)

@@ -7,11 +7,12 @@ import pytest
 from tests.support.processes import is_running
 from tests.support.waiting import outcomes, until
 
+pytestmark = pytest.mark.slow
+
 APP = "tests.workers.apps.untidy:app"
 HURRIED = "import rtq._worker.idle_runners as i, rtq._cli; i._IDLE_SECONDS = 0.3; rtq._cli.main()"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("handler", ["echo", "aecho"])
 def test_no_runner_gets_more_than_max_tasks(fleet, handler):
     tasks = fleet.tasks(8, handler)
@@ -21,7 +22,6 @@ def test_no_runner_gets_more_than_max_tasks(fleet, handler):
     assert sorted(Counter(line[2] for line in fleet.ledger()).values()) == [2, 3, 3]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("handler", ["hoard", "ahoard"])
 def test_a_runner_is_replaced_once_it_passes_max_memory(fleet, handler):
     worker = fleet.worker("--max-memory", "150MiB", app=APP)

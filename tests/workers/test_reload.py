@@ -9,6 +9,8 @@ from tests.support.processes import ROOT
 from tests.support.servers import SERVER_NAMES, free_port, program
 from tests.support.waiting import outcomes, until
 
+pytestmark = pytest.mark.slow
+
 SOURCE = f"""
 import sys
 sys.path.append({str(ROOT)!r})
@@ -45,7 +47,6 @@ def dev(fleet, *args):
     return fleet.start("dev", "tasks", "--reload", "--url", fleet.url, *args, **options)
 
 
-@pytest.mark.slow
 def test_a_save_brings_new_code_and_interrupts_nothing(fleet):
     save(fleet, 1)
     process = dev(fleet, "--grace", 0, "--metrics", f"127.0.0.1:{free_port()}")
@@ -62,7 +63,6 @@ def test_a_save_brings_new_code_and_interrupts_nothing(fleet):
     assert process.stop() == 0
 
 
-@pytest.mark.slow
 def test_code_that_does_not_import_waits_for_the_next_save_and_so_do_tasks(fleet):
     save(fleet, "(")
     process = dev(fleet)
