@@ -7,7 +7,8 @@ such as `Flattened` and `Fields`, or it puts `GUARD` before the value, so that 1
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import threading
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -24,6 +25,7 @@ GUARD = b"\x81\x00"
 is not text, where it would otherwise take a Decimal for text, or a set for a list."""
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_LARGEST_BUFFER_KEPT = 2 * 1024 * 1024
 
 
 @dataclass(frozen=True, slots=True)
@@ -158,21 +160,30 @@ def _dict_or_fields(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     return Fields(made, (key for key, following in pairwise(keys) if key == following))
 
 
-class _Extensions:
-    """Converts what msgpack cannot pack, and notes whether release 1.1 would misread it."""
+class _Packer(threading.local):
+    """One for each thread, since making one costs more than packing a small value."""
 
-    needs_guard = False
+    def __init__(self) -> None:
+        self._packer = msgpack.Packer(default=self._extension)
+        self._needs_guard = False
 
-    def convert(self, value: object) -> object:
+    def pack(self, value: object) -> bytes:
+        self._needs_guard = False
+        packed = self._packer.pack(value)
+        if len(packed) > _LARGEST_BUFFER_KEPT:  # A packer never gives memory back.
+            self._packer = msgpack.Packer(default=self._extension)
+        return GUARD + packed if self._needs_guard else packed
+
+    def _extension(self, value: object) -> object:
         if isinstance(value, Typed):
-            self.needs_guard |= isinstance(value, Exact)
+            self._needs_guard |= isinstance(value, Exact)
             is_flattened = isinstance(value, Flattened)
             plain = _with_unset_keys_twice(value.plain) if is_flattened else value.plain
-            return msgpack.ExtType(value.code, msgpack.packb(plain, default=self.convert))
+            return msgpack.ExtType(value.code, msgpack.packb(plain, default=self._extension))
         if isinstance(value, datetime) and scalars.is_utc(value):
             since = value - _EPOCH
             return msgpack.Timestamp(since.days * 86_400 + since.seconds, since.microseconds * 1000)
-        self.needs_guard = True
+        self._needs_guard = True
         if isinstance(value, Shape):
             return msgpack.ExtType(value.value, b"")
         if parts := scalars.take_apart(value):
@@ -180,11 +191,8 @@ class _Extensions:
         raise TypeError(f"a {type(value).__name__} is not plain data")
 
 
-def pack(value: object) -> bytes:
-    """Pack a value with no checks. checks.py has the checked version."""
-    extensions = _Extensions()
-    packed: bytes = msgpack.packb(value, default=extensions.convert)
-    return GUARD + packed if extensions.needs_guard else packed
+pack: Callable[[object], bytes] = _Packer().pack
+"""It checks nothing; see checks.py."""
 
 
 def as_fitted(packed: bytes) -> bytes:
