@@ -90,8 +90,8 @@ FLOOR_TESTS := tests/cli tests/api/test_cron.py tests/api/test_input.py \
 	tests/faults/test_server.py tests/faults/test_topologies.py tests/monitoring/test_metrics.py
 .tools/venv-floors/.installed: pyproject.toml
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python $(INSTALL) --editable '.[testing]' \
-		$(FLOORS) hypothesis pytest pytest-timeout pytest-xdist
+	$(@D)/bin/python $(INSTALL) --editable '.[testing,web]' \
+		$(FLOORS) httpx hypothesis pytest pytest-timeout pytest-xdist
 	@touch $@
 
 .tools/venv-django/.installed: pyproject.toml | .tools/python-3.13

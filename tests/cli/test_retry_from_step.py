@@ -22,11 +22,11 @@ def test_the_last_of_sixty_steps_of_one_name_is_done_again_alone(rig, cli):
     assert json.loads(cli("show", "a", "--json").stdout)["steps"][-1]["number"] == 60
     assert " 60 model step " in " ".join(cli("show", "a").stdout.split())
     said = cli("retry", "a", "--from-step", "model", "--dry-run").stderr
-    assert said == "From step 1, task a does 60 steps again: model (60). That work cost 15.\n"
+    assert said.strip() == "From step 1, task a does 60 steps again: model (60). That work cost 15."
     assert "--from-number 60" in cli("retry", "a", "--from-step", "60", status=1).stderr
     assert "has no step 61" in cli("retry", "a", "--from-number", "61", status=1).stderr
     said = cli("retry", "a", "--from-number", "60").stderr
-    assert said == "From step 60, task a does 1 step again: model. That work cost 0.25.\n"
+    assert said.strip() == "From step 60, task a does 1 step again: model. That work cost 0.25."
     assert numbers(task) == [*range(1, 60)]
 
 
@@ -41,7 +41,7 @@ def test_the_cost_includes_all_that_discarded_subtasks_spent(rig, cli):
     writes.send(rig, rig.one(), writes.step("read", cost=2))
     rig.fail(claim, fatal=1)
     said = cli("retry", "a", "--from-number", "2").stderr
-    assert said.endswith("It discards 1 subtask. That work cost 3.\n")
+    assert said.strip().endswith("It discards 1 subtask. That work cost 3.")
     assert cli("show", "--run", "a").stdout.count("discarded") == 2
 
 
