@@ -42,7 +42,24 @@ def members(link, key):
     return ask(link, "ZRANGE", link.prefix + key, "0", "-1")
 
 
+def size_totals(link):
+    meta = fields(link, "meta")
+    return Counter({name: int(meta.get(name, 0)) for name in SIZE_TOTALS})
+
+
 def assert_consistent(link):
+    """The audit takes many reads, and idle workers go on measuring finished tasks between them.
+    So a mismatch counts only if the sizes did not change meanwhile."""
+    while True:
+        before = size_totals(link)
+        try:
+            return assert_keys_agree(link)
+        except AssertionError:
+            if size_totals(link) == before:
+                raise
+
+
+def assert_keys_agree(link):
     """Each task is in exactly the one index that suits its state, and the counts match."""
     every = keys(link)
 
@@ -216,8 +233,7 @@ def assert_sizes_match(link, records):
         owners = [r for id, r in records.items() if name in (id, f"run {r.get('run')}")]
         assert owners, name
         assert all(r["state"] in FINISHED for r in owners), name
-    meta = fields(link, "meta")
-    assert totals == Counter({name: int(meta.get(name, 0)) for name in SIZE_TOTALS})
+    assert totals == size_totals(link)
     for kind in "whole", "trimmed":
         assert set(members(link, f"sized:{kind}")) == {n for n in entries if entries[n][0] == kind}
 
