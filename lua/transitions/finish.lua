@@ -92,6 +92,9 @@ local function enter_final_state(task, state, reason, cause)
   finish.announce(task.id, task)
   task.cancels_subtasks = task.has_subtasks and (state == "failed" and AFTER_FAILURE or "1")
   finish.review_subtasks(task)
+  if task.awaits_rest then
+    backlog.add(task.id)
+  end
   if task.expires_at then
     expiries.remove(task.id)
   end

@@ -4,6 +4,7 @@ local backlog = require("scheduling.backlog")
 local digits = require("storage.digits")
 local hashes = require("storage.hashes")
 local indexes = require("storage.indexes")
+local late_endings = require("transitions.late_endings")
 local runs = require("storage.runs")
 local sizes = require("storage.sizes")
 local sorted_sets = require("storage.sorted_sets")
@@ -60,6 +61,7 @@ end
 
 -- Measure a task that has entered the index of its final state, or have its run reviewed.
 function measure.task(task)
+  late_endings.repair(task)
   local run = runs.of(task)
   if not run then
     return measure.alone(task)

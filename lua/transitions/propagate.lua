@@ -1,6 +1,7 @@
 -- Carries out the consequences of a change, in slices: linking parents, creating follow-ups,
 -- releasing dependants, waking waiters, reviewing subtasks, and erasing what has expired.
 local backlog = require("scheduling.backlog")
+local come_to_rest = require("transitions.come_to_rest")
 local creating = require("storage.creating")
 local erase = require("transitions.erase")
 local follow_ups = require("transitions.follow_ups")
@@ -44,6 +45,7 @@ local function advance(id, limit)
     and (not task.has_waiters or not tasks.FINISHED[task.state] or wake_waiters(id, limit))
     and (not task.forget_from or forget_steps.advance(task, limit))
     and (not task.subtasks_from or subtasks.advance(task, limit))
+    and (not task.awaits_rest or come_to_rest(task))
     and erase.advance(task, limit)
 end
 

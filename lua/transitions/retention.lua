@@ -4,6 +4,7 @@ local creating = require("storage.creating")
 local erase = require("transitions.erase")
 local hashes = require("storage.hashes")
 local indexes = require("storage.indexes")
+local late_endings = require("transitions.late_endings")
 local lost = require("scheduling.lost")
 local measure = require("transitions.measure")
 local run_retention = require("transitions.run_retention")
@@ -146,7 +147,7 @@ local function measure_all()
   for _, index in ipairs({ "completed", "cancelled", "failed" }) do
     more = measure.advance(index) or more
   end
-  return more
+  return more or late_endings.repair_purged()
 end
 
 -- Do a slice of measuring, and of trimming and expiring for the cap. Returns whether all is done.
