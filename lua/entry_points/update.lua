@@ -23,8 +23,10 @@ local tx = require("storage.transaction")
 local update = require("transitions.update")
 
 -- These kinds begin something, which an attempt may not do once its task has ended.
-local BEGINS =
-  text.positions({ "spawn", "sleep", "receive", "ask", "wait_for", "require_room", "due" })
+-- stylua: ignore
+local BEGINS = text.positions({
+  "spawn", "sleep", "receive", "ask", "wait_for", "require_room", "start_try", "due",
+})
 
 local function may_write(task)
   return task and (not task.revoked or task.finishes_steps)

@@ -39,7 +39,13 @@ local function handler_waits(task)
     rows[1].about = posed.about
   end
   for _, key in ipairs(task.suspended and waits.first(task, MAX_WAITS) or {}) do
-    add_wait(rows, task, steps.load(task, key) or { kind = "sleep" })
+    local try = waits.try_terms(task, key)
+    if try then
+      local kind, ends_at = try.waiting_for, try.ends_at
+      rows[#rows + 1] = { kind = kind, subject = try.subject, ends_at = ends_at, text = try.name }
+    else
+      add_wait(rows, task, steps.load(task, key) or { kind = "sleep" })
+    end
   end
   return rows
 end

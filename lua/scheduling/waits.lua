@@ -2,7 +2,8 @@
 --
 --   waits:<id>        the waits' keys, by when each is due: its deadline, or when it was woken
 --   wait_terms:<id>   under "signal <name>", the keys of the waits for that signal, or "many";
---                     under "tasks <key>", how many more tasks must end for that wait
+--                     under "tasks <key>", how many more tasks must end for that wait;
+--                     under "try <key>", what a step waits for before its next try
 --   watching:<id>     "<key> <task id>" for each awaited task that has not ended, by step number
 --   waiters:<id>      for an awaited task: "<waiting task's id> <key>" of each wait for it
 --
@@ -35,6 +36,27 @@ function waits.remove(task, key)
   sorted_sets.remove("waits:" .. task.id, key)
   if task.question == key then
     task.question = nil
+  end
+end
+
+-- A step waits before a try. It may have no row yet, so its `name` is kept here. `terms` has
+-- `waiting_for`, and may have a `subject` and `ends_at`.
+function waits.add_try(task, key, terms, name)
+  task.has_steps, terms.name = "1", name
+  waits.add(task, { key = key, ends_at = terms.ends_at })
+  hashes.set("wait_terms:" .. task.id, "try " .. key, text.lines(terms))
+end
+
+-- The `terms` of `add_try`, as text, with the `name`. Nil if this is not such a wait.
+function waits.try_terms(task, key)
+  local lines = hashes.get("wait_terms:" .. task.id, "try " .. key)
+  return lines and text.fields(lines)
+end
+
+function waits.remove_try(task, key)
+  if waits.try_terms(task, key) then
+    waits.remove(task, key)
+    hashes.set("wait_terms:" .. task.id, "try " .. key, nil)
   end
 end
 

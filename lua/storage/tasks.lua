@@ -81,6 +81,7 @@ tasks.PARTS = {
   wait_terms = { type = "hash", flag = "has_steps" },
   watching = { type = "zset", flag = "has_steps" },
   subtasks = { type = "zset", flag = "has_subtasks" },
+  tries = { type = "hash", flag = "running_tries" },
   waited_by = { type = "zset", flag = "parts" },
   signals = { type = "hash", flag = "has_signals" },
   stream = { type = "zset", flag = "stream_cursor" },

@@ -19,6 +19,7 @@ local narrower = require("scheduling.narrower")
 local outage = require("transitions.outage")
 local readiness = require("scheduling.readiness")
 local requeue = require("transitions.requeue")
+local step_tries = require("transitions.step_tries")
 local streams = require("storage.streams")
 local suspend = require("transitions.suspend")
 local tasks = require("storage.tasks")
@@ -151,6 +152,10 @@ return function(id, task, value, report)
   -- If Redis has lost a write that it acknowledged, the outcome may depend on steps that are gone.
   if report.last_update and report.last_update + 0 > (task.last_update or 0) + 0 then
     value, report = "writes_lost", WRITES_LOST
+  end
+  if task.running_tries then
+    task = tasks.load(id)
+    step_tries.cut_short(task, report.outcome)
   end
   local outcome, lane, entry = report.outcome, names.lanes[task.lane], indexes.entry(id, task)
   local sums, completes = counters.of(lane.queue), outcome == "completed" and not task.revoked

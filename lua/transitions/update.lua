@@ -8,6 +8,7 @@ local limits = require("scheduling.limits")
 local outputs = require("storage.outputs")
 local spawn = require("transitions.spawn")
 local spend = require("transitions.spend")
+local step_tries = require("transitions.step_tries")
 local steps = require("storage.steps")
 local store_step = require("transitions.store_step")
 local streams = require("storage.streams")
@@ -96,13 +97,32 @@ function update.require_room(task)
   store_step.require_room(task)
 end
 
+function update.start_try(task, write, is_new)
+  return step_tries.start(task, write.key, write.fields, text.fields(write.terms), is_new)
+end
+
+function update.end_try(task, write, is_new)
+  if is_new then
+    step_tries.finish(task, write.key, text.fields(write.ending))
+    local cost = text.fields(write.fields).cost
+    if cost then
+      spend(task, cost)
+    end
+  end
+  return { room = steps.room(task) }
+end
+
 -- A repeat only reads the step, since a later write of its batch may have forgotten it.
 function update.step(task, write, is_new)
+  if is_new and write.ending then
+    step_tries.finish(task, write.key, text.fields(write.ending))
+  end
   local step = is_new and store_step.result(task, write.key, write.fields, write.value)
     or steps.load(task, write.key)
     or {}
-  local room = steps.room(task)
-  return { number = step.number, after = step.after, ended_at = step.ended_at, room = room }
+  local reply = { number = step.number, after = step.after, ended_at = step.ended_at }
+  reply.room, reply.due = steps.room(task), write.ending and waits.due(task)
+  return reply
 end
 
 function update.cancel(task, write, is_new)

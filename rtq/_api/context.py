@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from dataclasses import replace
 from datetime import datetime
 from functools import cached_property
-from typing import Any, TypeAlias, TypeVar, overload
+from typing import Any, TypeAlias, TypeVar, Unpack, overload
 
 from rtq._api import current
 from rtq._api.client import Client
@@ -20,6 +20,7 @@ from rtq._attempts.endings import Fatal, Outage
 from rtq._attempts.handoff import Handoff, handoff_of
 from rtq._calls.calls import Call, require_call
 from rtq._calls.options import DEFAULT_MAX_FAILURES, MAX_FOLLOWUPS
+from rtq._calls.step_options import StepOptions
 from rtq._codec import values
 from rtq._connections.ops import parse_lane
 from rtq._core import units
@@ -27,7 +28,7 @@ from rtq._core.errors import InvalidInput, InvalidState, Unstorable
 from rtq._core.text import clip, storable
 from rtq._core.units import Amount, Duration
 from rtq._models.tasks import Answer, Signal, TaskInfo
-from rtq._replay import steps, waits
+from rtq._replay import guards, spawns, steps, waits
 from rtq._replay.activity import Flow, mapped
 from rtq._replay.branches import enclosing_step
 from rtq._replay.failures import is_replayed
@@ -36,7 +37,6 @@ from rtq._store.rows import task_info
 
 R = TypeVar("R")
 
-_Cost: TypeAlias = Amount | Callable[[R], Amount] | None
 _Key: TypeAlias = str | int | float | None
 _Awaited: TypeAlias = Coroutine[Any, Any, R]
 
@@ -115,7 +115,7 @@ class Context:
         *args: Any,
         key: _Key = None,
         returns: type[R],
-        cost: _Cost[R] = None,
+        **options: Unpack[StepOptions[R]],
     ) -> R: ...
     @overload
     def step(
@@ -125,7 +125,7 @@ class Context:
         *args: Any,
         key: _Key = None,
         returns: object = None,
-        cost: _Cost[R] = None,
+        **options: Unpack[StepOptions[R]],
     ) -> R: ...
     def step(
         self,
@@ -134,7 +134,7 @@ class Context:
         *args: Any,
         key: _Key = None,
         returns: object = None,
-        cost: _Cost[Any] = None,
+        **options: Unpack[StepOptions[Any]],
     ) -> Any:
         """Call `function(*args)`, unless a step with this name and these arguments is stored.
 
@@ -145,7 +145,7 @@ class Context:
         It is rebuilt as the type `returns`, or else as the function's annotation says.
         An exception from the function is raised as `StepFailed`.
         """
-        return self._run(steps.step(self._journal, name, function, args, key, returns, cost))
+        return self._run(steps.step(self._journal, name, function, args, key, returns, options))
 
     @overload
     def astep(
@@ -155,7 +155,7 @@ class Context:
         *args: Any,
         key: _Key = None,
         returns: type[R],
-        cost: _Cost[R] = None,
+        **options: Unpack[StepOptions[R]],
     ) -> _Awaited[R]: ...
     @overload
     def astep(
@@ -165,7 +165,7 @@ class Context:
         *args: Any,
         key: _Key = None,
         returns: object = None,
-        cost: _Cost[R] = None,
+        **options: Unpack[StepOptions[R]],
     ) -> _Awaited[R]: ...
     @overload
     def astep(
@@ -175,7 +175,7 @@ class Context:
         *args: Any,
         key: _Key = None,
         returns: object = None,
-        cost: _Cost[R] = None,
+        **options: Unpack[StepOptions[R]],
     ) -> _Awaited[R]: ...
     def astep(
         self,
@@ -184,9 +184,9 @@ class Context:
         *args: Any,
         key: _Key = None,
         returns: object = None,
-        cost: _Cost[Any] = None,
+        **options: Unpack[StepOptions[Any]],
     ) -> _Awaited[Any]:
-        return self._arun(steps.step(self._journal, name, function, args, key, returns, cost))
+        return self._arun(steps.step(self._journal, name, function, args, key, returns, options))
 
     def spawn(self, call: Call[R], *, key: _Key = None) -> Task[R]:
         """Enqueue a subtask now. A replay gets the same subtask, and does not enqueue another.
@@ -204,10 +204,10 @@ class Context:
         This is false in a task that older code has taken past this point, and true in any other.
         The answer is stored, and is the same for every call with this name.
         """
-        return self._run(steps.changed(self._journal, name))
+        return self._run(guards.changed(self._journal, name))
 
     def achanged(self, name: str) -> _Awaited[bool]:
-        return self._arun(steps.changed(self._journal, name))
+        return self._arun(guards.changed(self._journal, name))
 
     def wait_for(
         self, tasks: Iterable[Task[R]], *, count: int | None = None, timeout: Duration | None = None
@@ -281,7 +281,9 @@ class Context:
             )
         if len(self._execution.followups) >= MAX_FOLLOWUPS:
             raise Fatal(f"no task can have more than {MAX_FOLLOWUPS:,} follow-ups")
-        followup = steps.with_stored_parents(self._execution.stored_ids, require_call("then", call))
+        followup = spawns.with_stored_parents(
+            self._execution.stored_ids, require_call("then", call)
+        )
         with self._execution.sending(followup) as final:
             self._execution.followups.append(final)
         return call
@@ -347,7 +349,7 @@ class Context:
 
     def _spawn(self, call: Call[R], key: object) -> Flow[Task[R]]:
         definition = self._client.registry.handlers.get(require_call("spawn", call).name)
-        flow = steps.spawn(self._journal, call, key, definition.function if definition else None)
+        flow = spawns.spawn(self._journal, call, key, definition.function if definition else None)
         return mapped(flow, lambda id: Subtask(self._client, self._execution, id, call.name))
 
     @property

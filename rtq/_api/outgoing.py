@@ -19,7 +19,7 @@ from rtq._codec import values
 from rtq._connections.ops import Op, Sleep
 from rtq._core.errors import RedisFull
 from rtq._replay.safe_points import FULL_REDIS, FULL_REDIS_PAUSES
-from rtq._replay.steps import with_stored_parents
+from rtq._replay.spawns import with_stored_parents
 from rtq._store import actions
 from rtq._store import enqueue as store
 

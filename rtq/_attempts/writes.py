@@ -104,10 +104,28 @@ class RequireRoom(CallWrite, kind="require_room"):
     """Check that a step's result could be stored, before its function runs."""
 
 
+class StartTry(CallWrite, kind="start_try"):
+    """Ask whether a step's function may be called now, and take what it holds while it runs."""
+
+    terms: str
+    """Lines for the rules in lua/transitions/step_tries.lua."""
+
+
+class EndTry(CallWrite, kind="end_try"):
+    """End a try that leaves its step with no result, as when another try will follow."""
+
+    value: bytes
+    """Its error, if it has one."""
+    ending: str
+    """Lines for the rules in lua/transitions/step_tries.lua."""
+
+
 class StoreResult(CallWrite, kind="step"):
     """End any call, with its result or its failure."""
 
     value: bytes
+    ending: str | None = None
+    """If this also ends a try that Redis knows of: as for `EndTry`."""
 
 
 class CancelCall(CallWrite, kind="cancel"):

@@ -81,7 +81,18 @@ def conclude(journal: Journal, error: BaseException | None) -> Flow[Report | Non
         return failure_report("error", describe(journal.fatal), kind="Fatal", fatal=1)
     if suspends:
         return Report("suspended", journal.stored_effects(), lines(journal.suspension.fields()))
-    return None
+    return _ending_at_once(journal, verdict, error) if error else None
+
+
+def _ending_at_once(journal: Journal, verdict: Verdict, error: BaseException) -> Report | None:
+    """If a step's final error has escaped, another attempt would only give it more tries."""
+    outcomes = {each.outcome for each in verdict.escaping if each.is_final}
+    if not outcomes:
+        return None
+    report = journal.facts.classify(error)
+    if report.outcome not in {"error", *outcomes}:  # The handler answered it, as with a `Defer`.
+        return None
+    return report._replace(outcome="error", fields=f"{report.fields}\nfatal 1")
 
 
 def _end_early(journal: Journal, ending: Report) -> Flow[Report]:

@@ -164,6 +164,10 @@ class Entry:
         flags = {"replaces": self.replaces, "inserted": self.is_inserted}
         return lines(own | {name: 1 for name, is_set in flags.items() if is_set} | fields)
 
+    def outer_keys(self) -> list[str]:
+        """The row keys of the steps that it is inside, outermost first."""
+        return [*self.outer.outer_keys(), self.outer.row_key] if self.outer else []
+
     def _within(self) -> list[list[object]]:
         outer = self.outer
         if outer is None:

@@ -25,6 +25,8 @@ class ReplayedFailure:
     original: BaseException | None = None
     data: Any = None
     """The data that `keep_with` attached to the original. It is stored, so a replay has it."""
+    is_final: bool = False
+    """The step may not be tried again, so the task fails at once if this escapes."""
 
     def attach_to(self, error: E) -> E:
         vars(error)["_rtq_failure"], self.entry.error = self, error

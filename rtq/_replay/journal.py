@@ -93,7 +93,6 @@ class Journal:
         self.suspension = Suspension(
             activity, safe_points, writer, may_wait_in_place=not facts.in_sandbox
         )
-        self.has_checked_budget = False
         self.is_concurrent = False
         self.open_waits: set[Entry] = set()
         self.guards: dict[str, bool] = {
@@ -269,7 +268,7 @@ class Journal:
         for row_key in self._new_calls.pop(outer, ()):
             self.writer.send_later(writes.AmendCall(row_key, "inserted 1"))
 
-    def before_work(self, entry: Entry, *, has_cost: bool) -> Flow[None]:
+    def before_work(self, entry: Entry) -> Flow[None]:
         """Returns once a step may start: earlier writes are stored, and the claim is valid."""
         while (
             self.running
@@ -282,30 +281,39 @@ class Journal:
         yield from self.writer.flush()
         if self.writer.room <= 0 or not self.writer.is_in_contact:
             yield from self.writer.write(writes.RequireRoom(entry.row_key, entry.lines(self.build)))
-        if has_cost and not self.has_checked_budget:  # Each later cost checks the budgets again.
-            yield from self.writer.write(writes.Spend("0"))
-            self.has_checked_budget = True
         yield from self.safe_points.before_new_call(entry)
 
-    def store(self, entry: Entry, value: bytes, fields: dict[str, Any]) -> Flow[StepRow]:
-        answer = self.writer.send(self._result(entry, value, fields))
+    def store(
+        self, entry: Entry, value: bytes, fields: dict[str, Any], ending: str | None = None
+    ) -> Flow[StepRow]:
+        """`ending` is for a step whose try ends in the same write; see `writes.StoreResult`."""
+        answer = self.writer.send(self._result(entry, value, fields, ending))
         self.safe_points.end_step(entry)
         reply = yield from self.writer.answer(answer)
+        if "due" in reply:  # Other branches may have waited for what the try held.
+            self.suspension.wake(map(text, reply["due"]))
         known = {name: text(reply[name]) for name in _ORDER_FIELDS if name in reply}
         return StepRow(known | ({"failed": "1"} if "failed" in fields else {}), value)
 
     def store_failure(
-        self, entry: Entry, detail: dict[str, Any], fields: dict[str, Any]
+        self,
+        entry: Entry,
+        detail: dict[str, Any],
+        fields: dict[str, Any],
+        ending: str | None = None,
     ) -> Flow[StepRow]:
         value, fields = values.pack(detail), fields | {"failed": 1}
-        if not self.activity.tree.is_alone(entry.place.branch, entry.identity.outer):
-            return (yield from self.store(entry, value, fields))  # It may end a race, so store now.
+        may_end_a_race = not self.activity.tree.is_alone(entry.place.branch, entry.identity.outer)
+        if ending or may_end_a_race:
+            return (yield from self.store(entry, value, fields, ending))
         # Most failures escape at once and are forgotten, so store this only if the handler goes on.
-        self.writer.send_later(self._result(entry, value, fields))
+        self.writer.send_later(self._result(entry, value, fields, None))
         return StepRow({"failed": "1"}, value)
 
-    def _result(self, entry: Entry, value: bytes, fields: dict[str, Any]) -> writes.StoreResult:
-        return writes.StoreResult(entry.row_key, entry.lines(self.build, **fields), value)
+    def _result(
+        self, entry: Entry, value: bytes, fields: dict[str, Any], ending: str | None
+    ) -> writes.StoreResult:
+        return writes.StoreResult(entry.row_key, entry.lines(self.build, **fields), value, ending)
 
     def note_cancel(self, entry: Entry) -> bool:
         """The call's branch is being cancelled. Returns whether a step is still to finish."""

@@ -1,42 +1,44 @@
-"""`ctx.step`, `ctx.spawn` and `ctx.changed`. Each checks its arguments and finds its stored call at
-once, and returns the flow that carries it out."""
+"""`ctx.step`. It checks its arguments and finds its stored call at once, and returns the flow that
+carries it out."""
 
 from __future__ import annotations
 
-import json
+import asyncio
 import time
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-from rtq._attempts import reads, writes
+from rtq._attempts import writes
 from rtq._attempts.endings import Defer, Fatal
 from rtq._attempts.reports import MAX_ERROR, MAX_TRACEBACK
-from rtq._calls.calls import Call, require_call, signature_of
-from rtq._calls.published import Published
+from rtq._calls import step_options
+from rtq._calls.calls import lines
 from rtq._codec import values
 from rtq._core import units
-from rtq._core.errors import InvalidInput, InvalidState, StepFailed, Unstorable, path_of
-from rtq._core.text import clip, clip_middle, describe, is_printable, storable
-from rtq._replay.activity import Flow, Pause, Work, mapped
+from rtq._core.errors import InvalidInput, StepFailed, Unstorable, path_of
+from rtq._core.text import clip, clip_middle, describe, storable
+from rtq._replay.activity import Flow, Work
 from rtq._replay.branches import enclosing_step
 from rtq._replay.digests import digest, has_long_list
 from rtq._replay.entries import Entry
 from rtq._replay.failures import ReplayedFailure, data_of, related
 from rtq._replay.journal import Journal
+from rtq._replay.naming import argument_of, check_key, check_name
 from rtq._replay.results import StepResult
-from rtq._replay.safe_points import FULL_REDIS, FULL_REDIS_PAUSES
-from rtq._store import enqueue
+from rtq._replay.step_cost import Cost
+from rtq._replay.step_rules import Rule, TryEnd
+from rtq._replay.step_start import start_try
 from rtq._store.step_rows import StepRow
 
 # The fields of a report that are stored with a step's failure. The others are for breakers, which
 # must not count the failure again in a replay.
 _REPLAYED_FIELDS = ("fatal ", "delay_ms ", "approval ")
 _UNCHANGEABLE = (str, bytes, int, float, bool, type(None))
-_MAX_KEY = 512
+_RULES: tuple[type[Rule], ...] = (Cost,)
 
 
 class Unchanging(NamedTuple):
@@ -47,32 +49,6 @@ class Unchanging(NamedTuple):
     describe_change: Callable[[Entry, int], str]
 
 
-def check_name(option: str, name: object) -> str:
-    if not (isinstance(name, str) and 0 < len(name) <= units.MAX_NAME and is_printable(name)):
-        raise units.refuse(option, f"text of 1 to {units.MAX_NAME} printable characters", name)
-    return str.__str__(name)
-
-
-def check_key(key: object) -> str | None:
-    """The key as JSON."""
-    if key is None:
-        return None
-    is_text = isinstance(key, str) and 0 < len(key) <= _MAX_KEY
-    is_number = isinstance(key, int | float) and not isinstance(key, bool) and abs(key) < 1e100
-    if not (is_text or is_number):
-        rule = f"a number, or text of 1 to {_MAX_KEY} characters such as str(row.id)"
-        raise units.refuse("key", rule, key)
-    return json.dumps(int(key) if isinstance(key, float) and key.is_integer() else key)
-
-
-def _argument_of(function: Callable[..., Any] | None, position: int) -> str:
-    with suppress(TypeError, ValueError, IndexError):  # A built-in may have no signature.
-        parameter = list(signature_of(function).parameters.values())[position] if function else None
-        if parameter and parameter.kind <= parameter.POSITIONAL_OR_KEYWORD:
-            return f"argument `{parameter.name}`"
-    return f"argument {position + 1}"
-
-
 def step(
     journal: Journal,
     name: object,
@@ -80,7 +56,7 @@ def step(
     args: Sequence[object],
     key: object,
     returns: object,
-    cost: object,
+    options: Mapping[str, object],
     found_as: str | None = None,
     watched: Unchanging | None = None,
 ) -> Flow[Any]:
@@ -88,7 +64,7 @@ def step(
     if not callable(function):
         rule = "a function, followed by its arguments, and not the result of calling it"
         raise units.refuse("what a step calls", rule, function)
-    price = cost if cost is None or callable(cost) else units.amount("cost", cost)
+    settings = step_options.check(options)
     form = StepResult(label, function, returns)
     not_data = (InvalidInput,) if checked_key else ()  # A step with a key may take any argument.
 
@@ -104,12 +80,14 @@ def step(
 
     is_large = partial(has_long_list, args)
     entry = journal.find("step", label, checked_key, arguments, whole, found_as, is_large)
-    entry.name_argument = partial(_argument_of, function)
+    entry.name_argument = partial(argument_of, function)
     may_change = (journal.facts.in_sandbox or not checked_key) and not all(
         type(each) in _UNCHANGEABLE for each in args
     )
     watched = watched or Unchanging(arguments if may_change else lambda: None, _describe_change)
-    return _Step(journal, entry, partial(function, *args), watched, form, price).run()
+    used = [each for each in _RULES if settings and not settings.keys().isdisjoint(each.options)]
+    rules = [each(journal, entry, settings) for each in used]
+    return _Step(journal, entry, partial(function, *args), watched, form, rules).run()
 
 
 def _describe_change(entry: Entry, position: int) -> str:
@@ -127,10 +105,11 @@ class _Step:
     function: Callable[[], Any]
     watched: Unchanging
     form: StepResult
-    cost: Any
+    rules: list[Rule]
     original: Exception | None = None
-    cost_problem: Exception | None = None
     changed_argument: int | None = None
+    is_announced: bool = False
+    """Redis has been asked to start the current try, so it must be told of its end."""
 
     def run(self) -> Flow[Any]:
         journal, entry = self.journal, self.entry
@@ -142,37 +121,57 @@ class _Step:
             self.changed_argument = int(row.fields["changed_argument"])
         if self.changed_argument is not None:
             journal.fail(self.watched.describe_change(entry, self.changed_argument))
-        if self.cost_problem:
-            problem = describe(self.cost_problem)
-            raise Unstorable(f"the step {entry.name!r} is stored, but not its cost: {problem}")
+        for rule in self.rules:
+            rule.after_stored()
         if "failed" in row.fields:
             raise self._failure(values.decode(row.value))
         return (yield from journal.fitting(entry, partial(self.form.decode, row.value)))
 
     def _make(self) -> Flow[StepRow]:
-        journal, entry = self.journal, self.entry
-        yield from journal.before_work(entry, has_cost=self.cost is not None)
+        while True:
+            yield from self.journal.before_work(self.entry)
+            try:
+                end = (yield from self._start()) or (yield from self._try())
+                if not end.tries_again:
+                    return (yield from self._store(end))
+                yield from self._end_try(end)
+            except asyncio.CancelledError:
+                if self.is_announced and not self.journal.activity.is_cut_short:
+                    self.journal.writer.send(self._try_end("outcome cancelled"))
+                raise
+            finally:
+                self.journal.safe_points.end_step(self.entry)
+
+    def _start(self) -> Flow[TryEnd | None]:
+        """Returns None once the try may run. If it is refused, returns how the step ends."""
+        terms = {name: term for rule in self.rules for name, term in rule.start_terms().items()}
+        self.is_announced = bool(terms)
+        if not terms:
+            return None
+        terms["within"] = " ".join(self.entry.outer_keys()) or None
+        reply = yield from start_try(self.journal, self.entry, terms)
+        if "go" in reply:
+            return None
+        error = next(filter(None, (rule.error_for(reply) for rule in self.rules)))
+        return TryEnd(error=error, report=self.journal.facts.classify(error), is_final=True)
+
+    def _try(self) -> Flow[TryEnd]:
+        journal, entry, end = self.journal, self.entry, TryEnd()
         began, before = time.monotonic(), self.watched.digests()
         journal.running[entry.row_key], outer = entry, enclosing_step.set(entry.row_key)
         try:
-            try:
-                with journal.facts.around_step(entry.name):
-                    result = yield Work(self.function, partial(journal.note_cancel, entry))
-            except Exception as error:
-                self.original = error
-            finally:
-                enclosing_step.reset(outer)
-            self._note_changes(before)
-            fields = {
-                "took_ms": round((time.monotonic() - began) * 1000),
-                "changed_argument": self.changed_argument,
-            }
-            if self.original:
-                detail = self._detail(self.original)
-                return (yield from journal.store_failure(entry, detail, fields))
-            return (yield from self._store(result, fields))
+            with journal.facts.around_step(entry.name):
+                end.result = yield Work(self.function, partial(journal.note_cancel, entry))
+        except Exception as error:
+            end.error, end.report = error, journal.facts.classify(error)
         finally:
-            journal.safe_points.end_step(entry)
+            enclosing_step.reset(outer)
+        self._note_changes(before)
+        end.row["took_ms"] = round((time.monotonic() - began) * 1000)
+        end.row["changed_argument"] = self.changed_argument
+        for rule in self.rules:
+            rule.end_try(end)
+        return end
 
     def _note_changes(self, before: tuple[str, ...] | None) -> None:
         if before is None:
@@ -185,23 +184,44 @@ class _Step:
             pairs = enumerate(zip(before, after, strict=False))
             self.changed_argument = next((at for at, (old, new) in pairs if old != new), 0)
 
-    def _store(self, result: object, fields: dict[str, Any]) -> Flow[StepRow]:
-        amount = None
+    def _store(self, end: TryEnd) -> Flow[StepRow]:
+        """End the step, and with it the try."""
+        journal, entry = self.journal, self.entry
+        if end.error:
+            self.original, detail = end.error, self._detail(end)
+            return (yield from journal.store_failure(entry, detail, end.row, self._ending(end)))
         try:
-            amount = units.amount("cost", self.cost(result)) if callable(self.cost) else self.cost
-        except Exception as error:  # A bad cost function must not lose a result that is paid for.
-            self.cost_problem = error
-        try:
-            encoded = self.form.encode(result)
+            encoded = self.form.encode(end.result)
         except InvalidInput as error:
-            if amount:
-                yield from self.journal.writer.write(writes.Spend(amount))
+            if self.is_announced:
+                yield from self._end_try(end)
             raise Unstorable(*error.args) from None
-        return (yield from self.journal.store(self.entry, encoded, fields | {"cost": amount}))
+        return (yield from journal.store(entry, encoded, end.row, self._ending(end)))
 
-    def _detail(self, error: Exception) -> dict[str, Any]:
+    def _end_try(self, end: TryEnd) -> Flow[None]:
+        """End the try, and leave the step without a result."""
+        value = values.pack(self._detail(end)) if end.error else b""
+        write = self._try_end(self._ending(end) or "", value, **end.row)
+        yield from self.journal.writer.write(write)
+
+    def _try_end(self, ending: str, value: bytes = b"", **row: object) -> writes.EndTry:
+        fields = self.entry.lines(self.journal.build, **row)
+        return writes.EndTry(self.entry.row_key, fields, value, ending)
+
+    def _ending(self, end: TryEnd) -> str | None:
+        """What the Lua's rules are told of the try's end, if it concerns them."""
+        if not (self.is_announced or end.terms):
+            return None
+        outcome, fields = (
+            (end.report.outcome, end.report.fields) if end.report else ("completed", "")
+        )
+        return f"{fields}\n{lines({'outcome': outcome} | end.terms)}"
+
+    def _detail(self, end: TryEnd) -> dict[str, Any]:
         """All that a replay will know of the error."""
-        report, binding = self.journal.facts.classify(error), self.journal.safe_points.binding
+        error, report, binding = end.error, end.report, self.journal.safe_points.binding
+        assert error
+        assert report
         kept = [line for line in report.fields.split("\n") if line.startswith(_REPLAYED_FIELDS)]
         inner = error._types or () if isinstance(error, StepFailed) else ()
         within = [each for each, _ in related(error)]
@@ -212,6 +232,8 @@ class _Step:
             "types": [*map(path_of, type(error).__mro__[:-1]), *inner],
             "is_binding": isinstance(error, Fatal | Defer) or any(e in within for e in binding),
         }
+        if end.is_final:
+            detail["is_final"] = True
         # The step's stored failure now stands for any Fatal or Defer inside it.
         binding[:] = [each for each in binding if each not in within]
         return detail if (data := data_of(error)) is None else detail | {"data": data}
@@ -224,108 +246,5 @@ class _Step:
         if detail.get("is_binding"):
             self.journal.safe_points.binding.append(failed)
         failure = ReplayedFailure(self.entry, detail["outcome"], detail["fields"], self.original)
-        failure.data = detail.get("data")
+        failure.data, failure.is_final = detail.get("data"), "is_final" in detail
         return failure.attach_to(failed)
-
-
-def spawn(
-    journal: Journal, call: Call[Any], key: object, function: Callable[..., Any] | None
-) -> Flow[str]:
-    """The flow returns the subtask's id. `function` is the handler's, if it is known here."""
-    name = require_call("spawn", call)._template.name
-    args, kwargs = values.arguments_for_digest(call._payload)
-    names = sorted(kwargs)
-    given = [*args, *([each, kwargs[each]] for each in names)]
-    entry = journal.find(
-        *("spawn", name, check_key(key)),
-        lambda: tuple(digest(each)[:16] for each in given),
-        lambda outer: digest("spawn", outer, name, (args, kwargs)),
-    )
-
-    def name_argument(position: int) -> str:
-        if len(args) <= position < len(given):
-            return f"argument `{names[position - len(args)]}`"
-        return _argument_of(function, position)
-
-    def make() -> Flow[StepRow]:
-        with journal.facts.sending(call) as final:
-            return (yield from _start(journal, entry, final))
-
-    def flow() -> Flow[str]:
-        id = (yield from journal.perform(entry, make)).fields["task"]
-        journal.stored_ids[call.id] = id
-        return id
-
-    entry.name_argument = name_argument
-    return flow()
-
-
-def with_stored_parents(stored_ids: dict[str, str], call: Call[Any]) -> Call[Any]:
-    """`after` may name a call that an earlier attempt spawned or enqueued, under another id."""
-    template = call._template
-    if stored_ids.keys().isdisjoint(template.after):
-        return call
-    after = dict.fromkeys(stored_ids.get(id, id) for id in template.after)
-    return Call(template.using({"after": list(after)}), call._payload, call.id)
-
-
-def _start(journal: Journal, entry: Entry, call: Call[Any]) -> Flow[StepRow]:
-    call = with_stored_parents(journal.stored_ids, call)
-    if names := call._template.unknown_handlers:
-        handlers = Published((yield from journal.writer.read(reads.ReadHandlers(names))))
-        if not handlers.has_all_for(call._template):
-            handlers = Published((yield from journal.writer.read(reads.ReadHandlers())))
-        call = handlers.complete(call)
-    if call._template.after:
-        for id in (yield from journal.writer.read(reads.FindMissing(call._template.after))):
-            raise enqueue.unknown_parent(id)
-    pauses = iter(FULL_REDIS_PAUSES)
-    # If a task with this id is still being erased, each try erases some more of it.
-    while True:
-        journal.activity.require_open()
-        subtask: Sequence[Any] = enqueue.encode(call)
-        write = writes.Spawn(entry.row_key, entry.lines(journal.build), *subtask)
-        reply = yield from journal.writer.write(write)
-        if "deadlock" in reply:
-            raise InvalidState(
-                f"after names task {reply['deadlock'].decode()}, which is a spawner of this "
-                "subtask and may wait for it; use ctx.then for what is to follow a task"
-            )
-        if "row" in reply:
-            return StepRow.of(reply["row"])
-        if "redis_full" in reply:
-            if (seconds := next(pauses, None)) is None:
-                journal.safe_points.end_with(FULL_REDIS)
-                yield from journal.safe_points.halt(entry)
-            yield Pause(seconds)
-
-
-def changed(journal: Journal, name: object) -> Flow[bool]:
-    """The first call with a name decides, and is stored. Later ones only repeat its answer."""
-    label = check_name("the name given to changed", name)
-    scope = enclosing_step.get(), label
-    if scope in journal.guards_made:
-        return _same_answer(journal, label)
-    journal.guards_made.add(scope)
-    entry = journal.find("changed", label, None, tuple, lambda outer: digest("changed", *scope))
-
-    def make() -> Flow[StepRow]:
-        if label not in journal.guards:
-            is_ahead = yield from journal.divergence.is_ahead(entry)
-            journal.guards.setdefault(label, is_ahead)
-        entry.is_inserted = not journal.guards[label]
-        return (yield from journal.store(entry, values.pack(journal.guards[label]), {}))
-
-    return mapped(journal.perform(entry, make), lambda row: bool(values.decode(row.value)))
-
-
-def _same_answer(journal: Journal, name: str) -> Flow[bool]:
-    branch = journal.activity.tree.here()
-    branch.is_parked = True
-    try:
-        while name not in journal.guards:  # Another branch is deciding.
-            yield Pause(0.005)
-            journal.activity.require_open()
-    finally:
-        branch.is_parked = False
-    return journal.guards[name]

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 import threading
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from rtq._attempts import writes
@@ -20,7 +21,8 @@ from rtq._replay.safe_points import SafePoints
 from rtq._replay.writer import Writer
 
 # A task that waits for several things is reported as waiting for the first of these kinds.
-_KINDS = ("question", "signal", "task", "sleep")
+# What a step waits for, such as a backoff, comes after them.
+_KINDS = {"question": 0, "signal": 1, "task": 2, "sleep": 3}
 # How long the other branches get to make their next call, in iterations of the event loop.
 _QUIET_ITERATIONS = 20
 # Roughly what a replay takes for each stored call, and for each wait that is open beside others.
@@ -32,11 +34,14 @@ _MIN_SECONDS, _MAX_SECONDS, _MAX_SECONDS_PER_ATTEMPT = 0.02, 5.0, 60.0
 _FIRST_REST, _LAST_REST = 0.002, 0.1
 # While a step runs, the attempt cannot suspend, so it asks now and then whether a wait can end.
 _FIRST_POLL, _LAST_POLL = 0.5, 30.0
+# A step that waits to start is work that is held up, so for that it asks more often.
+_FIRST_POLL_FOR_STEP, _LAST_POLL_FOR_STEP = 0.02, 0.5
 
 
 @dataclass(eq=False, slots=True)
 class _Sleeper:
     waiting_for: str
+    stay_until: float | None
     bell: Bell = field(default_factory=Bell)
     is_due: bool = False
 
@@ -66,19 +71,27 @@ class Suspension:
         """For the report of an attempt that has suspended."""
         kinds = {key: each.waiting_for for key, each in self._sleepers.items()}
         return {
-            "waiting_for": min(kinds.values(), key=_KINDS.index, default="sleep"),
+            "waiting_for": min(kinds.values(), key=_rank, default="sleep"),
             "question": next((key for key in kinds if kinds[key] == "question"), None),
         }
 
-    def until_due(self, entry: Entry, waiting_for: str) -> Flow[None]:
-        """Returns once the wait may be able to end. Raises `Suspended` otherwise."""
-        activity, sleeper = self._activity, _Sleeper(waiting_for)
+    def until_due(
+        self, entry: Entry, waiting_for: str, stay_until: float | None = None
+    ) -> Flow[None]:
+        """Returns once the wait may be able to end. Raises `Suspended` otherwise.
+
+        A step that waits to start gives `stay_until`. The attempt does not suspend before then.
+        """
+        activity, sleeper = self._activity, _Sleeper(waiting_for, stay_until)
         if not entry.can_pause and activity.busy > 1:
             raise InvalidState("this wait would block the steps in flight; await its async twin")
         with self._lock:
             self._sleepers[entry.row_key] = sleeper
             self._most_sleepers = max(self._most_sleepers, len(self._sleepers))
-            self._poll_after, self._poll_at = _FIRST_POLL, time.monotonic() + _FIRST_POLL
+            self._poll_after = _FIRST_POLL if stay_until is None else _FIRST_POLL_FOR_STEP
+            self._poll_at = time.monotonic() + self._poll_after
+            if self._watcher and stay_until is not None:
+                self._watcher.bell.ring()
         entry.place.branch.is_parked = True
         try:
             with activity.idle():
@@ -94,6 +107,18 @@ class Suspension:
             if not activity.is_suspended:
                 self._remove(entry.row_key)
         activity.require_open()
+
+    def wake(self, row_keys: Iterable[str]) -> None:
+        """These waits may be able to end."""
+        with self._lock:
+            for sleeper in filter(None, map(self._sleepers.get, row_keys)):
+                sleeper.is_due, self._rested = True, 0
+                sleeper.bell.ring()
+
+    def _stay_until(self) -> float | None:
+        """None unless a step waits to start."""
+        times = [each.stay_until for each in list(self._sleepers.values())]
+        return max((each for each in times if each is not None), default=None)
 
     def _becomes_watcher(self, sleeper: _Sleeper) -> bool:
         with self._lock:
@@ -114,7 +139,8 @@ class Suspension:
             if time.monotonic() < self._poll_at:
                 yield Pause(self._poll_at - time.monotonic(), bell)
             else:
-                self._poll_after = min(2 * self._poll_after, _LAST_POLL)
+                longest = _LAST_POLL if self._stay_until() is None else _LAST_POLL_FOR_STEP
+                self._poll_after = min(2 * self._poll_after, longest)
                 next_in = yield from self._poll(is_resting=False)
                 self._poll_at = time.monotonic() + min(self._poll_after, next_in or _LAST_POLL)
             return
@@ -141,10 +167,13 @@ class Suspension:
         allowance = min(replay * _REPLAYS_PER_ATTEMPT, _MAX_SECONDS_PER_ATTEMPT)
         is_worth_it = for_sleep >= _MIN_SECONDS and self._rested_in_all < allowance
         is_ending = self._safe_points.ending or self._safe_points.is_shutting_down
-        if is_ending or not (self._may_wait_in_place and is_worth_it):
+        stays = (self._stay_until() or 0) > time.monotonic()
+        if is_ending or not (self._may_wait_in_place and (is_worth_it or stays)):
             return 0
         next_in = yield from self._poll(is_resting=True)
         pause = min(max(self._rested / 2, _FIRST_REST), _LAST_REST)
+        if stays:
+            return min(next_in or pause, pause)
         only_sleeps = all(each.waiting_for == "sleep" for each in list(self._sleepers.values()))
         if 0 < next_in <= for_sleep - self._rested:
             return min(next_in, _LAST_REST if only_sleeps else pause)
@@ -159,7 +188,9 @@ class Suspension:
                 self._may_wait_in_place = False
                 signals = {k for k, each in self._sleepers.items() if each.waiting_for == "signal"}
                 keys |= set() if is_resting else signals
-            for sleeper in filter(None, map(self._sleepers.get, keys)):
-                sleeper.is_due, self._rested = True, 0
-                sleeper.bell.ring()
+            self.wake(keys)
         return float(reply["next_in_ms"] / 1000 if "next_in_ms" in reply else math.inf)
+
+
+def _rank(kind: str) -> int:
+    return _KINDS.get(kind, len(_KINDS))

@@ -20,7 +20,7 @@ from rtq._replay.digests import digest
 from rtq._replay.entries import Entry
 from rtq._replay.failures import ReplayedFailure
 from rtq._replay.journal import Journal
-from rtq._replay.steps import check_key, check_name
+from rtq._replay.naming import check_key, check_name
 from rtq._store import tasks
 from rtq._store.rows import task_info
 from rtq._store.step_rows import StepRow

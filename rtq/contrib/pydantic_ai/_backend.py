@@ -93,9 +93,9 @@ class StepBackend(DurableOperationBackend[None]):
         journal, subject = runs.context._journal, _subject(params)
         name = clip(printable(f"{self.agent}.{ctx.run_step}.{what}"), units.MAX_NAME)
         args, key = (run.position(ctx), subject), run.key_of(ctx, what, subject)
-        price, deps = cost if is_billed else None, _tools.watch_deps(runs, ctx, is_tool)
+        options, deps = {"cost": cost} if is_billed else {}, _tools.watch_deps(runs, ctx, is_tool)
         try:
-            step = steps.step(journal, name, call, args, key, None, price, run.found_as, deps)
+            step = steps.step(journal, name, call, args, key, None, options, run.found_as, deps)
             stored = await journal.activity.arun(step)
         except StepFailed as failed:
             _errors.raise_under_own_type(failed)

@@ -1,0 +1,47 @@
+-- The tries of steps that hold something while they run, such as a slot or part of a budget.
+--
+-- `tries:<id>` has lines for each, under its step's key. The record's `running_tries` counts them.
+-- A loaded try has those lines as text, its step's `key`, and an `id` that no other running try or
+-- task has.
+local hashes = require("storage.hashes")
+local text = require("storage.text")
+
+local tries = {}
+
+function tries.id_of(task, key)
+  return task.id .. " " .. key
+end
+
+function tries.load(task, key)
+  local lines = task.running_tries and hashes.get("tries:" .. task.id, key)
+  return lines and text.fields(lines, { key = key, id = tries.id_of(task, key) }) or nil
+end
+
+function tries.add(task, try)
+  local key, id = try.key, try.id
+  try.key, try.id = nil, nil
+  hashes.set("tries:" .. task.id, key, text.lines(try))
+  try.key, try.id = key, id
+  task.running_tries = (task.running_tries or 0) + 1
+  task.parts = text.with_word(task.parts, "tries") -- So that release 1.1 erases the key too.
+end
+
+function tries.remove(task, try)
+  hashes.set("tries:" .. task.id, try.key, nil)
+  task.running_tries = task.running_tries + 0 > 1 and task.running_tries - 1 or nil
+end
+
+-- The task's running tries, in the order of their keys. It lacks those that this call has added.
+function tries.all(task)
+  local keys, found = {}, {}
+  for key in pairs(hashes.all("tries:" .. task.id)) do
+    keys[#keys + 1] = key
+  end
+  table.sort(keys)
+  for _, key in ipairs(keys) do
+    found[#found + 1] = tries.load(task, key)
+  end
+  return found
+end
+
+return tries

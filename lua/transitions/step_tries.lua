@@ -1,0 +1,99 @@
+-- A try of a step starts or ends. A try is one call of the step's function. Redis is told of its
+-- start only if the step's options ask for something to be checked or taken first.
+--
+-- Each of `RULES` may have these functions. `terms` and `ending` come from its counterpart in
+-- rtq/_replay/step_rules.py, and `try` is as in storage/tries.lua.
+--
+--   check(task, try, terms, lines)  returns nil to admit the try. Otherwise it returns either
+--                                   `refused`, with whatever its counterpart reads, or a wait:
+--                                   `waiting_for`, which is a kind of `Wait`, its `subject`, and
+--                                   `ends_at`, unless only `waits.wake` ends it
+--   take(task, try, terms, lines)   every rule has admitted the try. What this sets on `try` is
+--                                   stored until the try ends. `lines` would make the step's row
+--   release(task, try, ending)      the try has ended. `ending.outcome` is "completed", the outcome
+--                                   of its error, "cancelled", or "cut_short" if its attempt ended
+--   stop_waiting(task, key)         the handler has cancelled a step that may have been waiting
+local step_cost = require("transitions.step_cost")
+local text = require("storage.text")
+local tries = require("storage.tries")
+local tx = require("storage.transaction")
+local waits = require("scheduling.waits")
+
+local RULES = { step_cost }
+
+-- The end of an attempt releases all its tries in one call, so their number has a bound. Steps
+-- inside steps have room beyond it, or they could wait for ever for the steps around them.
+local MAX_RUNNING, MAX_RUNNING_INSIDE, ROOM_WAIT_MS = 1000, 2000, 500
+
+local step_tries = {}
+
+local function tell_rules(event, ...)
+  for _, rule in ipairs(RULES) do
+    if rule[event] then
+      rule[event](...)
+    end
+  end
+end
+
+local function first_objection(task, try, terms, lines)
+  if (task.running_tries or 0) + 0 >= (terms.within and MAX_RUNNING_INSIDE or MAX_RUNNING) then
+    return { waiting_for = "sleep", ends_at = tx.now + ROOM_WAIT_MS }
+  end
+  for _, rule in ipairs(RULES) do
+    local objection = rule.check and rule.check(task, try, terms, lines)
+    if objection then
+      return objection
+    end
+  end
+end
+
+local function release(task, try, ending)
+  tries.remove(task, try)
+  tell_rules("release", task, try, ending)
+  tx.work_done = tx.work_done + 1
+end
+
+-- The reply has `go`, or `refused`, or `waiting_for` and perhaps `wait_ms`. If it has none of
+-- those, the attempt must ask again.
+function step_tries.start(task, key, lines, terms, is_new)
+  local earlier = tries.load(task, key)
+  if not is_new then
+    return { go = earlier and 1 }
+  elseif earlier then -- Release 1.1 ended its attempt, and knew nothing of it.
+    release(task, earlier, { outcome = "cut_short" })
+  end
+  local try = { key = key, id = tries.id_of(task, key), attempt = task.attempt, at = tx.now }
+  local objection = first_objection(task, try, terms, lines)
+  if objection and not objection.refused then
+    waits.add_try(task, key, objection, text.fields(lines).name)
+    local wait_ms = objection.ends_at and math.max(objection.ends_at - tx.now, 0)
+    return { waiting_for = objection.waiting_for, wait_ms = wait_ms }
+  end
+  waits.remove_try(task, key)
+  if objection then
+    return objection
+  end
+  tell_rules("take", task, try, terms, lines)
+  tries.add(task, try)
+  return { go = 1 }
+end
+
+function step_tries.finish(task, key, ending)
+  local try = tries.load(task, key)
+  if try then
+    release(task, try, ending)
+  elseif ending.outcome == "cancelled" then
+    waits.remove_try(task, key)
+    tell_rules("stop_waiting", task, key)
+  end
+end
+
+-- The attempt has ended while these tries ran. `outcome` is the attempt's.
+function step_tries.cut_short(task, outcome)
+  for _, try in ipairs(tries.all(task)) do
+    release(task, try, { outcome = "cut_short", attempt_outcome = outcome })
+  end
+  task.running_tries = nil
+end
+
+return step_tries

@@ -1,0 +1,56 @@
+"""How a step's options take part in its tries. A try is one call of the step's function.
+
+Each option has a `Rule` in a file of its own, and steps.py lists them. What a rule puts in a try's
+terms goes to its counterpart in lua/transitions/step_tries.lua.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from rtq._attempts.reports import Report
+from rtq._calls.option_kinds import Checked
+from rtq._replay.entries import Entry
+from rtq._replay.journal import Journal
+
+
+@dataclass(slots=True)
+class TryEnd:
+    """How a try has ended, and what is to be written about it."""
+
+    result: Any = None
+    error: Exception | None = None
+    report: Report | None = None
+    """How `error` would end the attempt."""
+    terms: dict[str, object] = field(default_factory=dict)
+    """For the Lua's rules, which also get the `outcome` and the fields of `report`."""
+    row: dict[str, object] = field(default_factory=dict)
+    """Fields for the step's row."""
+    tries_again: bool = False
+    is_final: bool = False
+    """If the error escapes from the handler, the task fails at once."""
+
+
+class Rule:
+    """A step has one of these only if it has one of the rule's `options`."""
+
+    options: ClassVar[tuple[str, ...]]
+    """Their stored names."""
+
+    def __init__(self, journal: Journal, entry: Entry, settings: Checked) -> None:
+        self.journal, self.entry, self.settings = journal, entry, settings
+
+    def start_terms(self) -> dict[str, object]:
+        """What Redis must check or take before a try. If no rule has any, it is not asked."""
+        return {}
+
+    def error_for(self, refusal: dict[str, Any]) -> Exception | None:
+        """The step's final error, if this rule's counterpart has refused the try."""
+        return None
+
+    def end_try(self, end: TryEnd) -> None:
+        """Add to what is written now that the function has returned or raised."""
+
+    def after_stored(self) -> None:
+        """The step's result or error is about to reach the handler. This may raise instead."""

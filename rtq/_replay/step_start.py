@@ -1,0 +1,56 @@
+"""Asking Redis to start a try of a step, and waiting until it may."""
+
+from __future__ import annotations
+
+import math
+import time
+from typing import Any
+
+from rtq._attempts import writes
+from rtq._calls.calls import lines
+from rtq._connections.ops import text
+from rtq._replay.activity import Flow, Pause
+from rtq._replay.entries import Entry
+from rtq._replay.journal import Journal
+
+IN_PLACE_SECONDS = 2.0
+"""A step that must wait for longer suspends its task."""
+_FIRST_PAUSE_SECONDS, _LAST_PAUSE_SECONDS = 0.02, 0.5
+# The time that Redis takes to answer must not turn a wait of two seconds into a suspension.
+_SLACK_SECONDS = 0.25
+
+
+def start_try(journal: Journal, entry: Entry, terms: dict[str, object]) -> Flow[dict[str, Any]]:
+    """Returns Redis's reply once that is no longer to wait: it has `go`, or else `refused`."""
+    began = time.monotonic()
+    while True:
+        journal.running[entry.row_key] = entry  # The try has begun once Redis has this write.
+        start = writes.StartTry(entry.row_key, entry.lines(journal.build), lines(terms))
+        reply = yield from journal.writer.write(start)
+        if "go" in reply or "refused" in reply:
+            return reply
+        journal.safe_points.end_step(entry)
+        if "waiting_for" in reply:
+            seconds = reply["wait_ms"] / 1000 if "wait_ms" in reply else None
+            yield from _wait(journal, entry, text(reply["waiting_for"]), seconds, began)
+        yield from journal.before_work(entry)
+
+
+def _wait(
+    journal: Journal, entry: Entry, waiting_for: str, seconds: float | None, began: float
+) -> Flow[None]:
+    """Returns when it is worth asking again. With no `seconds`, the wait ends when it is woken."""
+    waited = time.monotonic() - began
+    # A suspension would end the step around this one. And a sync call on an event loop keeps the
+    # other steps there from finishing, which a suspension waits for.
+    if entry.outer or not (entry.can_pause or journal.activity.busy == 1):
+        pause = min(max(waited / 2, _FIRST_PAUSE_SECONDS), _LAST_PAUSE_SECONDS)
+        yield Pause(min(pause, math.inf if seconds is None else seconds))
+        return
+    is_short = waited + (seconds or 0) <= IN_PLACE_SECONDS + _SLACK_SECONDS / 2
+    if is_short and not entry.can_pause:
+        yield Pause(_FIRST_PAUSE_SECONDS if seconds is None else seconds)
+        return
+    journal.save_effects()
+    stay_until = began + IN_PLACE_SECONDS + _SLACK_SECONDS if is_short else 0
+    yield from journal.suspension.until_due(entry, waiting_for, stay_until)
