@@ -178,7 +178,29 @@ function tasks.take_unique(id, key)
   hashes.set("unique", key, id)
 end
 
+-- A debounced task takes over the key of the task that it waits for. Until that one finishes, it
+-- holds the key with this suffix instead, which no user's key has. So it can still be found if the
+-- later task is cancelled, and no release frees the later task's key when the earlier one ends.
+local OVERTAKEN = "\t"
+
+function tasks.overtaken_holder(key)
+  return tasks.unique_holder(key .. OVERTAKEN)
+end
+
+function tasks.overtake_unique(task)
+  local earlier = tasks.overtaken_holder(task.unique)
+  if earlier then -- `task` waits for that one, so waiting for `task` is enough.
+    tasks.load(earlier).unique = nil
+  end
+  task.unique = task.unique .. OVERTAKEN
+  tasks.take_unique(task.id, task.unique)
+end
+
 function tasks.free_unique(key)
+  local overtaken = string.sub(key, -1) == OVERTAKEN and hashes.get("unique", key)
+  if overtaken then -- A retry must compete for the key itself.
+    tasks.load(overtaken).unique = string.sub(key, 1, -2)
+  end
   hashes.set("unique", key, nil)
 end
 

@@ -4,6 +4,7 @@
 -- parents. Calls with the same lane and options share a template, which is worked out once.
 local budgets = require("transitions.budgets")
 local counters = require("storage.counters")
+local debounce = require("transitions.debounce")
 local expiries = require("scheduling.expiries")
 local finish = require("transitions.finish")
 local link_parents = require("transitions.link_parents")
@@ -20,6 +21,7 @@ local tx = require("storage.transaction")
 -- until the batch has ended or been sent again. Follow-ups may have to wait for a worker.
 local ALIAS_MS, FOLLOWUP_ALIAS_MS = 3600 * 1000, 7 * 24 * 3600 * 1000
 local WITH_PARENTS = "\nhas_parents 1\nawaiting 1\nholding 1"
+local WHEN_PARENT_ENDS = WITH_PARENTS .. "\non_parent_failure run"
 
 local create = { CALL_WIDTH = 5 }
 
@@ -27,8 +29,9 @@ local create = { CALL_WIDTH = 5 }
 local function new_template(lane_id, lines)
   local record = text.fields(lines, { lane = lane_id, enqueued_at = tx.now })
   local plan = record.run and { id = record.run, budget = record.run_budget }
-  if record.delay_ms then
-    record.not_before = math.max(record.not_before or 0, tx.now + record.delay_ms)
+  if record.delay_ms or record.debounce_ms then
+    local wait_ms = math.max(record.delay_ms or 0, record.debounce_ms or 0)
+    record.not_before = math.max(record.not_before or 0, tx.now + wait_ms)
   end
   if record.expires_ms then
     record.expires_at = tx.now + record.expires_ms
@@ -56,6 +59,10 @@ local function template_for(templates, lane_id, lines)
   return template
 end
 
+local function set_alias(id, holder, origin)
+  strings.set_expiring("alias", id, holder, origin and FOLLOWUP_ALIAS_MS or ALIAS_MS)
+end
+
 -- Give a call its unique key. If the key is taken, return the id of its holder instead. A repeat of
 -- the call gets the same answer, even if the holder has finished since.
 local function take_unique(id, key, origin)
@@ -65,12 +72,28 @@ local function take_unique(id, key, origin)
   end
   local holder = tasks.unique_holder(key)
   if holder then
-    local lifetime_ms = origin and FOLLOWUP_ALIAS_MS or ALIAS_MS
-    strings.set_expiring("alias", id, holder, lifetime_ms)
+    set_alias(id, holder, origin)
   else
     tasks.take_unique(id, key)
   end
   return holder
+end
+
+-- Like `take_unique`, but it may also return a task to wait for (see debounce.lua). A repeat
+-- changes nothing even if its holder has gone, since its arguments may be older than those that
+-- wait now. Spawns and follow-ups are never repeated.
+local function take_debounced(id, payload, record, origin)
+  local earlier = not origin and strings.get_expiring("alias", id)
+  if earlier then
+    return earlier
+  end
+  local holder, ahead = debounce.meet(payload, record)
+  if holder then
+    set_alias(id, holder, origin)
+  else
+    tasks.take_unique(id, record.unique)
+  end
+  return holder, ahead
 end
 
 local function join_run(task, id, budget)
@@ -138,7 +161,15 @@ function create.tasks(calls, limit, origin)
     end
     local template = template_for(templates, lane_id, lines)
     local is_new, unique = not tasks.load(id), template.record.unique
-    local holder = is_new and unique and take_unique(id, unique, origin)
+    local holder, ahead
+    if is_new and unique and template.record.debounce_ms and after == "" then
+      holder, ahead = take_debounced(id, payload, template.record, origin)
+      if ahead then
+        after, template = ahead, template_for(templates, lane_id, lines .. WHEN_PARENT_ENDS)
+      end
+    elseif is_new and unique then
+      holder = take_unique(id, unique, origin)
+    end
     if holder then
       holders[#holders + 1], holders[#holders + 2] = id, holder
     elseif is_new then

@@ -29,7 +29,8 @@ end
 
 -- Returns the task for the call, and whether it is new. At a cap, it fails the spawner instead.
 local function find_or_create(task, call)
-  local id, unique = call[1], text.fields(call[4]).unique
+  local id, options = call[1], text.fields(call[4])
+  local unique = not options.debounce_ms and options.unique -- A debounced call must reach `create`.
   local found = tasks.load(id) or unique and tasks.load(tasks.unique_holder(unique) or id)
   if found then
     return found, false

@@ -110,7 +110,10 @@ class Call(Generic[R_co]):
     def __init__(self, template: Template, payload: bytes, id: str | None = None) -> None:
         self._template = template
         self._payload = payload
-        self._id: str = id or template.options.get("id") or os.urandom(10).hex()
+        options = template.options
+        self._id: str = id or options.get("id") or os.urandom(10).hex()
+        if ("debounce_ms" in options or "max_debounce_ms" in options) and not template.by_name:
+            task_options.require_sound_debounce(options)
 
     @property
     def id(self) -> str:

@@ -66,6 +66,17 @@ class Options(TypedDict, total=False):
         default="finished", see="workflows.md#enqueueing-once",
         implied=lambda declared: "finished" if declared.get("unique") else None,
     )]
+    debounce: Annotated[Duration | None, Option(
+        kinds.Length(), AT_LEAST,
+        "With unique: each enqueue replaces the waiting task's arguments, and it waits this long.",
+        see="workflows.md#debounce",
+    )]
+    max_debounce: Annotated[Duration | None, Option(
+        kinds.Length(), AT_LEAST,
+        "The longest that enqueues may postpone the task. By default, ten times debounce.",
+        see="workflows.md#debounce",
+        implied=lambda declared: 10 * (declared.get("debounce_ms") or 0) or None,
+    )]
     delay: Annotated[Duration | None, Option(
         kinds.Length(may_be_zero=True), AT_LEAST,
         "How long the task waits before it may start, such as 90s or 1h30m.",
@@ -163,6 +174,12 @@ DEFAULT_MAX_STEPS: int = OPTIONS["max_steps"].default
 OUTSIDE_RECORD = {"queue", "priority", "needs", "id", "after"}
 """These go into a call's lane, id or parents. The others are fields of the task's record."""
 
+_GATES_AND_ENDS = (
+    ("delay_ms", "expires_ms"),
+    ("debounce_ms", "expires_ms"),
+    ("not_before", "expires_at"),
+)
+
 # What other tools call these options, in lower case and with no separators.
 _OTHER_NAMES = {
     "retries": "max_failures",
@@ -214,12 +231,31 @@ def check_typed(typed: Mapping[str, object], label: Callable[[str], str] = str) 
 
 
 def _require_time_to_start(options: Checked) -> None:
-    for gate, end in (("delay_ms", "expires_ms"), ("not_before", "expires_at")):
+    for gate, end in _GATES_AND_ENDS:
         if options.get(gate) and options.get(end) and options[end] <= options[gate]:
             raise InvalidInput(
                 f"expires must be later than {gate.removesuffix('_ms')}, or the task could never "
                 "start; a duration counts from the enqueue"
             )
+
+
+def require_sound_debounce(options: Checked) -> None:
+    """For a call's final options, since a handler may declare `debounce` and a call its key."""
+    if "debounce_ms" not in options and options.get("max_debounce_ms"):
+        raise InvalidInput("max_debounce goes with debounce")
+    if not (wait_ms := options.get("debounce_ms")):
+        return
+    if not options.get("unique"):
+        raise InvalidInput("debounce needs unique, the key of the enqueues that replace each other")
+    if (options.get("max_debounce_ms") or wait_ms) < wait_ms:
+        raise InvalidInput("max_debounce must be at least as long as debounce")
+    for name, why in {
+        "approval": "an enqueue could replace arguments that a person has approved",
+        "after": "a waiting task cannot take a later enqueue's parents",
+        "unique_until": "a debounced task keeps its key, so that the next one waits for it",
+    }.items():
+        if options.get(name):
+            raise InvalidInput(f"debounce cannot go with {name}: {why}")
 
 
 def layer(base: Checked, over: Checked) -> Checked:

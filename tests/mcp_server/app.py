@@ -60,6 +60,10 @@ def chatter(lines):
     return "r" * 40_000
 
 
+@app.task(unique="index", debounce="1m")
+def reindex(): ...
+
+
 @app.task(
     approval=True,
     budget=5,

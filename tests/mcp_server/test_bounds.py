@@ -51,11 +51,13 @@ TIGHTER = {
     "unique_until": "finished",
     "on_failure": "listen",
 }
+# `guarded` needs approval, which cannot go with these. They have a test of their own.
+DEBOUNCING = {"debounce", "max_debounce"}
 HARMLESS = {"priority", "id", "not_before", "after", "on_parent_failure"}
 
 
 def test_every_option_has_been_thought_about():
-    assert LOOSER.keys() == TIGHTER.keys() == set(options.NAMES) - HARMLESS
+    assert LOOSER.keys() == TIGHTER.keys() == set(options.NAMES) - HARMLESS - DEBOUNCING
 
 
 @pytest.mark.slow
@@ -69,6 +71,12 @@ def test_no_option_can_be_loosened(either, option):
     ]
     for plan in plans[:1] if option == "unique" else plans:
         assert f": {option} must be " in either.refusal("submit", plan=plan)
+
+
+@pytest.mark.usefixtures("nothing_is_written")
+@pytest.mark.parametrize("loose", [{"debounce": "59s"}, {"max_debounce": "9m"}])
+def test_a_debounce_cannot_be_shortened(plain, loose):
+    assert "must be at least" in plain.refusal("submit", plan=[{"handler": "reindex", **loose}])
 
 
 def test_every_option_can_be_tightened(fleet, plain):

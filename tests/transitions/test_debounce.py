@@ -1,0 +1,120 @@
+"""A burst of enqueues makes one task, with the last arguments."""
+
+import pytest
+
+import rtq
+from rtq._store import enqueue
+from tests.support.rig import waits
+
+
+@pytest.fixture
+def index(rig):
+    return rig.job.using(unique="doc 7", debounce="100s")
+
+
+def test_quick_edits_make_one_task_with_the_last_edit(rig, index):
+    ids = set()
+    for edit in range(24):
+        ids.add((task := index.enqueue(edit)).id)
+        rig.advance(30)
+        assert rig.claim() == []
+    rig.advance(71)
+    assert (rig.drain(), task.info().args) == ([*ids], [23])
+
+
+@pytest.mark.parametrize(("longest", "edits"), [(None, 12), ("200s", 3)])
+def test_endless_edits_postpone_it_only_until_max_debounce(rig, index, longest, edits):
+    for edit in range(edits):
+        assert rig.claim() == []
+        task = index.using(max_debounce=longest).enqueue(edit)
+        rig.advance(90)
+    rig.one(task)
+
+
+def test_an_enqueue_after_the_claim_makes_a_task_that_waits_through_retries(rig, index):
+    first = index.enqueue(1)
+    rig.advance(101)
+    claim = rig.one(first)
+    second = index.enqueue(2)
+    rig.fail(claim)
+    assert index.enqueue(3).id == second.id != first.id
+    rig.advance(101)
+    assert waits(second) == [("parent", first.id)]
+    rig.kill(first)
+    with pytest.raises(rtq.InvalidState, match=f"unique key that task {second.id}"):
+        first.retry()
+    rig.one(second)
+    assert (first.info().args, second.info().args) == ([1], [3])
+
+
+def test_cancelling_the_waiting_task_lets_no_later_one_overlap(rig, index):
+    first = index.enqueue(1)
+    rig.advance(101)
+    claim = rig.one(first)
+    index.enqueue(2).cancel()
+    third = index.enqueue(3)
+    rig.advance(101)
+    assert rig.claim() == []
+    rig.complete(claim)
+    rig.one(third)
+
+
+def test_an_enqueue_that_is_sent_again_does_not_undo_a_newer_one(rig, index):
+    calls = [index.prepare(edit) for edit in range(3)]
+    (id,) = set(rig.run(enqueue.enqueue(calls)))
+    assert rig.run(enqueue.enqueue(calls[:2])) == [id, id]
+    assert rig.app.get(id).info().args == [2]
+    rig.advance(101)
+    rig.drain()
+    assert rig.run(enqueue.enqueue(calls[1:2])) == [id]
+    assert rig.app.counts()["pending"] == 0
+
+
+def test_the_last_enqueue_sets_the_expiry_and_the_headers(rig, index):
+    index.using(expires="150s", headers={"editor": "ann"}).enqueue(1)
+    rig.advance(90)
+    task = index.using(expires="150s", headers={"editor": "bob"}).enqueue(2)
+    rig.advance(101)
+    rig.tidy()
+    rig.one(task)
+    assert task.info().headers == {"editor": "bob"}
+
+
+def test_another_handlers_or_tenants_task_keeps_its_arguments(rig, index):
+    other = rig.other.using(unique="doc 7", debounce="100s")
+    tasks = [index.enqueue(1), other.enqueue(2), other.using(tenant="acme").enqueue(3)]
+    rig.advance(101)
+    assert rig.drain() == [task.id for task in tasks]
+    assert [task.info().args for task in tasks] == [[1], [2], [3]]
+
+
+def test_spawns_and_follow_ups_are_debounced_too(app, sandbox):
+    indexed = []
+    index = app.task(name="index", unique="doc", debounce="5s")(lambda edit: indexed.append(edit))
+
+    @app.task
+    def edit(how):
+        for number in range(3):
+            getattr(rtq.current(), how)(index.prepare([how, number]))
+
+    for how in "spawn", "then":
+        edit.enqueue(how)
+        sandbox.drain(skip_waits=True)
+    assert indexed == [["spawn", 2], ["then", 2]]
+
+
+@pytest.mark.parametrize(
+    ("options", "problem"),
+    [
+        ({"debounce": 5}, "debounce needs unique"),
+        ({"max_debounce": 5, "unique": "k"}, "max_debounce goes with debounce"),
+        ({"debounce": 5, "max_debounce": 4, "unique": "k"}, "at least as long"),
+        ({"debounce": 5, "unique": "k", "approval": True}, "cannot go with approval"),
+        ({"debounce": 5, "unique": "k", "after": "a"}, "cannot go with after"),
+        ({"debounce": 5, "unique": "k", "unique_until": "started"}, "cannot go with unique_until"),
+        ({"debounce": 5, "unique": "k", "expires": 5}, "expires must be later than debounce"),
+    ],
+)
+def test_options_that_would_lose_an_enqueue_are_refused(app, options, problem):
+    with pytest.raises(rtq.InvalidInput, match=problem):
+        app.task(name="index")(lambda: None).using(**options).prepare()
