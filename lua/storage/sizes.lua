@@ -74,6 +74,7 @@ local function lasting_bytes(task)
   return length("result", task)
     + (task.has_history and list_bytes("history", task) or 0)
     + (task.has_notes and list_bytes("notes", task) or 0)
+    + (task.undo_bytes or 0)
     + BYTES_PER_ITEM * items
 end
 

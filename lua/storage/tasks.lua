@@ -18,6 +18,7 @@ local NUMBERS = {
   "outage_claim_ticket", "outage_ticket", "blocked_until", "held_at", "held_attempt",
   "link_from", "notify_from", "release_from", "recheck_from", "forget_from", "subtasks_from",
   "stream_cursor", "stream_trimmed", "oldest_failures",
+  "undo_count", "undo_bytes", "undone_from", "guarded_steps",
 }
 -- stylua: ignore
 local COUNTS = {
@@ -83,6 +84,7 @@ tasks.PARTS = {
   subtasks = { type = "zset", flag = "has_subtasks" },
   tries = { type = "hash", flag = "running_tries" },
   waited_by = { type = "zset", flag = "parts" },
+  undos = { type = "hash", flag = "undo_count" },
   signals = { type = "hash", flag = "has_signals" },
   stream = { type = "zset", flag = "stream_cursor" },
   printed = { type = "zset", flag = "stream_cursor" },

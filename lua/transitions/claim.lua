@@ -14,6 +14,7 @@ local resources = require("scheduling.resources")
 local runs = require("storage.runs")
 local selection = require("scheduling.selection")
 local states = require("storage.states")
+local steps = require("storage.steps")
 local streams = require("storage.streams")
 local strings = require("storage.strings")
 local tasks = require("storage.tasks")
@@ -156,6 +157,17 @@ local function start_first(task)
   return true
 end
 
+-- Release 1.1 retries a task even after its undos. Returns whether the task may start, which needs
+-- a retry that forgot the undone steps. Otherwise it is cancelled again.
+local function start_after_undos(task)
+  if task.undoing or task.undone_from and steps.has_number(task, task.undone_from) then
+    finish.cancel_taken(task)
+    return false
+  end
+  task.undone_from = nil
+  return true
+end
+
 -- This is `batch:take` (see scheduling/selection.lua).
 local function take(batch, lane, ids, count)
   local sums, claimed, used = counters.of(lane.queue), 0, 0
@@ -171,6 +183,7 @@ local function take(batch, lane, ids, count)
     if
       is_ready
       and (not (task.expires_at or task.unique_until) or start_first(tasks.load(id)))
+      and (not task.needs_from_step or start_after_undos(tasks.load(id)))
       and (not task.run or start_in_run(tasks.load(id)))
     then
       open_attempt(batch, id, task, lane)

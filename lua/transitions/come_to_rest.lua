@@ -1,11 +1,18 @@
--- A task with `awaits_rest` has changed. If it is now at rest, release what waited for that.
--- storage/rest.lua says what that means.
+-- A task with `awaits_rest` has changed. Go on with its undos, and once it is at rest, release what
+-- waited for that. storage/rest.lua says what that means.
 local rest = require("storage.rest")
+local undo = require("transitions.undo")
 
--- Returns true, since nothing is left for the backlog: the task returns there when it changes.
+-- Returns whether nothing more can be done now. The task returns to the backlog when it changes.
 return function(task)
-  if rest.is_reached(task) then
-    rest.stop_awaiting(task)
+  if rest.has_stopped(task) and not rest.is_reached(task) and not undo.advance(task) then
+    return false
+  elseif not rest.is_reached(task) then
+    return true
+  end
+  rest.stop_awaiting(task)
+  if task.undoes then
+    undo.release_next(task)
   end
   return true
 end

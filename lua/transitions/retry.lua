@@ -37,6 +37,18 @@ local function obstacle_to_choice(task, options)
   return options.choice and not task.can_choose and "no_choice"
 end
 
+-- A replay must not go on from the result of a step that has been undone.
+local function obstacle_in_steps(task, from_step)
+  if task.undoing then
+    return "undoing", task.undoing
+  elseif task.undone_from and (from_step or math.huge) > task.undone_from then
+    return "undone", task.undone_from
+  elseif from_step and task.guarded_steps and task.revoked then
+    return "still_stopping" -- The step in flight would be stored after the others were forgotten.
+  end
+  return task.needs_from_step and not from_step and "needs_from_step"
+end
+
 local function obstacle(task, options, waits_anew)
   local refusal, subject = obstacle_to_choice(task, options)
   if refusal then
@@ -55,8 +67,10 @@ local function obstacle(task, options, waits_anew)
     return "no_step", options.from_step
   elseif task.index == "held" then
     return nil
-  elseif task.needs_from_step and not options.from_step then
-    return "needs_from_step"
+  end
+  refusal, subject = obstacle_in_steps(task, tonumber(options.from_step))
+  if refusal then
+    return refusal, subject
   end
   if not waits_anew then
     reconsider_parents(task)
@@ -80,7 +94,7 @@ end
 
 local function rewind(task, from_step)
   task.forget_from = math.min(from_step + 0, task.forget_from or math.huge)
-  task.rewound_after, task.needs_from_step = task.attempt, nil
+  task.rewound_after, task.needs_from_step, task.undone_from = task.attempt, nil, nil
   finish.stop_steps(task)
   holds.resolve(task)
   backlog.add(task.id)
@@ -102,7 +116,8 @@ end
 -- Refusals: "wrong_state", state | "forgotten", spawner | "run_cancelled", run |
 -- "parent_failed", root cause | "unique_taken", holder | "budget_too_low", spent |
 -- "needs_from_step" | "not_held", state | "other_cause", its cause | "no_choice" |
--- "run_expired", run | "trimmed" | "no_step", its number
+-- "run_expired", run | "trimmed" | "no_step", its number | "still_stopping" |
+-- "undoing", the undo that is under way | "undone", the number of the oldest undone step
 return function(task, options)
   local waits_anew = must_wait_anew(task, options)
   local refusal, subject = obstacle(task, options, waits_anew)

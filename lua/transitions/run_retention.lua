@@ -114,7 +114,8 @@ local function review_member(run, id)
   run.bytes, run.trimmable_bytes = run.bytes + bytes, run.trimmable_bytes + trimmable
   run.ended_at = math.max(run.ended_at, task.finished_at or tx.now)
   run.unexpired = run.unexpired + (task.index == "kept" and 0 or 1)
-  if task.needs_from_step and states.is_unhandled(task) or measure.blocks_a_retry(task) then
+  local awaits_a_person = task.needs_from_step and task.state == "failed"
+  if awaits_a_person and states.is_unhandled(task) or measure.blocks_a_retry(task) then
     run.has_failed = run.has_failed or not task.trimmed and "1" or nil
   end
 end

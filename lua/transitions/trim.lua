@@ -7,6 +7,7 @@ local tasks = require("storage.tasks")
 local STAYS = {
   result = true, history = true, notes = true,
   signals = true, -- It has the keys of the signals that were sent, which go on deduplicating.
+  undos = true, -- They are still to be enqueued.
   -- These tie it to other tasks.
   parents = true, awaited = true, broken = true, unlinked = true, staged = true, staged_ids = true,
   subtasks = true, waited_by = true,
