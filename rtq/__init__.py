@@ -46,6 +46,7 @@ from rtq._models.tasks import (
     TaskInfo,
     Wait,
 )
+from rtq._models.usage import UsageRow
 
 if TYPE_CHECKING:
     from rtq._api.context import Context
@@ -99,6 +100,7 @@ __all__ = [
     "TaskInfo",
     "TaskNotFound",
     "Unavailable",
+    "UsageRow",
     "Wait",
     "WaitTimeout",
     "current",

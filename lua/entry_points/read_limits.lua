@@ -5,13 +5,15 @@
 --   name, declared_as
 --   running   the weight of its running tasks
 --   waiting   set if tasks wait for its limits
---   concurrency; rate, period_ms, rate_used; budget_millionths, budget_period_ms, spent_millionths
+--   concurrency; rate, period_ms, rate_used; budget, budget_period_ms, spent
 --             for each of these limits that it has
+--   resets_at if that budget is monthly
 local entry_point = require("entry_point")
 local indexes = require("storage.indexes")
 local limits = require("scheduling.limits")
 local names = require("storage.names")
 local rates = require("scheduling.rates")
+local resource_budgets = require("scheduling.resource_budgets")
 local resources = require("scheduling.resources")
 local text = require("storage.text")
 local timers = require("scheduling.timers")
@@ -35,7 +37,7 @@ end
 return entry_point.read(function(args)
   local rows = {}
   for i, name in ipairs(args[1] and args or some_in_use()) do
-    local options = resources.options(name)
+    local options, budget = resources.options(name), resource_budgets.tightest(name) or {}
     rows[i] = text.named({
       name = name,
       declared_as = options.declared_as,
@@ -45,11 +47,10 @@ return entry_point.read(function(args)
       rate = options.rate,
       period_ms = options.period_ms,
       rate_used = options.rate and rates.used(name),
-      budget_millionths = options.budget_millionths
-        and string.format("%.0f", options.budget_millionths),
-      budget_period_ms = options.budget_period_ms,
-      spent_millionths = options.budget_millionths
-        and string.format("%.0f", limits.spent_millionths(name)),
+      budget = budget.budget,
+      budget_period_ms = budget.period_ms,
+      spent = budget.spent,
+      resets_at = budget.resets_at,
     })
   end
   return rows

@@ -10,6 +10,7 @@ local limits = require("scheduling.limits")
 local names = require("storage.names")
 local newcomers = require("scheduling.newcomers")
 local reservations = require("scheduling.reservations")
+local resource_budgets = require("scheduling.resource_budgets")
 local resources = require("scheduling.resources")
 local routes = require("scheduling.routes")
 local sorted_sets = require("storage.sorted_sets")
@@ -163,7 +164,7 @@ local function of_needs(lane, rank, task)
   for _, need in ipairs(lane.needs) do
     local breaker, is_probing = of_breaker(need)
     found[#found + 1], wants_probe = breaker, wants_probe or is_probing and need or nil
-    if limits.is_shared(need) or resources.options(need).budget_millionths then
+    if limits.is_shared(need) or resource_budgets.exists(need) then
       task, rank = task or next_task(lane), rank or lanes.rank_of(lane)
       found[#found + 1] = of_limit(lane, need, task, rank)
     end

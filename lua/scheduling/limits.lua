@@ -1,19 +1,19 @@
 -- Fleet-wide limits: concurrency, rates and budgets per period. An idle resource has no keys.
 --
 -- The set `slots:<name>` has the running tasks. The hash `weights:<name>` has each one's weight
--- above 1, and under "" the sum of those. `spending:<name>` is a window of spends, in millionths.
+-- above 1, and under "" the sum of those. For budgets, see resource_budgets.lua.
 local cache = require("storage.cache")
 local digits = require("storage.digits")
 local hashes = require("storage.hashes")
 local names = require("storage.names")
 local rates = require("scheduling.rates")
+local resource_budgets = require("scheduling.resource_budgets")
 local resources = require("scheduling.resources")
 local sets = require("storage.sets")
 local text = require("storage.text")
 local timers = require("scheduling.timers")
 local tokens = require("storage.tokens")
 local tx = require("storage.transaction")
-local windows = require("storage.windows")
 
 local limits = {}
 
@@ -65,10 +65,6 @@ function limits.holders(name, count)
   return tx.read("SRANDMEMBER", "slots:" .. name, count)
 end
 
-function limits.spent_millionths(name)
-  return windows.load("spending", name).total
-end
-
 -- A weight above the limit counts as the whole limit, or its task could never start.
 local function capped(weight, reserved, limit)
   return math.min(weight, limit) + math.min(reserved, limit)
@@ -78,8 +74,8 @@ end
 -- "budget", "concurrency", "rate" or nil. For a budget or a rate, it also returns until when.
 function limits.reached(name, weight, reserved)
   local options = resources.options(name)
-  local budget, slots, rate = options.budget_millionths, options.concurrency, options.rate
-  local free_at = budget and windows.falls_at(windows.load("spending", name), budget)
+  local slots, rate = options.concurrency, options.rate
+  local free_at = resource_budgets.exists(name) and resource_budgets.passed_until(name)
   if free_at then
     return "budget", free_at
   elseif slots and limits.slots_used(name) + capped(weight, reserved, slots) > slots then
@@ -124,15 +120,6 @@ function limits.correct(task, name, amount)
   rates.correct(name, weight, before, amount, tokens.claim_of(task).at)
   if amount < before then
     announce_room(name)
-  end
-end
-
-function limits.spend(name, millionths)
-  local options = resources.options(name)
-  if options.budget_millionths and millionths > 0 then
-    local window = windows.load("spending", name)
-    windows.add(window, millionths, options.budget_period_ms)
-    windows.save(window)
   end
 end
 

@@ -1,10 +1,12 @@
 -- The options in force for a resource, by its name or by a pattern with one `*`.
 --
 -- They are worked out when declarations change (see transitions/settle_resources.lua), so a claim
--- reads one entry however many apps there are.
+-- reads one entry however many apps there are. Limits that were set at run time then replace
+-- declared ones (see overrides.lua).
 local declarations = require("storage.declarations")
 local defaults = require("storage.defaults")
 local hashes = require("storage.hashes")
+local overrides = require("scheduling.overrides")
 local patterns = require("scheduling.patterns")
 local safest = require("scheduling.safest")
 local text = require("storage.text")
@@ -73,6 +75,7 @@ resources.options = tx.memo(function(name)
   elseif fields and not options.settled then
     apply_declarations(options, name)
   end
+  overrides.apply(options, name, declared_as)
   return setmetatable(options, DEFAULTS)
 end)
 

@@ -38,6 +38,7 @@ function safest.limits(list, into)
   into.rate, into.period_ms = per_period(list, "rate", "period_ms")
   into.budget_millionths, into.budget_period_ms =
     per_period(list, "budget_millionths", "budget_period_ms")
+  into.monthly_millionths = extreme(math.min, list, "monthly_millionths")
   into.stop_on_partition = extreme(math.max, list, "stop_on_partition")
   return into
 end

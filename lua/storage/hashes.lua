@@ -6,6 +6,13 @@ local MAX_PACKED_FIELDS = 32
 
 local hashes = {}
 
+-- For each key that expires, its lifetime. This is written after the changes below.
+local get_lifetimes = tx.table(function(lifetimes, prefix)
+  for key, lifetime_ms in next, lifetimes do
+    tx.send("PEXPIRE", prefix .. key, digits[lifetime_ms])
+  end
+end)
+
 -- For each key, the new value of each changed field, or false if it is removed.
 local get_changes, read_changes = tx.table(function(keys)
   for key, changes in next, keys do
@@ -58,6 +65,10 @@ function hashes.set(key, field, value)
   local keys = get_changes()
   keys[key] = keys[key] or {}
   keys[key][field] = type(value) == "number" and digits[value] or value or false
+end
+
+function hashes.expire(key, lifetime_ms)
+  get_lifetimes()[key] = lifetime_ms
 end
 
 function hashes.delete(key)

@@ -30,7 +30,7 @@ end
 function windows.save(window, lifetime_ms)
   local words = { string.format("%.0f", window.debt) }
   for _, bucket in ipairs(window) do
-    words[#words + 1] = string.format("%d %.0f", bucket.ends_at, bucket.amount)
+    words[#words + 1] = string.format("%d %.16g", bucket.ends_at, bucket.amount)
   end
   local last = window[#window]
   lifetime_ms = math.max(lifetime_ms or 1, last and last.ends_at - tx.now or 1)

@@ -3,6 +3,7 @@
 -- A descendant's `accounts` names its owners, the ancestors whose caps apply to it: the first task
 -- of the family, and each one with caps of its own. An owner stays stored while it has descendants,
 -- which its `heirs` counts.
+local amounts = require("storage.amounts")
 local backlog = require("scheduling.backlog")
 local defaults = require("storage.defaults")
 local runs = require("storage.runs")
@@ -11,28 +12,8 @@ local text = require("storage.text")
 
 local DEFAULT_MAX_FOLLOWUPS = defaults.task.max_followups
 local MAX_OWNERS = 100
-local NANOS = 1e9
 
 local budgets = {}
-
--- Amounts are decimal text, added as whole units and billionths, because floats would drift.
-local function split(amount)
-  local whole, fraction = string.match(amount, "^(%d+)%.?(%d*)$")
-  return tonumber(whole), tonumber(string.sub(fraction .. "000000000", 1, 9))
-end
-
-local function sum(a, b)
-  local a_whole, a_nanos = split(a)
-  local b_whole, b_nanos = split(b)
-  local nanos = a_nanos + b_nanos
-  return string.format("%d.%09d", a_whole + b_whole + math.floor(nanos / NANOS), nanos % NANOS)
-end
-
-local function above(a, b)
-  local a_whole, a_nanos = split(a)
-  local b_whole, b_nanos = split(b)
-  return a_whole > b_whole or (a_whole == b_whole and a_nanos > b_nanos)
-end
 
 local function ancestors(task)
   local found = {}
@@ -57,14 +38,14 @@ local function payers(task)
 end
 
 local function overspent(owner)
-  return owner.budget and above(owner.spent, owner.budget)
+  return owner.budget and amounts.above(owner.spent, owner.budget)
 end
 
 -- Record a spend. Returns the id of a task, or a run, whose budget is now passed.
 function budgets.spend(task, amount)
   local passed
   for _, owner in ipairs(payers(task)) do
-    owner.spent = sum(owner.spent, amount)
+    owner.spent = amounts.sum(owner.spent, amount)
     passed = passed or overspent(owner) and owner.id
   end
   return passed
@@ -79,7 +60,7 @@ function budgets.raise(task, budget)
   end
   passed[1] = passed[1] or task
   for _, owner in ipairs(passed) do
-    if above(owner.spent, budget) then
+    if amounts.above(owner.spent, budget) then
       return owner.spent
     end
   end

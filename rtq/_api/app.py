@@ -18,6 +18,7 @@ from typing import (
 )
 
 from rtq._api import hooks
+from rtq._api.actor import actor
 from rtq._api.breaker import Breaker
 from rtq._api.client import Client
 from rtq._api.handler import Handler
@@ -33,11 +34,12 @@ from rtq._calls.published import encode_by_name
 from rtq._connections.ops import Op
 from rtq._core import units
 from rtq._core.errors import InvalidInput
-from rtq._core.units import Duration
+from rtq._core.units import Duration, Moment
 from rtq._declarations.matchers import Matchers
-from rtq._declarations.resources import DEFAULT_THRESHOLD, Probe, Resource
+from rtq._declarations.resources import DEFAULT_THRESHOLD, Limits, Probe, Resource
 from rtq._models.tasks import TaskInfo
-from rtq._store import tasks
+from rtq._models.usage import UsageRow
+from rtq._store import overrides, tasks, usage
 from rtq._store.listing import Listing
 
 if TYPE_CHECKING:
@@ -186,7 +188,8 @@ class App:
 
         `threshold` outage errors in a row open its breaker for `cooldown` (30 s), which doubles up
         to `max_cooldown` (15 min). `concurrency` and `rate` ("50/min") hold for the whole fleet.
-        Once the tasks that need it have spent more than `budget` ("50/day"), the next ones wait.
+        `budget` ("50/day", or "500/month") caps what the tasks and steps that need it spend, with
+        their subtasks and follow-ups. A paid step that has no room in it waits.
 
         `probe` is a function that raises while the resource is down. It tests for recovery, so that
         no task has to. With `stop_on_partition`, a worker that is cut off from Redis stops the
@@ -338,6 +341,44 @@ class App:
     def breaker(self, name: str) -> Breaker:
         """The circuit breaker of a resource, declared or not."""
         return Breaker(self._client, name)
+
+    def set_limits(self, name: str, **limits: Unpack[Limits]) -> None:
+        """Override the `concurrency`, `rate` or `budget` of a resource or a pattern, for the fleet.
+
+        The override holds whatever is deployed, until that limit is set to None. A limit that is
+        left out stays as it is.
+        """
+        self._client.link.run(overrides.change(name, limits, actor()))
+
+    async def aset_limits(self, name: str, **limits: Unpack[Limits]) -> None:
+        await self._client.link.arun(overrides.change(name, limits, actor()))
+
+    def usage(
+        self,
+        *,
+        since: Moment | None = None,
+        until: Moment | None = None,
+        by: str | Iterable[str] = "day",
+        tenant: str | None = None,
+        resource: str | None = None,
+    ) -> builtins.list[UsageRow]:
+        """What was spent, by any of "day", "tenant", "handler" and "resource".
+
+        It covers whole days in UTC, from `since` up to but not including `until`, within the last
+        400. `tenant` and `resource` keep only what was charged to that one.
+        """
+        return self._client.link.run(usage.read(since, until, by, tenant, resource))
+
+    async def ausage(
+        self,
+        *,
+        since: Moment | None = None,
+        until: Moment | None = None,
+        by: str | Iterable[str] = "day",
+        tenant: str | None = None,
+        resource: str | None = None,
+    ) -> builtins.list[UsageRow]:
+        return await self._client.link.arun(usage.read(since, until, by, tenant, resource))
 
     def collector(self) -> Collector:
         """The fleet's metrics, for `prometheus_client.REGISTRY.register`."""

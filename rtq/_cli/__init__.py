@@ -27,6 +27,7 @@ _SECTIONS = {
         "resources": "fleet",
         "handlers": "handlers",
         "config": "config",
+        "usage": "usage",
         **dict.fromkeys(["workers", "events", "schedules", "doctor"], "fleet"),
     },
     "Look at tasks": {
@@ -40,7 +41,7 @@ _SECTIONS = {
     "Act": dict.fromkeys(["retry", "cancel", "purge"], "act")
     | dict.fromkeys(["approve", "reject", "send"], "answer")
     | dict.fromkeys(["pause", "resume"], "act")
-    | {"breaker": "breaker", "migrate": "migrate"},
+    | {"breaker": "breaker", "limits": "limits", "migrate": "migrate"},
     "From inside a command task": {"attempt": "attempt"},
 }
 _MODULES = {name: module for section in _SECTIONS.values() for name, module in section.items()}

@@ -38,6 +38,7 @@ _UNITS = {
 _UNIT_MS = {word: ms for ms, words in _UNITS.items() for word in words.split()}
 _NUMBER = r"\d{1,15}(?:\.\d*)?|\.\d+"
 _PART = re.compile(rf"({_NUMBER})\s*([A-Za-z]+)(?:,?\s+and\s|,\s)?\s*")
+_MONTHLY = re.compile(r" *([^/ ]+) */ *(?:1 *)?(?:mo|month)\s*", re.IGNORECASE)
 _SIZE = re.compile(rf"({_NUMBER})\s*([kmgt]?)(i?)b?", re.IGNORECASE | re.ASCII)
 
 
@@ -208,12 +209,13 @@ def rate(option: str, value: object) -> tuple[int, int]:
     raise refuse(option, "a count of 1 to 10^12 per period, such as '50/min' or '3/10s'", value)
 
 
-def budget_per_period(option: str, value: object) -> tuple[int, int]:
-    """The amount in millionths, and the period in milliseconds."""
-    if found := _per_period(value):
+def budget_per_period(option: str, value: object) -> tuple[int, int | None]:
+    """The amount in millionths, and the period in milliseconds, or None for a calendar month."""
+    monthly = _MONTHLY.fullmatch(value) if _is_short_text(value) else None
+    if found := (monthly[1], None) if monthly else _per_period(value):
         with suppress(InvalidInput):
             return int(Decimal(amount(option, found[0])) * 1_000_000), found[1]
-    raise refuse(option, "an amount per period, such as '50/day' or '2.5/1h'", value)
+    raise refuse(option, "an amount per period, such as '50/day', '2.5/1h' or '500/month'", value)
 
 
 def name(option: str, value: object) -> str:

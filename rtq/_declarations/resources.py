@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypedDict
 
 from rtq._calls.calls import lines, signature_of
 from rtq._core import units
@@ -13,6 +13,12 @@ from rtq._core.units import Duration
 from rtq._declarations.matchers import Matchers, matching
 
 Probe: TypeAlias = Callable[[], object] | Callable[[str], object]
+
+
+class Limits(TypedDict, total=False):
+    concurrency: int | None
+    rate: str | None
+    budget: str | None
 
 
 class _Default(int):
@@ -61,6 +67,31 @@ def _cooldowns(cooldown: Duration | None, max_cooldown: Duration | None) -> dict
     return {name: ms for name, ms in (("cooldown_ms", low), ("max_cooldown_ms", high)) if ms}
 
 
+def name_or_pattern(name: object) -> str:
+    checked = units.name("a resource's name", name)
+    if checked.count("*") > 1:
+        raise InvalidInput(f"a resource pattern takes one '*', got {name!r}")
+    return checked
+
+
+def limit_fields(
+    concurrency: object = None, rate: object = None, budget: object = None
+) -> dict[str, int]:
+    """The limits that are not None, by their stored names."""
+    fields = {}
+    if concurrency is not None:
+        fields["concurrency"] = units.whole("concurrency", concurrency, 1, 1_000_000)
+    if rate is not None:
+        fields["rate"], fields["period_ms"] = units.rate("rate", rate)
+    if budget is not None:
+        millionths, period_ms = units.budget_per_period("budget", budget)
+        if period_ms is None:
+            fields["monthly_millionths"] = millionths
+        else:
+            fields["budget_millionths"], fields["budget_period_ms"] = millionths, period_ms
+    return fields
+
+
 class Resource:
     def __init__(
         self,
@@ -77,9 +108,7 @@ class Resource:
         probe_timeout: Duration,
         stop_on_partition: bool,
     ) -> None:
-        self.name = units.name("a resource's name", name)
-        if self.name.count("*") > 1:
-            raise InvalidInput(f"a resource pattern takes one '*', got {name!r}")
+        self.name = name_or_pattern(name)
         self.trips_on = matching("trips_on", trips_on)
         # Defaults are left out, so that they never overrule what another app states.
         fields = _cooldowns(cooldown, max_cooldown)
@@ -87,14 +116,7 @@ class Resource:
             fields["threshold"] = 0
         elif threshold is not DEFAULT_THRESHOLD:
             fields["threshold"] = units.whole("threshold", threshold, 1, 1000)
-        if concurrency is not None:
-            fields["concurrency"] = units.whole("concurrency", concurrency, 1, 1_000_000)
-        if rate is not None:
-            fields["rate"], fields["period_ms"] = units.rate("rate", rate)
-        if budget is not None:
-            fields["budget_millionths"], fields["budget_period_ms"] = units.budget_per_period(
-                "budget", budget
-            )
+        fields |= limit_fields(concurrency, rate, budget)
         self.probe = None if probe is None else _taking_a_name(probe)
         self.probe_timeout_ms = units.positive_duration_ms("probe_timeout", probe_timeout)
         if self.probe:

@@ -29,6 +29,14 @@ class Stated:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Override:
+    """Who last changed a resource's limits at run time, and when."""
+
+    by: str | None
+    at: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
 class Setting:
     resource: str | None
     """A resource's name or pattern, or None for retention."""
@@ -36,6 +44,8 @@ class Setting:
     value: str
     """What is in force."""
     declared: list[Stated]
+    override: Override | None = None
+    """Set if the value replaces what is declared."""
 
     @property
     def subject(self) -> str:
@@ -49,7 +59,11 @@ class Setting:
             value = "the default" if each.is_default else each.value
             is_plain = each.value == self.value and not each.is_default
             words.append(each.app if is_plain else f"{each.app} ({value})")
-        return ", ".join(words) or "no app"
+        declared = ", ".join(words)
+        if not self.override:
+            return declared or "no app"
+        origin = f"set by {self.override.by or 'someone'} on {self.override.at:%Y-%m-%d}"
+        return f"{origin}, overriding {declared}" if declared else origin
 
 
 @dataclass(frozen=True, kw_only=True)

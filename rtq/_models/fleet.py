@@ -48,6 +48,8 @@ class Limit:
     limit: float
     used: float | None
     period_seconds: float | None
+    resets_at: datetime | None = None
+    """When a monthly budget begins anew. Other periods slide."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -21,6 +21,8 @@ def advance(prefix: str, ms: int) -> Op[None]:
         "damaged",
         "usage",
         "spending",
+        "month_spent",
+        "spent_on",
         "turn",
         "trial_turn",
         "reserved",

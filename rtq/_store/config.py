@@ -10,8 +10,8 @@ from rtq._core import units
 from rtq._core.errors import InvalidInput, InvalidState
 from rtq._core.text import quote, suggest
 from rtq._declarations import resources
-from rtq._models.config import AppInfo, Config, Setting, Stated
-from rtq._store import requests
+from rtq._models.config import AppInfo, Config, Override, Setting, Stated
+from rtq._store import overrides, requests
 
 _Values: TypeAlias = Mapping[str, int]
 _Words: TypeAlias = Callable[[_Values], str]
@@ -37,16 +37,18 @@ _RETENTION: dict[str, tuple[str, _Words]] = {
     "count": ("keep_count", lambda it: str(it["keep_count"])),
     "size": ("keep_bytes", lambda it: _size(it["keep_bytes"])),
 }
+# The option of each stored name, and its value as an app would write it.
 _RESOURCE: dict[str, tuple[str, _Words]] = {
     "concurrency": ("concurrency", lambda it: str(it["concurrency"])),
     "rate": ("rate", lambda it: f"{it['rate']}/{_duration(it['period_ms'])}"),
-    "budget": (
-        "budget_millionths",
+    "budget_millionths": (
+        "budget",
         lambda it: f"{it['budget_millionths'] / 1e6:.15g}/{_duration(it['budget_period_ms'])}",
     ),
+    "monthly_millionths": ("budget", lambda it: f"{it['monthly_millionths'] / 1e6:.15g}/month"),
     "threshold": ("threshold", lambda it: str(it["threshold"] or None)),
-    "cooldown": ("cooldown_ms", lambda it: _duration(it["cooldown_ms"])),
-    "max_cooldown": ("max_cooldown_ms", lambda it: _duration(it["max_cooldown_ms"])),
+    "cooldown_ms": ("cooldown", lambda it: _duration(it["cooldown_ms"])),
+    "max_cooldown_ms": ("max_cooldown", lambda it: _duration(it["max_cooldown_ms"])),
     "stop_on_partition": ("stop_on_partition", lambda it: "True"),
 }
 
@@ -108,14 +110,34 @@ def _retention(reply: dict[str, Any], declarations: Sequence[_Declaration]) -> I
         yield Setting(resource=None, option=option, value=value, declared=declared)
 
 
-def _resource(name: str, lines: bytes, declarations: Sequence[_Declaration]) -> Iterator[Setting]:
-    stored = _numbers_in_lines(lines)
+def _resource(
+    name: str, lines: bytes, override_lines: bytes, declarations: Sequence[_Declaration]
+) -> Iterator[Setting]:
+    stored, overridden = _numbers_in_lines(lines), _numbers_in_lines(override_lines)
+    replaced = {option for field, (option, _) in _RESOURCE.items() if field in overridden}
     own = [(each.app, each.options_of(name)) for each in declarations]
-    for option, (field, words) in _RESOURCE.items():
-        if field in stored:
-            stated = (Stated(app=app, value=words(it)) for app, it in own if field in it)
-            declared = list(dict.fromkeys(stated))
-            yield Setting(resource=name, option=option, value=words(stored), declared=declared)
+    for field, (option, words) in _RESOURCE.items():
+        in_force = overridden if option in replaced else stored
+        if field not in in_force:
+            continue
+        stated = (
+            Stated(app=app, value=its_words(it))
+            for app, it in own
+            for its_field, (its_option, its_words) in _RESOURCE.items()
+            if its_option == option and its_field in it
+        )
+        yield Setting(
+            resource=name,
+            option=option,
+            value=words(in_force),
+            declared=list(dict.fromkeys(stated)),
+            override=_override(override_lines) if option in replaced else None,
+        )
+
+
+def _override(stored: bytes) -> Override:
+    fields = _lines(stored)
+    return Override(by=fields.get("by"), at=units.from_ms(int(fields["at"])))
 
 
 def read() -> Op[Config]:
@@ -123,6 +145,7 @@ def read() -> Op[Config]:
     rows = sorted(map(pairs, reply["declarations"]), key=lambda row: row["app"])
     declarations = [*map(_Declaration.parse, rows)]
     in_force = pairs(reply["resources"]) | pairs(reply["patterns"])
+    overridden = yield from overrides.read()
     return Config(
         apps=[
             _app(name, [row for row in rows if text(row["app"]) == name])
@@ -131,8 +154,10 @@ def read() -> Op[Config]:
         retention=list(_retention(reply, declarations)),
         resources=[
             setting
-            for name in sorted(in_force)
-            for setting in _resource(name, in_force[name], declarations)
+            for name in sorted(in_force | overridden)
+            for setting in _resource(
+                name, in_force.get(name, b""), overridden.get(name, b""), declarations
+            )
         ],
     )
 

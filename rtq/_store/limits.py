@@ -6,24 +6,27 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rtq._connections.ops import Op, Script, chunks, pairs, text
+from rtq._core.units import from_ms
 from rtq._models.fleet import Limit, ResourceInfo
 
-# The fields of read_limits.lua for each kind of limit, and how many of their units make 1.
+# The fields of read_limits.lua for each kind of limit.
 _FIELDS = {
-    "concurrency": ("concurrency", "running", None, 1),
-    "rate": ("rate", "rate_used", "period_ms", 1),
-    "budget": ("budget_millionths", "spent_millionths", "budget_period_ms", 1_000_000),
+    "concurrency": ("concurrency", "running", None),
+    "rate": ("rate", "rate_used", "period_ms"),
+    "budget": ("budget", "spent", "budget_period_ms"),
 }
 
 
 def _limits(row: dict[str, Any]) -> Iterator[Limit]:
-    for kind, (limit, used, period, scale) in _FIELDS.items():
+    for kind, (limit, used, period) in _FIELDS.items():
         if limit in row:
+            resets_at = row.get("resets_at") if kind == "budget" else None
             yield Limit(
                 kind=kind,
-                limit=int(row[limit]) / scale,
-                used=None if b"*" in row["name"] else int(row[used]) / scale,
+                limit=float(row[limit]),
+                used=None if b"*" in row["name"] else float(row[used]),
                 period_seconds=row[period] / 1000 if period else None,
+                resets_at=from_ms(resets_at) if resets_at else None,
             )
 
 

@@ -67,6 +67,10 @@ def describe(event: Event) -> tuple[str, str | None]:
             return f"breaker {subject} {verb} for {span}, by {cause}", command("breaker list")
         case "breaker_closed":
             return f"breaker {subject} closed: {details['cause']}", None
+        case "limits_set":
+            return f"limits of {subject} overridden", command("config")
+        case "limits_cleared":
+            return f"override of {subject} cleared", command("config")
         case "no_worker":
             waiting = plural(int(details["count"]), "ready task")
             return f"queue {subject} has {waiting} and no live worker for them", command("workers")

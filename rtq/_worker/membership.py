@@ -99,7 +99,8 @@ class Membership:
         overruled = [
             setting
             for setting in (*found.retention, *found.resources)
-            if any(
+            if not setting.override
+            and any(
                 each.app == app and each.value != setting.value and not each.is_default
                 for each in setting.declared
             )

@@ -28,7 +28,7 @@ from rtq._wording.logs import log
 from rtq.web import _render, _wording
 from rtq.web._console import Console
 from rtq.web._links import own_path
-from rtq.web._pages import actions, bulk, fleet, overview, retry, run, submit, task, tasks
+from rtq.web._pages import actions, bulk, fleet, overview, retry, run, submit, task, tasks, usage
 from rtq.web._visit import Visit
 
 _Page: TypeAlias = Callable[[Visit], Response]
@@ -45,6 +45,7 @@ _ROUTES: dict[str, _Page] = {
     "GET /retry": retry.page,
     "GET /run": run.page,
     "GET /resources": fleet.resources,
+    "GET /usage": usage.page,
     "GET /workers": fleet.workers,
     "GET /config": fleet.declarations,
     "GET /schedules": fleet.schedules,

@@ -12,7 +12,16 @@ from tests.mcp_server.app import INJECTION
 from tests.support.servers import free_port
 from tests.support.waiting import finished, until
 
-READING = {"list_handlers", "status", "config", "list_tasks", "explain", "wait", "read_output"}
+READING = {
+    "list_handlers",
+    "status",
+    "config",
+    "usage",
+    "list_tasks",
+    "explain",
+    "wait",
+    "read_output",
+}
 
 
 def without_untrusted(value):
@@ -48,6 +57,7 @@ def test_each_tool_describes_itself(trusted):
 
 
 def test_config_says_what_is_in_force(plain):
+    assert plain("usage", by=["tenant"]).keys() == {"total", "rows"}
     found = plain("config")
     assert found["workers_by_app"]["tests.mcp_server.app"] == 1
     assert found["in_force"][1] == {

@@ -13,7 +13,7 @@ UNDER_WAY = {"subtasks_from", "cancels_subtasks", "forget_from", "recheck_from"}
 LASTING = {
     *("meta", "metrics", "events", "labels:queue", "labels:resource", "paused", "unserved"),
     *("handlers", "resources", "resource_patterns", "schedules", "schedule_calls"),
-    "declarations",
+    *("declarations", "overrides", "override_patterns", "last_costs"),
 }
 
 

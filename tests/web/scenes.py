@@ -10,7 +10,17 @@ from rtq._maintenance.scheduler import fire_due
 from rtq._store.schedules import Ticker
 from tests.support import writes
 
-PAGES = ["/", "/queues", "/tasks", "/resources", "/workers", "/schedules", "/events", "/submit"]
+PAGES = [
+    "/",
+    "/queues",
+    "/tasks",
+    "/resources",
+    "/usage",
+    "/workers",
+    "/schedules",
+    "/events",
+    "/submit",
+]
 PAGES += ["/config"]
 CAUSE, OTHER_CAUSE = "3f9a1c2e77b0", "0b1d5e6f8a22"
 PROBLEM = (

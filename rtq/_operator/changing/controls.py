@@ -1,7 +1,8 @@
-"""Signalling a task, pausing a queue, and opening or resetting a breaker."""
+"""Signalling a task, pausing a queue, opening or resetting a breaker, and setting limits."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from rtq._connections.ops import Op
@@ -10,7 +11,7 @@ from rtq._core.errors import InvalidState, TaskNotFound
 from rtq._core.text import suggest
 from rtq._operator.changing.changes import Result
 from rtq._operator.fleet import handlers, resources, status
-from rtq._store import actions, fleet
+from rtq._store import actions, fleet, overrides
 from rtq._store.requests import Intent
 
 
@@ -74,3 +75,15 @@ def reset_breaker(name: str, by: str, intent: Intent | None = None) -> Op[Applie
     hint = suggest(name, [info.name for info in (yield from resources.tripped())])
     words = f"{name} was closed already{hint or '.'}"
     return Applied(False, words, words)
+
+
+def set_limits(name: str, limits: Mapping[str, object], by: str) -> Op[Applied]:
+    """A limit that is None is cleared."""
+    changed = yield from overrides.change(name, limits, by)
+    if any(value is not None for value in limits.values()):
+        warning = None if "*" in name else (yield from doubt_about_resource(name))
+        return Applied(changed, f"Set the limits of {name}.", warning)
+    if changed:
+        return Applied(True, f"Cleared the override of {name}.")
+    hint = suggest(name, (yield from overrides.read()).keys() - {name})
+    return Applied(False, f"{name} had no such override{hint or '.'}")

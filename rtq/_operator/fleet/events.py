@@ -9,7 +9,7 @@ from rtq._core import units
 from rtq._models.fleet import Event
 from rtq._store import fleet
 
-TOPICS = ("task", "run", "approval", "breaker", "queue", "worker", "schedule")
+TOPICS = ("task", "run", "approval", "breaker", "limit", "queue", "worker", "schedule")
 
 _READ_AT_ONCE = 500
 # The topic of any other kind is its first word.
@@ -20,6 +20,8 @@ _TOPICS_OF = {
     "dependants_failed": ("task",),
     "record_lost": ("task",),
     "signals_unread": ("task",),
+    "limits_set": ("limit",),
+    "limits_cleared": ("limit",),
     "no_worker": ("queue",),
     "data_lost": ("worker",),
     "tick_skipped": ("schedule",),

@@ -82,5 +82,7 @@ def usage(names: Sequence[str] = ()) -> Op[list[ResourceInfo]]:
 
 
 def size(limit: Limit) -> str:
+    if limit.resets_at:
+        return f"{limit.limit:,.15g} a month"
     period = f" in {format_duration(limit.period_seconds)}" if limit.period_seconds else ""
     return f"{limit.limit:,.15g}{period}"

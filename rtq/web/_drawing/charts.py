@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import date
+from decimal import Decimal
 from typing import NamedTuple
 
 from rtq._operator.fleet.throughput import Period
 
 _BAR_SHARE = 0.72
+_MILLION = 1_000_000  # An axis shows amounts to the millionth.
 _LEAST_HEIGHT = 2.0  # One failure among thousands of completions should still be seen.
 
 
@@ -26,24 +29,47 @@ class BarChart(NamedTuple):
     """The count at the top of the chart's axis."""
 
 
+class AmountBar(NamedTuple):
+    day: date
+    amount: Decimal
+    x: float
+    height: float
+
+
+class AmountChart(NamedTuple):
+    bars: list[AmountBar]
+    bar_width: float
+    top: float
+
+
 def _round_up(count: int) -> int:
     """Rounds up to a number for the top of an axis, whose half is a round number too."""
     unit: int = 10 ** int(math.log10(max(count, 1)))
     return next(unit * step for step in (2, 4, 6, 8, 10) if unit * step >= count)
 
 
+def _height(value: float, top: float) -> float:
+    return round(max(100 * value / top, _LEAST_HEIGHT), 2) if value else 0
+
+
 def bar_chart(periods: Sequence[Period]) -> BarChart:
     top = _round_up(max(each.completed + each.failed for each in periods))
     pitch = 100 / len(periods)
-
-    def height(count: int) -> float:
-        return round(max(100 * count / top, _LEAST_HEIGHT), 2) if count else 0
-
     bars = [
-        Bar(each, round(number * pitch, 2), height(each.completed), height(each.failed))
+        Bar(each, round(number * pitch, 2), _height(each.completed, top), _height(each.failed, top))
         for number, each in enumerate(periods)
     ]
     return BarChart(bars, round(pitch * _BAR_SHARE, 2), top)
+
+
+def amount_chart(amounts: Mapping[date, Decimal]) -> AmountChart:
+    top = _round_up(math.ceil((max(amounts.values()) or 1) * _MILLION)) / _MILLION
+    pitch = 100 / len(amounts)
+    bars = [
+        AmountBar(day, amount, round(number * pitch, 2), _height(float(amount), top))
+        for number, (day, amount) in enumerate(amounts.items())
+    ]
+    return AmountChart(bars, round(pitch * _BAR_SHARE, 2), top)
 
 
 def shares(counts: Mapping[str, int]) -> Iterator[tuple[str, float, float]]:

@@ -60,6 +60,7 @@ def _page_about(event: Event, links: Links) -> str:
         "approval": links.task(event.subject),
         "run": links.run(event.subject),
         "breaker": links.to("/resources", name=event.subject),
+        "limit": links.to("/config"),
         "queue": links.tasks(queue=event.subject),
         "schedule": links.to("/schedules"),
     }.get(stored_events.topics(event)[0], links.to("/workers"))
