@@ -14,12 +14,13 @@
 --                                   of its error, "cancelled", or "cut_short" if its attempt ended
 --   stop_waiting(task, key)         the handler has cancelled a step that may have been waiting
 local step_cost = require("transitions.step_cost")
+local step_retries = require("transitions.step_retries")
 local text = require("storage.text")
 local tries = require("storage.tries")
 local tx = require("storage.transaction")
 local waits = require("scheduling.waits")
 
-local RULES = { step_cost }
+local RULES = { step_retries, step_cost }
 
 -- The end of an attempt releases all its tries in one call, so their number has a bound. Steps
 -- inside steps have room beyond it, or they could wait for ever for the steps around them.
@@ -78,13 +79,18 @@ function step_tries.start(task, key, lines, terms, is_new)
   return { go = 1 }
 end
 
-function step_tries.finish(task, key, ending)
+-- `write` has the step's `key` and `fields`, the lines of the `ending`, and any error as `value`.
+function step_tries.finish(task, write)
+  local key, ending = write.key, text.fields(write.ending)
   local try = tries.load(task, key)
   if try then
     release(task, try, ending)
   elseif ending.outcome == "cancelled" then
     waits.remove_try(task, key)
     tell_rules("stop_waiting", task, key)
+  end
+  if ending.failures then
+    step_retries.count(task, key, write.fields, ending, write.value)
   end
 end
 

@@ -35,6 +35,7 @@ function store_step.result(task, key, lines, value)
   end
   local fields = text.fields(lines)
   step.failed, step.cost = fields.failed, fields.cost
+  step.changed_argument = fields.changed_argument
   step.cancelled = step.cancelled or fields.cancelled
   steps.close(task, step, value)
   if step.kind ~= "step" then

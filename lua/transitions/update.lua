@@ -93,8 +93,11 @@ function update.due(task)
   return { keys = waits.due(task), next_in_ms = at and math.max(at - tx.now, 0) }
 end
 
-function update.require_room(task)
-  store_step.require_room(task)
+-- A step that has failed before has its row already.
+function update.require_room(task, write)
+  if steps.room(task) <= 0 and not steps.row(task, write.key) then
+    store_step.require_room(task)
+  end
 end
 
 function update.start_try(task, write, is_new)
@@ -103,7 +106,7 @@ end
 
 function update.end_try(task, write, is_new)
   if is_new then
-    step_tries.finish(task, write.key, text.fields(write.ending))
+    step_tries.finish(task, write)
     local cost = text.fields(write.fields).cost
     if cost then
       spend(task, cost)
@@ -115,7 +118,7 @@ end
 -- A repeat only reads the step, since a later write of its batch may have forgotten it.
 function update.step(task, write, is_new)
   if is_new and write.ending then
-    step_tries.finish(task, write.key, text.fields(write.ending))
+    step_tries.finish(task, write)
   end
   local step = is_new and store_step.result(task, write.key, write.fields, write.value)
     or steps.load(task, write.key)

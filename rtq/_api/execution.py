@@ -107,7 +107,9 @@ class Execution:
     def _new_journal(self) -> Journal:
         host, job = self.host, self.job
         facts = AttemptFacts(
+            id=job.id,
             ask=partial(host.channel.ask, job.job_id),
+            tell=partial(host.channel.tell, job.job_id),
             attempt=job.attempt,
             handler=self.handler,
             build=host.build,

@@ -43,3 +43,17 @@ class AwaitNotice(Message, kind="notice"):
 
 class StopAttempt(Message, kind="stop_attempt"):
     """The task has ended and its steps are stored, so the worker may stop the handler."""
+
+
+class TimeStep(Message, kind="time_step"):
+    """A try with a `timeout` has begun, or with no `seconds`, has stopped. It has no answer."""
+
+    key: str
+    name: str
+    seconds: float | None
+
+
+class SkipTime(Message, kind="skip_time"):
+    """Only in the sandbox, which moves its clock where a worker would wait in place."""
+
+    ms: int

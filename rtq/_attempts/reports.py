@@ -9,9 +9,12 @@ from typing import Any, NamedTuple
 from rtq._calls.calls import lines
 from rtq._codec import values
 from rtq._core.text import clip, clip_middle, printable, storable
+from rtq._core.units import format_duration
 
 MAX_ERROR = 1000
 MAX_TRACEBACK = 8000
+STEP_STOP_SECONDS = 3.0
+"""How long a step's function has to stop, once it has timed out."""
 
 
 class Report(NamedTuple):
@@ -46,3 +49,11 @@ def failure_report(outcome: str, error: str, traceback: str = "", **fields: obje
     return Report(
         outcome, values.pack(detail), lines(fields | {"jitter": f"{random.random():.3f}"})
     )
+
+
+def stuck_step_report(name: str, timeout_seconds: float) -> Report:
+    error = (
+        f"the step {name!r} timed out after {format_duration(timeout_seconds)}, "
+        f"and had not stopped {format_duration(STEP_STOP_SECONDS)} later"
+    )
+    return failure_report("timeout", error, kind="timeout")

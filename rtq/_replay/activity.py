@@ -171,7 +171,7 @@ class Activity:
                 except StopIteration as done:
                     return cast(T, done.value)
                 try:
-                    resume = partial(flow.send, self._serve(request))
+                    resume = partial(flow.send, self.serve(request))
                 except BaseException as error:
                     resume = partial(flow.throw, error)
 
@@ -193,7 +193,7 @@ class Activity:
                 if delayed:  # A cancel was delayed until the step's result was stored.
                     raise delayed[0]
 
-    def _serve(self, request: Request) -> Any:
+    def serve(self, request: Request) -> Any:
         if isinstance(request, IsAsync):
             return False
         if isinstance(request, Future):

@@ -57,6 +57,11 @@ class JournalCache:
         self._kept.pop(id, None)
 
 
+def read_records(id: str, first_number: int, ask: Ask) -> Flow[list[Record]]:
+    """A task's stored calls from that number on, with no cache."""
+    return _without_ended_outers((yield from _read_from(first_number, id, ask)))
+
+
 def _read_from(number: int | None, id: str, ask: Ask) -> Flow[_Rows]:
     rows = []
     while number:

@@ -127,6 +127,7 @@ class Entry:
     is_inserted: bool = False
     replaces: bool = False
     """It is a question that is asked in place of an earlier one."""
+    has_inner_calls: bool = False
     has_completed: bool = False
     is_cancelled: bool = False
     error: BaseException | None = None

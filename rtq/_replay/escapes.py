@@ -78,6 +78,19 @@ class Escapes:
         verdict.forgotten += self._loose_ends(bool(verdict.escaping))
         return verdict
 
+    def leave_step(self, step: Entry, error: BaseException) -> list[Entry]:
+        """An error has ended a try of the step. Returns the calls inside it that are forgotten."""
+
+        def is_inside(entry: Entry) -> bool:
+            return step.row_key in entry.outer_keys()
+
+        forgotten = list(filter(is_inside, self.judge(error).forgotten))
+        for entry in filter(is_inside, [*self._failures, *self._cancels]):
+            self._failures.pop(entry, None)
+            self._cancels.pop(entry, None)
+        self._later_calls = [each for each in self._later_calls if not is_inside(each)]
+        return forgotten
+
     def _loose_ends(self, has_escaped: bool) -> Iterator[Entry]:
         """The failures and cancels after which the handler made no call. They are forgotten too.
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from rtq._attempts import writes
 from rtq._attempts.endings import AttemptEnded, Fatal
-from rtq._attempts.messages import Ask
+from rtq._attempts.messages import Ask, Message
 from rtq._attempts.reports import Report
 from rtq._calls.calls import Call
 from rtq._calls.options import DEFAULT_MAX_STEPS
@@ -50,7 +50,9 @@ _CANCELLED = {"error": CANCELLED_CALL, "outcome": "error", "fields": ""}
 
 
 class AttemptFacts(NamedTuple):
+    id: str
     ask: Ask
+    tell: Callable[[Message], None]
     attempt: int
     handler: str
     build: str
@@ -103,6 +105,10 @@ class Journal:
         """What `ctx.changed` has answered for each name."""
         self.guards_made: set[tuple[str | None, str]] = set()
         self.fatal: Fatal | None = None
+        self.on_replay_inside: list[Callable[[set[str]], None]] = []
+        """For integrations that count calls themselves. Each gets `replay_inside`'s row keys."""
+        self._inner_keys: dict[str, set[str]] = {}
+        """For each step that has calls inside it: their row keys."""
         self._places: dict[Identity, Place] = {}
         self._new_calls: dict[str | None, list[str]] = {}
         """For each enclosing step: the new calls that its branch has made since its last match."""
@@ -147,11 +153,33 @@ class Journal:
                     self.writer.amend(record, also=compact(Alias(identity)))
         entry.place, entry.outer = place, self.running.get(outer or "")
         entry.handling = _chain_of(sys.exception())
+        if entry.outer:
+            entry.outer.has_inner_calls = True
+            self._inner_keys.setdefault(entry.outer.row_key, set()).add(entry.row_key)
         if self.running and not outer and origin.get() is None:
             # A thread that a step has started does not inherit its context variables.
             beside = [each for each in [*self.running.values()] if not each.place.branch.is_thread]
             entry.outer, entry.is_beside = (beside[-1], True) if beside else (None, False)
         return entry
+
+    def replay_inside(self, step: Entry, records: list[Record]) -> None:
+        """From now on, match the calls inside this step to `records`, as a new attempt would."""
+        inside = self._made_inside(step.row_key) | {each.row_key for each in records}
+        steps = inside | {step.row_key}
+        with self.matcher.lock:
+            self.matcher.replay_inside(steps, inside, records)
+            self._places = {i: at for i, at in self._places.items() if i.outer not in steps}
+        self.races.replay(inside)
+        self.guards_made -= {each for each in self.guards_made.copy() if each[0] in steps}
+        for key in steps:
+            self._new_calls.pop(key, None)
+            del step.place.branch.children[key]
+        for notify in self.on_replay_inside:
+            notify(steps)
+
+    def _made_inside(self, row_key: str) -> set[str]:
+        keys = self._inner_keys.pop(row_key, set())
+        return keys.union(*map(self._made_inside, keys))
 
     def _require_usable(self, kind: str) -> None:
         self.activity.require_open()

@@ -35,14 +35,49 @@ class Matcher:
         """For each enclosing step, the number of the latest call that its own branch has met."""
         self._grouped: _Groups | None = None
         self._counts: Counter[Hashable] = Counter()
-        self._row_keys = set(self.records)
-        self._by_number = {each.number: each for each in self.records.values() if each.row}
-        self._has_keys = any(each.current.key for each in self.records.values())
-        self._with_threads_inside = {each.during for each in self.records.values()}
-        for record in self.records.values():
+        self._row_keys: set[str] = set()
+        self._by_number: dict[int, Record] = {}
+        self._has_keys = False
+        self._with_threads_inside: set[str | None] = set()
+        self._index(self.records.values())
+
+    def _index(self, records: Iterable[Record]) -> None:
+        for record in records:
+            self._row_keys.add(record.row_key)
+            if record.row:
+                self._by_number[record.number] = record
+            self._has_keys |= bool(record.current.key)
+            self._with_threads_inside.add(record.during)
             self._by_identity.setdefault(record.identity.for_lookup(), record)
             if record.alias:
                 self._by_identity[record.alias.identity.for_lookup()] = record
+
+    def replay_inside(self, steps: set[str], inside: set[str], records: list[Record]) -> None:
+        """Start again inside `steps`, whose stored calls are `records`. `inside` has the row keys
+        of the calls that were made there."""
+        self._row_keys -= inside
+        for key in inside:  # A call that was not stored gets the same row key again.
+            del self._counts[key.rpartition("-")[0]]
+        for old in [each for each in self.records.values() if each.identity.outer in steps]:
+            del self.records[old.row_key]
+            self._met.discard(old)
+        self._by_identity = {i: r for i, r in self._by_identity.items() if i.outer not in steps}
+        for counted in [e for e in self._counts if isinstance(e, Identity) and e.outer in steps]:
+            del self._counts[counted]
+        for step in steps:
+            self._marks.pop(step, None)
+        self.records.update((each.row_key, each) for each in records)
+        self._index(records)
+        if self._grouped is not None:
+            self._regroup(self._grouped, steps, records)
+
+    def _regroup(self, groups: _Groups, steps: set[str], records: list[Record]) -> None:
+        for group, members in list(groups.items()):
+            for old in [each for each in members if each.identity.outer in steps]:
+                self._ungroup(old, [group])
+        for record in sorted(records, key=_number):
+            for group in _groups_of(record):
+                groups.setdefault(group, {})[record] = None
 
     @property
     def _groups(self) -> _Groups:

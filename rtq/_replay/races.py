@@ -42,7 +42,8 @@ class Races:
         self._queue: list[_QueuedResult] = []
         self._last: tuple[Branch, int] | None = None
         """The branch that got the last result, and how many calls it had made by then."""
-        self._last_number = 0
+        self.last_number = 0
+        """The highest number of any row whose result the handler has got."""
         self._returned: set[str] = set()
         self._yield_at = time.monotonic() + _YIELD_SECONDS
 
@@ -87,8 +88,14 @@ class Races:
             if mine:
                 yield from self._until_first(mine, entry)
             self._last = branch, branch.calls
-            self._last_number = max(int(row.fields.get("number", 0)), self._last_number)
+            self.last_number = max(int(row.fields.get("number", 0)), self.last_number)
             self._returned.add(entry.row_key)
+
+    def replay(self, row_keys: set[str]) -> None:
+        """These rows' results are to be returned again, and the stored calls have changed."""
+        self._returned -= row_keys
+        for name in ("_calls_by_branch", "_stored_results"):
+            vars(self).pop(name, None)
 
     @contextmanager
     def _in_queue(self, mine: _QueuedResult) -> Iterator[_QueuedResult]:
@@ -125,7 +132,7 @@ class Races:
         if last is not branch and last.calls == calls:
             return False
         if not entry.is_async:  # Waiting is slow in a thread, so wait only if a number is missing.
-            return mine.order[-1] <= self._last_number + 1
+            return mine.order[-1] <= self.last_number + 1
         earlier = self._stored_results.get(entry.identity.outer, [])
         while earlier and earlier[-1][1] in self._returned:
             earlier.pop()

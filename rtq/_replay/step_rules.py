@@ -6,6 +6,7 @@ terms goes to its counterpart in lua/transitions/step_tries.lua.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -48,6 +49,10 @@ class Rule:
     def error_for(self, refusal: dict[str, Any]) -> Exception | None:
         """The step's final error, if this rule's counterpart has refused the try."""
         return None
+
+    def around(self, function: Callable[[], Any]) -> Callable[[], Any]:
+        """What each try is to call, in place of the step's function."""
+        return function
 
     def end_try(self, end: TryEnd) -> None:
         """Add to what is written now that the function has returned or raised."""

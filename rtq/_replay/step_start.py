@@ -6,7 +6,7 @@ import math
 import time
 from typing import Any
 
-from rtq._attempts import writes
+from rtq._attempts import reads, writes
 from rtq._calls.calls import lines
 from rtq._connections.ops import text
 from rtq._replay.activity import Flow, Pause
@@ -18,6 +18,8 @@ IN_PLACE_SECONDS = 2.0
 _FIRST_PAUSE_SECONDS, _LAST_PAUSE_SECONDS = 0.02, 0.5
 # The time that Redis takes to answer must not turn a wait of two seconds into a suspension.
 _SLACK_SECONDS = 0.25
+# The real time for which other branches run, whenever the sandbox skips a wait.
+_SKIP_SECONDS = 0.002
 
 
 def start_try(journal: Journal, entry: Entry, terms: dict[str, object]) -> Flow[dict[str, Any]]:
@@ -32,25 +34,29 @@ def start_try(journal: Journal, entry: Entry, terms: dict[str, object]) -> Flow[
         journal.safe_points.end_step(entry)
         if "waiting_for" in reply:
             seconds = reply["wait_ms"] / 1000 if "wait_ms" in reply else None
-            yield from _wait(journal, entry, text(reply["waiting_for"]), seconds, began)
+            began -= yield from _wait(journal, entry, text(reply["waiting_for"]), seconds, began)
         yield from journal.before_work(entry)
 
 
 def _wait(
     journal: Journal, entry: Entry, waiting_for: str, seconds: float | None, began: float
-) -> Flow[None]:
-    """Returns when it is worth asking again. With no `seconds`, the wait ends when it is woken."""
+) -> Flow[float]:
+    """Returns when it is worth asking again, with any seconds that the sandbox's clock skipped.
+    With no `seconds`, the wait ends when it is woken."""
     waited = time.monotonic() - began
+    is_short = waited + (seconds or 0) <= IN_PLACE_SECONDS + _SLACK_SECONDS / 2
     # A suspension would end the step around this one. And a sync call on an event loop keeps the
     # other steps there from finishing, which a suspension waits for.
-    if entry.outer or not (entry.can_pause or journal.activity.busy == 1):
+    must_stay = entry.outer or not (entry.can_pause or journal.activity.busy == 1)
+    if journal.facts.in_sandbox and seconds and (is_short or must_stay):
+        yield journal.facts.ask(reads.SkipTime(math.ceil(seconds * 1000)))
+        yield Pause(_SKIP_SECONDS)
+        return seconds
+    if must_stay or (is_short and not entry.can_pause):
         pause = min(max(waited / 2, _FIRST_PAUSE_SECONDS), _LAST_PAUSE_SECONDS)
         yield Pause(min(pause, math.inf if seconds is None else seconds))
-        return
-    is_short = waited + (seconds or 0) <= IN_PLACE_SECONDS + _SLACK_SECONDS / 2
-    if is_short and not entry.can_pause:
-        yield Pause(_FIRST_PAUSE_SECONDS if seconds is None else seconds)
-        return
-    journal.save_effects()
-    stay_until = began + IN_PLACE_SECONDS + _SLACK_SECONDS if is_short else 0
-    yield from journal.suspension.until_due(entry, waiting_for, stay_until)
+    else:
+        journal.save_effects()
+        stay_until = began + IN_PLACE_SECONDS + _SLACK_SECONDS if is_short else 0
+        yield from journal.suspension.until_due(entry, waiting_for, stay_until)
+    return 0

@@ -21,7 +21,9 @@ from rtq._codec import values
 from rtq._core import units
 from rtq._core.errors import InvalidInput, StepFailed, Unstorable, path_of
 from rtq._core.text import clip, clip_middle, describe, storable
+from rtq._replay import inner_calls
 from rtq._replay.activity import Flow, Work
+from rtq._replay.alarms import Overdue
 from rtq._replay.branches import enclosing_step
 from rtq._replay.digests import digest, has_long_list
 from rtq._replay.entries import Entry
@@ -30,15 +32,18 @@ from rtq._replay.journal import Journal
 from rtq._replay.naming import argument_of, check_key, check_name
 from rtq._replay.results import StepResult
 from rtq._replay.step_cost import Cost
+from rtq._replay.step_retries import Retries
 from rtq._replay.step_rules import Rule, TryEnd
 from rtq._replay.step_start import start_try
+from rtq._replay.step_timeout import Timeout
 from rtq._store.step_rows import StepRow
 
 # The fields of a report that are stored with a step's failure. The others are for breakers, which
 # must not count the failure again in a replay.
 _REPLAYED_FIELDS = ("fatal ", "delay_ms ", "approval ")
 _UNCHANGEABLE = (str, bytes, int, float, bool, type(None))
-_RULES: tuple[type[Rule], ...] = (Cost,)
+# `Retries` comes last, since it acts on what the others have made of a try's end.
+_RULES: tuple[type[Rule], ...] = (Cost, Timeout, Retries)
 
 
 class Unchanging(NamedTuple):
@@ -87,7 +92,10 @@ def step(
     watched = watched or Unchanging(arguments if may_change else lambda: None, _describe_change)
     used = [each for each in _RULES if settings and not settings.keys().isdisjoint(each.options)]
     rules = [each(journal, entry, settings) for each in used]
-    return _Step(journal, entry, partial(function, *args), watched, form, rules).run()
+    call: Callable[[], Any] = partial(function, *args)
+    for each in rules:
+        call = each.around(call)
+    return _Step(journal, entry, call, watched, form, rules).run()
 
 
 def _describe_change(entry: Entry, position: int) -> str:
@@ -128,6 +136,7 @@ class _Step:
         return (yield from journal.fitting(entry, partial(self.form.decode, row.value)))
 
     def _make(self) -> Flow[StepRow]:
+        newer_than = self.journal.races.last_number
         while True:
             yield from self.journal.before_work(self.entry)
             try:
@@ -135,12 +144,16 @@ class _Step:
                 if not end.tries_again:
                     return (yield from self._store(end))
                 yield from self._end_try(end)
-            except asyncio.CancelledError:
+            except (asyncio.CancelledError, Overdue):
                 if self.is_announced and not self.journal.activity.is_cut_short:
                     self.journal.writer.send(self._try_end("outcome cancelled"))
                 raise
             finally:
                 self.journal.safe_points.end_step(self.entry)
+            if end.error and self.entry.has_inner_calls:
+                yield from inner_calls.prepare_replay(
+                    self.journal, self.entry, end.error, newer_than
+                )
 
     def _start(self) -> Flow[TryEnd | None]:
         """Returns None once the try may run. If it is refused, returns how the step ends."""

@@ -18,7 +18,7 @@ from rtq._connections.link import Link
 from rtq._connections.ops import parse_lane, split_row
 from rtq._core.errors import InvalidState
 from rtq._core.text import quote
-from rtq._store import attempt_context, work
+from rtq._store import attempt_context, clock, work
 from rtq._store.step_rows import StepRow
 from rtq._store.work import Claim
 
@@ -38,6 +38,8 @@ class SandboxChannel(Channel):
             return _done(self._reply_to(message))
         if isinstance(message, reads.AwaitNotice | reads.StopAttempt):  # There is no worker.
             return _done(None)
+        if isinstance(message, reads.SkipTime):
+            return _done(self._link.run(clock.advance(self._link.prefix, message.ms)))
         return _done(self._link.run(attempt_context.answer(message)))
 
     def _reply_to(self, write: writes.Write) -> dict[str, Any] | None:
@@ -63,7 +65,8 @@ class Inline(SandboxChannel):
             return self._write(work.Update(self._claim, write, next(self._asks)))
 
     def tell(self, job_id: int, message: Message) -> None:
-        assert isinstance(message, writes.Write)
+        if not isinstance(message, writes.Write):  # It is for a worker.
+            return
         if isinstance(message, writes.Emit):
             message.total = next(self._emits)
         self._unwritten.append(work.Update(self._claim, message))

@@ -23,6 +23,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from rtq._replay.step_timeout import note_pool_call
 from rtq._runner import app_code, pools, programs
 from rtq._runner.work_items import PoolCall, SideTask, Suspect, WorkItem
 
@@ -157,6 +158,7 @@ class DefaultPool(ThreadPoolExecutor):
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         future = super().submit(fn, *args, **kwargs)
         pools.accounted_for.add(future)
+        note_pool_call(future)
         _all_attempts.add(call := PoolCall(future))
         (current() or _unowned).add(call)
         return future

@@ -47,6 +47,8 @@ class ClaimedAttempt:
     is_revoked: bool = False
     """Its task has ended, but its steps in flight may still be stored."""
     timer: asyncio.TimerHandle | None = None
+    step_timers: dict[str, asyncio.TimerHandle] | None = None
+    """For its running steps that have a `timeout`, by their rows' keys."""
     stopped_with: Report | None = None
     """What to report in place of its own ending, once it has been told to stop."""
     is_stuck: bool = False

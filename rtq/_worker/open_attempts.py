@@ -62,7 +62,8 @@ class OpenAttempts:
         self._running: dict[str, ClaimedAttempt] = {}
         self._updates = Updates(store, self)
         scope.start(self._updates.run())
-        self.started = Watchdog(self._report_start, pool.stop).watch
+        self._watchdog = Watchdog(self._report_start, pool.stop)
+        self.started = self._watchdog.watch
 
     def admit(self, claims: Sequence[Claim], asked_at: float, build: str) -> None:
         """`asked_at` and `build` are the loop's time and the worker's build as the round began."""
@@ -152,6 +153,9 @@ class OpenAttempts:
         if attempt.timer:
             attempt.timer.cancel()
             attempt.timer = None
+        if attempt.step_timers:
+            for timer in attempt.step_timers.values():
+                timer.cancel()
         if attempt.partition_timer:
             attempt.partition_timer.cancel()
         if self._running.get(attempt.id) is attempt:
@@ -180,6 +184,8 @@ class OpenAttempts:
             self._updates.add(attempt, message, request)
         elif isinstance(message, reads.AwaitNotice):
             notices.ask(attempt, request, is_shutting_down=self._pool.starter.shutting_down)
+        elif isinstance(message, reads.TimeStep):
+            self._watchdog.time_step(attempt, message)
         elif isinstance(message, reads.StopAttempt):
             self.abort(attempt)
             attempt.answer(request, None)

@@ -1,11 +1,12 @@
-"""Stopping attempts that pass their `timeout` or their `stall_timeout`."""
+"""Stopping attempts that pass their `timeout` or `stall_timeout`, or whose steps do not stop."""
 
 from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
 
-from rtq._attempts.reports import Report, failure_report
+from rtq._attempts import reads
+from rtq._attempts.reports import STEP_STOP_SECONDS, Report, failure_report, stuck_step_report
 from rtq._core.units import format_duration
 from rtq._worker.attempt import ClaimedAttempt
 
@@ -28,6 +29,17 @@ class Watchdog:
         if not self._new:
             self._loop.call_later(_SHORT_SECONDS, self._review_new)
         self._new.append(attempt)
+
+    def time_step(self, attempt: ClaimedAttempt, step: reads.TimeStep) -> None:
+        timers = attempt.step_timers = attempt.step_timers or {}
+        if timer := timers.pop(step.key, None):
+            timer.cancel()
+        if step.seconds is not None:
+            seconds = step.seconds + STEP_STOP_SECONDS
+            timers[step.key] = self._loop.call_later(seconds, self._stop_at_step, attempt, step)
+
+    def _stop_at_step(self, attempt: ClaimedAttempt, step: reads.TimeStep) -> None:
+        self._stop(attempt, stuck_step_report(step.name, step.seconds or 0))
 
     def _review_new(self) -> None:
         new, self._new = self._new, []

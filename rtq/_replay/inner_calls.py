@@ -1,0 +1,32 @@
+"""A step is tried again, and it has steps inside it. The new try replays those.
+
+So the inner steps that completed do not run again, just as if the attempt had crashed in between.
+"""
+
+from __future__ import annotations
+
+from rtq._replay import cache
+from rtq._replay.activity import Flow
+from rtq._replay.entries import Entry, Record
+from rtq._replay.journal import Journal
+
+
+def prepare_replay(journal: Journal, step: Entry, error: Exception, newer_than: int) -> Flow[None]:
+    """`error` has ended the step's try, which stored only calls numbered above `newer_than`."""
+    journal.writer.forget(journal.escapes.leave_step(step, error))
+    yield from journal.writer.flush()
+    with journal.matcher.lock:
+        known = _inside(step, list(journal.matcher.records.values()))
+    first = min((each.number for each in known), default=newer_than + 1)
+    stored = yield from cache.read_records(journal.facts.id, first, journal.facts.ask)
+    journal.replay_inside(step, _inside(step, stored))
+
+
+def _inside(step: Entry, records: list[Record]) -> list[Record]:
+    """The calls inside the step, at any depth."""
+    outer_of = {each.row_key: each.identity.outer for each in records}
+
+    def is_inside(outer: str | None) -> bool:
+        return outer is not None and (outer == step.row_key or is_inside(outer_of.get(outer)))
+
+    return [each for each in records if is_inside(each.identity.outer)]
