@@ -31,6 +31,7 @@ from rtq._core.errors import InvalidState
 from rtq._core.text import describe
 from rtq._maintenance.probe_functions import ProbeFunctions, confirmed
 from rtq._maintenance.scheduler import fire_due
+from rtq._maintenance.track_record import TrackRecord
 from rtq._replay import branches
 from rtq._replay.cache import JournalCache
 from rtq._runner import builds, hooks, inline
@@ -177,6 +178,7 @@ class Sandbox:
             "", self._app.namespace, commands=self._allow_commands, build=self._joined_as
         )
         self._probes = ProbeFunctions(manifest)
+        self._track_record = TrackRecord(manifest)
         queues = {*manifest.queues, *self._link.run(fleet.busy_queues())}
         self._link.run(
             work.join(_WORKER, manifest, queues=sorted(queues), slots=1, lease=_LEASE_SECONDS)
@@ -274,4 +276,6 @@ class Sandbox:
             report = confirmed(report, [name for name in suspects if self._call_probe(name)])
         if report.followups:
             report = self._link.run(enqueue.stage(claim.id.decode(), claim.token, report))
+        handler = parse_lane(claim.lane.decode())[2]
+        report = self._track_record.annotate(handler, self._joined_as, report)
         self._link.run(work.exchange(_WORKER, next(self._rounds), free=0, ended=[(claim, report)]))

@@ -13,6 +13,7 @@
 --   next_in_ms   when something next falls due, if anything does
 --   expected     if this worker is to come back then, rather than wait for a hint
 --   rounds_lost  if Redis does not have the worker's previous round, but an earlier one
+--   held         the handlers whose tasks the worker has passed over, because its build is held
 --   outdated     the format, if it is newer than this code
 local alarm = require("scheduling.alarm")
 local backlog = require("scheduling.backlog")
@@ -166,6 +167,9 @@ return entry_point.write(function(args)
   append(reply, "next_in_ms", next_in_ms)
   append(reply, "expected", next_in_ms and (more or expected))
   append(reply, "outdated", outdated)
+  if worker.held then
+    append(reply, "held", worker.held)
+  end
   append(reply, "rounds_lost", not outdated and worker.has_lost_rounds)
   return reply
 end, "or_newer")

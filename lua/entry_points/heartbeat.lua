@@ -7,8 +7,10 @@
 --   must_wind_down      the positions of revoked attempts that may still store their steps in
 --   flight
 --   probe_alive_in_ms   when a probe's breaker needs the next heartbeat
+local build_verdicts = require("scheduling.build_verdicts")
 local claim = require("transitions.claim")
 local entry_point = require("entry_point")
+local groups = require("storage.groups")
 local names = require("storage.names")
 local tasks = require("storage.tasks")
 local text = require("storage.text")
@@ -20,6 +22,7 @@ return entry_point.write(function(args)
   if worker then
     workers.renew(worker)
   end
+  local group = tx.rare_flags and worker and worker.group and groups.by_id[worker.group]
   for at = 2, #args, 2 do
     local id = args[at]
     local task = tasks.peek(id)
@@ -28,7 +31,10 @@ return entry_point.write(function(args)
       claim.renew(id, task)
     end
     if stands and not task.revoked then
-      next_at = math.min(next_at, claim.probe_alive(id, names.lanes[task.lane]) or math.huge)
+      local lane = names.lanes[task.lane]
+      local hold_ends_at = group and build_verdicts.probe_alive(group, id, lane)
+      next_at =
+        math.min(next_at, claim.probe_alive(id, lane) or math.huge, hold_ends_at or math.huge)
     elseif stands and task.finishes_steps then
       must_wind_down[#must_wind_down + 1] = (at - 2) / 2
     else

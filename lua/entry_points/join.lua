@@ -9,6 +9,8 @@
 --   data_lost   if Redis has lost writes that this worker made
 --   clash       the name of a handler that another app also has. With it come the shared `queue`,
 --               and that `app`, its `module`, and whether it `is_live`
+local attempt_builds = require("storage.attempt_builds")
+local build_verdicts = require("scheduling.build_verdicts")
 local data_loss = require("transitions.data_loss")
 local declarations = require("storage.declarations")
 local entry_point = require("entry_point")
@@ -74,6 +76,9 @@ local function register(id, fields)
   end
   worker.group, worker.lease_ms = fields.group, fields.lease_ms + 0
   local before = text.fields(worker.about or "")
+  if before.build ~= fields.build then
+    attempt_builds.keep(id)
+  end
   worker.about = text.lines({
     app = fields.app,
     build = fields.build,
@@ -123,7 +128,10 @@ return entry_point.write(function(args)
   if tx.now + worker.lease_ms < select(2, sorted_sets.first(workers.DEADLINES)) then
     hints.add("workers", "joined")
   end
-  groups.declare(worker.group, queues, handlers, fields.build)
+  if not groups.has_workers(worker.group) then
+    build_verdicts.welcome(fields, handlers)
+  end
+  groups.declare(worker.group, queues, handlers, fields.app, fields.build)
   workers.renew(worker)
   declare(fields, parts, has_moved)
   reply.ticket, reply.data_lost = tx.last_ticket, is_lost

@@ -1,6 +1,7 @@
 -- Count the ready tasks that need each of some resources, whose breakers are not closed.
 --
 -- Arguments: the resources' names
+--   For the hold of a build, this counts the handler's tasks that no other build can take.
 -- Reply: for each, ready, the count; is_partial, if there were too many lanes to count them all;
 --   and opened_by, the task whose error opened its breaker
 local breakers = require("scheduling.breakers")
@@ -8,6 +9,7 @@ local entry_point = require("entry_point")
 local names = require("storage.names")
 local text = require("storage.text")
 local tx = require("storage.transaction")
+local waiting = require("scheduling.waiting")
 
 local MOST_LANES = 8 * tx.SLICE
 
@@ -36,14 +38,17 @@ return entry_point.read(function(args)
   for id in pairs(ids) do
     local lane = names.lanes[id]
     for _, need in ipairs(lane.needs) do
-      ready[need] = ready[need] and ready[need] + tx.read("ZCARD", lane.key)
+      if ready[need] and breakers.state(need, lane.handler) ~= "closed" then
+        ready[need] = ready[need] + tx.read("ZCARD", lane.key)
+      end
     end
   end
   for i, name in ipairs(args) do
     local breaker = breakers.load(name)
+    local is_build = breaker and breaker.build
     rows[i] = text.named({
-      ready = ready[name],
-      is_partial = is_partial,
+      ready = is_build and waiting.for_fix(breaker.handler) or ready[name],
+      is_partial = is_partial and not is_build,
       opened_by = breaker and breaker.opened_by,
     })
   end

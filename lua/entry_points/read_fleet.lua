@@ -1,12 +1,15 @@
 -- Read the fleet's counts and metrics. The cost follows queues and handlers, not tasks or needs.
 --
 -- Reply: now; counts; metrics; paused; queue_labels; resource_labels; unapproved; suspended;
+--   handler_labels: "<queue's label> <handler>"; retrying: how many tasks' last attempts failed
+--   any_held_builds
 --   awaiting_fix: the number of held tasks in each queue
 --   queues: for each with ready tasks, its name, ready_since, and held (scheduling/waiting.lua)
 --   tripped: for each label of resources, the label, and how many breakers are open and probing
 local counters = require("storage.counters")
 local digits = require("storage.digits")
 local entry_point = require("entry_point")
+local flags = require("storage.flags")
 local indexes = require("storage.indexes")
 local sets = require("storage.sets")
 local text = require("storage.text")
@@ -44,6 +47,9 @@ return entry_point.read(function()
     paused = sets.members("paused"),
     queue_labels = sets.members("labels:queue"),
     resource_labels = resource_labels,
+    handler_labels = sets.members("labels:handler"),
+    any_held_builds = flags.has_rare(flags.HELD_BUILDS),
+    retrying = tx.read("ZCARD", indexes.keys.retrying),
     unapproved = tx.read("ZCARD", indexes.keys.unapproved),
     suspended = tx.read("HGETALL", "suspended"),
     awaiting_fix = tx.read("HGETALL", "held_counts"),

@@ -3,15 +3,18 @@
 -- Arguments: "1" if they are for attempts that are to start; ids
 -- Reply: for each id read, an empty list if there is no such task, or else whichever it has of:
 --   record, payload, result, checkpoint, history, notes, heartbeat_at
+--   build, of the latest attempt if that has no row of history
 --   parents, the first of them; parent_count
 --   waits, each with kind, subject, ends_at and a question's text
 --   for an attempt: effects; steps, as a page; step_room
+local attempt_builds = require("storage.attempt_builds")
 local entry_point = require("entry_point")
 local leases = require("storage.leases")
 local steps = require("storage.steps")
 local strings = require("storage.strings")
 local tasks = require("storage.tasks")
 local text = require("storage.text")
+local tokens = require("storage.tokens")
 local tx = require("storage.transaction")
 local waiting_on = require("scheduling.waiting_on")
 
@@ -37,8 +40,9 @@ local function record_of(task)
 end
 
 local function read(task)
-  local id = task.id
+  local id, has_rowless_attempt = task.id, task.state == "completed" or task.index == "running"
   return {
+    build = has_rowless_attempt and attempt_builds.of(tokens.claim_of(task)),
     record = record_of(task),
     payload = strings.get("payload", id),
     result = strings.get("result", id),

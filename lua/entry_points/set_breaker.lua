@@ -5,6 +5,8 @@
 -- Reply: "ok" | "unchanged", if a reset finds it closed | "acted ACTION WHO" |
 --   "reopened", if a reset finds that it has opened again since `seen_at`
 local breakers = require("scheduling.breakers")
+local build_holds = require("scheduling.build_holds")
+local build_verdicts = require("scheduling.build_verdicts")
 local entry_point = require("entry_point")
 local events = require("storage.events")
 local last_actions = require("storage.last_actions")
@@ -16,6 +18,9 @@ local function reset(name, seen_at)
     return "reopened"
   end
   breakers.reset(name) -- A closed one still forgets the errors that it has counted.
+  if breaker and breaker.build then
+    build_verdicts.release(breaker)
+  end
   return state == "closed" and "unchanged" or "ok"
 end
 
@@ -25,6 +30,9 @@ return entry_point.write(function(args)
     local outcome = "ok"
     if action == "open" then
       breakers.open(name, "operator", nil, tonumber(options.for_ms))
+      if breakers.load(name).build then
+        build_holds.list(breakers.load(name), true)
+      end
     else
       outcome = reset(name, options.seen_at and tonumber(options.seen_at))
     end

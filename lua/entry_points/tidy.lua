@@ -4,6 +4,7 @@
 local alarm = require("scheduling.alarm")
 local backlog = require("scheduling.backlog")
 local breakers = require("scheduling.breakers")
+local build_holds = require("scheduling.build_holds")
 local creating = require("storage.creating")
 local entry_point = require("entry_point")
 local expire = require("transitions.expire")
@@ -14,6 +15,8 @@ local parking = require("scheduling.parking")
 local propagate = require("transitions.propagate")
 local readiness = require("scheduling.readiness")
 local retention = require("transitions.retention")
+local retrying = require("storage.retrying")
+local risky_tasks = require("scheduling.risky_tasks")
 local timers = require("scheduling.timers")
 local trials = require("scheduling.trials")
 local tx = require("storage.transaction")
@@ -33,6 +36,9 @@ return entry_point.write(function()
   more = retention.advance() or more
   more = breakers.forget_idle() or more
   more = heal_holds() or more
+  more = retrying.heal() or more
+  build_holds.tidy()
+  risky_tasks.review()
   propagate.next_backlog()
   trials.forget_groups()
   more = more or backlog.any() or creating.unblocked(1)[1]

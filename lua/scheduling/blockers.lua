@@ -4,6 +4,7 @@
 -- means that a limit has room, but keeps it for the lane `ahead` or for the held task `trial`.
 -- Nothing announces the end of that, so such a blocker has `look_at`, the time to check again.
 local breakers = require("scheduling.breakers")
+local build_holds = require("scheduling.build_holds")
 local groups = require("storage.groups")
 local lanes = require("scheduling.lanes")
 local limits = require("scheduling.limits")
@@ -34,7 +35,7 @@ end
 
 -- What blocks every lane of a route, if anything does.
 function blockers.of_route(route)
-  return blockers.paused(route.queue) or blockers.no_worker(route)
+  return blockers.paused(route.queue) or blockers.no_worker(route) or build_holds.of_route(route)
 end
 
 -- The id of the task that would start next in a lane.
@@ -54,10 +55,10 @@ function blockers.weight_of(lane, name)
   return limits.weight(next_task(lane), name)
 end
 
--- Returns the blocker, if a resource's breaker blocks tasks. If not: nil, and whether the breaker
--- is waiting for a task to probe it.
-local function of_breaker(name)
-  local state, breaker, open_until = breakers.state(name)
+-- Returns the blocker, if a resource's breaker blocks the lane. If not: nil, and whether the
+-- breaker is waiting for a task to probe it.
+local function of_breaker(lane, name)
+  local state, breaker, open_until = breakers.state(name, lane.handler)
   if state == "open" or state == "probing" and breaker.probe then
     local look_at = open_until and newcomers.look_at(breaker, open_until)
     return { kind = "breaker", subject = name, ends_at = open_until, look_at = look_at }
@@ -68,7 +69,7 @@ end
 -- Could the lane start if its limits had room? If not, no room is kept for it.
 local function waits_only_for_room(lane)
   for _, need in ipairs(lane.needs) do
-    if of_breaker(need) or limits.reached(need, 0, 0) == "budget" then
+    if of_breaker(lane, need) or limits.reached(need, 0, 0) == "budget" then
       return false
     end
   end
@@ -162,7 +163,7 @@ end
 local function of_needs(lane, rank, task)
   local found, wants_probe = {}, nil
   for _, need in ipairs(lane.needs) do
-    local breaker, is_probing = of_breaker(need)
+    local breaker, is_probing = of_breaker(lane, need)
     found[#found + 1], wants_probe = breaker, wants_probe or is_probing and need or nil
     if limits.is_shared(need) or resource_budgets.exists(need) then
       task, rank = task or next_task(lane), rank or lanes.rank_of(lane)
@@ -198,7 +199,7 @@ end
 -- Can this task start too, after the batch has taken others from its lane?
 function blockers.has_room_for(lane, task)
   for _, need in ipairs(lane.needs) do
-    if of_breaker(need) or of_room(lane, need, limits.weight(task, need)) then
+    if of_breaker(lane, need) or of_room(lane, need, limits.weight(task, need)) then
       return false
     end
   end
@@ -207,7 +208,7 @@ end
 
 function blockers.all(lane)
   local found = of_needs(lane)
-  found[#found + 1] = blockers.no_worker(lane.route)
+  found[#found + 1] = blockers.no_worker(lane.route) or build_holds.of_route(lane.route)
   local paused = blockers.paused(lane.queue)
   if paused then
     table.insert(found, 1, paused)

@@ -4,16 +4,22 @@
 -- A breaker has a record only after an error. It is closed unless the record has a `cause`. It is
 -- then open while the marker key `open:<name>` exists, and after that probing.
 --
--- Breakers that are not closed are listed in `tripped`. They are also in `tripped:<label>`, by when
--- their markers expire, so that metrics can count them without reading each.
+-- One that failures opened holds only the `handlers` that failed. To all others it is closed.
+--
+-- Resources' breakers that are not closed are listed in `tripped`. They are also in
+-- `tripped:<label>`, by when their markers expire, so that metrics can count them without reading
+-- each. build_holds.lua lists the breakers of builds.
 local counters = require("storage.counters")
+local defaults = require("storage.defaults")
 local digits = require("storage.digits")
 local events = require("storage.events")
 local hints = require("storage.hints")
+local names = require("storage.names")
 local records = require("storage.records")
 local resources = require("scheduling.resources")
 local sorted_sets = require("storage.sorted_sets")
 local strings = require("storage.strings")
+local text = require("storage.text")
 local timers = require("scheduling.timers")
 local tx = require("storage.transaction")
 
@@ -27,12 +33,17 @@ local NUMBERS = {
 -- stylua: ignore
 local COUNTS = {
   "opened_ticket", "success_ticket", "outages", "offers", "probe_progress", "scattered",
-  "failed_after_ms", "bystander_outages", "bystander_progress",
+  "failed_after_ms", "bystander_outages", "bystander_progress", "handlers_ticket",
 }
 
 local stored = records.of_kind("breaker", {}, NUMBERS, COUNTS)
 
 local breakers = { load = stored.load }
+
+-- No declaration applies to the hold of a build, not even the pattern "*".
+local function options_of(name)
+  return names.is_build_hold(name) and defaults.resource or resources.options(name)
+end
 
 -- Load or create a breaker's record, and keep it for at least `for_ms` plus a day.
 function breakers.remember(name, for_ms)
@@ -50,6 +61,9 @@ local function unlist(breaker)
 end
 
 function breakers.list_as_tripped(breaker, open_until)
+  if names.is_build_hold(breaker.id) then
+    return
+  end
   unlist(breaker)
   breaker.label = counters.label("resource", resources.options(breaker.id).declared_as)
   sorted_sets.add("tripped", breaker.id, breaker.opened_at)
@@ -67,6 +81,12 @@ function breakers.set_marker(breaker, ends_at)
   breakers.remember(name, for_ms)
   breakers.list_as_tripped(breaker, tx.now + for_ms)
   timers.set("breaker " .. name, tx.now)
+end
+
+-- Let a task probe an open breaker now.
+function breakers.end_cooldown(breaker)
+  breaker.cools_at = tx.now
+  breakers.set_marker(breaker, tx.now)
 end
 
 -- Stop calling the resource's probe function (see probe_calls.lua).
@@ -90,7 +110,7 @@ end
 function breakers.clear_rows(breaker)
   breaker.outages, breaker.outage_sources = nil, nil
   breaker.failure_kind, breaker.failed_tasks, breaker.failure_sources = nil, nil, nil
-  breaker.asked_by, breaker.asked_ms = nil, nil
+  breaker.asked_by, breaker.asked_ms, breaker.failed_handlers = nil, nil, nil
 end
 
 local function clear_counts(breaker)
@@ -123,9 +143,9 @@ end
 
 -- `cause` is "outage" or "failures <kind>", with the `task` that met the error, or else "operator".
 -- `for_ms` replaces the cooldown, and sets `held_until`, before which only a reset ends the
--- opening.
-function breakers.open(name, cause, task, for_ms)
-  local options, breaker = resources.options(name), breakers.remember(name)
+-- opening. If `handlers` is given, the breaker holds only those.
+function breakers.open(name, cause, task, for_ms, handlers)
+  local options, breaker = options_of(name), breakers.remember(name)
   if task then
     lengthen_cooldown(breaker, options, task)
   end
@@ -134,13 +154,18 @@ function breakers.open(name, cause, task, for_ms)
   local kind = breaker.cause and "breaker_reopened" or "breaker_opened"
   breaker.cause, breaker.opened_at, breaker.opened_ticket = cause, tx.now, tx.ticket()
   breaker.opened_by = task and task.id
+  breaker.handlers, breaker.handlers_ticket = handlers, handlers and breaker.opened_ticket
   breaker.cools_at = tx.now + for_ms
   clear_counts(breaker)
   end_probe(breaker)
   breakers.set_marker(breaker, breaker.cools_at)
   start_calls(breaker, options)
-  counters.breaker_opened(breaker.label)
-  events.emit(kind, name, { cause = cause, for_ms = for_ms })
+  if breaker.label then
+    counters.breaker_opened(breaker.label)
+  end
+  local details = { cause = cause, for_ms = for_ms, handlers = handlers }
+  details.name, details.build, details.task = breaker.handler, breaker.build, breaker.opened_by
+  events.emit(kind, name, details)
 end
 
 function breakers.close(breaker, why)
@@ -150,13 +175,36 @@ function breakers.close(breaker, why)
   strings.delete("open:" .. breaker.id)
   unlist(breaker)
   breakers.stop_calls(breaker)
-  events.emit("breaker_closed", breaker.id, { cause = why })
+  local details = { cause = why, name = breaker.handler, build = breaker.build }
+  events.emit("breaker_closed", breaker.id, details)
 end
 
--- Returns "closed", "open" or "probing"; the breaker's record; and, if it is open, until when.
-function breakers.state(name)
+-- The handlers that a tripped breaker holds, as words, or nil if it holds all. Release 1.1 does not
+-- clear `handlers` when it opens a breaker, so they count only for the opening that set them.
+function breakers.held_handlers(breaker)
+  return breaker.handlers_ticket == breaker.opened_ticket and breaker.handlers or nil
+end
+
+-- Is the breaker open or probing for the tasks of this handler?
+function breakers.holds(breaker, handler)
+  local handlers = breaker.cause and breakers.held_handlers(breaker)
+  return breaker.cause ~= nil and (not handlers or text.has_word(handlers, handler))
+end
+
+function breakers.is_any_tripped(resource_names, handler)
+  for _, name in ipairs(resource_names) do
+    if breakers.state(name, handler) ~= "closed" then
+      return true
+    end
+  end
+  return false
+end
+
+-- Returns "closed", "open" or "probing"; the breaker's record; and, if it is open, until when. With
+-- a `handler`, this is the state for that handler's tasks.
+function breakers.state(name, handler)
   local breaker = stored.load(name)
-  if not (breaker and breaker.cause) then
+  if not (breaker and breaker.cause) or handler and not breakers.holds(breaker, handler) then
     return "closed", breaker
   end
   local left_ms = strings.time_left("open", name)
@@ -169,7 +217,7 @@ end
 -- The time at which a probe that is still running closes its breaker. If failures opened that, a
 -- probe with no progress must also outlast the failed attempts, or it may be about to fail too.
 local function probe_passes_at(breaker)
-  local options = resources.options(breaker.id)
+  local options = options_of(breaker.id)
   local wait_ms = breaker.cooldown_ms or options.cooldown_ms
   if breaker.probe_progress == 0 and string.find(breaker.cause, "^failures") then
     local outlasting_ms = math.ceil(breaker.failed_after_ms * 1.25)

@@ -47,8 +47,9 @@ local function from_first_page(queue, group, count)
 end
 
 -- The worker's best routes in a queue, and `horizon`: the rank up to which that list is complete.
-local function best_routes(queue, group, count)
-  if group.handler_count > count + SPARE_HANDLERS then
+-- If `admits` is given, the list has only the routes for which it is true.
+local function best_routes(queue, group, count, admits)
+  if group.handler_count > count + SPARE_HANDLERS and not admits then
     local list, horizon = from_first_page(queue, group, count)
     if list then
       return list, horizon
@@ -58,8 +59,9 @@ local function best_routes(queue, group, count)
   for _, handlers in ipairs(group.handler_pages) do
     local ranks = sorted_sets.scores("ranking:" .. queue, handlers)
     for i = 1, #ranks do
-      if ranks[i] then
-        candidates.insert(list, names.routes[queue .. " " .. handlers[i]], numbers[ranks[i]])
+      local route = ranks[i] and names.routes[queue .. " " .. handlers[i]]
+      if route and (not admits or admits(route)) then
+        candidates.insert(list, route, numbers[ranks[i]])
       end
     end
   end
@@ -94,7 +96,7 @@ end
 
 -- The queues in which the worker has something to claim, in rotation from the one after position
 -- `last`, and whether there may be others. Each has its `position`, `routes` and `horizon`.
-function candidates.queues(group, last, count)
+function candidates.queues(group, last, count, admits)
   local found, left = {}, #group.queues
   local look = left > tx.SLICE and sets.count("busy") <= tx.SLICE and few_busy or next_busy
   while left > 0 do
@@ -103,7 +105,7 @@ function candidates.queues(group, last, count)
       if #found == QUEUES_PER_ROUND then
         return found, true
       end
-      local routes, horizon = best_routes(group.queues[positions[i]], group, count)
+      local routes, horizon = best_routes(group.queues[positions[i]], group, count, admits)
       if routes[1] then
         found[#found + 1] = { position = positions[i], routes = routes, horizon = horizon }
       end

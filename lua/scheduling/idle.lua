@@ -2,6 +2,7 @@
 --
 -- `idle:<group>` has the workers with a free slot and nothing to claim, longest idle first.
 -- `idle_groups` lists the groups that may have such workers.
+local build_holds = require("scheduling.build_holds")
 local flags = require("storage.flags")
 local groups = require("storage.groups")
 local hints = require("storage.hints")
@@ -39,7 +40,7 @@ end
 
 function idle.any_for(route)
   for _, group in ipairs(idle.groups()) do
-    if groups.serves(group, route) and sorted_sets.first("idle:" .. group.id) then
+    if build_holds.may_serve(group, route) and sorted_sets.first("idle:" .. group.id) then
       return true
     end
   end
@@ -60,7 +61,7 @@ end
 
 local function wake_for(offers, group)
   for route, count in next, offers do
-    if groups.serves(group, route) then
+    if build_holds.may_serve(group, route) then
       local unmet = idle.wake(group.id, math.max(count, 1))
       offers[route] = unmet > 0 and unmet or nil
       if unmet > 0 then

@@ -37,7 +37,7 @@ end
 
 local function can_start(lane)
   for _, need in ipairs(lane.needs) do
-    local state, breaker = breakers.state(need)
+    local state, breaker = breakers.state(need, lane.handler)
     if state == "open" and not may_end_early(breaker) then
       return false
     end
@@ -72,6 +72,17 @@ function newcomers.review(breaker, open_until)
     end
   end
   return newcomers.look_at(breaker, open_until)
+end
+
+-- Like `review`, for the hold of a build, which parks no lanes. Returns whether the cooldown ended.
+function newcomers.end_hold_early(breaker, route)
+  local is_due = may_end_early(breaker) and breaker.opened_at + breaker.newcomer_ms <= tx.now
+  local id = is_due and sorted_sets.first(route.key)
+  if id and has_newcomer(names.lanes[id]) then
+    breakers.end_cooldown(breaker)
+    return true
+  end
+  return false
 end
 
 return newcomers

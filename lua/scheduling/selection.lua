@@ -5,7 +5,8 @@
 -- lane with no close rival is drained without being ranked again.
 --
 -- A `batch` has the `room` that is left in it, a `limit` on the work done, and `take(batch, lane,
--- ids, count)`, which claims up to `count` of the tasks and returns how many of the ids it used.
+-- ids, count)`, which claims up to `count` of the tasks and returns how many of the ids it used. It
+-- has `admits(route)` if the worker's build is held for some handler (see held_routes.lua).
 local blockers = require("scheduling.blockers")
 local candidates = require("scheduling.candidates")
 local idle = require("scheduling.idle")
@@ -95,7 +96,7 @@ local function take_from(batch, lane, rank, rival, count)
   if is_probe or not (place or probe_rank) then
     local room, is_still_best = batch.room, false
     rival = lane.has_needs and math.min(rival, blockers.rival_of(lane)) or rival
-    if is_probe then
+    if is_probe or batch.admits and select(2, batch.admits(lane.route)) then
       take_probe(batch, lane)
     elseif tenants.are_in(lane) then
       take_by_tenant(batch, lane, rival, count)
@@ -132,7 +133,7 @@ local function take_from_best(batch, queue, count)
     list[#list] = nil
     local rank = lane_rank and routes.set_rank(best.route, math.min(lane_rank, next_lane_rank))
       or routes.rerank(best.route)
-    if rank then
+    if rank and (not batch.admits or batch.admits(best.route)) then
       candidates.insert(list, best.route, rank)
     end
   end
@@ -154,7 +155,7 @@ end
 -- Fill a batch from the queues after position `last`. Returns whether there may be more to claim,
 -- and the position of the last queue that was served.
 function selection.fill(batch, group, last)
-  local queues, more = candidates.queues(group, last, batch.room)
+  local queues, more = candidates.queues(group, last, batch.room, batch.admits)
   local count, at = #queues, 1
   local share = math.ceil(batch.room / math.max(count, 1))
   -- A queue that has more goes to the back of the list.

@@ -9,6 +9,7 @@
 --                    `held_lanes`; `paused`, the queues that it skipped; `yields`, if ordinary
 --                    tasks go first in its next round
 local blockers = require("scheduling.blockers")
+local build_holds = require("scheduling.build_holds")
 local builds = require("storage.builds")
 local groups = require("storage.groups")
 local hashes = require("storage.hashes")
@@ -118,10 +119,11 @@ end
 
 -- When to look again at a task that a breaker or a limit keeps from starting. Nil if it may start.
 local function blocked_until(group, lane, task)
-  local blocker = lane.has_needs and blockers.of_trial(lane, task)
+  local blocker = build_holds.blocker(group, lane.handler)
+    or lane.has_needs and blockers.of_trial(lane, task)
   if not blocker then
     return nil
-  elseif blocker.kind ~= "breaker" and blocker.kind ~= "budget" then
+  elseif blocker.kind ~= "breaker" and blocker.kind ~= "budget" and blocker.kind ~= "fix" then
     trial_requests.ask(lane, task, group.id, blocker.ends_at)
   end
   local pause_ms = math.max(LOOK_AGAIN_MS, MS_PER_LANE * tx.read("ZCARD", "trials:" .. group.id))

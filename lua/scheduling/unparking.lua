@@ -1,8 +1,8 @@
 -- When a blocker's timer is due, a round offers the parked lanes that can now run.
 local blockers = require("scheduling.blockers")
 local breakers = require("scheduling.breakers")
+local build_holds = require("scheduling.build_holds")
 local digits = require("storage.digits")
-local groups = require("storage.groups")
 local idle = require("scheduling.idle")
 local lanes = require("scheduling.lanes")
 local limits = require("scheduling.limits")
@@ -39,6 +39,13 @@ local function review_breaker(blocker, name, room)
   if state == "closed" then
     unpark(blocker, room)
     return tx.now
+  elseif breaker.recheck_to then -- An earlier opening may have held other handlers.
+    local earlier = sorted_sets.members_up_to("parked:" .. blocker, breaker.recheck_to + 0, room)
+    breaker.recheck_to = #earlier == room and breaker.recheck_to or nil
+    if earlier[1] then
+      unpark(blocker, #earlier)
+    end
+    return tx.now
   elseif state == "probing" and not breaker.probe then
     -- The first lanes in line may have no worker, so each offer has twice as many as the last.
     breaker.offers = math.min(math.max(breaker.offers * 2, 1), tx.SLICE)
@@ -50,7 +57,7 @@ end
 
 -- Does a worker for the lane have a free slot? `caller` is the calling worker's group, if it does.
 local function has_free_worker(lane, caller)
-  return caller and groups.serves(caller, lane.route) or idle.any_for(lane.route)
+  return caller and build_holds.may_serve(caller, lane.route) or idle.any_for(lane.route)
 end
 
 -- About how much of the limit the lane will take before the lane with `next_rank` should go.

@@ -3,6 +3,7 @@
 -- The hash `waiting` (see lanes.lua) counts tasks by where their lanes are. That can be out of
 -- date, since a lane moves only when a round meets it. So the first lanes are also checked afresh.
 local blockers = require("scheduling.blockers")
+local build_holds = require("scheduling.build_holds")
 local hashes = require("storage.hashes")
 local lanes = require("scheduling.lanes")
 local names = require("storage.names")
@@ -33,7 +34,7 @@ local function correct(counts, lane)
   end
 end
 
--- For each queue with ready tasks, their numbers by "paused", "no_worker", "breaker" and "limit".
+-- For each queue with ready tasks, their numbers by the kind of blocker, such as "paused".
 local function by_queue(counts)
   local queues = {}
   for field, count in pairs(counts) do
@@ -66,6 +67,18 @@ function waiting.unserved()
     unserved[queue] = blocked.no_worker
   end
   return unserved
+end
+
+local get_stored_counts = tx.memo(stored_counts)
+
+-- The number of a handler's ready tasks that wait because every live build is held for it.
+function waiting.for_fix(handler)
+  local total = 0
+  for field, count in pairs(get_stored_counts("waiting")) do
+    local route = names.routes[string.match(field, "^(.*) %a+$")]
+    total = total + (route.handler == handler and build_holds.of_route(route) and count or 0)
+  end
+  return total
 end
 
 -- When the queue's oldest ready task became ready. A lane's score may be too low, so the search

@@ -4,6 +4,7 @@ local blockers = require("scheduling.blockers")
 local limits = require("scheduling.limits")
 local names = require("storage.names")
 local questions = require("scheduling.questions")
+local risky_tasks = require("scheduling.risky_tasks")
 local steps = require("storage.steps")
 local tasks = require("storage.tasks")
 local tenants = require("scheduling.tenants")
@@ -69,7 +70,9 @@ local function own_waits(task)
   if (task.not_before or 0) > tx.now then
     rows[#rows + 1] = { kind = "date", ends_at = task.not_before }
   end
-  if (task.due_at or 0) > tx.now and not task.suspended then
+  if risky_tasks.is_waiting(task) then
+    rows[#rows + 1] = { kind = "isolation" }
+  elseif (task.due_at or 0) > tx.now and not task.suspended then
     local kind = task.error_kind == "deferred" and "deferral" or "backoff"
     rows[#rows + 1] = { kind = kind, ends_at = task.due_at }
   end

@@ -41,10 +41,21 @@ local function queue_label(queue)
   return label
 end
 
+-- A metric has been counted for the first time. If it is a handler's, give a label to the handler
+-- in that queue. The exporter adds together the counts of the handlers that get none.
+local function label_handler(queue, metric)
+  local handler = string.match(metric, "^%a+ ([^ ]+) [^ ]+$")
+  if handler then
+    counters.label("handler", queue .. " " .. handler)
+  end
+end
+
 local function write_metrics(full_key, label, metrics)
   for metric, amount in next, metrics do
     -- A metric that overflows must not fail the call.
-    redis.pcall("HINCRBY", full_key, label .. " " .. metric, digits[amount])
+    if redis.pcall("HINCRBY", full_key, label .. " " .. metric, digits[amount]) == amount then
+      label_handler(label, metric)
+    end
   end
 end
 
@@ -96,6 +107,11 @@ end
 function counters.add(sums, metric, amount)
   local metrics = sums.metrics
   metrics[metric] = (metrics[metric] or 0) + amount
+end
+
+-- Count one in the metric "<name> <handler> <detail>" of a lane's queue.
+function counters.add_for_handler(lane, name, detail)
+  counters.add(counters.of(lane.queue), name .. " " .. lane.handler .. " " .. detail, 1)
 end
 
 -- Returns a function that adds a time, in milliseconds, to the histogram of this name.

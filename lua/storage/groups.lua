@@ -20,6 +20,7 @@ groups.by_id = cache(function(id)
   local group = { id = id, queues = text.words(queues), handlers = handlers, handler_pages = {} }
   group.queue_positions, group.has_handler = text.positions(group.queues), text.positions(handlers)
   group.handler_count, group.build = #handlers, hashes.get("group:" .. id, "build")
+  group.app = hashes.get("group:" .. id, "app")
   for from = 1, #handlers, tx.MAX_VALUES do
     local last = math.min(from + tx.MAX_VALUES - 1, #handlers)
     table.insert(group.handler_pages, { unpack(handlers, from, last) })
@@ -27,7 +28,8 @@ groups.by_id = cache(function(id)
   return group
 end)
 
-function groups.declare(id, queues, handlers, build)
+function groups.declare(id, queues, handlers, app, build)
+  hashes.set("group:" .. id, "app", app)
   hashes.set("group:" .. id, "build", build)
   hashes.set("group:" .. id, "queues", queues)
   hashes.set("group:" .. id, "handlers", handlers)

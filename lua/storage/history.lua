@@ -2,6 +2,7 @@
 --
 -- A row is lines of "name value", a blank line, and an opaque value. Rows that format 1 wrote are
 -- never converted, so readers tell the two kinds apart by the first line.
+local attempt_builds = require("storage.attempt_builds")
 local digits = require("storage.digits")
 local lists = require("storage.lists")
 local text = require("storage.text")
@@ -44,6 +45,7 @@ function history.add_attempt(task, outcome, detail, error_type)
     started_at = claim.at,
     ended_at = tx.now,
     worker = claim.worker,
+    build = attempt_builds.of(claim),
     error_type = error_type,
   }
   local key, first_line = "history:" .. task.id, "attempt " .. digits[task.attempt]

@@ -7,11 +7,19 @@ local text = require("storage.text")
 local names = {
   -- A rank is `ticket - priority * RANK_SPAN`. A double is exact for all 202 spans that are used.
   RANK_SPAN = 4e13,
+  -- Begins the name of a breaker that holds a build (see scheduling/build_holds.lua).
+  BUILD_HOLD = "rtq.build:",
 }
+
+function names.is_build_hold(name)
+  return string.sub(name, 1, #names.BUILD_HOLD) == names.BUILD_HOLD
+end
 
 names.routes = cache(function(id)
   local queue, handler = string.match(id, "^([^ ]+) ([^ ]+)$")
-  return { id = id, key = "route:" .. id, queue = queue, handler = handler }
+  local route = { id = id, key = "route:" .. id, queue = queue, handler = handler }
+  route.completions = "attempts " .. handler .. " completed" -- A metric; see counters.lua.
+  return route
 end)
 
 names.lanes = cache(function(id)

@@ -26,7 +26,7 @@ function tx.begin(keys)
   -- stylua: ignore
   local meta = redis.call(
     "HMGET", keys[1], "format", "ticket", "clock_offset_ms", "alarm", "flags", "labels",
-    "newest_held_lane"
+    "newest_held_lane", "rare_flags"
   )
   local time = redis.call("TIME")
   local ticket = (meta[2] or 0) + 0
@@ -37,7 +37,7 @@ function tx.begin(keys)
   tx.any_tenants = flags and string.find(flags, "t") ~= nil
   tx.any_expiries = flags and string.find(flags, "e") ~= nil
   -- Set while any task is held. It is no flag, since release 1.1 erases flags it does not know.
-  tx.newest_held_lane = meta[7]
+  tx.newest_held_lane, tx.rare_flags = meta[7], meta[8]
   tx.stored_ticket, tx.last_ticket = ticket, ticket
   -- Milliseconds on the server's clock. Only tests set the offset.
   tx.now = time[1] * 1000 + math.floor(time[2] / 1000) + (meta[3] or 0)

@@ -1,16 +1,19 @@
 -- A worker claims tasks. Each claim opens an attempt, with a fresh token and a lease.
 local blockers = require("scheduling.blockers")
 local breakers = require("scheduling.breakers")
+local build_holds = require("scheduling.build_holds")
 local counters = require("storage.counters")
 local digits = require("storage.digits")
 local expiries = require("scheduling.expiries")
 local finish = require("transitions.finish")
+local held_routes = require("scheduling.held_routes")
 local indexes = require("storage.indexes")
 local leases = require("storage.leases")
 local limits = require("scheduling.limits")
 local lost = require("scheduling.lost")
 local numbers = require("storage.numbers")
 local resources = require("scheduling.resources")
+local risky_tasks = require("scheduling.risky_tasks")
 local runs = require("storage.runs")
 local selection = require("scheduling.selection")
 local states = require("storage.states")
@@ -95,7 +98,7 @@ local function take_resources(id, task, lane)
     if tx.newest_held_lane then
       trial_requests.make_due(need)
     end
-    if breakers.state(need) == "probing" then
+    if breakers.state(need, lane.handler) == "probing" then
       breakers.begin_probe(need, tasks.load(id))
     end
   end
@@ -126,6 +129,9 @@ local function open_attempt(batch, id, task, lane)
   leases.extend(id, indexes.entry(id, task), batch.worker.lease_ms)
   if lane.has_needs then
     take_resources(id, task, lane)
+  end
+  if batch.admits then
+    build_holds.note_claim(batch.worker.group, tasks.load(id))
   end
   batch.bytes = batch.bytes + claim.describe(batch.claims, id, task, lane, attempt)
 end
@@ -184,6 +190,7 @@ local function take(batch, lane, ids, count)
       is_ready
       and (not (task.expires_at or task.unique_until) or start_first(tasks.load(id)))
       and (not task.needs_from_step or start_after_undos(tasks.load(id)))
+      and (not task.lost_workers or risky_tasks.admit(batch.worker, tasks.load(id)))
       and (not task.run or start_in_run(tasks.load(id)))
     then
       open_attempt(batch, id, task, lane)
@@ -199,9 +206,19 @@ local function take(batch, lane, ids, count)
   return used
 end
 
+-- Prepare a batch for a build that is held, and for tasks that have lost workers.
+local function heed_rare_flags(batch)
+  risky_tasks.review(batch.worker)
+  if build_holds.any_for(batch.worker.group) then
+    function batch.admits(route)
+      return held_routes.admit(batch, route)
+    end
+  end
+end
+
 -- Claim up to `count` tasks for a worker from `workers.for_round`. Returns the claims, their token,
 -- whether more may be claimable, the position of the last queue served, and when to look for held
--- tasks again, if at all.
+-- tasks again, if at all. It sets the worker's `held` to the handlers that its build may not run.
 function claim.batch(worker, round, count)
   local batch = {
     room = count,
@@ -216,10 +233,16 @@ function claim.batch(worker, round, count)
   local function take_ordinary()
     more, last_queue = selection.fill(batch, worker.group, worker.last_queue)
   end
+  if count > 0 and tx.rare_flags then
+    heed_rare_flags(batch)
+  end
   if count > 0 and tx.newest_held_lane then
     trials_at = trials.fill(batch, take_ordinary)
   elseif count > 0 then
     take_ordinary()
+  end
+  if batch.held then
+    worker.held, trials_at = batch.held, math.min(trials_at, batch.look_at or math.huge)
   end
   more = more or trials_at <= tx.now
   return batch.claims, batch.token, more, last_queue, trials_at < math.huge and trials_at

@@ -7,6 +7,7 @@ local finish = require("transitions.finish")
 local holds = require("storage.holds")
 local indexes = require("storage.indexes")
 local measure = require("transitions.measure")
+local retrying = require("storage.retrying")
 local sorted_sets = require("storage.sorted_sets")
 local states = require("storage.states")
 local strings = require("storage.strings")
@@ -19,6 +20,7 @@ local GUESSED_OUTPUT_BYTES = 32 * 1024 -- The record does not say how much was p
 
 local function forget_failures(task)
   task.error_kind = nil
+  retrying.remove(task)
   tasks.forget_outages(task)
   holds.resolve(task)
 end

@@ -1,6 +1,7 @@
 -- An attempt ends, in any way. Its lease and slots are freed, and its outcome decides what follows.
 local breakers = require("scheduling.breakers")
 local budgets = require("transitions.budgets")
+local build_verdicts = require("scheduling.build_verdicts")
 local complete = require("transitions.complete")
 local counters = require("storage.counters")
 local defer = require("transitions.defer")
@@ -19,6 +20,8 @@ local narrower = require("scheduling.narrower")
 local outage = require("transitions.outage")
 local readiness = require("scheduling.readiness")
 local requeue = require("transitions.requeue")
+local retrying = require("storage.retrying")
+local risky_tasks = require("scheduling.risky_tasks")
 local step_tries = require("transitions.step_tries")
 local streams = require("storage.streams")
 local suspend = require("transitions.suspend")
@@ -43,14 +46,17 @@ local function fail_with_subtask(task, subtask)
   finish.as(task, "failed", "dependency_failed", cause)
 end
 
--- Failures of one kind in many tasks may be a resource's fault, so its breaker counts them.
+-- Failures of one kind in many tasks may be the fault of a resource or of the build, so their
+-- breakers count them.
 local function fail_and_tell_breakers(task, report)
   -- If the handler stored a step in response to this failure, a subtask's retry must not revive it.
   task.needs_from_step = report.fatal and report.needs_from_step
   local subtask = report.subtask and not task.needs_from_step and tasks.find(report.subtask)
   if subtask then
     return fail_with_subtask(task, subtask)
-  elseif report.kind and not report.fatal then
+  end
+  build_verdicts.failure(task, report)
+  if report.kind and not report.fatal and not build_verdicts.is_suspect(task, report) then
     local needs = names.lanes[task.lane].needs
     verdicts.shared_first(needs, narrower.among(needs), function(need, narrow_names)
       verdicts.failure(need, task, narrow_names, report.kind)
@@ -59,14 +65,22 @@ local function fail_and_tell_breakers(task, report)
   fail_count_and_requeue(task, report)
 end
 
+local function fail_and_tell_build(task, report)
+  build_verdicts.failure(task, report)
+  fail_count_and_requeue(task, report)
+end
+
 -- What each outcome does to a task that has not completed. A function may return an outcome and a
 -- detail, which are then recorded instead of the reported ones.
 local TRANSITIONS = {
   error = fail_and_tell_breakers,
   timeout = fail_and_tell_breakers,
-  crashed = fail_count_and_requeue,
-  stalled = fail_count_and_requeue,
-  orphaned = fail_count_and_requeue,
+  crashed = fail_and_tell_build,
+  stalled = fail_and_tell_build,
+  orphaned = function(task, report)
+    risky_tasks.count_lost_worker(task)
+    fail_count_and_requeue(task, report)
+  end,
   outage = outage,
   deferred = function(task, report)
     task.approval = report.approval
@@ -83,6 +97,7 @@ local TRANSITIONS = {
   end,
   suspended = function(task, report, effects)
     holds.resolve(task)
+    task.lost_workers = nil -- It has run to a wait without killing its worker.
     return suspend(task, report, effects)
   end,
   held = hold,
@@ -120,6 +135,7 @@ end
 local function end_without_completing(task, ...)
   local was_revoked = task.revoked
   task.index = nil
+  retrying.remove(task)
   local outcome, detail, error_type = (task.revoked and apply_revocation or apply)(task, ...)
   follow_ups.discard(task)
   history.add_attempt(task, outcome, detail, error_type)
@@ -149,6 +165,9 @@ end
 -- `task` is as `tasks.peek` gives it. `value` is opaque: the result, or what went wrong. `report`
 -- has the `outcome`, and the fields that `TRANSITIONS` reads. Returns whether the task completed.
 return function(id, task, value, report)
+  if report.first_success then
+    build_verdicts.success(names.lanes[task.lane], report)
+  end
   -- If Redis has lost a write that it acknowledged, the outcome may depend on steps that are gone.
   if report.last_update and report.last_update + 0 > (task.last_update or 0) + 0 then
     value, report = "writes_lost", WRITES_LOST
@@ -178,7 +197,11 @@ return function(id, task, value, report)
   if task.tenant then
     tenants.count_attempt(lane, task.tenant, -1)
   end
-  counters.add(sums, completes and "attempts completed" or "attempts " .. outcome, 1)
+  if completes then
+    counters.add(sums, lane.route.completions, 1)
+  else
+    counters.add_for_handler(lane, "attempts", outcome)
+  end
   observe_run(sums, tx.now - tokens.claim_of(task).at)
   return completes
 end

@@ -5,7 +5,9 @@ local events = require("storage.events")
 local expiries = require("scheduling.expiries")
 local hints = require("storage.hints")
 local holds = require("storage.holds")
+local names = require("storage.names")
 local readiness = require("scheduling.readiness")
+local retrying = require("storage.retrying")
 local runs = require("storage.runs")
 local sizes = require("storage.sizes")
 local states = require("storage.states")
@@ -53,7 +55,7 @@ function finish.announce(id, task)
 end
 
 local function report_failure(task)
-  counters.add(tasks.sums(task), "failures " .. task.reason, 1)
+  counters.add_for_handler(names.lanes[task.lane], "failures", task.reason)
   if task.reason == "dependency_failed" then
     events.cascade(task.cause)
   else
@@ -83,6 +85,7 @@ local function enter_final_state(task, state, reason, cause)
   end
   states.set(task, state)
   task.finished_at, task.question = tx.now, nil
+  retrying.remove(task)
   if task.fix_cause then
     holds.finish(task)
   end

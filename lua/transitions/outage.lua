@@ -75,7 +75,7 @@ return function(task, report)
     if verdicts.outage(name, task, explaining, retry_after_ms) == retry_after_ms then
       own_wait_ms = 0 -- The breaker blocks the task for long enough, and a reset can free it.
     end
-    closed = closed and breakers.state(name) == "closed"
+    closed = closed and breakers.state(name, names.lanes[task.lane].handler) == "closed"
   end)
   task.outages = task.outages + 1
   local backoff_ms = closed and requeue.backoff_ms(task, task.outages, report.jitter) or 0

@@ -1,5 +1,6 @@
 -- Removes a worker that has left or was lost. Another takes over its alarm and its wake-ups.
 local alarm = require("scheduling.alarm")
+local attempt_builds = require("storage.attempt_builds")
 local data_loss = require("transitions.data_loss")
 local events = require("storage.events")
 local idle = require("scheduling.idle")
@@ -12,6 +13,7 @@ return function(id, event)
     idle.leave(worker.group, id, was_idle)
   end
   alarm.hand_over(id)
+  attempt_builds.keep(id)
   workers.remove(id)
   events.emit(event, id)
   if event == "worker_lost" then

@@ -22,7 +22,7 @@ from rtq._api.actor import actor
 from rtq._api.breaker import Breaker
 from rtq._api.client import Client
 from rtq._api.handler import Handler
-from rtq._api.registry import unreserved
+from rtq._api.registry import DEFAULT_HOLD_AFTER, unreserved
 from rtq._api.run import Run
 from rtq._api.task import Task
 from rtq._calls import calls as core_calls
@@ -106,6 +106,7 @@ class App:
         name: str | None = None,
         mode: Literal["process", "async"] | None = None,
         fatal_on: Matchers | None = None,
+        hold_after: int | None = DEFAULT_HOLD_AFTER,
         **options: Unpack[Options],
     ) -> Handler[P, R]: ...
     @overload
@@ -116,6 +117,7 @@ class App:
         name: str | None = None,
         mode: Literal["process", "async"] | None = None,
         fatal_on: Matchers | None = None,
+        hold_after: int | None = DEFAULT_HOLD_AFTER,
         **options: Unpack[Options],
     ) -> _Decorator: ...
     def task(
@@ -126,16 +128,20 @@ class App:
         name: str | None = None,
         mode: Literal["process", "async"] | None = None,
         fatal_on: Matchers | None = None,
+        hold_after: int | None = DEFAULT_HOLD_AFTER,
         **options: Unpack[Options],
     ) -> Any:
         """Declare a handler, as `@app.task` or `@app.task(needs=["llm"], timeout="2h")`.
 
         `fatal_on` takes exception types, or a function of the exception, that are not retried.
+
+        If `hold_after` different tasks fail with one type of error on a build where the handler
+        has never succeeded, that build takes no more of its tasks for now. None turns that off.
         """
         checked = self._registry.checked(options)
 
         def declare(function: Callable[P, R], /) -> Handler[P, R]:
-            found = self._registry.define(function, name, mode, fatal_on, checked)
+            found = self._registry.define(function, name, mode, fatal_on, hold_after, checked)
             return Handler(self._client, found.template, found.signature.encode, function)
 
         return declare if function is None else declare(function)

@@ -28,6 +28,9 @@ if TYPE_CHECKING:
     from rtq._declarations.manifest import Manifest
     from rtq._declarations.schedules import Schedule
 
+DEFAULT_HOLD_AFTER = 20
+_MAX_HOLD_AFTER = 1000
+
 
 def _warn(message: str, *args: object) -> None:
     from rtq._wording.logs import log  # Imported late, to keep `import rtq` quick.
@@ -42,6 +45,7 @@ class Definition:
     signature: Signature
     mode: str
     is_fatal: Callable[[BaseException], object]
+    hold_after: int | None
     loaded_by: object
 
     @cached_property
@@ -151,7 +155,13 @@ class Registry:
         return self.name or printable(self.started_with).replace(" ", "_")[: units.MAX_NAME]
 
     def define(
-        self, function: Any, name: str | None, mode: object, fatal_on: object, options: Checked
+        self,
+        function: Any,
+        name: str | None,
+        mode: object,
+        fatal_on: object,
+        hold_after: object,
+        options: Checked,
     ) -> Definition:
         _check_function(function, name)
         name = unreserved("name", function.__name__ if name is None else name)
@@ -167,6 +177,9 @@ class Registry:
             Signature(name, function),
             _mode(function, mode),
             matching("fatal_on", fatal_on),
+            None
+            if hold_after is None
+            else units.whole("hold_after", hold_after, 1, _MAX_HOLD_AFTER),
             _loaded_by(function),
         )
         self._bind_on_failure(name)
@@ -247,5 +260,6 @@ class Registry:
             schedules=list(self.schedules.values()),
             has_on_killed=bool(self.hooks.on_killed),
             has_chores=bool(self.hooks.chores),
+            hold_after={name: it.hold_after for name, it in handlers if it.hold_after},
             build=build,
         )

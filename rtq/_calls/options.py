@@ -201,7 +201,7 @@ def suggest_name(unknown: str, known: Collection[str]) -> str:
 
 
 def _unknown(name: str) -> InvalidInput:
-    if name in ("mode", "fatal_on"):
+    if name in ("mode", "fatal_on", "hold_after"):
         return InvalidInput(f"{name} belongs on @app.task, since it depends on the handler's code")
     if name == "bind":
         return InvalidInput("unknown option 'bind'; in the handler, call rtq.current()")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from rtq._calls import calls
@@ -32,6 +32,8 @@ class Manifest:
     """`app` is from `App(name=)`, and not from the module."""
     has_on_killed: bool = False
     has_chores: bool = False
+    hold_after: dict[str, int] = field(default_factory=dict)
+    """For the handlers for which a build can be held."""
     build: str = ""
     """Identifies the code of the app."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from rtq._models.tasks import State
@@ -35,6 +35,10 @@ class BreakerInfo:
     probe_error: str | None
     """What the resource's probe function last raised, unless it has passed since."""
     next_probe_call: datetime | None
+    handlers: list[str] = field(default_factory=list)
+    """The only handlers that it holds. Empty if it holds all that need the resource."""
+    build: str | None = None
+    """Set if it is no resource's breaker, but holds this build for one handler."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,7 +71,7 @@ class QueueInfo:
     workers: int
     counts: dict[State, int]
     held: Counter[str]
-    """Ready tasks by what holds them: paused, no_worker, breaker or limit."""
+    """Ready tasks by what holds them: paused, no_worker, fix, breaker or limit."""
     suspended: Counter[str]
     """Pending tasks by what their handlers wait for: question, signal, task or sleep."""
     awaiting_fix: int = 0
@@ -114,6 +118,14 @@ class Fleet:
     awaiting_approval: int
     metrics: dict[tuple[str, ...], int]
     """Counters by (label, metric) or (label, metric, detail)."""
+    handler_metrics: dict[tuple[str, ...], int]
+    """The parts of those whose handler is known, by (label, metric, handler, detail)."""
+    handler_labels: set[tuple[str, ...]]
+    """Each (queue's label, handler) that has series of its own."""
+    held_builds: list[BreakerInfo]
+    """The holds of the builds that have live workers, up to a limit."""
+    retrying: int
+    """How many unfinished tasks failed their last attempt."""
     queue_labels: set[str]
     resource_labels: set[str]
     declared_resources: set[str]

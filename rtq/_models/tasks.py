@@ -84,6 +84,8 @@ class Attempt:
     ended_at: datetime | None
     error_type: str | None = None
     """The full path of the exception's class, such as "httpx.ConnectError"."""
+    build: str | None = None
+    """The version of the app's code that its worker had. None for a worker of release 1.1."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,6 +111,8 @@ class Wait:
     handler or worker concerned.
     A suspended handler waits for a task, a signal, a sleep or a question, by its id or name.
     One that is held waits for a `fix`, whose `subject` is the cause and `text` the problem.
+    So does a ready task if all live builds are held for its handler; `subject` is then a breaker.
+    One that has lost two workers may wait for `isolation`: a worker that runs no other such task.
     A running one that is blocked in another task's `result()` waits for a `result`, by that id.
     """
 

@@ -28,6 +28,7 @@ def advance(prefix: str, ms: int) -> Op[None]:
         "reserved",
         "left",
         "removed",
+        "builds",
     ):
         for key in map(text, (yield RawCommand(("KEYS", f"{prefix}{kind}:*")))):
             left = (yield RawCommand(("PTTL", key))) - ms

@@ -40,6 +40,8 @@ def _breaker(named: Sequence[Any]) -> BreakerInfo:
         probe=text(row["probe"]) if "probe" in row else None,
         probe_error=text(row["call_error"]) if "call_error" in row else None,
         next_probe_call=from_ms(row["next_call_at"]) if "next_call_at" in row else None,
+        handlers=sorted(text(row.get("handlers", b"")).split()),
+        build=text(row["build"]) if "build" in row else None,
     )
 
 
@@ -56,6 +58,12 @@ def tripped_breakers(limit: float = math.inf) -> Op[list[BreakerInfo]]:
     while len(found) < limit and (rows := (yield Script("read_breakers", ["tripped", len(found)]))):
         found += map(_breaker, rows)
     return list({each.name: each for each in found if each.state != "closed"}.values())
+
+
+def held_builds() -> Op[list[BreakerInfo]]:
+    """The latest holds of the builds that have live workers."""
+    found = map(_breaker, (yield Script("read_breakers", ["builds"])))
+    return sorted((each for each in found if each.state != "closed"), key=lambda each: each.name)
 
 
 class BreakerLoad(NamedTuple):
@@ -144,6 +152,19 @@ def _queues(reply: dict[str, Any], live: Sequence[WorkerInfo]) -> list[QueueInfo
     return [queues[name] for name in sorted(queues)]
 
 
+def _metrics(flat: Sequence[Any]) -> tuple[dict[tuple[str, ...], int], dict[tuple[str, ...], int]]:
+    """The totals, and the parts of them that name a handler. Release 1.1 counts no such parts."""
+    totals, parts = Counter[tuple[str, ...]](), {}
+    for field, count in pairs(flat).items():
+        key = tuple(field.split(" "))
+        match key:
+            case label, metric, _, detail:
+                parts[key] = int(count)
+                key = label, metric, detail
+        totals[key] += int(count)
+    return dict(totals), parts
+
+
 def snapshot() -> Op[Fleet]:
     reply, live = pairs((yield Script("read_fleet"))), (yield from workers())
     tripped = Counter(
@@ -153,7 +174,7 @@ def snapshot() -> Op[Fleet]:
             for state in ("open", "probing")
         }
     )
-    metrics, queues = pairs(reply["metrics"]), _queues(reply, live)
+    (metrics, handler_metrics), queues = _metrics(reply["metrics"]), _queues(reply, live)
     declared = yield from declared_resources()
     return Fleet(
         now=from_ms(reply["now"]),
@@ -162,7 +183,11 @@ def snapshot() -> Op[Fleet]:
         breakers=(yield from tripped_breakers(limit=1)) if tripped else [],
         tripped=tripped,
         awaiting_approval=reply["unapproved"] + sum(q.suspended["question"] for q in queues),
-        metrics={tuple(field.split(" ")): int(count) for field, count in metrics.items()},
+        metrics=metrics,
+        handler_metrics=handler_metrics,
+        handler_labels={tuple(text(each).split(" ")) for each in reply["handler_labels"]},
+        held_builds=(yield from held_builds()) if "any_held_builds" in reply else [],
+        retrying=reply["retrying"],
         queue_labels=set(map(text, reply["queue_labels"])),
         resource_labels=set(map(text, reply["resource_labels"])),
         declared_resources=declared,

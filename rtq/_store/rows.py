@@ -28,6 +28,7 @@ from rtq._models.tasks import (
     Wait,
     known,
 )
+from rtq._wording import phrases
 
 Row: TypeAlias = dict[str, Any]
 """A task's parts by name, still encoded."""
@@ -91,11 +92,12 @@ def past_attempt(entry: bytes) -> Attempt:
         started_at=from_ms(int(fields["started_at"])),
         ended_at=from_ms(int(fields["ended_at"])),
         error_type=fields.get("error_type"),
+        build=fields.get("build"),
     )
 
 
-def _attempts(history: Sequence[bytes], record: dict[str, str]) -> list[Attempt]:
-    attempts = [past_attempt(entry) for entry in history]
+def _attempts(row: Row, record: dict[str, str]) -> list[Attempt]:
+    attempts = [past_attempt(entry) for entry in row.get("history", ())]
     completed, revoked = record["state"] == "completed", record.get("revoked")
     if completed or record.get("index") == "running":
         outcome = "completed" if completed else revoked
@@ -111,6 +113,7 @@ def _attempts(history: Sequence[bytes], record: dict[str, str]) -> list[Attempt]
             worker=worker,
             started_at=from_ms(int(claimed_at)),
             ended_at=time_or_none(record["finished_at"]) if completed else None,
+            build=text(row.get("build", b"")) or None,
         )
         attempts.append(latest)
     return attempts
@@ -144,6 +147,10 @@ def _wait(named: Sequence[Any], hold: Hold | None) -> Wait:
     fields = pairs(named)
     if hold and fields["kind"] == b"fix":
         return Wait(kind="fix", subject=hold.cause, until=None, text=hold.problem)
+    if fields["kind"] == b"fix":
+        problem = phrases.build_problem(text(fields["build"]), text(fields["cause"]))
+        until = time_or_none(fields.get("ends_at"))
+        return Wait(kind="fix", subject=text(fields["subject"]), until=until, text=problem)
     return Wait(
         kind=text(fields["kind"]),
         subject=text(fields.get("subject", b"")) or None,
@@ -169,7 +176,7 @@ def task_info(row: Row) -> TaskInfo:
         args, kwargs = values.decode_arguments(row.get("payload", b""))
     except InvalidInput:
         args, kwargs = [], {}
-    attempts = _attempts(row.get("history", ()), record)
+    attempts = _attempts(row, record)
     hold = _hold(record, attempts)
     return TaskInfo(
         id=record["id"],

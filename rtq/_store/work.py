@@ -86,6 +86,8 @@ class Exchanged(NamedTuple):
     claims: list[Claim]
     rounds_lost: bool
     """Redis has lost the worker's previous round, as it can in a failover."""
+    held: list[str]
+    """Handlers whose tasks the worker was not given, because its build is held for them."""
 
 
 class Renewed(NamedTuple):
@@ -219,6 +221,7 @@ def exchange(
         expected=bool(reply.get("expected")),
         outdated_by=reply.get("outdated"),
         rounds_lost="rounds_lost" in reply,
+        held=text(reply["held"]).split(" ") if "held" in reply else [],
         states=reply["states"],
         claims=[
             Claim(token, id, payload, *_claim_fields(fields))

@@ -27,6 +27,13 @@ def breaker_cause(cause: str | None) -> str:
     return {"outage": "outage errors", "operator": "an operator"}.get(cause, cause)
 
 
+def build_problem(build: str, cause: str | None) -> str:
+    """Why a build is held for a handler, from its breaker's cause."""
+    if cause == "operator":
+        return f"an operator has held build {build}"
+    return f"tasks fail with {(cause or '').removeprefix('failures ')} on build {build}"
+
+
 def describe(event: Event) -> tuple[str, str | None]:
     """What happened, and the command to run next, if there is one."""
     subject, details = event.subject, event.details
@@ -61,10 +68,21 @@ def describe(event: Event) -> tuple[str, str | None]:
             return f"{task} asks a question", why
         case "approval_needed":
             return f"{task} waits for approval", command("approve", subject)
+        case "breaker_opened" | "breaker_reopened" if "build" in details:
+            still = "still " if event.kind == "breaker_reopened" else ""
+            problem = build_problem(details["build"], details["cause"])
+            words = f"a build is {still}held for {details['name']}: {problem}"
+            return f"{words}. Other builds take its tasks, or they wait", command("status")
+        case "breaker_closed" if "build" in details:
+            words = f"build {details['build']} is no longer held for {details['name']}"
+            return f"{words}: {details['cause']}", None
         case "breaker_opened" | "breaker_reopened":
             verb, cause = event.kind.removeprefix("breaker_"), breaker_cause(details["cause"])
             span = format_duration(int(details["for_ms"]) / 1000)
-            return f"breaker {subject} {verb} for {span}, by {cause}", command("breaker list")
+            words = f"breaker {subject} {verb} for {span}, by {cause}"
+            if handlers := details.get("handlers"):
+                words += f"; it holds only {handlers.replace(' ', ', ')}"
+            return words, command("breaker list")
         case "breaker_closed":
             return f"breaker {subject} closed: {details['cause']}", None
         case "limits_set":

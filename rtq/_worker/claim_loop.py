@@ -84,6 +84,7 @@ class ClaimLoop:
         self._heartbeat = heartbeat
         self._alarm = alarm
         self._claiming = True
+        self._logged_holds: set[tuple[str, str]] = set()
         self._loop = asyncio.get_running_loop()
         self._asked_at, self._asked_as = 0.0, ""
 
@@ -121,6 +122,8 @@ class ClaimLoop:
         for claim in exchanged.claims:
             if claim.probe_alive_in_ms:
                 self._heartbeat.beat_within(claim.probe_alive_in_ms / 1000)
+        if exchanged.held:
+            self._note_held(exchanged.held)
         if exchanged.outdated_by:
             self._membership.on_outdated(migration.newer_format(exchanged.outdated_by))
         elif exchanged.joined and not exchanged.rounds_lost:
@@ -129,6 +132,17 @@ class ClaimLoop:
             await self._membership.join_again(rounds_lost=exchanged.rounds_lost)
             return exchanged._replace(next_in=0, expected=True)
         return exchanged
+
+    def _note_held(self, handlers: list[str]) -> None:
+        self._attempts.track_record.forget(handlers)
+        for handler in handlers:
+            if (self._asked_as, handler) not in self._logged_holds:
+                self._logged_holds.add((self._asked_as, handler))
+                log.error(
+                    "build %s is held for %s, which has failed many tasks and completed none. The "
+                    "rest wait for another build, such as one with a fix; see `rtq status`",
+                    *(self._asked_as, handler),
+                )
 
     def _note_reported(self, states: list[bytes]) -> None:
         attempts, verbose = self._attempts, log.isEnabledFor(logging.INFO)

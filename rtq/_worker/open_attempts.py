@@ -14,8 +14,10 @@ from rtq._attempts.messages import Message
 from rtq._attempts.reports import Report, failure_report
 from rtq._codec import framing
 from rtq._core.errors import Damaged, Error
+from rtq._declarations.manifest import Manifest
 from rtq._maintenance.retrying_store import RetryingStore
 from rtq._maintenance.task_scope import TaskScope
+from rtq._maintenance.track_record import TrackRecord
 from rtq._store import attempt_context, enqueue
 from rtq._store.work import Claim
 from rtq._wording.logs import log
@@ -39,7 +41,7 @@ class OpenAttempts:
 
     def __init__(
         self,
-        modes: dict[str, str],
+        manifest: Manifest,
         pool: Pool,
         probes: Probes,
         store: RetryingStore,
@@ -50,7 +52,8 @@ class OpenAttempts:
         self.open: dict[int, ClaimedAttempt] = {}
         self.unreported_starts: deque[ClaimedAttempt] = deque()
         self.unreported_ends: deque[tuple[ClaimedAttempt, Report]] = deque()
-        self._modes = modes
+        self.track_record = TrackRecord(manifest)
+        self._modes = manifest.modes
         self._pool = pool
         self._probes = probes
         self._store = store
@@ -204,7 +207,9 @@ class OpenAttempts:
         if attempt.last_update:  # Redis refuses the ending if it has lost this write.
             fields = f"{report.fields}\nlast_update {attempt.last_update}".lstrip()
             report = report._replace(fields=fields)
-        self._queue_end(attempt, report)
+        build = attempt.runner.build if attempt.runner else attempt.build
+        handler = handler_of(attempt.claim.lane)
+        self._queue_end(attempt, self.track_record.annotate(handler, build, report))
 
     def _queue_end(self, attempt: ClaimedAttempt, report: Report) -> None:
         self.unreported_ends.append((attempt, report))

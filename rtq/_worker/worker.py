@@ -123,7 +123,7 @@ class Worker:
         _warn_of_typos(membership.queues, manifest)
         probes = Probes(manifest, calls, store, self._scope)
         attempts = self._pool.owner = OpenAttempts(
-            manifest.modes, self._pool, probes, store, self._scope, lease, alarm.ring
+            manifest, self._pool, probes, store, self._scope, lease, alarm.ring
         )
         heartbeat = Heartbeat(self._id, lease, store.dedicated(), attempts, membership.join_again)
         claim_loop = ClaimLoop(

@@ -11,6 +11,7 @@ SIZE_TOTALS = "kept_bytes", "failed_bytes"
 UNDER_WAY = {"subtasks_from", "cancels_subtasks", "forget_from", "recheck_from"}
 # What a namespace keeps when it has no tasks. None of these grows with the number of tasks.
 LASTING = {
+    *("labels:handler", "proven"),
     *("meta", "metrics", "events", "labels:queue", "labels:resource", "paused", "unserved"),
     *("handlers", "resources", "resource_patterns", "schedules", "schedule_calls"),
     *("declarations", "overrides", "override_patterns", "last_costs"),
@@ -70,7 +71,9 @@ def assert_keys_agree(link):
     for record in records.values():
         if implied := IMPLIED_INDEX.get(record.setdefault("state", "ready")):
             record.setdefault("index", implied)
-    indexes = {name for name in named("index") - {"asking"} if not name.startswith("held:")}
+    indexes = {
+        name for name in named("index") - {"asking", "retrying"} if not name.startswith("held:")
+    }
     places = [(e.split()[1], ix) for ix in indexes for e in members(link, f"index:{ix}")]
     places += [(id, lane) for lane in named("lane") for id in members(link, f"lane:{lane}")]
     assert sorted(places) == sorted((id, r.get("index", r["lane"])) for id, r in records.items())

@@ -223,7 +223,7 @@ class _Explainer:
 
     def _own_waits(self, info: TaskInfo) -> Op[None]:
         for wait in info.waiting_on:
-            if wait.kind not in (*waits.ON_TASKS, "fix"):
+            if wait.kind not in waits.ON_TASKS and not (info.hold and wait.kind == "fix"):
                 self._say(*(yield from explain_wait(info, wait, self._now)))
                 if about := waits.about_lines(wait):
                     self._say("The question is about:")

@@ -123,6 +123,19 @@ def _of_the_fleet(info: TaskInfo, wait: Wait, when: str) -> Advice:
         case "tenant":
             whose = f"the tenant {subject}" if subject else "the tasks with no tenant"
             return Advice(f"Task {wait.tasks[0]} goes next, to give {whose} a fair share.")
+        case "fix":
+            probe = f"One task probes that build {when}" if when else "A task is probing that build"
+            words = (
+                f"It waits for a fix, uncharged: {wait.text}, where {info.name} has never "
+                f"succeeded. Roll back or deploy a fix, and it starts with no command. {probe}."
+            )
+            return Advice(words, step("list", state="ready", name=info.name))
+        case "isolation":
+            return Advice(
+                "It has lost two workers, so it may be what killed them. A worker runs only one "
+                "such task at a time, and this one waits for its turn.",
+                step("workers"),
+            )
         case "no_worker":
             words = f"No live worker has the handler {subject} and takes the queue {info.queue}."
             return Advice(words, _start_worker(info))
