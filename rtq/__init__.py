@@ -22,6 +22,7 @@ from rtq._core.errors import (
     Misconfigured,
     NotReplicated,
     RedisFull,
+    ScheduleNotFound,
     StepFailed,
     TaskCancelled,
     TaskFailed,
@@ -31,6 +32,7 @@ from rtq._core.errors import (
 )
 from rtq._core.version import VERSION
 from rtq._http_errors.outages import http_outage
+from rtq._models.schedules import ScheduleInfo
 from rtq._models.tasks import (
     Action,
     Answer,
@@ -88,6 +90,8 @@ __all__ = [
     "RedisFull",
     "Run",
     "RunInfo",
+    "ScheduleInfo",
+    "ScheduleNotFound",
     "Signal",
     "State",
     "Step",

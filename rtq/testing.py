@@ -30,7 +30,6 @@ from rtq._core import units
 from rtq._core.errors import InvalidState
 from rtq._core.text import describe
 from rtq._maintenance.probe_functions import ProbeFunctions, confirmed
-from rtq._maintenance.scheduler import fire_due
 from rtq._maintenance.track_record import TrackRecord
 from rtq._replay import branches
 from rtq._replay.cache import JournalCache
@@ -40,9 +39,8 @@ from rtq._runner.command import run_command
 from rtq._runner.execute import Executor, RunAsync
 from rtq._runner.sandbox_channels import Inline, ReplayCheck, SandboxChannel
 from rtq._runner.scratch import scratch_prefix
-from rtq._store import attempt_context, clock, enqueue, fleet, probe_calls, work
+from rtq._store import attempt_context, clock, enqueue, fleet, probe_calls, ticks, work
 from rtq._store.sandbox_link import MemoryLink
-from rtq._store.schedules import Ticker
 from rtq._store.work import Claim
 
 __all__ = ["Sandbox"]
@@ -132,12 +130,13 @@ class Sandbox:
         """Move the clock on. Gates open, breakers expire, schedules tick and retention applies."""
         ms = units.duration_ms("duration", duration)
         registry = self._app._registry
-        tickers = [Ticker(each, registry.app_name()) for each in registry.schedules.values()]
-        self._link.run(fire_due(tickers))
+        self._join()
+        self._link.run(ticks.declare([*registry.schedules.values()], registry.app_name()))
+        self._link.run(ticks.fire_due())
         self._link.run(clock.advance(self._link.prefix, ms))
         self._join()
         self._call_due_probes()
-        self._link.run(fire_due(tickers))
+        self._link.run(ticks.fire_due())
         while self._link.run(work.tidy()):
             pass
 

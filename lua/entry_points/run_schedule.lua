@@ -3,14 +3,13 @@
 -- Arguments: the schedule's id; lines of options (see storage/last_actions.lua); a call
 -- Reply: "ok TASK", the new task or the one that has its unique key | "not_found" |
 --   "unfinished TASK", the last task, which it may not overlap | "acted run WHO"
-local create = require("transitions.create")
 local entry_point = require("entry_point")
 local events = require("storage.events")
 local last_actions = require("storage.last_actions")
+local run_schedule = require("transitions.run_schedule")
 local schedules = require("storage.schedules")
 local tasks = require("storage.tasks")
 local text = require("storage.text")
-local tx = require("storage.transaction")
 
 return entry_point.grow(function(args)
   local name, options, call = args[1], text.fields(args[2]), { unpack(args, 3) }
@@ -20,11 +19,9 @@ return entry_point.grow(function(args)
       return "not_found"
     elseif tasks.exists(id) then
       return "ok " .. id
-    elseif schedule.overlap ~= "1" and schedules.is_running(schedule) then
+    elseif not run_schedule(schedule, call) then
       return "unfinished " .. schedule.last_task
     end
-    local _, holder = unpack(create.tasks(call, tx.SLICE))
-    schedule.last_task = holder or id
     schedules.save(name, schedule)
     events.emit("schedule_triggered", name, { task = schedule.last_task, by = options.by })
     return "ok " .. schedule.last_task, true

@@ -4,12 +4,12 @@
 -- last declarations still count. `settled_at` in `meta` is when this last ran.
 local adopt = require("transitions.adopt")
 local declarations = require("storage.declarations")
+local declare_schedule = require("transitions.declare_schedule")
 local groups = require("storage.groups")
 local hashes = require("storage.hashes")
 local schedules = require("storage.schedules")
 local settle_resources = require("transitions.settle_resources")
 local settle_retention = require("transitions.settle_retention")
-local text = require("storage.text")
 local tx = require("storage.transaction")
 
 -- How often reapers look for what workers of an earlier release have done.
@@ -55,23 +55,11 @@ local function publish_handlers(list)
   end
 end
 
-local function restore_or_retire(id, schedule, list)
-  local name = schedule.name or id
-  for _, each in ipairs(list) do
-    local lines = declarations.part(each, "schedule " .. name)
-    if lines ~= "" and schedules.is_same(id, schedule, text.fields(lines)) then
-      schedules.declare(id, schedule, lines, declarations.part(each, "call " .. name), each.since)
-      return schedules.save(id, schedule)
-    end
-  end
-  schedules.retire(id, schedule)
-end
-
 -- Each of `apps` has lost a declaration. Retire their schedules that no other declaration has.
-local function review_schedules(apps, list)
-  for id, schedule in pairs(schedules.all()) do
+local function review_schedules(apps)
+  for id, schedule in pairs(schedules.in_code()) do
     if apps[schedules.app_of(schedule) or EARLIER] then
-      restore_or_retire(id, schedule, list)
+      declare_schedule.review(id, schedule)
     end
   end
 end
@@ -94,7 +82,7 @@ function settle.now(has_changed, retired_app)
   end
   local list = declarations.list()
   if next(reduced_apps) then
-    review_schedules(reduced_apps, list)
+    review_schedules(reduced_apps)
   end
   if has_changed or next(reduced_apps) then
     settle_resources.apply(list)

@@ -33,7 +33,6 @@ from rtq._calls.parameters import Parameters
 from rtq._calls.published import encode_by_name
 from rtq._connections.ops import Op
 from rtq._core import units
-from rtq._core.errors import InvalidInput
 from rtq._core.units import Duration, Moment
 from rtq._declarations.matchers import Matchers
 from rtq._declarations.resources import DEFAULT_THRESHOLD, Limits, Probe, Resource
@@ -46,6 +45,7 @@ if TYPE_CHECKING:
     from prometheus_client.registry import Collector
 
     from rtq._api.context import Context
+    from rtq._api.schedules import Schedules
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -230,15 +230,18 @@ class App:
 
         Unless `overlap`, a tick is skipped while the last tick's task is unfinished. Workers
         declare schedules as they import the app, so a call made only in a producer does nothing.
+        There, use `schedules.put`.
         """
-        if len(units.name("a schedule's name", name)) > 100:
-            raise units.refuse("a schedule's name", "at most 100 characters", name)
-        if require_call("schedule", call)._template.options.keys() & {"id", "after"}:
-            raise InvalidInput("a scheduled call takes no id or after: each tick is a new task")
-        from rtq._declarations.schedules import Schedule, Timetable
+        from rtq._declarations.schedules import Schedule
 
-        timetable = Timetable.checked(cron, timezone, every)
-        self._registry.add_schedule(Schedule(name, timetable, call, bool(overlap)))
+        self._registry.add_schedule(Schedule.checked(name, call, cron, timezone, every, overlap))
+
+    @property
+    def schedules(self) -> Schedules:
+        """Make, read, pause and delete schedules at run time, such as one for each customer."""
+        from rtq._api.schedules import Schedules
+
+        return Schedules(self._client)
 
     def retention(
         self,

@@ -28,7 +28,8 @@ _SECTIONS = {
         "handlers": "handlers",
         "config": "config",
         "usage": "usage",
-        **dict.fromkeys(["workers", "events", "schedules", "doctor"], "fleet"),
+        **dict.fromkeys(["workers", "events", "doctor"], "fleet"),
+        "schedules": "schedules",
     },
     "Look at tasks": {
         "list": "listing",

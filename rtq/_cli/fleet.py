@@ -1,4 +1,4 @@
-"""Reports on the fleet: workers, events, schedules, resources and doctor."""
+"""Reports on the fleet: workers, events, resources and doctor."""
 
 from __future__ import annotations
 
@@ -94,30 +94,6 @@ def events(link: Link, follow: bool, limit: int, as_json: bool) -> None:
                 time.sleep(_POLL_SECONDS)
                 with suppress(Unavailable):  # Events are stored, so the next poll will find them.
                     found = link.run(status.events(last, 1000))
-
-
-@click.command()
-@click.option(
-    "-n",
-    "--runs",
-    type=click.IntRange(1, 100),
-    metavar="N",
-    default=3,
-    show_default=True,
-    help="How many runs of each to list.",
-)
-@params.reporting
-def schedules(link: Link, runs: int, as_json: bool) -> None:
-    """List schedules and their next runs."""
-    found = link.run(status.schedules(runs))
-    rows: list[tuple[object, ...]] = []
-    for each in found:
-        first, *later = [*map(stamp, each.next_runs)] or ["unknown"]
-        name = line(each.id, text(" (overdue: no worker has it)" if each.overdue else "", "red"))
-        rows += [(name, each.handler, each.timetable, first), *(("", "", "", run) for run in later)]
-    headers = ["SCHEDULE~", "HANDLER~", "WHEN~", "NEXT RUNS"]
-    table = output.table(headers, rows) if rows else "No worker has declared a schedule."
-    output.report(as_json, found, table)
 
 
 @click.command()

@@ -171,7 +171,7 @@ def monitor(
     "--allow",
     type=click.Choice(GRANTS),
     multiple=True,
-    help="Also let it retry, approve and reject, or submit programs; repeatable.",
+    help="Also let it retry, approve and reject, submit programs, or change schedules; repeatable.",
 )
 @click.option(
     "--max-budget",

@@ -85,9 +85,26 @@ def _pairs(flag: str, pairs: Sequence[str]) -> dict[str, str]:
     return dict(pair.split("=", 1) for pair in pairs)
 
 
-def _handler_call(
-    link: Link, words: Sequence[str], pairs: Sequence[str], options: task_options.Checked
+def _given(flags: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in flags.items() if value not in (None, ())}
+
+
+call_options = params.together(
+    click.option(
+        "-k", "--kwarg", metavar="NAME=VALUE", multiple=True, help="A handler's named argument."
+    ),
+    *map(_click_option, OPTIONS.values()),
+    click.option(
+        "--weight", metavar="RESOURCE=N", multiple=True, help="Need so much of it. Repeatable."
+    ),
+)
+
+
+def handler_call(
+    link: Link, words: Sequence[str], pairs: Sequence[str], flags: dict[str, Any]
 ) -> Call[Any]:
+    """`pairs` and `flags` are from `call_options`."""
+    options = _checked(_given(flags))
     name, published = units.name("NAME", words[0]), link.run(submission.published())
     payload = published.encode_written(name, words[1:], _pairs("--kwarg", pairs), json_or_text)
     try:
@@ -143,9 +160,6 @@ def _only_with(what: str, **given: object) -> None:
     metavar="PLAN",
     help="YAML, JSON or JSON Lines; - reads stdin.",
 )
-@click.option(
-    "-k", "--kwarg", metavar="NAME=VALUE", multiple=True, help="A handler's named argument."
-)
 @click.option("--cwd", metavar="FOLDER", help="Where on the worker a program runs.")
 @click.option("--env", metavar="NAME=VALUE", multiple=True, help="Add to a program's environment.")
 @click.option(
@@ -153,10 +167,7 @@ def _only_with(what: str, **given: object) -> None:
     metavar="REGEX",
     help="A failing program whose output matches has met an outage.",
 )
-@params.together(*map(_click_option, OPTIONS.values()))
-@click.option(
-    "--weight", metavar="RESOURCE=N", multiple=True, help="Need so much of it. Repeatable."
-)
+@call_options
 @click.option("--dry-run", is_flag=True, help="Check and draw the tasks, but submit nothing.")
 @click.option("--wait", is_flag=True, help="Then wait, and exit as `rtq wait` does.")
 @click.option(
@@ -192,7 +203,7 @@ def submit(
     text, such as a str, a Decimal or a date. Options not given are the handler's own.
     """
     rest: list[str] = click.get_current_context().meta.get(_PROGRAM, [])
-    given = {name: value for name, value in options.items() if value not in (None, ())}
+    given = _given(options)
     if bool(file) == bool(words or rest):
         raise click.UsageError("give one of: a handler's name, -- and a program, or --file")
     if file or words:
@@ -204,7 +215,7 @@ def submit(
         _only_with("a single task; in a plan, put it under `defaults`", **given)
         work = _read_plan(link, file)
     elif words:
-        work = Submission.of_call(_handler_call(link, [*words, *rest], kwarg, _checked(given)))
+        work = Submission.of_call(handler_call(link, [*words, *rest], kwarg, given))
     else:
         folder = cwd and os.path.abspath(cwd)
         payload = encode_command(

@@ -26,6 +26,10 @@ class TaskNotFound(Error, LookupError):
     """No task has this id: it was never enqueued, or its retention has ended."""
 
 
+class ScheduleNotFound(InvalidInput, LookupError):
+    """No schedule has this name."""
+
+
 class TaskFailed(Error):
     """The task failed for good. `info` says why."""
 

@@ -4,19 +4,27 @@ from __future__ import annotations
 
 import hashlib
 from dataclasses import dataclass
-from datetime import datetime
+from functools import lru_cache
 from typing import Any
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim
 
-from rtq._calls.calls import Call, lines, to_plain
+from rtq._calls.calls import Call, from_plain, lines, require_call, to_plain
 from rtq._codec import framing
 from rtq._core import units
 from rtq._core.errors import InvalidInput
 from rtq._declarations.cron import read_cron
 
 _MAX_ID = units.MAX_NAME - 30  # The id of each of its tasks is this id and the tick's time.
+_MAX_NAME = 100
+
+
+@lru_cache(maxsize=1024)  # Schedules that are due together mostly share their timetables.
+def _next_cron_tick(cron: str, timezone: str, ms: int) -> int:
+    ticks = CronSim(cron, units.from_ms(ms).astimezone(ZoneInfo(timezone)))
+    # Within an hour that repeats, the next local time may be one that has already passed.
+    return next(tick for moment in ticks if (tick := int(moment.timestamp()) * 1000) > ms)
 
 
 @dataclass(frozen=True)
@@ -57,14 +65,14 @@ class Timetable:
         """The first tick later than `ms`."""
         if not self.cron:
             return (ms // self.every_ms + 1) * self.every_ms
-        ticks = CronSim(self.cron, units.from_ms(ms).astimezone(ZoneInfo(self.timezone)))
-        # Within an hour that repeats, the next local time may be one that has already passed.
-        return next(tick for moment in ticks if (tick := int(moment.timestamp()) * 1000) > ms)
+        return _next_cron_tick(self.cron, self.timezone, ms)
 
     def latest(self, since: int, now: int) -> int | None:
         """The last tick after `since` and up to `now`. Bisection copes with a long gap."""
-        if self.after(since) > now:
+        if (first := self.after(since)) > now:
             return None
+        if self.after(first) > now:
+            return first
         low, high = since, now
         while high - low > 1:
             middle = (low + high) // 2
@@ -78,6 +86,22 @@ class Schedule:
     timetable: Timetable
     call: Call[Any]
     overlap: bool
+
+    @classmethod
+    def checked(
+        cls,
+        name: str,
+        call: Call[Any],
+        cron: str | None,
+        timezone: str | None,
+        every: object,
+        overlap: bool,
+    ) -> Schedule:
+        if len(name := units.name("a schedule's name", name)) > _MAX_NAME:
+            raise units.refuse("a schedule's name", f"at most {_MAX_NAME} characters", name)
+        if require_call("schedule", call)._template.options.keys() & {"id", "after"}:
+            raise InvalidInput("a scheduled call takes no id or after: each tick is a new task")
+        return cls(name, Timetable.checked(cron, timezone, every), call, bool(overlap))
 
     def _ids(self, app: str) -> list[str]:
         """Candidates for its id. Redis picks the first that no other handler's schedule has."""
@@ -103,24 +127,17 @@ class Schedule:
         return lines(fields)
 
     def packed_call(self) -> bytes:
-        """The call, packed without its id, which differs between workers."""
-        return framing.pack(["", *to_plain(self.call)[1:]])
-
-    def call_at(self, tick: int) -> Call[Any]:
-        """The call for one tick. The Lua puts the schedule's id in front of this call's id."""
-        id = f"@{units.from_ms(tick):%Y-%m-%dT%H:%M:%SZ}"
-        return Call(self.call._template, self.call._payload, id)
+        return pack_call(self.call)
 
 
-@dataclass(frozen=True, kw_only=True)
-class ScheduleInfo:
-    id: str
-    """The same as `name`, unless another handler's schedule has that id. Task ids begin with it."""
-    name: str
-    handler: str
-    timetable: str
-    overlap: bool
-    last_task: str | None
-    next_runs: list[datetime]
-    overdue: bool
-    """A tick has passed that no worker has taken."""
+def pack_call(call: Call[Any]) -> bytes:
+    """A schedule's call as it is stored. It has no id, since each tick has its own."""
+    return framing.pack(["", *to_plain(call)[1:]])
+
+
+def unpack_call(packed: bytes, id: str) -> Call[Any]:
+    return from_plain([id, *framing.unpack(packed)[1:]])
+
+
+def tick_id(schedule: str, tick: int) -> str:
+    return f"{schedule}@{units.from_ms(tick):%Y-%m-%dT%H:%M:%SZ}"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-GRANTS = ("retry", "approve", "commands")
+GRANTS = ("retry", "approve", "commands", "schedules")
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ PAST = {
     "open": "opened",
     "reset": "reset",
     "run": "run",
+    "delete": "deleted",
 }
 
 

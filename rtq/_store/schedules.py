@@ -1,107 +1,211 @@
-"""Firing and listing schedules."""
+"""Making, changing and reading schedules. ticks.py fires them."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, NamedTuple, TypeAlias
 
 from cronsim import CronSimError
 
-from rtq._calls import calls
-from rtq._codec import framing
+from rtq._calls.calls import lines
 from rtq._connections.ops import Argument, Op, Script, pairs, read_hash, text
 from rtq._core import units
-from rtq._core.errors import InvalidInput, InvalidState
+from rtq._core.errors import InvalidInput, InvalidState, ScheduleNotFound
 from rtq._core.text import quote
 from rtq._core.units import from_ms
-from rtq._declarations.schedules import Schedule, ScheduleInfo, Timetable
-from rtq._store import enqueue, requests
+from rtq._declarations.schedules import Schedule, Timetable, pack_call, tick_id, unpack_call
+from rtq._models.schedules import ScheduleInfo
+from rtq._store import enqueue, fleet, requests
 from rtq._store.requests import Intent
 
-_REMEMBER_MS = 30 * 86_400_000
+Change: TypeAlias = Literal["pause", "resume", "delete"]
+
+NO_WORKER = "no live worker declares it"
+NEXT_RUNS = 3
+PAGE = 100
 _OVERDUE_MS = 10_000
 
 
-class Ticker:
-    """One worker's view of one schedule."""
+@dataclass(frozen=True)
+class Stored:
+    """A schedule's stored lines. docs/storage.md explains them."""
 
-    def __init__(self, schedule: Schedule, app: str = "app") -> None:
-        self.schedule = schedule
-        self._declaration = schedule.declaration(app)
-        self.is_declared = False
-        self.problem: str | None = None
-        """Why it could not fire at the last try."""
-        self._last_tick: int | None = None
-        self._looked_at = self._next_tick = 0
+    id: str
+    fields: dict[str, str]
 
-    def _tell(self, now: int, tick: int | None) -> Op[int]:
-        schedule = self.schedule
-        remember_ms = schedule.timetable.after(now) - now + _REMEMBER_MS
-        args: list[Argument] = [self._declaration, remember_ms, self._last_tick or ""]
-        if tick is None:
-            args += "", schedule.packed_call()
-        else:
-            (call,) = yield from enqueue.complete([schedule.call_at(tick)])
-            args += tick, *enqueue.encode(call)
-        reply = pairs((yield Script("tick", args)))
-        self._last_tick = reply["last_tick"]
-        self.is_declared = tick is None or "is_new" not in reply  # A tick stores no call.
-        return int(reply["now"])
+    @classmethod
+    def parse(cls, id: str, stored: bytes) -> Stored:
+        return cls(id, dict(line.split(" ", 1) for line in text(stored).split("\n")))
 
-    def advance(self, now: int) -> Op[int]:
-        """Fire the latest tick that is due at `now`, if any. Returns when the next one is."""
-        timetable = self.schedule.timetable
-        if not self.is_declared:
-            now = yield from self._tell(now, None)
-        elif self._looked_at <= now < self._next_tick:
-            return self._next_tick
-        if tick := timetable.latest(self._last_tick or now, now):
-            yield from self._tell(now, tick)
-        self._looked_at, self._next_tick = now, timetable.after(now)
-        return self._next_tick
+    @property
+    def last_tick(self) -> int:
+        return int(self.fields["last_tick"])
+
+    @cached_property
+    def timetable(self) -> Timetable | None:
+        """None if a later release has stored it, or this machine lacks its time zone."""
+        try:
+            timetable = Timetable.parse(self.fields["timetable"])
+            timetable.after(self.last_tick)
+        except (ValueError, LookupError, CronSimError):
+            return None
+        return timetable
+
+    def info(self, now: int, runs: int = NEXT_RUNS) -> ScheduleInfo:
+        fields, timetable, is_paused = self.fields, self.timetable, "paused" in self.fields
+        ticking = None if is_paused else timetable
+        ticks = [now]
+        while ticking and len(ticks) <= runs:
+            ticks.append(ticking.after(ticks[-1]))
+        return ScheduleInfo(
+            id=self.id,
+            name=fields.get("name", self.id),
+            handler=fields["handler"],
+            tenant=fields.get("tenant"),
+            timetable=str(timetable or fields["timetable"]),
+            cron=timetable.cron if timetable and timetable.cron else None,
+            timezone=timetable.timezone if timetable and timetable.cron else None,
+            every=timetable.every_ms / 1000 if timetable and timetable.every_ms else None,
+            overlap=fields["overlap"] == "1",
+            in_code="is_put" not in fields,
+            paused=is_paused,
+            last_task=fields.get("last_task"),
+            next_runs=[from_ms(tick) for tick in ticks[1:]],
+            overdue=ticking is not None and ticking.after(self.last_tick) + _OVERDUE_MS < now,
+            problem=fields.get("problem"),
+        )
 
 
-def run_now(name: str, by: str, intent: Intent | None = None) -> Op[str]:
-    """Enqueue the call of the schedule with this id, between its ticks. Returns the task's id."""
-    unknown = InvalidInput(f"no worker has declared a schedule named {quote(name)}")
-    now, stored = yield from read_hash("schedule_calls", [units.name("a schedule's name", name)])
-    if name not in stored:
-        raise unknown
-    _, *plain = framing.unpack(stored[name])
-    id = f"{name}@{from_ms(now):%Y-%m-%dT%H:%M:%SZ}~{os.urandom(3).hex()}"
-    (call,) = yield from enqueue.complete([calls.from_plain([id, *plain])])
-    args = [name, requests.options(by, intent), *enqueue.encode(call)]
+class Page(NamedTuple):
+    schedules: list[ScheduleInfo]
+    last: str | None
+    """The id after which the next page begins, if there is one."""
+
+
+def _checked_id(id: str) -> str:
+    return units.name("a schedule's name", id)
+
+
+def _unknown(id: str) -> ScheduleNotFound:
+    return ScheduleNotFound(f"there is no schedule named {quote(id)}")
+
+
+def in_code(id: str) -> InvalidState:
+    return InvalidState(
+        f"the schedule {id} is declared in an app's code; change it there, or pause it"
+    )
+
+
+def _read(id: str, *, with_call: bool = False) -> Op[tuple[Stored, int, bytes | None]]:
+    """The schedule, the server's time, and the schedule's packed call."""
+    reply = pairs((yield Script("read_schedule", [_checked_id(id), "with_call" * with_call])))
+    if "lines" not in reply:
+        raise _unknown(id)
+    return Stored.parse(id, reply["lines"]), reply["now"], reply.get("call")
+
+
+def get(id: str, runs: int = NEXT_RUNS) -> Op[ScheduleInfo]:
+    stored, now, _ = yield from _read(id)
+    return stored.info(now, runs)
+
+
+def put(schedule: Schedule) -> Op[ScheduleInfo]:
+    """The call is completed now, so that a worker can fire it without reading its arguments."""
+    (call,) = yield from enqueue.complete([schedule.call])
+    template, now = call._template, (yield from fleet.now_ms())
+    if template.options.get("expires_at"):
+        raise InvalidInput("a schedule's expires must be a duration, which counts from each tick")
+    fields = {
+        "timetable": schedule.timetable.encoded(),
+        "overlap": int(schedule.overlap),
+        "handler": template.name,
+        "queue": template.queue,
+        "tenant": template.options.get("tenant"),
+    }
+    args: list[Argument] = [requests.new_id(), schedule.name, lines(fields), pack_call(call)]
+    args += now, schedule.timetable.after(now)
+    reply = yield Script("put_schedule", args, replicate=True)
+    if reply == b"in_code":
+        raise in_code(schedule.name)
+    return Stored.parse(schedule.name, reply).info(now)
+
+
+def change(
+    id: str, action: Change, by: str, intent: Intent | None = None, *, tenant: str | None = None
+) -> Op[bool]:
+    """Returns whether anything changed. With `tenant`, another tenant's schedule is left alone."""
+    more: dict[str, object] = {"tenant": tenant}
+    if action == "resume":
+        stored, now, _ = yield from _read(id)
+        first_tick = stored.timetable.after(now) if stored.timetable else None
+        more |= {"timetable": stored.fields["timetable"], "since": now, "first_tick": first_tick}
+    args = [_checked_id(id), action, requests.options(by, intent, **more)]
+    reply = yield Script("change_schedule", args, replicate=True)
+    code, _ = requests.outcome(f"schedule {id}", reply)
+    if code == "in_code":
+        raise in_code(id)
+    if code == "not_found" and action != "delete":
+        raise _unknown(id)
+    return code == "ok"
+
+
+def run_now(id: str, by: str, intent: Intent | None = None) -> Op[str]:
+    """Enqueue a schedule's call between its ticks. Returns the task's id."""
+    _, now, packed = yield from _read(id, with_call=True)
+    if not packed:  # Release 1.0 stored no calls.
+        raise _unknown(id)
+    task_id = f"{tick_id(id, now)}~{os.urandom(3).hex()}"
+    (call,) = yield from enqueue.complete([unpack_call(packed, task_id)])
+    args = [id, requests.options(by, intent), *enqueue.encode(call)]
     reply = yield Script("run_schedule", args, replicate=True)
-    code, task = requests.outcome(f"schedule {name}", reply)
+    code, task = requests.outcome(f"schedule {id}", reply)
     if code == "unfinished":
-        raise InvalidState(f"schedule {name} may not overlap, and its task {task} is unfinished")
+        raise InvalidState(f"schedule {id} may not overlap, and its task {task} is unfinished")
     if code == "not_found":
-        raise unknown
+        raise _unknown(id)
     return task
 
 
-def listing(runs: int) -> Op[list[ScheduleInfo]]:
-    now, stored = yield from read_hash("schedules")
-    found = []
-    for id, lines in sorted(stored.items()):
-        fields = dict(line.split(" ", 1) for line in text(lines).split("\n"))
-        if int(fields["forget_at"]) < now or fields.get("retired_with") == fields["forget_at"]:
-            continue
-        try:
-            timetable, ticks = Timetable.parse(fields["timetable"]), [now]
-            for _ in range(runs):
-                ticks.append(timetable.after(ticks[-1]))
-            words, due_at = str(timetable), timetable.after(int(fields["last_tick"]))
-        except (ValueError, LookupError, CronSimError):  # A later release has declared it.
-            words, due_at, ticks = fields["timetable"], now, []
-        info = ScheduleInfo(
-            id=id,
-            name=fields.get("name", id),
-            handler=fields["handler"],
-            timetable=words,
-            overlap=fields["overlap"] == "1",
-            last_task=fields.get("last_task"),
-            next_runs=[from_ms(tick) for tick in ticks[1:]],
-            overdue=due_at + _OVERDUE_MS < now,
-        )
-        found.append(info)
-    return found
+def _declared(stored: dict[str, bytes], now: int) -> Iterator[Stored]:
+    for each in (Stored.parse(id, row) for id, row in stored.items()):
+        forget_at = each.fields["forget_at"]
+        if int(forget_at) >= now and each.fields.get("retired_with") != forget_at:
+            yield each
+
+
+def page(
+    after: str | None = None,
+    *,
+    search: str | None = None,
+    tenant: str | None = None,
+    size: int = PAGE,
+    runs: int = NEXT_RUNS,
+) -> Op[Page]:
+    """Schedules in order of id. `search` is part of an id, a handler or a tenant, in any case."""
+    start = _checked_id(after) if after else ""
+    wanted = (search or "").strip().lower()
+    owner = "" if tenant is None else units.name("tenant", tenant)
+    now, rows = yield from read_hash("schedules")
+    found = {
+        each.id: each
+        for each in _declared(rows, now)
+        if each.id > start and not owner and wanted in f"{each.id} {each.fields['handler']}".lower()
+    }
+    # One more than the page holds shows whether another page follows.
+    last, missing = start, size + 1
+    while missing:
+        reply = pairs((yield Script("scan_schedules", [last, missing, wanted, owner])))
+        found |= {id: Stored.parse(id, row) for id, row in pairs(reply["found"]).items()}
+        missing -= len(reply["found"]) // 2
+        if not (last := text(reply.get("last", b""))):
+            break
+    ids = sorted(found)[:size]
+    return Page([found[id].info(now, runs) for id in ids], ids[-1] if len(found) > size else None)
+
+
+def overdue_by_queue() -> Op[dict[str, int]]:
+    """How many schedules have a tick that is overdue, for each queue that has any."""
+    return pairs((yield Script("count_overdue_schedules")))

@@ -145,7 +145,7 @@ class Worker:
             loops.append(self._scope.start(chores.run(calls)))
         if settings.burst:  # A burst also runs the tasks that these make ready.
             await reaper.sweep()
-            await scheduler.fire()
+            await scheduler.fire_due()
             await probes.make_due_calls()
         else:
             loops.append(self._start(probes.run))

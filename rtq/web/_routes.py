@@ -66,6 +66,9 @@ _ROUTES: dict[str, _Page] = {
     "POST /breaker/open": actions.open_breaker,
     "POST /breaker/reset": actions.reset_breaker,
     "POST /schedule/run": actions.run_schedule,
+    "POST /schedule/pause": partial(actions.change_schedule, action="pause"),
+    "POST /schedule/resume": partial(actions.change_schedule, action="resume"),
+    "POST /schedule/delete": partial(actions.change_schedule, action="delete"),
 }
 _SAMPLE_SECONDS = 15
 _MAX_FORM_BYTES = 4 * 1024 * 1024  # A megabyte of arguments, percent-encoded.

@@ -9,8 +9,6 @@ import pytest
 import rtq
 from rtq._core.units import from_ms, moment_ms
 from rtq._declarations.schedules import Timetable
-from rtq._maintenance.scheduler import fire_due
-from rtq._store.schedules import Ticker
 
 MONDAY_NOON = moment_ms("now", datetime(2027, 1, 4, 12, tzinfo=UTC))
 
@@ -112,8 +110,9 @@ def test_a_plain_expression_is_stored_as_written():
 
 def test_six_fields_that_release_1_0_stored_are_still_listed(real_rig, cli):
     real_rig.app.schedule("old", real_rig.job.prepare(), cron="@daily")
-    old = replace(real_rig.app._registry.schedules["old"], timetable=Timetable("15 4 * * * *"))
-    real_rig.run(fire_due([Ticker(old)]))
+    declared = real_rig.app._registry.schedules
+    declared["old"] = replace(declared["old"], timetable=Timetable("15 4 * * * *"))
+    real_rig.declare_schedules()
     (listed,) = json.loads(cli("schedules", "--json").stdout)
     assert listed["timetable"] == "15 4 * * * * (UTC)"
     assert listed["next_runs"][0].endswith(":04:15+00:00")

@@ -10,9 +10,7 @@ import pytest
 import rtq
 from rtq._attempts.reports import failure_report
 from rtq._cli import wait
-from rtq._maintenance.scheduler import fire_due
 from rtq._operator.tasks import queries
-from rtq._store.schedules import Ticker
 from tests.support.rig import ids
 
 NASTY = "[bold red]markup[/] :smile: \x1b[2J\x1b]0;title\x07\x9b31m \u202e\r"
@@ -138,7 +136,7 @@ def test_colour_is_for_terminals_and_yields_to_no_color(rig, cli):
 def test_workers_breakers_and_schedules(rig, cli):
     rig.resource("llm")
     rig.app.schedule("daily", rig.job.prepare(), cron="0 9 * * *", timezone="Asia/Tokyo")
-    rig.run(fire_due([Ticker(rig.app._registry.schedules["daily"])]))
+    rig.declare_schedules()
     row = cli("workers").stdout.splitlines()[1].split()
     assert row[:4] == ["w", rtq.__version__, "-", "0/10"]
     assert cli("breaker", "list").stdout.split()[-2:] == ["llm", "closed"]

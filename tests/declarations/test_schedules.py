@@ -24,7 +24,7 @@ def fired(apps):
 
 
 def listed(apps):
-    return [(it.id, it.name, it.timetable) for it in apps.rig.run(schedules.listing(1))]
+    return [(it.id, it.name, it.timetable) for it in apps.rig.run(schedules.page()).schedules]
 
 
 def test_two_apps_schedules_of_one_name_both_fire(apps):
@@ -86,7 +86,7 @@ def test_a_schedule_goes_with_its_code_and_comes_back_with_a_rollback(apps):
     apps.stop("old")
     apps.advance(HOUR)
     assert (fired(apps), listed(apps)) == ([], [])
-    with pytest.raises(rtq.InvalidInput, match="no worker has declared"):
+    with pytest.raises(rtq.InvalidInput, match="there is no schedule"):
         apps.rig.run(schedules.run_now("nightly", "ann"))
     apps.start("old", nightly(apps, "a", "report"))
     assert (len(fired(apps)), len(listed(apps))) == (1, 1)

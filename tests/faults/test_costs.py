@@ -6,10 +6,8 @@ import rtq
 from rtq._attempts.reports import Report
 from rtq._connections import address
 from rtq._connections.link import Link
-from rtq._maintenance.scheduler import fire_due
-from rtq._store import actions, attempt_context, fleet, work
-from rtq._store.schedules import Ticker
-from tests.support.meter import calls, measure
+from rtq._store import actions, attempt_context, fleet, ticks, work
+from tests.support.meter import measure
 from tests.support.rig import Rig, ids
 
 WIDE = 5000
@@ -160,12 +158,12 @@ def test_declaring_schedules_is_linear(server, rigs):
         rig = rigs(count)
         for n in range(count):
             rig.app.schedule(f"s{n}", rig.job.prepare(), cron="0 0 29 2 *")
-        tickers = [*map(Ticker, rig.app._registry.schedules.values())]
+        rig.join()
         with measure(server) as first:
-            rig.run(fire_due(tickers))
-        assert calls(server, "hgetall", "hkeys", "hvals") == 0
+            rig.run(ticks.declare([*rig.app._registry.schedules.values()], "app"))
+            rig.fire()
         with measure(server) as later:
-            rig.run(fire_due(tickers))
+            rig.fire()
         return first.commands / count, later.scripts
 
     few, many = costs_with(50), costs_with(500)

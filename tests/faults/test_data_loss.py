@@ -33,7 +33,7 @@ def test_schedules_fire_and_are_listed_again(server, fleet, how):
     until(lambda: ticks("daily"))
     before = len(ticks("often"))
     until(lambda: len(ticks("often")) > before)
-    assert [each.name for each in link.run(schedules.listing(1))] == ["daily", "often"]
+    assert [each.name for each in link.run(schedules.page()).schedules] == ["daily", "often"]
     errors = [line for line in worker.log.splitlines() if "ERROR" in line]
     assert ["Redis has lost data" in line for line in errors] == [True]
     assert len(fleet.events("data_lost")) == 1

@@ -18,6 +18,7 @@ READING = {
     "config",
     "usage",
     "list_tasks",
+    "list_schedules",
     "explain",
     "wait",
     "read_output",

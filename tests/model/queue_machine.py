@@ -7,9 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import initialize, rule
 
 from rtq._codec import values
-from rtq._maintenance.scheduler import fire_due
 from rtq._store import actions
-from rtq._store.schedules import Ticker
 from tests.model.machine import PLAIN, STATED, Machine, ending, number, pick, rarely
 from tests.model.model import COOLDOWN
 from tests.model.records import Task
@@ -40,8 +38,7 @@ class QueueMachine(Machine):
         rig = self.rig
         rig.advance(TICK + 1 - rig.now() / 1000 % TICK)
         rig.app.schedule("tick", rig.job.prepare(), every=TICK)
-        self.tickers = [Ticker(rig.app._registry.schedules["tick"]) for _ in range(2)]
-        rig.run(fire_due(self.tickers))
+        rig.declare_schedules()
         self.ticked, self.last_tick, self.spends = None, 0, itertools.count(1)
 
     @initialize(batch=st.lists(options, min_size=3, max_size=6))
@@ -115,7 +112,7 @@ class QueueMachine(Machine):
 
     @rule()
     def tick(self):
-        self.rig.run(fire_due(self.tickers))
+        self.rig.fire()
         new = set(ids(self.rig.app.list())) - self.model.tasks.keys()
         due, self.last_tick = self.model.now // TICK > self.last_tick, self.model.now // TICK
         assert len(new) == (due and (not self.ticked or bool(self.ticked.ended)))

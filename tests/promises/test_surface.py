@@ -23,13 +23,11 @@ from rtq._attempts.reports import Report
 from rtq._attempts.writes import StoreResult
 from rtq._cli import main
 from rtq._connections import address
-from rtq._maintenance.scheduler import fire_due
 from rtq._mcp.tools import TOOLS
 from rtq._monitor import message
 from rtq._plans.entries import FIELDS
 from rtq._plans.plan import PLAN_FIELDS
 from rtq._store import fleet
-from rtq._store.schedules import Ticker
 from rtq.web._routes import _ROUTES
 from tests.support.processes import ROOT
 
@@ -134,7 +132,7 @@ def json_fields(path, value):
 def outputs(rig, cli):
     rig.resource("db", concurrency=1)
     rig.app.schedule("s", rig.job.prepare(), every="400d")
-    rig.run(fire_due([Ticker(rig.app._registry.schedules["s"])]))
+    rig.declare_schedules()
     rig.kill(rig.add(id="failed"))
     task = rig.add(id="t")
     rig.kill(task)

@@ -1,9 +1,7 @@
 """Several apps on one namespace, driven one step at a time."""
 
 import rtq
-from rtq._maintenance.scheduler import fire_due
-from rtq._store import config, work
-from rtq._store.schedules import Ticker
+from rtq._store import config, ticks, work
 
 
 class Apps:
@@ -11,7 +9,7 @@ class Apps:
 
     def __init__(self, rig):
         self.rig = rig
-        self._tickers = {}
+        self._workers = set()
         rig.run(work.leave("w"))
         rig.run(config.forget("app", "test"))
 
@@ -34,8 +32,9 @@ class Apps:
         joined = self.rig.run(
             work.join(worker, manifest, queues=queues, slots=10, lease=30, before=before)
         )
-        self._tickers[worker] = [Ticker(each, manifest.app) for each in manifest.schedules]
-        self.rig.run(fire_due(self._tickers[worker]))
+        self._workers.add(worker)
+        self.rig.run(ticks.declare(manifest.schedules, manifest.app))
+        self.rig.fire()
         return joined
 
     def declaring(self, worker, name, resources=(), **retention):
@@ -52,14 +51,15 @@ class Apps:
         self.rig.run(work.leave(worker))
 
     def kill(self, worker):
-        del self._tickers[worker]
+        self._workers.remove(worker)
 
     def advance(self, seconds):
         """The workers that are left renew themselves, fire schedules, reap and tidy."""
         self.rig.advance(seconds)
-        for worker, tickers in self._tickers.items():
+        for worker in self._workers:
             self.rig.beat(worker=worker)
-            self.rig.run(fire_due(tickers))
+        if self._workers:
+            self.rig.fire()
         self.rig.reap()
         self.rig.tidy()
 

@@ -14,6 +14,8 @@ LASTING = {
     *("labels:handler", "proven"),
     *("meta", "metrics", "events", "labels:queue", "labels:resource", "paused", "unserved"),
     *("handlers", "resources", "resource_patterns", "schedules", "schedule_calls"),
+    *("schedule_looks", "schedule_queues"),
+    *("put_schedules", "put_schedule_calls", "put_schedule_names"),
     *("declarations", "overrides", "override_patterns", "last_costs"),
 }
 
@@ -102,6 +104,7 @@ def assert_keys_agree(link):
     assert_tenants_match(link, records)
     assert_nothing_is_half_done(link, records)
     assert_sizes_match(link, records)
+    assert_schedules_match(link, every)
 
     running = {id: r for id, r in records.items() if r.get("index") == "running"}
     slots = {
@@ -241,6 +244,23 @@ def assert_sizes_match(link, records):
         assert set(members(link, f"sized:{kind}")) == {n for n in entries if entries[n][0] == kind}
 
 
+def assert_schedules_match(link, every):
+    """Each schedule that was put has its call and its name, and is listed unless it is paused."""
+    put = {
+        id: dict(line.split(" ", 1) for line in lines.split("\n"))
+        for id, lines in fields(link, "put_schedules").items()
+    }
+    assert set(ask(link, "HKEYS", link.prefix + "put_schedule_calls")) == put.keys()
+    assert [entry.split()[0] for entry in members(link, "put_schedule_names")] == sorted(put)
+    queues = ask(link, "SMEMBERS", link.prefix + "schedule_queues")
+    assert {f"schedule_ticks:{q}" for q in queues} == {k for k in every if "schedule_ticks:" in k}
+    ticks = {f"{id} {queue}" for queue in queues for id in members(link, f"schedule_ticks:{queue}")}
+    in_code = fields(link, "schedules")
+    expected = {f"{id} {each['queue']}" for id, each in put.items() if "paused" not in each}
+    for listed in ticks, members(link, "schedule_looks"):
+        assert {entry for entry in listed if entry.split()[0] not in in_code} == expected
+
+
 def assert_nothing_is_half_done(link, records):
     if members(link, "backlogs"):
         return
@@ -308,4 +328,5 @@ def assert_no_leak(link):
         while link.run(work.tidy()):
             pass
     declared = {f"declared:{id}" for id in fields(link, "declarations")}
+    declared |= keys(link, "schedule_ticks:*")
     assert keys(link) - LASTING - declared == set()

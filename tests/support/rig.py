@@ -7,7 +7,7 @@ from rtq._attempts import writes
 from rtq._attempts.reports import Report, failure_report
 from rtq._calls import calls
 from rtq._codec import values
-from rtq._store import clock, enqueue, fleet, work
+from rtq._store import clock, enqueue, fleet, ticks, work
 
 
 class Rig:
@@ -38,6 +38,15 @@ class Rig:
     def resource(self, name, **options):
         self.app.resource(name, **options)
         self.join()
+
+    def declare_schedules(self):
+        """Start the worker again, with the schedules that the app has by now."""
+        self.join()
+        self.run(ticks.declare([*self.app._registry.schedules.values()], "app"))
+        self.fire()
+
+    def fire(self):
+        self.run(ticks.fire_due())
 
     def add(self, **options):
         return self.job.using(**options).enqueue()

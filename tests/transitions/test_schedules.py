@@ -6,9 +6,7 @@ from hypothesis import strategies as st
 
 from rtq._core.units import from_ms
 from rtq._declarations.schedules import Timetable
-from rtq._maintenance.scheduler import fire_due
 from rtq._store import schedules
-from rtq._store.schedules import Ticker
 
 
 def ticks(cron, start, end):
@@ -60,12 +58,12 @@ def test_the_latest_tick_is_the_one_that_stepping_finds(cron, since, gap):
 def workers(rig, count=3, **options):
     rig.advance(3660 - rig.now() / 1000 % 3600)  # A minute past the hour, so that none passes by.
     rig.app.schedule("sync", rig.job.prepare("x"), every="1h", **options)
-    tickers = [[Ticker(rig.app._registry.schedules["sync"])] for _ in range(count)]
+    rig.declare_schedules()
 
     def after(seconds):
         rig.advance(seconds)
-        for each in tickers:
-            rig.run(fire_due(each))
+        for _ in range(count):
+            rig.fire()
         return len(list(rig.app.list()))
 
     return after
@@ -92,21 +90,20 @@ def test_a_tick_is_skipped_while_the_last_task_is_unfinished(rig):
 
 def test_a_schedule_that_no_worker_has_is_overdue_and_then_forgotten(rig):
     workers(rig)(0)
-    assert [each.overdue for each in rig.run(schedules.listing(1))] == [False]
+    assert [each.overdue for each in rig.run(schedules.page()).schedules] == [False]
     rig.advance(3600)
-    assert [each.overdue for each in rig.run(schedules.listing(1))] == [True]
+    assert [each.overdue for each in rig.run(schedules.page()).schedules] == [True]
     rig.advance(31 * 86_400)
-    assert rig.run(schedules.listing(1)) == []
+    assert rig.run(schedules.page()).schedules == []
 
 
 def test_a_schedule_that_cannot_fire_says_so_once(rig, caplog):
     rig.app.schedule("lost", rig.app.handler("later").prepare(), every="1h")
-    tickers = [Ticker(rig.app._registry.schedules["lost"])]
+    rig.declare_schedules()
     for _ in range(4):
-        rig.run(fire_due(tickers))
+        rig.fire()
         rig.advance(3600)
     assert ["the schedule lost cannot fire" in each for each in caplog.messages].count(True) == 1
     rig.app.task(name="later")(lambda: None)
-    rig.join()
-    rig.run(fire_due(tickers))
+    rig.declare_schedules()
     assert rig.app.counts()["ready"] == 1

@@ -74,7 +74,7 @@ def test_a_rolling_upgrade_doubles_no_tick_and_ends_what_1_1_declared(apps, old)
     old(code + "    leave()")
     apps.advance(10)
     assert app.counts()["ready"] == 2
-    assert [each.id for each in apps.rig.run(schedules.listing(1))] == ["nightly"]
+    assert [each.id for each in apps.rig.run(schedules.page()).schedules] == ["nightly"]
     assert (apps.names(), apps.in_force()["failed"]) == (["shop"], "30d")
     assert (apps.in_force("db"), apps.in_force("llm")) == ({"concurrency": "5"}, {})
 
@@ -93,10 +93,10 @@ def test_an_app_that_is_upgraded_later_is_protected_for_a_week(apps, old):
     apps.advance(6 * DAY)
     assert (apps.in_force()["failed"], apps.in_force("llm")["rate"]) == ("90d", "1/1h")
     assert apps.in_force("db") == {"concurrency": "5"}
-    assert len(apps.rig.run(schedules.listing(1))) == 1
+    assert len(apps.rig.run(schedules.page()).schedules) == 1
     apps.advance(2 * DAY)
     assert (apps.names(), apps.in_force()["failed"], apps.in_force("llm")) == (["b"], "5m", {})
-    assert apps.rig.run(schedules.listing(1)) == []
+    assert apps.rig.run(schedules.page()).schedules == []
 
 
 def test_what_a_1_1_worker_overwrites_is_mended(apps, old):

@@ -6,8 +6,6 @@ from rtq._attempts.reports import failure_report
 from rtq._attempts.writes import Emit, StoreResult, WaitForAnswer
 from rtq._calls.calls import lines
 from rtq._codec import values
-from rtq._maintenance.scheduler import fire_due
-from rtq._store.schedules import Ticker
 from tests.support import writes
 
 PAGES = [
@@ -67,7 +65,7 @@ def emit(rig, claim, *emitted, before=0):
 
 def schedule(rig, name, call, **options):
     rig.app.schedule(name, call, every="400d", **options)
-    rig.run(fire_due([Ticker(rig.app._registry.schedules[name])]))
+    rig.declare_schedules()
 
 
 def failed_agent(rig, turns, **options):

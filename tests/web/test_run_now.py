@@ -14,10 +14,10 @@ def declare(rig, call=None, name="nightly", **options):
 
 def test_it_enqueues_the_declared_call_and_leaves_the_timetable_alone(rig):
     declare(rig, rig.job.using(priority=3, tenant="acme").prepare("report"))
-    (before,) = rig.run(schedules.listing(1))
+    (before,) = rig.run(schedules.page()).schedules
     info = rig.app.get(rig.run(schedules.run_now("nightly", "ada"))).info()
     assert (info.name, info.args, info.priority, info.tenant) == ("job", ["report"], 3, "acme")
-    (after,) = rig.run(schedules.listing(1))
+    (after,) = rig.run(schedules.page()).schedules
     assert (after.last_task, after.next_runs) == (info.id, before.next_runs)
 
 
@@ -53,6 +53,6 @@ def test_an_unknown_or_forgotten_schedule_is_refused(rig):
     declare(rig)
     rig.advance(500 * 86_400)
     for name in ("nightly", "other"):
-        with pytest.raises(rtq.InvalidInput, match="no worker has declared"):
+        with pytest.raises(rtq.InvalidInput, match="there is no schedule"):
             rig.run(schedules.run_now(name, "ada"))
     assert rig.app.counts()["ready"] == 0

@@ -4,9 +4,21 @@ from rtq._mcp.tools.act import approve, cancel, reject, retry, send
 from rtq._mcp.tools.explain import explain
 from rtq._mcp.tools.look import config, list_handlers, list_tasks, status
 from rtq._mcp.tools.read_output import read_output
+from rtq._mcp.tools.schedules import change_schedule, list_schedules, put_schedule
 from rtq._mcp.tools.submit import submit
 from rtq._mcp.tools.usage import usage
 from rtq._mcp.tools.wait import wait
 
-_READING = (list_handlers, status, config, usage, list_tasks, explain, wait, read_output)
-TOOLS = {each.name: each for each in (*_READING, submit, send, cancel, retry, approve, reject)}
+_READING = (
+    list_handlers,
+    status,
+    config,
+    usage,
+    list_tasks,
+    explain,
+    list_schedules,
+    wait,
+    read_output,
+)
+_CHANGING = (submit, send, cancel, retry, approve, reject, put_schedule, change_schedule)
+TOOLS = {each.name: each for each in (*_READING, *_CHANGING)}

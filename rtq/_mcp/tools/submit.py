@@ -51,7 +51,7 @@ class Submitted(BaseModel):
     next: Next | None = None
 
 
-async def _read(request: Request, plan: str | dict[str, Any] | list[Any]) -> Submission:
+async def read_plan(request: Request, plan: str | dict[str, Any] | list[Any]) -> Submission:
     reading = plans.read(
         (plan if isinstance(plan, str) else json.dumps(plan)).encode(),
         "plan",
@@ -90,7 +90,7 @@ async def submit(
     if not isinstance(plan, str | dict | list):
         raise InvalidInput("plan must be an object with the field tasks, or the text of one")
     refuse_long_numbers("plan", plan)
-    work = await _read(request, plan)
+    work = await read_plan(request, plan)
     answer = partial(Submitted, dry_run=dry_run, count=len(work.calls))
     if dry_run:
         remarks = [*work.warnings(), *await request.run(submission.rehearse(work))]

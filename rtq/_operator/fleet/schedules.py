@@ -1,18 +1,56 @@
-"""Schedules, with how each last went, and running one between its ticks."""
+"""Reading and changing schedules, as the CLI, the console and MCP do."""
 
 from __future__ import annotations
 
+from dataclasses import replace
+
+from rtq._calls.calls import Call
 from rtq._connections.ops import Op
-from rtq._declarations.schedules import ScheduleInfo
+from rtq._declarations.schedules import Schedule
+from rtq._models.schedules import ScheduleInfo
 from rtq._models.tasks import TaskInfo
 from rtq._operator.tasks import queries
 from rtq._store import schedules as stored
+from rtq._store.requests import PAST, Intent, signature
+from rtq._store.schedules import Change
 
-run_now = stored.run_now
+get, page, run_now = stored.get, stored.page, stored.run_now
+
+_UNCHANGED = {"pause": "was paused already", "resume": "is not paused", "delete": "does not exist"}
 
 
-def with_last_tasks(runs: int) -> Op[list[tuple[ScheduleInfo, TaskInfo | None]]]:
-    found = yield from stored.listing(runs)
+def first(
+    limit: int | None, *, search: str | None, tenant: str | None, runs: int
+) -> Op[tuple[list[ScheduleInfo], bool]]:
+    """Up to `limit` schedules, and whether there are more."""
+    found: list[ScheduleInfo] = []
+    last: str | None = ""
+    while last is not None and len(found) != limit:
+        size = min(limit - len(found), stored.PAGE) if limit else stored.PAGE
+        more, last = yield from page(last, search=search, tenant=tenant, size=size, runs=runs)
+        found += more
+    return found, last is not None
+
+
+def with_last_tasks(found: list[ScheduleInfo]) -> Op[list[tuple[ScheduleInfo, TaskInfo | None]]]:
     last = yield from queries.tasks([each.last_task for each in found if each.last_task])
     by_id = {info.id: info for info in last}
     return [(each, by_id.get(each.last_task or "")) for each in found]
+
+
+def why_overdue(info: ScheduleInfo) -> str:
+    return info.problem or "no worker has fired it"
+
+
+def put(schedule: Schedule, by: str) -> Op[ScheduleInfo]:
+    """Its tasks name the person who made it, as submitted tasks do."""
+    call = schedule.call
+    signed = Call[object](call._template.replacing({"submitted_by": signature(by)}), call._payload)
+    return stored.put(replace(schedule, call=signed))
+
+
+def change(id: str, action: Change, by: str, intent: Intent | None = None) -> Op[tuple[bool, str]]:
+    """Whether anything changed, and a sentence that says so."""
+    if (yield from stored.change(id, action, by, intent)):
+        return True, f"{PAST[action].capitalize()} the schedule {id}."
+    return False, f"The schedule {id} {_UNCHANGED[action]}."

@@ -14,13 +14,11 @@ from rtq._operator.advice import NextStep, step
 from rtq._operator.fleet import memory
 from rtq._operator.tasks.selection import Search, Selection
 from rtq._store import fleet as stored
-from rtq._store import schedules as stored_schedules
 from rtq._wording import phrases
 
 snapshot = stored.snapshot
 workers = stored.workers
 events = stored.events
-schedules = stored_schedules.listing
 
 WAITS = {"question": "an answer", "signal": "a signal", "task": "other tasks", "sleep": "a sleep"}
 """What suspended tasks wait for."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 from starlette.responses import Response
 
 from rtq._codec.json_input import json_or_text
@@ -81,6 +83,13 @@ def open_breaker(visit: Visit) -> Response:
 def reset_breaker(visit: Visit) -> Response:
     report = visit.run(controls.reset_breaker(visit.name("resource"), visit.person, visit.intent))
     return visit.done(report.words, visit.links.to("/resources"))
+
+
+def change_schedule(visit: Visit, *, action: Literal["pause", "resume", "delete"]) -> Response:
+    _, words = visit.run(
+        schedules.change(visit.name("schedule"), action, visit.person, visit.intent)
+    )
+    return visit.done(words, visit.links.to("/schedules"))
 
 
 def run_schedule(visit: Visit) -> Response:

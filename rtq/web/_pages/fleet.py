@@ -14,7 +14,7 @@ from rtq._operator.tasks import excerpts
 from rtq.web._links import Links
 from rtq.web._visit import Visit
 
-_NEXT_RUNS = 2
+_SCHEDULES_SHOWN = 50
 _EVENTS_SHOWN, _SETTINGS_SHOWN = 100, 500
 
 
@@ -48,8 +48,18 @@ def declarations(visit: Visit) -> Response:
 
 
 def schedules(visit: Visit) -> Response:
-    found = visit.run(stored_schedules.with_last_tasks(_NEXT_RUNS))
-    return visit.page("schedules.html", schedules=found)
+    search, after = visit.text("search"), visit.text("after")
+    found, last = visit.run(
+        stored_schedules.page(after, search=search, size=_SCHEDULES_SHOWN, runs=1)
+    )
+    return visit.page(
+        "schedules.html",
+        schedules=visit.run(stored_schedules.with_last_tasks(found)),
+        search=search,
+        last_shown=last,
+        is_first_page=not after,
+        why_overdue=stored_schedules.why_overdue,
+    )
 
 
 def _page_about(event: Event, links: Links) -> str:
@@ -62,7 +72,7 @@ def _page_about(event: Event, links: Links) -> str:
         "breaker": links.to("/resources", name=event.subject),
         "limit": links.to("/config"),
         "queue": links.tasks(queue=event.subject),
-        "schedule": links.to("/schedules"),
+        "schedule": links.to("/schedules", search=event.subject),
     }.get(stored_events.topics(event)[0], links.to("/workers"))
 
 
