@@ -5,6 +5,7 @@
 --   holders          the id and the holder's id of each call whose unique key was taken
 --   unknown_parent   the id of a parent that does not exist; nothing was written
 --   erasing          an id whose old task is still being erased; nothing was written
+--   busy             the key of a sequence that rejects a call; nothing was written
 local create = require("transitions.create")
 local entry_point = require("entry_point")
 local link_parents = require("transitions.link_parents")
@@ -58,5 +59,10 @@ return entry_point.grow(function(calls)
   if erasing or unknown then
     return text.named({ erasing = erasing, unknown_parent = unknown })
   end
-  return { "holders", create.tasks(calls, MAX_CHECKED + 1) }
+  local holders, busy = create.tasks(calls, MAX_CHECKED + 1)
+  if busy then
+    tx.roll_back()
+    return { "busy", busy }
+  end
+  return { "holders", holders }
 end)

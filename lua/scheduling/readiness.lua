@@ -1,4 +1,4 @@
--- Puts each task where it waits: in an index for parents, a person or a time, or else in its lane.
+-- Puts each task where it waits: in an index for other tasks, a person or a time, or else its lane.
 --
 -- A lane is in order of when its tasks became ready. So before a call draws a ticket for a lane, it
 -- opens the gates that are due, because those tasks were ready first.
@@ -12,6 +12,7 @@ local lost = require("scheduling.lost")
 local names = require("storage.names")
 local parking = require("scheduling.parking")
 local routes = require("scheduling.routes")
+local sequence_line = require("scheduling.sequence_line")
 local sorted_sets = require("storage.sorted_sets")
 local states = require("storage.states")
 local tasks = require("storage.tasks")
@@ -99,8 +100,12 @@ function readiness.open_gates()
     local task = lost.task_at("gated", entry)
     if task then
       indexes.leave(task)
-      make_ready(task, ticket, due_at(task))
-      changed[task.lane] = true
+      if task.sequence and sequence_line.holds_back(task, true) then
+        indexes.enter(task, "blocked", tx.now)
+      else
+        make_ready(task, ticket, due_at(task))
+        changed[task.lane] = true
+      end
     end
     ticket = ticket + 1
   end
@@ -128,6 +133,12 @@ function readiness.place(task)
     index, score = "blocked", tx.now
   elseif task.suspended and not index then
     index, score = "suspended", tx.now
+  end
+  if task.sequence then
+    readiness.open_gates() -- The tasks that were due earlier join their sequences first.
+    if sequence_line.holds_back(task, not index) then
+      index, score = "blocked", tx.now
+    end
   end
   if index then
     states.set(task, "pending")

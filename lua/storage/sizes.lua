@@ -71,6 +71,7 @@ local function lasting_bytes(task)
   local items = (task.has_parents and tx.read("ZCARD", "parents:" .. task.id) or 0)
     + (task.has_signals and tx.read("HLEN", "signals:" .. task.id) or 0)
     + (task.spawner and 1 or 0)
+    + (task.turns and 2 or 0) -- Its row in its sequence's turns.
   return length("result", task)
     + (task.has_history and list_bytes("history", task) or 0)
     + (task.has_notes and list_bytes("notes", task) or 0)
@@ -84,7 +85,7 @@ local function trimmable_bytes(task)
     bytes = bytes + task.step_bytes + BYTES_PER_ITEM * task.step_count + length("effects", task)
   end
   if task.stream_cursor then -- Output moves the cursor too.
-    bytes = bytes + task.stream_bytes + outputs.bytes(task)
+    bytes = bytes + task.stream_bytes + outputs.bytes(task) + (task.mark_bytes or 0)
   end
   return bytes
 end

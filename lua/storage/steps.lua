@@ -53,7 +53,7 @@ function steps.new(task, key, fields)
   task.new_steps, task.has_steps = task.new_steps + 1, "1"
   fields.key, fields.value, fields.number = key, "", task.last_step
   fields.attempt, fields.started_at = task.attempt, tx.now - (fields.took_ms or 0)
-  fields.took_ms = nil
+  fields.took_ms, fields.stream_kept = nil, task.stream_kept
   sorted_sets.add("step_order:" .. task.id, key, task.last_step)
   return fields
 end

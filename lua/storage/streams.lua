@@ -2,8 +2,9 @@
 --
 -- An entry's cursor is its attempt's number times 2^32, plus its place in that attempt. Emitted
 -- values are rows of `stream:<id>` (see stream_rows.lua). Output has a key and a limit of its own
--- (see outputs.lua), and readers merge the two by cursor.
+-- (see outputs.lua), as have questions (see stream_marks.lua). Readers merge them by cursor.
 local hints = require("storage.hints")
+local sequences = require("storage.sequences")
 local stream_rows = require("storage.stream_rows")
 local tx = require("storage.transaction")
 
@@ -16,12 +17,32 @@ function streams.announce(id, task)
   if task.followed then
     hints.add("results", "stream " .. id)
   end
+  if task.sequence then
+    sequences.announce(task.sequence)
+  end
+end
+
+-- No replay will make the entries so far again, so they still count after the next attempt begins.
+function streams.keep(task)
+  task.stream_kept, task.stream_try = task.stream_kept and task.stream_cursor, nil
+end
+
+-- A try of a step begins. If the task suspends before the step is stored, the try has failed.
+function streams.begin_try(task)
+  task.stream_try = task.stream_try or task.stream_cursor or stream_rows.start_of(task.attempt)
+end
+
+-- Like `keep`, when an attempt pauses. What a step's failed tries have streamed is not kept.
+function streams.keep_at_pause(task)
+  if task.stream_kept then
+    task.stream_kept = math.max(task.stream_kept + 0, (task.stream_try or task.stream_cursor) + 0)
+  end
 end
 
 -- The fields of a row for the next `count` entries. `dropped` entries before them were lost.
 function streams.next_row(task, kind, count, dropped)
   local before = math.max(task.stream_cursor or 0, stream_rows.start_of(task.attempt))
-  task.stream_cursor = before + dropped + count
+  task.stream_cursor, task.stream_kept = before + dropped + count, task.stream_kept or before
   streams.announce(task.id, task)
   return { kind = kind, count = count, cursor = task.stream_cursor, at = tx.now }
 end

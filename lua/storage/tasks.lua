@@ -88,6 +88,7 @@ tasks.PARTS = {
   signals = { type = "hash", flag = "has_signals" },
   stream = { type = "zset", flag = "stream_cursor" },
   printed = { type = "zset", flag = "stream_cursor" },
+  marks = { type = "zset", flag = "mark_bytes" },
 }
 local MODULES = { string = strings, hash = hashes, list = lists, set = sets, zset = sorted_sets }
 

@@ -1,5 +1,6 @@
 -- A task with `awaits_rest` has changed. Go on with its undos, and once it is at rest, release what
 -- waited for that. storage/rest.lua says what that means.
+local pass_turn = require("transitions.pass_turn")
 local rest = require("storage.rest")
 local undo = require("transitions.undo")
 
@@ -11,6 +12,9 @@ return function(task)
     return true
   end
   rest.stop_awaiting(task)
+  if task.sequence then
+    pass_turn.after(task)
+  end
   if task.undoes then
     undo.release_next(task)
   end

@@ -5,6 +5,7 @@
 local budgets = require("transitions.budgets")
 local counters = require("storage.counters")
 local debounce = require("transitions.debounce")
+local enter_sequence = require("transitions.enter_sequence")
 local expiries = require("scheduling.expiries")
 local finish = require("transitions.finish")
 local link_parents = require("transitions.link_parents")
@@ -39,6 +40,9 @@ local function new_template(lane_id, lines)
   record.delay_ms, record.expires_ms, record.run, record.run_budget = nil, nil, nil, nil
   local index, score = readiness.index_for(record, tonumber(record.not_before) or 0)
   record.state, record.index = index and "pending", index
+  if record.sequence then -- Where it waits depends on its sequence, so each is placed by itself.
+    record.state, record.index = "pending", nil
+  end
   return {
     record = record,
     fields = records.encode(record),
@@ -121,7 +125,7 @@ local function create_task(id, payload, template, origin)
       record.index,
       template.score
     )
-  else
+  elseif not record.sequence then
     readiness.enter_lane(id, template.lane, serial, record.tenant)
   end
   template.created = template.created + 1
@@ -147,10 +151,11 @@ end
 
 -- Create a task for each call whose id is free, and link parents until the work done reaches
 -- `limit`. `origin` is the task that they follow up, or their spawner, if any. Returns the id and
--- the holder's id of each call whose unique key was taken.
+-- the holder's id of each call whose unique key was taken, and the key of a sequence that has
+-- rejected a call.
 function create.tasks(calls, limit, origin)
   readiness.open_gates()
-  local templates, holders = {}, {}
+  local templates, holders, busy = {}, {}, nil
   for at = 1, #calls, create.CALL_WIDTH do
     local id, lane_id, payload, lines, after = unpack(calls, at, at + 4)
     if after ~= "" then
@@ -174,6 +179,9 @@ function create.tasks(calls, limit, origin)
       holders[#holders + 1], holders[#holders + 2] = id, holder
     elseif is_new then
       create_task(id, payload, template, origin)
+      if template.record.sequence and enter_sequence.add(tasks.load(id)) then
+        busy = busy or template.record.sequence
+      end
       if after ~= "" then
         link_parents.begin(tasks.load(id), after, limit, origin)
       end
@@ -181,7 +189,7 @@ function create.tasks(calls, limit, origin)
   end
   count_created(templates)
   tx.work_done = tx.work_done + #calls / create.CALL_WIDTH
-  return holders
+  return holders, busy
 end
 
 return create

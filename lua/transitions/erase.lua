@@ -12,6 +12,7 @@ local sizes = require("storage.sizes")
 local sorted_sets = require("storage.sorted_sets")
 local states = require("storage.states")
 local tasks = require("storage.tasks")
+local turns = require("storage.turns")
 local waited_by = require("storage.waited_by")
 local walk = require("storage.walk")
 
@@ -24,6 +25,9 @@ local function delete(task)
   if task.run then
     states.count_in_run(task, nil)
     runs.remove(task.run, task.id)
+  end
+  if task.sequence then
+    turns.remove_task(task)
   end
   tasks.delete_parts(task.id, task)
   tasks.delete(task.id)

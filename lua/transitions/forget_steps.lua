@@ -4,6 +4,7 @@ local readiness = require("scheduling.readiness")
 local step_retries = require("transitions.step_retries")
 local steps = require("storage.steps")
 local store_step = require("transitions.store_step")
+local stream_rows = require("storage.stream_rows")
 local subtasks = require("transitions.subtasks")
 local tx = require("storage.transaction")
 local waits = require("scheduling.waits")
@@ -49,6 +50,7 @@ function forget_steps.advance(task, limit)
     end
     local step = steps.load(task, key) or { key = key, value = "" } -- Its row may have been lost.
     task.step_count = task.step_count - 1
+    task.stream_kept = task.stream_kept and (step.stream_kept or stream_rows.start_of(1))
     budgets.add_followups(task, step.own and -1 or 0)
     forget(task, step)
   end

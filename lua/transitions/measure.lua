@@ -79,7 +79,7 @@ local function size_if_plain(id)
   local task = tasks.peek(id)
   local has_more = task.run or task.last_update or task.stream_cursor or task.has_history
   has_more = has_more or task.has_notes or task.has_parents or task.has_signals or task.has_steps
-  if task.state == "completed" and not (has_more or task.size or task.index) then
+  if task.state == "completed" and not (has_more or task.size or task.index or task.turns) then
     local bytes, trimmable = sizes.of_plain(id)
     return trimmable <= MIN_TRIMMABLE_BYTES and bytes
   end

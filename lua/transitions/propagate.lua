@@ -9,11 +9,13 @@ local forget_steps = require("transitions.forget_steps")
 local link_parents = require("transitions.link_parents")
 local measure = require("transitions.measure")
 local on_failure = require("transitions.on_failure")
+local pass_turn = require("transitions.pass_turn")
 local release_dependants = require("transitions.release_dependants")
 local retention = require("transitions.retention")
 local run_actions = require("transitions.run_actions")
 local run_retention = require("transitions.run_retention")
 local runs = require("storage.runs")
+local sequences = require("storage.sequences")
 local subtasks = require("transitions.subtasks")
 local tasks = require("storage.tasks")
 local tx = require("storage.transaction")
@@ -27,7 +29,11 @@ local function advance(id, limit)
   tx.work_done = tx.work_done + 1
   local run = not task and runs.named(run_actions.BACKLOG_PREFIX, id)
   local run_to_tidy = not task and runs.named(run_retention.BACKLOG_PREFIX, id)
-  if run then
+  local sequence_key = not task and sequences.key_in(id)
+  if sequence_key then
+    local sequence = sequences.load(sequence_key)
+    return not sequence or pass_turn.advance(sequence, limit)
+  elseif run then
     return run_actions.advance(run, limit)
   elseif run_to_tidy then
     return run_retention.advance(run_to_tidy, limit)

@@ -7,6 +7,7 @@ local holds = require("storage.holds")
 local readiness = require("scheduling.readiness")
 local release_dependants = require("transitions.release_dependants")
 local runs = require("storage.runs")
+local sequence_line = require("scheduling.sequence_line")
 local sets = require("storage.sets")
 local steps = require("storage.steps")
 local tasks = require("storage.tasks")
@@ -45,6 +46,8 @@ local function obstacle_in_steps(task, from_step)
     return "undone", task.undone_from
   elseif from_step and task.guarded_steps and task.revoked then
     return "still_stopping" -- The step in flight would be stored after the others were forgotten.
+  elseif not from_step and sequence_line.has_stale_steps(task) then
+    return "state_changed"
   end
   return task.needs_from_step and not from_step and "needs_from_step"
 end
@@ -95,6 +98,7 @@ end
 local function rewind(task, from_step)
   task.forget_from = math.min(from_step + 0, task.forget_from or math.huge)
   task.rewound_after, task.needs_from_step, task.undone_from = task.attempt, nil, nil
+  task.version_seen = task.index == "held" and task.version_seen or nil
   finish.stop_steps(task)
   holds.resolve(task)
   backlog.add(task.id)
@@ -117,7 +121,7 @@ end
 -- "parent_failed", root cause | "unique_taken", holder | "budget_too_low", spent |
 -- "needs_from_step" | "not_held", state | "other_cause", its cause | "no_choice" |
 -- "run_expired", run | "trimmed" | "no_step", its number | "still_stopping" |
--- "undoing", the undo that is under way | "undone", the number of the oldest undone step
+-- "state_changed" | "undoing", the undo that is under way | "undone", the oldest undone step
 return function(task, options)
   local waits_anew = must_wait_anew(task, options)
   local refusal, subject = obstacle(task, options, waits_anew)

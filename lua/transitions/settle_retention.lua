@@ -9,9 +9,11 @@ local text = require("storage.text")
 local tx = require("storage.transaction")
 
 local DAY_MS = 24 * 3600 * 1000
-local FIELDS = { "keep_completed_ms", "keep_failed_ms", "keep_count", "keep_bytes" }
+local FIELDS =
+  { "keep_completed_ms", "keep_failed_ms", "keep_count", "keep_bytes", "keep_sequences_ms" }
 
 local DEFAULTS = { keep_completed_ms = DAY_MS, keep_failed_ms = 30 * DAY_MS, keep_count = 100000 }
+DEFAULTS.keep_sequences_ms = 1e15 -- For ever.
 
 local settle_retention = { DEFAULTS = DEFAULTS }
 

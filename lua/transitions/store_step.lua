@@ -4,6 +4,7 @@ local finish = require("transitions.finish")
 local signals = require("storage.signals")
 local spend = require("transitions.spend")
 local steps = require("storage.steps")
+local streams = require("storage.streams")
 local text = require("storage.text")
 local waits = require("scheduling.waits")
 
@@ -42,6 +43,9 @@ function store_step.result(task, key, lines, value)
     waits.remove(task, key)
   elseif not step.failed then
     evidence.progress(task)
+    streams.keep(task)
+  else
+    task.stream_try = nil
   end
   if step.cost then
     spend(task, step.cost)

@@ -4,6 +4,7 @@ local questions = require("scheduling.questions")
 local requeue = require("transitions.requeue")
 local states = require("storage.states")
 local steps = require("storage.steps")
+local streams = require("storage.streams")
 local strings = require("storage.strings")
 local tx = require("storage.transaction")
 local waits = require("scheduling.waits")
@@ -23,6 +24,7 @@ end
 return function(task, report, effects)
   strings.set("effects", task.id, effects)
   task.has_steps, task.error_kind = "1", nil
+  streams.keep_at_pause(task)
   pose_next_question(task, report.question)
   if defer.charge(task, true) then
     local due_at = waits.due_at(task)

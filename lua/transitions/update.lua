@@ -43,6 +43,7 @@ end
 function update.checkpoint(task, write, is_new)
   if is_new and strings.get("checkpoint", task.id) ~= write.value then
     strings.set("checkpoint", task.id, write.value)
+    streams.keep(task)
     evidence.progress(task)
   end
 end
@@ -77,6 +78,7 @@ function update.effects(task, write, is_new)
   if is_new then
     strings.set("effects", task.id, write.effects)
     task.has_steps = "1"
+    streams.keep_at_pause(task)
   end
 end
 
@@ -101,6 +103,7 @@ function update.require_room(task, write)
 end
 
 function update.start_try(task, write, is_new)
+  streams.begin_try(task)
   return step_tries.start(task, write.key, write.fields, text.fields(write.terms), is_new)
 end
 

@@ -3,6 +3,7 @@
 -- Each function takes the task, the step's key, the lines for a new step, and a list. Its reply may
 -- have `timed_out`. The runner stores a timeout only if its handler goes on from it.
 local questions = require("scheduling.questions")
+local sequence_line = require("scheduling.sequence_line")
 local signals = require("storage.signals")
 local steps = require("storage.steps")
 local store_step = require("transitions.store_step")
@@ -93,6 +94,15 @@ local function itself_or_spawner(task, ids)
   end
 end
 
+local function behind_in_sequence(task, ids)
+  for _, id in ipairs(task.sequence and ids or {}) do
+    local other = tasks.find(id)
+    if other and sequence_line.is_behind(other, task) then
+      return id
+    end
+  end
+end
+
 -- For each id, the state in which its task has ended, "gone", or "" if it is now watched.
 local function watch(task, step, ids)
   local endings = {}
@@ -115,12 +125,12 @@ end
 
 -- Wait for other tasks. A long list of `ids` comes in several calls, and `spare` is how many of the
 -- whole list need not end. The runner ends the wait, except that a wait for one result ends here.
--- The reply may have `endings` (see `watch`), or `deadlock`.
+-- The reply may have `endings` (see `watch`), `deadlock` or `behind`.
 function wait.tasks(task, key, lines, ids, spare)
-  local deadlock = itself_or_spawner(task, ids)
-  local step = not deadlock and open(task, key, lines)
+  local deadlock, behind = itself_or_spawner(task, ids), behind_in_sequence(task, ids)
+  local step = not (deadlock or behind) and open(task, key, lines)
   if not step then
-    return { deadlock = deadlock }
+    return { deadlock = deadlock, behind = behind }
   end
   waits.begin_watching(task, key, spare + 0)
   local endings = watch(task, step, ids)

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias, TypeVar, Unpack, overload
 
 from rtq._api import current
 from rtq._api.client import Client
+from rtq._api.current_sequence import CurrentSequence
 from rtq._api.execution import Execution
 from rtq._api.parents import Parents
 from rtq._api.subtask import Subtask, wait_for_tasks
@@ -97,6 +98,11 @@ class Context:
         Redis as they are used, a page at a time."""
         execution = self._execution
         return Parents(self.id, execution.job.context, execution.read, self._client.registry)
+
+    @cached_property
+    def sequence(self) -> CurrentSequence:
+        """The state of the task's sequence, and the tasks that it missed."""
+        return CurrentSequence(self._execution)
 
     @cached_property
     def handoff(self) -> Handoff:

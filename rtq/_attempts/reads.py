@@ -19,6 +19,13 @@ class ReadParentIds(Message, kind="parent_ids"):
     """Leave out the parents that have expired."""
 
 
+class ReadMissed(Message, kind="missed"):
+    """Answered with the ids of the tasks that the task's sequence missed."""
+
+    id: str
+    attempt: int
+
+
 class FindMissing(Message, kind="missing"):
     """Answered with those of the ids that no task has."""
 

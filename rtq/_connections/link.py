@@ -114,6 +114,9 @@ class Link:
     `patience` seconds. If the server has never answered, the link gives up sooner.
     """
 
+    has_other_clients = True
+    """Can anything change while this process waits? In the sandbox, nothing can."""
+
     def __init__(
         self,
         address: Address,

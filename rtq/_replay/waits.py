@@ -146,6 +146,8 @@ def _watch(
 ) -> Flow[dict[str, Any]]:
     fields = entry.lines(journal.build, timeout_ms=ms)
     reply = yield from journal.writer.write(writes.WaitForTasks(entry.row_key, fields, ids, spare))
+    if "behind" in reply:
+        raise tasks.behind_in_sequence(text(reply["behind"]))
     if "deadlock" in reply:
         raise InvalidState(
             f"task {text(reply['deadlock'])} is this one, or a spawner above it, so the wait "

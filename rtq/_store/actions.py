@@ -78,6 +78,8 @@ def _refusal(action: str, id: str, code: str, subject: str = "") -> Error:
         "stopped": "had already failed; the steps that it was still finishing are now stopped",
         "needs_from_step": "completed a step in answer to the failure that ended it, so a plain "
         f"retry is not safe; choose where it starts again with `{from_step}`",
+        "state_changed": "has stored steps, and its sequence's state has changed since they ran, "
+        f"so a plain retry is not safe; enqueue it anew, or use `{from_step}`",
         "not_held": f"is {subject}, not held for a fix; --reuse and --as-new are for held tasks",
         "not_held_for": f"is no longer held for the cause {subject}",
         "other_cause": f"is now held for another cause, {subject}; `{command('why', id)}` shows it",
@@ -317,8 +319,9 @@ def act_on_run(action: str, id: str, **manner: Unpack[Manner]) -> Op[None]:
         and not manner.get("dry_run")
         and (left := (yield from runs.left_failed(id)))
     ):
-        is_trimmed = (yield from revival.of(left)).obstacle == "trimmed"
-        problem = _refusal(action, left, "trimmed" if is_trimmed else "needs_from_step")
+        code = (yield from revival.of(left)).obstacle
+        is_named = code in ("trimmed", "state_changed")
+        problem = _refusal(action, left, code if is_named else "needs_from_step")
         raise InvalidState(f"run {id} was retried only in part: {problem}")
 
 

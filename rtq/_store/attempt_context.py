@@ -65,6 +65,8 @@ def answer(message: Message) -> Op[Any]:
         case reads.ReadParentIds(id, only_stored):
             parents = yield from tasks.parents(id)
             return (yield from tasks.stored(parents)) if only_stored else parents
+        case reads.ReadMissed(id, attempt):
+            return [*map(text, (yield Script("read_missed", [id, attempt])))]
         case reads.FindMissing(ids):
             return (yield from enqueue.missing(ids))
         case reads.ReadSteps(id, first_number):

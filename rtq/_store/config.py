@@ -24,6 +24,10 @@ def _duration(ms: int) -> str:
     return next(whole, f"{ms / 1000:.15g}s")
 
 
+def _duration_or_ever(ms: int) -> str:
+    return "for ever" if ms >= 10**15 else _duration(ms)
+
+
 def _size(count: int) -> str:
     sizes = {"GiB": 2**30, "GB": 10**9, "MiB": 2**20, "MB": 10**6, "KiB": 2**10, "kB": 1000}
     whole = (f"{count // size}{unit}" for unit, size in sizes.items() if count % size == 0)
@@ -36,6 +40,7 @@ _RETENTION: dict[str, tuple[str, _Words]] = {
     "failed": ("keep_failed_ms", lambda it: _duration(it["keep_failed_ms"])),
     "count": ("keep_count", lambda it: str(it["keep_count"])),
     "size": ("keep_bytes", lambda it: _size(it["keep_bytes"])),
+    "sequences": ("keep_sequences_ms", lambda it: _duration_or_ever(it["keep_sequences_ms"])),
 }
 # The option of each stored name, and its value as an app would write it.
 _RESOURCE: dict[str, tuple[str, _Words]] = {

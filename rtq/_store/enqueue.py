@@ -21,7 +21,8 @@ from rtq._connections.ops import (
     read_hash,
     text,
 )
-from rtq._core.errors import InvalidInput, RedisFull, TaskNotFound, Unavailable
+from rtq._core.errors import InvalidInput, InvalidState, RedisFull, TaskNotFound, Unavailable
+from rtq._core.text import quote
 from rtq._store import tasks
 
 _WIDTH = 5
@@ -113,6 +114,10 @@ def _create(batch: list[Any], holders: dict[str, str]) -> Op[list[str]]:
             found = {id: text(holder) for id, holder in pairs(reply["holders"]).items()}
             holders |= found
             return [found.get(id, id) for id in batch[::_WIDTH]] if found else batch[::_WIDTH]
+        if "busy" in reply:
+            raise InvalidState(
+                f"the sequence {quote(text(reply['busy']))} is busy, and if_busy is 'reject'"
+            )
         if "erasing" in reply:
             yield Script("hurry", [reply["erasing"]])
         elif absent := (yield from missing([text(reply["unknown_parent"])])):
@@ -133,7 +138,7 @@ def enqueue(calls: Sequence[Call[Any]], so_far: list[str] | None = None) -> Op[l
     for batch in batches:
         try:
             found = yield from _create(batch, holders)
-        except (RedisFull, Unavailable) as error:
+        except (InvalidState, RedisFull, Unavailable) as error:
             if ids:
                 error.add_note(
                     f"The first {len(ids):,} of {len(calls):,} calls are enqueued. "
@@ -161,4 +166,4 @@ def stage(id: str, token: str, report: Report) -> Op[Report]:
             break
         sent += len(batch) // _WIDTH
     fields = filter(None, [report.fields, f"followups {len(followups)}"])
-    return Report(report.outcome, report.value, "\n".join(fields))
+    return report._replace(fields="\n".join(fields), followups=())

@@ -17,6 +17,8 @@ T = TypeVar("T")
 
 
 class MemoryLink(Link):
+    has_other_clients = False
+
     def __init__(self, namespace: str) -> None:
         connections = partial(MemoryConnections, fake_connection(), threading.Lock())
         nowhere = address.parse("unix:///memory?wait_replicas=0")

@@ -18,7 +18,14 @@ from rtq._connections.ops import (
     read_hash,
     text,
 )
-from rtq._core.errors import InvalidInput, TaskCancelled, TaskFailed, TaskNotFound, Unavailable
+from rtq._core.errors import (
+    InvalidInput,
+    InvalidState,
+    TaskCancelled,
+    TaskFailed,
+    TaskNotFound,
+    Unavailable,
+)
 from rtq._core.text import printable, quote, suggest
 from rtq._models.tasks import FINISHED, Reason, State, TaskInfo, known
 from rtq._store.rows import Row, has_all_parents, task_info
@@ -47,6 +54,13 @@ class Output(NamedTuple):
 
 def not_found(id: str) -> TaskNotFound:
     return TaskNotFound(f"there is no task {id!r}; check the namespace, or its retention has ended")
+
+
+def behind_in_sequence(id: str) -> InvalidState:
+    return InvalidState(
+        f"task {id} is in this task's own sequence, so it cannot start until this one has ended; "
+        "do not wait for it, or give it no sequence"
+    )
 
 
 def no_step_numbered(id: str, number: int | str) -> InvalidInput:
@@ -243,6 +257,8 @@ def _watch(id: str, deadline: float, waiter: Waiter | None) -> Op[StateSeen]:
         if not (reply := (yield watch)):
             raise not_found(id)
     named = pairs(reply)
+    if "behind" in named:
+        raise behind_in_sequence(id)
     state, reason = known(State, text(named["state"])), text(named.get("reason", b""))
     handler = parse_lane(text(named["lane"]))[2]
     return StateSeen(state, reason, handler, named.get("result", b""))

@@ -41,6 +41,7 @@ def test_an_app_that_states_nothing_expects_the_defaults(apps):
         "failed": "30d",
         "count": "100000",
         "size": "1GiB",
+        "sequences": "for ever",
     }
     apps.advance(29 * DAY)
     assert a.counts()["failed"] == 1
