@@ -6,10 +6,11 @@
 --   build, of the latest attempt if that has no row of history
 --   parents, the first of them; parent_count
 --   waits, each with kind, subject, ends_at and a question's text
---   for an attempt: effects; steps, as a page; step_room
+--   for an attempt: effects; steps, as a page; step_room; sequence_state
 local attempt_builds = require("storage.attempt_builds")
 local entry_point = require("entry_point")
 local leases = require("storage.leases")
+local sequences = require("storage.sequences")
 local steps = require("storage.steps")
 local strings = require("storage.strings")
 local tasks = require("storage.tasks")
@@ -83,6 +84,10 @@ return entry_point.read(function(args)
     local task = tasks.find(args[at])
     local row = task and read(task) or {}
     bytes = bytes + (for_attempts and task and task.has_steps and add_steps(row, task) or 0)
+    if for_attempts and task and task.inherits then
+      row.sequence_state = sequences.state(task.sequence)
+      bytes = bytes + #(row.sequence_state or "")
+    end
     rows[#rows + 1], bytes = text.named(row), bytes + size(row)
     if bytes >= tx.SLICE_BYTES then
       break

@@ -17,6 +17,7 @@ local readiness = require("scheduling.readiness")
 local retention = require("transitions.retention")
 local retrying = require("storage.retrying")
 local risky_tasks = require("scheduling.risky_tasks")
+local tidy_sequences = require("transitions.tidy_sequences")
 local timers = require("scheduling.timers")
 local trials = require("scheduling.trials")
 local tx = require("storage.transaction")
@@ -36,6 +37,7 @@ return entry_point.write(function()
   more = retention.advance() or more
   more = breakers.forget_idle() or more
   more = heal_holds() or more
+  more = tidy_sequences() or more
   more = retrying.heal() or more
   build_holds.tidy()
   risky_tasks.review()

@@ -5,6 +5,7 @@ local limits = require("scheduling.limits")
 local names = require("storage.names")
 local questions = require("scheduling.questions")
 local risky_tasks = require("scheduling.risky_tasks")
+local sequence_line = require("scheduling.sequence_line")
 local steps = require("storage.steps")
 local tasks = require("storage.tasks")
 local tenants = require("scheduling.tenants")
@@ -60,6 +61,10 @@ local function own_waits(task)
     for _, id in ipairs(tx.read("SRANDMEMBER", "awaited:" .. task.id, MAX_WAITS)) do
       rows[#rows + 1] = { kind = "parent", subject = id }
     end
+  end
+  if task.joined and not task.turn then
+    local ahead = sequence_line.ahead_of(task)
+    rows[#rows + 1] = { kind = "sequence", subject = task.sequence, tasks = ahead }
   end
   if task.index == "running" then
     rows[#rows + 1] = { kind = "stopping", subject = tokens.claim_of(task).worker }

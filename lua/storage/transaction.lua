@@ -47,6 +47,12 @@ function tx.begin(keys)
   tx.deleted, memos, tables = {}, {}, { unpack(NO_TABLES) }
 end
 
+-- Drop all the writes that the call has gathered.
+function tx.roll_back()
+  tx.deleted, memos, tables = {}, {}, { unpack(NO_TABLES) }
+  tx.last_ticket = tx.stored_ticket
+end
+
 -- Give a module a table that is empty at the start of each call. Returns two functions that get the
 -- table: `to_change` and `to_read`.
 --

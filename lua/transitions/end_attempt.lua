@@ -22,6 +22,7 @@ local readiness = require("scheduling.readiness")
 local requeue = require("transitions.requeue")
 local retrying = require("storage.retrying")
 local risky_tasks = require("scheduling.risky_tasks")
+local sequences = require("storage.sequences")
 local step_tries = require("transitions.step_tries")
 local streams = require("storage.streams")
 local suspend = require("transitions.suspend")
@@ -187,6 +188,9 @@ return function(id, task, value, report)
     completes = follow_ups.accept(task, report.followups + 0)
   end
   if completes then
+    if report.state_bytes then
+      value = sequences.save(tasks.load(id), value, report.state_bytes + 0)
+    end
     complete(id, task, entry, sums, value)
   else
     outcome = end_without_completing(tasks.load(id), outcome, value, report)

@@ -9,6 +9,7 @@ local names = require("storage.names")
 local readiness = require("scheduling.readiness")
 local retrying = require("storage.retrying")
 local runs = require("storage.runs")
+local sequence_line = require("scheduling.sequence_line")
 local sizes = require("storage.sizes")
 local states = require("storage.states")
 local streams = require("storage.streams")
@@ -191,7 +192,10 @@ end
 function finish.revive(task)
   if task.forgotten or task.needs_from_step or runs.is_trimmed(task) or runs.has_expired(task) then
     return
+  elseif sequence_line.has_stale_steps(task) then
+    return
   end
+  sequence_line.send_to_back(task)
   task.finished_at, task.reason, task.cause, task.due_at = nil, nil, nil, nil
   task.expired, task.error_kind, task.failed_parent = nil, nil, nil
   task.failed_subtask, task.revive_with_spawner, task.cancels_subtasks = nil, nil, nil

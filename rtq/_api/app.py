@@ -24,6 +24,7 @@ from rtq._api.client import Client
 from rtq._api.handler import Handler
 from rtq._api.registry import DEFAULT_HOLD_AFTER, unreserved
 from rtq._api.run import Run
+from rtq._api.sequence import Sequence
 from rtq._api.task import Task
 from rtq._calls import calls as core_calls
 from rtq._calls.calls import COMMAND, Call, Template, require_call
@@ -250,6 +251,7 @@ class App:
         failed: Duration = "30d",
         count: int = 100_000,
         size: int | str | None = None,
+        sequences: Duration | None = None,
     ) -> None:
         """Set how long finished tasks stay, and how many completed and cancelled ones.
 
@@ -260,6 +262,8 @@ class App:
         `maxmemory`, or 1 GiB. Over the cap, the oldest runs first lose their arguments, steps,
         streams and output, and then their records.
 
+        `sequences` is how long an idle sequence keeps its state. By default, that is for ever.
+
         Where the apps of a namespace differ, the longest retention holds for all of them.
         """
         policy = {
@@ -268,6 +272,8 @@ class App:
             "keep_count": units.whole("count", count, 0, 1_000_000_000),
             "keep_bytes": None if size is None else units.size("size", size),
         }
+        if sequences is not None:
+            policy["keep_sequences_ms"] = units.positive_duration_ms("sequences", sequences)
         self._registry.retention = core_calls.lines(policy)
 
     def handler(self, name: str) -> Handler[..., object]:
@@ -300,6 +306,10 @@ class App:
     def get_run(self, id: str) -> Run:
         """A handle on a run, by the id of its first task or its plan."""
         return Run(self._client, units.name("id", id))
+
+    def sequence(self, key: str) -> Sequence:
+        """A handle on the tasks that have this `sequence`, and on their state."""
+        return Sequence(self._client, key)
 
     def list(
         self,

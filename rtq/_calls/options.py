@@ -77,6 +77,17 @@ class Options(TypedDict, total=False):
         see="workflows.md#debounce",
         implied=lambda declared: 10 * (declared.get("debounce_ms") or 0) or None,
     )]
+    sequence: Annotated[str | None, Option(
+        kinds.Key(), SAME, "Tasks with the same key run one at a time, in order.",
+        see="sequences.md",
+    )]
+    if_busy: Annotated[Literal["queue", "interrupt", "reject"], Option(
+        kinds.Choice("queue", "interrupt", "reject"), SAME,
+        "What an enqueue does if the task's sequence has other tasks in line.",
+        default="queue", see="sequences.md#when-it-is-busy",
+        # Otherwise an assistant could cancel tasks where the handler's own enqueues would wait.
+        implied=lambda declared: "queue" if declared.get("sequence") else None,
+    )]
     delay: Annotated[Duration | None, Option(
         kinds.Length(may_be_zero=True), AT_LEAST,
         "How long the task waits before it may start, such as 90s or 1h30m.",

@@ -126,9 +126,7 @@ class SequenceFollower:
             return []
         is_new, self._is_in_gap, self._cursor = not self._is_in_gap, True, cursor
         at = datetime.now(UTC)
-        gap = SequenceEntry(
-            cursor=str(cursor), task=None, attempt=0, kind="gap", value=None, at=now
-        )
+        gap = SequenceEntry(cursor=str(cursor), task=None, attempt=0, kind="gap", value=None, at=at)
         return [gap] if is_new else []
 
 

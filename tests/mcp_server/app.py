@@ -79,6 +79,7 @@ def reindex(): ...
     needs={"tokens": 100},
     tenant="acme",
     unique="deploy",
+    sequence="deploys",
     expires="1d",
     on_failure=listen,
     capture_output=False,

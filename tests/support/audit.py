@@ -1,9 +1,10 @@
 """Checking a namespace's keys against each other."""
 
+import re
 from collections import Counter, defaultdict
 
 from rtq._connections.ops import RawCommand
-from rtq._store import actions, clock, fleet, work
+from rtq._store import actions, clock, fleet, sequences, work
 
 FINISHED = {"completed", "failed", "cancelled"}
 IMPLIED_INDEX = {"claimed": "running", "in_progress": "running"} | {s: s for s in FINISHED}
@@ -102,6 +103,7 @@ def assert_keys_agree(link):
     assert_waits_match(link, records)
     assert_holds_match(link, records, every)
     assert_tenants_match(link, records)
+    assert_sequences_match(link, records, every)
     assert_nothing_is_half_done(link, records)
     assert_sizes_match(link, records)
     assert_schedules_match(link, every)
@@ -174,6 +176,40 @@ def assert_tenants_match(link, records):
         places = scores(link, f"tenants:{lane}").items()
         found += Counter({f"{tenant} {lane}": int(place) >> 36 for tenant, place in places})
     assert found == counts
+
+
+def assert_sequences_match(link, records, every):
+    """Only the first task of a line has the turn, and a sequence's keys list just its own tasks."""
+    listed = set(members(link, "sequences"))
+    assert {key.partition(":")[2] for key in every if re.match(r"sequence(_\w+)?:", key)} == listed
+    is_settled, tenants = not members(link, "backlogs"), set()
+    for record in records.values():
+        if "sequence" in record and (
+            record["state"] == "ready" or record.get("index") == "running"
+        ):
+            assert "turn" in record, record
+        assert not record.keys() & {"joined", "is_coming"} or record["sequence"] in listed
+    for key in listed:
+        own = {id: r for id, r in records.items() if r.get("sequence") == key}
+        stored, line = fields(link, f"sequence:{key}"), scores(link, f"sequence_line:{key}")
+        assert line == {id: int(r["joined"]) for id, r in own.items() if "joined" in r}
+        with_turn = [id for id, r in own.items() if "turn" in r]
+        assert with_turn == list(line)[:1] or not (is_settled or with_turn)
+        coming = set(members(link, f"sequence_coming:{key}"))
+        assert coming == {id for id, r in own.items() if "is_coming" in r}
+        assert set(members(link, f"sequence_missed:{key}")) <= own.keys()
+        turns = members(link, f"sequence_turns:{key}")
+        assert {re.search(r"^task (.*)", row, re.M)[1] for row in turns} <= own.keys()
+        size = ask(link, "STRLEN", f"{link.prefix}sequence_state:{key}")
+        assert int(stored.get("state_bytes", 0)) == size
+        assert size or line or coming or turns or not is_settled
+        tenants |= {(stored["tenant"], key)} if "tenant" in stored else set()
+    assert tenants == {
+        (name.partition(":")[2], key)
+        for name in every
+        if name.startswith("tenant_sequences:")
+        for key in ask(link, "SMEMBERS", link.prefix + name)
+    }
 
 
 def assert_waits_match(link, records):
@@ -320,6 +356,9 @@ def assert_summaries_match(link, every):
 def assert_no_leak(link):
     """Cancel everything and let time pass: nothing of any task, worker or resource may remain."""
     link.run(actions.cancel([key.removeprefix("task:") for key in keys(link, "task:*")]))
+    for key in members(link, "sequences"):  # A state stays until it is deleted.
+        if f"sequence_state:{key}" in keys(link, "sequence_state:*"):
+            link.run(sequences.delete(key, None))
     link.run(work.reap(0, 1e9))
     for _ in range(2):  # Reaping can start a breaker's memory anew.
         link.run(clock.advance(link.prefix, 400 * 86_400_000))
