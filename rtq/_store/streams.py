@@ -17,7 +17,7 @@ from rtq._core import units
 from rtq._models.tasks import StreamEntry
 from rtq._store import tasks
 
-_CURSORS_PER_ATTEMPT = 2**32
+CURSORS_PER_ATTEMPT = 2**32
 _SILENCE_SECONDS = 2.0
 _Decoder = codecs.getincrementaldecoder("utf-8")
 
@@ -85,7 +85,7 @@ class Follower:
 
     @property
     def _attempt(self) -> int:
-        return self._cursor // _CURSORS_PER_ATTEMPT
+        return self._cursor // CURSORS_PER_ATTEMPT
 
     def read(self, most: int | None = None) -> Op[list[StreamEntry]]:
         """The next entries, without waiting. One reply may hold a hundred thousand, so `most`
@@ -128,7 +128,7 @@ class Follower:
         task which emits nothing has no stream in Redis."""
         for number in range(self._attempt + 1, attempt + 1):
             self._decoder.reset()
-            cursor = number * _CURSORS_PER_ATTEMPT
+            cursor = number * CURSORS_PER_ATTEMPT
             yield self._entry(cursor, "attempt", None, self._starts.get(number))
 
     def _gap_up_to(self, cursor: int) -> Iterator[StreamEntry]:
@@ -139,7 +139,7 @@ class Follower:
     def _entries_of(self, write: _Write) -> Iterator[StreamEntry]:
         last, at = write.cursor, units.from_ms(write.at_ms)
         first = last - write.entries + 1
-        yield from self._starts_up_to(last // _CURSORS_PER_ATTEMPT)
+        yield from self._starts_up_to(last // CURSORS_PER_ATTEMPT)
         yield from self._gap_up_to(first - 1)
         if write.kind == "emit":
             for cursor, value in enumerate(values.decode_all(write.body), first):
