@@ -17,6 +17,7 @@ local entry_point = require("entry_point")
 local finish = require("transitions.finish")
 local propagate = require("transitions.propagate")
 local runs = require("storage.runs")
+local step_guard = require("transitions.step_guard")
 local tasks = require("storage.tasks")
 local text = require("storage.text")
 local tx = require("storage.transaction")
@@ -29,7 +30,7 @@ local BEGINS = text.positions({
 })
 
 local function may_write(task)
-  return task and (not task.revoked or task.finishes_steps)
+  return task and (not task.revoked or task.finishes_steps or task.guarded_steps)
 end
 
 local function apply(id, token, number, previous, kind, write)
@@ -47,7 +48,7 @@ local function apply(id, token, number, previous, kind, write)
   if is_new then
     task.last_update = number
   end
-  local is_refused = task.revoked and BEGINS[kind]
+  local is_refused = task.revoked and BEGINS[kind] and not step_guard.encloses(task, write)
   local reply = not is_refused and update[kind](task, write, is_new) or {}
   reply.over = task.revoked and 1
   return may_write(task) and text.named(reply) or 0

@@ -44,7 +44,8 @@ end
 
 -- How many more steps the task may store.
 function steps.room(task)
-  return task.step_bytes < MAX_BYTES and task.max_steps - task.step_count or 0
+  local bytes = task.step_bytes + (task.undo_bytes or 0)
+  return bytes < MAX_BYTES and task.max_steps - task.step_count or 0
 end
 
 -- Make `fields` into the task's next step. The caller must then save or close it.
@@ -54,6 +55,7 @@ function steps.new(task, key, fields)
   fields.key, fields.value, fields.number = key, "", task.last_step
   fields.attempt, fields.started_at = task.attempt, tx.now - (fields.took_ms or 0)
   fields.took_ms, fields.stream_kept = nil, task.stream_kept
+  fields.rewound_after = task.rewound_after -- Its idempotency key depends on this.
   sorted_sets.add("step_order:" .. task.id, key, task.last_step)
   return fields
 end
@@ -86,12 +88,17 @@ function steps.number_of(task, key)
   return sorted_sets.score("step_order:" .. task.id, key)
 end
 
+-- The number of the first step that has this number or a higher one, or nil.
+function steps.first_from(task, number)
+  return tonumber(sorted_sets.range("step_order:" .. task.id, number, 1)[2])
+end
+
 function steps.has_number(task, number)
-  return tonumber(sorted_sets.range("step_order:" .. task.id, number, 1)[2]) == number
+  return steps.first_from(task, number) == number
 end
 
 function steps.any_from(task, number)
-  return sorted_sets.range("step_order:" .. task.id, number, 1)[1] ~= nil
+  return steps.first_from(task, number) ~= nil
 end
 
 -- A page of steps from the number `from` on, and its bytes. The page has `rows`, as key, row, key,

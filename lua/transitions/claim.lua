@@ -166,7 +166,7 @@ end
 -- Release 1.1 retries a task even after its undos. Returns whether the task may start, which needs
 -- a retry that forgot the undone steps. Otherwise it is cancelled again.
 local function start_after_undos(task)
-  if task.undoing or task.undone_from and steps.has_number(task, task.undone_from) then
+  if task.undoing or task.undone_from and steps.any_from(task, task.undone_from) then
     finish.cancel_taken(task)
     return false
   end

@@ -1,6 +1,7 @@
 -- Steps are forgotten so that they run again: after a failure escaped, or by a person's retry.
 local budgets = require("transitions.budgets")
 local readiness = require("scheduling.readiness")
+local step_once = require("transitions.step_once")
 local step_retries = require("transitions.step_retries")
 local steps = require("storage.steps")
 local store_step = require("transitions.store_step")
@@ -31,6 +32,8 @@ function forget_steps.by_key(task, keys)
     if step and step.cancelled and not step.failed then
       step.cancelled = nil
       steps.amend(task, step)
+    elseif step and step.once then
+      step_once.keep(task, step)
     elseif step and step.failed and step_retries.has_tries_left(step) then
       step_retries.reopen(task, step)
     elseif step and (step.failed or step.kind ~= "step" and step.kind ~= "spawn") then

@@ -3,6 +3,7 @@
 local backlog = require("scheduling.backlog")
 local hashes = require("storage.hashes")
 local indexes = require("storage.indexes")
+local step_tries = require("transitions.step_tries")
 local tasks = require("storage.tasks")
 local tx = require("storage.transaction")
 
@@ -11,6 +12,9 @@ local late_endings = {}
 -- measure.lua calls this for a finished task whose attempt has stopped, whichever release ended it,
 -- and perhaps more than once. So each repair must first test a field that its feature has left set.
 function late_endings.repair(task)
+  if task.running_tries and task.index ~= "running" then
+    step_tries.cut_short(task, "orphaned")
+  end
   if task.awaits_rest then
     backlog.add(task.id)
   end

@@ -40,10 +40,11 @@ end
 
 -- A replay must not go on from the result of a step that has been undone.
 local function obstacle_in_steps(task, from_step)
+  local undone = task.undone_from and steps.first_from(task, task.undone_from)
   if task.undoing then
     return "undoing", task.undoing
-  elseif task.undone_from and (from_step or math.huge) > task.undone_from then
-    return "undone", task.undone_from
+  elseif undone and (from_step or math.huge) > undone then
+    return "undone", undone
   elseif from_step and task.guarded_steps and task.revoked then
     return "still_stopping" -- The step in flight would be stored after the others were forgotten.
   elseif not from_step and sequence_line.has_stale_steps(task) then

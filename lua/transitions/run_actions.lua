@@ -92,7 +92,7 @@ local function visit(run, id)
     local refusal = retry(task, { in_crowd = true })
     if not refusal then
       history.add_note(task, "retry", run.walk_by)
-    elseif refusal == "needs_from_step" or refusal == "state_changed" or refusal == "trimmed" then
+    elseif task.needs_from_step or refusal == "state_changed" or refusal == "trimmed" then
       run.left_failed = run.left_failed or id
     end
   end

@@ -14,13 +14,15 @@
 --                                   of its error, "cancelled", or "cut_short" if its attempt ended
 --   stop_waiting(task, key)         the handler has cancelled a step that may have been waiting
 local step_cost = require("transitions.step_cost")
+local step_guard = require("transitions.step_guard")
+local step_once = require("transitions.step_once")
 local step_retries = require("transitions.step_retries")
 local text = require("storage.text")
 local tries = require("storage.tries")
 local tx = require("storage.transaction")
 local waits = require("scheduling.waits")
 
-local RULES = { step_retries, step_cost }
+local RULES = { step_once, step_guard, step_retries, step_cost }
 
 -- The end of an attempt releases all its tries in one call, so their number has a bound. Steps
 -- inside steps have room beyond it, or they could wait for ever for the steps around them.

@@ -37,6 +37,7 @@ function store_step.result(task, key, lines, value)
   local fields = text.fields(lines)
   step.failed, step.cost = fields.failed, fields.cost
   step.changed_argument = fields.changed_argument
+  step.undo, step.in_doubt = fields.undo, fields.failed and step.in_doubt
   step.cancelled = step.cancelled or fields.cancelled
   steps.close(task, step, value)
   if step.kind ~= "step" then

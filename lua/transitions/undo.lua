@@ -4,7 +4,7 @@
 -- child of that task, to find it in its parents, and names it in `undoes`. The task has:
 --
 --   undoing       the id of the undo that is under way
---   undone_from   the number of its oldest stored step whose undo has been enqueued
+--   undone_from   a retry must forget the steps from this number on, since they were undone
 local backlog = require("scheduling.backlog")
 local create = require("transitions.create")
 local digits = require("storage.digits")
@@ -25,7 +25,7 @@ local function mark_step(task, owed, id)
   if step and step.number + 0 == owed.number then
     step.undo_task = id
     steps.amend(task, step)
-    task.undone_from = math.min(owed.number, task.undone_from or math.huge)
+    task.undone_from = math.min(owed.rewind, task.undone_from or math.huge)
   end
 end
 

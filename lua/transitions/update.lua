@@ -15,6 +15,7 @@ local streams = require("storage.streams")
 local strings = require("storage.strings")
 local text = require("storage.text")
 local tx = require("storage.transaction")
+local undos = require("storage.undos")
 local wait = require("transitions.wait")
 local waits = require("scheduling.waits")
 
@@ -126,6 +127,9 @@ function update.step(task, write, is_new)
   local step = is_new and store_step.result(task, write.key, write.fields, write.value)
     or steps.load(task, write.key)
     or {}
+  if is_new and write.undo and step.key then
+    undos.push(task, step, write.undo, write.payload, text.fields(write.ending))
+  end
   local reply = { number = step.number, after = step.after, ended_at = step.ended_at }
   reply.room, reply.due = steps.room(task), write.ending and waits.due(task)
   return reply

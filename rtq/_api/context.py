@@ -92,6 +92,15 @@ class Context:
         """The task's headers, which its subtasks and follow-ups inherit."""
         return self._execution.headers
 
+    @property
+    def idempotency_key(self) -> str:
+        """Inside a step: text that is the same for each try of it, and for no other step.
+
+        Send it to a service that deduplicates requests. A retry from a step gives the forgotten
+        steps new keys. Raises `InvalidState` outside a step.
+        """
+        return self._execution.idempotency_key()
+
     @cached_property
     def parents(self) -> Mapping[str, TaskInfo]:
         """The tasks named in `after`, by id and in that order. Many or large ones are read from

@@ -14,12 +14,13 @@ from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from rtq._api.job import Host, Job
+from rtq._attempts import reads
 from rtq._attempts.endings import AttemptEnded
 from rtq._attempts.messages import Message
 from rtq._calls.calls import Call
 from rtq._connections.ops import pairs, parse_lane, text
 from rtq._core.errors import InvalidState
-from rtq._replay import branches
+from rtq._replay import branches, idempotency
 from rtq._replay.activity import Flow
 from rtq._replay.effects import Effects
 from rtq._replay.entries import Record
@@ -141,6 +142,23 @@ class Execution:
             return {}
         record = pairs(self._task["record"]) | {"step_room": self._task["step_room"]}
         return {name: text(value) for name, value in record.items()}
+
+    def idempotency_key(self) -> str:
+        step = self.journal and self.journal.running.get(branches.enclosing_step.get() or "")
+        if not step:
+            raise InvalidState(
+                "idempotency_key belongs to a step, so read it inside the step's function; "
+                "for the task as a whole, use ctx.id"
+            )
+        return idempotency.key_of(step, self._record)
+
+    @cached_property
+    def _record(self) -> dict[str, str]:
+        """The task's record. A first attempt is not given that, so it is read on demand."""
+        row = self._task or self.read(reads.ReadTasks([self.job.id]))[0]
+        if not row:
+            raise AttemptEnded
+        return {name: text(value) for name, value in pairs(row["record"]).items()}
 
     # What a replay must not repeat
 

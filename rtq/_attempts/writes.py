@@ -126,6 +126,10 @@ class StoreResult(CallWrite, kind="step"):
     value: bytes
     ending: str | None = None
     """If this also ends a try that Redis knows of: as for `EndTry`."""
+    undo: str | None = None
+    """If the step has an undo: its lane, and then the lines of its options."""
+    payload: bytes | None = None
+    """That undo's arguments."""
 
 
 class CancelCall(CallWrite, kind="cancel"):

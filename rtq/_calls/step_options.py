@@ -6,6 +6,7 @@ from typing import Annotated, Generic, TypedDict, TypeVar, get_type_hints
 from rtq._calls import option_kinds as kinds
 from rtq._calls.option_kinds import Checked
 from rtq._calls.options import OPTIONS, suggest_name
+from rtq._calls.undo_handlers import AnyHandler, UndoHandler
 from rtq._core.errors import InvalidInput
 from rtq._core.text import quote
 from rtq._core.units import Amount, Duration
@@ -29,6 +30,7 @@ class StepOptions(TypedDict, Generic[R], total=False):
     timeout: Annotated[Duration | None, OPTIONS["timeout"].kind]
     needs: Annotated[str | Iterable[str] | Mapping[str, int] | None, OPTIONS["needs"].kind]
     once: Annotated[bool | None, kinds.Switch(usual=False)]
+    undo: Annotated[str | AnyHandler | None, UndoHandler()]
 
 
 _KINDS: dict[str, kinds.Kind] = {

@@ -73,6 +73,19 @@ class StepFailed(Error):
         return f"the step {self.name!r} failed: {self.error}"
 
 
+class StepInDoubt(StepFailed):
+    """A step with `once` started, and was cut short before its result was stored, as by a crash.
+
+    It does not start again. `idempotency_key` is the one that it had, so the handler can ask the
+    other service what happened. If this escapes from the handler, the task fails at once.
+    """
+
+    idempotency_key: str = ""
+
+    def __str__(self) -> str:
+        return f"the step {self.name!r} is in doubt: {self.error}"
+
+
 def path_of(kind: type) -> str:
     return f"{kind.__module__}.{kind.__qualname__}"
 

@@ -67,6 +67,9 @@ class Reason(_Word):
 CANCELLED_CALL = "the handler cancelled it"
 """The `error` of a step that its handler cancelled. It is part of the stored format."""
 
+IN_DOUBT = "it was cut short after it started, so it may or may not have had its effect"
+"""The `error` of a step with `once` that is in doubt."""
+
 FINISHED = (State.COMPLETED, State.FAILED, State.CANCELLED)
 UNFINISHED = (State.PENDING, State.READY, State.CLAIMED, State.IN_PROGRESS)
 
@@ -190,8 +193,8 @@ class TaskInfo:
     hold: Hold | None = None
     """Set while it is held for a fix."""
     needs_from_step: bool = False
-    """The handler completed a step after the failure that ended it, such as a refund. A plain retry
-    would then be unsafe, so only `retry(from_step=...)` is accepted."""
+    """A step has been undone, or the handler completed a step after the failure that ended it. A
+    plain retry would then be unsafe, so only `retry(from_step=...)` is accepted."""
     unread_signals: int = 0
     """How many signals were sent to it and not received."""
     trimmed: bool = False
@@ -200,6 +203,12 @@ class TaskInfo:
     """Who submitted it from the CLI, the console or MCP."""
     discarded: bool = False
     """Its spawner was retried from the step that spawned it, or an earlier one."""
+    undoes: str | None = None
+    """If it is an undo: the task whose step it undoes."""
+    undoing: str | None = None
+    """Its undo that is under way."""
+    undos_left: int = 0
+    """How many undos are still to be enqueued if it fails for good or is cancelled."""
 
 
 @dataclass(frozen=True)
@@ -244,6 +253,12 @@ class Step:
     """The data that a question was about."""
     number: int = 0
     """Its place among the task's steps, from 1. A forgotten step's number is never used again."""
+    in_doubt: bool = False
+    """It has `once`, and was cut short, so nobody knows whether it had its effect."""
+    undo: str | None = None
+    """The name of the handler that undoes it."""
+    undo_task: str | None = None
+    """The id of its undo, once that has been enqueued."""
 
 
 @dataclass(frozen=True, kw_only=True)

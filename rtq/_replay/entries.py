@@ -128,6 +128,10 @@ class Entry:
     replaces: bool = False
     """It is a question that is asked in place of an earlier one."""
     has_inner_calls: bool = False
+    is_guarded: bool = False
+    """It is a step with `once` or `undo`, so a cancel of its task lets it finish."""
+    oldest_inside: int | None = None
+    """The lowest number among the stored steps inside it."""
     has_completed: bool = False
     is_cancelled: bool = False
     error: BaseException | None = None
@@ -164,6 +168,11 @@ class Entry:
         own = {"kind": self.kind, "name": json.dumps(self.name), "call": compact(known)}
         flags = {"replaces": self.replaces, "inserted": self.is_inserted}
         return lines(own | {name: 1 for name, is_set in flags.items() if is_set} | fields)
+
+    def note_inside(self, number: int) -> None:
+        self.oldest_inside = min(number, self.oldest_inside or number)
+        if self.outer:
+            self.outer.note_inside(number)
 
     def outer_keys(self) -> list[str]:
         """The row keys of the steps that it is inside, outermost first."""

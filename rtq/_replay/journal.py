@@ -77,7 +77,7 @@ class Journal:
     ) -> None:
         """`task` is the task's record, and `records` are its stored calls."""
         self.facts, self.handler, self.build = facts, facts.handler, facts.build
-        self.effects = effects
+        self.effects, self.task = effects, task
         self.stored_ids = stored_ids
         """The id of each spawned or enqueued call's task. A call gets a new id at each replay."""
         self.activity = activity = Activity(tree)
@@ -255,6 +255,8 @@ class Journal:
             branch.open_calls -= 1
             self.open_waits.discard(entry)
         self.effects.pass_step(int(row.fields.get("attempt", self.facts.attempt)))
+        if entry.outer and "number" in row.fields:
+            entry.outer.note_inside(row.number)
         if "failed" in row.fields:
             self.escapes.note_failure(entry, self.activity.tree.place())
             self.activity.tree.note_failure(branch)
@@ -312,10 +314,15 @@ class Journal:
         yield from self.safe_points.before_new_call(entry)
 
     def store(
-        self, entry: Entry, value: bytes, fields: dict[str, Any], ending: str | None = None
+        self,
+        entry: Entry,
+        value: bytes,
+        fields: dict[str, Any],
+        ending: str | None = None,
+        **more: Any,
     ) -> Flow[StepRow]:
-        """`ending` is for a step whose try ends in the same write; see `writes.StoreResult`."""
-        answer = self.writer.send(self._result(entry, value, fields, ending))
+        """`ending` and `more` are the further fields of `writes.StoreResult`."""
+        answer = self.writer.send(self._result(entry, value, fields, ending, **more))
         self.safe_points.end_step(entry)
         reply = yield from self.writer.answer(answer)
         if "due" in reply:  # Other branches may have waited for what the try held.
@@ -339,9 +346,11 @@ class Journal:
         return StepRow({"failed": "1"}, value)
 
     def _result(
-        self, entry: Entry, value: bytes, fields: dict[str, Any], ending: str | None
+        self, entry: Entry, value: bytes, fields: dict[str, Any], ending: str | None, **more: Any
     ) -> writes.StoreResult:
-        return writes.StoreResult(entry.row_key, entry.lines(self.build, **fields), value, ending)
+        return writes.StoreResult(
+            entry.row_key, entry.lines(self.build, **fields), value, ending, **more
+        )
 
     def note_cancel(self, entry: Entry) -> bool:
         """The call's branch is being cancelled. Returns whether a step is still to finish."""

@@ -14,6 +14,7 @@ from rtq._attempts.endings import AttemptEnded, Suspended
 from rtq._attempts.messages import Ask
 from rtq._attempts.reports import Report, failure_report
 from rtq._replay.activity import Activity, Flow, Pause
+from rtq._replay.branches import enclosing_step
 from rtq._replay.entries import Entry
 from rtq._replay.failures import is_deferral
 
@@ -45,7 +46,7 @@ class SafePoints:
         self.ending = self.ending or report
 
     def revoke(self) -> None:
-        """The task has failed, or has been cancelled with its spawner, while this attempt ran."""
+        """The task has ended while this attempt ran, and its steps in flight may finish."""
         self.is_revoked = True
         self.end_with(failure_report("cancelled", "its claim was over"))
         self._stop_if_revoked()
@@ -53,6 +54,14 @@ class SafePoints:
     def end_step(self, entry: Entry) -> None:
         self.running.pop(entry.row_key, None)
         self._stop_if_revoked()
+
+    def is_in_guarded_step(self) -> bool:
+        """Is the caller inside a step with `once` or `undo`? That finishes, with the steps inside
+        it, even if the task has ended."""
+        step = self.running.get(enclosing_step.get() or "")
+        while step and not step.is_guarded:
+            step = step.outer
+        return step is not None
 
     def before_new_call(self, entry: Entry) -> Flow[None]:
         """Unwind the handler here if the attempt is to end."""
@@ -63,7 +72,7 @@ class SafePoints:
             # Calls that follow a caught Defer must not be stored: a replay would not make them.
             self.end_with(failure_report("deferred", "the handler caught a Defer"))
         # A step in flight may still run the steps inside it, unless the task has ended.
-        if not entry.outer or self.is_revoked:
+        if not entry.outer or (self.is_revoked and not self.is_in_guarded_step()):
             yield from self.halt_if_ending(entry)
         self._activity.require_open()
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rtq._attempts import reads, writes
-from rtq._calls.calls import Call, require_call
+from rtq._calls.calls import Call, Template, require_call
 from rtq._calls.published import Published
 from rtq._codec import values
 from rtq._core.errors import InvalidState
@@ -61,13 +61,19 @@ def with_stored_parents(stored_ids: dict[str, str], call: Call[Any]) -> Call[Any
     return Call(template.using({"after": list(after)}), call._payload, call.id)
 
 
+def published_for(journal: Journal, template: Template) -> Flow[Published]:
+    """What workers have published of the handlers that the template knows only by name."""
+    read = journal.writer.read
+    handlers = Published((yield from read(reads.ReadHandlers(template.unknown_handlers))))
+    if handlers.has_all_for(template):
+        return handlers
+    return Published((yield from read(reads.ReadHandlers())))
+
+
 def _start(journal: Journal, entry: Entry, call: Call[Any]) -> Flow[StepRow]:
     call = with_stored_parents(journal.stored_ids, call)
-    if names := call._template.unknown_handlers:
-        handlers = Published((yield from journal.writer.read(reads.ReadHandlers(names))))
-        if not handlers.has_all_for(call._template):
-            handlers = Published((yield from journal.writer.read(reads.ReadHandlers())))
-        call = handlers.complete(call)
+    if call._template.unknown_handlers:
+        call = (yield from published_for(journal, call._template)).complete(call)
     if call._template.after:
         for id in (yield from journal.writer.read(reads.FindMissing(call._template.after))):
             raise enqueue.unknown_parent(id)

@@ -12,6 +12,7 @@ from typing import Any, ClassVar
 
 from rtq._attempts.reports import Report
 from rtq._calls.option_kinds import Checked
+from rtq._replay.activity import Flow
 from rtq._replay.entries import Entry
 from rtq._replay.journal import Journal
 
@@ -42,6 +43,10 @@ class Rule:
     def __init__(self, journal: Journal, entry: Entry, settings: Checked) -> None:
         self.journal, self.entry, self.settings = journal, entry, settings
 
+    def prepare(self) -> Flow[None]:
+        """Read what the rule needs, before the step's first try in this attempt."""
+        yield from ()
+
     def start_terms(self) -> dict[str, object]:
         """What Redis must check or take before a try. If no rule has any, it is not asked."""
         return {}
@@ -56,6 +61,10 @@ class Rule:
 
     def end_try(self, end: TryEnd) -> None:
         """Add to what is written now that the function has returned or raised."""
+
+    def beside_result(self, encoded: bytes) -> dict[str, Any]:
+        """More fields for the `StoreResult` that has the step's encoded result."""
+        return {}
 
     def after_stored(self) -> None:
         """The step's result or error is about to reach the handler. This may raise instead."""

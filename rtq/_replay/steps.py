@@ -13,13 +13,13 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from rtq._attempts import writes
-from rtq._attempts.endings import Defer, Fatal
+from rtq._attempts.endings import AttemptEnded, Defer, Fatal
 from rtq._attempts.reports import MAX_ERROR, MAX_TRACEBACK
 from rtq._calls import step_options
 from rtq._calls.calls import lines
 from rtq._codec import values
 from rtq._core import units
-from rtq._core.errors import InvalidInput, StepFailed, Unstorable, path_of
+from rtq._core.errors import InvalidInput, StepFailed, StepInDoubt, Unstorable, path_of
 from rtq._core.text import clip, clip_middle, describe, storable
 from rtq._replay import inner_calls
 from rtq._replay.activity import Flow, Work
@@ -28,14 +28,17 @@ from rtq._replay.branches import enclosing_step
 from rtq._replay.digests import digest, has_long_list
 from rtq._replay.entries import Entry
 from rtq._replay.failures import ReplayedFailure, data_of, related
+from rtq._replay.idempotency import key_of
 from rtq._replay.journal import Journal
 from rtq._replay.naming import argument_of, check_key, check_name
 from rtq._replay.results import StepResult
 from rtq._replay.step_cost import Cost
+from rtq._replay.step_once import InDoubt, Once
 from rtq._replay.step_retries import Retries
 from rtq._replay.step_rules import Rule, TryEnd
 from rtq._replay.step_start import start_try
 from rtq._replay.step_timeout import Timeout
+from rtq._replay.step_undo import Undo
 from rtq._store.step_rows import StepRow
 
 # The fields of a report that are stored with a step's failure. The others are for breakers, which
@@ -43,7 +46,7 @@ from rtq._store.step_rows import StepRow
 _REPLAYED_FIELDS = ("fatal ", "delay_ms ", "approval ")
 _UNCHANGEABLE = (str, bytes, int, float, bool, type(None))
 # `Retries` comes last, since it acts on what the others have made of a try's end.
-_RULES: tuple[type[Rule], ...] = (Cost, Timeout, Retries)
+_RULES: tuple[type[Rule], ...] = (Once, Undo, Cost, Timeout, Retries)
 
 
 class Unchanging(NamedTuple):
@@ -90,6 +93,8 @@ def step(
         type(each) in _UNCHANGEABLE for each in args
     )
     watched = watched or Unchanging(arguments if may_change else lambda: None, _describe_change)
+    if entry.stored and entry.stored.has("once"):  # It holds even if a deploy drops the option.
+        settings["once"] = 1
     used = [each for each in _RULES if settings and not settings.keys().isdisjoint(each.options)]
     rules = [each(journal, entry, settings) for each in used]
     call: Callable[[], Any] = partial(function, *args)
@@ -136,6 +141,8 @@ class _Step:
         return (yield from journal.fitting(entry, partial(self.form.decode, row.value)))
 
     def _make(self) -> Flow[StepRow]:
+        for rule in self.rules:
+            yield from rule.prepare()
         newer_than = self.journal.races.last_number
         while True:
             yield from self.journal.before_work(self.entry)
@@ -165,7 +172,9 @@ class _Step:
         reply = yield from start_try(self.journal, self.entry, terms)
         if "go" in reply:
             return None
-        error = next(filter(None, (rule.error_for(reply) for rule in self.rules)))
+        error = next(filter(None, (rule.error_for(reply) for rule in self.rules)), None)
+        if error is None:  # The task has passed a limit.
+            raise AttemptEnded
         return TryEnd(error=error, report=self.journal.facts.classify(error), is_final=True)
 
     def _try(self) -> Flow[TryEnd]:
@@ -204,12 +213,14 @@ class _Step:
             self.original, detail = end.error, self._detail(end)
             return (yield from journal.store_failure(entry, detail, end.row, self._ending(end)))
         try:
-            encoded = self.form.encode(end.result)
+            encoded, more = self.form.encode(end.result), dict[str, Any]()
+            for rule in self.rules:
+                more |= rule.beside_result(encoded)
         except InvalidInput as error:
             if self.is_announced:
                 yield from self._end_try(end)
             raise Unstorable(*error.args) from None
-        return (yield from journal.store(entry, encoded, end.row, self._ending(end)))
+        return (yield from journal.store(entry, encoded, end.row, self._ending(end), **more))
 
     def _end_try(self, end: TryEnd) -> Flow[None]:
         """End the try, and leave the step without a result."""
@@ -245,6 +256,8 @@ class _Step:
             "types": [*map(path_of, type(error).__mro__[:-1]), *inner],
             "is_binding": isinstance(error, Fatal | Defer) or any(e in within for e in binding),
         }
+        if isinstance(error, InDoubt):
+            detail |= {"error": str(error), "types": [path_of(StepInDoubt)], "in_doubt": True}
         if end.is_final:
             detail["is_final"] = True
         # The step's stored failure now stands for any Fatal or Defer inside it.
@@ -252,7 +265,10 @@ class _Step:
         return detail if (data := data_of(error)) is None else detail | {"data": data}
 
     def _failure(self, detail: dict[str, Any]) -> StepFailed:
-        failed = StepFailed(self.entry.name, detail["error"], detail.get("types"))
+        kind = StepInDoubt if "in_doubt" in detail else StepFailed
+        failed = kind(self.entry.name, detail["error"], detail.get("types"))
+        if isinstance(failed, StepInDoubt):
+            failed.idempotency_key, self.original = key_of(self.entry, self.journal.task), None
         if self.original:
             words = "".join(traceback.format_exception(self.original)).rstrip()
             failed.add_note(f"In the step:\n{clip_middle(words, MAX_TRACEBACK)}")

@@ -87,7 +87,8 @@ class Writer:
         self.room = reply.get("room", self.room)
         if "over" in reply:
             self._safe_points.revoke()
-            raise AttemptEnded
+            if not self._safe_points.is_in_guarded_step():
+                raise AttemptEnded
         return reply
 
     def _send_unsent(self) -> None:

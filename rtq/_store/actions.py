@@ -80,6 +80,10 @@ def _refusal(action: str, id: str, code: str, subject: str = "") -> Error:
         f"retry is not safe; choose where it starts again with `{from_step}`",
         "state_changed": "has stored steps, and its sequence's state has changed since they ran, "
         f"so a plain retry is not safe; enqueue it anew, or use `{from_step}`",
+        "undoing": f"is undoing its steps, at task {subject}; once the last undo has ended, choose "
+        f"where it starts again with `{from_step}`",
+        "undone": f"has undone its steps from number {subject} on, so it cannot go on from their "
+        f"results; use `{command('retry', id, '--from-number', subject)}`, or an earlier step",
         "not_held": f"is {subject}, not held for a fix; --reuse and --as-new are for held tasks",
         "not_held_for": f"is no longer held for the cause {subject}",
         "other_cause": f"is now held for another cause, {subject}; `{command('why', id)}` shows it",
@@ -319,9 +323,9 @@ def act_on_run(action: str, id: str, **manner: Unpack[Manner]) -> Op[None]:
         and not manner.get("dry_run")
         and (left := (yield from runs.left_failed(id)))
     ):
-        code = (yield from revival.of(left)).obstacle
-        is_named = code in ("trimmed", "state_changed")
-        problem = _refusal(action, left, code if is_named else "needs_from_step")
+        code, subject, _ = yield from revival.of(left)
+        is_named = code in ("trimmed", "state_changed", "undoing", "undone")
+        problem = _refusal(action, left, code if is_named else "needs_from_step", subject)
         raise InvalidState(f"run {id} was retried only in part: {problem}")
 
 

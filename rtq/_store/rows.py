@@ -220,4 +220,7 @@ def task_info(row: Row) -> TaskInfo:
         unread_signals=int(record["unread"]),
         trimmed="trimmed" in record,
         discarded="forgotten" in record,
+        undoes=record.get("undoes"),
+        undoing=record.get("undoing"),
+        undos_left=int(record.get("undo_count", 0)),
     )

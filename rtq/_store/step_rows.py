@@ -74,6 +74,9 @@ class StepRow(NamedTuple):
             key=json.loads(self.call.get("key", "null")),
             about=value_or_bytes(base64.b64decode(self.fields.get("about", ""))),
             number=self.number,
+            in_doubt="in_doubt" in self.fields,
+            undo=self.fields.get("undo"),
+            undo_task=self.fields.get("undo_task"),
         )
 
 

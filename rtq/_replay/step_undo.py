@@ -1,0 +1,49 @@
+"""A step's `undo`. Its call is stored with the step's result, for lua/transitions/undo.lua."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rtq._calls.calls import Call, Template
+from rtq._calls.undo_handlers import require_fit
+from rtq._codec import values
+from rtq._codec.packing import Fitted
+from rtq._codec.values import SenderKind
+from rtq._replay.activity import Flow
+from rtq._replay.spawns import published_for
+from rtq._replay.step_rules import Rule, TryEnd
+
+
+class Undo(Rule):
+    options = ("undo",)
+    _template: Template
+
+    def prepare(self) -> Flow[None]:
+        """Look up a handler that is known only by name, while the step has had no effect."""
+        self._template = given = self.settings["undo"]
+        if given.unknown_handlers:
+            handlers = yield from published_for(self.journal, given)
+            self._template = handlers.complete(Call(given, b""))._template
+            is_published = given.name in handlers
+            require_fit(self._template, handlers.parameters(given.name) if is_published else None)
+
+    def start_terms(self) -> dict[str, object]:
+        self.entry.is_guarded = True
+        return {"guarded": 1}
+
+    def end_try(self, end: TryEnd) -> None:
+        if not end.error:
+            end.row["undo"] = self._template.name
+            end.terms["oldest_inside"] = self.entry.oldest_inside
+            end.terms["within"] = " ".join(self.entry.outer_keys()) or None
+
+    def beside_result(self, encoded: bytes) -> dict[str, Any]:
+        # The undo's annotation rebuilds the result when the undo runs. It is not checked here: the
+        # step has had its effect, and must be stored even if the two do not fit.
+        stored = values.decode(encoded, typed=True)
+        argument = stored.plain if isinstance(stored, Fitted) else stored
+        lane, options, _ = self._template.encoded
+        return {
+            "undo": f"{lane}\n{options}".rstrip("\n"),
+            "payload": values.encode_arguments((argument,), {}, SenderKind.BY_NAME),
+        }
