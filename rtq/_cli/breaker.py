@@ -42,7 +42,9 @@ def _report(link: Link, found: list[BreakerInfo], as_json: bool) -> None:
         output.show(breaker_table(found, link.run(queries.now())))
         for name, impact in link.run(resources.impacts(found)).items():
             error = f" Task {impact.load.opened_by} opened it with: {one_line(impact.error)}"
-            output.show(f"{name} holds {impact.words}.{error if impact.error else ''}")
+            output.show(
+                f"{name} holds {impact.words}{impact.scope}.{error if impact.error else ''}"
+            )
     else:
         output.show("Every breaker is closed.")
 
@@ -78,7 +80,7 @@ def open_breaker(link: Link, name: str, duration: int, as_json: bool) -> None:
 @click.argument("name", type=params.RESOURCE)
 @params.reporting
 def reset_breaker(link: Link, name: str, as_json: bool) -> None:
-    """Close a breaker now."""
+    """Close a breaker now. This also releases a build that is held."""
     _report_change(link, name, controls.reset_breaker(name, actor()), as_json)
 
 

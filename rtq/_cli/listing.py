@@ -15,7 +15,7 @@ from rtq._core.text import plural
 from rtq._core.units import format_duration
 from rtq._models.tasks import State, TaskInfo
 from rtq._operator.advice import step
-from rtq._operator.tasks import queries
+from rtq._operator.tasks import errors, queries
 from rtq._operator.tasks.selection import Position, Search, Selection
 from rtq._operator.tasks.summaries import cause, detail
 from rtq._wording.words import one_line
@@ -46,7 +46,8 @@ def _print_held(groups: Sequence[list[TaskInfo]]) -> None:
 
 def _print(tasks: Sequence[TaskInfo], alike: Sequence[list[TaskInfo]], now: datetime) -> None:
     held = [group for group in alike if group[0].hold]
-    groups = [group for group in alike if not group[0].hold]
+    failed = [group for group in alike if group[0].state == State.FAILED]
+    retried = [group for group in alike if errors.being_retried(group[0])]
 
     def age(info: TaskInfo) -> str:
         return format_duration((now - (info.finished_at or info.enqueued_at)).total_seconds())
@@ -54,24 +55,28 @@ def _print(tasks: Sequence[TaskInfo], alike: Sequence[list[TaskInfo]], now: date
     if tasks:
         rows = [(i.id, output.word(i.state), i.name, age(i), detail(i, now)) for i in tasks]
         output.show(output.table(["ID", "STATE", "HANDLER~", ">AGE", "DETAIL~"], rows))
-    if groups:
+    has_printed = bool(tasks)
+    for title, style, groups in ((">RETRYING", "yellow", retried), (">FAILED", "red", failed)):
+        if not groups:
+            continue
         causes = [
             (
-                output.text(f"{len(group):,}", "red"),
+                output.text(f"{len(group):,}", style),
                 group[0].id,
                 group[0].name,
                 age(group[0]),
-                one_line(group[0].error),
+                one_line(errors.words(group[0])),
             )
             for group in groups
         ]
         output.show(
-            *([""] if tasks else []),
-            output.table([">FAILED", "LATEST", "HANDLER~", ">AGE", "ERROR~"], causes),
+            *([""] if has_printed else []),
+            output.table([title, "LATEST", "HANDLER~", ">AGE", "ERROR~"], causes),
         )
         output.show(output.next_step(step("why", id=groups[0][0].id)), stderr=True)
+        has_printed = True
     if held:
-        output.show(*([""] if tasks or groups else []))
+        output.show(*([""] if has_printed else []))
         _print_held(held)
     if not (tasks or alike):
         output.show("No task matches.")
@@ -99,6 +104,8 @@ def list_tasks(
 ) -> None:
     """List tasks. Failed or held tasks with one cause share a line.
 
+    So do tasks that are being retried, with --error or --retrying.
+
     If there is another page, its --cursor is printed on stderr.
     """
     search, position = Search(selection, cursor=cursor), None
@@ -112,7 +119,8 @@ def list_tasks(
             break
         # Whoever asks for one cause wants to see its tasks.
         has_cause = info.hold and not isinstance(selection.held, str)
-        grouped = (info.state == State.FAILED or has_cause) and not (no_group or as_json)
+        has_error = info.state == State.FAILED or selection.reads_errors
+        grouped = (has_error or has_cause) and not (no_group or as_json)
         (groups[cause(info)] if grouped else single).append(info)
         count, position = count + 1, at
     if as_json:

@@ -38,8 +38,11 @@ def selecting(function: Callable[..., object]) -> Callable[..., object]:
         click.option("-q", "--queue", type=params.NAME),
         click.option("--name", type=params.NAME, help="The handler's name."),
         click.option(
-            "--error", metavar="TEXT", help="Failed tasks whose error or reason holds this."
+            "--error",
+            metavar="TEXT",
+            help="Tasks that failed, or are being retried, with this in their error or reason.",
         ),
+        click.option("--retrying", is_flag=True, help="Tasks whose last attempt failed, so far."),
         click.option(
             "--unapproved",
             is_flag=True,

@@ -65,7 +65,8 @@ def _facts(info: TaskInfo, why: Explanation | None, now: datetime) -> Iterator[t
 
 def _attempt(attempt: Attempt, now: datetime, *, with_traceback: bool) -> Iterator[RenderableType]:
     lasted = format_duration(((attempt.ended_at or now) - attempt.started_at).total_seconds())
-    where = text(f"  {stamp(attempt.started_at)}, {lasted}, on {attempt.worker}", "dim")
+    build = f", build {attempt.build}" if attempt.build else ""
+    where = text(f"  {stamp(attempt.started_at)}, {lasted}, on {attempt.worker}{build}", "dim")
     yield line(f"{attempt.number:>2} ", word(attempt.outcome or "running"), where)
     if with_traceback and attempt.traceback:
         yield output.block(attempt.traceback, 5, "dim")

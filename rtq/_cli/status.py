@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 
 import click
 from rich.console import Group, RenderableType
@@ -27,6 +28,7 @@ from rtq._models.tasks import State, TaskInfo
 from rtq._operator.fleet import memory, resources
 from rtq._operator.fleet.status import WAITS, concerns, rates, recent_failures, snapshot, suspended
 from rtq._operator.tasks import holds
+from rtq._operator.tasks.failures import Tally
 from rtq._wording.words import one_line, relative
 
 _SHOWN, _CAUSES_IN_JSON = 5, 50
@@ -51,7 +53,27 @@ def _queue_row(queue: QueueInfo) -> list[object]:
     ]
 
 
-def _overview(link: Link, fleet: Fleet) -> Iterator[RenderableType]:
+def _retrying_table(link: Link, fleet: Fleet, retrying: Tally) -> RenderableType:
+    groups = link.run(retrying.groups())
+    rows = [
+        (_count(size, "yellow"), it.name, it.build or "", it.id, one_line(it.error, 200))
+        for it, size in groups[:_SHOWN]
+    ]
+    title, read = f"Being retried: {plural(fleet.retrying, 'task')}", sum(g.size for g in groups)
+    title += f", of which these are the latest {read:,}" if read < fleet.retrying else ""
+    return output.section(
+        title, output.table([">TASKS", "HANDLER~", "BUILD", "LATEST", "ERROR~"], rows)
+    )
+
+
+def _retrying_as_json(link: Link) -> list[dict[str, object]]:
+    return [
+        {"count": size, "handler": it.name, "error": it.error, "build": it.build, "sample": it.id}
+        for it, size in link.run(Tally("retrying").groups())[:_CAUSES_IN_JSON]
+    ]
+
+
+def _overview(link: Link, fleet: Fleet, retrying: Tally) -> Iterator[RenderableType]:
     busy, slots = sum(w.busy for w in fleet.workers), sum(w.slots for w in fleet.workers)
     workers = plural(len(fleet.workers), "worker") + (
         f", {busy:,} of {slots:,} slots busy" if slots else ""
@@ -78,6 +100,8 @@ def _overview(link: Link, fleet: Fleet) -> Iterator[RenderableType]:
         total, shown = link.run(holds.causes(_SHOWN))
         title = f"Held for a fix: {plural(fleet.awaiting_fix, 'task')}, {plural(total, 'cause')}"
         yield output.section(title, cause_table(shown, fleet.now))
+    if fleet.retrying:
+        yield _retrying_table(link, fleet, retrying)
 
 
 def _as_json(link: Link, fleet: Fleet) -> dict[str, object]:
@@ -88,6 +112,9 @@ def _as_json(link: Link, fleet: Fleet) -> dict[str, object]:
         "awaiting_approval": fleet.awaiting_approval,
         "awaiting_fix": fleet.awaiting_fix,
         "holds": link.run(holds.causes(_CAUSES_IN_JSON)).shown,
+        "held_builds": fleet.held_builds,
+        "retrying": fleet.retrying,
+        "errors": _retrying_as_json(link) if fleet.retrying else [],
         "queues": [
             vars(queue) | {"suspended": dict.fromkeys(WAITS, 0) | queue.suspended}
             for queue in fleet.queues
@@ -111,7 +138,7 @@ def status(link: Link, as_json: bool) -> None:
         words, step = concern.words, output.next_step(concern.next)
         whole = line(words, " ", step)
         lines += [whole] if whole.cell_len <= width else [output.prose(words), line("  ", step)]
-    output.show(*_overview(link, fleet), *(["", *lines] if lines else []))
+    output.show(*_overview(link, fleet, Tally("retrying")), *(["", *lines] if lines else []))
 
 
 def _failure_table(failures: list[TaskInfo], now: datetime) -> RenderableType:
@@ -123,12 +150,16 @@ def _failure_table(failures: list[TaskInfo], now: datetime) -> RenderableType:
 
 
 def _screen(
-    link: Link, fleet: Fleet, per_second: dict[str, float], failures: list[TaskInfo]
+    link: Link,
+    retrying: Tally,
+    fleet: Fleet,
+    per_second: dict[str, float],
+    failures: list[TaskInfo],
 ) -> RenderableType:
     flow = ", ".join(f"{rate:,.1f} {what}" for what, rate in per_second.items())
-    parts = [*_overview(link, fleet), "", text(f"Per second: {flow}")]
-    if fleet.breakers:
-        parts.append(output.section("Breakers", breaker_table(fleet.breakers[:_SHOWN], fleet.now)))
+    parts = [*_overview(link, fleet, retrying), "", text(f"Per second: {flow}")]
+    if breakers := fleet.held_builds + fleet.breakers:
+        parts.append(output.section("Breakers", breaker_table(breakers[:_SHOWN], fleet.now)))
     if fleet.workers:
         parts.append(output.section("Workers", worker_table(fleet.workers[:_SHOWN], fleet.now)))
     if failures:
@@ -153,16 +184,16 @@ def top(link: Link, interval: float, once: bool, as_json: bool) -> None:
         samples.append(link.run(snapshot()))
         return samples[-1], rates(samples[0], samples[-1]), link.run(recent_failures(_SHOWN))
 
-    interval = max(interval, 0.1)
+    interval, screen = max(interval, 0.1), partial(_screen, link, Tally("retrying"))
     if as_json:
         fleet, per_second, failures = look(interval)
         output.print_json(
             _as_json(link, fleet) | {"per_second": per_second, "recent_failures": failures}
         )
     elif once or not sys.stdout.isatty():
-        output.show(_screen(link, *look(interval)))
+        output.show(screen(*look(interval)))
     else:
-        first = _screen(link, *look(0))
+        first = screen(*look(0))
         with (
             suppress(KeyboardInterrupt),
             Live(first, console=output.console(), screen=True, auto_refresh=False) as live,
@@ -170,6 +201,6 @@ def top(link: Link, interval: float, once: bool, as_json: bool) -> None:
             while True:
                 live.refresh()
                 try:
-                    live.update(_screen(link, *look(interval)))
+                    live.update(screen(*look(interval)))
                 except Unavailable as error:
                     live.update(text(error, "red"))

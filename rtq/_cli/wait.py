@@ -42,6 +42,8 @@ def _news(info: TaskInfo) -> tuple[object, ...] | None:
     if waits.waits_only_for_approval(info):
         return "waits for approval. ", output.next_step(step("approve", id=info.id))
     first = {wait.kind: wait for wait in reversed(info.waiting_on)}
+    if wait := first.get("fix"):
+        return f"waits for a fix: {wait.text}. ", output.next_step(step("why", id=info.id))
     if wait := first.get("question"):
         answer = output.next_step(waits.ending_step(info, wait))
         return f"asks: {waits.in_brief(wait, 500)} ", answer

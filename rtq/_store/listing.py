@@ -14,13 +14,15 @@ from rtq._connections.ops import Argument, Op, Script, pairs, parse_lane, text
 from rtq._core import units
 from rtq._core.errors import InvalidInput
 from rtq._core.text import suggest
-from rtq._models.tasks import State, TaskInfo
+from rtq._models.tasks import UNFINISHED, State, TaskInfo
 from rtq._store import holds, outline, tasks
 
 _PAGE = 500
 # Each index, with the states of the tasks in it. They are in the order in which a task passes
 # through them, so a task that changes state during a listing is still found later in it.
 _INDEXES = {
+    # A task in this one is also in one of the indexes below.
+    "retrying": set(UNFINISHED),
     "blocked": {State.PENDING},
     "unapproved": {State.PENDING},
     "suspended": {State.PENDING},
@@ -37,9 +39,9 @@ _INDEXES = {
     "asking": {State.PENDING},
     "run": set(State),
 }
-_NEWEST_FIRST = {"failed", "cancelled", "completed", "kept"}
+_NEWEST_FIRST = {"retrying", "failed", "cancelled", "completed", "kept"}
 _ORDER = list(_INDEXES)
-_EVERY_TASK = _ORDER[:-2]
+_EVERY_TASK = _ORDER[1:-2]
 # The fields of a `Position`, one to a line.
 _POSITION = re.compile(
     r"""(lanes|run) \n .* \n \d{0,18} \n .*
@@ -87,6 +89,7 @@ class Listing:
         *,
         unapproved: bool = False,
         held: bool | str = False,
+        with_errors: bool = False,
         run: str | None = None,
         tenant: str | None = None,
     ) -> None:
@@ -100,6 +103,8 @@ class Listing:
         self._cause = None if isinstance(held, bool) else holds.check_cause("held", held)
         self._held = bool(held)
         indexes = ["held"] if held else ["unapproved", "asking"] if unapproved else _EVERY_TASK
+        if with_errors and not (held or unapproved):
+            indexes = ["retrying", "failed", "kept"]
         indexes = ["run"] if run else indexes
         wanted = [index for index in indexes if _INDEXES[index] & self._states]
         self._sources = deque(self._from_start(wanted))

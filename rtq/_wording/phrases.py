@@ -29,9 +29,8 @@ def breaker_cause(cause: str | None) -> str:
 
 def build_problem(build: str, cause: str | None) -> str:
     """Why a build is held for a handler, from its breaker's cause."""
-    if cause == "operator":
-        return f"an operator has held build {build}"
-    return f"tasks fail with {(cause or '').removeprefix('failures ')} on build {build}"
+    kind = "an error" if cause == "operator" else (cause or "").removeprefix("failures ")
+    return f"tasks fail with {kind} on build {build}"
 
 
 def describe(event: Event) -> tuple[str, str | None]:

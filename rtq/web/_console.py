@@ -30,7 +30,7 @@ class Console:
         self.read_only = read_only
         self._client = app._client
         self._lock = threading.Lock()  # Pages run on threads.
-        self._tally = failures.Tally()
+        self._tallies = failures.Tally("failed"), failures.Tally("retrying")
         self._samples = throughput.Samples()
         self._overview: Overview | None = None
         self._read_at = -math.inf
@@ -51,7 +51,7 @@ class Console:
         with self._lock:
             is_recent = time.monotonic() - self._read_at < _SHARED_SECONDS
             if not (self._overview and is_recent and may_share):
-                began, found = time.monotonic(), self.link.run(attention.read(self._tally))
+                began, found = time.monotonic(), self.link.run(attention.read(*self._tallies))
                 self._samples.add(found.fleet)
                 self._overview, self._read_at = Overview(found, self._samples.flows()), began
             return self._overview

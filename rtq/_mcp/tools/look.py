@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import replace
 from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
@@ -23,7 +24,7 @@ from rtq._models.tasks import State
 from rtq._operator.fleet import config as fleet_config
 from rtq._operator.fleet import handlers
 from rtq._operator.fleet import status as fleet_status
-from rtq._operator.tasks import holds, queries
+from rtq._operator.tasks import failures, holds, queries
 from rtq._operator.tasks.selection import Search, Selection
 from rtq._wording.words import occupied, one_line
 
@@ -94,6 +95,14 @@ class ListedCause(BaseModel):
     untrusted: Untrusted[str]
 
 
+class ListedError(BaseModel):
+    handler: str
+    tasks: int = Field(description="How many of the latest 500 have it.")
+    build: str | None = None
+    example: str
+    untrusted: Untrusted[str]
+
+
 class Status(BaseModel):
     workers: int
     builds: dict[str, int] = Field(description="How many workers run each version of the code.")
@@ -101,6 +110,7 @@ class Status(BaseModel):
     queues: list[Queue] = Field(description=f"The {_QUEUES_SHOWN} with the most tasks.")
     needs_attention: list[ListedConcern]
     held_for_a_fix: list[ListedCause] | None = Field(default=None, description="The oldest causes.")
+    being_retried: list[ListedError] | None = Field(default=None, description="By cause.")
 
 
 @tool("reads")
@@ -123,7 +133,19 @@ async def status(request: Request) -> Status:
         )
         for each in causes
     ]
+    groups = await request.run(failures.Tally("retrying").groups()) if fleet.retrying else []
+    errors = [
+        ListedError(
+            handler=it.name,
+            tasks=size,
+            build=it.build,
+            example=it.id,
+            untrusted=one_line(it.error, 500),
+        )
+        for it, size in groups[:_HOLDS_SHOWN]
+    ]
     return Status(
+        being_retried=errors or None,
         workers=len(fleet.workers),
         builds=dict(builds.most_common(_BUILDS_SHOWN)),
         held_for_a_fix=held or None,
@@ -179,7 +201,10 @@ async def list_tasks(
     handler: str | None = None,
     run: RunId = None,
     tenant: str | None = None,
-    error: Annotated[str | None, Field(description="Failed tasks whose error holds this.")] = None,
+    error: Annotated[str | None, Field(description="Tasks whose last error holds this.")] = None,
+    retrying: Annotated[
+        bool, Field(description="Only tasks being retried after an error.")
+    ] = False,
     unapproved: Annotated[bool, Field(description="Only tasks that wait for a person.")] = False,
     held: Annotated[bool, Field(description="Only tasks that are held for a fix.")] = False,
     cause: Cause = None,
@@ -191,6 +216,7 @@ async def list_tasks(
     states = (state,) if state else ()
     which = held if cause is None else holds.check_cause("cause", cause)
     selection = Selection(states, queue, handler, error, unapproved, run, tenant, which)
+    selection = replace(selection, retrying=retrying)
     found, more = await request.run(Search(selection, cursor=cursor).take(limit))
     now = await request.run(queries.now())
     return TaskList(tasks=[brief(info, now) for info in found], cursor=more)

@@ -72,7 +72,7 @@ def open_breaker(name: str, duration: object, by: str, intent: Intent | None = N
 def reset_breaker(name: str, by: str, intent: Intent | None = None) -> Op[Applied]:
     if (yield from actions.reset_breaker(units.resource_name("the resource", name), by, intent)):
         return Applied(True, f"Closed the breaker of {name}.")
-    hint = suggest(name, [info.name for info in (yield from resources.tripped())])
+    hint = suggest(name, [info.name for info in (yield from resources.breakers()) if info.cause])
     words = f"{name} was closed already{hint or '.'}"
     return Applied(False, words, words)
 

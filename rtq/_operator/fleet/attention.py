@@ -14,6 +14,7 @@ from rtq._models.tasks import TaskInfo, Wait
 from rtq._operator.fleet import status
 from rtq._operator.tasks import failures, holds, waits
 from rtq._operator.tasks.excerpts import tasks
+from rtq._operator.tasks.failures import Group
 from rtq._store import excerpts
 
 _OLDEST_OF_EACH_KIND = 4
@@ -38,7 +39,8 @@ class Attention:
     fleet: Fleet
     requests: list[AwaitedAnswer]
     """The oldest questions, and then the oldest approvals."""
-    failures: list[failures.Group]
+    failures: list[Group]
+    retrying: list[Group]
     unserved: dict[str, list[str]]
     """For each queue, the handlers that have ready tasks there and no live worker."""
     holds: holds.Causes
@@ -50,12 +52,13 @@ def request_of(info: TaskInfo, since: datetime | None = None) -> AwaitedAnswer |
     return None
 
 
-def read(tally: failures.Tally) -> Op[Attention]:
+def read(failed: failures.Tally, retrying: failures.Tally) -> Op[Attention]:
     fleet = yield from status.snapshot()
     return Attention(
         fleet,
         (yield from _oldest_requests()) if fleet.awaiting_approval else [],
-        (yield from tally.groups()),
+        (yield from failed.groups()),
+        (yield from retrying.groups()) if fleet.retrying else [],
         (yield from _unserved(fleet)),
         (yield from holds.causes(_HOLD_CAUSES)) if fleet.awaiting_fix else holds.Causes(0, []),
     )

@@ -24,7 +24,7 @@ def breaker(name: str) -> Op[BreakerInfo]:
 
 def breakers() -> Op[list[BreakerInfo]]:
     """The breakers that are not closed, and then the other breakers of declared resources."""
-    found = yield from tripped()
+    found = (yield from fleet.held_builds()) + (yield from tripped())
     others = (yield from fleet.declared_resources()) - {info.name for info in found}
     return found + (yield from fleet.breakers(sorted(name for name in others if "*" not in name)))
 
@@ -34,6 +34,8 @@ class Impact(NamedTuple):
 
     load: fleet.BreakerLoad
     error: str | None
+    scope: str
+    """Says which handlers it holds, to follow `words`. Empty if it holds all."""
 
     @property
     def words(self) -> str:
@@ -46,8 +48,11 @@ def impacts(found: Sequence[BreakerInfo]) -> Op[dict[str, Impact]]:
     loads = yield from fleet.breaker_loads(list(opened_at))
     openers = yield from excerpts.tasks([*{e.opened_by for e in loads.values() if e.opened_by}])
     by_id = {info.id: info for info in openers}
+    scopes = {each.name: f" of {', '.join(each.handlers)}" for each in found if each.handlers}
     return {
-        name: Impact(load, _error_at(by_id.get(load.opened_by or ""), opened_at[name]))
+        name: Impact(
+            load, _error_at(by_id.get(load.opened_by or ""), opened_at[name]), scopes.get(name, "")
+        )
         for name, load in loads.items()
     }
 

@@ -27,8 +27,8 @@ _BREAKERS_NAMED = 3
 
 class Concern(NamedTuple):
     kind: str
-    """paused, no_worker, unknown_state, breaker, limit, approval, fix, failed, failed_size or
-    memory."""
+    """paused, no_worker, unknown_state, build, breaker, limit, approval, fix, retrying, failed,
+    failed_size or memory."""
     words: str
     next: NextStep
 
@@ -50,10 +50,23 @@ def _queue_concerns(queue: QueueInfo) -> Iterator[Concern]:
         yield Concern("unknown_state", words, step("list", queue=name))
 
 
+def _build_concerns(fleet: Fleet, waiting: int) -> Iterator[Concern]:
+    if holds := fleet.held_builds:
+        problems = "; ".join(
+            f"{each.handlers[0]}, whose {phrases.build_problem(each.build or '', each.cause)}"
+            for each in holds[:_BREAKERS_NAMED]
+        )
+        more = f"; and {len(holds) - _BREAKERS_NAMED:,} more" if holds[_BREAKERS_NAMED:] else ""
+        effect = f"{plural(waiting, 'task')} {'waits' if waiting == 1 else 'wait'} for a fix"
+        words = f"A build is held for {problems}{more}. {effect}. Roll back, or deploy a fix."
+        yield Concern("build", words, step("breaker list"))
+
+
 def concerns(fleet: Fleet) -> Iterator[Concern]:
     for queue in fleet.queues:
         yield from _queue_concerns(queue)
     held = sum((queue.held for queue in fleet.queues), Counter[str]())
+    yield from _build_concerns(fleet, held["fix"])
     if fleet.breakers:
         names = ", ".join(f"{b.name} is {b.state}" for b in fleet.breakers[:_BREAKERS_NAMED])
         unnamed = fleet.tripped.total() - _BREAKERS_NAMED
@@ -71,6 +84,10 @@ def concerns(fleet: Fleet) -> Iterator[Concern]:
         verb = "is" if fleet.awaiting_fix == 1 else "are"
         words = f"{plural(fleet.awaiting_fix, 'task')} {verb} held for a fix."
         yield Concern("fix", words, step("list", held=True))
+    if fleet.retrying:
+        verb = "is" if fleet.retrying == 1 else "are"
+        words = f"{plural(fleet.retrying, 'task')} {verb} being retried after an error."
+        yield Concern("retrying", words, step("list", retrying=True))
     if failed := fleet.counts()[State.FAILED]:
         yield Concern("failed", f"{plural(failed, 'task')} failed.", step("list", state="failed"))
     if memory.has_too_many_failures(fleet.memory):

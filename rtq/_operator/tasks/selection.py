@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from rtq._connections.ops import Op
-from rtq._models.tasks import State, TaskInfo
+from rtq._models.tasks import UNFINISHED, State, TaskInfo
 from rtq._operator.secrets import masked_tasks
-from rtq._operator.tasks import queries
+from rtq._operator.tasks import errors, queries
 from rtq._store.listing import Listing, check_state
 from rtq._store.listing import Position as Position
 
@@ -20,13 +20,26 @@ class Selection:
     name: str | None = None
     """The handler's."""
     error: str | None = None
-    """Text that a failed task's error or reason holds."""
+    """Text that a task's error or reason holds, if it has failed or is being retried."""
     unapproved: bool = False
     """Only tasks that wait for approval, or ask a question."""
     run: str | None = None
     tenant: str | None = None
     held: bool | str = False
     """Only tasks that are held for a fix: all of them, or those with this cause."""
+    retrying: bool = False
+    """Only unfinished tasks whose last attempt failed."""
+
+    @property
+    def reads_errors(self) -> bool:
+        return bool(self.error or self.retrying)
+
+    @property
+    def states_with_errors(self) -> set[State]:
+        """The states in which a task can pass the filters on errors."""
+        if self.retrying:
+            return set(UNFINISHED)
+        return {*UNFINISHED, State.FAILED} if self.reads_errors else set(State)
 
     def __bool__(self) -> bool:
         return any(vars(self).values())
@@ -44,8 +57,8 @@ class Search:
         self, selection: Selection, *, within: Iterable[State] = State, cursor: str | None = None
     ) -> None:
         wanted = {*map(check_state, selection.states)} or set(State)
-        self._states = wanted.intersection(within, [State.FAILED] if selection.error else State)
-        self._error, self._unchecked_run = selection.error, selection.run
+        self._states = wanted.intersection(within, selection.states_with_errors)
+        self._selection, self._unchecked_run = selection, selection.run
         self._listing = Listing(
             self._states,
             selection.queue,
@@ -55,6 +68,7 @@ class Search:
             run=selection.run,
             tenant=selection.tenant,
             held=selection.held,
+            with_errors=selection.reads_errors,
         )
 
     @property
@@ -84,4 +98,7 @@ class Search:
         return [info for info, _ in found[:count]], cursor
 
     def _matches(self, info: TaskInfo) -> bool:
-        return not self._error or self._error in f"{info.reason} {info.error}"
+        if not self._selection.reads_errors:
+            return True
+        found = errors.searchable(info)
+        return bool(found) and (self._selection.error or "") in found

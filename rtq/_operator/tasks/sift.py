@@ -15,7 +15,7 @@ from rtq._connections.ops import SLICE, Op, parse_lane, read_hash
 from rtq._core.errors import InvalidInput
 from rtq._models.tasks import Reason, State, TaskInfo
 from rtq._operator.secrets import Masker, parameters_of
-from rtq._operator.tasks import excerpts, queries
+from rtq._operator.tasks import errors, excerpts, queries
 from rtq._operator.tasks.failures import cause_key
 from rtq._operator.tasks.selection import Selection
 from rtq._store import sweep
@@ -46,12 +46,12 @@ class Filter(Selection):
 
     @property
     def reads_errors(self) -> bool:
-        return bool(self.error or self.cause or self.other_than)
+        return super().reads_errors or bool(self.cause or self.other_than)
 
     @property
     def possible_states(self) -> list[State]:
         states = [*map(check_state, self.states)] or list(State)
-        only = {State.FAILED} if self.reads_errors else set(State)
+        only = self.states_with_errors
         only &= {State.PENDING} if self.unapproved or self.held else set(State)
         return [state for state in states if state in only]
 
@@ -101,6 +101,7 @@ def next_piece(wanted: Filter, cursor: str | None, most: int) -> Op[Piece]:
         unapproved=wanted.unapproved,
         run=wanted.run,
         held=wanted.held,
+        with_errors=wanted.reads_errors,
     )
     sieve, found = _Sieve(wanted), list[str]()
     while not tasks.done and tasks.passed + sieve.work < _BUDGET:
@@ -183,8 +184,10 @@ class _Sieve:
         wanted, key = self._wanted, cause_key(info)
         if wanted.held:
             return info.hold is not None and info.hold.cause == wanted.held
+        found = errors.searchable(info).casefold()
         return (
-            (wanted.error or "").casefold() in f"{info.reason} {info.error}".casefold()
+            bool(found)
+            and (wanted.error or "").casefold() in found
             and wanted.cause in (None, key)
             and key not in wanted.other_than
         )

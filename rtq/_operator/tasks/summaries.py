@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from datetime import datetime
 
 from rtq._models.tasks import CANCELLED_CALL, Answer, Reason, Signal, State, Step, TaskInfo
-from rtq._operator.tasks import waits
+from rtq._operator.tasks import errors, waits
 from rtq._store.step_rows import StepRow
 from rtq._wording.words import one_line, relative, value_text
 
@@ -18,13 +18,16 @@ def cause(info: TaskInfo) -> Hashable:
         return info.hold.cause
     if info.reason == Reason.DEPENDENCY_FAILED:
         return info.reason, info.cause
-    return info.name, info.reason, re.sub(r"'[^']*'|\"[^\"]*\"|\S*\d\S*", "#", one_line(info.error))
+    shape = re.sub(r"'[^']*'|\"[^\"]*\"|\S*\d\S*", "#", one_line(errors.words(info)))
+    return info.name, info.reason, errors.type_of(info), shape
 
 
 def _waiting(info: TaskInfo, now: datetime) -> str:
     wait = info.waiting_on[0]
     if info.hold:
         return f"held for a fix, cause {info.hold.cause}: {one_line(info.hold.problem, 200)}"
+    if wait.kind == "fix":
+        return f"waits for a fix: {wait.text}"
     subject = wait.subject if wait.kind not in ("slot", "no_worker") else None
     when = relative(wait.until, now) if wait.until else None
     if wait.kind == "question":
@@ -43,7 +46,8 @@ def _waiting(info: TaskInfo, now: datetime) -> str:
 def detail(info: TaskInfo, now: datetime) -> str:
     """What a task waits for, returned, died of or is doing."""
     if info.waiting_on:
-        return _waiting(info, now)
+        error = f", after {one_line(errors.words(info), 120)}" if errors.being_retried(info) else ""
+        return _waiting(info, now) + error
     if info.state == State.COMPLETED:
         return "" if info.result is None else value_text(info.result, 60)
     return one_line(info.error or info.reason or info.progress, 120)

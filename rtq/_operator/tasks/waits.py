@@ -86,7 +86,7 @@ def _urgency(info: TaskInfo) -> int:
         return -1
     if subjects(info, "question", "approval"):
         return 0
-    if subjects(info, "signal", "no_worker", "paused", "breaker"):
+    if subjects(info, "fix", "signal", "no_worker", "paused", "breaker"):
         return 1
     return 2 if subjects(info, *ON_TASKS) else 3
 

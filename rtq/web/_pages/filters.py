@@ -6,7 +6,7 @@ from rtq._operator.tasks.sift import Filter
 from rtq.web._visit import Visit
 
 _TEXT_FIELDS = ["queue", "handler", "tenant", "needs", "run", "error", "text", "cause"]
-_TEXT_FIELDS += ["other_than", "unapproved", "held"]
+_TEXT_FIELDS += ["other_than", "unapproved", "held", "retrying"]
 
 
 def read(visit: Visit) -> Filter:
@@ -24,6 +24,7 @@ def read(visit: Visit) -> Filter:
         cause=visit.text("cause"),
         other_than=tuple((visit.text("other_than") or "").split()),
         unapproved=bool(visit.text("unapproved")),
+        retrying=bool(visit.text("retrying")),
         held=held == "1" or held or False,
     )
 

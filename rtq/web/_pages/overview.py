@@ -20,7 +20,7 @@ _QUEUES_SHOWN, _QUEUES_PER_PAGE = 12, 100
 
 def _interest(queue: QueueInfo) -> tuple[bool, int]:
     unfinished = queue.counts[State.READY] + queue.counts[State.IN_PROGRESS]
-    return not (queue.paused or queue.held["no_worker"]), -unfinished
+    return not (queue.paused or queue.held["no_worker"] or queue.held["fix"]), -unfinished
 
 
 def _read(visit: Visit) -> Overview:
@@ -36,12 +36,13 @@ def home(visit: Visit) -> Response:
     attention, flows = _read(visit)
     fleet = attention.fleet
     busiest = sorted(fleet.queues, key=_interest)[:_QUEUES_SHOWN]
+    tripped = fleet.breakers[:_BREAKERS_SHOWN] + fleet.held_builds[:_BREAKERS_SHOWN]
     return visit.page(
         "home.html",
         attention=attention,
         fleet=fleet,
         memory=memory,
-        impacts=visit.run(resources.impacts(fleet.breakers[:_BREAKERS_SHOWN])),
+        impacts=visit.run(resources.impacts(tripped)),
         counts=fleet.counts(),
         queues=sorted(busiest, key=lambda queue: queue.name),
         flows=flows,
