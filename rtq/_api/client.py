@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from rtq._api import current
 from rtq._api.registry import Registry
 from rtq._calls.calls import Call
+from rtq._codec.vault import Vault
 from rtq._connections import address
 from rtq._connections.ops import Op
 from rtq._core import units
@@ -19,8 +20,9 @@ if TYPE_CHECKING:
 
 
 class Client:
-    def __init__(self, url: str | None, namespace: str | None) -> None:
+    def __init__(self, url: str | None, namespace: str | None, vault: Vault | None = None) -> None:
         self.registry = Registry()
+        self.vault = vault or Vault.of()
         self.point_at(
             address.default_url() if url is None else url,
             address.default_namespace() if namespace is None else namespace,
@@ -36,7 +38,7 @@ class Client:
         # Imported late, since it is slow to import and runners and `--help` never need it.
         from rtq._connections.link import Link
 
-        return Link(self.address, self.namespace)
+        return Link(self.address, self.namespace, vault=self.vault)
 
     def enqueue(self, calls: Sequence[Call[Any]]) -> Op[list[str]]:
         if execution := current.find():

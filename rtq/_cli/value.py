@@ -8,7 +8,7 @@ from rtq._codec.json_input import NotJson, json_or_text, read_json
 from rtq._codec.values import MAX_BYTES
 from rtq._core.errors import InvalidInput
 
-_MAX_TEXT = 8 * MAX_BYTES  # JSON may write one byte as an escape of six.
+_MAX_TEXT = 2 * MAX_BYTES  # JSON takes more room than the stored form.
 
 
 def _text(word: str) -> str:
@@ -20,7 +20,9 @@ def _text(word: str) -> str:
             "the value on stdin is not text; encode it, such as with base64"
         ) from None
     if len(word) > _MAX_TEXT:
-        raise InvalidInput("the value is too large: the limit is 1 MiB once stored")
+        raise InvalidInput(
+            f"the value is too large: the limit is {MAX_BYTES >> 20} MiB once stored"
+        )
     return word
 
 

@@ -169,12 +169,11 @@ class Annotation:
         return f"; or, to have it rebuilt, {how}"
 
     def encode(self, label: str, result: object, how: str, *, as_base: bool = False) -> bytes:
-        """Encode a result. `how` says how to annotate it, for the error if it cannot be stored."""
-        return values.store(self._pack(label, result, how, as_base))
+        """Encode a result. `how` says how to annotate it, for the error if it cannot be stored.
 
-    def _pack(self, label: str, result: object, how: str, as_base: bool) -> bytes:
-        """A result has been paid for, so plain data is stored even if it does not fit. It is then
-        not marked as `Fitted`."""
+        A result has been paid for, so plain data is stored even if it does not fit. It is then not
+        marked as `Fitted`.
+        """
         try:
             packed = checks.pack(label, result)
         except values.NotPlain as error:
@@ -183,12 +182,21 @@ class Annotation:
                 raise InvalidInput(f"{error}{self.advice(how)}") from None
             return checks.pack(label, stored)
         if self.check and self.check(result):
-            return as_fitted(packed)
-        if not (self.check and result is None) and not isinstance(self.adapter, str):
-            with suppress(InvalidInput):
+            stored = result
+        elif (self.check and result is None) or isinstance(self.adapter, str):
+            return packed
+        else:
+            try:
                 stored = self.flatten(label, result, as_base=as_base)
-                return as_fitted(packed) if stored is result else checks.pack(label, stored)
-        return packed
+            except InvalidInput:
+                return packed
+        if stored is result and len(packed) <= checks.HUGE_BYTES:
+            return as_fitted(packed)
+        del packed  # Packing it again is better than holding several copies of a large value.
+        try:
+            return checks.pack(label, Fitted(result) if stored is result else stored)
+        except InvalidInput:
+            return checks.pack(label, result)
 
     def rebuild_result(self, label: str, stored: object, *, whole: bool = True) -> Any:
         """Rebuild what `encode` stored, once it is decoded with `typed=True`."""

@@ -2,21 +2,31 @@
 
 from __future__ import annotations
 
+from contextvars import ContextVar
 from datetime import datetime
 from enum import Enum
-from typing import Any
+from typing import Any, TypeAlias
 
 import msgpack
 
-from rtq._codec import packing, scalars
+from rtq._codec import large, packing, scalars
+from rtq._codec.envelopes import HEADER_BYTES, MAX_BYTES, Unread
 from rtq._codec.packing import Shape, Typed
 from rtq._codec.scalars import Masked
 from rtq._core.errors import InvalidInput
 from rtq._core.text import quote
 
-MAX_BYTES = 1024 * 1024
 MAX_DEPTH = 64
+HUGE_BYTES = 4 * 1024 * 1024
+"""Above this, a value is packed in a slower way that takes less memory."""
 
+limit = ContextVar("limit", default=MAX_BYTES)
+"""How many bytes a value may take. `Vault.within_limit` raises this for an app that has blobs."""
+
+_Sizes: TypeAlias = dict[tuple[int, int], int]
+"""By the id of a value, and its depth."""
+
+_WORTH_REMEMBERING = 256
 _STRINGS = frozenset({str, bytes})
 _FIXED_SIZE = frozenset({int, float, bool, type(None)})
 _ALLOWED = (
@@ -44,11 +54,15 @@ def _check_scalar(value: object) -> int:
     if isinstance(value, int):
         if not -(2**63) <= value < 2**64:
             raise _Refused("does not fit in 64 bits; pass it as text")
+    elif isinstance(value, Unread):
+        raise _Refused(
+            "stands for a value that was not read; `task.info()` reads it, given its key"
+        )
     elif isinstance(value, Masked):
         raise _Refused("is the mask that a report shows for a secret; pass the secret itself")
     elif isinstance(value, str):
         try:
-            value.encode()
+            value.isascii() or value.encode()
         except UnicodeEncodeError:
             raise _Refused("is not valid Unicode; pass it as bytes") from None
     elif not (value is None or isinstance(value, float | bytes | bytearray | datetime | Shape)):
@@ -59,14 +73,18 @@ def _check_scalar(value: object) -> int:
     return 0
 
 
-def _walk(value: object, room: int, depth: int, thorough: bool) -> int:
+def _walk(value: object, room: int, depth: int, thorough: bool, seen: _Sizes) -> int:
     """Check a value, and return the bytes that are left of `room`, stopping once none are.
 
     Each item and character counts as one byte, the least that it can take. Counting before packing
     matters because a value that repeats one object is small in memory, and huge when packed.
-    Unless `thorough`, plain scalars are left for msgpack to refuse.
+    Unless `thorough`, plain scalars are left for msgpack to refuse. `seen` has what large lists and
+    dicts took, so that one which is repeated is walked once.
     """
+    if seen and (known := seen.get((id(value), depth))):
+        return room - known
     items: Any
+    before = room
     if isinstance(value, dict):
         items = value.items()
         for key in value:
@@ -78,7 +96,7 @@ def _walk(value: object, room: int, depth: int, thorough: bool) -> int:
     elif isinstance(value, list | tuple) and not isinstance(value, msgpack.ExtType):
         items = enumerate(value)
     elif isinstance(value, Typed):
-        return _walk(value.plain, room, depth, thorough=True)
+        return _walk(value.plain, room, depth, True, {})
     else:
         room -= len(value) if isinstance(value, str | bytes | bytearray) else 0
         return room - _check_scalar(value) if room >= 0 else room
@@ -92,11 +110,13 @@ def _walk(value: object, room: int, depth: int, thorough: bool) -> int:
             room -= len(item)
         elif thorough or type(item) not in _FIXED_SIZE:
             try:
-                room = _walk(item, room, depth + 1, thorough)
+                room = _walk(item, room, depth + 1, thorough, seen)
             except _Refused as refused:
                 if depth < 8:
                     refused.path = f"[{quote(key)}]{refused.path}"
                 raise
+    if before - room > _WORTH_REMEMBERING:
+        seen[id(value), depth] = before - room
     return room
 
 
@@ -114,26 +134,28 @@ def _is_made_of_plain_types(value: object) -> bool:
 def is_plain(value: object) -> bool:
     """Is it made of msgpack's own types? True too if it is too large, which `pack` refuses."""
     try:
-        return _walk(value, MAX_BYTES, 0, thorough=True) < 0 or _is_made_of_plain_types(value)
+        return _walk(value, limit.get(), 0, True, {}) < 0 or _is_made_of_plain_types(value)
     except _Refused:
         return False
 
 
-def _too_large(label: str) -> InvalidInput:
-    return InvalidInput(
-        f"{label} is too large: the limit is 1 MiB; store it elsewhere and pass a key"
-    )
+def too_large(label: str, most: int) -> InvalidInput:
+    fix = "store it elsewhere and pass a key"
+    fix += ", or give the app a blob store with App(blobs=)" if most == MAX_BYTES else ""
+    return InvalidInput(f"{label} is too large: the limit is {most >> 20} MiB; {fix}")
 
 
-def _check(label: str, parts: dict[str, object], *, thorough: bool) -> None:
-    room = MAX_BYTES
+def _check(label: str, parts: dict[str, object], *, thorough: bool) -> int:
+    """Returns the least that the parts can take when packed."""
+    room = most = limit.get()
     for name, part in parts.items():
         try:
-            room = _walk(part, room, 0, thorough)
+            room = _walk(part, room, 0, thorough, {})
         except _Refused as refused:
             raise refused.kind(f"{name}{refused.path} {refused.problem}") from None
     if room < 0:
-        raise _too_large(label)
+        raise too_large(label, most)
+    return most - room
 
 
 def is_storable(label: str, value: object) -> bool:
@@ -148,25 +170,32 @@ def is_storable(label: str, value: object) -> bool:
 def pack(label: str, value: object) -> bytes:
     """Check a value and pack it. `label` names it in an error."""
     parts = {label: value}
-    _check(label, parts, thorough=False)
-    return _pack_walked(label, value, parts)
+    return _pack_walked(label, value, parts, _check(label, parts, thorough=False))
 
 
-def pack_arguments(args: tuple[object, ...], kwargs: dict[str, Any]) -> bytes:
+def pack_arguments(args: tuple[object, ...], kwargs: dict[str, Any], header: bytes) -> bytes:
+    """`header` is one of msgpack's ways to begin a list of two."""
     parts: dict[str, object] = {"args": args, "kwargs": kwargs}
-    if kwargs or not _are_small_scalars(args):
-        _check("the payload", parts, thorough=False)
-    return _pack_walked("the payload", (args, kwargs), parts)
+    is_small = not kwargs and _are_small_scalars(args)
+    size = 0 if is_small else _check("the payload", parts, thorough=False)
+    return _pack_walked("the payload", (args, kwargs), parts, size, header)
 
 
-def _pack_walked(label: str, value: object, parts: dict[str, object]) -> bytes:
+def _pack_walked(
+    label: str, value: object, parts: dict[str, object], size: int, header: bytes | None = None
+) -> bytes:
+    most = limit.get() + HEADER_BYTES  # So that text of exactly the limit fits.
     try:
-        packed = packing.pack(value)
+        if size > HUGE_BYTES:
+            packed = large.pack(value, most, header)
+        else:
+            packed = packing.pack(value)
+            packed = packed.replace(b"\x92", header, 1) if header else packed
     except (OverflowError, TypeError, ValueError) as error:
         _check(label, parts, thorough=True)
         raise InvalidInput(f"{label} cannot be stored: {error}") from None
-    if len(packed) > MAX_BYTES:
-        raise _too_large(label)
+    if packed is None or len(packed) > most:
+        raise too_large(label, limit.get())
     return packed
 
 
@@ -178,4 +207,4 @@ def _are_small_scalars(args: tuple[Any, ...]) -> bool:
             size += len(arg)
         elif type(arg) not in _FIXED_SIZE:
             return False
-    return size <= MAX_BYTES
+    return size <= HUGE_BYTES

@@ -13,7 +13,7 @@ from pydantic import BaseModel, RootModel, TypeAdapter
 from pydantic_core import to_jsonable_python
 
 from rtq._codec import scalars
-from rtq._codec.checks import MAX_BYTES, MAX_DEPTH, Misfit
+from rtq._codec.checks import MAX_DEPTH, Misfit, limit
 from rtq._codec.packing import CONTAINERS, Fields, Shape
 from rtq._core.text import quote
 
@@ -44,7 +44,7 @@ class Flattener:
 
     def __init__(self, *, keeps_scalars: bool = False, keeps_shapes: bool = False) -> None:
         self._keeps_scalars, self._keeps_shapes = keeps_scalars, keeps_shapes
-        self._room = MAX_BYTES
+        self._room = limit.get()
 
     def __call__(self, dumped: Any, source: Any, depth: int = 0) -> Any:
         self._room -= 1

@@ -24,8 +24,11 @@ GUARD = b"\x81\x00"
 """Makes the value that follows it the map `{0: value}`. Release 1.1 raises an error at a key that
 is not text, where it would otherwise take a Decimal for text, or a set for a list."""
 
+WIDE_EXTENSION = b"\xc9"
+"""Begins msgpack's widest header of an extension. A length of four bytes and a code follow."""
+
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_LARGEST_BUFFER_KEPT = 2 * 1024 * 1024
+_LARGEST_BUFFER_KEPT = _LARGEST_COPIED = 2 * 1024 * 1024
 
 
 @dataclass(frozen=True, slots=True)
@@ -152,6 +155,11 @@ def _with_unset_keys_twice(plain: Any) -> Any:
     return made
 
 
+def content_of(typed: Typed) -> Any:
+    """What is packed inside its extension."""
+    return _with_unset_keys_twice(typed.plain) if isinstance(typed, Flattened) else typed.plain
+
+
 def _dict_or_fields(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     listed = list(pairs)
     if len(made := dict(listed)) == len(listed):
@@ -177,9 +185,8 @@ class _Packer(threading.local):
     def _extension(self, value: object) -> object:
         if isinstance(value, Typed):
             self._needs_guard |= isinstance(value, Exact)
-            is_flattened = isinstance(value, Flattened)
-            plain = _with_unset_keys_twice(value.plain) if is_flattened else value.plain
-            return msgpack.ExtType(value.code, msgpack.packb(plain, default=self._extension))
+            content = msgpack.packb(content_of(value), default=self._extension)
+            return msgpack.ExtType(value.code, content)
         if isinstance(value, datetime) and scalars.is_utc(value):
             since = value - _EPOCH
             return msgpack.Timestamp(since.days * 86_400 + since.seconds, since.microseconds * 1000)
@@ -208,10 +215,17 @@ class Reader:
         self._typed, self._secrets = typed, secrets
 
     def read(self, data: bytes) -> Any:
+        if len(data) > _LARGEST_COPIED:
+            return self._read_in_place(memoryview(data)[len(GUARD) * data.startswith(GUARD) :])
         return msgpack.unpackb(data.removeprefix(GUARD), timestamp=3, ext_hook=self._extension)
 
+    def _read_in_place(self, data: memoryview) -> Any:
+        if data[:1] == WIDE_EXTENSION:  # msgpack would give the hook a copy of all that follows.
+            return self._extension(data[5], data[6:])
+        return msgpack.unpackb(data, timestamp=3, ext_hook=self._extension)
+
     def read_all(self, data: bytes) -> Iterator[Any]:
-        unpacker = msgpack.Unpacker(timestamp=3, ext_hook=self._extension)
+        unpacker = msgpack.Unpacker(timestamp=3, ext_hook=self._extension, max_buffer_size=0)
         unpacker.feed(data)
         while (at := unpacker.tell()) < len(data):
             if data.startswith(GUARD, at):
@@ -221,7 +235,7 @@ class Reader:
             except msgpack.OutOfData:
                 return
 
-    def _extension(self, code: int, data: bytes) -> Any:
+    def _extension(self, code: int, data: bytes | memoryview) -> Any:
         if code in scalars.CODES:
             return self._leaf(code, data)
         kind = _TYPED.get(code, Typed)
@@ -231,7 +245,7 @@ class Reader:
             return kind(plain)
         return without_shapes(plain) if kind is Exact else plain
 
-    def _leaf(self, code: int, data: bytes) -> Any:
+    def _leaf(self, code: int, data: bytes | memoryview) -> Any:
         if code in _SHAPES:
             return _SHAPES[code]
         if code in scalars.CODES:

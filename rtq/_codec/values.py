@@ -1,10 +1,10 @@
-"""Users' values as stored bytes: arguments, results, checkpoints, signals, errors and so on.
+"""Users' values as packed bytes: arguments, results, checkpoints, signals, errors and so on.
 
-Every such value becomes stored bytes in `store`, and is read back through `load`. So those two are
-the place to compress or encrypt values. rtq's own data does not come this way; see framing.py.
+An app's vault then compresses or encrypts those bytes, or puts them in a blob; see vault.py. rtq's
+own data does not come this way; see framing.py.
 
 Other code relies on two things. Equal values give equal bytes, which is how a replay recognises an
-emit, and how Redis sees that a checkpoint is unchanged. And a worker joins emitted values together
+emit, and how a checkpoint is seen to be unchanged. And a worker joins emitted values together
 without decoding them, so `decode_all` must be able to tell where each one ends.
 """
 
@@ -15,18 +15,21 @@ from datetime import UTC, datetime
 from enum import Enum
 from typing import Any
 
-from rtq._codec import checks, packing, scalars
-from rtq._codec.checks import MAX_BYTES as MAX_BYTES
+from rtq._codec import checks, envelopes, packing, scalars
 from rtq._codec.checks import MAX_DEPTH as MAX_DEPTH
 from rtq._codec.checks import Misfit
 from rtq._codec.checks import NotPlain as NotPlain
 from rtq._codec.checks import is_plain as is_plain
 from rtq._codec.checks import is_storable as is_storable
+from rtq._codec.envelopes import HIDDEN, MARK, Reference, Unread
+from rtq._codec.envelopes import MAX_BYTES as MAX_BYTES
+from rtq._codec.errors import ValueLost
 from rtq._codec.json_output import to_json as to_json
 from rtq._codec.packing import GUARD, Reader, Shape, without_shapes
 from rtq._codec.packing import Flattened as Flattened
 from rtq._codec.packing import Typed as Typed
 from rtq._core.errors import InvalidInput
+from rtq._core.units import format_size
 
 _FOR_REPORTS = Reader(typed=False, secrets=False)
 _FOR_HANDLERS = Reader(typed=False, secrets=True)
@@ -51,19 +54,9 @@ class SenderKind(Enum):
 _SENDERS = {sender.value[:1]: sender for sender in SenderKind}
 
 
-def store(packed: bytes) -> bytes:
-    """Every user's value passes through here to be stored. The bytes are not changed."""
-    return packed
-
-
-def load(stored: bytes) -> bytes:
-    """Every stored value passes through here to be read. This undoes `store`."""
-    return stored
-
-
 def encode(label: str, value: object) -> bytes:
     """`label` names the value in an error. None is stored as no bytes at all."""
-    return b"" if value is None else store(checks.pack(label, value))
+    return b"" if value is None else checks.pack(label, value)
 
 
 def flattened(value: object) -> object:
@@ -78,49 +71,86 @@ def flattened(value: object) -> object:
 
 def encode_for_stream(label: str, value: object) -> bytes:
     """A stream joins its values together, so here None takes a byte too."""
-    return store(checks.pack(label, value))
+    return checks.pack(label, value)
 
 
 def encode_arguments(
     args: tuple[object, ...], kwargs: dict[str, Any], sender: SenderKind = SenderKind.UNKNOWN
 ) -> bytes:
-    return store(checks.pack_arguments(args, kwargs).replace(b"\x92", sender._value_, 1))
+    return checks.pack_arguments(args, kwargs, sender._value_)
 
 
 def pack(value: object) -> bytes:
     """With no checks, for a value that rtq makes and stores among users' values: an error, say."""
-    return store(packing.pack(value))
+    return packing.pack(value)
 
 
-def sender_of(payload: bytes) -> SenderKind:
-    packed = load(payload)
+def sender_of(packed: bytes) -> SenderKind:
     first = packed[2:3] if packed.startswith(GUARD) else packed[:1]
     return _SENDERS.get(first, SenderKind.UNKNOWN)
 
 
 def is_guarded(data: bytes) -> bool:
     """Does it hold a type that release 1.1 cannot read, such as a Decimal?"""
-    return load(data).startswith(GUARD)
+    return data.startswith(GUARD)
+
+
+def _stand_in(stored: bytes) -> Unread:
+    """What a report shows for a value that its vault has not loaded."""
+    if stored.startswith(envelopes.ENCRYPTED):
+        return HIDDEN
+    if stored.startswith(envelopes.REFERENCE):
+        with suppress(ValueLost):
+            return Unread(f"a blob of {format_size(Reference.of(stored).size)}, not loaded")
+    return Unread("a damaged value")
+
+
+def _for_report(stored: bytes) -> bytes | Unread:
+    if not stored.startswith(MARK):
+        return stored
+    if stored.startswith(envelopes.COMPRESSED):
+        with suppress(ValueLost):
+            return envelopes.decompressed(stored)
+    return _stand_in(stored)
+
+
+def is_unread(stored: bytes) -> bool:
+    """Is it still encrypted, or in a blob?"""
+    return stored.startswith((envelopes.ENCRYPTED, envelopes.REFERENCE))
+
+
+def text_of(stored: bytes) -> str:
+    """Text that is stored as UTF-8, such as a note."""
+    return _stand_in(stored) if stored.startswith(MARK) else stored.decode(errors="replace")
 
 
 def decode(data: bytes, *, typed: bool = False, secrets: bool = False) -> Any:
-    """By default, the value is for a report: secrets are masked, and models are plain data.
+    """By default, the value is for a report: secrets are masked, and models are plain data. A value
+    that is still encrypted, or in a blob, is an `Unread` text that says so.
 
     With `secrets`, it is for a handler, and has its secrets. With `typed`, it also keeps each
     `Typed` part, for an annotation to rebuild.
     """
-    reader = _FOR_ANNOTATIONS if typed else _FOR_HANDLERS if secrets else _FOR_REPORTS
-    return reader.read(load(data)) if data else None
+    if not data:
+        return None
+    if typed or secrets:
+        return (_FOR_ANNOTATIONS if typed else _FOR_HANDLERS).read(data)
+    packed = _for_report(data)
+    return packed if isinstance(packed, Unread) else _FOR_REPORTS.read(packed)
 
 
-def decode_all(data: bytes) -> list[Any]:
-    """Values that are stored one after another, as in a stream. Secrets are masked."""
-    return list(_FOR_REPORTS.read_all(load(data)))
+def decode_all(data: bytes, count: int = 1) -> list[Any]:
+    """For a report: `count` values that are stored one after another, as in a stream."""
+    packed = _for_report(data)
+    return [packed] * count if isinstance(packed, Unread) else list(_FOR_REPORTS.read_all(packed))
 
 
 def decode_arguments(payload: bytes, *, typed: bool = False) -> tuple[list[Any], dict[str, Any]]:
+    packed = payload if typed else _for_report(payload)
+    if isinstance(packed, Unread):
+        return [packed], {}
     with suppress(ValueError, TypeError, OverflowError):
-        args, kwargs = (_FOR_ANNOTATIONS if typed else _FOR_REPORTS).read(load(payload))
+        args, kwargs = (_FOR_ANNOTATIONS if typed else _FOR_REPORTS).read(packed)
         if type(args) is list and type(kwargs) is dict:
             return args, kwargs
     raise InvalidInput("the stored payload is damaged and cannot be decoded; enqueue the task anew")

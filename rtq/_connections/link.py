@@ -12,22 +12,25 @@ import math
 import os
 import threading
 import time
-from collections.abc import Awaitable, Callable, Generator
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Awaitable, Callable, Generator, Sequence
+from concurrent.futures import Future
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import replace
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
+from rtq._codec.vault import Vault
 from rtq._connections import faults
 from rtq._connections.address import Address
 from rtq._connections.caller import ScriptCaller
 from rtq._connections.hints import Hints
-from rtq._connections.ops import AwaitEnd, Op, RawCommand, Script, Sleep
+from rtq._connections.ops import AwaitEnd, Blocking, GetVault, Op, RawCommand, Script, Sleep
 from rtq._connections.pool import Connections
 from rtq._connections.primary import ClusterPrimary, Primary
 from rtq._connections.replicas import Replicas
 from rtq._connections.senders import Admission, Sender
 from rtq._connections.sentinel import SentinelPrimary
 from rtq._connections.wire import Command
+from rtq._core import background
 from rtq._core.errors import Error, Unavailable, WritesRefused
 
 T = TypeVar("T")
@@ -64,6 +67,24 @@ class _Sleep(NamedTuple):
 
     async def arun(self) -> None:
         await asyncio.sleep(self.seconds)
+
+
+class _Blocking(NamedTuple):
+    functions: Sequence[Callable[[], Any]]
+
+    def run(self) -> list[Future[Any]]:
+        others = [*map(background.start, self.functions[1:])]
+        (first := background.Pending[Any]()).settle(self.functions[0])
+        for each in others:
+            each.exception()
+        return [first, *others]
+
+    async def arun(self) -> list[Future[Any]]:
+        futures = [*map(background.start, self.functions)]
+        for each in futures:
+            with suppress(Exception):
+                await asyncio.wrap_future(each)
+        return futures
 
 
 class _ResultWait(ExitStack):
@@ -123,10 +144,12 @@ class Link:
         namespace: str,
         *,
         patience: float = 5.0,
+        vault: Vault | None = None,
         connections: Callable[[Primary], Connections] = Connections,
     ) -> None:
         self.address = address
         self.namespace = namespace
+        self.vault = vault or Vault()
         self.prefix = f"rtq:{{{namespace}}}:"
         self._scripts = ScriptCaller(self.prefix)
         self.patience = patience
@@ -208,8 +231,14 @@ class Link:
         try:
             request = next(op)
             while True:
+                if isinstance(request, GetVault):
+                    request = op.send(self.vault)
+                    continue
                 if isinstance(request, Sleep):
                     request = op.send((yield _Sleep(request.seconds)))
+                    continue
+                if isinstance(request, Blocking):
+                    request = op.send((yield _Blocking(request.functions)))
                     continue
                 if isinstance(request, AwaitEnd):
                     result_wait = result_wait or self._result_wait(request)

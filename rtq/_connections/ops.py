@@ -6,7 +6,7 @@ the reply. `Link.run` and `Link.arun` do the sending.
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 T = TypeVar("T")
@@ -48,7 +48,17 @@ class Sleep(NamedTuple):
     seconds: float
 
 
-Op: TypeAlias = Generator[Script | RawCommand | AwaitEnd | Sleep, Any, T]
+class Blocking(NamedTuple):
+    """Call these functions side by side, off any event loop. The reply has their done futures."""
+
+    functions: Sequence[Callable[[], Any]]
+
+
+class GetVault:
+    """Answered at once, with the vault of the link that runs the operation."""
+
+
+Op: TypeAlias = Generator[Script | RawCommand | AwaitEnd | Sleep | Blocking | GetVault, Any, T]
 
 
 def chunks(items: Sequence[T], size: int = SLICE) -> Iterator[Sequence[T]]:

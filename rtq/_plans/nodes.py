@@ -6,13 +6,13 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from rtq._codec import values
 from rtq._core.errors import InvalidInput
 from rtq._core.text import quote
 
 MAX_DEPTH = 40
 MAX_TASKS = 10_000
 # Room for tasks as a mapping, with two items each, and for empty YAML documents between them.
+_MAX_ITEMS = 1024 * 1024  # Each takes a node, and reading millions would take minutes.
 _MAX_TASK_ITEMS = 2 * MAX_TASKS + 2
 
 
@@ -35,8 +35,10 @@ def check_task_items(count: int) -> None:
 def _check_size(items: int, depth: int, line: int) -> None:
     if depth >= MAX_DEPTH:
         raise PlanError(line, f"this is nested more than {MAX_DEPTH} deep")
-    if items > values.MAX_BYTES:  # Each item takes a byte at least.
-        raise TooLarge(line, "this is too large: a task's arguments can be 1 MiB at most")
+    if items > _MAX_ITEMS:
+        raise TooLarge(
+            line, f"this is too large: a value in a plan has {_MAX_ITEMS:,} items at most"
+        )
 
 
 @dataclass(slots=True)

@@ -15,7 +15,7 @@ from rtq._codec.json_input import read_json
 from rtq._core.errors import InvalidInput
 from rtq._core.text import quote, suggest
 
-_MAX_LINE = 8 * values.MAX_BYTES  # JSON may write one byte as an escape of six.
+_MAX_LINE = 2 * values.MAX_BYTES  # JSON takes more room than the stored form.
 
 
 class Interface(ExitStack):

@@ -6,6 +6,7 @@ import threading
 from functools import partial
 from typing import NoReturn, TypeVar
 
+from rtq._codec.vault import Vault
 from rtq._connections import address
 from rtq._connections.in_memory import MemoryConnections, fake_connection
 from rtq._connections.link import Link
@@ -19,10 +20,10 @@ T = TypeVar("T")
 class MemoryLink(Link):
     has_other_clients = False
 
-    def __init__(self, namespace: str) -> None:
+    def __init__(self, namespace: str, vault: Vault | None = None) -> None:
         connections = partial(MemoryConnections, fake_connection(), threading.Lock())
         nowhere = address.parse("unix:///memory?wait_replicas=0")
-        super().__init__(nowhere, namespace, connections=connections)
+        super().__init__(nowhere, namespace, vault=vault, connections=connections)
 
     async def arun(self, op: Op[T]) -> T:
         return self.run(op)

@@ -203,7 +203,7 @@ def test_a_retry_from_a_turn_asks_again_from_there(app, sandbox, make_agent, pro
 
 
 @pytest.mark.parametrize(
-    ("result", "words"), [(object(), "cannot be stored"), ("x" * 2**21, "too large")], ids=type
+    ("result", "words"), [(object(), "cannot be stored"), ("x" * 2**25, "too large")], ids=type
 )
 def test_a_result_that_cannot_be_stored_fails_at_once(app, sandbox, make_agent, result, words):
     agent = make_agent()

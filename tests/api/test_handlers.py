@@ -284,7 +284,7 @@ def test_a_sandbox_shows_why_an_attempt_failed_even_in_an_async_test(app, sandbo
     asyncio.run(test())
 
 
-@pytest.mark.parametrize("value", [object(), "x" * 2_000_000], ids=["type", "size"])
+@pytest.mark.parametrize("value", [object(), "x" * 17_000_000], ids=["type", "size"])
 def test_a_checkpoint_that_cannot_be_stored_is_fatal_at_once(app, sandbox, value):
     @app.task
     def save():

@@ -83,7 +83,7 @@ def nested(depth):
         ({"a": {1: 2}}, "args[0]['a'] has the key 1"),
         ({"n": 2**64}, "args[0]['n'] does not fit in 64 bits"),
         ("\udcff", "args[0] is not valid Unicode"),
-        (b"x" * (1 << 20), "the limit is 1 MiB"),
+        (b"x" * 17_000_000, "the limit is 16 MiB"),
         (nested(100), "nested more than 64"),
         (nested(50), "too large"),
     ],

@@ -29,7 +29,7 @@ for case in sys.argv[1:]:
     else:
         print("accepted")
 """
-TOO_LARGE = "is too large: the limit is 1 MiB"
+TOO_LARGE = "is too large: the limit is 16 MiB"
 CASES = {
     "job.prepare(MANY)": TOO_LARGE,
     "job.prepare(*MANY)": TOO_LARGE,
@@ -63,9 +63,8 @@ CASES = {
     "app.schedule('s', job.prepare(), cron='@daily', timezone='a/' * 10**7)": "timezone must be",
     "rtq.Defer(approval=MANY)": "approval must be",
     "rtq.Outage('llm', retry_after=DIGITS + ':')": "accepted",
-    "plan({'handler': 'job', 'args': [MB * 9]})": TOO_LARGE,
     "plan({'handler': 'job', MB * 9: 1})": "unknown field",
-    "plan({'handler': 'job', 'args': [1] * 3_000_000})": "can be 1 MiB at most",
+    "plan({'handler': 'job', 'args': [1] * 3_000_000})": "1,048,576 items at most",
     "plan([1] * 3_000_000)": "10,000 tasks, and this has more",
     "plan({'tasks': [{}] * 2_000_000})": "10,000 tasks, and this has more",
     "Plan(b'{} ' * 3_000_000, '-').problems.raise_any()": "10,000 tasks, and this has more",
@@ -95,7 +94,7 @@ def test_huge_values_are_refused():
     assert process.returncode == 0, process.stdout + process.stderr[-2000:]
     for (case, words), message in zip(CASES.items(), process.stdout.splitlines(), strict=True):
         assert words in message, case
-        assert len(message) < 500, case
+        assert len(message) < 700, case
 
 
 @pytest.mark.parametrize("command", ["attempt result -", "submit --file -"])

@@ -50,7 +50,7 @@ def test_a_repeated_key_is_dropped(cli, play, listener):
 
 def test_a_signal_that_cannot_be_sent_says_why(cli, listener):
     task = listener.enqueue(1)
-    assert "too large" in cli("send", task.id, "go", "-", input="x" * 2**24, status=2).stderr
+    assert "too large" in cli("send", task.id, "go", "-", input="x" * 17_000_000, status=2).stderr
     assert "not text" in cli("send", task.id, "go", "-", input=b"\xff\xfe", status=2).stderr
     assert "no spaces" in cli("send", task.id, "two words", status=2).stderr
     assert "no task 'nobody'" in cli("send", "nobody", "go", status=1).stderr

@@ -157,7 +157,7 @@ def test_what_is_stored_is_plain_data_that_names_no_type(app, sandbox):
         (Point, Point("far"), "x: Input should be a valid number"),
         (uuid.UUID, date.min, "does not fit uuid.UUID"),
         (subprocess.Popen, object(), "pydantic cannot rebuild that type"),
-        (list[uuid.UUID], [ID] * 40_000, "too large"),
+        (list[bytes | Path], [bytes(2**20), Path("a")] * 17, "too large"),
     ],
     ids=range(11),
 )
