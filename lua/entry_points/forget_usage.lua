@@ -5,18 +5,16 @@
 -- Reply: "ok"
 local entry_point = require("entry_point")
 local overrides = require("scheduling.overrides")
+local parking = require("scheduling.parking")
 local resource_budgets = require("scheduling.resource_budgets")
 local text = require("storage.text")
-local timers = require("scheduling.timers")
-local tx = require("storage.transaction")
 local usage = require("storage.usage")
 
 return entry_point.write(function(args)
   for _, name in ipairs(text.words(args[1])) do
     overrides.remove(name)
     resource_budgets.forget(name)
-    timers.bring_forward("limit " .. name, tx.now)
-    timers.bring_forward("budget resource " .. name, tx.now)
+    parking.schedule_recheck()
   end
   for at = 2, #args, 3 do
     usage.move(args[at] + 0, args[at + 1], args[at + 2])

@@ -7,7 +7,6 @@ local entry_point = require("entry_point")
 local events = require("storage.events")
 local overrides = require("scheduling.overrides")
 local parking = require("scheduling.parking")
-local patterns = require("scheduling.patterns")
 local strings = require("storage.strings")
 local text = require("storage.text")
 local timers = require("scheduling.timers")
@@ -24,12 +23,8 @@ return entry_point.write(function(args)
   end
   strings.set_expiring("request", options.request, "ok", REPEAT_MS)
   events.emit(stated == "" and "limits_cleared" or "limits_set", name, { by = options.by })
-  if patterns.is_pattern(name) then
-    parking.schedule_recheck()
-    parking.recheck_limits()
-  else
-    timers.bring_forward("limit " .. name, tx.now)
-    timers.bring_forward("budget resource " .. name, tx.now)
-  end
+  timers.bring_forward("limit " .. name, tx.now)
+  parking.schedule_recheck()
+  parking.recheck_limits()
   return "ok"
 end)

@@ -17,11 +17,15 @@ function tries.load(task, key)
   return lines and text.fields(lines, { key = key, id = tries.id_of(task, key) }) or nil
 end
 
-function tries.add(task, try)
+function tries.save(task, try)
   local key, id = try.key, try.id
   try.key, try.id = nil, nil
   hashes.set("tries:" .. task.id, key, text.lines(try))
   try.key, try.id = key, id
+end
+
+function tries.add(task, try)
+  tries.save(task, try)
   task.running_tries = (task.running_tries or 0) + 1
   task.parts = text.with_word(task.parts, "tries") -- So that release 1.1 erases the key too.
 end

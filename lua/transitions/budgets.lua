@@ -51,14 +51,36 @@ function budgets.spend(task, amount)
   return passed
 end
 
--- Set every budget that the task has passed to `budget`. If it has passed none, set its own. If one
--- of them has already spent more than `budget`, change nothing and return that amount.
-function budgets.raise(task, budget)
-  local passed = {}
+-- The budgets of tasks and of the run that apply to a task, as step_cost.lua takes them.
+function budgets.list(task)
+  local found, run = {}, runs.of(task)
   for _, owner in ipairs(payers(task)) do
-    passed[#passed + 1] = overspent(owner) and owner or nil
+    if owner.budget then
+      local kind = owner == run and "run" or "task"
+      found[#found + 1] =
+        { kind = kind, name = owner.id, budget = owner.budget, spent = owner.spent }
+    end
   end
-  passed[1] = passed[1] or task
+  return found
+end
+
+-- The task, or the subtask whose failure failed it, if a budget has stopped that.
+local function stopped_by_budget(task)
+  local failed = task.failed_subtask and task.cause and tasks.load(task.cause) or task
+  return failed.reason == "budget_exceeded" and failed or nil
+end
+
+-- Set every budget that has stopped the task to `budget`. If none has, set its own. If one of them
+-- has already spent more than `budget`, change nothing and return that amount.
+function budgets.raise(task, budget)
+  local passed, stopped, is_raised = {}, stopped_by_budget(task), false
+  local refused = stopped and stopped.refused_cost or "0"
+  for _, owner in ipairs(payers(task)) do
+    local is_short = owner.budget and amounts.above(amounts.sum(owner.spent, refused), owner.budget)
+    passed[#passed + 1] = is_short and owner or nil
+    is_raised = is_raised or owner.budget == budget -- As by an earlier task of the same request.
+  end
+  passed[1] = passed[1] or not (stopped and is_raised) and task or nil
   for _, owner in ipairs(passed) do
     if amounts.above(owner.spent, budget) then
       return owner.spent

@@ -3,6 +3,7 @@
 -- A call is five strings: id, lane, payload, options as lines of "name value", and the ids of its
 -- parents. Calls with the same lane and options share a template, which is worked out once.
 local budgets = require("transitions.budgets")
+local charge = require("transitions.charge")
 local counters = require("storage.counters")
 local debounce = require("transitions.debounce")
 local enter_sequence = require("transitions.enter_sequence")
@@ -111,6 +112,7 @@ end
 local function join_family(task, origin)
   task.origin = not task.spawner and origin.id or nil
   task.accounts, task.holding = budgets.inherited_owners(origin), "1"
+  task.charged_to = charge.inherited_resources(origin)
   budgets.add_descendant(task)
   join_run(task, runs.begin(origin).id)
 end

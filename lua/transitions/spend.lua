@@ -6,6 +6,7 @@ local finish = require("transitions.finish")
 return function(task, amount, charged)
   local passed = charge.task(task, charged or charge.resources(task), amount)
   if passed and not task.revoked then
+    task.refused_cost = nil
     finish.stop_at_limit(task, "budget_exceeded", passed)
   end
 end

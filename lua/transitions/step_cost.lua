@@ -1,12 +1,157 @@
--- The rule for a step's `cost` (see step_tries.lua).
+-- The rule for a step's `cost` (see step_tries.lua). A try reserves its cost in every budget that
+-- applies before it starts, and is charged when it ends.
+--
+-- The terms have a fixed `cost`, or else the `cost_kind` of a step whose cost is a function.
+local amounts = require("storage.amounts")
+local budgets = require("transitions.budgets")
+local charge = require("transitions.charge")
+local finish = require("transitions.finish")
+local last_costs = require("storage.last_costs")
+local reserved_costs = require("scheduling.reserved_costs")
+local resource_budgets = require("scheduling.resource_budgets")
+local rest = require("storage.rest")
 local spend = require("transitions.spend")
+local text = require("storage.text")
+local tries = require("storage.tries")
+local tx = require("storage.transaction")
+
+local POLL_MS = 250
 
 local step_cost = {}
 
-function step_cost.check(task, _, terms)
-  if terms.has_cost then
-    spend(task, "0") -- This fails the task if one of its budgets has been passed.
-    return task.revoked and { refused = "budget" } or nil
+-- Each budget that applies to a step: its account's `kind` and `name`, `budget` and `spent`.
+local function budgets_of(task, terms)
+  local found = budgets.list(task)
+  for _, name in ipairs(charge.resources(task, text.words(terms.needs))) do
+    for _, each in ipairs(resource_budgets.of(name)) do
+      found[#found + 1], each.kind, each.name = each, "resource", name
+    end
+  end
+  return found
+end
+
+-- What to reserve for a cost that is a function: its last cost, or else a tenth of the lowest
+-- budget, but no more than is unspent.
+local function guess(kind, list)
+  local last = last_costs.get(kind)
+  local amount = last
+  for _, each in ipairs(list) do
+    amount = amounts.lower(amount, amounts.less(each.budget, each.spent))
+    amount = last and amount or amounts.lower(amount, amounts.tenth(each.budget))
+  end
+  return amount or "0"
+end
+
+local function fits(each, amount, reserved)
+  return not amounts.above(amounts.sum(amounts.sum(each.spent, reserved), amount), each.budget)
+end
+
+local function is_inside_reservation(task, terms)
+  for _, key in ipairs(text.words(terms.within)) do
+    if (tries.load(task, key) or {}).accounts then
+      return true
+    end
+  end
+  return false
+end
+
+-- The step has no room in a budget, even if the reservations that it could wait for cost nothing.
+local function lack_room(task, each, amount, committed)
+  if each.kind ~= "resource" then
+    task.refused_cost = amounts.sum(amount, committed)
+    finish.stop_at_limit(task, "budget_exceeded", each.name)
+    return { refused = "budget" }
+  end
+  -- Each amount has a line of its own, so that a dear step does not hold up cheaper ones.
+  return {
+    waiting_for = "budget",
+    subject = each.name,
+    account = "period " .. each.name .. " " .. amount,
+    ends_at = resource_budgets.room_at(each, amount),
+  }
+end
+
+function step_cost.check(task, try, terms)
+  if not (terms.cost or terms.cost_kind) then
+    return nil
+  end
+  local list = budgets_of(task, terms)
+  -- A step inside one that holds a reservation must not wait for reservations, or two such steps
+  -- could wait for each other. It counts the fixed ones as spent, and ignores the guessed ones.
+  local may_wait = not (list[1] and is_inside_reservation(task, terms))
+  local accounts, wait = {}, nil
+  try.reserved = terms.cost or guess(terms.cost_kind, list)
+  for _, each in ipairs(list) do
+    local reserved, guessed = reserved_costs.of(each.kind, each.name)
+    local committed = may_wait and "0" or amounts.less(reserved, guessed)
+    local least, account = terms.cost or amounts.SMALLEST, each.kind .. " " .. each.name
+    if not fits(each, least, committed) then
+      return lack_room(task, each, least, committed)
+    elseif may_wait and not fits(each, try.reserved, reserved) then
+      wait = wait
+        or {
+          waiting_for = "budget",
+          subject = each.name,
+          account = account,
+          ends_at = tx.now + POLL_MS,
+        }
+    end
+    -- A resource may have two budgets, which share one account.
+    accounts[#accounts + 1] = account ~= accounts[#accounts] and account or nil
+  end
+  try.accounts = accounts[1] and table.concat(accounts, " ")
+  return wait
+end
+
+function step_cost.take(task, try, terms)
+  if not try.reserved then
+    return
+  end
+  try.cost_kind, try.is_guess, try.needs = terms.cost_kind, terms.cost_kind and "1", terms.needs
+  reserved_costs.add(try)
+  if text.has_word(try.accounts, "resource") then
+    rest.await(task) -- A resource outlives the task, so the task must stay until it has paid.
+  end
+end
+
+function step_cost.describe(try, reply)
+  reply.is_budgeted = try.accounts and 1
+end
+
+-- A try whose cost is a function reports what it has cost so far, in case it does not complete.
+function step_cost.report(task, key, amount)
+  local try = tries.load(task, key)
+  if try then
+    try.cost_so_far = amount
+    tries.save(task, try)
+  end
+end
+
+local function amount_due(try, ending)
+  if ending.cost or try.cost_so_far then
+    return ending.cost or try.cost_so_far
+  elseif ending.unstarted or ending.outcome == "outage" then
+    return "0"
+  end
+  local has_raised = ending.outcome ~= "completed"
+    and ending.outcome ~= "cancelled"
+    and ending.outcome ~= "cut_short"
+  return has_raised and try.is_guess and "0" or try.reserved
+end
+
+function step_cost.release(task, try, ending)
+  if not try.reserved then
+    return
+  end
+  reserved_costs.remove(try)
+  if try.cost_kind and ending.cost then
+    last_costs.set(try.cost_kind, ending.cost)
+  end
+  local charged, amount = charge.resources(task, text.words(try.needs)), amount_due(try, ending)
+  if ending.outcome == "cut_short" then
+    charge.task(task, charged, amount) -- The attempt's own outcome decides the task's fate.
+  else
+    spend(task, amount, charged)
   end
 end
 

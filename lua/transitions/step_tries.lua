@@ -10,6 +10,7 @@
 --                                   `ends_at`, unless only `waits.wake` ends it
 --   take(task, try, terms, lines)   every rule has admitted the try. What this sets on `try` is
 --                                   stored until the try ends. `lines` would make the step's row
+--   describe(try, reply)            adds fields to the reply that lets the try go ahead
 --   release(task, try, ending)      the try has ended. `ending.outcome` is "completed", the outcome
 --                                   of its error, "cancelled", or "cut_short" if its attempt ended
 --   stop_waiting(task, key)         the handler has cancelled a step that may have been waiting
@@ -56,12 +57,18 @@ local function release(task, try, ending)
   tx.work_done = tx.work_done + 1
 end
 
+local function go_ahead(try)
+  local reply = { go = 1 }
+  tell_rules("describe", try, reply)
+  return reply
+end
+
 -- The reply has `go`, or `refused`, or `waiting_for` and perhaps `wait_ms`. If it has none of
 -- those, the attempt must ask again.
 function step_tries.start(task, key, lines, terms, is_new)
   local earlier = tries.load(task, key)
   if not is_new then
-    return { go = earlier and 1 }
+    return earlier and go_ahead(earlier) or {}
   elseif earlier then -- Release 1.1 ended its attempt, and knew nothing of it.
     release(task, earlier, { outcome = "cut_short" })
   end
@@ -78,7 +85,7 @@ function step_tries.start(task, key, lines, terms, is_new)
   end
   tell_rules("take", task, try, terms, lines)
   tries.add(task, try)
-  return { go = 1 }
+  return go_ahead(try)
 end
 
 -- `write` has the step's `key` and `fields`, the lines of the `ending`, and any error as `value`.

@@ -2,7 +2,6 @@
 local evidence = require("transitions.evidence")
 local finish = require("transitions.finish")
 local signals = require("storage.signals")
-local spend = require("transitions.spend")
 local steps = require("storage.steps")
 local streams = require("storage.streams")
 local text = require("storage.text")
@@ -25,8 +24,7 @@ function store_step.open(task, key, lines)
     or nil
 end
 
--- Store the result of a step or a wait, and return the step. Its cost is counted in the same call,
--- so neither is ever stored without the other.
+-- Store the result of a step or a wait, and return the step.
 function store_step.result(task, key, lines, value)
   local step = store_step.open(task, key, lines)
   -- A step may still finish after the handler has cancelled it.
@@ -47,9 +45,6 @@ function store_step.result(task, key, lines, value)
     streams.keep(task)
   else
     task.stream_try = nil
-  end
-  if step.cost then
-    spend(task, step.cost)
   end
   return step
 end

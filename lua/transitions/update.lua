@@ -8,6 +8,7 @@ local limits = require("scheduling.limits")
 local outputs = require("storage.outputs")
 local spawn = require("transitions.spawn")
 local spend = require("transitions.spend")
+local step_cost = require("transitions.step_cost")
 local step_tries = require("transitions.step_tries")
 local steps = require("storage.steps")
 local store_step = require("transitions.store_step")
@@ -54,6 +55,12 @@ function update.spend(task, write, is_new)
     spend(task, write.amount)
   end
   return { passed = task.passed_limit } -- This stops a step that goes on spending past a budget.
+end
+
+function update.cost(task, write, is_new)
+  if is_new then
+    step_cost.report(task, write.key, write.amount)
+  end
 end
 
 function update.healthy(task, write, is_new)
@@ -111,10 +118,6 @@ end
 function update.end_try(task, write, is_new)
   if is_new then
     step_tries.finish(task, write)
-    local cost = text.fields(write.fields).cost
-    if cost then
-      spend(task, cost)
-    end
   end
   return { room = steps.room(task) }
 end

@@ -55,7 +55,14 @@ class SaveCheckpoint(Write, kind="checkpoint"):
 
 class Spend(Write, kind="spend"):
     amount: str
-    """A decimal number. "0" only checks the budgets."""
+    """A decimal number."""
+
+
+class ReportCost(Write, kind="cost"):
+    """What a step's running try has cost so far."""
+
+    key: str
+    amount: str
 
 
 class ReportHealthy(Write, kind="healthy"):

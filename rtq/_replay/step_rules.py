@@ -59,6 +59,9 @@ class Rule:
         """What each try is to call, in place of the step's function."""
         return function
 
+    def begin_try(self, reply: dict[str, Any]) -> None:
+        """Redis has admitted the try with this reply, and the function is about to be called."""
+
     def end_try(self, end: TryEnd) -> None:
         """Add to what is written now that the function has returned or raised."""
 

@@ -123,6 +123,8 @@ class _Step:
     changed_argument: int | None = None
     is_announced: bool = False
     """Redis has been asked to start the current try, so it must be told of its end."""
+    has_begun: bool = False
+    """Redis has admitted the current try."""
 
     def run(self) -> Flow[Any]:
         journal, entry = self.journal, self.entry
@@ -153,7 +155,8 @@ class _Step:
                 yield from self._end_try(end)
             except (asyncio.CancelledError, Overdue):
                 if self.is_announced and not self.journal.activity.is_cut_short:
-                    self.journal.writer.send(self._try_end("outcome cancelled"))
+                    ending = {"outcome": "cancelled", "unstarted": None if self.has_begun else 1}
+                    self.journal.writer.send(self._try_end(lines(ending)))
                 raise
             finally:
                 self.journal.safe_points.end_step(self.entry)
@@ -165,12 +168,15 @@ class _Step:
     def _start(self) -> Flow[TryEnd | None]:
         """Returns None once the try may run. If it is refused, returns how the step ends."""
         terms = {name: term for rule in self.rules for name, term in rule.start_terms().items()}
-        self.is_announced = bool(terms)
+        self.is_announced, self.has_begun = bool(terms), False
         if not terms:
             return None
         terms["within"] = " ".join(self.entry.outer_keys()) or None
         reply = yield from start_try(self.journal, self.entry, terms)
         if "go" in reply:
+            self.has_begun = True
+            for rule in self.rules:
+                rule.begin_try(reply)
             return None
         error = next(filter(None, (rule.error_for(reply) for rule in self.rules)), None)
         if error is None:  # The task has passed a limit.

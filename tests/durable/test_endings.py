@@ -360,7 +360,7 @@ def test_steps_in_flight_are_stored_when_one_passes_the_budget(app, sandbox, cal
     async def agent():
         async with asyncio.TaskGroup() as group:
             for n in range(5):
-                group.create_task(rtq.current().astep("buy", buy, n, cost=1))
+                group.create_task(rtq.current().astep("buy", buy, n, cost=lambda _: 1))
 
     task = agent.enqueue()
     sandbox.drain()

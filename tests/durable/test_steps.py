@@ -271,7 +271,7 @@ def test_steps_in_flight_are_stored_though_another_fails(app, sandbox, calls):
 def test_a_step_that_passes_the_budget_is_stored_first(app, sandbox, calls):
     @app.task(budget=5)
     def agent():
-        return [rtq.current().step("buy", calls, n, cost=4) for n in range(3)]
+        return [rtq.current().step("buy", calls, n, cost=lambda _: 4) for n in range(3)]
 
     task = agent.enqueue()
     sandbox.drain()
@@ -301,7 +301,7 @@ def test_once_a_shared_budget_is_passed_no_other_task_pays(app, sandbox, calls):
 
     run = app.get_run(boss.enqueue().id)
     sandbox.drain()
-    assert (calls, run.info().spent, run.info().counts["failed"]) == ([0, 1, 2], 6, 18)
+    assert (calls, run.info().spent, run.info().counts["failed"]) == ([0, 1], 4, 18)
     assert app.get("report").result() == "free"
 
 

@@ -264,8 +264,8 @@ def test_subtasks_spend_from_their_ancestors_budgets(app, sandbox):
     info = task.info()
     assert (info.reason, info.spent, app.get_run(task.id).info().spent) == (
         "dependency_failed",
-        4,
-        4,
+        2,
+        2,
     )
     app.get(info.cause).retry(budget=10)
     sandbox.drain()

@@ -5,7 +5,6 @@ There are few keys, so that a later attempt often meets what an earlier one stor
 
 from collections.abc import Callable
 from dataclasses import replace
-from fractions import Fraction
 from typing import NamedTuple
 
 from hypothesis import strategies as st
@@ -53,9 +52,7 @@ def make(machine, task, kind, which, how):
 
 
 def _step(model, key, how):
-    cost = Fraction(how % 3, 10)
-    write = writes.step(key, how, (cost and float(cost)) or None)
-    return Call(key, write, lambda task: model.step(task, key, how, cost))
+    return Call(key, writes.step(key, how), lambda task: model.step(task, key, how))
 
 
 def _spawn(machine, spawner, key, how):

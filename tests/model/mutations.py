@@ -56,7 +56,6 @@ QUEUE = {
 
 AGENTS = {
     "a step is paid for again": ("transitions/store_step", "not step or step.ended_at", "not step"),
-    "a step's cost is dropped": ("transitions/store_step", "spend(task, step.cost)", ""),
     "one step too many": ("storage/steps", "task.max_steps - task", "1 + task.max_steps - task"),
     "a revoked attempt writes": ("entry_points/update", "task.finishes_steps", "true"),
     "a step beside the one that passed a budget is lost": (

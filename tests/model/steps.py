@@ -57,7 +57,7 @@ class StepModel(FamilyModel):
         self._leave(task, step)
         return "ended"
 
-    def step(self, task, key, result, cost=0, failed=False):
+    def step(self, task, key, result, failed=False):
         """Also how the handler stores what a wait came to."""
         step = self._find_or_add(task, Step(key, "step"))
         if step and not step.ended:
@@ -65,8 +65,6 @@ class StepModel(FamilyModel):
             step.failed = failed
             if step.kind == "step" and not failed:
                 self.progress(task)
-            if cost:
-                self.spend(task, cost)
 
     def spawn(self, task, key, subtask):
         if key in task.steps or not self._has_room(task):

@@ -1,6 +1,7 @@
 """The writes of a durable handler, for a `Rig` to send. A step's key is also its name."""
 
 import json
+import re
 
 from rtq._attempts import writes
 from rtq._attempts.reports import Report
@@ -56,7 +57,12 @@ def batch(rig, claim, *sent):
 
 def send(rig, claim, *sent):
     """For each, the fields of its reply, or None if the claim is over."""
-    return rig.run(work.update(batch(rig, claim, *sent)))
+    replies = rig.run(work.update(batch(rig, claim, *sent)))
+    # A row only shows its cost, and these steps have no try that would be charged.
+    costs = [re.search("^cost (.*)", getattr(each, "fields", ""), re.MULTILINE) for each in sent]
+    if spends := [writes.Spend(cost[1]) for cost in costs if cost]:
+        rig.run(work.update(batch(rig, claim, *spends)))
+    return replies
 
 
 def suspension(question=None):

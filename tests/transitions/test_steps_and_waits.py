@@ -38,11 +38,11 @@ def test_a_second_look_at_many_tasks_counts_each_ending_once(rig):
 def test_a_repeated_batch_does_not_store_anew_what_it_forgot(rig):
     task = rig.add(max_steps=3)
     claim = rig.one()
-    stored = writes.step("a", cost=1), writes.spawn("b", rig.job.prepare()), writes.timed_out("c")
+    stored = writes.step("a"), writes.spawn("b", rig.job.prepare()), writes.timed_out("c")
     batch = writes.batch(rig, claim, *stored, writes.forget("c", "b", "a"))
     for _ in range(2):
         assert None not in rig.run(work.update(batch))
-    assert (task.info().spent, [step.name for step in task.steps()]) == (1, ["a", "b"])
+    assert [step.name for step in task.steps()] == ["a", "b"]
 
 
 def test_signals_are_put_back_in_the_order_sent_whichever_wait_took_them(rig):

@@ -88,7 +88,7 @@ class StepBackend(DurableOperationBackend[None]):
                 return operation.result_codec.dump(await operation.handler(params))
 
         def cost(stored: Any) -> Decimal:
-            return self.meter.cost(_response(stored))
+            return self.meter.cost(_response(stored), getattr(params, "messages", ()))
 
         journal, subject = runs.context._journal, _subject(params)
         name = clip(printable(f"{self.agent}.{ctx.run_step}.{what}"), units.MAX_NAME)

@@ -37,7 +37,7 @@ from rtq._core.errors import Unstorable
 from rtq._replay.branches import enclosing_step
 from rtq.contrib.pydantic_ai._backend import StepBackend
 from rtq.contrib.pydantic_ai._runs import AgentRuns, agents_in_use
-from rtq.contrib.pydantic_ai._usage import Meter, Price, dollars
+from rtq.contrib.pydantic_ai._usage import Meter, MeteredModel, Price, dollars
 
 _running: ContextVar[RunContext[Any]] = ContextVar("rtq_agent_run")
 
@@ -101,6 +101,10 @@ class Durable(BaseDurabilityCapability[Any]):
     def get_durable_operation_backend(self) -> DurableOperationBackend[Any]:
         agents_in_use[self.name] = self
         return StepBackend(self.name, self._meter, stores_events=self._stores_events)
+
+    def get_wrapper_model(self, model: Model) -> Model | None:
+        """pydantic-ai asks twice: outside the step, and inside it for the model that sends."""
+        return MeteredModel(model, self._meter) if enclosing_step.get() else None
 
     def get_default_run_id(self) -> str | None:
         return AgentRuns.current().next_run_id(self.name) if self.in_durable_context else None

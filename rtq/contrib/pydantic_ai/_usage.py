@@ -2,29 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from decimal import Decimal
-from functools import cache
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-from pydantic_ai.messages import ModelResponse
+from pydantic_ai.messages import BinaryContent, ModelMessage, ModelResponse
+from pydantic_ai.models import Model, StreamedResponse
+from pydantic_ai.models.fallback import FallbackModel
+from pydantic_ai.models.wrapper import WrapperModel
 
 from rtq._core import units
 from rtq._core.units import Amount
-from rtq._wording.logs import log
+from rtq.contrib import _pricing
 from rtq.contrib.pydantic_ai._runs import AgentRuns
 
 Price: TypeAlias = Callable[[ModelResponse], Amount]
+
+# It reports each response's cost, so its models need no listed price.
+_REPORTS_COSTS = "openrouter"
 
 
 class Meter(NamedTuple):
     price: Price
     resource: str | None
 
-    def cost(self, response: ModelResponse) -> Decimal:
-        amounts = (units.amount("cost", self.price(each)) for each in _billed(response))
-        return sum(map(Decimal, amounts), Decimal())
+    def cost(self, response: ModelResponse, prompt: Sequence[ModelMessage]) -> Decimal:
+        billed = _billed(_with_estimates(response, prompt))
+        return sum((Decimal(units.amount("cost", self.price(each))) for each in billed), Decimal())
 
     async def count_tokens(self, runs: AgentRuns, response: ModelResponse) -> None:
         # If the provider reports none, the task's estimate stands.
@@ -32,6 +38,70 @@ class Meter(NamedTuple):
         if self.resource and tokens:
             runs.tokens[self.resource] += tokens
             await runs.context.aused(self.resource, runs.tokens[self.resource])
+
+
+class MeteredModel(WrapperModel):
+    """The model that sends a step's request. It checks the price first, and charges for a stream
+    as that goes."""
+
+    def __init__(self, wrapped: Model, meter: Meter) -> None:
+        super().__init__(wrapped)
+        self._meter = meter
+
+    async def request(self, *args: Any, **kwargs: Any) -> ModelResponse:
+        self._require_price()
+        return await super().request(*args, **kwargs)
+
+    @asynccontextmanager
+    async def request_stream(
+        self, messages: list[ModelMessage], *args: Any, **kwargs: Any
+    ) -> AsyncGenerator[StreamedResponse]:
+        self._require_price()
+        async with super().request_stream(messages, *args, **kwargs) as stream:
+            with _pricing.charging_stream(lambda: self._meter.cost(stream.get(), messages)):
+                yield stream
+
+    def _require_price(self) -> None:
+        for model in _senders(self.wrapped) if self._meter.price is dollars else ():
+            if model.system != _REPORTS_COSTS:
+                name, provider, url = model.model_name, model.system, model.base_url
+                dollars(
+                    ModelResponse([], model_name=name, provider_name=provider, provider_url=url)
+                )
+
+
+def _senders(model: Model) -> Iterator[Model]:
+    """The models that may answer a request to this one."""
+    if isinstance(model, FallbackModel):
+        for each in model.models:
+            yield from _senders(each)
+    elif isinstance(model, WrapperModel):
+        yield from _senders(model.wrapped)
+    else:
+        yield model
+
+
+def _characters(messages: Sequence[ModelMessage]) -> int:
+    count = 0
+    for part in (part for message in messages for part in message.parts):
+        content = getattr(part, "content", None) or getattr(part, "args", None) or ""
+        pieces = content if isinstance(content, list) else [content]
+        count += sum(len(str(each)) for each in pieces if not isinstance(each, BinaryContent))
+    return count + len(getattr(messages[-1], "instructions", None) or "") if messages else 0
+
+
+def _with_estimates(response: ModelResponse, prompt: Sequence[ModelMessage]) -> ModelResponse:
+    """Most providers count tokens only at the end of a stream, and some never do."""
+    usage = response.usage
+    if usage.cost is not None or (response.state == "complete" and usage.total_tokens):
+        return response
+    estimated = replace(
+        usage,
+        input_tokens=usage.input_tokens or _pricing.estimated_tokens(_characters(prompt)),
+        output_tokens=max(usage.output_tokens, _pricing.estimated_tokens(_characters([response]))),
+        unmeasured_requests=0,
+    )
+    return replace(response, usage=estimated)
 
 
 def _billed(response: ModelResponse) -> list[ModelResponse]:
@@ -50,14 +120,4 @@ def dollars(response: ModelResponse) -> Decimal:
     try:
         return response.cost().total_price
     except (AssertionError, LookupError, ValueError):
-        _warn_of_no_price(response.model_name)
-        return Decimal()
-
-
-@cache
-def _warn_of_no_price(model: str | None) -> None:
-    log.warning(
-        "no price is known for the model %r, so budgets do not count its calls; "
-        "give Durable a cost function",
-        model,
-    )
+        return _pricing.price_of_unknown(response.model_name)
