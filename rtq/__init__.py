@@ -10,6 +10,7 @@ from rtq._api.breaker import Breaker
 from rtq._api.current_context import current
 from rtq._api.handler import Handler
 from rtq._api.run import Run
+from rtq._api.sequence import Sequence
 from rtq._api.task import Task
 from rtq._attempts.endings import Defer, Fatal, Outage, Suspended
 from rtq._attempts.handoff import Handoff
@@ -34,6 +35,7 @@ from rtq._core.errors import (
 from rtq._core.version import VERSION
 from rtq._http_errors.outages import http_outage
 from rtq._models.schedules import ScheduleInfo
+from rtq._models.sequences import SequenceEntry, SequenceInfo
 from rtq._models.tasks import (
     Action,
     Answer,
@@ -93,6 +95,9 @@ __all__ = [
     "RunInfo",
     "ScheduleInfo",
     "ScheduleNotFound",
+    "Sequence",
+    "SequenceEntry",
+    "SequenceInfo",
     "Signal",
     "State",
     "Step",

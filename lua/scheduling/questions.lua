@@ -1,6 +1,7 @@
 -- Questions that a handler asks a person, one at a time. `task.question` is the key of that wait.
 local events = require("storage.events")
 local steps = require("storage.steps")
+local stream_marks = require("storage.stream_marks")
 local tasks = require("storage.tasks")
 local tx = require("storage.transaction")
 local waits = require("scheduling.waits")
@@ -15,6 +16,7 @@ end
 function questions.pose(task, step)
   if not task.question then
     task.question = step.key
+    stream_marks.add_step(task, "question", step.key)
     events.about_task("approval_needed", task, { question = questions.id_of(step) })
   end
 end
@@ -31,6 +33,7 @@ function questions.answer(task, step, approved, note)
   step.attempt = task.attempt + (task.index == "running" and 0 or 1) -- The attempt that reads it.
   steps.save(task, step)
   task.question = nil
+  stream_marks.add_step(task, "answer", step.key)
   waits.wake(task, step.key)
 end
 

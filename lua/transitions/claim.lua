@@ -16,8 +16,10 @@ local resources = require("scheduling.resources")
 local risky_tasks = require("scheduling.risky_tasks")
 local runs = require("storage.runs")
 local selection = require("scheduling.selection")
+local sequence_line = require("scheduling.sequence_line")
 local states = require("storage.states")
 local steps = require("storage.steps")
+local stream_marks = require("storage.stream_marks")
 local streams = require("storage.streams")
 local strings = require("storage.strings")
 local tasks = require("storage.tasks")
@@ -31,7 +33,7 @@ local DEFAULTS = tasks.DEFAULTS
 
 -- The fields of a task that its worker is told, if the task has them.
 local DESCRIBED =
-  { "max_failures", "stall_timeout_ms", "kill_after_ms", "run", "tenant", "headers" }
+  { "max_failures", "stall_timeout_ms", "kill_after_ms", "run", "tenant", "headers", "sequence" }
 
 local observe_wait = counters.histogram("wait")
 
@@ -80,7 +82,7 @@ function claim.describe(claims, id, task, lane, attempt)
       fields = fields .. "\n" .. name .. " " .. task[name]
     end
   end
-  if task.has_history or task.has_notes or task.has_parents then
+  if task.has_history or task.has_notes or task.has_parents or task.inherits then
     fields = fields .. "\nhas_context 1\nfailures " .. (task.failures or 0)
     fields = task.alone and fields .. "\nalone 1" or fields
   end
@@ -113,6 +115,9 @@ local function forget_last_attempt(task)
   task.needs_from_step, task.finishes_steps = nil, nil
   if task.has_steps then
     waits.clear(task)
+  end
+  if task.stream_cursor then
+    stream_marks.before_attempt(task)
   end
 end
 
@@ -174,6 +179,17 @@ local function start_after_undos(task)
   return true
 end
 
+-- Release 1.1 makes a task ready with no regard for its sequence, as at a retry or an approval.
+-- Returns whether the task has the turn. Otherwise it goes to wait for it.
+local function start_in_sequence(task)
+  if sequence_line.holds_back(task, true) then
+    states.set(task, "pending")
+    indexes.enter(task, "blocked", tx.now)
+    return false
+  end
+  return true
+end
+
 -- This is `batch:take` (see scheduling/selection.lua).
 local function take(batch, lane, ids, count)
   local sums, claimed, used = counters.of(lane.queue), 0, 0
@@ -186,6 +202,10 @@ local function take(batch, lane, ids, count)
     end
     used = used + 1
     local is_ready = task.lane == lane.id and (task.state or "ready") == "ready"
+    if is_ready and task.sequence and not task.turn then
+      is_ready = start_in_sequence(tasks.load(id))
+      task = tasks.peek(id)
+    end
     if
       is_ready
       and (not (task.expires_at or task.unique_until) or start_first(tasks.load(id)))

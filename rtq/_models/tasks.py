@@ -113,6 +113,8 @@ class Wait:
     rate, budget, turn, tenant, no_worker or slot. `subject` is the parent, resource, queue, tenant,
     handler or worker concerned.
     A suspended handler waits for a task, a signal, a sleep or a question, by its id or name.
+    One that is in line waits for its `sequence`. Then `tasks` has the task that has the turn, and
+    the one just ahead if that is another.
     One that is held waits for a `fix`, whose `subject` is the cause and `text` the problem.
     So does a ready task if all live builds are held for its handler; `subject` is then a breaker.
     One that has lost two workers may wait for `isolation`: a worker that runs no other such task.
@@ -203,6 +205,7 @@ class TaskInfo:
     """Who submitted it from the CLI, the console or MCP."""
     discarded: bool = False
     """Its spawner was retried from the step that spawned it, or an earlier one."""
+    sequence: str | None = None
     undoes: str | None = None
     """If it is an undo: the task whose step it undoes."""
     undoing: str | None = None
@@ -263,7 +266,14 @@ class Step:
 
 @dataclass(frozen=True, kw_only=True)
 class StreamEntry:
-    """`kind` is emit, output, attempt (one began) or gap (entries here are no longer stored)."""
+    """One entry of a task's stream. Its `kind` says what its `value` is:
+
+    emit, output   what the handler emitted; text that it printed
+    question       a dict with the question's `id`, `text`, `about` and `until`
+    answer         a dict with that `id`, `approved` and `note`
+    attempt        an attempt began. The earlier entries after this cursor no longer count.
+    gap            None. Entries here are no longer stored.
+    """
 
     cursor: int
     """Pass it as `after` to go on from here."""

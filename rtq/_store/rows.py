@@ -212,6 +212,7 @@ def task_info(row: Row) -> TaskInfo:
         spawner=record.get("spawner"),
         submitted_by=record.get("submitted_by"),
         tenant=record.get("tenant"),
+        sequence=record.get("sequence"),
         weights={name: int(n) for name, n in pairs(record.get("weights", "").split()).items()},
         headers=json.loads(record.get("headers", "{}")),
         expires_at=time_or_none(record.get("expires_at")),

@@ -7,6 +7,7 @@ import heapq
 import math
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import islice
 from typing import Any, NamedTuple
@@ -14,10 +15,14 @@ from typing import Any, NamedTuple
 from rtq._codec import values
 from rtq._connections.ops import AwaitEnd, Op, Script, split_row
 from rtq._core import units
+from rtq._core.errors import TaskNotFound
 from rtq._models.tasks import StreamEntry
 from rtq._store import tasks
+from rtq._store.rows import time_or_none
+from rtq._store.step_rows import StepRow
 
 CURSORS_PER_ATTEMPT = 2**32
+_PARTS = ("rows", "printed", "marks")
 _SILENCE_SECONDS = 2.0
 _Decoder = codecs.getincrementaldecoder("utf-8")
 
@@ -52,6 +57,14 @@ def _writes_in(rows: Iterable[bytes]) -> Iterator[_Write]:
             yield _Write(cursor, count, kind, at_ms, body[end - length : end])
 
 
+def _question_or_answer(kind: str, row: StepRow) -> dict[str, Any]:
+    step, id = row.info(), f"q{row.number}"
+    if kind == "answer":
+        return {"id": id, "approved": step.result.approved, "note": step.result.note}
+    until = time_or_none(row.fields.get("ends_at"))
+    return {"id": id, "text": step.name, "about": step.about, "until": until}
+
+
 class Follower:
     """Reads a stream's entries after a cursor. Run `next_entries` until `done`."""
 
@@ -84,6 +97,10 @@ class Follower:
         return entries
 
     @property
+    def cursor(self) -> int:
+        return self._cursor
+
+    @property
     def _attempt(self) -> int:
         return self._cursor // CURSORS_PER_ATTEMPT
 
@@ -95,19 +112,24 @@ class Follower:
             reply = yield from tasks.look_up(
                 self._id, Script("read_stream", [self._id, self._cursor])
             )
-            if reply["attempt"] > max(self._starts, default=self._attempt):
-                attempts = (yield from tasks.info(self._id)).attempts
-                self._starts = {each.number: each.started_at for each in attempts}
-            entries += islice(self._entries_in(reply), most)
+            entries += yield from self.entries_of_page(reply, most)
             self.has_more = "more" in reply
             if not self.has_more:
                 self.done = "finished" in reply
                 break
         return entries
 
+    def entries_of_page(self, page: dict[str, Any], most: int | None) -> Op[list[StreamEntry]]:
+        """`page` is as lua/storage/stream_pages.lua gives it."""
+        if page["attempt"] > max(self._starts, default=self._attempt):
+            with suppress(TaskNotFound):  # It has been erased since the page was read.
+                attempts = (yield from tasks.info(self._id)).attempts
+                self._starts = {each.number: each.started_at for each in attempts}
+        return [*islice(self._entries_in(page), most)]
+
     def _entries_in(self, reply: dict[str, Any]) -> Iterator[StreamEntry]:
         trimmed = reply.get("trimmed", 0)
-        for write in heapq.merge(_writes_in(reply["rows"]), _writes_in(reply["printed"])):
+        for write in heapq.merge(*(_writes_in(reply[part]) for part in _PARTS)):
             if write.cursor > reply.get("more", math.inf):
                 return
             if write.cursor > self._cursor:  # A packed row may begin before the cursor.
@@ -123,13 +145,14 @@ class Follower:
         at = at or datetime.now(UTC)
         return StreamEntry(cursor=cursor, attempt=self._attempt, kind=kind, value=value, at=at)
 
-    def _starts_up_to(self, attempt: int) -> Iterator[StreamEntry]:
-        """An entry for the start of each attempt. These are made here and not stored, so that a
-        task which emits nothing has no stream in Redis."""
+    def _starts_up_to(self, attempt: int, kept: int | None = None) -> Iterator[StreamEntry]:
+        """An entry for the start of each attempt. These are made here, so that a task which emits
+        nothing has no stream in Redis. The last voids the entries after `kept`, if that is given."""
         for number in range(self._attempt + 1, attempt + 1):
             self._decoder.reset()
             cursor = number * CURSORS_PER_ATTEMPT
-            yield self._entry(cursor, "attempt", None, self._starts.get(number))
+            counts_to = kept if kept is not None and number == attempt else self._cursor
+            yield self._entry(cursor, "attempt", counts_to, self._starts.get(number))
 
     def _gap_up_to(self, cursor: int) -> Iterator[StreamEntry]:
         if cursor > self._cursor and not self._is_in_gap:
@@ -138,6 +161,9 @@ class Follower:
 
     def _entries_of(self, write: _Write) -> Iterator[StreamEntry]:
         last, at = write.cursor, units.from_ms(write.at_ms)
+        if write.kind == "attempt":
+            yield from self._starts_up_to(last // CURSORS_PER_ATTEMPT, int(write.body))
+            return
         first = last - write.entries + 1
         yield from self._starts_up_to(last // CURSORS_PER_ATTEMPT)
         yield from self._gap_up_to(first - 1)
@@ -145,6 +171,9 @@ class Follower:
             for cursor, value in enumerate(values.decode_all(write.body), first):
                 if cursor > self._cursor:
                     yield self._entry(cursor, "emit", value, at)
+        elif write.kind in ("question", "answer"):
+            value = _question_or_answer(write.kind, StepRow.of(write.body))
+            yield self._entry(last, write.kind, value, at)
         elif write.kind == "output" and write.body:
             if write.lacks_start and not self._is_in_gap:
                 yield self._entry(self._cursor, "gap", None, at)

@@ -25,9 +25,9 @@ def test_a_stream_has_what_each_attempt_emitted_printed_and_logged(app, sandbox)
     task = agent.enqueue()
     sandbox.drain()
     everything = [
-        *[(1, "attempt", None), (1, "emit", {"attempt": 1}), (1, "output", "é\n")],
+        *[(1, "attempt", 0), (1, "emit", {"attempt": 1}), (1, "output", "é\n")],
         (1, "output", "WARNING agent: 3 left\n"),
-        *[(2, "attempt", None), (2, "emit", {"attempt": 2}), (2, "emit", None)],
+        *[(2, "attempt", 2**32), (2, "emit", {"attempt": 2}), (2, "emit", None)],
     ]
     assert seen(task) == everything
     for position, entry in enumerate(task.stream(), 1):
@@ -40,7 +40,7 @@ def test_a_stream_has_what_each_attempt_emitted_printed_and_logged(app, sandbox)
 def test_a_silent_task_stores_no_stream(app, sandbox):
     task = app.task(name="job", capture_output=False)(lambda: print("secret")).enqueue()
     sandbox.drain()
-    assert seen(task) == [(1, "attempt", None)]
+    assert seen(task) == [(1, "attempt", 0)]
     assert audit.keys(sandbox._link, "stream*") | audit.keys(sandbox._link, "output*") == set()
 
 

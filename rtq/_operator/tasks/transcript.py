@@ -30,7 +30,7 @@ class Passage:
     """Stream entries that read as one text, such as the tokens of a model's paragraph."""
 
     kind: str
-    """That of its entries: emit, output, attempt or gap."""
+    """That of its entries: emit, output, question, answer, attempt or gap."""
     attempt: int
     at: datetime
     text: str = ""
@@ -78,13 +78,18 @@ def entry_text(entry: StreamEntry) -> str:
         return "[some entries are no longer stored]\n"
     if entry.kind == "attempt":
         return f"--- attempt {entry.attempt} ---\n" if entry.attempt > 1 else ""
+    if entry.kind == "question":
+        return f"[question {entry.value['id']}: {entry.value['text']}]\n"
+    if entry.kind == "answer":
+        verdict, note = "approved" if entry.value["approved"] else "rejected", entry.value["note"]
+        return f"[{entry.value['id']} was {verdict}{f': {note}' if note else ''}]\n"
     if isinstance(entry.value, str):
         return entry.value
     return to_json(entry.value, ascii_only=False) + "\n"
 
 
 def _shown(passage: Passage) -> str:
-    return plain(masked(passage.text) if passage.kind == "emit" else passage.text)
+    return plain(passage.text if passage.kind == "output" else masked(passage.text))
 
 
 class MaskingFollower(streams.Follower):
@@ -92,7 +97,7 @@ class MaskingFollower(streams.Follower):
 
     def read(self, most: int | None = None) -> Op[list[StreamEntry]]:
         return [
-            replace(entry, value=masked(entry.value)) if entry.kind == "emit" else entry
+            entry if entry.kind == "output" else replace(entry, value=masked(entry.value))
             for entry in (yield from super().read(most))
         ]
 
