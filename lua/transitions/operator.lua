@@ -57,10 +57,12 @@ function operator.reject(task, options)
 end
 
 -- Refusals: "wrong_state", state | "stopped", if it had failed but was still finishing its steps |
--- "not_held_for", the `cause` that it was to be held for
+-- "not_held_for", the `cause` that it was to be held for | "is_undo", the task that it undoes
 function operator.cancel(task, options)
   if options.cause and not (task.index == "held" and task.fix_cause == options.cause) then
     return "not_held_for", options.cause
+  elseif options.spares_undos and task.undoes then
+    return "is_undo", task.undoes
   elseif not tasks.FINISHED[task.state] then
     history.add_note(task, "cancel", options.by)
     finish.cancel(task)
@@ -150,8 +152,8 @@ local function apply_to(id, action, options)
 end
 
 -- Apply an action to those of `ids[from]` on. `lines` may have `by`, `to_runs`, `budget`,
--- `from_step`, `choice`, `cause` and `question`; `seen_at` and `states:ID` (see staleness.lua); and
--- `announce`, the size of a request that has no event yet.
+-- `from_step`, `choice`, `cause`, `question` and `spares_undos`; `seen_at` and `states:ID` (see
+-- staleness.lua); and `announce`, the size of a request that has no event yet.
 --
 -- Returns a line for each: "ok", "not_found", or the refusal and its subject. A last line of
 -- "announced" says that the request now has its event.

@@ -50,6 +50,9 @@ def _facts(info: TaskInfo, why: Explanation | None, now: datetime) -> Iterator[t
     yield "run", info.run_id
     yield "spawner", info.spawner
     yield "follows up", info.origin
+    yield "undoes a step of", info.undoes
+    if info.undos_left and not info.finished_at:
+        yield "undos", f"{info.undos_left:,}, if it fails or is cancelled"
     yield (
         "bounds",
         f"{info.failures} of {info.max_failures} failures, "
@@ -144,7 +147,12 @@ def _show_task(link: Link, id: str, now: datetime, as_json: bool) -> None:
         more = {"steps": [row.info() for row in rows], "signals": [s._asdict() for s in signals]}
         output.print_json(vars(info) | more)
         return
-    why = link.run(explain(info, now)) if info.waiting_on or info.needs_from_step else None
+    is_undoing = info.finished_at and info.undos_left
+    why = (
+        link.run(explain(info, now))
+        if info.waiting_on or info.needs_from_step or is_undoing
+        else None
+    )
     facts = [(text(name, "dim"), value) for name, value in _facts(info, why, now) if value]
     parts: list[RenderableType] = [text(f"Task {info.id}", "bold"), output.table(["", "~"], facts)]
     if info.attempts or info.actions:

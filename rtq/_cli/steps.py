@@ -10,6 +10,7 @@ from rich.console import RenderableType
 from rtq._cli import output
 from rtq._core.units import format_duration
 from rtq._models.tasks import Step
+from rtq._operator.explaining.explain_undos import undo_note
 from rtq._operator.tasks.queries import StoredStep
 from rtq._operator.tasks.summaries import step_result, was_cancelled
 from rtq._wording.words import one_line, relative, spending, value_text
@@ -18,13 +19,15 @@ _FIRST, _LAST = 5, 25
 
 
 def _outcome(step: Step, finished_at: datetime | None) -> object:
+    if step.in_doubt:
+        return output.text("in doubt: it was cut short", "red")
     if was_cancelled(step):
         return output.text("cancelled by the handler", "dim")
     if step.error:
         return output.text(one_line(step.error, 80), "red")
     if not step.ended_at:
         return output.text("never ended" if finished_at else "open", "yellow")
-    return step_result(step)
+    return output.line(step_result(step), output.text(undo_note(step), "dim"))
 
 
 def _name(step: Step) -> object:

@@ -80,6 +80,7 @@ def _refusal(action: str, id: str, code: str, subject: str = "") -> Error:
         f"retry is not safe; choose where it starts again with `{from_step}`",
         "state_changed": "has stored steps, and its sequence's state has changed since they ran, "
         f"so a plain retry is not safe; enqueue it anew, or use `{from_step}`",
+        "is_undo": f"undoes a step of task {subject}; to cancel it, name it or its handler",
         "undoing": f"is undoing its steps, at task {subject}; once the last undo has ended, choose "
         f"where it starts again with `{from_step}`",
         "undone": f"has undone its steps from number {subject} on, so it cannot go on from their "
@@ -177,9 +178,15 @@ def one(op: Op[Refusals]) -> Op[None]:
         raise refusal
 
 
-def cancel(ids: Sequence[str], cause: str | None = None, **manner: Unpack[Manner]) -> Op[Refusals]:
+def cancel(
+    ids: Sequence[str],
+    cause: str | None = None,
+    spares_undos: bool = False,
+    **manner: Unpack[Manner],
+) -> Op[Refusals]:
     """With a `cause`, a task is refused unless it is still held for that cause."""
-    return _Request("cancel", len(ids), manner).apply(ids, cause=cause)
+    request = _Request("cancel", len(ids), manner)
+    return request.apply(ids, cause=cause, spares_undos=1 if spares_undos else None)
 
 
 def cancel_reach(relation: str, ids: Sequence[str], since: int | None) -> Op[list[str]]:

@@ -19,6 +19,8 @@ from tests.model import blame_machine, machine, mutations, retention_model, scen
 from tests.model.admission_machine import AdmissionMachine
 from tests.model.hold_machine import HoldMachine
 from tests.model.queue_machine import QueueMachine
+from tests.model.step_machine import StepMachine
+from tests.model.step_mutations import STEPS
 from tests.support.servers import Server
 
 EXAMPLES = 300
@@ -29,6 +31,7 @@ EXPLORERS = {
     "blame": blame_machine.explore,
     "holds": partial(machine.explore, HoldMachine),
     "retention": retention_model.explore,
+    "steps": partial(machine.explore, StepMachine),
 }
 MUTANTS = {
     "queue": mutations.QUEUE,
@@ -37,6 +40,7 @@ MUTANTS = {
     "blame": mutations.BLAME,
     "holds": mutations.HOLDS,
     "retention": mutations.RETENTION,
+    "steps": STEPS,
 }
 
 

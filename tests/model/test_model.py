@@ -13,6 +13,7 @@ from tests.model.mutants import EXPLORERS, MUTANTS
     [
         *[("queue", 30), ("agents", 15), ("admission", 15), ("blame", 20), ("holds", 20)],
         ("retention", 4),
+        ("steps", 12),
     ],
 )
 def test_the_scripts_agree_with_the_model(server, part, examples):

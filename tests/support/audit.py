@@ -106,6 +106,7 @@ def assert_keys_agree(link):
     assert_sequences_match(link, records, every)
     assert_nothing_is_half_done(link, records)
     assert_sizes_match(link, records)
+    assert_undos_match(link, records, named("undos"))
     assert_schedules_match(link, every)
 
     running = {id: r for id, r in records.items() if r.get("index") == "running"}
@@ -297,6 +298,23 @@ def assert_schedules_match(link, every):
         assert {entry for entry in listed if entry.split()[0] not in in_code} == expected
 
 
+def assert_undos_match(link, records, owing):
+    """Each task's undos are counted, and no task that has stopped waits for nothing."""
+    assert owing == {id for id, r in records.items() if "undo_count" in r}
+    for id in owing:
+        positions = range(1, int(records[id]["undo_count"]) + 1)
+        assert fields(link, f"undos:{id}").keys() == set(map(str, positions))
+    is_settled = not members(link, "backlogs")
+    for record in records.values():
+        assert ("undo_count" in record) == ("undo_bytes" in record), record
+        assert "guarded_steps" not in record or "running_tries" in record, record
+        if record.keys() & {"undo_count", "undoing"}:
+            assert "awaits_rest" in record, record
+        has_stopped = record["state"] in FINISHED and record["index"] != "running"
+        if is_settled and has_stopped and "awaits_rest" in record:
+            assert "awaits_rest" in records[record["undoing"]], record
+
+
 def assert_nothing_is_half_done(link, records):
     if members(link, "backlogs"):
         return
@@ -353,17 +371,27 @@ def assert_summaries_match(link, every):
     )
 
 
+def cancel_all(link):
+    """A cancel can enqueue an undo, which is cancelled in its turn."""
+    seen = set()
+    while new := keys(link, "task:*") - seen:
+        link.run(actions.cancel([key.removeprefix("task:") for key in new]))
+        seen |= new
+
+
 def assert_no_leak(link):
     """Cancel everything and let time pass: nothing of any task, worker or resource may remain."""
-    link.run(actions.cancel([key.removeprefix("task:") for key in keys(link, "task:*")]))
+    cancel_all(link)
     for key in members(link, "sequences"):  # A state stays until it is deleted.
         if f"sequence_state:{key}" in keys(link, "sequence_state:*"):
             link.run(sequences.delete(key, None))
     link.run(work.reap(0, 1e9))
-    for _ in range(2):  # Reaping can start a breaker's memory anew.
+    for is_first in True, False:  # Reaping can start a breaker's memory anew.
         link.run(clock.advance(link.prefix, 400 * 86_400_000))
         while link.run(work.reap(2**50, 1e9)).next_in == 0:
             pass
+        if is_first:  # The end of an attempt can enqueue an undo.
+            cancel_all(link)
         while link.run(work.tidy()):
             pass
     declared = {f"declared:{id}" for id in fields(link, "declarations")}

@@ -13,7 +13,8 @@ from rtq._connections.ops import Op
 from rtq._core import units
 from rtq._mcp.answers import PAGE_CHARS, Cursor, TaskId, Untrusted
 from rtq._mcp.tool import Request, tool
-from rtq._models.tasks import Step, StreamEntry, TaskInfo
+from rtq._models.tasks import IN_DOUBT, Step, StreamEntry, TaskInfo
+from rtq._operator.explaining.explain_undos import undo_note
 from rtq._operator.tasks import excerpts, queries
 from rtq._operator.tasks.summaries import step_result
 from rtq._operator.tasks.transcript import MaskingFollower, Transcript, entry_text, plain
@@ -113,6 +114,7 @@ def _last_page_of(entries: list[StreamEntry]) -> list[StreamEntry]:
 def _step_line(step: Step) -> str:
     cost = f", cost {step.cost:.15g}" if step.cost else ""
     outcome = one_line(step.error, 80) or (step_result(step) if step.ended_at else "not ended")
+    outcome = f"in doubt: {IN_DOUBT}" if step.in_doubt else outcome + undo_note(step)
     return f"{step.number}. {step.kind} {one_line(step.name, 60)}{cost}: {outcome}\n"
 
 

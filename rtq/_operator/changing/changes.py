@@ -51,6 +51,8 @@ class Targets:
     """The cause that each task was held for when a person saw it. It must still have that cause."""
     left_out: int = 0
     """Held tasks that a filter found, and to which a choice does not apply."""
+    spares_undos: bool = False
+    """A filter found them that names no handler, so a cancel must leave out any undos."""
 
 
 @dataclass(frozen=True)
@@ -180,7 +182,9 @@ def retry(
 
 def cancel() -> Change:
     def act(chosen: Targets, manner: Manner) -> Op[Refusals]:
-        return _by_cause(chosen, lambda ids, cause: actions.cancel(ids, cause, **manner))
+        return _by_cause(
+            chosen, lambda ids, cause: actions.cancel(ids, cause, chosen.spares_undos, **manner)
+        )
 
     return Change("cancel", UNFINISHED, act, children_first=True)
 
@@ -276,7 +280,7 @@ def find(change: Change, selection: Selection, on_progress: OnProgress = _ignore
         on_progress(len(page))
     found.sort(key=lambda each: each[0])
     ids = _in_order(change, {id: above for _, id, above in found})
-    return Targets(ids, kinds, questions, causes, left_out)
+    return Targets(ids, kinds, questions, causes, left_out, spares_undos=not selection.name)
 
 
 def cancel_reach(

@@ -12,7 +12,7 @@ from rtq._core.errors import TaskNotFound
 from rtq._core.text import clip, plural
 from rtq._models.tasks import Attempt, Outcome, Reason, RunInfo, State, TaskInfo
 from rtq._operator.advice import Advice, NextStep, step
-from rtq._operator.explaining import explain_limit
+from rtq._operator.explaining import explain_limit, explain_undos
 from rtq._operator.explaining.explain_wait import deadline, explain_wait
 from rtq._operator.tasks import holds, queries, waits
 from rtq._operator.tasks.holds import HeldTask
@@ -105,6 +105,8 @@ class _Explainer:
         else:  # Suggest answering its own question or signal before helping another task.
             yield from self._own_waits(info)
             yield from self._other_tasks(info)
+        if info.undoes:
+            self._say(f"It undoes a step of task {info.undoes}.")
         if info.expires_at and not (info.attempts or info.finished_at):
             self._say(f"Unless it starts first, it expires {self._when(info.expires_at)}.")
         self.steps.append(step("show" if info.finished_at else "wait", id=info.id))
@@ -136,6 +138,10 @@ class _Explainer:
 
     def _unsuccessful(self, info: TaskInfo) -> Op[None]:
         back = yield from revival.of(info.id)
+        about_steps = yield from explain_undos.undos(info)
+        if info.attempts:
+            about_steps += yield from explain_undos.unrepeatable(info)
+        self.steps += (each.next for each in about_steps if each.next)
         if obstacle := _lasting_obstacle(back):
             self.steps += filter(None, [obstacle.next])
         elif info.needs_from_step:
@@ -146,10 +152,11 @@ class _Explainer:
             yield from self._dependency_failed(info)
         else:
             yield from self._failed(info)
+        self.lines += (Sentence(each.words) for each in about_steps)
         if obstacle:
             self._say(obstacle.words)
-        elif info.needs_from_step:
-            self.lines += map(Sentence, (yield from _why_from_step(info)))
+        elif info.needs_from_step and not info.undoing:
+            self.lines += map(Sentence, (yield from _why_from_step(info, back)))
         if not obstacle or obstacle.next:
             self.steps.append(step("retry", id=info.id))
 
@@ -238,15 +245,22 @@ def _attempts_to_show(info: TaskInfo) -> list[Attempt]:
     return sorted(ranked[-_ATTEMPTS_SHOWN:], key=lambda each: each.number)
 
 
-def _why_from_step(info: TaskInfo) -> Op[list[str]]:
+def _why_from_step(info: TaskInfo, back: revival.Revival) -> Op[list[str]]:
     rows, earlier, _ = yield from excerpts.last_steps(info.id, _STEPS_NAMED)
     names = ", ".join(f"{row.number} {step_label(row)}" for row in rows)
+    listed = f"Its {'last ' if earlier else ''}steps, by number: {names}."
+    if back.obstacle == "undone":
+        return [
+            "Its undos have ended. A plain retry is refused, because it would go on from the "
+            f"results of undone steps. Retry it from step {back.subject}, or from an earlier one.",
+            listed,
+        ]
     return [
         "Its handler caught a failure and then completed a step, such as a refund. A plain retry "
         "is refused, because it would go on as if that step had never run.",
         "Retry it from the first step that has to be done again. That step and all after it are "
         "forgotten, and run again.",
-        f"Its {'last ' if earlier else ''}steps, by number: {names}.",
+        listed,
     ]
 
 

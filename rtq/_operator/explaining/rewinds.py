@@ -35,10 +35,12 @@ class Rewind(NamedTuple):
         discarded = (
             f" It discards {plural(len(self.subtasks), 'subtask')}." if self.subtasks else ""
         )
+        once = [step_label(step.row) for step in self.steps if "once" in step.row.fields]
+        repeated = f" Despite once=True, it starts {once[0]} again." if once else ""
         cost = f"That work cost {self.cost:,.15g}." if self.cost else "That work recorded no cost."
         return (
             f"From step {first.number}, task {self.id} does {plural(len(self.steps), 'step')} "
-            f"again: {listed}.{discarded} {cost}"
+            f"again: {listed}.{discarded}{repeated} {cost}"
         )
 
 

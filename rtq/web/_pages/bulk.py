@@ -70,6 +70,7 @@ def _apply(visit: Visit, intent: Intent, *, dry_run: bool = False) -> Result:
     verb, wanted = _asked(visit)
     change = _change(visit, verb)
     targets = visit.run(changes.named(change, intent.states))
+    targets = replace(targets, spares_undos=not wanted.name)
     if isinstance(wanted.held, str):
         targets = replace(targets, causes=dict.fromkeys(targets.ids, wanted.held))
     return visit.run(changes.apply(change, targets, visit.person, intent=intent, dry_run=dry_run))
