@@ -24,6 +24,8 @@ class Report(NamedTuple):
     fields: str = ""
     """What lua/transitions/end_attempt.lua reads for this outcome."""
     followups: Sequence[Sequence[Any]] = ()
+    state: bytes | None = None
+    """What a completed attempt has saved for its sequence."""
 
     @property
     def error(self) -> str:

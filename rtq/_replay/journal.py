@@ -348,6 +348,9 @@ class Journal:
     def _result(
         self, entry: Entry, value: bytes, fields: dict[str, Any], ending: str | None, **more: Any
     ) -> writes.StoreResult:
+        is_completed_step = entry.kind == "step" and "failed" not in fields
+        if self.effects.emits_before_steps is not None and is_completed_step:
+            fields = fields | {"emits": None if self.is_concurrent else self.effects.emit_count}
         return writes.StoreResult(
             entry.row_key, entry.lines(self.build, **fields), value, ending, **more
         )

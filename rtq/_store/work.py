@@ -43,7 +43,7 @@ class Claim(NamedTuple):
     """The fields in `_DETAILS` that the task has, for its `Context`."""
 
 
-_DETAILS = (b"run", b"tenant", b"headers", b"max_failures")
+_DETAILS = (b"run", b"tenant", b"headers", b"max_failures", b"sequence")
 
 
 class Update(NamedTuple):
@@ -212,7 +212,11 @@ def exchange(
     for claim, report in ended:
         is_plain = report.outcome == "completed" and not report.fields
         fields = "" if is_plain else f"outcome {report.outcome}\n{report.fields}"
-        args += claim.id, claim.token, report.value, fields
+        if report.state is None:
+            args += claim.id, claim.token, report.value, fields
+        else:
+            fields = f"outcome {report.outcome}\nstate_bytes {len(report.state)}\n{report.fields}"
+            args += claim.id, claim.token, report.value + report.state, fields
     reply = pairs((yield Script("exchange", args)))
     token = text(reply.get("token") or b"")
     return Exchanged(

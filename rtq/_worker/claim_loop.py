@@ -34,7 +34,7 @@ _Ending: TypeAlias = tuple[ClaimedAttempt, Report]
 
 
 def _size(ending: _Ending) -> int:
-    return len(ending[1].value)
+    return len(ending[1].value) + len(ending[1].state or b"")
 
 
 def _log_ending(attempt: ClaimedAttempt, report: Report, result: str) -> None:
@@ -158,7 +158,7 @@ class ClaimLoop:
         endings, size = [], 0
         for ending in itertools.islice(self._attempts.unreported_ends, SLICE):
             endings.append(ending)
-            if (size := size + len(ending[1].value)) > SLICE_BYTES:
+            if (size := size + _size(ending)) > SLICE_BYTES:
                 break
         return endings
 
