@@ -62,7 +62,7 @@ return entry_point.write(function(args)
     end
     local refusal = actions[action](id, schedule, options)
     if not refusal then
-      events.emit("schedule_" .. PAST[action], id, { by = options.by })
+      events.emit("schedule_" .. PAST[action], id, { by = options.by, tenant = schedule.tenant })
     end
     return refusal or "ok", not refusal
   end)

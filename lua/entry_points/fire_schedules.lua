@@ -26,7 +26,7 @@ local function fire(id, schedule, tick, call)
   if run_schedule(schedule, call) then
     counters.add(sums, "ticks fired", 1)
   else
-    events.emit("tick_skipped", id, { task = schedule.last_task })
+    events.emit("tick_skipped", id, { task = schedule.last_task, tenant = schedule.tenant })
     counters.add(sums, "ticks skipped", 1)
   end
 end

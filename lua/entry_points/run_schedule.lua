@@ -23,7 +23,8 @@ return entry_point.grow(function(args)
       return "unfinished " .. schedule.last_task
     end
     schedules.save(name, schedule)
-    events.emit("schedule_triggered", name, { task = schedule.last_task, by = options.by })
+    local details = { task = schedule.last_task, by = options.by, tenant = schedule.tenant }
+    events.emit("schedule_triggered", name, details)
     return "ok " .. schedule.last_task, true
   end)
 end)

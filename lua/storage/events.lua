@@ -22,7 +22,7 @@ end
 
 function events.about_task(kind, task, details)
   local lane, fields = names.lanes[task.lane], details or {}
-  fields.queue, fields.name = lane.queue, lane.handler
+  fields.queue, fields.name, fields.tenant = lane.queue, lane.handler, task.tenant
   events.emit(kind, task.id, fields)
 end
 

@@ -9,7 +9,8 @@ local RELEASED_MS = 5 * 60 * 1000
 -- The longest that a sender may take. Far below RELEASED_MS, as a new primary's clock may differ.
 local MAX_SENDING_MS = 60 * 1000
 
-local receipts = {}
+-- `ERASED` stands for the id of a task that was erased with its tenant.
+local receipts = { ERASED = "erased" }
 
 function receipts.task_of(key)
   return strings.get_expiring("receipt", key)

@@ -17,7 +17,7 @@ from typing import (
     overload,
 )
 
-from rtq._api import hooks
+from rtq._api import current, hooks
 from rtq._api.actor import actor
 from rtq._api.breaker import Breaker
 from rtq._api.client import Client
@@ -34,6 +34,7 @@ from rtq._calls.parameters import Parameters
 from rtq._calls.published import encode_by_name
 from rtq._connections.ops import Op
 from rtq._core import units
+from rtq._core.errors import InvalidState
 from rtq._core.units import Duration, Moment
 from rtq._declarations.matchers import Matchers
 from rtq._declarations.resources import DEFAULT_THRESHOLD, Limits, Probe, Resource
@@ -349,6 +350,25 @@ class App:
         while not listing.done:
             for info, _ in await self._client.link.arun(listing.next_page()):
                 yield info
+
+    def erase(self, *, tenant: str, timeout: Duration | None = "10m") -> dict[str, int]:
+        """Cancel and remove all of a tenant's tasks, sequences, schedules and blobs, for good.
+
+        Returns how many of each were removed. This waits for attempts to stop and undos to end,
+        and raises the built-in `TimeoutError` if they have not by `timeout`. After any error,
+        call it again.
+        """
+        return self._client.link.run(self._erase(tenant, timeout))
+
+    async def aerase(self, *, tenant: str, timeout: Duration | None = "10m") -> dict[str, int]:
+        return await self._client.link.arun(self._erase(tenant, timeout))
+
+    def _erase(self, tenant: str, timeout: Duration | None) -> Op[dict[str, int]]:
+        from rtq._store.erasure import Erasure
+
+        if (execution := current.find()) and execution.tenant == tenant:
+            raise InvalidState("a task cannot erase its own tenant; enqueue it with tenant=None")
+        return Erasure(self._client.link.prefix, tenant, actor(), timeout).run()
 
     def counts(self) -> dict[str, int]:
         """How many tasks are in each state."""

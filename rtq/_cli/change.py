@@ -83,7 +83,7 @@ def _question(link: Link, change: Change, chosen: Targets) -> str:
     return f"{change.verb.capitalize()} {which}{_HOW[change.choice]}?"
 
 
-def _confirm(question: str) -> bool:
+def confirm(question: str) -> bool:
     try:
         return click.confirm(question, err=True)
     except click.Abort:
@@ -138,7 +138,7 @@ def carry_out(
     must_ask = bool(chosen.ids) and not ids
     if change.from_step is not None and _show_rewinds(link, chosen.ids, change.from_step):
         must_ask |= sys.stdin.isatty()  # A script that names its tasks is never asked.
-    if must_ask and not (yes or dry_run or _confirm(_question(link, change, chosen))):
+    if must_ask and not (yes or dry_run or confirm(_question(link, change, chosen))):
         sys.exit(1)
     report(_apply(link, change, chosen, dry_run), as_json)
 

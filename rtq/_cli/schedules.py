@@ -15,7 +15,7 @@ from rtq._connections.link import Link
 from rtq._declarations.schedules import Schedule
 from rtq._models.schedules import ScheduleInfo
 from rtq._operator.fleet import schedules as stored
-from rtq._store.schedules import Change
+from rtq._operator.fleet.schedules import Change
 from rtq._wording.words import stamp
 
 _SHOWN = 100

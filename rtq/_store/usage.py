@@ -99,6 +99,15 @@ def read(
     return rows
 
 
+def _as_part(tenant: str) -> re.Pattern[str]:
+    return re.compile(rf"(?<![^:/]){re.escape(tenant)}(?![^:/])")
+
+
+def is_named_for(tenant: str, resource: str) -> bool:
+    """As `tenant:acme` is for the tenant `acme`."""
+    return bool(_as_part(tenant).search(resource))
+
+
 def forget_tenant(tenant: str) -> Op[None]:
     """Move a tenant's usage to the tenant `ERASED`, so that totals stay as they were.
 
@@ -112,7 +121,7 @@ def forget_tenant(tenant: str) -> Op[None]:
     )
     known = {name for each in entries for name in each.resources}
     known.update((yield from overrides.read()))
-    part = re.compile(rf"(?<![^:/]){re.escape(tenant)}(?![^:/])")
+    part = _as_part(tenant)
     renamed = {name: part.sub(ERASED, name) for name in known - shared if part.search(name)}
     # The resources go first, because a repeat could not find their names in usage any more.
     for names in chunks(sorted(renamed)):

@@ -39,7 +39,7 @@ class ScheduleList(BaseModel):
 
 def _listed(info: ScheduleInfo) -> ListedSchedule:
     overdue = schedules.why_overdue(info) if info.overdue else None
-    return ListedSchedule(**vars(info) | {"overdue": overdue})
+    return ListedSchedule.model_validate(vars(info) | {"overdue": overdue})
 
 
 @tool("reads")

@@ -1,4 +1,4 @@
-"""Signalling a task, pausing a queue, opening or resetting a breaker, and setting limits."""
+"""Signalling a task, pausing a queue, changing a breaker or limits, and erasing a tenant."""
 
 from __future__ import annotations
 
@@ -11,8 +11,10 @@ from rtq._core.errors import InvalidState, TaskNotFound
 from rtq._core.text import suggest
 from rtq._operator.changing.changes import Result
 from rtq._operator.fleet import handlers, resources, status
-from rtq._store import actions, fleet, overrides
+from rtq._store import actions, erasure, fleet, overrides
 from rtq._store.requests import Intent
+
+count_for_erasure = erasure.count
 
 
 class Applied(NamedTuple):
@@ -87,3 +89,7 @@ def set_limits(name: str, limits: Mapping[str, object], by: str) -> Op[Applied]:
         return Applied(True, f"Cleared the override of {name}.")
     hint = suggest(name, (yield from overrides.read()).keys() - {name})
     return Applied(False, f"{name} had no such override{hint or '.'}")
+
+
+def erase(prefix: str, tenant: str, by: str, timeout: float) -> Op[dict[str, int]]:
+    return erasure.Erasure(prefix, tenant, by, timeout).run()

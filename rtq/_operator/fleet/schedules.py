@@ -12,7 +12,7 @@ from rtq._models.tasks import TaskInfo
 from rtq._operator.tasks import queries
 from rtq._store import schedules as stored
 from rtq._store.requests import PAST, Intent, signature
-from rtq._store.schedules import Change
+from rtq._store.schedules import Change as Change
 
 get, page, run_now = stored.get, stored.page, stored.run_now
 
