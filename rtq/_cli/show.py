@@ -41,6 +41,7 @@ def _facts(info: TaskInfo, why: Explanation | None, now: datetime) -> Iterator[t
     yield "error", one_line(info.error, 1000)
     yield "queue", info.queue + (f", priority {info.priority}" if info.priority else "")
     yield "tenant", info.tenant
+    yield "sequence", info.sequence
     yield "headers", value_text(info.headers, 500) if info.headers else ""
     weights = {name: f" ({weight:,})" for name, weight in info.weights.items()}
     yield "needs", ", ".join(name + weights.get(name, "") for name in info.needs)

@@ -28,7 +28,19 @@ from rtq._wording.logs import log
 from rtq.web import _render, _wording
 from rtq.web._console import Console
 from rtq.web._links import own_path
-from rtq.web._pages import actions, bulk, fleet, overview, retry, run, submit, task, tasks, usage
+from rtq.web._pages import (
+    actions,
+    bulk,
+    fleet,
+    overview,
+    retry,
+    run,
+    sequences,
+    submit,
+    task,
+    tasks,
+    usage,
+)
 from rtq.web._visit import Visit
 
 _Page: TypeAlias = Callable[[Visit], Response]
@@ -44,6 +56,8 @@ _ROUTES: dict[str, _Page] = {
     "GET /stream": task.stream,
     "GET /retry": retry.page,
     "GET /run": run.page,
+    "GET /sequences": sequences.listing,
+    "GET /sequence": sequences.page,
     "GET /resources": fleet.resources,
     "GET /usage": usage.page,
     "GET /workers": fleet.workers,
@@ -61,6 +75,8 @@ _ROUTES: dict[str, _Page] = {
     "POST /task/send": actions.send,
     "POST /run/retry": actions.retry_run,
     "POST /run/cancel": actions.cancel_run,
+    "POST /sequence/cancel": sequences.cancel,
+    "POST /sequence/delete": sequences.delete,
     "POST /queue/pause": partial(actions.set_paused, paused=True),
     "POST /queue/resume": partial(actions.set_paused, paused=False),
     "POST /breaker/open": actions.open_breaker,

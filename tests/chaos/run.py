@@ -1,6 +1,6 @@
 """Run many tasks while workers, Redis and the network all fail, then audit: `make chaos`.
 
-Then do the same for deploys and failovers; see deploys.py.
+Then do the same for deploys and failovers; see deploys.py. conversations.py is for sequences.
 """
 
 import argparse
@@ -165,12 +165,16 @@ def run(folder, tasks, seed):
 
 
 if __name__ == "__main__":
+    from tests.chaos import conversations  # It imports this module.
+
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", type=int, default=50_000)
     parser.add_argument("--rounds", type=int, default=5, help="of deploys and failovers")
     parser.add_argument("--seed", type=int, default=1)
     options, began = parser.parse_args(), time.monotonic()
-    for part, size in ((run, options.tasks), (deploys.run, options.rounds)):
+    parts = [(run, options.tasks), (deploys.run, options.rounds)]
+    parts.append((conversations.run, options.rounds))
+    for part, size in parts:
         with tempfile.TemporaryDirectory() as scratch:
             for name, figure in part(Path(scratch), size, options.seed).items():
                 print(f"{name}: {figure}")

@@ -80,6 +80,7 @@ class Explained(BaseModel):
     state: str
     handler: str | None = None
     run: str | None = None
+    sequence: str | None = None
     reason: str | None = None
     question: str | None = Field(default=None, description="The id of the question that it asks.")
     root_cause: str | None = Field(
@@ -152,6 +153,7 @@ async def _of_task(request: Request, info: TaskInfo, now: datetime) -> Explained
         state=info.state,
         handler=info.name,
         run=info.run_id,
+        sequence=info.sequence,
         reason=info.reason,
         question=posed.subject if posed else None,
         root_cause=why.root_cause,

@@ -144,7 +144,7 @@ class _Explainer:
         self.steps += (each.next for each in about_steps if each.next)
         if obstacle := _lasting_obstacle(back):
             self.steps += filter(None, [obstacle.next])
-        elif info.needs_from_step:
+        elif info.needs_from_step or back.obstacle == "state_changed":
             self.steps.append(step("retry", id=info.id, from_step=None))
         if info.state == State.CANCELLED:
             yield from self._cancelled(info, back)
@@ -155,6 +155,11 @@ class _Explainer:
         self.lines += (Sentence(each.words) for each in about_steps)
         if obstacle:
             self._say(obstacle.words)
+        elif back.obstacle == "state_changed":
+            self._say(
+                "Its sequence's state has changed since its steps ran, so a plain retry is "
+                "refused. Enqueue it anew, or retry it from the first step that used the state."
+            )
         elif info.needs_from_step and not info.undoing:
             self.lines += map(Sentence, (yield from _why_from_step(info, back)))
         if not obstacle or obstacle.next:
@@ -208,9 +213,12 @@ class _Explainer:
             self.lines.append(Sentence(words, depth=1))
 
     def _other_tasks(self, info: TaskInfo) -> Op[None]:
-        awaited = waits.subjects(info, *waits.ON_TASKS)
-        if not awaited:
-            return
+        if awaited := waits.subjects(info, *waits.ON_TASKS):
+            self._name_awaited(info, awaited)
+        if waits.awaited_ids(info) and not self.root_cause:
+            yield from self._follow_waits(info)
+
+    def _name_awaited(self, info: TaskInfo, awaited: list[str]) -> None:
         more = " and perhaps more" if len(info.waiting_on) >= waits.MAX_LISTED else ""
         own = next((wait for wait in info.waiting_on if wait.kind == "task"), None)
         who, until = ("Its handler", deadline(own, self._now)) if own else ("It", "")
@@ -218,8 +226,8 @@ class _Explainer:
             self._say(f"Its handler is blocked in result() of {awaited[0]}, and keeps its slot.")
         else:
             self._say(f"{who} waits for {', '.join(awaited)}{more}.{until}")
-        if self.root_cause:
-            return
+
+    def _follow_waits(self, info: TaskInfo) -> Op[None]:
         root, circle = yield from waits.root_of(info)
         if circle:
             self.root_cause = root.id

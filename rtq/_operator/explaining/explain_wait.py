@@ -120,6 +120,10 @@ def _of_the_fleet(info: TaskInfo, wait: Wait, when: str) -> Advice:
         case "turn":
             words = f"The room in {subject} is kept for task {wait.tasks[0]}, which is ahead of it."
             return Advice(words, step("why", id=wait.tasks[0]))
+        case "sequence" if wait.tasks:
+            first, *between = wait.tasks
+            words = f"It waits in the sequence {subject}, where task {first} has the turn."
+            return Advice(words + "".join(f" Task {id} is just ahead of it." for id in between))
         case "tenant":
             whose = f"the tenant {subject}" if subject else "the tasks with no tenant"
             return Advice(f"Task {wait.tasks[0]} goes next, to give {whose} a fair share.")

@@ -9,7 +9,7 @@ from rtq._core import units
 from rtq._models.fleet import Event
 from rtq._store import fleet
 
-TOPICS = ("task", "run", "approval", "breaker", "limit", "queue", "worker", "schedule")
+TOPICS = ("task", "run", "sequence", "approval", "breaker", "limit", "queue", "worker", "schedule")
 
 _READ_AT_ONCE = 500
 # The topic of any other kind is its first word.

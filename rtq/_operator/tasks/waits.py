@@ -23,6 +23,12 @@ def subjects(info: TaskInfo, *kinds: str) -> list[str]:
     return sorted({wait.subject or "" for wait in info.waiting_on if wait.kind in kinds})
 
 
+def awaited_ids(info: TaskInfo) -> list[str]:
+    """The tasks that it waits for, including the one that has its sequence's turn."""
+    ahead = (id for wait in info.waiting_on if wait.kind == "sequence" for id in wait.tasks[:1])
+    return [*subjects(info, *ON_TASKS), *ahead]
+
+
 def question(info: TaskInfo) -> Wait | None:
     return next((wait for wait in info.waiting_on if wait.kind == "question"), None)
 
@@ -88,7 +94,7 @@ def _urgency(info: TaskInfo) -> int:
         return 0
     if subjects(info, "fix", "signal", "no_worker", "paused", "breaker"):
         return 1
-    return 2 if subjects(info, *ON_TASKS) else 3
+    return 2 if awaited_ids(info) else 3
 
 
 def root_of(info: TaskInfo) -> Op[tuple[TaskInfo, list[str]]]:
@@ -98,7 +104,7 @@ def root_of(info: TaskInfo) -> Op[tuple[TaskInfo, list[str]]]:
     """
     root, path, circle = info, {info.id: None}, list[str]()
     while len(path) < MAX_DEPTH and (root is info or not subjects(root, *_FROM_OUTSIDE)):
-        awaited = yield from tasks.infos(subjects(root, *ON_TASKS))
+        awaited = yield from tasks.infos(awaited_ids(root))
         if not awaited:
             break
         root = min(awaited, key=lambda each: (_urgency(each), each.enqueued_at))

@@ -69,6 +69,7 @@ def _page_about(event: Event, links: Links) -> str:
         "task": links.task(event.subject),
         "approval": links.task(event.subject),
         "run": links.run(event.subject),
+        "sequence": links.to("/sequence", key=event.subject),
         "breaker": links.to("/resources", name=event.subject),
         "limit": links.to("/config"),
         "queue": links.tasks(queue=event.subject),
