@@ -1,8 +1,9 @@
 -- Read what an attempt has printed.
 --
 -- Arguments: id, attempt, how many of its bytes the reader has seen
--- Reply: state; latest_attempt; running, while that is open; size, of the whole output; unseen, the
---   new bytes that are still stored; attempts, those with output. It is empty if there is no task.
+-- Reply: state; latest_attempt; running, while that is open; size, of the whole output; unseen,
+--   which ends with the new bytes that are still stored; attempts, those with output. It is empty
+--   if there is no task.
 local entry_point = require("entry_point")
 local outputs = require("storage.outputs")
 local tasks = require("storage.tasks")

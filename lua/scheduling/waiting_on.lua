@@ -38,7 +38,7 @@ local function handler_waits(task)
   if posed then
     local id = questions.id_of(posed)
     rows[1] = { kind = "question", subject = id, text = posed.name, ends_at = posed.ends_at }
-    rows[1].about = posed.about
+    rows[1].about, rows[1].sealed = posed.about, posed.sealed
   end
   for _, key in ipairs(task.suspended and waits.first(task, MAX_WAITS) or {}) do
     local try = waits.try_terms(task, key)

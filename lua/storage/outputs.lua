@@ -29,25 +29,28 @@ function outputs.tail_from_1_1(task, attempt)
   return hashes.get("output:" .. task.id, digits[attempt]) or ""
 end
 
--- The last `length` bytes of an attempt's output, or as many of them as are kept.
+-- The rows' bodies that hold the last `length` bytes of an attempt's output, or as many of those as
+-- are kept. The first may begin earlier, since an encrypted body cannot be cut.
 function outputs.tail(task, attempt, length)
-  local key, bodies, found = "printed:" .. task.id, {}, 0
+  local key, bodies = "printed:" .. task.id, {}
   local low = digits[stream_rows.start_of(attempt)]
   local high = stream_rows.start_of(attempt + 1) - 1
-  length = math.min(length, MAX_BYTES)
-  while found < length do
+  local start = outputs.size(task, attempt) - math.min(length, MAX_BYTES)
+  while true do
     -- stylua: ignore
     local row, cursor = unpack(
       tx.read("ZREVRANGEBYSCORE", key, digits[high], low, "WITHSCORES", "LIMIT", "0", "1")
     )
-    local body = row and string.sub(row, select(2, text.row(row)))
-    table.insert(bodies, 1, body or outputs.tail_from_1_1(task, attempt))
     if not row then
-      break
+      return outputs.tail_from_1_1(task, attempt) .. table.concat(bodies)
     end
-    found, high = found + #body, cursor - 1
+    local fields, body_at = text.row(row)
+    if (tonumber(fields.size) or 0) <= start then
+      return table.concat(bodies)
+    end
+    table.insert(bodies, 1, string.sub(row, body_at))
+    high = cursor - 1
   end
-  return string.sub(table.concat(bodies), -length)
 end
 
 -- The numbers of the attempts whose output is stored, newest first.
@@ -108,7 +111,8 @@ local function trim(task, size)
 end
 
 -- The attempt has printed `size` bytes so far, which end with `newest`. Append what is not stored.
-function outputs.append(task, newest, size)
+-- If `newest` is encrypted, `clear_bytes` is its length in the clear, and it is stored whole.
+function outputs.append(task, newest, size, clear_bytes)
   local key, field = "output:" .. task.id, digits[task.attempt]
   local stored_size, bytes = outputs.size(task, task.attempt), bytes_of_rows(task)
   if size <= stored_size then
@@ -118,11 +122,13 @@ function outputs.append(task, newest, size)
     hashes.set(key, field, "")
     task.parts = text.with_word(task.parts, "printed") -- So that release 1.1 erases it too.
   end
-  local body = string.sub(newest, -math.min(size - stored_size, MAX_BYTES))
-  local follows_gap = stored_size + #body < size
+  local body = clear_bytes and newest
+    or string.sub(newest, -math.min(size - stored_size, MAX_BYTES))
+  local length = clear_bytes or #body
+  local follows_gap = stored_size + length < size
   if follows_gap then -- Stored output is always one unbroken tail, so the older rows go.
     bytes = bytes - trim(task, size)
-  elseif size > MAX_BYTES and size % TRIM_EVERY_BYTES < #body then
+  elseif size > MAX_BYTES and size % TRIM_EVERY_BYTES < length then
     bytes = bytes - trim(task, size - MAX_BYTES)
   end
   local fields = streams.next_row(task, "output", 1, follows_gap and 1 or 0)

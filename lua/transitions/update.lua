@@ -28,7 +28,7 @@ end
 
 function update.output(task, write)
   if task.capture_output ~= "0" then
-    outputs.append(task, write.newest, write.total_bytes + 0)
+    outputs.append(task, write.newest, write.total_bytes + 0, tonumber(write.clear_bytes))
   end
 end
 
@@ -49,6 +49,9 @@ function update.checkpoint(task, write, is_new)
     evidence.progress(task)
   end
 end
+
+-- The runner has found that a checkpoint is the same as the stored one.
+function update.same_checkpoint() end
 
 function update.spend(task, write, is_new)
   if is_new then

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import AsyncIterator, Iterator
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -15,6 +16,7 @@ from rtq._core import units
 from rtq._core.text import no_attribute
 from rtq._models.tasks import Step, StreamEntry, TaskInfo
 from rtq._store import actions, tasks
+from rtq._store.step_rows import StepRow
 from rtq._store.streams import Follower
 
 R_co = TypeVar("R_co", covariant=True)
@@ -55,11 +57,11 @@ class Task(Generic[R_co]):
         return hash(self._id)
 
     def info(self) -> TaskInfo:
-        """The task as it is now."""
-        return self._client.link.run(tasks.info(self._id))
+        """The task as it is now. This loads any of its values that are in blobs."""
+        return self._client.link.run(tasks.info(self._id, math.inf))
 
     async def ainfo(self) -> TaskInfo:
-        return await self._client.link.arun(tasks.info(self._id))
+        return await self._client.link.arun(tasks.info(self._id, math.inf))
 
     def result(self, timeout: units.Duration | None = None) -> R_co:
         """Wait for the task to finish, by default for as long as it takes, and return its result.
@@ -144,10 +146,10 @@ class Task(Generic[R_co]):
 
     def steps(self) -> list[Step]:
         """The steps, spawns and waits that the task has stored, oldest first."""
-        return [row.info() for row in self._client.link.run(tasks.steps(self._id))]
+        return [row.info() for row in self._client.link.run(self._steps())]
 
     async def asteps(self) -> list[Step]:
-        return [row.info() for row in await self._client.link.arun(tasks.steps(self._id))]
+        return [row.info() for row in await self._client.link.arun(self._steps())]
 
     def stream(self, after: int | str | None = None) -> Iterator[StreamEntry]:
         """What the task emits and prints, from the start or `after` a cursor, until it ends."""
@@ -166,13 +168,17 @@ class Task(Generic[R_co]):
             for entry in await self._client.link.arun(follower.next_entries()):
                 yield entry
 
+    def _steps(self) -> Op[list[StepRow]]:
+        return tasks.steps(self._id, blob_bytes=math.inf)
+
     def _result(self, timeout: units.Duration | None) -> Op[R_co]:
         execution = current.find()
         is_ours = execution and execution.host.app.namespace == self._client.namespace
         waiter = (execution.job.id, execution.job.attempt) if execution and is_ours else None
         seen = yield from tasks.completion(self._id, units.timeout_seconds(timeout), waiter)
         stored = values.decode(seen.result, typed=True)
-        result: R_co = self._client.registry.rebuild_result(seen.handler, stored, replayed=False)
+        rebuild, vault = self._client.registry.rebuild_result, self._client.vault
+        result: R_co = vault.within_limit(rebuild, seen.handler, stored, replayed=False)
         return result
 
     def _retry(
@@ -203,4 +209,4 @@ class Task(Generic[R_co]):
             from rtq._api import outgoing  # Only handlers need it, and it imports asyncio.
 
             return outgoing.send(execution, self._client, self._id, name, value, key)
-        return actions.send(self._id, name, value, key)
+        return self._client.vault.within_limit(actions.send, self._id, name, value, key)

@@ -44,6 +44,10 @@ class ReadHandlers(Message, kind="handlers"):
     """With no names, all are read."""
 
 
+class ReadBlobFolder(Message, kind="blob_folder"):
+    """Answered with the name of the namespace's folder in the blob store."""
+
+
 class AwaitNotice(Message, kind="notice"):
     """The worker answers once it has a notice; see rtq/_worker/notices.py."""
 

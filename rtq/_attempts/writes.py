@@ -32,6 +32,8 @@ class AppendOutput(Write, kind="output"):
     newest: bytes | bytearray
     total_bytes: int
     """How much the attempt has printed so far. `newest` is the end of that."""
+    clear_bytes: int | None = None
+    """Once `newest` is encrypted: its length in the clear."""
 
 
 class AppendPrint(AppendOutput, kind="print"):
@@ -51,6 +53,10 @@ class Emit(Write, kind="emit"):
 
 class SaveCheckpoint(Write, kind="checkpoint"):
     value: bytes
+
+
+class KeepCheckpoint(Write, kind="same_checkpoint"):
+    """Sent in place of an unchanged checkpoint, which must not count as progress."""
 
 
 class Spend(Write, kind="spend"):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,6 +11,7 @@ import click
 from rich.progress import Progress
 
 from rtq._cli import output, params, run_report
+from rtq._codec.envelopes import Unread
 from rtq._codec.values import to_json
 from rtq._connections.link import Link
 from rtq._models.tasks import FINISHED, RunInfo, State, TaskInfo
@@ -142,12 +144,14 @@ def wait(
         sys.exit(exit_status([whole]))
     infos = wait_for(link, ids, timeout, {})
     for info in infos:
+        is_unread = isinstance(info.result, Unread)
         if as_json:
-            output.print_json(info)
+            whole_info = link.run(queries.task(info.id, "wait", math.inf)) if is_unread else info
+            output.print_json(whole_info)
         elif info.state == State.COMPLETED:
-            # Only a result that holds the mask has to be read again.
-            is_masked = MASK in to_json(info.result)
-            result = link.run(queries.unmasked_result(info.id)) if is_masked else info.result
+            # Only a result that is in a blob, or holds the mask, has to be read again.
+            is_partial = is_unread or MASK in to_json(info.result)
+            result = link.run(queries.unmasked_result(info.id)) if is_partial else info.result
             output.print_json(result)
         if info.state not in FINISHED:
             next_step = output.next_step(step("why", id=info.id))

@@ -21,6 +21,7 @@ _WORKERS_NAMED = 10
 # too, but for a caller that only reads, such as one that waits for a result.
 _MAY_MIGRATE = frozenset(
     {"agree_on_hash_seed", "join", "enqueue", "enqueue_once", "act", "send", "pause", "set_breaker"}
+    | {"agree_on_blob_folder"}
 )
 
 

@@ -8,7 +8,7 @@ from typing import Any, TypedDict
 from rtq._attempts import reads
 from rtq._attempts.messages import Message
 from rtq._connections.ops import SLICE, SLICE_BYTES, Op, Script, pairs, read_hash, text
-from rtq._store import enqueue, tasks
+from rtq._store import enqueue, stored, tasks
 from rtq._store.rows import Row, has_all_parents
 
 # The most bytes of parents that are read ahead, for all the attempts of one round together. A
@@ -71,6 +71,8 @@ def answer(message: Message) -> Op[Any]:
             return (yield from enqueue.missing(ids))
         case reads.ReadSteps(id, first_number):
             return pairs((yield Script("read_steps", [id, first_number])))
+        case reads.ReadBlobFolder():
+            return (yield from stored.namespace_folder())
         case reads.ReadHandlers(names):
             return (yield from read_hash("handlers", names)).fields
     raise TypeError(f"Redis cannot answer {message!r}")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from rtq._connections.ops import Op, Script, pairs
 from rtq._core.units import from_ms
 from rtq._models.tasks import TaskInfo
-from rtq._store import outline, tasks
+from rtq._store import outline, sealing, tasks
 from rtq._store.outline import Member
 from rtq._store.rows import task_info
 from rtq._store.step_rows import StepRow
@@ -41,11 +41,14 @@ def stream_tail(id: str, count: int) -> Op[int]:
     return int((yield Script("find_stream_tail", [id, count])))
 
 
-def glances(ids: Sequence[str]) -> Op[list[tuple[TaskInfo, int]]]:
+def glances(ids: Sequence[str], blob_bytes: float = 0) -> Op[list[tuple[TaskInfo, int]]]:
     """Each task that exists, and how many parents it has. The info lists only the first parents,
     since a join may have a hundred thousand."""
-    rows = filter(None, (yield from tasks.rows(ids)))
-    return [(task_info(row), row.get("parent_count", 0)) for row in rows]
+    found = []
+    for row in filter(None, (yield from tasks.rows(ids))):
+        info = task_info((yield from tasks.with_blobs(row, blob_bytes)))
+        found.append((info, row.get("parent_count", 0)))
+    return found
 
 
 def run_ends(run: str, first: int, last: int) -> Op[list[Member]]:
@@ -72,10 +75,13 @@ class LastSteps(NamedTuple):
     total: int
 
 
-def last_steps(id: str, count: int, up_to: int | None = None) -> Op[LastSteps]:
+def last_steps(
+    id: str, count: int, up_to: int | None = None, blob_bytes: float = 0
+) -> Op[LastSteps]:
     """The task's last `count` steps, or the last `count` up to the one numbered `up_to`."""
     reply = pairs(
         (yield Script("read_last_steps", [id, "+inf" if up_to is None else up_to, count]))
     )
     rows = [StepRow.of(row) for row in reversed(reply["rows"]) if row]
+    rows = yield from sealing.steps_for_report(rows, blob_bytes)
     return LastSteps(rows, reply["earlier"], reply["total"])

@@ -8,11 +8,14 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from rtq._calls.published import HandlerInfo
+from rtq._codec.keys import Keys
 from rtq._connections.ops import Op, Script, chunks, pairs, read_hash, text
 from rtq._core.units import from_ms
 from rtq._models.fleet import BreakerInfo, Event, Fleet, QueueInfo, WorkerInfo
 from rtq._models.tasks import State, known
 from rtq._store import limits, memory_use
+from rtq._store import stored as stored_values
+from rtq._store.sealing import opened_text
 
 _RESOURCES_READ = 50
 
@@ -28,8 +31,12 @@ def busy_queues() -> Op[set[str]]:
     return {field.split(" ")[0] for field in fields if field.endswith(" ready")}
 
 
-def _breaker(named: Sequence[Any]) -> BreakerInfo:
-    row = pairs(named)
+def _read_breakers(*args: str | int) -> Op[list[BreakerInfo]]:
+    rows, keys = (yield Script("read_breakers", args)), (yield from stored_values.keys())
+    return [_breaker(pairs(each), keys) for each in rows]
+
+
+def _breaker(row: dict[str, Any], keys: Keys) -> BreakerInfo:
     return BreakerInfo(
         name=text(row["name"]),
         declared_as=text(row["declared_as"]),
@@ -38,7 +45,7 @@ def _breaker(named: Sequence[Any]) -> BreakerInfo:
         opened_at=from_ms(row["opened_at"]) if "opened_at" in row else None,
         open_until=from_ms(row["open_until"]) if "open_until" in row else None,
         probe=text(row["probe"]) if "probe" in row else None,
-        probe_error=text(row["call_error"]) if "call_error" in row else None,
+        probe_error=text(opened_text(row["call_error"], keys)) if "call_error" in row else None,
         next_probe_call=from_ms(row["next_call_at"]) if "next_call_at" in row else None,
         handlers=sorted(text(row.get("handlers", b"")).split()),
         build=text(row["build"]) if "build" in row else None,
@@ -48,21 +55,21 @@ def _breaker(named: Sequence[Any]) -> BreakerInfo:
 def breakers(names: Sequence[str]) -> Op[list[BreakerInfo]]:
     found: list[BreakerInfo] = []
     for chunk in chunks(names):
-        found += map(_breaker, (yield Script("read_breakers", ["named", *chunk])))
+        found += yield from _read_breakers("named", *chunk)
     return found
 
 
 def tripped_breakers(limit: float = math.inf) -> Op[list[BreakerInfo]]:
     """The breakers that are not closed, the longest tripped first. It stops at about `limit`."""
     found: list[BreakerInfo] = []
-    while len(found) < limit and (rows := (yield Script("read_breakers", ["tripped", len(found)]))):
-        found += map(_breaker, rows)
+    while len(found) < limit and (more := (yield from _read_breakers("tripped", len(found)))):
+        found += more
     return list({each.name: each for each in found if each.state != "closed"}.values())
 
 
 def held_builds() -> Op[list[BreakerInfo]]:
     """The latest holds of the builds that have live workers."""
-    found = map(_breaker, (yield Script("read_breakers", ["builds"])))
+    found = yield from _read_breakers("builds")
     return sorted((each for each in found if each.state != "closed"), key=lambda each: each.name)
 
 

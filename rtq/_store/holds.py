@@ -6,9 +6,11 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from rtq._codec.keys import Keys
 from rtq._connections.ops import Op, Script, pairs, parse_lane, text
 from rtq._core import units
 from rtq._models.fleet import HoldCause
+from rtq._store import sealing, stored
 from rtq._store.rows import past_attempt
 
 MAX_CAUSES = 200
@@ -26,8 +28,10 @@ def check_cause(option: str, cause: object) -> str:
     return cause
 
 
-def _cause(named: Sequence[Any]) -> HoldCause:
+def _cause(named: Sequence[Any], keys: Keys) -> HoldCause:
     row = pairs(named)
+    if "last_attempt" in row:
+        row["last_attempt"] = sealing.opened_attempt(row["last_attempt"], keys)
     queue, _, handler, _ = parse_lane(text(row["lane"]))
     return HoldCause(
         cause=text(row["cause"]),
@@ -44,4 +48,5 @@ def _cause(named: Sequence[Any]) -> HoldCause:
 def causes(limit: int = 50) -> Op[Causes]:
     """The causes that have held a task longest. The cost does not grow with their tasks."""
     reply = pairs((yield Script("read_causes", [min(max(limit, 1), MAX_CAUSES)])))
-    return Causes(reply["total"], [*map(_cause, reply["causes"])])
+    keys = yield from stored.keys()
+    return Causes(reply["total"], [_cause(each, keys) for each in reply["causes"]])

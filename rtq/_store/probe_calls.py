@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from rtq._connections.ops import Op, Script, pairs, text
 from rtq._core.text import clip, storable
+from rtq._store import stored
 
 _MAX_PROBLEM = 200
 
@@ -21,4 +22,5 @@ def take(declared: Iterable[str], room: int) -> Op[tuple[list[tuple[str, str]], 
 
 def answer(name: str, token: str, problem: str) -> Op[None]:
     """`problem` is what the function raised, or empty if it passed."""
-    yield Script("answer_probe_call", [name, token, clip(storable(problem), _MAX_PROBLEM)])
+    sealed = yield from stored.seal_text(clip(storable(problem), _MAX_PROBLEM))
+    yield Script("answer_probe_call", [name, token, sealed])

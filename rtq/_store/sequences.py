@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 from rtq._calls.options import OPTIONS
 from rtq._connections.ops import SLICE, Op, Script, chunks, pairs, text
 from rtq._models.sequences import SequenceInfo
-from rtq._store import requests
+from rtq._store import requests, stored
 from rtq._store.requests import Intent
 from rtq._store.rows import time_or_none, value_or_bytes
 
@@ -60,9 +61,10 @@ def _info(key: str, row: dict[str, Any]) -> SequenceInfo:
     )
 
 
-def info(key: str) -> Op[SequenceInfo]:
-    (row,) = yield Script("read_sequences", [1, key])
-    return _info(key, pairs(row))
+def info(key: str, blob_bytes: float = math.inf) -> Op[SequenceInfo]:
+    row = pairs((yield Script("read_sequences", [1, key]))[0])
+    (row["state"],) = yield from stored.load_for_report([row.get("state", b"")], blob_bytes)
+    return _info(key, row)
 
 
 def briefs(keys: Sequence[str]) -> Op[list[SequenceInfo]]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from rtq._connections.ops import SLICE_BYTES, Op, Script, pairs, text
 from rtq._core.units import from_ms
-from rtq._store import tasks
+from rtq._store import stored, tasks
 from rtq._store.rows import value_or_bytes
 
 # The signals' hash also has the key of every signal ever sent, which a scan must skip. So bound it.
@@ -33,7 +33,9 @@ def unread(id: str, limit: int = 20) -> Op[list[UnreadSignal]]:
         cursor = reply["cursor"]
         if int(cursor) == 0 or len(found) >= reply["unread"] or size >= SLICE_BYTES:
             break
+    rows = [row for _, row in sorted(found.items())[:limit]]
+    loaded = yield from stored.load_for_report([row["value"] for row in rows], SLICE_BYTES)
     return [
-        UnreadSignal(text(row["name"]), value_or_bytes(row["value"]), from_ms(row["at"]))
-        for _, row in sorted(found.items())[:limit]
+        UnreadSignal(text(row["name"]), value_or_bytes(value), from_ms(row["at"]))
+        for row, value in zip(rows, loaded, strict=True)
     ]

@@ -8,12 +8,12 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
-from rtq._codec import values
 from rtq._codec.blob_store import BlobStore
 from rtq._codec.envelopes import ENCRYPTED, MARK, REFERENCE, Reference
 from rtq._codec.errors import BlobsUnavailable, MissingKey, ValueLost
+from rtq._codec.keys import Keys
 from rtq._codec.vault import Vault, folder_of
-from rtq._connections.ops import Blocking, GetVault, Op, RawCommand, Script, chunks, text
+from rtq._connections.ops import Blocking, GetVault, Op, RawCommand, Script, chunks, read_hash, text
 from rtq._core.errors import Error
 
 T = TypeVar("T")
@@ -59,15 +59,26 @@ def store(
     return [*map(own.seal, results)] if own.keys.encrypts else results
 
 
+def tenant_for(packed: Sequence[bytes], id: str) -> Op[str | None]:
+    """A task's tenant, if any of these values of that task would go to a blob."""
+    own = yield from vault()
+    if not (own.blobs and any(map(own.is_large, packed))):
+        return None
+    return text((yield from read_hash(f"task:{id}", ["tenant"])).fields.get("tenant", b"")) or None
+
+
 def load(stored: Sequence[bytes]) -> Op[list[bytes]]:
     """The bytes to give to `values.decode`. Raises if any cannot be read."""
     return _load(stored, Vault.load, [at for at, each in enumerate(stored) if _is_blob(each)])
 
 
-def load_for_report(stored: Sequence[bytes], blob_bytes: float = 0) -> Op[list[bytes]]:
+def load_for_report(
+    stored: Sequence[bytes], blob_bytes: float = 0, *, needs_store: bool = False
+) -> Op[list[bytes]]:
     """Like `load`, but what cannot be read is left for `values.decode` to describe.
 
     Blobs are loaded in order, and one is skipped if it would take their total past `blob_bytes`.
+    With `needs_store`, it raises while the app's store is away.
     """
     wanted = []
     for at, each in enumerate(stored):
@@ -75,19 +86,21 @@ def load_for_report(stored: Sequence[bytes], blob_bytes: float = 0) -> Op[list[b
             if _is_blob(each) and (size := Reference.of(each).size) <= blob_bytes:
                 wanted.append(at)
                 blob_bytes -= size
-    return _load(stored, _try_to_load, wanted)
+    return _load(stored, partial(_try_to_load, needs_store), wanted)
 
 
 def _is_blob(stored: bytes) -> bool:
     return stored.startswith(REFERENCE)
 
 
-def _try_to_load(own: Vault, stored: bytes) -> bytes:
+def _try_to_load(needs_store: bool, own: Vault, stored: bytes) -> bytes:
     try:
         return own.load(stored)
     except MissingKey:
         return ENCRYPTED
-    except (BlobsUnavailable, ValueLost):
+    except (BlobsUnavailable, ValueLost) as error:
+        if needs_store and own.blobs and isinstance(error, BlobsUnavailable):
+            raise
         return stored
 
 
@@ -118,10 +131,10 @@ def announce_dev_folder(url: str) -> Op[None]:
     yield RawCommand(("SET", DEV_BLOBS, url))
 
 
+def keys() -> Op[Keys]:
+    return (yield from vault()).keys
+
+
 def seal_text(words: str) -> Op[bytes]:
     """A note, or an error's message."""
-    return (yield from vault()).keys.encrypt(words.encode())
-
-
-def open_text(stored: bytes) -> Op[str]:
-    return values.text_of((yield from vault()).keys.try_decrypt(stored))
+    return (yield from keys()).encrypt(words.encode())

@@ -13,16 +13,19 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from rtq._codec import values
+from rtq._codec.envelopes import REFERENCE
+from rtq._codec.keys import Keys
 from rtq._connections.ops import AwaitEnd, Op, Script, split_row
 from rtq._core import units
 from rtq._core.errors import TaskNotFound
 from rtq._models.tasks import StreamEntry
-from rtq._store import tasks
+from rtq._store import sealing, stored, tasks
 from rtq._store.rows import time_or_none
 from rtq._store.step_rows import StepRow
 
 CURSORS_PER_ATTEMPT = 2**32
 _PARTS = ("rows", "printed", "marks")
+_BLOBS_PER_PAGE = 8
 _SILENCE_SECONDS = 2.0
 _Decoder = codecs.getincrementaldecoder("utf-8")
 
@@ -68,6 +71,9 @@ def _question_or_answer(kind: str, row: StepRow) -> dict[str, Any]:
 class Follower:
     """Reads a stream's entries after a cursor. Run `next_entries` until `done`."""
 
+    needs_store = True
+    """While the blob store is away, raise. Otherwise a value in a blob would be passed over."""
+
     def __init__(self, id: str, after: object) -> None:
         self.done = False
         self.has_more = False
@@ -79,6 +85,7 @@ class Follower:
         self._cursor = 0 if after is None else units.whole("after", after, 0, 2**53)
         self._starts: dict[int, datetime] = {}
         self._decoder = _Decoder("replace")  # A character may be split between rows.
+        self._keys, self._blobs = Keys(), dict[bytes, bytes]()
         self._is_in_gap = False
         self._heard_at = -math.inf
 
@@ -125,7 +132,18 @@ class Follower:
             with suppress(TaskNotFound):  # It has been erased since the page was read.
                 attempts = (yield from tasks.info(self._id)).attempts
                 self._starts = {each.number: each.started_at for each in attempts}
+        self._keys, self._blobs = (yield from stored.keys()), (yield from self._load_blobs(page))
         return [*islice(self._entries_in(page), most)]
+
+    def _load_blobs(self, page: dict[str, Any]) -> Op[dict[bytes, bytes]]:
+        """If the page has many, it is ended early, so that they do not fill the memory."""
+        emits = _writes_in(row for row in page["rows"] if REFERENCE in row)
+        found = [e for e in emits if e.body.startswith(REFERENCE) and e.cursor > self._cursor]
+        if found[_BLOBS_PER_PAGE:]:
+            page["more"] = min(page.get("more", math.inf), found[_BLOBS_PER_PAGE - 1].cursor)
+        wanted = [each.body for each in found[:_BLOBS_PER_PAGE]]
+        loaded = yield from stored.load_for_report(wanted, math.inf, needs_store=self.needs_store)
+        return dict(zip(wanted, loaded, strict=True))
 
     def _entries_in(self, reply: dict[str, Any]) -> Iterator[StreamEntry]:
         trimmed = reply.get("trimmed", 0)
@@ -147,7 +165,7 @@ class Follower:
 
     def _starts_up_to(self, attempt: int, kept: int | None = None) -> Iterator[StreamEntry]:
         """An entry for the start of each attempt. These are made here, so that a task which emits
-        nothing has no stream in Redis. The last voids the entries after `kept`, if that is given."""
+        nothing has no stream in Redis. If `kept` is given, the last voids the entries after it."""
         for number in range(self._attempt + 1, attempt + 1):
             self._decoder.reset()
             cursor = number * CURSORS_PER_ATTEMPT
@@ -168,15 +186,18 @@ class Follower:
         yield from self._starts_up_to(last // CURSORS_PER_ATTEMPT)
         yield from self._gap_up_to(first - 1)
         if write.kind == "emit":
-            for cursor, value in enumerate(values.decode_all(write.body), first):
+            body = self._blobs.get(write.body) or self._keys.try_decrypt(write.body)
+            for cursor, value in enumerate(values.decode_all(body, write.entries), first):
                 if cursor > self._cursor:
                     yield self._entry(cursor, "emit", value, at)
         elif write.kind in ("question", "answer"):
-            value = _question_or_answer(write.kind, StepRow.of(write.body))
+            row = sealing.step_for_report(StepRow.of(write.body), self._keys)
+            value = _question_or_answer(write.kind, row)
             yield self._entry(last, write.kind, value, at)
         elif write.kind == "output" and write.body:
             if write.lacks_start and not self._is_in_gap:
                 yield self._entry(self._cursor, "gap", None, at)
-            yield self._entry(last, "output", self._decoder.decode(write.body), at)
+            printed, _ = sealing.opened_output(write.body, self._keys)
+            yield self._entry(last, "output", self._decoder.decode(printed), at)
         else:  # Output that is no longer stored, or a kind that only a later release knows.
             yield from self._gap_up_to(last)

@@ -7,6 +7,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from rtq._connections.ops import Op, Script, text
+from rtq._store import stored
 from rtq._store.listing import Listing, Position
 
 
@@ -72,7 +73,8 @@ class Brief(NamedTuple):
 def briefs(ids: Sequence[str], *, with_payloads: bool) -> Op[list[Brief | None]]:
     """The briefs of the first `ids`, as many as fit one call. A missing task gives None."""
     flat = yield Script("read_briefs", [int(with_payloads), *ids])
+    payloads = yield from stored.load_for_report(flat[1::2])
     return [
         Brief(payload, *text(line).split(" ", len(Brief._fields) - 2)) if line else None
-        for line, payload in zip(flat[::2], flat[1::2], strict=True)
+        for line, payload in zip(flat[::2], payloads, strict=True)
     ]

@@ -28,6 +28,8 @@ from rtq._core.errors import (
 )
 from rtq._core.text import printable, quote, suggest
 from rtq._models.tasks import FINISHED, Reason, State, TaskInfo, known
+from rtq._store import sealing
+from rtq._store import stored as stored_values
 from rtq._store.rows import Row, has_all_parents, task_info
 from rtq._store.step_rows import StepPage, StepRow
 from rtq._wording.phrases import command
@@ -36,8 +38,12 @@ T = TypeVar("T")
 Waiter: TypeAlias = tuple[str, int]
 """The task and the number of an attempt that blocks on another task."""
 
+VALUES = ("result", "payload", "checkpoint")
+"""The parts of a task's row that may be in blobs."""
+
 _LOOK_AGAIN_SECONDS = 5.0  # In case a hint is lost.
 _PARENTS_PER_PAGE = 2000
+_OUTPUT_BYTES = 256 * 1024
 # Once Redis has answered, a wait outlasts an outage this long, such as a restart or a failover.
 _OUTAGE_SECONDS = 30.0
 
@@ -48,6 +54,8 @@ class Output(NamedTuple):
     running: bool
     size: int
     unseen: bytes
+    skipped_bytes: int
+    """How much that the reader has not seen is no longer stored."""
     attempts: list[int]
     """The numbers of the attempts whose output is stored, newest first."""
 
@@ -91,7 +99,9 @@ def look_up(id: str, request: Script) -> Op[dict[str, Any]]:
 
 def page(ids: Sequence[str], *, for_attempts: bool = False) -> Op[list[Row]]:
     """The rows of the first `ids`, as many as fit one call. A missing task has an empty row."""
-    return [*map(pairs, (yield Script("read_tasks", [int(for_attempts), *ids[:SLICE]])))]
+    found = yield Script("read_tasks", [int(for_attempts), *ids[:SLICE]])
+    keys = yield from stored_values.keys()
+    return [sealing.opened_task(pairs(each), keys) for each in found]
 
 
 def rows(ids: Sequence[str], *, for_attempts: bool = False) -> Op[list[Row]]:
@@ -133,20 +143,27 @@ def stored(ids: Sequence[str]) -> Op[list[str]]:
     return [id for id in ids if id not in gone]
 
 
-def infos(ids: Sequence[str]) -> Op[list[TaskInfo]]:
-    """The info of each task. Ids that do not exist are skipped."""
+def with_blobs(row: Row, blob_bytes: float) -> Op[Row]:
+    """Load the task's values that are in blobs, if they fit in `blob_bytes` together."""
+    names = [name for name in VALUES if name in row] if blob_bytes else []
+    loaded = yield from stored_values.load_for_report([row[name] for name in names], blob_bytes)
+    return row | dict(zip(names, loaded, strict=True))
+
+
+def infos(ids: Sequence[str], blob_bytes: float = 0) -> Op[list[TaskInfo]]:
+    """The info of each task. Ids that do not exist are skipped. By default no blob is loaded."""
     found = []
     for row in filter(None, (yield from rows(ids))):
-        found.append(info := task_info(row))
+        found.append(info := task_info((yield from with_blobs(row, blob_bytes))))
         if not has_all_parents(row):
             info.parents[:] = yield from parents(info.id)
     return found
 
 
-def info(id: str) -> Op[TaskInfo]:
-    if not (found := (yield from infos([id]))):
+def info(id: str, blob_bytes: float = 0) -> Op[TaskInfo]:
+    if not (found := (yield from infos([id], blob_bytes))):
         yield from catch_up([id])
-        if not (found := (yield from infos([id]))):
+        if not (found := (yield from infos([id], blob_bytes))):
             raise not_found(id)
     return found[0]
 
@@ -156,13 +173,13 @@ def children(id: str, count: int) -> Op[tuple[int, list[str]]]:
     return (yield from relatives("children", [id], count))[0]
 
 
-def steps(id: str, first: int = 1) -> Op[list[StepRow]]:
+def steps(id: str, first: int = 1, blob_bytes: float = 0) -> Op[list[StepRow]]:
     found = StepPage.of((yield from look_up(id, Script("read_steps", [id, first]))))
     rows = [*found.rows.values()]
     while found.next:
         found = StepPage.of(pairs((yield Script("read_steps", [id, found.next]))))
         rows += found.rows.values()
-    return rows
+    return (yield from sealing.steps_for_report(rows, blob_bytes))
 
 
 def steps_from(id: str, step: str | int) -> Op[list[StepRow]]:
@@ -193,12 +210,15 @@ def counts() -> Op[dict[str, int]]:
 def output(id: str, attempt: int, seen: int) -> Op[Output]:
     reply = yield from look_up(id, Script("read_output", [id, attempt, seen]))
     state = known(State, text(reply["state"]))
+    wanted, keys = max(reply["size"] - seen, 0), (yield from stored_values.keys())
+    unseen, length = sealing.opened_output(reply["unseen"], keys, min(wanted, _OUTPUT_BYTES))
     return Output(
         state,
         reply["latest_attempt"],
         "running" in reply,
         reply["size"],
-        reply["unseen"],
+        unseen,
+        wanted - length,
         reply["attempts"],
     )
 
@@ -283,7 +303,8 @@ def completion(id: str, timeout: float | None, waiter: Waiter | None) -> Op[Stat
     while True:
         seen = yield from wait(id, timeout, waiter)
         if seen.state == State.COMPLETED:
-            return seen
+            (result,) = yield from stored_values.load([seen.result])
+            return seen._replace(result=result)
         if seen.state == State.CANCELLED:
             raise TaskCancelled(cancellation(id, seen.reason))
         failed = yield from info(id)

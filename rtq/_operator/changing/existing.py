@@ -49,7 +49,7 @@ def find(calls: Sequence[Call[Any]]) -> Op[Existing]:
     by_id = {call.id: call for call in calls if call._template.options.get("id")}
     found: Existing = {}
     for ids in chunks(list(by_id)):
-        for stored in (yield from tasks.infos(ids)):
+        for stored in (yield from tasks.infos(ids, values.MAX_BYTES)):
             found[stored.id] = _differences(by_id[stored.id], stored)
     return found
 

@@ -54,7 +54,7 @@ def tasks(ids: Sequence[str]) -> Op[list[TaskInfo]]:
 
 def task(id: str) -> Op[tuple[TaskInfo, int]]:
     """The task with only its first parents, and its total number of parents."""
-    for info, parent_count in (yield from stored.glances([id])):
+    for info, parent_count in (yield from stored.glances([id], queries.SHOWN_BYTES)):
         return (yield from masked_tasks([info]))[0], parent_count
     info = yield from queries.task(id)  # It may be a follow-up that is still to be created.
     return info, len(info.parents)
@@ -62,7 +62,7 @@ def task(id: str) -> Op[tuple[TaskInfo, int]]:
 
 def steps(id: str, count: int, up_to: int | None = None) -> Op[Steps]:
     """The last `count` steps, or the last `count` up to the step numbered `up_to`."""
-    rows, earlier, total = yield from stored.last_steps(id, count, up_to)
+    rows, earlier, total = yield from stored.last_steps(id, count, up_to, queries.SHOWN_BYTES)
     found = yield from queries.stored_steps(id, rows)
     numbered = {each.row.number: each.info() for each in found}
     return Steps(numbered, earlier, total - earlier - len(rows))

@@ -7,6 +7,7 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from rtq._codec import values
 from rtq._connections.ops import Op
 from rtq._core.errors import TaskNotFound
 from rtq._core.units import from_ms
@@ -18,6 +19,9 @@ from rtq._store.outline import Member as Member
 from rtq._store.signals import UnreadSignal as UnreadSignal
 from rtq._store.step_rows import StepRow
 from rtq._wording.phrases import command
+
+SHOWN_BYTES = 2 * 1024 * 1024
+"""How much a report on one task loads from blobs, unless it is asked for all."""
 
 children = stored.children
 deadline_after = stored.deadline_after
@@ -39,19 +43,19 @@ def find(id: str | None) -> Op[TaskInfo | None]:
     return next(iter((yield from tasks([id]))), None) if id else None
 
 
-def task_or_run(id: str) -> Op[TaskInfo | RunInfo]:
+def task_or_run(id: str, blob_bytes: float = SHOWN_BYTES) -> Op[TaskInfo | RunInfo]:
     """The task with that id or, if there is none, the run."""
     try:
-        return (yield from masked_tasks([(yield from stored.info(id))]))[0]
+        return (yield from masked_tasks([(yield from stored.info(id, blob_bytes))]))[0]
     except TaskNotFound:
         with suppress(TaskNotFound):
             return (yield from run(id))
         raise
 
 
-def task(id: str, verb: str = "show") -> Op[TaskInfo]:
+def task(id: str, verb: str = "show", blob_bytes: float = SHOWN_BYTES) -> Op[TaskInfo]:
     """If `id` names only a run, as a plan's id does, the error suggests `rtq VERB --run ID`."""
-    if isinstance(found := (yield from task_or_run(id)), TaskInfo):
+    if isinstance(found := (yield from task_or_run(id, blob_bytes)), TaskInfo):
         return found
     instead = command(verb, None, "--run", id)
     raise TaskNotFound(f"there is no task {id!r}, but there is such a run; try `{instead}`")
@@ -59,7 +63,7 @@ def task(id: str, verb: str = "show") -> Op[TaskInfo]:
 
 def unmasked_result(id: str) -> Op[Any]:
     """For handing a result to a program, as `Task.result` does. No report may use this."""
-    return (yield from stored.info(id)).result
+    return values.decode((yield from stored.completion(id, 0, None)).result)
 
 
 class StoredStep(NamedTuple):
@@ -89,8 +93,8 @@ def stored_steps(id: str, rows: Sequence[StepRow]) -> Op[list[StoredStep]]:
     return [StoredStep(row, masker) for row in rows]
 
 
-def steps(id: str) -> Op[list[StoredStep]]:
-    return (yield from stored_steps(id, (yield from stored.steps(id))))
+def steps(id: str, blob_bytes: float = SHOWN_BYTES) -> Op[list[StoredStep]]:
+    return (yield from stored_steps(id, (yield from stored.steps(id, blob_bytes=blob_bytes))))
 
 
 def unread_signals(info: TaskInfo) -> Op[list[UnreadSignal]]:

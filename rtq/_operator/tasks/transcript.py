@@ -95,6 +95,8 @@ def _shown(passage: Passage) -> str:
 class MaskingFollower(streams.Follower):
     """Follows a stream for a report, so secrets in emitted values are masked."""
 
+    needs_store = False
+
     def read(self, most: int | None = None) -> Op[list[StreamEntry]]:
         return [
             entry if entry.kind == "output" else replace(entry, value=masked(entry.value))
@@ -129,7 +131,7 @@ class OutputReader:
                 return OutputChunk(
                     self._attempt,
                     self._decoder.decode(read.unseen),
-                    skipped_bytes=read.size - seen - len(read.unseen),
+                    skipped_bytes=read.skipped_bytes,
                     needs_heading=not (seen or self._only) and read.latest_attempt > 1,
                 )
         return None
