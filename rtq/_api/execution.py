@@ -120,7 +120,7 @@ class Execution:
             around_step=host.app.registry.hooks.running_step,
             sending=self.sending,
         )
-        return Journal(
+        return host.journal(
             facts,
             self.origin.tree,
             self.effects,

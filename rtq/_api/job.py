@@ -9,6 +9,7 @@ from rtq._api.registry import Registry
 from rtq._attempts.messages import Channel
 from rtq._attempts.reports import Report
 from rtq._replay.cache import JournalCache
+from rtq._replay.journal import Journal
 from rtq._store.attempt_context import AttemptContext
 
 
@@ -30,7 +31,8 @@ class Host(NamedTuple):
     journals: JournalCache
     in_sandbox: bool = False
     is_checking: bool = False
-    """The sandbox is replaying an attempt that has completed, so nothing may take effect."""
+    """The sandbox or `rtq check` is only trying a replay, so nothing may take effect."""
+    journal: type[Journal] = Journal
 
 
 class Job(NamedTuple):

@@ -7,7 +7,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, ClassVar
 
 from rtq._connections import migration, scripts
 from rtq._connections.ops import Argument, Op, RawCommand, Script, Sleep, text
@@ -38,6 +38,10 @@ def require_rights() -> Op[None]:
         raise Misconfigured(f"the ACL lacks rights; grant {grants}")
 
 
+class WriteInCheck(Error):
+    """The app's code has tried to write to Redis from inside `rtq check`."""
+
+
 class _Upload:
     """One upload of code that the server lacks. The first call to notice sends it; others wait."""
 
@@ -59,20 +63,35 @@ class ScriptCaller:
     It also loads missing code, and migrates a namespace that is in an older format.
     """
 
+    refuses_writes: ClassVar[bool] = False
+    """Set in the runners of `rtq check`."""
+
     def __init__(self, prefix: str) -> None:
         self._keys = (2, f"{prefix}meta", f"{prefix}absent")
         self._may_write = False
+        self._read_suffix = ""
+        """This is "_RO" once the ACL has refused a read that was sent by the usual commands."""
         self._uploads = defaultdict[str, _Upload](_Upload)
         self.scripts_until = 0.0
         """Until this time, on the monotonic clock, functions are not tried."""
 
     def call(self, request: Script) -> Op[Any]:
         if not self._may_write and scripts.writes(request.script):
+            if self.refuses_writes:
+                raise WriteInCheck(f"`rtq check` writes nothing, so it refuses to {request.script}")
             yield from require_rights()
             self._may_write = True
         while True:
+            suffix = self._suffix_of(request)
             try:
                 return (yield from self._send(request, (*self._keys, *request.args)))
+            except Forbidden:
+                if suffix or scripts.writes(request.script):
+                    self._read_suffix = ""
+                    raise
+                # A user who may only read needs FCALL_RO and the like, which other ACLs may lack.
+                self._read_suffix, self.scripts_until = "_RO", 0
+                continue
             except ErrorReply as error:
                 code, _, details = error.said.partition(" ")
                 if code == "RTQFORMAT":
@@ -84,9 +103,15 @@ class ScriptCaller:
                     raise
             yield from migration.migrate_for(request.script)
 
+    def _command(self, name: str, request: Script, *args: Argument) -> RawCommand:
+        return RawCommand((name + self._suffix_of(request), *args), request.replicate)
+
+    def _suffix_of(self, request: Script) -> str:
+        return self._read_suffix and ("" if scripts.writes(request.script) else self._read_suffix)
+
     def _send(self, request: Script, args: tuple[Argument, ...]) -> Op[Any]:
         library, has_loaded = scripts.library(), False
-        call = RawCommand(("FCALL", f"{library.name}_{request.script}", *args), request.replicate)
+        call = self._command("FCALL", request, f"{library.name}_{request.script}", *args)
         while time.monotonic() >= self.scripts_until:
             upload = self._uploads[library.name]
             try:
@@ -112,13 +137,13 @@ class ScriptCaller:
             while True:
                 upload = self._uploads[script.name]
                 try:
-                    return (yield RawCommand(("EVALSHA", script.name, *args), request.replicate))
+                    return (yield self._command("EVALSHA", request, script.name, *args))
                 except ErrorReply as error:
                     if "No matching script" not in error.said:
                         raise
                 if (yield from upload.is_for_this_call()):
                     with self._uploading(script, upload):
-                        return (yield RawCommand(("EVAL", script.source, *args), request.replicate))
+                        return (yield self._command("EVAL", request, script.source, *args))
         except ErrorReply as error:
             raise _located(error, script) from None
 

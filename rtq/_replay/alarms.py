@@ -27,14 +27,14 @@ def call_within(seconds: float, function: Callable[[], Any], overdue: Overdue) -
     """Call the function. After so many seconds, raise `overdue` inside it, if that is possible."""
     if (monkey := sys.modules.get("gevent.monkey")) and monkey.is_module_patched("threading"):
         with sys.modules["gevent"].Timeout(seconds, overdue):
-            return function()
+            return _call(function)
     if threading.current_thread() is not threading.main_thread():
-        return function()
+        return _call(function)
     other_in, other_interval = signal.getitimer(signal.ITIMER_REAL)
     other_handler = signal.getsignal(signal.SIGALRM)
     # An alarm that is due sooner must ring. It is usually that of a step around this one.
     if 0 < other_in <= seconds or other_handler is None:
-        return function()
+        return _call(function)
     began, is_armed = time.monotonic(), True
 
     def on_alarm(_number: int, frame: FrameType | None) -> None:

@@ -161,9 +161,12 @@ class Matcher:
         self._lent.pop(record.identity[:3], None)
         self._ungroup(record, (each for each in _groups_of(record) if each[0] != "matchable"))
 
+    def mark(self, outer: str | None) -> int:
+        return self._marks.get(outer, 0)
+
     def move_mark(self, outer: str | None, record: Record) -> None:
         if not record.is_inserted:
-            self._marks[outer] = max(self._marks.get(outer, 0), record.number)
+            self._marks[outer] = max(self.mark(outer), record.number)
 
     def blockers(self, entry: Entry) -> Iterator[Record]:
         """The unmet calls that block a new call. One may be listed twice."""
@@ -224,7 +227,7 @@ class Matcher:
         return reversed(self._groups.get(group, {}))
 
     def _after_mark(self, kind: str, outer: str | None, *more: Hashable) -> Iterator[Record]:
-        mark = self._marks.get(outer, 0)
+        mark = self.mark(outer)
         return takewhile(lambda each: each.number > mark, self._group(kind, outer, *more))
 
     def _ungroup(self, record: Record, groups: Iterable[Hashable]) -> None:

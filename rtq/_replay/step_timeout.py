@@ -83,8 +83,11 @@ class Timeout(Rule):
             self._tell_worker(None)
 
     def _require_in_time(self, deadline: float, error: Exception | None) -> None:
-        """For a function that has ended by itself, as one must that cannot be interrupted."""
-        if time.monotonic() >= deadline:
+        """For a function that has ended by itself, as one must that cannot be interrupted.
+
+        A late result is kept if the step has `once` or `undo`, since its effect must be on record.
+        """
+        if time.monotonic() >= deadline and (error or not self.entry.is_guarded):
             raise self._timed_out(deadline) from error
 
     def _timed_out(self, deadline: float) -> TimeoutError:

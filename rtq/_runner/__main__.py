@@ -17,7 +17,16 @@ from rtq._calls.calls import CHORES, COMMAND, PROBE
 from rtq._core.errors import InvalidInput
 from rtq._core.text import describe, storable
 from rtq._declarations.manifest import ON_KILLED
-from rtq._runner import app_code, builds, hooks, interruption, memory, messages, side_work
+from rtq._runner import (
+    app_code,
+    builds,
+    check_mode,
+    hooks,
+    interruption,
+    memory,
+    messages,
+    side_work,
+)
 from rtq._runner.async_mode import AsyncRunner
 from rtq._runner.baseline import Baseline
 from rtq._runner.capture import capturing
@@ -69,6 +78,8 @@ def _serve(pipe: Pipe) -> None:
     if settings.has_shared_seed:  # Programs that handlers start must not inherit it.
         del os.environ["PYTHONHASHSEED"]
     environment = dict(os.environ)
+    if settings.is_check:
+        check_mode.prepare_process()
     try:
         app, build, used_redis = _load(settings)
         loop = Loop(_threads(settings))
@@ -138,7 +149,8 @@ def _get_ready(
         client.url, app.namespace, commands=COMMAND in built_in, build=build
     )
     pipe.send(messages.Ready(manifest.to_plain()))
-    return Executor(app, pipe, built_in, manifest.build)
+    kind = check_mode.CheckExecutor if settings.is_check else Executor
+    return kind(app, pipe, built_in, manifest.build)
 
 
 def _run_jobs(pipe: Pipe, executor: Executor, loop: Loop, settings: LoadApp) -> None:

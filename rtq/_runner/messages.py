@@ -25,6 +25,7 @@ class LoadApp(Message, kind="load_app"):
     is_first: bool
     must_locate: bool
     has_shared_seed: bool
+    is_check: bool
 
 
 class Proceed(Message, kind="proceed"):

@@ -20,6 +20,8 @@ class Settings:
     max_memory: int | None = None
     burst: bool = False
     reload: bool = False
+    is_check: bool = False
+    """The runners are for `rtq check`."""
     allow_commands: bool = False
     metrics: tuple[str, int] | None = None
     log_level: str

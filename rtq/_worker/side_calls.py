@@ -13,7 +13,7 @@ from rtq._worker.attempt import ClaimedAttempt, handler_of
 from rtq._worker.pool import Pool
 from rtq._worker.watchdog import Watchdog
 
-_NO_CLAIM = Claim._make(["", b"", b"", b"", *[0] * len(Claim._fields[4:])])
+NO_CLAIM = Claim._make(["", b"", b"", b"", *[0] * len(Claim._fields[4:])])
 
 
 class SideCalls:
@@ -32,7 +32,7 @@ class SideCalls:
 
     async def call(self, function: str, label: str, argument: object, timeout_ms: int) -> Report:
         """Call one of a runner's built-in functions. Logs show `label` in place of a task's id."""
-        claim = _NO_CLAIM._replace(
+        claim = NO_CLAIM._replace(
             lane=f"side 0 {function}".encode(),
             payload=values.encode_arguments((argument,), {}),
             timeout_ms=timeout_ms,

@@ -174,6 +174,7 @@ class Starter:
                 is_first=not self._manifest.done(),
                 must_locate=not self._location.done(),
                 has_shared_seed=self.hash_seed is not None,
+                is_check=settings.is_check,
             )
         )
 

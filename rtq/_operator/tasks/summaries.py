@@ -18,8 +18,11 @@ def cause(info: TaskInfo) -> Hashable:
         return info.hold.cause
     if info.reason == Reason.DEPENDENCY_FAILED:
         return info.reason, info.cause
-    shape = re.sub(r"'[^']*'|\"[^\"]*\"|\S*\d\S*", "#", one_line(errors.words(info)))
-    return info.name, info.reason, errors.type_of(info), shape
+    return info.name, info.reason, errors.type_of(info), without_details(errors.words(info))
+
+
+def without_details(error: str | None) -> str:
+    return re.sub(r"'[^']*'|\"[^\"]*\"|\S*\d\S*", "#", one_line(error))
 
 
 def _waiting(info: TaskInfo, now: datetime) -> str:

@@ -1,0 +1,53 @@
+"""A runner of `rtq check`. It runs no step, and its process cannot write to Redis."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from rtq._api.app import App
+from rtq._api.execution import Execution
+from rtq._api.job import Job
+from rtq._attempts.messages import Channel
+from rtq._attempts.reports import Report, failure_report
+from rtq._connections import caller
+from rtq._core.errors import InvalidInput
+from rtq._replay.check_journal import ALL_REPLAYED, CheckJournal
+from rtq._replay.failures import related
+from rtq._runner.classify import name_and_needs
+from rtq._runner.execute import Executor, RunAsync
+
+
+def prepare_process() -> None:
+    """Call this before the app is imported."""
+    caller.ScriptCaller.refuses_writes = True
+    os.dup2(2, 1)  # The command's own output may be JSON.
+
+
+class CheckExecutor(Executor):
+    def __init__(
+        self, app: App, channel: Channel, built_in: Mapping[str, Callable[..., Any]], build: str
+    ) -> None:
+        super().__init__(app, channel, built_in, build, is_checking=True, journal=CheckJournal)
+
+    def run(self, job: Job, run_async: RunAsync = asyncio.run) -> Report:
+        if job.context:
+            return super().run(job, run_async)
+        signature = self._handlers[name_and_needs(job.lane)[0]].signature
+        try:
+            signature.parameters.check(*signature.decode(job.payload))
+        except InvalidInput as error:
+            return failure_report("held", str(error))
+        except Exception as error:  # A model's own validator may raise anything.
+            return self._host.classify(error, job.lane)
+        return failure_report("interrupted", ALL_REPLAYED, uncharged=1)
+
+    def _report(self, execution: Execution, result: bytes, error: BaseException | None) -> Report:
+        if any(isinstance(each, caller.WriteInCheck) for each, _ in related(error)):
+            return failure_report("suspended", "it would write to Redis")
+        return super()._report(execution, result, error)
+
+    def _log(self, execution: Execution, error: BaseException) -> None:
+        """The command reports each cause once."""

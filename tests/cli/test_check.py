@@ -1,0 +1,157 @@
+"""`rtq check` runs as a process, against tasks that an earlier version of its app has stored."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+import rtq.testing
+from rtq._connections import address
+from rtq._connections.link import Link
+
+pytestmark = pytest.mark.slow
+
+APP = """
+import asyncio, os, time
+from dataclasses import dataclass
+import rtq
+
+app = rtq.App(name="shop")
+
+def effect(what):
+    with open(LEDGER, "a") as ledger:
+        print(what, file=ledger)
+    return what
+
+@dataclass
+class Quote:
+    price: int
+
+@app.task
+def order(n: int, api_token: str = ""):
+    ctx = rtq.current()
+    print("printed")
+    ctx.emit("emitted")
+    ctx.checkpoint(n)
+    mail.enqueue("hello")
+    ctx.step("quote", lambda: Quote(3), returns=Quote)
+    ctx.step("charge", effect, f"charge {n}")
+    # order
+    ctx.receive("paid")
+    effect("after the wait")
+
+@app.task
+async def branches():
+    ctx = rtq.current()
+
+    async def branch(name):
+        await ctx.astep("a", effect, name)
+        await ctx.astep("b", effect, name + "!")
+        await ctx.areceive(name)
+
+    await asyncio.gather(branch("x"), branch("y"))
+
+@app.task(backoff="1h")
+def between_steps():
+    rtq.current().step("a", effect, "a")
+    effect("after the last step")
+    raise ValueError
+
+@app.task
+def mail(to: str):
+    effect("mail")
+"""
+
+
+@pytest.fixture
+def check(server, tmp_path):
+    source = f"LEDGER = {str(tmp_path / 'ledger')!r}\n{APP}"
+    module = type(sys)("shop")
+    sys.modules["shop"] = module
+    exec(compile(source, "shop", "exec", dont_inherit=True), vars(module))
+    sandbox = rtq.testing.Sandbox(module.app)
+    sandbox._link = Link(address.parse(server.url), "default")
+    with sandbox:
+        for n in range(8):
+            module.order.using(id=f"order-{n}").enqueue(n, "hunter2-hunter2")
+        module.branches.enqueue()
+        module.between_steps.enqueue()
+        sandbox.drain()
+        module.mail.enqueue("ada")
+    sandbox._link.close()
+    del sys.modules["shop"]
+
+    def run(*flags, edits=(), status, url=server.url):
+        edited = source
+        for old, new in dict(edits).items():
+            assert old in edited
+            edited = edited.replace(old, new)
+        (tmp_path / "shop.py").write_text(edited)
+        before = (tmp_path / "ledger").read_text(), changes()
+        argv = [sys.executable, "-B", "-m", "rtq", "check", "shop:app", "--url", url, "-c", "1"]
+        done = subprocess.run([*argv, *flags], cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == status, done.stdout + done.stderr
+        assert ((tmp_path / "ledger").read_text(), changes()) == before
+        return json.loads(done.stdout) if "--json" in flags else done.stdout + done.stderr
+
+    def changes():
+        return server.client.info()["rdb_changes_since_last_save"]
+
+    return run
+
+
+def causes(found):
+    return {(each["kind"], each["handler"]): each["count"] for each in found["problems"]}
+
+
+def test_a_safe_change_passes_for_a_user_who_may_only_read(check, server):
+    rights = "on >secret %R~rtq:* +@read +@connection +time +fcall_ro +evalsha_ro +eval_ro"
+    server.client.execute_command("ACL", "SETUSER", "ci", *rights.split())
+    guarded = 'if ctx.changed("audit"): ctx.step("audit", effect, "audit")'
+    found = check(
+        "--json",
+        edits={"# order": guarded, "import rtq": "import rtq; print('imported')"},
+        status=0,
+        url=server.url.replace("://", "://ci:secret@"),
+    )
+    assert (found["checked"], found["in_part"], found["problems"]) == (11, 0, [])
+
+
+def test_problems_are_grouped_by_cause(check):
+    edits = {
+        "charge {n}": "pay {n}",
+        'name + "!"': 'name + "?"',
+        "def between_steps": "def renamed",
+        "to: str": "to: str, subject: str",
+        'mail.enqueue("hello")': 'mail.enqueue("hello", "you")',
+    }
+    found = check("--json", edits=edits, status=1)
+    assert causes(found) == {
+        ("diverges", "order"): 8,
+        ("diverges", "branches"): 1,
+        ("no_handler", "between_steps"): 1,
+        ("diverges", "mail"): 1,
+    }
+    assert "argument `what` differs" in found["problems"][0]["problem"]
+
+
+def test_a_filter_narrows_it_and_a_result_must_fit(check):
+    said = check("--name", "order", edits={"price: int": "cents: int"}, status=1)
+    assert "8 tasks of order would be held for a fix" in said
+    assert "Checked 8 unfinished tasks: 8 with a problem." in said
+
+
+def test_a_handler_that_hangs_exits_raises_or_writes_does_not_stop_it(check):
+    trouble = """if n == 0: time.sleep(600)
+    if n == 1: os._exit(3)
+    if n in (2, 3): raise KeyError(f"{n} {api_token}")
+    if n == 4: app.get("order-5").cancel()"""
+    found = check("--json", "--timeout", "2s", edits={"# order": trouble}, status=1)
+    assert causes(found) == {("hangs", "order"): 1, ("exits", "order"): 1, ("raises", "order"): 2}
+    assert (found["checked"], found["in_part"]) == (11, 1)
+    assert "hunter2" not in json.dumps(found)
+
+
+def test_an_app_that_does_not_import_is_an_error(check):
+    assert "cannot load the app" in check(edits={"import rtq": "import nothing"}, status=2)
