@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from functools import partial
 
-from benchmarks.failure import agents, fairness, outages, tenants
+from benchmarks.failure import agents, deploys, fairness, outages, tenants
 from benchmarks.failure.trial import Row
 
 CASES: dict[str, Callable[[], Row]] = {
@@ -17,6 +17,8 @@ CASES: dict[str, Callable[[], Row]] = {
     "agents-5": partial(agents.scattered_errors, 0.05),
     "agents-20": partial(agents.scattered_errors, 0.20),
     "revoked": tenants.revoked_key,
+    "bad-build": deploys.bad_build,
+    "bad-canary": deploys.bad_canary,
     "flood": fairness.flood,
     "urgent": partial(fairness.urgent, ["llm"]),
     "urgent-two": partial(fairness.urgent, ["llm", "repo"]),

@@ -53,8 +53,8 @@ def trial(policy: str, *, scale: float, slots: int, workers: int = 2) -> Iterato
     with site() as place, tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         settings = {"POLICY": policy, "SCALE": str(scale), "FOLDER": folder}
         place.environment |= {f"FAILURE_{name}": value for name, value in settings.items()}
-        flags = "--concurrency", slots // workers, "--grace", 0, "--log-level", "error"
         for _ in range(workers):
+            flags = "--concurrency", slots // workers, "--grace", 0, "--log-level", "error"
             stack.enter_context(place.running("worker", _APP, *flags, stderr=subprocess.DEVNULL))
         link = place.app._client.link
         wait_until(lambda: len(link.run(fleet.workers())) == workers, "the workers")

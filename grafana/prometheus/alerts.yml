@@ -59,6 +59,34 @@ groups:
           summary: "Tasks in {{ $labels.queue }} failed for good: {{ $labels.reason }}."
           next: rtq list --state failed
 
+      - alert: RtqErrorRate
+        # It needs five errors, so that one failure of a quiet handler raises nothing.
+        expr: >-
+          (sum by (job, queue, handler) (max by (job, queue, handler, outcome)
+          (increase(rtq_handler_attempts_total{outcome=~"error|timeout|stalled|crashed"}[5m]))) >= 5)
+          / sum by (job, queue, handler) (max by (job, queue, handler, outcome)
+          (increase(rtq_handler_attempts_total[5m]))) > 0.2
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the attempts of {{ $labels.handler }} in {{ $labels.queue }} fail."
+          next: rtq list --retrying
+
+      - alert: RtqBuildHeld
+        expr: max by (job, handler) (rtq_builds_held) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "A build is held for {{ $labels.handler }}, which has never succeeded on it. Roll back, or deploy a fix."
+          next: rtq status
+
+      - alert: RtqScheduleOverdue
+        expr: max by (job, queue) (rtq_schedules_overdue) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} schedules in {{ $labels.queue }} have a tick that no worker has fired."
+          next: rtq schedules
+
       - alert: RtqTasksHeld
         # The wait lets a deploy finish, since workers of the old build resume what the new one holds.
         expr: max by (job, queue) (rtq_tasks_awaiting_fix) > 0

@@ -161,6 +161,25 @@ def _durable_agent(app: App, workers: list[subprocess.Popen[bytes]], bill: Path)
     )
 
 
+def _bad_deploy(app: App, workers: _Workers) -> None:
+    _title(
+        "6. A bad deploy", "Build v2 has a handler that always raises, and 100 tasks are queued."
+    )
+    tasks = app.enqueue_many([app.handler("send_receipt").prepare(order) for order in range(100)])
+    flags = ("rtq._cli.demo_app:app", "--concurrency", "1", "--queue", "mail")
+    workers.start(*flags, RTQ_BUILD="v2")
+    (wait,) = _until(lambda: [each for each in tasks[-1].info().waiting_on if each.kind == "fix"])
+    infos = [*app.list(name="send_receipt")]
+    wasted, dead = sum(i.failures for i in infos), sum(i.state == "failed" for i in infos)
+    _say(f"the build is held after {wasted} attempts: {wait.text}")
+    _say(f"{len(infos) - dead} tasks wait for a fix, and {dead} have failed")
+    _say("(build v3 is deployed, and nobody runs a command)")
+    workers.start(*flags, RTQ_BUILD="v3")
+    done = [info for info in map(_finished, tasks) if info.state == "completed"]
+    builds = ", ".join(sorted({str(info.attempts[-1].build) for info in done}))
+    _say(f"{len(done)} of {len(tasks)} ", word("completed"), f", on build {builds}")
+
+
 def _stop(worker: subprocess.Popen[bytes]) -> None:
     worker.terminate()
     with suppress(subprocess.TimeoutExpired):
@@ -177,17 +196,18 @@ class _Workers(ExitStack):
         self._folder = folder
         self._env = os.environ | {"RTQ_URL": url, "RTQ_NAMESPACE": namespace}
 
-    def start(self, app: str, *flags: str) -> None:
+    def start(self, app: str, *flags: str, **variables: str) -> None:
         argv = [sys.executable, "-P", "-m", "rtq", "worker", app, "--grace", "0", *flags]
         with (self._folder / "workers.log").open("a") as log:
-            worker = subprocess.Popen(argv, cwd=self._folder, env=self._env, stdout=log, stderr=log)
+            env = self._env | variables
+            worker = subprocess.Popen(argv, cwd=self._folder, env=env, stdout=log, stderr=log)
         self.processes.append(worker)
         self.callback(_stop, worker)
 
 
 def _tour(app: App, workers: _Workers, folder: Path) -> None:
     def start_worker() -> None:
-        flags = ("--concurrency", "2", "--heartbeat-ttl", _HEARTBEAT_TTL)
+        flags = ("--concurrency", "2", "--heartbeat-ttl", _HEARTBEAT_TTL, "--queue", "default")
         workers.start("rtq._cli.demo_app:app", *flags)
 
     start_worker()
@@ -201,6 +221,7 @@ def _tour(app: App, workers: _Workers, folder: Path) -> None:
     _loud_failure(app, workers.processes)
     start_worker()
     _durable_agent(app, workers.processes, folder / "bill")
+    _bad_deploy(app, workers)
 
 
 def _sample_fleet(app: App, url: str, workers: _Workers, folder: Path) -> None:
@@ -219,7 +240,7 @@ def _sample_fleet(app: App, url: str, workers: _Workers, folder: Path) -> None:
 @click.option("--url", metavar="URL", help="Where on loopback to listen. [default: a free port]")
 @params.namespace
 def demo(web: bool, url: str | None, namespace: str | None) -> None:
-    """See retries, a breaker, a crash and an agent, in under 30 s.
+    """See retries, a breaker, a crash, an agent and a bad deploy, in under 30 s.
 
     It runs on a private server of its own, and touches nothing else.
     """

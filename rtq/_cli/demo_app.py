@@ -1,5 +1,6 @@
 """The handlers that `rtq demo` runs."""
 
+import os
 import time
 from pathlib import Path
 
@@ -49,6 +50,12 @@ def migrate(steps: int) -> str:
         time.sleep(0.4)
         ctx.checkpoint(step)
     return f"resumed after step {done}, finished step {steps}"
+
+
+@app.task(queue="mail", backoff=0)
+def send_receipt(order: int) -> None:
+    if os.environ.get("RTQ_BUILD") == "v2":  # Stands in for a bug that only this build has.
+        raise KeyError("sender")
 
 
 def _model(bill: str, prompt: str, seconds: float = 0.1) -> str:

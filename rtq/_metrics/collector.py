@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate, product
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from prometheus_client.core import (
     CounterMetricFamily,
@@ -24,7 +24,7 @@ from rtq._connections.ops import Op
 from rtq._core.errors import Error, ErrorReply, Forbidden, RedisFull, Unavailable, WritesRefused
 from rtq._models.fleet import Fleet, Memory, QueueInfo
 from rtq._models.tasks import Outcome, Reason, State
-from rtq._store import checks
+from rtq._store import checks, schedules
 from rtq._store import fleet as store
 
 T = TypeVar("T")
@@ -34,6 +34,7 @@ BUCKETS_MS = (10, 100, 1000, 5000, 30000, 120000, 600000, 1800000, 3600000, 1440
 MAX_LABELS = 50
 OTHER = "(other)"
 
+_FAILURE_REASONS = [reason for reason in Reason if reason != Reason.EXPIRED]
 _TICK_RESULTS = ("fired", "skipped")
 _CAUSES = ("disk", "memory", "read_only", "replicas")
 # Two tries must fit in a scrape's timeout, which is often five seconds.
@@ -85,7 +86,7 @@ def _queue_gauges(groups: dict[str, list[QueueInfo]]) -> Iterator[Metric]:
         "tasks_held",
         "Ready tasks that cannot be claimed, by what holds them.",
         lambda label, by: sum(queue.held[by] for queue in groups[label]),
-        by=("breaker", "limit", "no_worker", "paused"),
+        by=("breaker", "fix", "limit", "no_worker", "paused"),
     )
     yield gauge(
         "tasks_suspended",
@@ -116,11 +117,12 @@ def _queue_counters(fleet: Fleet, labels: list[str]) -> Iterator[Metric]:
     def total(*metric: str, scale: float = 1) -> Callable[..., float]:
         return lambda label, *detail: stored[label, *metric, *detail] / scale
 
-    reasons = [reason for reason in Reason if reason != Reason.EXPIRED]
     orphans, spent = total("attempts", "orphaned"), total("spent_millionths", scale=1e6)
     yield counter("tasks_enqueued", "Tasks created.", total("enqueued"))
     yield counter("attempts", "Attempts ended, by outcome.", total("attempts"), outcome=Outcome)
-    yield counter("tasks_failed", "Final failures, by reason.", total("failures"), reason=reasons)
+    yield counter(
+        "tasks_failed", "Final failures, by reason.", total("failures"), reason=_FAILURE_REASONS
+    )
     yield counter("tasks_expired", "Tasks cancelled for not starting in time.", total("expired"))
     yield counter("orphans", "Attempts reaped after their heartbeat stopped.", orphans)
     yield counter("spent", "The sum of spends and steps' costs.", spent)
@@ -137,6 +139,37 @@ def _queue_counters(fleet: Fleet, labels: list[str]) -> Iterator[Metric]:
                 [label], list(zip(bounds, counts, strict=True)), stored[label, name, "sum"] / 1000
             )
         yield family
+
+
+def _by_handler(fleet: Fleet, published: Iterable[tuple[str, str]]) -> Iterator[Metric]:
+    """`published` has each published handler with its queue's label, so that it has series before
+    its first attempt. The labels are for such pairs, or the series would be their product."""
+    stored = {key: f"{key[0]} {key[2]}" for key in fleet.handler_metrics}
+    taken = set(map(" ".join, fleet.handler_labels))
+    label_of = _labels(taken, [*stored.values(), *map(" ".join, published)])
+    series = {
+        pair: (pair.split(" ")[0], OTHER) if label == OTHER else tuple(pair.split(" "))
+        for pair, label in label_of.items()
+    }
+    totals = Counter[tuple[str, ...]]()
+    for key, pair in stored.items():
+        totals[*series[pair], key[1], key[3]] += fleet.handler_metrics[key]
+    for name, help, metric, label, details in (
+        ("attempts", "Attempts ended, by handler.", "attempts", "outcome", list(Outcome)),
+        ("tasks_failed", "Final failures, by handler.", "failures", "reason", _FAILURE_REASONS),
+    ):
+        family = CounterMetricFamily(
+            f"rtq_handler_{name}", help, labels=["queue", "handler", label]
+        )
+        for labels, detail in product(sorted(set(series.values())), details):
+            family.add_metric([*labels, str(detail)], totals[*labels, metric, str(detail)])
+        yield family
+    handlers = {handler for _, handler in series.values()} | {OTHER}
+    held = Counter(
+        name if name in handlers else OTHER for each in fleet.held_builds for name in each.handlers
+    )
+    help = "Builds with live workers that are held for the handler."
+    yield _gauge("builds_held", help, held.__getitem__, handler=sorted(handlers))
 
 
 def _breakers(fleet: Fleet) -> Iterator[Metric]:
@@ -182,8 +215,21 @@ def _memory(memory: Memory) -> Iterator[Metric]:
             yield _single(name, help, value)
 
 
-def _families(fleet: Fleet) -> Iterator[Metric]:
-    label_of = _labels(fleet.queue_labels, (queue.name for queue in fleet.queues))
+class _Scrape(NamedTuple):
+    fleet: Fleet
+    queue_of: dict[str, str]
+    """The queue of each published handler."""
+    overdue_schedules: dict[str, int]
+
+
+def _scrape() -> Op[_Scrape]:
+    fleet, published = (yield from store.snapshot()), (yield from store.handlers())
+    queue_of = {each.name: each.queue for each in published}
+    return _Scrape(fleet, queue_of, (yield from schedules.overdue_by_queue()))
+
+
+def _families(fleet: Fleet, queue_of: dict[str, str], overdue: dict[str, int]) -> Iterator[Metric]:
+    label_of = _labels(fleet.queue_labels, [*(queue.name for queue in fleet.queues), *overdue])
     groups = {label: list[QueueInfo]() for label in label_of.values()}
     for queue in fleet.queues:
         groups[label_of[queue.name]].append(queue)
@@ -191,6 +237,16 @@ def _families(fleet: Fleet) -> Iterator[Metric]:
         groups.setdefault(OTHER, [])
     yield from _queue_gauges(groups)
     yield from _queue_counters(fleet, list(groups))
+    yield from _by_handler(
+        fleet, [(label_of[queue], name) for name, queue in queue_of.items() if queue in label_of]
+    )
+    yield _gauge(
+        "schedules_overdue",
+        "Schedules with a tick that should have fired.",
+        lambda label: sum(count for queue, count in overdue.items() if label_of[queue] == label),
+        queue=groups,
+    )
+    yield _single("tasks_retrying", "Unfinished tasks whose last attempt failed.", fleet.retrying)
     yield from _breakers(fleet)
     yield from _limits(fleet)
     yield from _memory(fleet.memory)
@@ -214,7 +270,7 @@ class FleetCollector(Collector):
         return []
 
     def collect(self) -> Iterator[Metric]:
-        fleet, problem = self._read(store.snapshot())
+        scrape, problem = self._read(_scrape())
         up = isinstance(problem, WritesRefused | RedisFull | None)
         yield _single("redis_up", "1 if Redis answered this scrape.", up)
         if up:
@@ -225,8 +281,8 @@ class FleetCollector(Collector):
                 lambda each: each == cause,
                 cause=_CAUSES,
             )
-        if up and fleet:
-            yield from _families(fleet)
+        if up and scrape:
+            yield from _families(*scrape)
 
     def health(self) -> tuple[bool, str]:
         """Whether workers can work, and what there is to say about it."""

@@ -15,7 +15,15 @@ from functools import partial
 from pathlib import Path
 
 from rtq._connections import scripts
-from tests.model import blame_machine, machine, mutations, retention_model, scenarios
+from tests.model import (
+    blame_machine,
+    deploy_machine,
+    deploy_mutations,
+    machine,
+    mutations,
+    retention_model,
+    scenarios,
+)
 from tests.model.admission_machine import AdmissionMachine
 from tests.model.hold_machine import HoldMachine
 from tests.model.queue_machine import QueueMachine
@@ -29,6 +37,7 @@ EXPLORERS = {
     "agents": scenarios.explore,
     "admission": partial(machine.explore, AdmissionMachine),
     "blame": blame_machine.explore,
+    "deploys": deploy_machine.explore,
     "holds": partial(machine.explore, HoldMachine),
     "retention": retention_model.explore,
     "steps": partial(machine.explore, StepMachine),
@@ -38,6 +47,7 @@ MUTANTS = {
     "agents": mutations.AGENTS,
     "admission": mutations.ADMISSION,
     "blame": mutations.BLAME,
+    "deploys": deploy_mutations.DEPLOYS,
     "holds": mutations.HOLDS,
     "retention": mutations.RETENTION,
     "steps": STEPS,

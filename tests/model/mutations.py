@@ -211,7 +211,11 @@ BLAME = {
     "a probe need not outlast failures": ("scheduling/breakers", "* 1.25", "* 0"),
     "two tenants open the shared breaker": ("scheduling/narrower", "SEVERAL = 3", "SEVERAL = 2"),
     "no tenants open the shared breaker": ("scheduling/narrower", "SEVERAL = 3", "SEVERAL = 99"),
-    "a tripped tenant still counts": ("scheduling/verdicts", '~= "closed"', '== ""'),
+    "a tripped tenant still counts": (
+        "scheduling/breakers",
+        """handler) ~= "closed" then""",
+        "handler) == nil then",
+    ),
     "a named outage is the tenant's": ("transitions/outage", "report.inferred and", "true and"),
     "a confirmed outage is the task's": ("transitions/outage", "report.confirmed or", ""),
     "a fallback is a success": ("scheduling/verdicts", "task.doing_without, name", "nil, name"),

@@ -102,6 +102,45 @@ tests:
         expr: *down
         exp_samples: [{labels: '{job="rtq-a"}', value: 1}, {labels: '{job="rtq-b"}', value: 1}]
 
+  - name: the error rate is raised for the handler that fails, and not for a few errors or a small share
+    interval: 1m
+    input_series:
+      - {series: 'rtq_handler_attempts_total{job="rtq",instance="a",queue="q",handler="bad",outcome="error"}', values: "0+2x10 20x10"}
+      - {series: 'rtq_handler_attempts_total{job="rtq",instance="b",queue="q",handler="bad",outcome="error"}', values: "0+2x10 20x10"}
+      - {series: 'rtq_handler_attempts_total{job="rtq",instance="a",queue="q",handler="bad",outcome="timeout"}', values: "0+1x10 10x10"}
+      - {series: 'rtq_handler_attempts_total{job="rtq",instance="a",queue="q",handler="bad",outcome="completed"}', values: "0+3x20"}
+      - {series: 'rtq_handler_attempts_total{job="rtq",instance="a",queue="q",handler="busy",outcome="error"}', values: "0+10x20"}
+      - {series: 'rtq_handler_attempts_total{job="rtq",instance="a",queue="q",handler="busy",outcome="suspended"}', values: "0+900x20"}
+      - {series: 'rtq_handler_attempts_total{job="rtq",instance="a",queue="q",handler="quiet",outcome="error"}', values: "0 0 3x20"}
+    alert_rule_test:
+      - {eval_time: 2m, alertname: RtqErrorRate, exp_alerts: []}
+      - eval_time: 6m
+        alertname: RtqErrorRate
+        exp_alerts:
+          - exp_labels: {job: rtq, queue: q, handler: bad, severity: warning}
+            exp_annotations:
+              summary: 50% of the attempts of bad in q fail.
+              next: rtq list --retrying
+      - {eval_time: 16m, alertname: RtqErrorRate, exp_alerts: []}
+
+  - name: a held build is raised at once, and an overdue schedule unless a worker soon fires it
+    interval: 1m
+    input_series:
+      - {series: 'up{job="rtq"}', values: "1x12"}
+      - {series: 'rtq_builds_held{job="rtq",instance="a",handler="bad"}', values: "0 1 1 0x9"}
+      - {series: 'rtq_builds_held{job="rtq",instance="b",handler="bad"}', values: "0 1 1 0x9"}
+      - {series: 'rtq_schedules_overdue{job="rtq",queue="q"}', values: "0 4x8 0x3"}
+      - {series: 'rtq_schedules_overdue{job="rtq",queue="restarted"}', values: "0 0 0 0 0 9 9 0x5"}
+    promql_expr_test:
+      - eval_time: 1m
+        expr: *firing
+        exp_samples: [{labels: '{alertname="RtqBuildHeld"}', value: 1}]
+      - {eval_time: 5m, expr: *firing, exp_samples: []}
+      - eval_time: 6m
+        expr: *firing
+        exp_samples: [{labels: '{alertname="RtqScheduleOverdue"}', value: 1}]
+      - {eval_time: 11m, expr: *firing, exp_samples: []}
+
   - name: there has never been a target
     interval: 1m
     promql_expr_test:
