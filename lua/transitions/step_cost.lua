@@ -58,8 +58,10 @@ end
 -- The step has no room in a budget, even if the reservations that it could wait for cost nothing.
 local function lack_room(task, each, amount, committed)
   if each.kind ~= "resource" then
-    task.refused_cost = amounts.sum(amount, committed)
-    finish.stop_at_limit(task, "budget_exceeded", each.name)
+    if not task.revoked then -- A step may start inside one that finishes after a cancel.
+      task.refused_cost = amounts.sum(amount, committed)
+      finish.stop_at_limit(task, "budget_exceeded", each.name)
+    end
     return { refused = "budget" }
   end
   -- Each amount has a line of its own, so that a dear step does not hold up cheaper ones.

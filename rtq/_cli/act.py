@@ -24,7 +24,7 @@ from rtq._operator.tasks.selection import Selection
 @click.option(
     "--budget",
     type=params.Checked("amount", units.amount),
-    help="Replace the budget that was passed.",
+    help="Replace the budget that stopped the task.",
 )
 @click.option(
     "--from-step", metavar="NAME", help="Do the first step of this name again, and all after it."

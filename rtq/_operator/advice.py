@@ -19,7 +19,7 @@ Verb: TypeAlias = Literal[
     "doctor",
     "resources",  # resource
     "breaker list",
-    "retry",  # id or cause, perhaps with budget, from_step, reuse or as_new | run
+    "retry",  # id or cause, perhaps with budget, from_step, reuse or as_new | run, budget
     "cancel",  # id | cause | run
     "approve",  # id, question, perhaps with note
     "send",  # id, signal

@@ -6,6 +6,7 @@ from contextvars import ContextVar, Token
 from typing import Any
 
 from rtq._attempts import writes
+from rtq._attempts.endings import Fatal
 from rtq._core import units
 from rtq._core.errors import Unstorable
 from rtq._core.text import describe
@@ -28,6 +29,11 @@ class Cost(Rule):
         if callable(cost := self.settings["cost"]):
             return {"cost_kind": digest(self.journal.handler, self.entry.name)[:16]}
         return {"cost": cost}
+
+    def error_for(self, refusal: dict[str, Any]) -> Exception | None:
+        """The task has ended too. Only a step around this one, which may finish, sees this."""
+        is_own = refusal["refused"] == b"budget"
+        return Fatal(f"a budget has no room for the step {self.entry.name!r}") if is_own else None
 
     def begin_try(self, reply: dict[str, Any]) -> None:
         self.is_budgeted, self._so_far = "is_budgeted" in reply, None

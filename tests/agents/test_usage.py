@@ -1,5 +1,7 @@
 """Budgets, token rates and the stream."""
 
+import asyncio
+
 import pytest
 from pydantic_ai.messages import ModelResponse
 from pydantic_ai.models.fallback import FallbackModel
@@ -7,7 +9,7 @@ from pydantic_ai.models.fallback import FallbackModel
 import rtq
 from rtq.contrib.pydantic_ai import Durable
 from tests.agents.models import model_of
-from tests.agents.provider import INPUT_TOKENS, MODELS, OUTPUT_TOKENS
+from tests.agents.provider import INPUT_TOKENS, MODELS, OUTPUT_TOKENS, Trouble
 from tests.agents.test_steps import TWO_TOOLS, output
 
 TOKENS = INPUT_TOKENS + OUTPUT_TOKENS
@@ -150,3 +152,70 @@ def test_streaming_can_be_switched_under_a_waiting_task(make_agent, replayed, pr
     agents = [make_agent(model, durable=Durable(stream=stream)) for stream in (True, False)]
     assert replayed(lambda: output(agents[rtq.current().attempt - 1], TWO_TOOLS)) == "got 2,11"
     assert provider.turns == [1, 2, 3]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_an_unknown_price_is_an_error_under_a_budget_before_it_is_paid(
+    app, sandbox, make_agent, provider, stream
+):
+    app.resource("llm", budget="5/day")
+    model = FallbackModel(model_of("openai"), model_of("openai", "home-made"))
+    agent = make_agent(model, durable=Durable(stream=stream))
+
+    @app.task
+    async def run():
+        await agent.run("hello")
+
+    tasks = [run.using(budget=5).enqueue(), run.using(needs=["llm"]).enqueue()]
+    sandbox.drain()
+    for info in (task.info() for task in tasks):
+        assert (info.reason, info.spent, provider.requests) == ("fatal", 0, [])
+        assert "no price is known for the model 'home-made'" in info.error
+
+
+def test_a_stream_that_breaks_off_is_charged_what_it_used(
+    app, sandbox, model, make_agent, provider
+):
+    agent = make_agent(durable=Durable(stream=True, cost=lambda it: it.usage.total_tokens))
+    provider.trouble = lambda request: Trouble(200)
+
+    @app.task(max_failures=1, budget=10**6)
+    async def run():
+        await agent.run("a" * 39 + " and sixteen more")
+
+    task = run.enqueue()
+    sandbox.drain()
+    # Anthropic counts at the start. For OpenAI, the prompt and the first word are estimated.
+    assert task.info().spent == (TOKENS if model.system == "anthropic" else 14 + 10)
+
+
+@pytest.mark.parametrize("how", ["handler", "task"])
+def test_a_stream_that_is_cancelled_is_charged_what_it_used(app, sandbox, make_agent, how):
+    async def stop_after_a_word(ctx, events):
+        await anext(aiter(events))
+        if how == "handler":
+            limits[0].reschedule(0)
+        else:
+            await asyncio.sleep(0.15)
+            await task.acancel()
+            await rtq.current().aspend(0)
+        await asyncio.Event().wait()
+
+    durable = Durable(event_stream_handler=stop_after_a_word, cost=lambda it: it.usage.total_tokens)
+    agent, limits = make_agent(durable=durable), []
+
+    @app.task(max_failures=1, budget=10**6)
+    async def run():
+        async with asyncio.timeout(None) as limit:
+            limits.append(limit)
+            await agent.run("a" * 39 + " and sixteen more")
+
+    task = run.enqueue()
+    sandbox.drain()
+    assert (task.info().finished_at is not None, task.info().spent) == (True, 14 + 10)
+
+
+def test_a_response_with_no_count_of_tokens_is_not_free(make_agent, replayed, provider):
+    agent, provider.reports_usage = make_agent(), False
+    replayed(lambda: output(agent, "hello"), budget=1)
+    assert replayed.task.info().spent > 0

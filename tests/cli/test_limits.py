@@ -46,7 +46,7 @@ def test_limits_and_their_use_are_shown(rig, cli, follow_advice):
     rig.update(rig.one(), "spend", "3")
     rig.add(id="held", needs="tenant:acme")
     why = cli("why", "held").stdout
-    assert "tenant:acme has passed its budget: 3 of 2.5 in 1d. Enough of that frees in" in why
+    assert "budget of tenant:acme: 3 of 2.5 in 1d is spent. Enough of that frees in" in why
     assert follow_advice("held") == "rtq resources tenant:acme"
     assert [" ".join(line.split()) for line in cli("resources").stdout.splitlines()[1:]] == [
         "tenant:* budget 2.5 in 1d",

@@ -214,9 +214,11 @@ def test_several_failures_are_retried_as_a_run(app, cli, play, submit, broken, f
 def test_the_advice_raises_a_plans_budget(app, cli, play, submit, follow_advice, subject):
     submit(PLAN.replace("budget: 5", "budget: 3").replace(", on_parent_failure: run", ""))
     play.drain()
-    assert "It passed a budget, that of run p: 4 spent of 3." in cli("why", *subject).stdout
-    assert "at least the 4" in cli("retry", "p/second", "--budget", 3.5, status=1).stderr
-    assert follow_advice(*subject) == "rtq retry p/second --budget 8"
+    assert "needed 2. The budget is that of run p: 2 spent of 3." in cli("why", *subject).stdout
+    assert "at least the 2" in cli("retry", "p/second", "--budget", 1.5, status=1).stderr
+    assert follow_advice(*subject) == "rtq retry p/second --budget 4"
+    play.drain()
+    assert follow_advice("--run", "p").endswith("--budget 8")
     play.drain()
     run = app.get_run("p").info()
     assert (run.state, run.spent, run.budget) == ("completed", 4.5, 8)
@@ -226,9 +228,8 @@ def test_the_advice_is_enough_for_every_budget_that_was_passed(app, play, submit
     plan = "{id: p, budget: 10, tasks: {a: {handler: pay, args: [9]}, b: %s, c: %s}}"
     submit(plan % ("{handler: pay, args: [2], budget: 1}", "{handler: pay, args: [1]}"))
     play.drain()
-    assert app.get_run("p").info().spent == 11  # The last task was stopped before it paid.
-    assert follow_advice("p/b") == "rtq retry p/b --budget 22"
-    assert follow_advice("p/c") == "rtq retry p/c"
+    assert app.get_run("p").info().spent == 10  # The second task was stopped before it paid.
+    assert follow_advice("p/b") == "rtq retry p/b --budget 20"
     play.drain()
     assert states(app) == ["completed"] * 3
 

@@ -2,12 +2,15 @@
 
 import asyncio
 import contextlib
+import shlex
 from decimal import Decimal
 
 import pytest
 
 import rtq
-from rtq._operator.explaining import explain
+import rtq.testing
+from rtq._connections import address
+from rtq._connections.link import Link
 from tests.support.rig import waits
 
 
@@ -63,18 +66,19 @@ def test_concurrent_steps_stop_at_the_budget_and_all_are_recorded(app, sandbox, 
     assert (sorted(calls), task.info().state, total(app)) == (list(range(40)), "completed", 40)
 
 
-def test_what_why_advises_pays_for_each_step_once(app, sandbox, calls):
-    task = orchestrator(app, calls, 9, budget=3).enqueue()
-    sandbox.drain()
-    for paid in (3, 6):
-        assert len(calls) == paid
-        advice = sandbox._link.run(explain.explain(task.id)).next
-        assert advice.arguments == {"run": task.id, "budget": str(2 * paid)}
-        for each in list(app.list(run=task.id, state="failed")):
-            with contextlib.suppress(rtq.InvalidState):
-                app.get(each.id).retry(budget=advice.arguments["budget"])
+def test_what_why_advises_pays_for_each_step_once(app, calls, cli, server):
+    sandbox = rtq.testing.Sandbox(app)
+    sandbox._link = Link(address.parse(server.url), "default")
+    with sandbox:
+        task = orchestrator(app, calls, 9, budget=3).using(id="lead").enqueue()
+        for paid in (3, 6):
+            sandbox.drain()
+            said = cli("why", "lead").output
+            assert (len(calls), f"{paid} spent of {paid}" in said) == (paid, True)
+            cli(*shlex.split(said.partition("Next: rtq ")[2]), "--yes")
         sandbox.drain()
-    assert (sorted(calls), task.info().state) == (list(range(9)), "completed")
+        assert (sorted(calls), task.info().state) == (list(range(9)), "completed")
+        assert {each.budget for each in app.list()} == {12, None}
 
 
 def test_a_resources_budget_covers_subtasks_which_wait_for_room(app, sandbox, calls):

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 
 from rtq._calls.calls import COMMAND
 from rtq._connections.ops import Op
-from rtq._core.errors import TaskNotFound
 from rtq._core.text import clip, plural
-from rtq._models.tasks import Attempt, Outcome, Reason, RunInfo, State, TaskInfo
+from rtq._models.tasks import Attempt, Outcome, Reason, State, TaskInfo
 from rtq._operator.advice import Advice, NextStep, step
-from rtq._operator.explaining import explain_limit, explain_undos
+from rtq._operator.explaining import explain_budget, explain_limit, explain_undos
 from rtq._operator.explaining.explain_wait import deadline, explain_wait
 from rtq._operator.tasks import holds, queries, waits
 from rtq._operator.tasks.holds import HeldTask
@@ -202,8 +200,7 @@ class _Explainer:
 
     def _failed(self, info: TaskInfo) -> Op[None]:
         if info.reason == Reason.BUDGET_EXCEEDED:
-            holder = (yield from queries.find(info.cause)) or info
-            self._say(*(yield from _passed_budget(info, holder)))
+            self._say(*(yield from explain_budget.explain_failure(info)))
         elif info.reason in explain_limit.REASONS:
             self._say(*(yield from explain_limit.explain_limit(info)))
         else:
@@ -295,27 +292,6 @@ def _to_retry_first(info: TaskInfo, back: revival.Revival) -> Op[TaskInfo | None
     if spawner and spawner.state in _UNSUCCESSFUL:
         return spawner
     return (yield from queries.find(back.subject if back.obstacle == "parent_failed" else None))
-
-
-def _whose(info: TaskInfo, holder: TaskInfo) -> str:
-    return "its own" if holder.id == info.id else f"that of task {holder.id}"
-
-
-def _passed_budget(info: TaskInfo, holder: TaskInfo) -> Op[Advice]:
-    payers: list[TaskInfo | RunInfo] = [holder]
-    with suppress(TaskNotFound):
-        payers.append((yield from queries.run(info.run_id)))
-    passed = [each for each in payers if each.budget is not None and each.spent > each.budget]
-    if not passed:
-        return Advice("It passed a budget, which has been raised since.")
-    # One amount replaces every budget that was passed, so it must be enough for each.
-    enough = max(each.spent for each in passed) * 2
-    payer = passed[0]
-    whose = f"that of run {payer.id}" if isinstance(payer, RunInfo) else _whose(info, payer)
-    return Advice(
-        f"It passed a budget, {whose}: {payer.spent:.15g} spent of {payer.budget:.15g}.",
-        step("retry", id=info.id, budget=f"{enough:.6g}"),
-    )
 
 
 def _why_final(info: TaskInfo) -> Advice:

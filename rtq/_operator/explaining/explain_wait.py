@@ -8,7 +8,7 @@ from rtq._calls.calls import COMMAND
 from rtq._connections.ops import Op
 from rtq._models.tasks import TaskInfo, Wait
 from rtq._operator.advice import Advice, NextStep, step
-from rtq._operator.explaining import deadlock
+from rtq._operator.explaining import deadlock, explain_budget
 from rtq._operator.fleet import resources
 from rtq._operator.tasks import waits
 from rtq._wording import phrases
@@ -27,7 +27,9 @@ def explain_wait(info: TaskInfo, wait: Wait, now: datetime) -> Op[Advice]:
     when = relative(wait.until, now) if wait.until else ""
     if wait.kind == "breaker":
         return (yield from _breaker(wait.subject or "", now))
-    if wait.kind in ("concurrency", "rate", "budget"):
+    if wait.kind == "budget":
+        return (yield from explain_budget.explain_wait(wait, when))
+    if wait.kind in ("concurrency", "rate"):
         return (yield from _limit(wait, when))
     if wait.kind == "slot":
         return (yield from _slot(info))
@@ -65,8 +67,6 @@ def _limit(wait: Wait, when: str) -> Op[Advice]:
     limit = next((each for each in resource.limits if each.kind == wait.kind), None)
     use = f": {limit.used or 0:,.15g} of {resources.size(limit)}" if limit else ""
     look = step("why", id=min(wait.tasks)) if wait.tasks else step("resources", resource=name)
-    if wait.kind == "budget":
-        return Advice(f"{name} has passed its budget{use}. Enough of that frees {when}.", look)
     if wait.kind == "rate":
         return Advice(f"{name} is at its rate limit{use}. More of it frees {when}.", look)
     more = " and others" * (len(wait.tasks) > _HOLDERS_NAMED)

@@ -127,6 +127,7 @@ def count(visit: Visit) -> Response:
         raise InvalidState(holds.NO_CHOICE)
     return visit.page(
         "bulk_count.html",
+        budget=visit.text("budget"),
         verb=verb,
         fields=filters.fields(visit),
         states=wanted.states,
