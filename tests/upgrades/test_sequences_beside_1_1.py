@@ -11,7 +11,7 @@ pytestmark = pytest.mark.slow
 
 def test_its_retries_and_approvals_do_not_jump_the_line(rig, old):  # noqa: F811
     failed, running, waiting = rig.add_many(3, sequence="s", tenant="acme")
-    unapproved = rig.add(sequence="s", approval=True)
+    unapproved = rig.add(sequence="s", tenant="acme", approval=True)
     rig.kill(failed)
     claim = rig.one(running)
     old("rig.app.get(ids[0]).retry(); rig.app.get(ids[1]).approve()", [failed, unapproved])
