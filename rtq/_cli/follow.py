@@ -10,6 +10,7 @@ import click
 from rtq._cli import output, params
 from rtq._codec.values import to_json
 from rtq._connections.link import Link
+from rtq._models.sequences import SequenceEntry
 from rtq._models.tasks import StreamEntry
 from rtq._operator.advice import step
 from rtq._operator.tasks import queries
@@ -61,7 +62,7 @@ def logs(link: Link, id: str, follow: bool, only: int | None, as_json: bool) -> 
         output.show(output.line("No output is stored. ", next_step), stderr=True)
 
 
-class _Printer:
+class Printer:
     """Prints entries for a person: text on stdout, and new attempts and gaps on stderr."""
 
     def __init__(self) -> None:
@@ -71,7 +72,7 @@ class _Printer:
         self._waiting: list[Passage] = []
         """Held back until that line ends: printed text during emitted text, or the reverse."""
 
-    def print(self, entries: Sequence[StreamEntry]) -> None:
+    def print(self, entries: Sequence[StreamEntry | SequenceEntry]) -> None:
         for passage in self._transcript.add(entries):
             is_part_of_a_line = passage.continues or not passage.text.endswith("\n")
             if is_part_of_a_line and self._unfinished and self._unfinished.kind != passage.kind:
@@ -97,7 +98,7 @@ class _Printer:
             self._write(replace(self._unfinished, text="\n"))
 
 
-def _print_json_lines(entries: Sequence[StreamEntry]) -> None:
+def print_json_lines(entries: Sequence[StreamEntry | SequenceEntry]) -> None:
     click.echo("".join(f"{to_json(entry)}\n" for entry in entries), nl=False)
 
 
@@ -118,8 +119,8 @@ def stream(link: Link, id: str, follow: bool, after: int | None, as_json: bool) 
     is printed whole, one to a line.
     """
     follower, began = MaskingFollower(id, after), link.run(queries.now())
-    printer = _Printer()
-    print_entries = _print_json_lines if as_json else printer.print
+    printer = Printer()
+    print_entries = print_json_lines if as_json else printer.print
     while not follower.done:
         entries = link.run(follower.next_entries() if follow else follower.read())
         print_entries(entries)

@@ -63,13 +63,13 @@ def test_stream_keeps_lines_whole_when_tokens_arrive_one_at_a_time(app, cli, pla
             rtq.current().emit(token)
             print(token.upper(), end="", flush=True)
 
-    def one_at_a_time(printer, entries, print_batch=follow._Printer.print):
+    def one_at_a_time(printer, entries, print_batch=follow.Printer.print):
         for entry in entries:
             print_batch(printer, [entry])
 
     task = answer.enqueue()
     play.drain()
-    monkeypatch.setattr(follow._Printer, "print", one_at_a_time)
+    monkeypatch.setattr(follow.Printer, "print", one_at_a_time)
     assert cli("stream", task.id, "--follow").stdout == "To be,\nTO BE,\nor not\nOR NOT\n"
 
 

@@ -22,6 +22,7 @@ READING = {
     "explain",
     "wait",
     "read_output",
+    "read_sequence",
 }
 
 

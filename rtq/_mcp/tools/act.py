@@ -18,7 +18,7 @@ from rtq._operator.advice import NO_QUESTION
 from rtq._operator.changing import changes, controls
 from rtq._operator.changing.changes import Change, Result, Targets
 from rtq._operator.explaining import rewinds
-from rtq._operator.tasks import queries, waits
+from rtq._operator.tasks import queries, sequences, waits
 from rtq._operator.tasks.holds import MEANINGS, NO_CHOICE, Choice, check_cause
 from rtq._operator.tasks.selection import Selection
 
@@ -93,10 +93,19 @@ async def send(
 
 @tool("alters")
 async def cancel(
-    request: Request, id: EitherId = None, run: RunId = None, cause: Cause = None
+    request: Request,
+    id: EitherId = None,
+    run: RunId = None,
+    cause: Cause = None,
+    sequence: Annotated[str | None, Field(description="A sequence's key.")] = None,
 ) -> Done:
-    """Cancel a task, a whole run or the held tasks of a cause, and stop their attempts. What
-    depends on them fails."""
+    """Cancel a task, a whole run, the held tasks of a cause or the tasks of a sequence, and stop
+    their attempts. What depends on them fails."""
+    if sequence is not None:
+        if (id, run, cause) != (None, None, None):
+            raise InvalidInput("give sequence by itself")
+        key = sequences.check_key("sequence", sequence)
+        return Done(done=(await request.run(sequences.cancel(key, request.by))).words)
     if cause is not None:
         return await _apply_to_held(request, changes.cancel(), _of_cause(cause, id, run))
     return await _apply(request, changes.cancel(), await request.run(subject(id, run)))

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from rtq._codec.values import to_json
 from rtq._connections.ops import Op
 from rtq._core.text import printable
+from rtq._models.sequences import SequenceEntry
 from rtq._models.tasks import FINISHED, StreamEntry
 from rtq._operator.secrets import masked
 from rtq._store import streams, tasks
@@ -49,12 +50,12 @@ class Transcript:
         self.unfinished = set(unfinished)
         """The kinds whose last passage may go on."""
 
-    def add(self, entries: Iterable[StreamEntry]) -> list[Passage]:
+    def add(self, entries: Iterable[StreamEntry | SequenceEntry]) -> list[Passage]:
         passages: list[Passage] = []
         latest: dict[str, Passage] = {}
         for entry in entries:
             kind, text = entry.kind, entry_text(entry)
-            is_text = isinstance(entry.value, str)
+            is_text = isinstance(entry.value, str) and kind in ("emit", "output")
             if is_text and not text:
                 continue
             continues = is_text and kind in self.unfinished
@@ -72,10 +73,12 @@ class Transcript:
         return [replace(each, text=_shown(each)) for each in passages]
 
 
-def entry_text(entry: StreamEntry) -> str:
+def entry_text(entry: StreamEntry | SequenceEntry) -> str:
     """Text as it is, and any other emitted value as a line of JSON."""
     if entry.kind == "gap":
         return "[some entries are no longer stored]\n"
+    if entry.kind == "end" and isinstance(entry, SequenceEntry):
+        return f"--- task {entry.task}: {entry.value} ---\n"
     if entry.kind == "attempt":
         return f"--- attempt {entry.attempt} ---\n" if entry.attempt > 1 else ""
     if entry.kind == "question":
