@@ -12,7 +12,7 @@ import sys
 from collections.abc import Callable
 
 import rtq
-from benchmarks.scale import agents, ceiling, drains, graphs, reads, workers
+from benchmarks.scale import agents, ceiling, drains, graphs, reads, schedules, workers
 
 CASES: dict[str, tuple[Callable[[int], str], int, int]] = {
     "behind gated tasks": (drains.behind_gates, 100_000, 1_000_000),
@@ -32,6 +32,7 @@ CASES: dict[str, tuple[Callable[[int], str], int, int]] = {
     "sleeping process slots": (workers.sleepers("sleeper_in_process"), 4, 40),
     "idle workers": (workers.idle, 4, 40),
     "schedules at a worker's start": (workers.schedules, 200, 2000),
+    "schedules made at run time": (schedules.at_run_time, 10_000, 100_000),
     "reports": (reads.reports, 1000, 1_000_000),
     "tenants, ready": (reads.tenants(reads.ready), 10_000, 100_000),
     "tenants, held by limits": (reads.tenants(reads.held_by_limits), 10_000, 100_000),

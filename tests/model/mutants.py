@@ -17,12 +17,14 @@ from pathlib import Path
 from rtq._connections import scripts
 from tests.model import (
     blame_machine,
+    debounce_machine,
     deploy_machine,
     deploy_mutations,
     machine,
     mutations,
     retention_model,
     scenarios,
+    schedule_machine,
 )
 from tests.model.admission_machine import AdmissionMachine
 from tests.model.hold_machine import HoldMachine
@@ -37,6 +39,8 @@ EXPLORERS = {
     "agents": scenarios.explore,
     "admission": partial(machine.explore, AdmissionMachine),
     "blame": blame_machine.explore,
+    "debounce": partial(machine.explore, debounce_machine.DebounceMachine),
+    "schedules": partial(machine.explore, schedule_machine.ScheduleMachine),
     "deploys": deploy_machine.explore,
     "holds": partial(machine.explore, HoldMachine),
     "retention": retention_model.explore,
@@ -47,6 +51,8 @@ MUTANTS = {
     "agents": mutations.AGENTS,
     "admission": mutations.ADMISSION,
     "blame": mutations.BLAME,
+    "debounce": debounce_machine.MUTATIONS,
+    "schedules": schedule_machine.MUTATIONS,
     "deploys": deploy_mutations.DEPLOYS,
     "holds": mutations.HOLDS,
     "retention": mutations.RETENTION,

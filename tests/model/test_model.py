@@ -12,6 +12,7 @@ from tests.model.mutants import EXPLORERS, MUTANTS
     ("part", "examples"),
     [
         *[("queue", 30), ("agents", 15), ("admission", 15), ("blame", 20), ("holds", 20)],
+        *[("debounce", 10), ("schedules", 10)],
         ("deploys", 20),
         ("retention", 4),
         ("steps", 12),

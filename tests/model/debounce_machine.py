@@ -1,0 +1,140 @@
+"""Debounced enqueues of one key, among claims, endings, cancels and repeated calls."""
+
+from dataclasses import dataclass
+
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
+
+from rtq._connections import address
+from rtq._connections.link import Link
+from rtq._store import enqueue
+from tests.model.machine import number, pick
+from tests.support import audit
+from tests.support.rig import Rig, ids
+
+# No sum of steps comes within 30 s of a deadline, so the real time that passes decides nothing.
+STEP, DEBOUNCE, LONGEST = 70, 100, 170
+
+
+@dataclass
+class Burst:
+    id: str
+    edit: int
+    began: int
+    due: int
+    ahead: "Burst | None"
+    has_started: bool = False
+    has_ended: bool = False
+    claim: object = None
+
+
+class DebounceMachine(RuleBasedStateMachine):
+    STEPS = 30
+
+    def __init__(self, server):
+        super().__init__()
+        server.client.flushall()
+        self.rig = Rig(Link(address.parse(server.url), "default"), lease=1e6)
+        self.handler = self.rig.job.using(
+            unique="key", debounce=DEBOUNCE, max_debounce=LONGEST, max_failures=99
+        )
+        self.now, self.bursts, self.sent = 0, [], []
+
+    def teardown(self):
+        self.rig.link.close()
+
+    @property
+    def unfinished(self):
+        return [each for each in self.bursts if not each.has_ended]
+
+    @rule(edits=st.integers(1, 2))
+    def edit(self, edits):
+        calls = [self.handler.prepare(len(self.sent) + n) for n in range(edits)]
+        for call, id in zip(calls, self.rig.run(enqueue.enqueue(calls)), strict=True):
+            last, edit = pick(self.unfinished, 0), len(self.sent)
+            if last and not last.has_started:
+                last.edit, last.due = edit, min(self.now + DEBOUNCE, last.began + LONGEST)
+            else:
+                last = Burst(call.id, edit, self.now, self.now + DEBOUNCE, last)
+                self.bursts.append(last)
+            assert id == last.id
+            self.sent.append((call, id))
+
+    @precondition(lambda self: self.sent)
+    @rule(n=number)
+    def send_again(self, n):
+        call, id = pick(self.sent, n)
+        assert self.rig.run(enqueue.enqueue([call])) == [id]
+
+    @rule(steps=st.integers(1, 3), claims=st.booleans())
+    def advance(self, steps, claims):
+        self.now += steps * STEP
+        self.rig.advance(steps * STEP)
+        if claims:
+            self.claim()
+
+    @rule()
+    def claim(self):
+        free = [
+            each
+            for each in self.unfinished
+            if each.due <= self.now and not each.claim and (not each.ahead or each.ahead.has_ended)
+        ]
+        claims = self.rig.claim()
+        assert ids(claims) == ids(free)
+        for burst, claim in zip(free, claims, strict=True):
+            burst.claim, burst.has_started = claim, True
+        assert sum(each.has_started for each in self.unfinished) <= 1
+
+    @precondition(lambda self: any(each.claim for each in self.bursts))
+    @rule(how=st.sampled_from(["completed", "error", "fatal"]))
+    def end(self, how):
+        burst = next(each for each in self.bursts if each.claim)
+        if how == "completed":
+            self.rig.complete(burst.claim)
+        else:
+            self.rig.fail(burst.claim, fatal=1 if how == "fatal" else None)
+        burst.claim, burst.has_ended = None, burst.has_ended or how != "error"
+
+    @precondition(lambda self: any(each.has_started for each in self.unfinished))
+    @rule(n=st.sampled_from([0, 0, 1]))
+    def cancel(self, n):
+        burst = pick(self.unfinished, n)
+        self.rig.app.get(burst.id).cancel()
+        burst.has_ended = True
+
+    @invariant()
+    def each_task_has_its_last_edit(self):
+        stored = {info.id: (info.args, bool(info.finished_at)) for info in self.rig.app.list()}
+        assert stored == {each.id: ([each.edit], each.has_ended) for each in self.bursts}
+        audit.assert_consistent(self.rig.link)
+
+
+MUTATIONS = {
+    "an enqueue keeps the old arguments": (
+        "transitions/debounce",
+        'strings.set("payload", holder, payload)',
+        "",
+    ),
+    "a started task absorbs": ("transitions/debounce", "task.attempt == 0", "true"),
+    "an enqueue does not postpone": ("transitions/debounce", "task.not_before = at", ""),
+    "a ready task is not gated again": ("transitions/debounce", "readiness.update(task)", ""),
+    "no max_debounce": ("transitions/debounce", "task.enqueued_at + longest_ms", "math.huge"),
+    "the next task does not wait": ("transitions/debounce", "return nil, holder", "return nil"),
+    "a cancel forgets the running task": (
+        "transitions/debounce",
+        "tasks.overtaken_holder(record.unique)",
+        "nil",
+    ),
+    "an ending frees the next task's key": (
+        "transitions/debounce",
+        "tasks.overtake_unique(task)",
+        "",
+    ),
+    "a repeat brings back its arguments": (
+        "transitions/create",
+        'not origin and strings.get_expiring("alias", id)',
+        "nil",
+    ),
+    "a failure fails the next task": ("transitions/create", "\\non_parent_failure run", ""),
+}
