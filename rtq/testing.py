@@ -246,6 +246,7 @@ class Sandbox:
         return ReplayCheck.of(self._link, job) if is_wanted and has_completed else None
 
     def _executor(self, channel: SandboxChannel) -> Executor:
+        channel.check_error = self._check_error
         built_in = {COMMAND: partial(run_command, os.environ, scratch_prefix())}
         return Executor(
             *(self._app, channel, built_in, self._joined_as),
@@ -270,9 +271,12 @@ class Sandbox:
         channel.flush()
         return report
 
+    def _check_error(self, lane: bytes, report: Report) -> Report:
+        suspects = self._probes.suspects(lane, report)
+        return confirmed(report, [name for name in suspects if self._call_probe(name)])
+
     def _end(self, claim: Claim, report: Report) -> None:
-        if suspects := self._probes.suspects(claim.lane, report):
-            report = confirmed(report, [name for name in suspects if self._call_probe(name)])
+        report = self._check_error(claim.lane, report)
         if report.followups:
             report = self._link.run(enqueue.stage(claim.id.decode(), claim.token, report))
         handler = parse_lane(claim.lane.decode())[2]

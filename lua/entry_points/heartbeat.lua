@@ -33,8 +33,11 @@ return entry_point.write(function(args)
     if stands and not task.revoked then
       local lane = names.lanes[task.lane]
       local hold_ends_at = group and build_verdicts.probe_alive(group, id, lane)
-      next_at =
-        math.min(next_at, claim.probe_alive(id, lane) or math.huge, hold_ends_at or math.huge)
+      next_at = math.min(
+        next_at,
+        claim.probe_alive(id, lane, task.step_probes) or math.huge,
+        hold_ends_at or math.huge
+      )
     elseif stands and (task.finishes_steps or task.guarded_steps) then
       must_wind_down[#must_wind_down + 1] = (at - 2) / 2
     else

@@ -1,8 +1,10 @@
 -- What keeps a ready task from being claimed. Claims, `rtq status` and `rtq why` all ask here.
 --
 -- A blocker has a `kind`, a `subject`, and `ends_at` if it ends by itself. The kind "reserved"
--- means that a limit has room, but keeps it for the lane `ahead` or for the held task `trial`.
+-- means that a limit has room, but keeps it for the lane `ahead` or for the task `kept_for`.
 -- Nothing announces the end of that, so such a blocker has `look_at`, the time to check again.
+--
+-- The same goes for a lane of steps (see step_lanes.lua), whose first step is its next task.
 local breakers = require("scheduling.breakers")
 local build_holds = require("scheduling.build_holds")
 local groups = require("storage.groups")
@@ -15,18 +17,28 @@ local resource_budgets = require("scheduling.resource_budgets")
 local resources = require("scheduling.resources")
 local routes = require("scheduling.routes")
 local sorted_sets = require("storage.sorted_sets")
+local step_grants = require("scheduling.step_grants")
 local tasks = require("storage.tasks")
 local tenants = require("scheduling.tenants")
 local trial_requests = require("scheduling.trial_requests")
 local tx = require("storage.transaction")
+local waiting_steps = require("storage.waiting_steps")
 
--- The rank of a held task whose request for room is due. It goes ahead of every lane.
-local TRIAL_RANK = -math.huge
+-- The rank of a held task or a step for which room is being kept. It goes ahead of every lane.
+local FIRST_RANK = -math.huge
 
-local blockers = {}
+local blockers = { FIRST_RANK = FIRST_RANK }
 
 function blockers.paused(queue)
   return routes.is_paused(queue) and { kind = "paused", subject = queue } or nil
+end
+
+-- The pause of a route's queue, or else of its handler.
+function blockers.pause_of(route)
+  local is_paused = routes.is_handler_paused(route.handler)
+  return blockers.paused(route.queue)
+    or is_paused and { kind = "paused", subject = route.handler, text = '"handler"' }
+    or nil
 end
 
 function blockers.no_worker(route)
@@ -35,7 +47,7 @@ end
 
 -- What blocks every lane of a route, if anything does.
 function blockers.of_route(route)
-  return blockers.paused(route.queue) or blockers.no_worker(route) or build_holds.of_route(route)
+  return blockers.pause_of(route) or blockers.no_worker(route) or build_holds.of_route(route)
 end
 
 -- The id of the task that would start next in a lane.
@@ -43,12 +55,24 @@ function blockers.next_in(lane)
   if tenants.are_in(lane) then
     return (tenants.next(lane))
   end
-  return (sorted_sets.first(lane.key))
+  local first = sorted_sets.first(lane.key)
+  return first and lane.of_steps and (waiting_steps.parse(first)) or first
 end
 
 local function next_task(lane)
+  if lane.of_steps then
+    local id = sorted_sets.first(lane.key)
+    return id and waiting_steps.load(waiting_steps.parse(id)) or {}
+  end
   local id = blockers.next_in(lane)
   return id and tasks.peek(id) or {}
+end
+
+blockers.next_task = next_task
+
+-- `what` is "slot" or "probe". Is that held for the lane's steps, by their tasks or outer steps?
+function blockers.is_held_for(lane, what, name)
+  return lane.held and lane.held[what .. ":" .. name]
 end
 
 function blockers.weight_of(lane, name)
@@ -60,6 +84,9 @@ end
 local function of_breaker(lane, name)
   local state, breaker, open_until = breakers.state(name, lane.handler)
   if state == "open" or state == "probing" and breaker.probe then
+    if state == "probing" and blockers.is_held_for(lane, "probe", name) then
+      return nil, false
+    end
     local look_at = open_until and newcomers.look_at(breaker, open_until)
     return { kind = "breaker", subject = name, ends_at = open_until, look_at = look_at }
   end
@@ -126,18 +153,33 @@ end
 
 -- The blocker, if a limit has no room for `weight` beside the room that it keeps for others.
 local function of_room(lane, name, weight, rank)
-  local kind, free_at = limits.reached(name, weight, 0)
+  local has_slot = blockers.is_held_for(lane, "slot", name)
+  local kind, free_at = limits.reached(name, weight, 0, has_slot)
   if kind then
     return { kind = kind, subject = name, ends_at = free_at }
   end
-  local trial = rank ~= TRIAL_RANK and trial_requests.due(name)
-  if trial and limits.reached(name, weight, trial.weight) then
+  local kept, grant = step_grants.kept(name)
+  if grant then
+    kind, free_at = limits.reached(name, weight, kept, has_slot)
+  end
+  if kind then
+    local look_at, id = math.min(grant.lapses_at, free_at or math.huge), grant.id
+    return {
+      kind = "reserved",
+      subject = name,
+      kept_for = waiting_steps.parse(id),
+      look_at = look_at,
+    }
+  end
+  local trial = rank ~= FIRST_RANK and trial_requests.due(name)
+  if trial and limits.reached(name, weight, kept + trial.weight, has_slot) then
     local look_at = tx.now + reservations.GRANT_MS
-    return { kind = "reserved", subject = name, trial = trial.id, look_at = look_at }
+    return { kind = "reserved", subject = name, kept_for = trial.id, look_at = look_at }
   end
   local reserver = reservations.reserver(name)
     and blockers.reserver(name, rank or lanes.rank_of(lane))
-  if reserver and limits.reached(name, weight, blockers.weight_of(reserver, name)) then
+  local reserved = reserver and kept + blockers.weight_of(reserver, name)
+  if reserver and limits.reached(name, weight, reserved, has_slot) then
     local look_at = blockers.look_again_at(reserver)
     return { kind = "reserved", subject = name, ahead = reserver, look_at = look_at }
   end
@@ -145,7 +187,11 @@ end
 
 -- Like `of_room`, but a lane is also blocked while a better one waits for the limit.
 local function of_limit(lane, name, task, rank)
-  local blocker = of_room(lane, name, limits.weight(task, name), rank)
+  local weight = limits.weight(task, name)
+  if weight == 0 then -- The claim of a step's task has taken all that the step needs.
+    return nil
+  end
+  local blocker = of_room(lane, name, weight, rank)
   local ahead, its_rank, is_coming = nil, math.huge, false
   if not blocker and limits.is_shared(name) then
     ahead, its_rank, is_coming = best_in_line(lane, name)
@@ -191,7 +237,7 @@ end
 function blockers.of_trial(lane, task)
   local rank = math.huge
   for _, need in ipairs(lane.needs) do
-    rank = trial_requests.due(need) and TRIAL_RANK or rank
+    rank = trial_requests.due(need) and FIRST_RANK or rank
   end
   return (blockers.first_of_needs(lane, rank, task))
 end
@@ -208,8 +254,11 @@ end
 
 function blockers.all(lane)
   local found = of_needs(lane)
+  if lane.of_steps then
+    return found
+  end
   found[#found + 1] = blockers.no_worker(lane.route) or build_holds.of_route(lane.route)
-  local paused = blockers.paused(lane.queue)
+  local paused = blockers.pause_of(lane.route)
   if paused then
     table.insert(found, 1, paused)
   end

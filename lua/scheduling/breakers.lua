@@ -121,6 +121,7 @@ end
 -- Forget the probe, if there was one, and have the lanes parked on the breaker checked again.
 local function end_probe(breaker)
   breaker.probe, breaker.probe_at, breaker.probe_progress, breaker.offers = nil, nil, nil, nil
+  breaker.probe_step = nil
   timers.set("breaker " .. breaker.id, tx.now)
 end
 
@@ -226,9 +227,11 @@ local function probe_passes_at(breaker)
   return breaker.probe_at + wait_ms
 end
 
-function breakers.begin_probe(name, task)
+-- The probe is the task's attempt, or else its step with the key `step`.
+function breakers.begin_probe(name, task, step)
   local breaker = breakers.remember(name, task.timeout_ms)
   breaker.probe, breaker.probe_at, breaker.offers = task.id, tx.now, nil
+  breaker.probe_step = step
 end
 
 -- An attempt has sent a heartbeat. If it is the probe and has run long enough, close the breaker;
@@ -243,10 +246,10 @@ function breakers.probe_alive(name, id)
   end
 end
 
--- An attempt has ended. If it was the probe and decided nothing, another task may probe.
-function breakers.release(name, id)
+-- An attempt, or its `step`, has ended. If that probed and decided nothing, another may probe.
+function breakers.release(name, id, step)
   local breaker = stored.load(name)
-  if breaker and breaker.probe == id then
+  if breaker and breaker.probe == id and (not step or breaker.probe_step == step) then
     end_probe(breaker)
   end
 end

@@ -8,6 +8,9 @@
 --   lane_names        the lanes, in order of name
 --   oldest:<queue>    the queue's lanes, by the ticket of each one's first task, or a lower ticket
 --   waiting           how many tasks are in "<route> offered", "<route> breaker", "<route> limit"
+--   step_counts       how many steps are in "<queue> breaker", "<queue> limit", "<queue> budget"
+--
+-- A lane of steps (see step_lanes.lua) is only in the first and the last of those.
 local hashes = require("storage.hashes")
 local idle = require("scheduling.idle")
 local names = require("storage.names")
@@ -20,13 +23,15 @@ local OFFERED = ""
 
 local lanes = { OFFERED = OFFERED }
 
--- "offered", "breaker" or "limit".
+-- "offered", or the first word of a blocker, such as "breaker" or "limit".
 function lanes.kind_of(place)
   return place == OFFERED and "offered" or string.match(place, "^%a+")
 end
 
 local function count_waiting(lane, place, amount)
-  if place then
+  if place and lane.of_steps then
+    hashes.send_count(tx.prefix .. "step_counts", lane.queue .. " " .. lanes.kind_of(place), amount)
+  elseif place then
     local field = lane.route.id .. " " .. lanes.kind_of(place)
     hashes.send_count(tx.prefix .. "waiting", field, amount)
   end
@@ -37,7 +42,7 @@ local function write_move(lane, change)
   count_waiting(lane, change.stored_place, -stored_size)
   count_waiting(lane, change.place, stored_size + change.growth)
   hashes.set("lanes", lane.id, change.place)
-  sorted_sets.add("lane_names", lane.id, change.place and 0 or false)
+  sorted_sets.add("lane_names", lane.id, change.place and not lane.of_steps and 0 or false)
 end
 
 -- For each lane that this call has touched: its `stored_place`, its new `place`, and its `growth`
@@ -139,7 +144,7 @@ function lanes.rerank(lane)
     sorted_sets.remove("oldest:" .. lane.queue, lane.id)
     return lanes.move(lane, nil)
   end
-  sorted_sets.add("oldest:" .. lane.queue, lane.id, ticket)
+  sorted_sets.add("oldest:" .. lane.queue, lane.id, not lane.of_steps and ticket)
   if change.place == OFFERED then
     routes.raise(lane, lane.base_rank + ticket)
   end

@@ -1,18 +1,17 @@
 -- Fleet-wide limits: concurrency, rates and budgets per period. An idle resource has no keys.
 --
--- The set `slots:<name>` has the running tasks. The hash `weights:<name>` has each one's weight
+-- The set `slots:<name>` has the running tasks, and the running tries of steps.
+-- The hash `weights:<name>` has each one's weight
 -- above 1, and under "" the sum of those. For budgets, see resource_budgets.lua.
 local cache = require("storage.cache")
 local digits = require("storage.digits")
 local hashes = require("storage.hashes")
-local names = require("storage.names")
 local rates = require("scheduling.rates")
 local resource_budgets = require("scheduling.resource_budgets")
 local resources = require("scheduling.resources")
 local sets = require("storage.sets")
 local text = require("storage.text")
 local timers = require("scheduling.timers")
-local tokens = require("storage.tokens")
 local tx = require("storage.transaction")
 
 local limits = {}
@@ -61,8 +60,27 @@ function limits.slots_used(name)
   return sets.count("slots:" .. name) + extra_weights(name).sum
 end
 
+-- The ids of up to `count` tasks that hold slots, themselves or through their steps.
 function limits.holders(name, count)
-  return tx.read("SRANDMEMBER", "slots:" .. name, count)
+  local ids
+  for _, holder in ipairs(tx.read("SRANDMEMBER", "slots:" .. name, count)) do
+    ids = text.with_word(ids, string.match(holder, "^[^ ]+"))
+  end
+  return text.words(ids)
+end
+
+-- A weight above a limit counts as the whole limit. This is the weight at the lowest limit.
+function limits.fitting_weight(task, name)
+  local options, weight = resources.options(name), limits.weight(task, name)
+  return math.min(weight, options.concurrency or weight, options.rate or weight)
+end
+
+-- How much more weight could start now, which is infinite if the resource has no limits.
+function limits.room(name)
+  local options = resources.options(name)
+  local slots = options.concurrency and options.concurrency - limits.slots_used(name) or math.huge
+  local starts = options.rate and options.rate - rates.used(name) or math.huge
+  return limits.reached(name, 0, 0) == "budget" and 0 or math.min(slots, starts)
 end
 
 -- A weight above the limit counts as the whole limit, or its task could never start.
@@ -72,9 +90,10 @@ end
 
 -- The limit that keeps a task of this `weight` from starting now, if `reserved` is kept for others:
 -- "budget", "concurrency", "rate" or nil. For a budget or a rate, it also returns until when.
-function limits.reached(name, weight, reserved)
+-- `has_slot` is for a step whose task, or a step around it, holds a slot for it.
+function limits.reached(name, weight, reserved, has_slot)
   local options = resources.options(name)
-  local slots, rate = options.concurrency, options.rate
+  local slots, rate = not has_slot and options.concurrency, options.rate
   local free_at = resource_budgets.exists(name) and resource_budgets.passed_until(name)
   if free_at then
     return "budget", free_at
@@ -85,15 +104,23 @@ function limits.reached(name, weight, reserved)
   return free_at and "rate" or nil, free_at
 end
 
-function limits.take(name, id, weight)
+function limits.take_slot(name, id, weight)
   -- Slots are counted even with no limit, so that a new limit sees what already runs.
   sets.add("slots:" .. name, id)
   if weight > 1 then
     set_extra_weight(name, id, 0, weight - 1)
   end
-  if resources.options(name).rate then
+end
+
+function limits.take_rate(name, weight)
+  if weight > 0 and resources.options(name).rate then
     rates.start(name, weight)
   end
+end
+
+function limits.take(name, id, weight)
+  limits.take_slot(name, id, weight)
+  limits.take_rate(name, weight)
 end
 
 function limits.release(name, id)
@@ -104,20 +131,20 @@ function limits.release(name, id)
   announce_room(name)
 end
 
--- An attempt reports that it has used `amount` of a rate in all. `task.used` has its last reports.
-function limits.correct(task, name, amount)
+-- An attempt, or a try of a step, reports that it has used `amount` of a rate in all. It took
+-- `weight` at `started_at`. The field `used` of the `user`, a task or a try, has its last reports.
+function limits.correct(user, name, weight, amount, started_at)
   if not resources.options(name).rate then
     return
   end
-  local is_needed = names.lanes[task.lane].need_positions[name]
-  local weight, used = is_needed and limits.weight(task, name) or 0, {}
-  for each, total in pairs(amounts[task.used or ""]) do
+  local used = {}
+  for each, total in pairs(amounts[user.used or ""]) do
     used[#used + 1] = each ~= name and each .. " " .. digits[total] or nil
   end
-  local before = amounts[task.used or ""][name] or weight
-  task.used =
+  local before = amounts[user.used or ""][name] or weight
+  user.used =
     table.concat({ name .. " " .. digits[amount], unpack(used, 1, math.min(#used, 31)) }, " ")
-  rates.correct(name, weight, before, amount, tokens.claim_of(task).at)
+  rates.correct(name, weight, before, amount, started_at)
   if amount < before then
     announce_room(name)
   end

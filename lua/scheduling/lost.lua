@@ -9,6 +9,8 @@ local indexes = require("storage.indexes")
 local limits = require("scheduling.limits")
 local sorted_sets = require("storage.sorted_sets")
 local tasks = require("storage.tasks")
+local text = require("storage.text")
+local tries = require("storage.tries")
 
 local lost = {}
 
@@ -16,6 +18,12 @@ function lost.clear(id, lane, state)
   for _, need in ipairs(lane.needs) do
     limits.release(need, id)
     breakers.release(need, id)
+  end
+  for _, try in ipairs(tries.all({ id = id, running_tries = true })) do
+    for _, need in ipairs(text.words(try.needs)) do
+      limits.release(need, try.id)
+      breakers.release(need, id)
+    end
   end
   tasks.delete_parts(id, nil)
   counters.move(counters.of(lane.queue), state, nil, 1)

@@ -42,13 +42,14 @@ local function can_start(lane)
       return false
     end
   end
-  return groups.any_serves(lane.route) and not routes.is_paused(lane.queue)
+  local is_paused = routes.is_paused(lane.queue) or routes.is_handler_paused(lane.handler)
+  return groups.any_serves(lane.route) and not is_paused
 end
 
 local function has_newcomer(lane)
   for _, id in ipairs(sorted_sets.newest(lane.key, TASKS_SEARCHED)) do
     tx.work_done = tx.work_done + 0.125
-    if breakers.is_newcomer(tasks.peek(id)) then
+    if breakers.is_newcomer(tasks.peek(string.match(id, "^[^ ]+"))) then -- It may be a step's id.
       return true
     end
   end

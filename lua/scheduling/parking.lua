@@ -1,11 +1,13 @@
--- A lane that a breaker or a limit blocks is parked in `parked:<blocker>`, where claims do not see
--- it. unparking.lua offers it again.
+-- A lane that a breaker, a limit or its handler's pause blocks is parked in `parked:<blocker>`,
+-- where claims do not see it. unparking.lua offers it again.
 local blockers = require("scheduling.blockers")
+local flags = require("storage.flags")
 local hashes = require("storage.hashes")
 local lanes = require("scheduling.lanes")
 local limits = require("scheduling.limits")
 local names = require("storage.names")
 local reservations = require("scheduling.reservations")
+local routes = require("scheduling.routes")
 local sorted_sets = require("storage.sorted_sets")
 local timers = require("scheduling.timers")
 local tx = require("storage.transaction")
@@ -25,7 +27,9 @@ end
 -- Only a lane that was offered as a probe, and so has a `probe_rank`, may probe. Any other is
 -- parked at the back of the breaker's line.
 function parking.place_for(lane, probe_rank)
-  if not lane.has_needs then
+  if tx.rare_flags and not lane.of_steps and routes.is_handler_paused(lane.handler) then
+    return "paused " .. lane.handler
+  elseif not lane.has_needs then
     return
   end
   local blocker, wants_probe = blockers.first_of_needs(lane, probe_rank or nil)
@@ -50,7 +54,7 @@ end
 -- Lanes wait for a limit in order of rank, and for a breaker in order of arrival. A lane that was
 -- offered as a probe keeps its order, even at a limit, or others would take every free slot.
 function parking.park(lane, place, look_at, rank)
-  if lanes.kind_of(place) == "breaker" then
+  if lanes.kind_of(place) ~= "limit" then
     lanes.move(lane, place, parking.is_probe_rank(rank) and rank - PROBE_RANK or tx.ticket())
     return timers.set(place, look_at)
   end
@@ -63,11 +67,18 @@ function parking.park(lane, place, look_at, rank)
   end
 end
 
+-- Returns whether a limit is too full for any lane in line, and until when if that is known.
+function parking.is_full(name)
+  local first = flags.has_rare(flags.STEP_LANES) and sorted_sets.first("parked:limit " .. name)
+  local has_slot = first and blockers.is_held_for(names.lanes[first], "slot", name)
+  return limits.reached(name, 1, 0, has_slot)
+end
+
 -- A task of the lane has started. Give up the room kept for the lane, and let the next lanes go.
 function parking.end_reservations(lane)
   for _, need in ipairs(lane.needs) do
     if limits.is_shared(need) and reservations.give_up(need, lane) then
-      local limit, free_at = limits.reached(need, 1, 0)
+      local limit, free_at = parking.is_full(need)
       timers.set("limit " .. need, not limit and tx.now or free_at)
     end
   end
@@ -95,7 +106,7 @@ function parking.recheck_limits()
   end
   local places, next_cursor = hashes.scan("lanes", cursor)
   for _, place in pairs(places) do
-    if lanes.kind_of(place) == "limit" then
+    if lanes.kind_of(place) == "limit" or lanes.kind_of(place) == "budget" then
       timers.set(place, tx.now)
     end
   end

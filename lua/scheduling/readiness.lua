@@ -164,6 +164,15 @@ function readiness.remove(task)
   end
 end
 
+-- Give a ready task an earlier ticket.
+function readiness.move_up(task, ticket)
+  local lane = names.lanes[task.lane]
+  readiness.remove(task)
+  readiness.enter_lane(task.id, lane, ticket, task.tenant)
+  lanes.rerank(lane)
+  routes.rerank(lane.route)
+end
+
 -- Move a task whose conditions have changed. A task with an open attempt stays until that ends, so
 -- that attempts never overlap.
 function readiness.update(task)

@@ -3,6 +3,7 @@
 --   route:<queue> <handler>    its lanes, by rank
 --   ranking:<queue>            its handlers, by the rank of their best lanes
 --   busy                       the queues that have a ranking and are not paused
+local flags = require("storage.flags")
 local idle = require("scheduling.idle")
 local names = require("storage.names")
 local sets = require("storage.sets")
@@ -13,6 +14,17 @@ local routes = {}
 
 function routes.is_paused(queue)
   return sets.contains("paused", queue)
+end
+
+-- The lanes of a paused handler are parked as claims meet them (see parking.lua).
+function routes.is_handler_paused(handler)
+  return flags.has_rare(flags.PAUSED_HANDLERS) and sets.contains("paused_handlers", handler)
+end
+
+function routes.set_handler_paused(handler, is_paused)
+  local change = is_paused and sets.add or sets.remove
+  change("paused_handlers", handler)
+  flags.set_rare(flags.PAUSED_HANDLERS, sets.count("paused_handlers") > 0)
 end
 
 -- Rank a route by its best lane. Returns that rank, or nil if it has no lanes.

@@ -1,5 +1,5 @@
 -- The sorted set `timers` says when to check each blocker that has lanes parked on it. A blocker is
--- named "breaker <resource>" or "limit <resource>".
+-- named "breaker <resource>", "limit <resource>", "paused <handler>" or "budget <account>".
 local alarm = require("scheduling.alarm")
 local sorted_sets = require("storage.sorted_sets")
 local tx = require("storage.transaction")

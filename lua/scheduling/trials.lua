@@ -33,6 +33,8 @@ local EARLY_LOOKS = 4
 -- it waits `MS_PER_LANE` for each, so that the checks never keep Redis busy.
 local LOOK_AGAIN_MS, MS_PER_LANE = 1000, 10
 
+local LACKS_ROOM = text.positions({ "concurrency", "rate", "reserved" })
+
 local trials = {}
 
 local function parse(name)
@@ -119,11 +121,12 @@ end
 
 -- When to look again at a task that a breaker or a limit keeps from starting. Nil if it may start.
 local function blocked_until(group, lane, task)
-  local blocker = build_holds.blocker(group, lane.handler)
+  local blocker = blockers.pause_of(lane.route)
+    or build_holds.blocker(group, lane.handler)
     or lane.has_needs and blockers.of_trial(lane, task)
   if not blocker then
     return nil
-  elseif blocker.kind ~= "breaker" and blocker.kind ~= "budget" and blocker.kind ~= "fix" then
+  elseif LACKS_ROOM[blocker.kind] then
     trial_requests.ask(lane, task, group.id, blocker.ends_at)
   end
   local pause_ms = math.max(LOOK_AGAIN_MS, MS_PER_LANE * tx.read("ZCARD", "trials:" .. group.id))

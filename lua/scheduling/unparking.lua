@@ -10,7 +10,10 @@ local names = require("storage.names")
 local newcomers = require("scheduling.newcomers")
 local parking = require("scheduling.parking")
 local reservations = require("scheduling.reservations")
+local routes = require("scheduling.routes")
 local sorted_sets = require("storage.sorted_sets")
+local step_grants = require("scheduling.step_grants")
+local step_lanes = require("scheduling.step_lanes")
 local timers = require("scheduling.timers")
 local tx = require("storage.transaction")
 
@@ -19,25 +22,43 @@ local PROBE_OFFER_MS = 100
 
 local unparking = {}
 
--- Offer the first `count` lanes parked on the blocker. As probes, they keep their order.
-local function unpark(blocker, count, as_probes)
-  local parked = sorted_sets.range("parked:" .. blocker, nil, count)
-  for i = 1, #parked, 2 do
-    local lane, order = names.lanes[parked[i]], parked[i + 1] + 0
-    sorted_sets.remove("parked:" .. blocker, lane.id)
-    local rank = lanes.rerank(lane)
-    if rank then
-      order = as_probes and parking.PROBE_RANK + order or order
-      lanes.move(lane, lanes.OFFERED, parking.is_probe_rank(order) and order or rank)
-    end
-    tx.work_done = tx.work_done + 1
+local function offer(blocker, lane, order)
+  sorted_sets.remove("parked:" .. blocker, lane.id)
+  local rank = lanes.rerank(lane)
+  if rank then
+    lanes.move(lane, lanes.OFFERED, parking.is_probe_rank(order) and order or rank)
   end
 end
 
-local function review_breaker(blocker, name, room)
+-- Offer the first `count` lanes parked on the blocker. As probes, they keep their order. Returns
+-- whether any was a lane of steps.
+local function unpark(blocker, count, as_probes, caller)
+  local parked, has_steps = sorted_sets.range("parked:" .. blocker, nil, count), false
+  for i = 1, #parked, 2 do
+    local lane, order = names.lanes[parked[i]], parked[i + 1] + 0
+    order = as_probes and parking.PROBE_RANK + order or order
+    if lane.of_steps then
+      has_steps = true
+      step_lanes.wake(lane, math.ceil(2 * count / #parked), as_probes and order, caller)
+    else
+      offer(blocker, lane, order)
+    end
+    tx.work_done = tx.work_done + 1
+  end
+  return has_steps
+end
+
+local function review_pause(blocker, handler, room)
+  if not routes.is_handler_paused(handler) then
+    unpark(blocker, room)
+    return tx.now
+  end
+end
+
+local function review_breaker(blocker, name, room, caller)
   local state, breaker, open_until = breakers.state(name)
   if state == "closed" then
-    unpark(blocker, room)
+    unpark(blocker, room, false, caller)
     return tx.now
   elseif breaker.recheck_to then -- An earlier opening may have held other handlers.
     local earlier = sorted_sets.members_up_to("parked:" .. blocker, breaker.recheck_to + 0, room)
@@ -49,8 +70,8 @@ local function review_breaker(blocker, name, room)
   elseif state == "probing" and not breaker.probe then
     -- The first lanes in line may have no worker, so each offer has twice as many as the last.
     breaker.offers = math.min(math.max(breaker.offers * 2, 1), tx.SLICE)
-    unpark(blocker, math.min(breaker.offers, room), true)
-    return tx.now + PROBE_OFFER_MS
+    local has_steps = unpark(blocker, math.min(breaker.offers, room), true, caller)
+    return tx.now + (has_steps and reservations.GRANT_MS or PROBE_OFFER_MS) -- A replay takes time.
   end
   return open_until and newcomers.review(breaker, open_until)
 end
@@ -76,7 +97,7 @@ local function let_first_go(review, lane, order, next_rank)
     return
   elseif not probe_rank and rank > order then
     return lanes.move(lane, review.blocker, rank)
-  elseif blockers.of_route(lane.route) then
+  elseif not lane.of_steps and blockers.of_route(lane.route) then
     return lanes.move(lane, lanes.OFFERED, probe_rank or rank)
   end
   local place, look_at = parking.place_for(lane, probe_rank)
@@ -88,8 +109,12 @@ local function let_first_go(review, lane, order, next_rank)
       look_at = math.min(look_at or math.huge, blockers.look_again_at(lane))
     end
     return place == review.blocker, look_at
-  elseif review[1] and limits.reached(name, blockers.weight_of(lane, name), review.taken) then
+  end
+  local taken = review[1] and review.taken + step_grants.kept(name)
+  if taken and limits.reached(name, blockers.weight_of(lane, name), taken) then
     return true, tx.now + reservations.GRANT_MS
+  elseif lane.of_steps then
+    return step_lanes.wake(lane, 1, probe_rank, review.caller)
   end
   lanes.move(lane, lanes.OFFERED, probe_rank or rank)
   if has_free_worker(lane, review.caller) then
@@ -109,7 +134,7 @@ end
 
 local function review_limit(blocker, name, room, caller)
   local review = { blocker = blocker, name = name, caller = caller, taken = 0 }
-  local must_wait, look_at = limits.reached(name, 1, 0)
+  local must_wait, look_at = parking.is_full(name)
   for _ = 1, room do
     local line = sorted_sets.range("parked:" .. blocker, nil, 2)
     if must_wait or not line[1] then
@@ -122,6 +147,13 @@ local function review_limit(blocker, name, room, caller)
   return not must_wait and tx.now or look_at
 end
 
+local REVIEWS = {
+  breaker = review_breaker,
+  limit = review_limit,
+  budget = step_lanes.review_budget,
+  paused = review_pause,
+}
+
 -- Review up to a slice of the blockers that are due. `caller` is as for `has_free_worker`.
 function unparking.review_due(caller)
   local limit = tx.work_done + tx.SLICE
@@ -130,8 +162,7 @@ function unparking.review_due(caller)
       return
     end
     local kind, name = string.match(blocker, "^(%a+) (.*)$")
-    local review = kind == "limit" and review_limit or review_breaker
-    timers.set(blocker, review(blocker, name, math.ceil(limit - tx.work_done), caller))
+    timers.set(blocker, REVIEWS[kind](blocker, name, math.ceil(limit - tx.work_done), caller))
     tx.work_done = tx.work_done + 1
   end
 end

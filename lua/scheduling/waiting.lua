@@ -15,7 +15,7 @@ local LANES_ASKED = 2 * tx.SLICE
 
 local waiting = {}
 
-local function stored_counts()
+function waiting.stored_counts()
   local counts = hashes.all("waiting")
   for field, count in pairs(counts) do
     counts[field] = tonumber(count)
@@ -41,6 +41,7 @@ local function by_queue(counts)
     local route_id, kind = string.match(field, "^(.*) (%a+)$")
     local route = names.routes[route_id]
     local blocker, blocked = blockers.of_route(route), queues[route.queue] or {}
+    kind = kind == "paused" and "offered" or kind -- Unless its handler is still paused.
     kind, queues[route.queue] = blocker and blocker.kind or kind, blocked
     if kind ~= "offered" and count > 0 then
       blocked[kind] = (blocked[kind] or 0) + count
@@ -50,7 +51,7 @@ local function by_queue(counts)
 end
 
 function waiting.blocked()
-  local counts = stored_counts()
+  local counts = waiting.stored_counts()
   for _, id in ipairs(tx.read("ZRANGE", "lane_names", 0, LANES_ASKED - 1)) do
     local lane = names.lanes[id]
     if lane.has_needs then
@@ -63,13 +64,13 @@ end
 -- The number of ready tasks that no live worker can run, for each queue that has any.
 function waiting.unserved()
   local unserved = {}
-  for queue, blocked in pairs(by_queue(stored_counts())) do
+  for queue, blocked in pairs(by_queue(waiting.stored_counts())) do
     unserved[queue] = blocked.no_worker
   end
   return unserved
 end
 
-local get_stored_counts = tx.memo(stored_counts)
+local get_stored_counts = tx.memo(waiting.stored_counts)
 
 -- The number of a handler's ready tasks that wait because every live build is held for it.
 function waiting.for_fix(handler)

@@ -12,6 +12,7 @@ local tenants = require("scheduling.tenants")
 local text = require("storage.text")
 local tokens = require("storage.tokens")
 local tx = require("storage.transaction")
+local waiting_steps = require("storage.waiting_steps")
 local waits = require("scheduling.waits")
 
 local MAX_WAITS = 10
@@ -32,6 +33,45 @@ local function add_wait(rows, task, step)
   end
 end
 
+local lane_blockers = tx.memo(function(id)
+  local rows = blockers.all(names.lanes[id])
+  for _, row in ipairs(rows) do
+    if row.kind == "concurrency" then
+      row.tasks = limits.holders(row.subject, MAX_WAITS)
+    elseif row.kind == "reserved" then
+      row.kind = "turn" -- The public name of this kind of `Wait`.
+      row.tasks = { row.kept_for or blockers.next_in(row.ahead) }
+      row.ahead, row.kept_for = nil, nil
+    end
+    row.look_at = nil
+  end
+  return rows
+end)
+
+-- What keeps a step in line from starting. With nothing else, it is about to be woken.
+local function step_blockers(step, try)
+  local lane = names.lanes[step.lane]
+  if lane.account then
+    return { { kind = "budget", subject = try.subject, ends_at = try.frees_at } }
+  end
+  local rows = lane_blockers(lane.id)
+  return rows[1] and rows
+    or { { kind = "turn", subject = lane.needs[1], tasks = { blockers.next_in(lane) } } }
+end
+
+-- Add rows for the first of the task's steps in each lane, with the step's name as their `text`.
+local function add_steps_in_line(rows, task)
+  local seen = {}
+  for _, step in ipairs(waiting_steps.all(task)) do
+    local try = not (step.woken or seen[step.lane]) and waits.try_terms(task, step.key)
+    for _, blocker in ipairs(try and #rows < MAX_WAITS and step_blockers(step, try) or {}) do
+      local row = { kind = blocker.kind, subject = blocker.subject, ends_at = blocker.ends_at }
+      row.tasks, row.text, seen[step.lane] = blocker.tasks, try.name, true
+      rows[#rows + 1] = row
+    end
+  end
+end
+
 -- What the task's handler waits for. A question can be answered while other steps still run.
 local function handler_waits(task)
   local rows, posed = {}, questions.posed(task)
@@ -40,12 +80,15 @@ local function handler_waits(task)
     rows[1] = { kind = "question", subject = id, text = posed.name, ends_at = posed.ends_at }
     rows[1].about, rows[1].sealed = posed.about, posed.sealed
   end
+  if task.waiting_steps and (task.suspended or task.index == "running") then
+    add_steps_in_line(rows, task)
+  end
   for _, key in ipairs(task.suspended and waits.first(task, MAX_WAITS) or {}) do
     local try = waits.try_terms(task, key)
-    if try then
+    if try and not try.is_in_line then
       local kind, ends_at = try.waiting_for, try.ends_at
       rows[#rows + 1] = { kind = kind, subject = try.subject, ends_at = ends_at, text = try.name }
-    else
+    elseif not try then
       add_wait(rows, task, steps.load(task, key) or { kind = "sleep" })
     end
   end
@@ -84,21 +127,10 @@ local function own_waits(task)
   return rows
 end
 
-local lane_waits = tx.memo(function(id)
-  local lane = names.lanes[id]
-  local rows = blockers.all(lane)
-  for _, row in ipairs(rows) do
-    if row.kind == "concurrency" then
-      row.tasks = limits.holders(row.subject, MAX_WAITS)
-    elseif row.kind == "reserved" then
-      row.kind = "turn" -- The public name of this kind of `Wait`.
-      row.tasks = { row.trial or blockers.next_in(row.ahead) }
-      row.ahead, row.trial, row.look_at = nil, nil, nil
-    end
-  end
-  rows[1] = rows[1] or { kind = "slot", subject = lane.queue }
-  return rows
-end)
+local function lane_waits(id)
+  local rows = lane_blockers(id)
+  return rows[1] and rows or { { kind = "slot", subject = names.lanes[id].queue } }
+end
 
 local function with_next_tenant(rows, task)
   local lane = names.lanes[task.lane]
@@ -113,7 +145,7 @@ local function with_next_tenant(rows, task)
 end
 
 local function attempt_waits(task)
-  local rows = task.question and handler_waits(task) or {}
+  local rows = (task.question or task.waiting_steps) and handler_waits(task) or {}
   local is_blocked = task.index == "running" and (task.blocked_until or 0) > tx.now
   local awaited = is_blocked and tasks.find(task.blocked_on)
   if awaited and not tasks.FINISHED[awaited.state] then

@@ -11,6 +11,8 @@ local tx = require("storage.transaction")
 
 local flags = {
   HELD_BUILDS = "b", -- Some build is held for a handler.
+  PAUSED_HANDLERS = "p", -- Some handler is paused.
+  STEP_LANES = "l", -- A step has, at some time, waited in line.
   RISKY_TASKS = "r", -- Some task that has lost two workers is waiting for its turn.
 }
 

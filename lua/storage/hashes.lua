@@ -54,6 +54,15 @@ function hashes.all(key)
   return as_table(tx.read("HGETALL", key))
 end
 
+-- Like `all`, but with this call's changes.
+function hashes.current(key)
+  local fields = hashes.all(key)
+  for field, value in next, read_changes()[key] or {} do
+    fields[field] = value or nil
+  end
+  return fields
+end
+
 -- Like `all`, for a slice of a large hash. Also returns the next cursor, or nil at the end.
 function hashes.scan(key, cursor)
   local page = tx.read("HSCAN", key, cursor, "COUNT", tx.SLICE)

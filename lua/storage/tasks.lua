@@ -83,6 +83,7 @@ tasks.PARTS = {
   watching = { type = "zset", flag = "has_steps" },
   subtasks = { type = "zset", flag = "has_subtasks" },
   tries = { type = "hash", flag = "running_tries" },
+  waiting_steps = { type = "hash", flag = "waiting_steps" },
   waited_by = { type = "zset", flag = "parts" },
   undos = { type = "hash", flag = "undo_count" },
   signals = { type = "hash", flag = "has_signals" },

@@ -29,6 +29,15 @@ function text.with_word(line, word)
   return text.has_word(line, word) and line or line and line .. " " .. word or word
 end
 
+-- `line` without `word`, or nil if no word is left.
+function text.without_word(line, word)
+  local others = {}
+  for _, each in ipairs(text.words(line)) do
+    others[#others + 1] = each ~= word and each or nil
+  end
+  return others[1] and table.concat(others, " ")
+end
+
 -- Parse lines of "name value" into a table of strings: `into`, or else a new one.
 function text.fields(lines, into)
   local fields = into or {}

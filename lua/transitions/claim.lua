@@ -18,11 +18,13 @@ local runs = require("storage.runs")
 local selection = require("scheduling.selection")
 local sequence_line = require("scheduling.sequence_line")
 local states = require("storage.states")
+local step_lanes = require("scheduling.step_lanes")
 local steps = require("storage.steps")
 local stream_marks = require("storage.stream_marks")
 local streams = require("storage.streams")
 local strings = require("storage.strings")
 local tasks = require("storage.tasks")
+local text = require("storage.text")
 local tokens = require("storage.tokens")
 local trial_requests = require("scheduling.trial_requests")
 local trials = require("scheduling.trials")
@@ -50,10 +52,12 @@ function claim.mark_started(task)
   end
 end
 
--- Tell the lane's breakers that an attempt is alive. For a probe, returns when to tell them again.
-function claim.probe_alive(id, lane)
+-- Tell the lane's breakers that an attempt is alive, and those that its steps probe. For a probe,
+-- returns when to tell them again.
+function claim.probe_alive(id, lane, step_probes)
   local soonest
-  for _, need in ipairs(lane.needs) do
+  local needs = step_probes and text.words(step_probes .. " " .. table.concat(lane.needs, " "))
+  for _, need in ipairs(needs or lane.needs) do
     local at = breakers.probe_alive(need, id)
     soonest = at and math.min(at, soonest or at) or soonest
   end
@@ -113,6 +117,10 @@ local function forget_last_attempt(task)
   task.new_steps, task.emitted, task.used, task.doing_without = nil, nil, nil, nil
   task.blocked_on, task.blocked_until = nil, nil
   task.needs_from_step, task.finishes_steps = nil, nil
+  task.used_by_steps = nil
+  if task.waiting_steps then
+    step_lanes.renew_grants(task)
+  end
   if task.has_steps then
     waits.clear(task)
   end

@@ -23,6 +23,7 @@ local requeue = require("transitions.requeue")
 local retrying = require("storage.retrying")
 local risky_tasks = require("scheduling.risky_tasks")
 local sequences = require("storage.sequences")
+local step_lanes = require("scheduling.step_lanes")
 local step_tries = require("transitions.step_tries")
 local streams = require("storage.streams")
 local suspend = require("transitions.suspend")
@@ -57,7 +58,8 @@ local function fail_and_tell_breakers(task, report)
     return fail_with_subtask(task, subtask)
   end
   build_verdicts.failure(task, report)
-  if report.kind and not report.fatal and not build_verdicts.is_suspect(task, report) then
+  local is_news = report.kind and not (report.fatal or report.counted)
+  if is_news and not build_verdicts.is_suspect(task, report) then
     local needs = names.lanes[task.lane].needs
     verdicts.shared_first(needs, narrower.among(needs), function(need, narrow_names)
       verdicts.failure(need, task, narrow_names, report.kind)
@@ -82,7 +84,7 @@ local TRANSITIONS = {
     risky_tasks.count_lost_worker(task)
     fail_count_and_requeue(task, report)
   end,
-  outage = outage,
+  outage = outage.of_attempt,
   deferred = function(task, report)
     task.approval = report.approval
     defer.by(task, tonumber(report.delay_ms) or 0)
@@ -117,7 +119,8 @@ local TRANSITIONS = {
 
 local function apply(task, outcome, value, report)
   task.error_kind = outcome ~= "completed" and (report.kind or outcome) or nil
-  if outcome ~= "outage" then
+  -- A step that met an outage may have to wait before it meets the next.
+  if outcome ~= "outage" and not task.waiting_steps then
     tasks.forget_outages(task)
   end
   local instead, detail = (TRANSITIONS[outcome] or TRANSITIONS.interrupted)(task, report, value)
@@ -175,7 +178,13 @@ return function(id, task, value, report)
   end
   if task.running_tries then
     task = tasks.load(id)
-    step_tries.cut_short(task, report.outcome)
+    if step_tries.cut_short(task, report.outcome) and report.outcome == "timeout" then
+      report.counted = "1" -- The needs of the steps that were running have taken the blame.
+    end
+  end
+  if task.waiting_steps then
+    task = tasks.load(id)
+    step_lanes.withdraw_all(task, report.outcome == "suspended")
   end
   local outcome, lane, entry = report.outcome, names.lanes[task.lane], indexes.entry(id, task)
   local sums, completes = counters.of(lane.queue), outcome == "completed" and not task.revoked

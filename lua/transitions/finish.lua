@@ -12,6 +12,7 @@ local runs = require("storage.runs")
 local sequence_line = require("scheduling.sequence_line")
 local sizes = require("storage.sizes")
 local states = require("storage.states")
+local step_lanes = require("scheduling.step_lanes")
 local streams = require("storage.streams")
 local tasks = require("storage.tasks")
 local tokens = require("storage.tokens")
@@ -87,6 +88,9 @@ local function enter_final_state(task, state, reason, cause)
   states.set(task, state)
   task.finished_at, task.question = tx.now, nil
   retrying.remove(task)
+  if task.waiting_steps then
+    step_lanes.withdraw_all(task)
+  end
   if task.fix_cause then
     holds.finish(task)
   end

@@ -3,6 +3,7 @@
 local backlog = require("scheduling.backlog")
 local hashes = require("storage.hashes")
 local indexes = require("storage.indexes")
+local step_lanes = require("scheduling.step_lanes")
 local step_tries = require("transitions.step_tries")
 local tasks = require("storage.tasks")
 local tx = require("storage.transaction")
@@ -12,6 +13,9 @@ local late_endings = {}
 -- measure.lua calls this for a finished task whose attempt has stopped, whichever release ended it,
 -- and perhaps more than once. So each repair must first test a field that its feature has left set.
 function late_endings.repair(task)
+  if task.waiting_steps then
+    step_lanes.withdraw_all(task)
+  end
   if task.running_tries and task.index ~= "running" then
     step_tries.cut_short(task, "orphaned")
   end

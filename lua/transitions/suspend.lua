@@ -26,7 +26,9 @@ return function(task, report, effects)
   task.has_steps, task.error_kind = "1", nil
   streams.keep_at_pause(task)
   pose_next_question(task, report.question)
-  if defer.charge(task, true) then
+  -- A step's wait for room is free, as it is for a task.
+  local is_free = task.waiting_steps or report.waiting_for == "budget"
+  if is_free or defer.charge(task, true) then
     local due_at = waits.due_at(task)
     if not due_at or due_at > tx.now then
       states.suspend(task, task.question and "question" or report.waiting_for)

@@ -4,11 +4,11 @@
 -- may return fields for the reply. A field is text: a list is words, and a false flag is absent.
 local evidence = require("transitions.evidence")
 local forget_steps = require("transitions.forget_steps")
-local limits = require("scheduling.limits")
 local outputs = require("storage.outputs")
 local spawn = require("transitions.spawn")
 local spend = require("transitions.spend")
 local step_cost = require("transitions.step_cost")
+local step_needs = require("transitions.step_needs")
 local step_tries = require("transitions.step_tries")
 local steps = require("storage.steps")
 local store_step = require("transitions.store_step")
@@ -81,7 +81,7 @@ end
 
 function update.used(task, write, is_new)
   if is_new then
-    limits.correct(task, write.resource, write.amount + 0)
+    step_needs.correct(task, write.within, write.resource, write.amount + 0)
   end
 end
 

@@ -331,7 +331,10 @@ class Context:
         )
 
     def used(self, resource: str, amount: int) -> None:
-        """Correct the attempt's weight against a resource's rate. `amount` is its total."""
+        """Correct the attempt's weight against a resource's rate. `amount` is its total.
+
+        Inside a step that needs the resource, this corrects the weight of that step instead.
+        """
         self._execution.write(self._used(resource, amount))
 
     async def aused(self, resource: str, amount: int) -> None:
@@ -339,7 +342,8 @@ class Context:
 
     def _used(self, resource: str, amount: object) -> writes.Write:
         total = units.whole("amount", amount, 0, units.MAX_WEIGHT)
-        return writes.CorrectUsage(units.resource_name("resource", resource), total)
+        within = " ".join(self._execution.enclosing_steps())
+        return writes.CorrectUsage(units.resource_name("resource", resource), total, within)
 
     def outage(self, resource: str, retry_after: Duration | datetime | bytes | None = None) -> None:
         """Tell a resource's breaker of an outage, as `Outage` does, and go on without it.

@@ -117,6 +117,8 @@ class Execution:
             in_sandbox=host.in_sandbox,
             began_at=self._began_at,
             classify=lambda error: host.classify(error, job.lane),
+            lane=job.lane,
+            classify_in=host.classify,
             around_step=host.app.registry.hooks.running_step,
             sending=self.sending,
         )
@@ -170,6 +172,11 @@ class Execution:
         # A thread that a step has started does not inherit its context variables.
         may_be_its_thread = self.journal and self.journal.running and not branches.origin.get()
         return bool(branches.enclosing_step.get() or may_be_its_thread)
+
+    def enclosing_steps(self) -> list[str]:
+        """The row keys of the running steps that the caller is inside, outermost first."""
+        entry = self.journal and self.journal.running.get(branches.enclosing_step.get() or "")
+        return [*entry.outer_keys(), entry.row_key] if entry else []
 
     def is_new(self, kind: str, value: bytes) -> bool:
         """False for a spend, an emit or a print that an earlier attempt made before a wait."""

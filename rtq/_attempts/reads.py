@@ -6,6 +6,9 @@ from collections.abc import Sequence
 
 from rtq._attempts.messages import Message
 
+ASK_AGAIN_SECONDS = 5.0
+"""A step that cannot suspend asks this often whether it may start, in case a hint was lost."""
+
 
 class ReadTasks(Message, kind="tasks"):
     """Answered with the rows of as many as fit one page. A task that has gone has an empty row."""
@@ -50,6 +53,19 @@ class ReadBlobFolder(Message, kind="blob_folder"):
 
 class AwaitNotice(Message, kind="notice"):
     """The worker answers once it has a notice; see rtq/_worker/notices.py."""
+
+
+class AwaitTurn(Message, kind="turn"):
+    """The worker answers when a waiting step's turn may have come; see rtq/_worker/turns.py."""
+
+
+class CheckError(Message, kind="check_error"):
+    """Call the probe functions of a step's needs, which are those in `lane`. Answered with the
+    outcome and the fields that the error's report should then have."""
+
+    lane: bytes
+    outcome: str
+    fields: str
 
 
 class StopAttempt(Message, kind="stop_attempt"):

@@ -37,6 +37,10 @@ class Report(NamedTuple):
         return str(values.decode(self.value)[1])
 
     @property
+    def named_fields(self) -> dict[str, str]:
+        return dict(line.partition(" ")[::2] for line in self.fields.split("\n") if line)
+
+    @property
     def is_pause(self) -> bool:
         """Whether the attempt stopped between steps, so that no failure counts against its task."""
         return self.outcome in ("suspended", "held") or "uncharged 1" in self.fields.splitlines()

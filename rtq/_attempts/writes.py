@@ -85,6 +85,8 @@ class ReportOutage(Write, kind="outage"):
 class CorrectUsage(Write, kind="used"):
     resource: str
     amount: int
+    within: str = ""
+    """The row keys of the steps that the caller is inside, outermost first."""
 
 
 class SaveEffects(Write, kind="effects"):

@@ -22,6 +22,11 @@ COMMAND = "rtq.command"
 """The handler of command tasks."""
 
 
+def heavy_weights(weights: dict[str, int]) -> str | None:
+    """The weights above 1, as the Lua reads them."""
+    return " ".join(f"{name} {weight}" for name, weight in weights.items() if weight > 1) or None
+
+
 def lines(fields: Mapping[str, object]) -> str:
     """Fields as the scripts read them."""
     return "\n".join(f"{name} {value}" for name, value in fields.items() if value is not None)
@@ -89,8 +94,7 @@ class Template:
         lane = " ".join([self.queue, str(self.priority), self.name, *needs])
         fields = {name: value for name, value in options.items() if name not in OUTSIDE_RECORD}
         if "weights" in fields:
-            heavy = [f"{name} {weight}" for name, weight in fields["weights"].items() if weight > 1]
-            fields["weights"] = " ".join(heavy) or None
+            fields["weights"] = heavy_weights(fields["weights"])
         if on_failure := self.on_failure:
             # It gets no `on_failure` of its own, so that a failure sets off one task at most.
             its_lane, its_options, _ = on_failure.replacing({"on_failure": None}).encoded

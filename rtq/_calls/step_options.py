@@ -47,7 +47,7 @@ def check(given: Mapping[str, object]) -> Checked:
             raise _unknown(name)
         if value is not None:
             checked |= kind.store(name + kind.suffix, name, value)
-    return {name: value for name, value in checked.items() if value not in (None, [])}
+    return {name: value for name, value in checked.items() if value is not None}
 
 
 def _unknown(name: str) -> InvalidInput:

@@ -11,10 +11,6 @@ from rtq._declarations import resources
 from rtq._declarations.manifest import Manifest
 
 
-def fields_of(report: Report) -> dict[str, str]:
-    return dict(line.partition(" ")[::2] for line in report.fields.split("\n") if line)
-
-
 class ProbeFunctions:
     def __init__(self, manifest: Manifest) -> None:
         self._resources = manifest.resources
@@ -28,18 +24,19 @@ class ProbeFunctions:
         """The resources whose probe functions must be called before this ending is reported."""
         if not self.declared:
             return []
-        fields, needs = fields_of(report), parse_lane(lane.decode())[3]
+        fields, needs = report.named_fields, parse_lane(lane.decode())[3]
         if report.outcome == "outage":
             # If the task has several needs, only the probe functions can show which one is down.
             needs = fields["resources"].split() if "inferred" in fields and needs[1:] else []
         elif report.outcome not in ("error", "timeout") or "kind" not in fields:
             return []
-        return [] if fields.keys() & {"fatal", "subtask"} else [*filter(self.timeout_ms, needs)]
+        is_settled = fields.keys() & {"fatal", "subtask", "counted"}
+        return [] if is_settled else [*filter(self.timeout_ms, needs)]
 
 
 def confirmed(report: Report, down: Sequence[str]) -> Report:
     """Turn the report into an outage of the `down` resources, if there are any."""
     if not down:
         return report
-    fields = fields_of(report) | {"resources": " ".join(down), "confirmed": 1, "inferred": None}
+    fields = report.named_fields | {"resources": " ".join(down), "confirmed": 1, "inferred": None}
     return report._replace(outcome="outage", fields=lines(fields))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from rtq._attempts.endings import Defer
+from rtq._attempts.reports import Report
 from rtq._core.errors import StepFailed
 from rtq._replay.entries import Entry
 
@@ -45,6 +46,17 @@ def keep_with(error: BaseException, data: object) -> None:
 
 def data_of(error: BaseException) -> Any:
     return vars(error).get("_rtq_data")
+
+
+def mark_counted(error: BaseException, report: Report) -> None:
+    """A step's needs have judged this error, so it counts against no other resource."""
+    vars(error)["_rtq_counted"] = report
+
+
+def counted_report(error: BaseException) -> Report | None:
+    """What `mark_counted` was given, for this error or for one that it was raised from."""
+    causes = (each for each, is_incidental in related(error) if not is_incidental)
+    return next(filter(None, (vars(each).get("_rtq_counted") for each in causes)), None)
 
 
 def is_deferral(error: BaseException) -> bool:

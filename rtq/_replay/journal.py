@@ -31,6 +31,7 @@ from rtq._replay.escapes import Escapes
 from rtq._replay.matching import Matcher
 from rtq._replay.races import Races
 from rtq._replay.safe_points import PAUSE_SECONDS, SafePoints
+from rtq._replay.step_line import StepLine
 from rtq._replay.suspension import Suspension
 from rtq._replay.writer import Writer
 from rtq._store.step_rows import StepRow
@@ -59,9 +60,16 @@ class AttemptFacts(NamedTuple):
     in_sandbox: bool
     began_at: float
     classify: Callable[[BaseException], Report]
+    lane: bytes
+    classify_in: Callable[[BaseException, bytes], Report]
+    """Like `classify`, for an attempt in another lane."""
     around_step: Callable[[str], AbstractContextManager[object]]
     sending: Callable[[Call[Any]], AbstractContextManager[Call[Any]]]
     """This and `around_step` run the app's hooks."""
+
+    def lane_with(self, needs: Iterable[str]) -> bytes:
+        """The attempt's lane, with other needs."""
+        return b" ".join([*self.lane.split(b" ")[:3], *map(str.encode, needs)])
 
 
 class Journal:
@@ -95,6 +103,7 @@ class Journal:
         self.suspension = Suspension(
             activity, safe_points, writer, may_wait_in_place=not facts.in_sandbox
         )
+        self.line = StepLine(facts.ask, activity, self.suspension)
         self.is_concurrent = False
         self.open_waits: set[Entry] = set()
         self.guards: dict[str, bool] = {

@@ -62,6 +62,10 @@ class Rule:
     def begin_try(self, reply: dict[str, Any]) -> None:
         """Redis has admitted the try with this reply, and the function is about to be called."""
 
+    def examine(self, end: TryEnd) -> Flow[None]:
+        """Like `end_try`, but before any rule's, and it may ask the worker."""
+        yield from ()
+
     def end_try(self, end: TryEnd) -> None:
         """Add to what is written now that the function has returned or raised."""
 

@@ -24,18 +24,51 @@ _SKIP_SECONDS = 0.002
 
 def start_try(journal: Journal, entry: Entry, terms: dict[str, object]) -> Flow[dict[str, Any]]:
     """Returns Redis's reply once that is no longer to wait: it has `go`, or else `refused`."""
-    began = time.monotonic()
-    while True:
-        journal.running[entry.row_key] = entry  # The try has begun once Redis has this write.
-        start = writes.StartTry(entry.row_key, entry.lines(journal.build), lines(terms))
-        reply = yield from journal.writer.write(start)
-        if "go" in reply or "refused" in reply:
-            return reply
-        journal.safe_points.end_step(entry)
-        if "waiting_for" in reply:
-            seconds = reply["wait_ms"] / 1000 if "wait_ms" in reply else None
-            began -= yield from _wait(journal, entry, text(reply["waiting_for"]), seconds, began)
-        yield from journal.before_work(entry)
+    began, line, needs = time.monotonic(), journal.line, terms.get("needs")
+    try:
+        while True:
+            if (yield from line.enter(entry, needs)):
+                yield from journal.before_work(entry)
+                began = time.monotonic()
+            journal.running[entry.row_key] = entry  # The try has begun once Redis has this write.
+            start = writes.StartTry(entry.row_key, entry.lines(journal.build), lines(terms))
+            reply = yield from journal.writer.write(start)
+            if "go" in reply or "refused" in reply:
+                return reply
+            journal.safe_points.end_step(entry)
+            if "line" in reply and not journal.facts.in_sandbox:
+                yield from _wait_in_line(journal, entry, reply, began)
+            elif "waiting_for" in reply:
+                if "line" not in reply:
+                    line.leave(entry, needs)
+                kind = text(reply["waiting_for"])
+                seconds = reply["wait_ms"] / 1000 if "wait_ms" in reply else None
+                began -= yield from _wait(journal, entry, kind, seconds, began)
+            yield from journal.before_work(entry)
+    finally:
+        line.leave(entry, needs)
+
+
+def _must_stay(journal: Journal, entry: Entry) -> bool:
+    """A suspension would end the step around this one. And a sync call on an event loop keeps the
+    other steps there from finishing, which a suspension waits for."""
+    return bool(entry.outer) or not (entry.can_pause or journal.activity.busy == 1)
+
+
+def _wait_in_line(
+    journal: Journal, entry: Entry, reply: dict[str, Any], began: float
+) -> Flow[None]:
+    """Returns when the step's turn may have come."""
+    if _must_stay(journal, entry):
+        yield from journal.line.pause(entry, reads.ASK_AGAIN_SECONDS)
+        return
+    left = began + IN_PLACE_SECONDS + _SLACK_SECONDS - time.monotonic()
+    if reply["line"] == b"short" and left > 0 and (yield from journal.line.pause(entry, left)):
+        return
+    if journal.is_concurrent:  # Other branches may keep the attempt from suspending.
+        journal.line.listen()
+    journal.save_effects()
+    yield from journal.suspension.until_due(entry, text(reply["waiting_for"]))
 
 
 def _wait(
@@ -45,9 +78,7 @@ def _wait(
     With no `seconds`, the wait ends when it is woken."""
     waited = time.monotonic() - began
     is_short = waited + (seconds or 0) <= IN_PLACE_SECONDS + _SLACK_SECONDS / 2
-    # A suspension would end the step around this one. And a sync call on an event loop keeps the
-    # other steps there from finishing, which a suspension waits for.
-    must_stay = entry.outer or not (entry.can_pause or journal.activity.busy == 1)
+    must_stay = _must_stay(journal, entry)
     if journal.facts.in_sandbox and seconds and (is_short or must_stay):
         yield journal.facts.ask(reads.SkipTime(math.ceil(seconds * 1000)))
         yield Pause(_SKIP_SECONDS)

@@ -33,6 +33,7 @@ from rtq._replay.journal import Journal
 from rtq._replay.naming import argument_of, check_key, check_name
 from rtq._replay.results import StepResult
 from rtq._replay.step_cost import Cost
+from rtq._replay.step_needs import Needs
 from rtq._replay.step_once import InDoubt, Once
 from rtq._replay.step_retries import Retries
 from rtq._replay.step_rules import Rule, TryEnd
@@ -46,7 +47,7 @@ from rtq._store.step_rows import StepRow
 _REPLAYED_FIELDS = ("fatal ", "delay_ms ", "approval ")
 _UNCHANGEABLE = (str, bytes, int, float, bool, type(None))
 # `Retries` comes last, since it acts on what the others have made of a try's end.
-_RULES: tuple[type[Rule], ...] = (Once, Undo, Cost, Timeout, Retries)
+_RULES: tuple[type[Rule], ...] = (Needs, Once, Undo, Cost, Timeout, Retries)
 
 
 class Unchanging(NamedTuple):
@@ -197,6 +198,8 @@ class _Step:
         self._note_changes(before)
         end.row["took_ms"] = round((time.monotonic() - began) * 1000)
         end.row["changed_argument"] = self.changed_argument
+        for rule in self.rules:
+            yield from rule.examine(end)
         for rule in self.rules:
             rule.end_try(end)
         return end

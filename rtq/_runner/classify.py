@@ -17,7 +17,7 @@ from rtq._core.text import clip, describe, printable
 from rtq._declarations import resources
 from rtq._http_errors.outages import noted_retry_after_ms
 from rtq._replay.divergence import hold_for_misfit
-from rtq._replay.failures import failure_of
+from rtq._replay.failures import counted_report, failure_of
 from rtq._runner.hooks import raised_by
 from rtq._wording.logs import log
 
@@ -121,6 +121,10 @@ def _classify(registry: Registry, error: BaseException, handler: str, needs: lis
             approval = 1 if leaf.approval else None
             return failure_report("deferred", str(leaf), delay_ms=leaf._delay_ms, approval=approval)
         fields: dict[str, object] = {**_type_of(leaf)}
+        if counted := counted_report(leaf):
+            if counted.outcome == "outage":
+                return failure_report("outage", _words(leaf), details, **counted.named_fields)
+            continue
         if isinstance(leaf, Outage):
             wait_ms = leaf._retry_after_ms or None
             fields.update(kind="Outage", resources=leaf.resource, retry_after_ms=wait_ms)
@@ -132,7 +136,9 @@ def _classify(registry: Registry, error: BaseException, handler: str, needs: lis
         if tripped := " ".join(need for need in needs if _trips(registry, need, leaf)):
             fields.update(resources=tripped, retry_after_ms=noted_retry_after_ms(leaf))
             return failure_report("outage", _words(leaf), details, inferred=1, **fields)
-    return failure_report("error", _words(leaves[0]), details, **_type_of(leaves[0]))
+    first = leaves[0]
+    is_counted = 1 if counted_report(first) else None
+    return failure_report("error", _words(first), details, **_type_of(first), counted=is_counted)
 
 
 def classify(registry: Registry, error: BaseException, lane: bytes) -> Report:

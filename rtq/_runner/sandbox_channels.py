@@ -6,6 +6,7 @@ import itertools
 import json
 import threading
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, Self
 
@@ -30,6 +31,9 @@ def _done(value: object) -> Future[Any]:
 
 
 class SandboxChannel(Channel):
+    check_error: Callable[[bytes, Report], Report]
+    """Calls the probe functions of a lane's needs. The sandbox sets it."""
+
     def __init__(self, link: Link) -> None:
         self._link = link
 
@@ -38,6 +42,9 @@ class SandboxChannel(Channel):
             return _done(self._reply_to(message))
         if isinstance(message, reads.AwaitNotice | reads.StopAttempt):  # There is no worker.
             return _done(None)
+        if isinstance(message, reads.CheckError):
+            report = self.check_error(message.lane, Report(message.outcome, b"", message.fields))
+            return _done([report.outcome.encode(), report.fields.encode()])
         if isinstance(message, reads.SkipTime):
             return _done(self._link.run(clock.advance(self._link.prefix, message.ms)))
         return _done(self._link.run(attempt_context.answer(message)))

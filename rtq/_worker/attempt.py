@@ -34,6 +34,8 @@ class ClaimedAttempt:
     """When its timeout began: at its start, or when it was last idle in a durable wait."""
     heard_at: float = 0.0
     """When it last gave a sign of progress; infinity while it waits for Redis."""
+    in_line_until: float = 0.0
+    """Until when it counts as waiting for a step's turn, which is no stall either."""
     emitted: int = 0
     last_update: int = 0
     """The number of its last awaited write that Redis has acknowledged."""

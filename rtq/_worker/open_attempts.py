@@ -26,6 +26,7 @@ from rtq._worker.attempt import ClaimedAttempt, handler_of
 from rtq._worker.partition_guard import PartitionGuard
 from rtq._worker.pool import Pool
 from rtq._worker.probes import Probes
+from rtq._worker.turns import Turns
 from rtq._worker.updates import Updates
 from rtq._worker.watchdog import Watchdog
 
@@ -63,6 +64,7 @@ class OpenAttempts:
         self.partition_guard = PartitionGuard(pool, lease)
         self._job_ids = itertools.count()
         self._running: dict[str, ClaimedAttempt] = {}
+        self._turns = Turns(store.link)
         self._updates = Updates(store, self)
         scope.start(self._updates.run())
         self._watchdog = Watchdog(self._report_start, pool.stop)
@@ -116,6 +118,11 @@ class OpenAttempts:
             log.warning("stopping it: %s", report.error, extra=attempt.about())
             self._pool.stop(attempt, report)
 
+    def stop_on_partition(self, attempt: ClaimedAttempt, renewed_at: float) -> None:
+        """A step has taken a resource that asks for this. It holds for the rest of the attempt."""
+        attempt.claim = attempt.claim._replace(stop_on_partition=1)
+        self.partition_guard.renewed(attempt, renewed_at)
+
     def refuse_ending(self, attempt: ClaimedAttempt, report: Report, error: Error) -> None:
         """Redis refused the ending, so report an error. If it refuses that too, try later."""
         if own := attempt.refused_ending:
@@ -152,7 +159,9 @@ class OpenAttempts:
         if report.outcome == "held":
             report = endings.of_hold(attempt, report)
         attempt.report = report
-        notices.give(attempt, None)
+        if attempt.takes_notices:
+            notices.give(attempt, None)
+            self._turns.forget(attempt)
         if attempt.timer:
             attempt.timer.cancel()
             attempt.timer = None
@@ -176,6 +185,15 @@ class OpenAttempts:
     ) -> None:
         self._end_after_updates(attempt, await self._probes.check(report, suspects))
 
+    async def _check_step_error(
+        self, attempt: ClaimedAttempt, error: reads.CheckError, request: int
+    ) -> None:
+        report = Report(error.outcome, b"", error.fields)
+        report = await self._probes.check(
+            report, self._probes.functions.suspects(error.lane, report)
+        )
+        attempt.answer(request, [report.outcome.encode(), report.fields.encode()])
+
     def _end_after_updates(self, attempt: ClaimedAttempt, report: Report) -> None:
         if self._updates.has_unwritten(attempt):
             self._updates.hurry(attempt, partial(self._report_end, attempt, report))
@@ -189,6 +207,10 @@ class OpenAttempts:
             notices.ask(attempt, request, is_shutting_down=self._pool.starter.shutting_down)
         elif isinstance(message, reads.TimeStep):
             self._watchdog.time_step(attempt, message)
+        elif isinstance(message, reads.AwaitTurn):
+            self._turns.ask(attempt, request)
+        elif isinstance(message, reads.CheckError):
+            self._scope.start(self._check_step_error(attempt, message, request))
         elif isinstance(message, reads.StopAttempt):
             self.abort(attempt)
             attempt.answer(request, None)

@@ -11,7 +11,7 @@ from rtq._attempts.reports import Report
 from rtq._calls.calls import PROBE
 from rtq._declarations.manifest import Manifest
 from rtq._maintenance.alarm import Alarm
-from rtq._maintenance.probe_functions import ProbeFunctions, confirmed, fields_of
+from rtq._maintenance.probe_functions import ProbeFunctions, confirmed
 from rtq._maintenance.retrying_store import RetryingStore
 from rtq._maintenance.task_scope import TaskScope
 from rtq._store import probe_calls
@@ -77,7 +77,7 @@ class Probes:
 
     async def check(self, report: Report, suspects: list[str]) -> Report:
         """Returns the report, turned into an outage if a suspect's probe function raises."""
-        kind = fields_of(report).get("kind", "")
+        kind = report.named_fields.get("kind", "")
         answers = await asyncio.gather(*(self._is_down(name, kind) for name in suspects))
         return confirmed(report, [n for n, down in zip(suspects, answers, strict=True) if down])
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
 
-from rtq._attempts import writes
+from rtq._attempts import reads, writes
 from rtq._attempts.reports import Report, failure_report
 from rtq._connections.ops import SLICE, SLICE_BYTES
 from rtq._core.errors import Error
@@ -115,6 +115,7 @@ class AttemptStopper(Protocol):
     def abort(self, attempt: ClaimedAttempt) -> None: ...
     def wind_down(self, attempt: ClaimedAttempt) -> None: ...
     def stop(self, attempt: ClaimedAttempt, report: Report) -> None: ...
+    def stop_on_partition(self, attempt: ClaimedAttempt, renewed_at: float) -> None: ...
 
 
 class Updates:
@@ -200,8 +201,11 @@ class Updates:
                 self._on_written.pop(attempt)()
 
     async def _send(self, batch: Sequence[_Pending], errors: refusals.ErrorTypes) -> None:
+        asked_at = self._loop.time()
         replies = await self._store.run(partial(work.update, _chained(batch)), fatal=errors)
         for update, reply in zip(batch, replies, strict=True):
+            if reply and "stop_on_partition" in reply:
+                self._stopper.stop_on_partition(update.attempt, asked_at)
             self._answer(update, reply)
 
     def _refuse(self, update: _Pending, error: Error) -> None:
@@ -224,10 +228,13 @@ class Updates:
         else:
             if update.request:
                 attempt.last_update = update.number
+            if isinstance(update.write, writes.StartTry):
+                asks_again_at = self._loop.time() + reads.ASK_AGAIN_SECONDS
+                attempt.in_line_until = asks_again_at if "line" in reply else 0
             if "over" in reply:
                 self._stopper.wind_down(attempt)
                 reply = reply if attempt.takes_notices else None
         attempt.answer(update.request, reply)
         queued = self._queues.get(attempt, ())
         if update.holds_up_handler and not any(each.holds_up_handler for each in queued):
-            attempt.heard_at = self._loop.time()
+            attempt.heard_at = max(self._loop.time(), attempt.in_line_until)

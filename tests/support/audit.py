@@ -78,7 +78,8 @@ def assert_keys_agree(link):
         name for name in named("index") - {"asking", "retrying"} if not name.startswith("held:")
     }
     places = [(e.split()[1], ix) for ix in indexes for e in members(link, f"index:{ix}")]
-    places += [(id, lane) for lane in named("lane") for id in members(link, f"lane:{lane}")]
+    of_tasks = {lane for lane in named("lane") if "\t" not in lane}  # The others are of steps.
+    places += [(id, lane) for lane in of_tasks for id in members(link, f"lane:{lane}")]
     assert sorted(places) == sorted((id, r.get("index", r["lane"])) for id, r in records.items())
     for record in records.values():
         suitable = {
@@ -113,7 +114,9 @@ def assert_keys_agree(link):
     slots = {
         (n, id) for n in named("slots") for id in ask(link, "SMEMBERS", f"{link.prefix}slots:{n}")
     }
-    assert slots == {(need, id) for id, r in running.items() for need in r["lane"].split()[3:]}
+    of_attempts = {(need, id) for id, r in running.items() for need in r["lane"].split()[3:]}
+    assert slots == of_attempts | slots_of_steps(link, running)
+    assert_waiting_steps_match(link, records, named("lane") - of_tasks)
     assert named("heartbeat") <= running.keys()
     unfinished = {id: r for id, r in records.items() if r["state"] not in FINISHED}
     assert scores(link, "expiries") == {
@@ -122,6 +125,38 @@ def assert_keys_agree(link):
     assert fields(link, "unique") == {
         r["unique"]: id for id, r in unfinished.items() if "unique" in r
     }
+
+
+def rows_of(link, key):
+    """A hash whose values are lines of "name value"."""
+    return {
+        name: dict(line.split(" ", 1) for line in lines.split("\n"))
+        for name, lines in fields(link, key).items()
+    }
+
+
+def slots_of_steps(link, running):
+    return {
+        (need, f"{id} {key}")
+        for id, record in running.items()
+        if "running_tries" in record
+        for key, row in rows_of(link, f"tries:{id}").items()
+        for need in row.get("slots", "").split()
+    }
+
+
+def assert_waiting_steps_match(link, records, lanes):
+    """Each waiting step is in its lane until it is woken, and no other step is."""
+    expected = {}
+    for id, record in records.items():
+        steps = rows_of(link, f"waiting_steps:{id}") if "has_steps" in record else {}
+        assert len(steps) == int(record.get("waiting_steps", 0))
+        assert not (steps and record["state"] in FINISHED and "revoked" not in record), record
+        expected |= {f"{id} {key}": s["lane"] for key, s in steps.items() if "woken" not in s}
+    assert {id: lane for lane in lanes for id in members(link, f"lane:{lane}")} == expected
+    places = fields(link, "lanes")
+    counts = Counter(f"{lane.split()[0]} {places[lane].split()[0]}" for lane in expected.values())
+    assert {name: int(count) for name, count in fields(link, "step_counts").items()} == counts
 
 
 def assert_runs_match(link, records, runs):
@@ -345,6 +380,8 @@ def assert_summaries_match(link, every):
 
     waiting, oldest, best = Counter(), {}, {}
     for lane, place in fields(link, "lanes").items():
+        if "\t" in lane:
+            continue
         queue, _, handler, *_ = lane.split()
         tickets = scores(link, f"lane:{lane}").values()
         waiting[f"{queue} {handler} {place.partition(' ')[0] or 'offered'}"] += len(tickets)

@@ -1,0 +1,3 @@
+from tests.durable.conftest import calls, sandbox
+
+__all__ = ["calls", "sandbox"]
