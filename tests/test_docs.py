@@ -14,7 +14,7 @@ from tests.support.processes import ROOT
 
 PAGES = [
     *sorted(ROOT.glob("*.md")),
-    *sorted(ROOT.glob("docs/*.md")),
+    *sorted(ROOT.glob("docs/**/*.md")),
     *ROOT.glob("examples/*/README.md"),
 ]
 

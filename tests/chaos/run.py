@@ -1,6 +1,7 @@
 """Run many tasks while workers, Redis and the network all fail, then audit: `make chaos`.
 
-Then do the same for deploys and failovers; see deploys.py. conversations.py is for sequences.
+Then do the same for deploys and failovers; see deploys.py. conversations.py is for sequences, and
+trips.py for steps with `once` and `undo`.
 """
 
 import argparse
@@ -165,7 +166,7 @@ def run(folder, tasks, seed):
 
 
 if __name__ == "__main__":
-    from tests.chaos import conversations  # It imports this module.
+    from tests.chaos import conversations, trips  # They import this module.
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", type=int, default=50_000)
@@ -173,7 +174,7 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=1)
     options, began = parser.parse_args(), time.monotonic()
     parts = [(run, options.tasks), (deploys.run, options.rounds)]
-    parts.append((conversations.run, options.rounds))
+    parts += [(conversations.run, options.rounds), (trips.run, options.rounds)]
     for part, size in parts:
         with tempfile.TemporaryDirectory() as scratch:
             for name, figure in part(Path(scratch), size, options.seed).items():

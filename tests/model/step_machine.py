@@ -19,9 +19,9 @@ from tests.model.machine import number, pick, rarely
 from tests.support import audit, tries, writes
 from tests.support.rig import Rig
 
-LEASE, MAX_FAILURES = 1500, 2
+LEASE, MAX_FAILURES, MAX_UNFINISHED = 1500, 2, 2
 # Each step's name says which options it has.
-STEPS = ["undo-1", "undo-2", "undo-retried", "once", "once-undo", "retried"]
+NAMES = ["undo-1", "undo-2", "undo-retried", "once", "once-undo", "retried"]
 step_ending = st.sampled_from(["result", "result", "result", "error", "escapes"])
 
 
@@ -92,16 +92,19 @@ class StepMachine(RuleBasedStateMachine):
     @rule(booked=st.integers(0, 2))
     def enqueue(self, booked):
         """It gets as far as some bookings at once, since all that matters comes after those."""
+        if sum(not each.has_finished for each in self.ledgers.values()) >= MAX_UNFINISHED:
+            return
         (task,) = self.rig.app.enqueue_many([self.new_call()])
         self.ledgers[task.id] = ledger = Ledger(task.id)
         self.claim()
-        for name in STEPS[:booked]:
+        for name in NAMES[:booked]:
             self.start(ledger, name)
             self.finish(ledger, name, "result")
 
     @rule(n=number)
     def spawn(self, n):
-        if ledger := self.any(n, lambda each: each.claim):
+        ledger = self.any(n, lambda each: each.claim)
+        if ledger and len(self.ledgers) < 6:
             call = self.new_call()
             if "row" in (self.send(ledger, writes.spawn(call.id, call)) or {}):
                 self.ledgers[call.id] = Ledger(call.id)
@@ -113,7 +116,7 @@ class StepMachine(RuleBasedStateMachine):
             assert not any([ledger.claim, ledger.undo, ledger.undone]), "it may not start"
             ledger.claim = claim
 
-    @rule(n=number, name=st.sampled_from(STEPS), twice=rarely)
+    @rule(n=number, name=st.sampled_from(NAMES), twice=rarely)
     def start_step(self, n, name, twice):
         ledger = self.any(n, lambda each: each.claim and name not in each.running | each.ended)
         if ledger:

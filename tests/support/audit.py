@@ -416,6 +416,14 @@ def cancel_all(link):
         seen |= new
 
 
+def let_a_year_pass(link):
+    link.run(clock.advance(link.prefix, 400 * 86_400_000))
+    while link.run(work.reap(2**50, 1e9)).next_in == 0:
+        pass
+    while link.run(work.tidy()):
+        pass
+
+
 def assert_no_leak(link):
     """Cancel everything and let time pass: nothing of any task, worker or resource may remain."""
     cancel_all(link)
@@ -423,14 +431,11 @@ def assert_no_leak(link):
         if f"sequence_state:{key}" in keys(link, "sequence_state:*"):
             link.run(sequences.delete(key, None))
     link.run(work.reap(0, 1e9))
-    for is_first in True, False:  # Reaping can start a breaker's memory anew.
-        link.run(clock.advance(link.prefix, 400 * 86_400_000))
-        while link.run(work.reap(2**50, 1e9)).next_in == 0:
-            pass
-        if is_first:  # The end of an attempt can enqueue an undo.
-            cancel_all(link)
-        while link.run(work.tidy()):
-            pass
+    if keys(link, "undos:*"):  # Those are enqueued once their attempts have been reaped.
+        let_a_year_pass(link)
+        cancel_all(link)
+    for _ in range(2):  # Reaping can start a breaker's memory anew.
+        let_a_year_pass(link)
     declared = {f"declared:{id}" for id in fields(link, "declarations")}
     declared |= keys(link, "schedule_ticks:*")
     assert keys(link) - LASTING - declared == set()
