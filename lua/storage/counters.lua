@@ -44,7 +44,7 @@ end
 -- A metric has been counted for the first time. If it is a handler's, give a label to the handler
 -- in that queue. The exporter adds together the counts of the handlers that get none.
 local function label_handler(queue, metric)
-  local handler = string.match(metric, "^%a+ ([^ ]+) [^ ]+$")
+  local handler = string.match(metric, "^[^ ]+ ([^ ]+) [^ ]+$")
   if handler then
     counters.label("handler", queue .. " " .. handler)
   end
@@ -109,9 +109,14 @@ function counters.add(sums, metric, amount)
   metrics[metric] = (metrics[metric] or 0) + amount
 end
 
--- Count one in the metric "<name> <handler> <detail>" of a lane's queue.
+-- Count one in a queue's total, "<name> <detail>", and in "<name>_of <handler> <detail>".
+--
+-- A completion must cost only one command. So it counts only in "attempts <handler> completed",
+-- which readers add to the total.
 function counters.add_for_handler(lane, name, detail)
-  counters.add(counters.of(lane.queue), name .. " " .. lane.handler .. " " .. detail, 1)
+  local sums = counters.of(lane.queue)
+  counters.add(sums, name .. " " .. detail, 1)
+  counters.add(sums, name .. "_of " .. lane.handler .. " " .. detail, 1)
 end
 
 -- Returns a function that adds a time, in milliseconds, to the histogram of this name.

@@ -160,15 +160,16 @@ def _queues(reply: dict[str, Any], live: Sequence[WorkerInfo]) -> list[QueueInfo
 
 
 def _metrics(flat: Sequence[Any]) -> tuple[dict[tuple[str, ...], int], dict[tuple[str, ...], int]]:
-    """The totals, and the parts of them that name a handler. Release 1.1 counts no such parts."""
-    totals, parts = Counter[tuple[str, ...]](), {}
+    """The totals, and the parts of them that name a handler; see lua/storage/counters.lua."""
+    totals, parts = Counter[tuple[str, ...]](), dict[tuple[str, ...], int]()
     for field, count in pairs(flat).items():
-        key = tuple(field.split(" "))
-        match key:
-            case label, metric, _, detail:
-                parts[key] = int(count)
-                key = label, metric, detail
-        totals[key] += int(count)
+        match tuple(field.split(" ")):
+            case label, metric, handler, detail:
+                parts[label, metric.removesuffix("_of"), handler, detail] = int(count)
+                if detail == "completed":
+                    totals[label, metric, detail] += int(count)
+            case key:
+                totals[key] += int(count)
     return dict(totals), parts
 
 

@@ -58,6 +58,8 @@ def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path, monkeypatch, 
         "attempt 1: orphaned",
         "attempt 2: completed",
         'it asks "Publish 3 findings?"',
+        "the build is held after 20 attempts",
+        "100 of 100 completed, on build v3",
         "called 5 times for 5 steps; the run of 4 tasks spent 2.25",
     ):
         assert words in story

@@ -33,6 +33,21 @@ def cause():
     return f"{next(_numbers):012x}"
 
 
+def test_errors_that_are_being_retried_are_shown_as_untrusted(rig, plain):
+    tasks = rig.add_many(2, queue="rigged", backoff="1h")
+    for claim in rig.claim():
+        rig.fail(claim, "ObeyMe")
+    status = plain("status")
+    assert [it["tasks"] for it in status["being_retried"] if "ObeyMe" in json.dumps(it)] == [2]
+    assert "ObeyMe" not in json.dumps(without_untrusted(status))
+    assert {"tool": "list_tasks", "arguments": {"retrying": True}} in [
+        concern["next"] for concern in status["needs_attention"]
+    ]
+    assert len(plain("list_tasks", retrying=True, error="ObeyMe")["tasks"]) == 2
+    for task in tasks:
+        task.cancel()
+
+
 def test_a_hold_is_explained_and_only_a_grant_lets_the_assistant_choose(rig, cause, plain, trusted):
     tasks = scenes.hold(rig, 3, cause, queue="rigged")
     told = plain("wait", id=tasks[0].id)

@@ -14,6 +14,7 @@ import rtq
 from rtq._connections import scripts
 from rtq._metrics import collector
 from rtq._store import clock, work
+from tests.support.builds import BuiltWorker
 from tests.support.processes import ROOT, Process
 from tests.support.rig import Rig
 from tests.support.servers import free_port, program
@@ -195,9 +196,15 @@ def test_every_panel_and_alert_finds_data_in_a_real_prometheus(fleet, prometheus
     fleet.start("monitor", "--metrics", f"127.0.0.1:{of_refused}", "--url", refusing.url)
     fleet.start("monitor", "--metrics", f"127.0.0.1:{of_monitor}")
     fleet.start("monitor", "--metrics", f":{of_stray}", "--url", f"redis://127.0.0.1:{free_port()}")
+    failing = Rig(fleet.app._client.link, lease=10_000)
+    failing.app._registry.name = "failing"
     rig = Rig(fleet.app._client.link)
     scenes.hold(rig)
+    rig.app.schedule("of-an-app-with-no-worker", rig.job.prepare(), every="1m")
+    rig.declare_schedules()
     rig.run(work.leave("w"))
+    failing.join("bad", queues=["failing"])
+    bad = BuiltWorker(failing, "bad", hold_after=6)
     fleet.tasks(7, "echo", queue="nobody")
     fleet.task("echo", approval=True)
     fleet.app._client.link.run(clock.advance("rtq:{default}:", 1_000_000))
@@ -207,6 +214,8 @@ def test_every_panel_and_alert_finds_data_in_a_real_prometheus(fleet, prometheus
     until(lambda: len(query('rtq_breakers{resource="llm", state="open"}') or ()) == 2, 60, 0.3)
 
     victim.kill()
+    failing.add_many(6, queue="failing", max_failures=1)
+    bad.fail_all()
     fleet.app.breaker("llm").open("1h")
     for task in (fleet.task("bad", "raise"), fleet.task("spend", 1), orphan):
         finished(task)
@@ -244,7 +253,7 @@ def test_suspensions_are_shown_and_never_counted_as_failures():
     queries = [target["expr"] for panel in PANELS for target in panel.get("targets", ())]
     assert any("rtq_tasks_suspended" in expr for expr in queries)
     for expr in queries + [rule["expr"] for rule in RULES]:
-        if "rtq_attempts_total" in expr:
+        if "attempts_total" in expr:
             operator, pattern = re.search(r'outcome(=~?|![=~])"(.*?)"', expr).groups()
             for pause in ("suspended", "held"):
                 assert bool(re.fullmatch(pattern, pause)) == operator.startswith("!"), expr
