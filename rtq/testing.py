@@ -70,16 +70,17 @@ class Sandbox:
         self._build: str | None = None
         self._app = app
         self._allow_commands = allow_commands
-        self._link = MemoryLink(app.namespace)
+        self._link = MemoryLink(app.namespace, app._client.vault.in_memory())
         self._rounds = itertools.count(1)
 
     def __enter__(self) -> Self:
         self._own_link, self._app._client.link = self._app._client.link, self._link
+        self._own_vault, self._app._client.vault = self._app._client.vault, self._link.vault
         self._join()
         return self
 
     def __exit__(self, *exc_info: object) -> None:
-        self._app._client.link = self._own_link
+        self._app._client.link, self._app._client.vault = self._own_link, self._own_vault
 
     @property
     def now(self) -> datetime:

@@ -32,6 +32,7 @@ from rtq._calls.commands import encode_command
 from rtq._calls.options import Options
 from rtq._calls.parameters import Parameters
 from rtq._calls.published import encode_by_name
+from rtq._codec.vault import Vault
 from rtq._connections.ops import Op
 from rtq._core import units
 from rtq._core.errors import InvalidState
@@ -81,12 +82,22 @@ class App:
 
     `name` tells this app from others in the namespace. By default it is the module that a worker
     is started with, so give a name before that module is renamed.
+
+    `blobs` is where values over 32 KiB go, such as "s3://bucket/prefix", and falls back to
+    $RTQ_BLOBS. `encryption_keys` are 32 bytes each in base64, and fall back to
+    $RTQ_ENCRYPTION_KEYS. The first key encrypts, and all decrypt.
     """
 
     def __init__(
-        self, url: str | None = None, *, namespace: str | None = None, name: str | None = None
+        self,
+        url: str | None = None,
+        *,
+        namespace: str | None = None,
+        name: str | None = None,
+        blobs: str | None = None,
+        encryption_keys: builtins.list[str] | tuple[str, ...] | None = None,
     ) -> None:
-        self._client = Client(url, namespace)
+        self._client = Client(url, namespace, Vault.of(blobs, encryption_keys))
         self._registry = self._client.registry
         self._registry.name = None if name is None else unreserved("an app's name", name)
         self.command = _command(self._client, encode_command)

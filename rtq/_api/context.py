@@ -106,7 +106,7 @@ class Context:
         """The tasks named in `after`, by id and in that order. Many or large ones are read from
         Redis as they are used, a page at a time."""
         execution = self._execution
-        return Parents(self.id, execution.job.context, execution.read, self._client.registry)
+        return Parents(self.id, execution.job.context, execution.read, self._client)
 
     @cached_property
     def sequence(self) -> CurrentSequence:
@@ -277,7 +277,7 @@ class Context:
 
     def emit(self, value: object) -> None:
         """Append to the task's stream. This does not wait."""
-        encoded = _encode("the emitted value", value, values.encode_for_stream)
+        encoded = self._encode("the emitted value", value, values.encode_for_stream)
         self._execution.require_own_process()
         if self._execution.is_new("emit", encoded):
             self._execution.tell(writes.Emit(encoded))
@@ -309,10 +309,10 @@ class Context:
 
     def checkpoint(self, value: object) -> None:
         """Store a value for later attempts to find in `handoff.checkpoint`."""
-        self._execution.write(writes.SaveCheckpoint(_encode("checkpoint", value)))
+        self._execution.write(writes.SaveCheckpoint(self._encode("checkpoint", value)))
 
     async def acheckpoint(self, value: object) -> None:
-        await self._execution.awrite(writes.SaveCheckpoint(_encode("checkpoint", value)))
+        await self._execution.awrite(writes.SaveCheckpoint(self._encode("checkpoint", value)))
 
     def spend(self, amount: Amount) -> None:
         """Record a cost. If it exceeds the budget, it is still recorded, and the task fails."""
@@ -375,19 +375,20 @@ class Context:
     def _journal(self) -> Journal:
         return self._execution.open_journal()
 
+    def _encode(
+        self, label: str, value: object, encode: Callable[..., bytes] = values.encode
+    ) -> bytes:
+        try:
+            return self._client.vault.within_limit(encode, label, value)
+        except InvalidInput as error:
+            raise Unstorable(*error.args) from None
+
     def _run(self, flow: Flow[R]) -> R:
         return self._journal.activity.run(flow)
 
     def _arun(self, flow: Flow[R]) -> _Awaited[R]:
         """Its callers are not `async def`, so the calls in a `gather` are matched in order."""
         return self._journal.activity.arun(flow)
-
-
-def _encode(label: str, value: object, encode: Callable[..., bytes] = values.encode) -> bytes:
-    try:
-        return encode(label, value)
-    except InvalidInput as error:
-        raise Unstorable(*error.args) from None
 
 
 def _note_ending(error: Exception) -> None:

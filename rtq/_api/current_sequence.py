@@ -12,6 +12,7 @@ from rtq._connections.ops import pairs
 from rtq._core.errors import InvalidInput, InvalidState, Unstorable
 from rtq._models.tasks import TaskInfo
 from rtq._replay.branches import enclosing_step
+from rtq._replay.downloads import with_values
 from rtq._store.rows import Row, task_info
 
 
@@ -48,7 +49,8 @@ class CurrentSequence:
         ids = execution.read(reads.ReadMissed(execution.job.id, attempt))
         while len(rows) < len(ids):
             rows += execution.read(reads.ReadTasks(ids[len(rows) :]))
-        return [info for info in map(task_info, filter(None, rows)) if not info.trimmed]
+        loaded = (with_values(row, execution.host.app.vault) for row in rows if row)
+        return [info for info in map(task_info, loaded) if not info.trimmed]
 
     def save(self, value: object) -> None:
         """Make `value` the sequence's state, if and only if this attempt completes.
@@ -68,7 +70,9 @@ class CurrentSequence:
                 "replay; return the value, and save it in the handler"
             )
         try:
-            execution.saved_state = values.encode("the state", value)
+            execution.saved_state = execution.host.app.vault.within_limit(
+                values.encode, "the state", value
+            )
         except InvalidInput as error:
             raise Unstorable(*error.args) from None
 

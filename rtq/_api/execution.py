@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, TypeVar
 
 from rtq._api.job import Host, Job
@@ -18,6 +18,7 @@ from rtq._attempts import reads
 from rtq._attempts.endings import AttemptEnded
 from rtq._attempts.messages import Message
 from rtq._calls.calls import Call
+from rtq._codec.vault import Vault
 from rtq._connections.ops import pairs, parse_lane, text
 from rtq._core.errors import InvalidState
 from rtq._replay import branches, idempotency
@@ -25,6 +26,7 @@ from rtq._replay.activity import Flow
 from rtq._replay.effects import Effects
 from rtq._replay.entries import Record
 from rtq._replay.journal import AttemptFacts, Journal
+from rtq._replay.uploads import Uploads
 
 R = TypeVar("R")
 
@@ -32,6 +34,11 @@ _lock = threading.Lock()
 
 
 class Execution:
+    uploads: Uploads | None = None
+    """Made at the first message, since most attempts send none."""
+    loaded_payload: bytes | None = None
+    """Set if the job's payload was encrypted, compressed or in a blob."""
+
     def __init__(
         self, host: Host, job: Job, older_threads: list[threading.Thread] | None = None
     ) -> None:
@@ -73,6 +80,11 @@ class Execution:
     def is_suspended(self) -> bool:
         return self.journal is not None and self.journal.activity.is_suspended
 
+    def take_payload(self) -> bytes:
+        """Only once, so that a large payload is not kept beside its decoded arguments."""
+        payload, self.loaded_payload = self.loaded_payload, None
+        return self.job.payload if payload is None else payload
+
     def require_own_process(self) -> None:
         if os.getpid() != self.pid:
             raise InvalidState(
@@ -109,8 +121,9 @@ class Execution:
         host, job = self.host, self.job
         facts = AttemptFacts(
             id=job.id,
-            ask=partial(host.channel.ask, job.job_id),
-            tell=partial(host.channel.tell, job.job_id),
+            ask=self.open_uploads().ask,
+            tell=self.open_uploads().tell,
+            vault=host.app.vault,
             attempt=job.attempt,
             handler=self.handler,
             build=host.build,
@@ -135,7 +148,8 @@ class Execution:
     def load_records(self) -> Flow[None]:
         """Read the calls that earlier attempts have stored."""
         first = self._task["steps"]
-        self.records = yield from self.host.journals.load(self._task_record, first, self.ask)
+        keys = self.host.app.vault.keys
+        self.records = yield from self.host.journals.load(self._task_record, first, self.ask, keys)
 
     @cached_property
     def _task_record(self) -> dict[str, str]:
@@ -188,13 +202,22 @@ class Execution:
 
     # Messages to the worker
 
+    def open_uploads(self) -> Uploads:
+        if self.uploads is None:
+            host, checkpoint = self.host, self._task.get("checkpoint", b"")
+            vault = Vault() if host.is_checking else host.app.vault  # A check writes no blob.
+            made = Uploads(host.channel, self.job.job_id, vault, self.tenant, checkpoint)
+            vars(self).setdefault("uploads", made)  # Two threads may get here at once.
+        assert self.uploads
+        return self.uploads
+
     def ask(self, message: Message) -> Future[Any]:
         self.require_own_process()
-        return self.host.channel.ask(self.job.job_id, message)
+        return self.open_uploads().ask(message)
 
     def tell(self, message: Message) -> None:
         self.require_own_process()
-        self.host.channel.tell(self.job.job_id, message)
+        self.open_uploads().tell(message)
 
     def read(self, message: Message) -> Any:
         if (value := self.ask(message).result()) is None:

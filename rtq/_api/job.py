@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 from rtq._api.registry import Registry
 from rtq._attempts.messages import Channel
 from rtq._attempts.reports import Report
+from rtq._codec.vault import Vault
 from rtq._replay.cache import JournalCache
 from rtq._replay.journal import Journal
 from rtq._store.attempt_context import AttemptContext
@@ -18,6 +19,7 @@ class AppView(Protocol):
 
     namespace: str
     registry: Registry
+    vault: Vault
 
 
 class Host(NamedTuple):

@@ -28,11 +28,11 @@ def send(
     execution: Execution, app: AppView, id: str, name: str, value: object, key: str | None
 ) -> Op[None]:
     sender = (execution.job.id, execution.job.attempt) if app is execution.host.app else ()
-    sending = actions.send(id, name, value, key, sender)
+    sending = app.vault.within_limit(actions.send, id, name, value, key, sender)
     if not _is_counted(execution):
         return (yield from sending)
     target = " ".join(filter(None, ["send", app.namespace, id, name, key]))
-    encoded = values.encode("value", [id, name, value])
+    encoded = app.vault.within_limit(values.encode, "value", [id, name, value])
     if _recall(execution, target, encoded, "") is None:
         with execution.in_flight():
             yield from sending

@@ -8,16 +8,21 @@ from dataclasses import fields, replace
 from functools import cached_property, partial
 from typing import Any, TypeAlias
 
+from rtq._api.job import AppView
 from rtq._api.registry import Registry
 from rtq._attempts import reads
 from rtq._attempts.messages import Message
 from rtq._codec import values
-from rtq._connections.ops import SLICE
+from rtq._connections.ops import SLICE, pairs, text
 from rtq._models.tasks import TaskInfo
+from rtq._replay.downloads import has_blobs, with_values
 from rtq._store.attempt_context import AttemptContext
 from rtq._store.rows import Row, has_all_parents, task_info
 
 Read: TypeAlias = Callable[[Message], Any]
+
+_Page: TypeAlias = dict[str, TaskInfo | Row]
+"""A parent that has blobs stays a row, and is loaded each time that it is asked for."""
 
 _PAGES_KEPT = 16  # Each is a few megabytes at most.
 
@@ -55,8 +60,8 @@ def _rebuilt(row: Row, registry: Registry) -> TaskInfo:
     return info
 
 
-def _info(row: Row, read: Read, registry: Registry) -> TaskInfo:
-    info = _rebuilt(row, registry)
+def _info(row: Row, read: Read, app: AppView) -> TaskInfo:
+    info = app.vault.within_limit(_rebuilt, with_values(row, app.vault), app.registry)
     if has_all_parents(row):
         return info
     wide = object.__new__(_WideJoinInfo)
@@ -68,11 +73,9 @@ def _info(row: Row, read: Read, registry: Registry) -> TaskInfo:
 class Parents(Mapping[str, TaskInfo]):
     """Read-only. Parents that did not come with the attempt are read from Redis in pages."""
 
-    def __init__(
-        self, id: str, context: AttemptContext | None, read: Read, registry: Registry
-    ) -> None:
-        self._read, self._registry = read, registry
-        self._pages: dict[int, dict[str, TaskInfo]] = {}
+    def __init__(self, id: str, context: AttemptContext | None, read: Read, app: AppView) -> None:
+        self._read, self._app = read, app
+        self._pages: dict[int, _Page] = {}
         self._page_size = SLICE
         rows = context["parents"] if context else []
         if rows is None:
@@ -97,6 +100,10 @@ class Parents(Mapping[str, TaskInfo]):
         return f"<{len(self):,} parents>"
 
     def __getitem__(self, id: str) -> TaskInfo:
+        found = self._find(id)
+        return found if isinstance(found, TaskInfo) else _info(found, self._read, self._app)
+
+    def _find(self, id: str) -> TaskInfo | Row:
         position = self._positions[id]
         for page in reversed(list(self._pages.values())):
             if id in page:
@@ -105,15 +112,20 @@ class Parents(Mapping[str, TaskInfo]):
         page = self._load(position - position % self._page_size)
         return (page if id in page else self._load(position))[id]
 
-    def _load(self, position: int) -> dict[str, TaskInfo]:
+    def _load(self, position: int) -> _Page:
         rows = self._read(reads.ReadTasks(self._ids[position : position + SLICE]))
         if position + len(rows) < len(self._ids):
             self._page_size = len(rows)  # Large tasks make short pages.
         return self._keep_page(position, rows)
 
-    def _keep_page(self, position: int, rows: list[Row]) -> dict[str, TaskInfo]:
-        infos = (_info(row, self._read, self._registry) for row in rows if row)
-        page = self._pages[position] = {info.id: info for info in infos}
+    def _keep_page(self, position: int, rows: list[Row]) -> _Page:
+        page: _Page = {
+            text(pairs(row["record"])["id"]): (
+                row if has_blobs(row) else _info(row, self._read, self._app)
+            )
+            for row in filter(None, rows)
+        }
+        self._pages[position] = page
         if len(self._pages) > _PAGES_KEPT:
             del self._pages[next(iter(self._pages))]
         return page

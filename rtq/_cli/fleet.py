@@ -23,7 +23,7 @@ from rtq._operator.advice import step
 from rtq._operator.fleet import memory, status
 from rtq._operator.fleet.resources import size, usage
 from rtq._operator.tasks import queries
-from rtq._store import checks
+from rtq._store import blob_sweep, checks
 from rtq._wording.tones import event_tone
 from rtq._wording.words import relative, stamp
 
@@ -120,12 +120,13 @@ def resources(link: Link, names: tuple[str, ...], as_json: bool) -> None:
 @click.command()
 @params.reporting
 def doctor(link: Link, as_json: bool) -> None:
-    """Check that the server is a safe home for a queue.
+    """Check that the server is a safe home for a queue, and that $RTQ_BLOBS works.
 
     The exit status is 1 if rtq cannot work on it, if it refuses writes, or if it may evict keys.
     """
     link.patience = 0.1  # Report a refusal at once, rather than retry it.
     findings = link.run(checks.examine(link.prefix)) + link.run(memory.findings())
+    findings += link.run(blob_sweep.findings())
     rows = [(output.word(each.level), each.check, each.message) for each in findings]
     output.report(as_json, findings, output.table(["", "", "~"], rows))
     grave = {("eviction", "warning"), ("writes", "warning")}

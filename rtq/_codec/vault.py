@@ -106,9 +106,11 @@ class Vault:
             return packed
         if len(packed) > MAX_BYTES + HEADER_BYTES:
             raise checks.too_large("a value", MAX_BYTES)
-        if self.is_large(packed) and envelopes.is_worth_compressing(packed):
-            packed = envelopes.compressed(packed)
-        return self.keys.encrypt(packed)
+        return self.keys.encrypt(self.compress(packed))
+
+    def compress(self, packed: bytes) -> bytes:
+        is_worth_it = self.is_large(packed) and envelopes.is_worth_compressing(packed)
+        return envelopes.compressed(packed) if is_worth_it else packed
 
     def store(self, packed: bytes, folder: str) -> bytes:
         """The stored bytes of any value. A blob goes in `folder`, and exists when this returns.

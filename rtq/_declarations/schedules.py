@@ -126,9 +126,6 @@ class Schedule:
         }
         return lines(fields)
 
-    def packed_call(self) -> bytes:
-        return pack_call(self.call)
-
 
 def pack_call(call: Call[Any]) -> bytes:
     """A schedule's call as it is stored. It has no id, since each tick has its own."""

@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from rtq._codec.vault import Vault
 from rtq._connections.address import Address
 from rtq._connections.link import Link
 from rtq._connections.ops import Op
@@ -46,8 +47,10 @@ class _Contact:
 class RetryingStore:
     """`lease` is the heartbeat TTL. It sets how soon to try again, and what counts as a stall."""
 
-    def __init__(self, address: Address, namespace: str, lease: float) -> None:
-        self.link = Link(address, namespace, patience=0.1)
+    def __init__(
+        self, address: Address, namespace: str, lease: float, vault: Vault | None = None
+    ) -> None:
+        self.link = Link(address, namespace, patience=0.1, vault=vault)
         self._lease = lease
         self._contact = _Contact()
 

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import partial
 
+from rtq._codec.vault import Vault
 from rtq._connections.address import Address
-from rtq._maintenance import housekeeper
+from rtq._maintenance import blob_sweeper, housekeeper
 from rtq._maintenance.reaper import Reaper
 from rtq._maintenance.retrying_store import RetryingStore, log_findings
 from rtq._maintenance.task_scope import TaskScope
@@ -37,7 +38,7 @@ async def _watch_for_unserved(store: RetryingStore) -> None:
 async def _monitor(
     address: Address, namespace: str, webhooks: Sequence[Webhook], console: str | None
 ) -> None:
-    scope, store = TaskScope(), RetryingStore(address, namespace, _LEASE_SECONDS)
+    scope, store = TaskScope(), RetryingStore(address, namespace, _LEASE_SECONDS, Vault.of())
     notifiers = [Notifier(store, webhook, console) for webhook in webhooks]
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, scope.finish)
@@ -47,6 +48,8 @@ async def _monitor(
         log.info("monitoring namespace %s at %s", namespace, address)
         scope.start(Reaper(store, _UPKEEP_SECONDS).run())
         scope.start(housekeeper.run(store, _UPKEEP_SECONDS))
+        if store.link.vault.blobs:
+            scope.start(blob_sweeper.run(store.link.dedicated(), _UPKEEP_SECONDS))
         for notifier in notifiers:
             scope.start(notifier.run())
         await _watch_for_unserved(store)

@@ -17,13 +17,15 @@ from rtq._core import background
 from rtq._replay.activity import Flow
 from rtq._replay.digests import digest
 from rtq._replay.entries import Record
+from rtq._store.rows import Row
 from rtq._store.step_rows import StepRow
+from rtq._store.tasks import VALUES
 
 BLOBS = "rtq.blobs"
 """The resource whose breaker opens while the blob store is away."""
 
 _AT_ONCE = 16
-_AHEAD_BYTES = 32 * 1024 * 1024
+AHEAD_BYTES = 32 * 1024 * 1024
 
 
 def report_of(error: Unreadable) -> Report:
@@ -44,6 +46,15 @@ def size_of(reference: bytes) -> int:
     with suppress(ValueLost):
         return Reference.of(reference).size
     return 0
+
+
+def has_blobs(task: Row) -> bool:
+    return any(task.get(name, b"").startswith(REFERENCE) for name in VALUES)
+
+
+def with_values(task: Row, vault: Vault) -> Row:
+    """Another task's row, as a handler is to see it. This blocks if it has blobs."""
+    return task | {name: vault.load(task[name]) for name in VALUES if name in task}
 
 
 class Downloads:
@@ -92,7 +103,7 @@ class Downloads:
 
     def _read_ahead(self, after: int) -> None:
         first = bisect.bisect_left(self._blobs, (after + 1, b""))
-        room = _AHEAD_BYTES - sum(map(size_of, self._ahead))
+        room = AHEAD_BYTES - sum(map(size_of, self._ahead))
         for _, reference in self._blobs[first : first + _AT_ONCE]:
             if reference not in self._started and size_of(reference) <= room:
                 room -= size_of(reference)

@@ -18,7 +18,9 @@ def prepare_replay(journal: Journal, step: Entry, error: Exception, newer_than: 
     with journal.matcher.lock:
         known = _inside(step, list(journal.matcher.records.values()))
     first = min((each.number for each in known), default=newer_than + 1)
-    stored = yield from cache.read_records(journal.facts.id, first, journal.facts.ask)
+    stored = yield from cache.read_records(
+        journal.facts.id, first, journal.facts.ask, journal.facts.vault.keys
+    )
     journal.replay_inside(step, _inside(step, stored))
 
 

@@ -18,6 +18,8 @@ from rtq._calls.calls import Call
 from rtq._calls.options import DEFAULT_MAX_STEPS
 from rtq._codec import values
 from rtq._codec.annotations import NoLongerFits
+from rtq._codec.errors import Unreadable
+from rtq._codec.vault import Vault
 from rtq._connections.ops import text
 from rtq._core.errors import InvalidState
 from rtq._models.tasks import CANCELLED_CALL
@@ -25,6 +27,7 @@ from rtq._replay import digests, failures
 from rtq._replay.activity import Activity, Flow, IsAsync, Pause
 from rtq._replay.branches import Place, Tree, enclosing_step, origin
 from rtq._replay.divergence import Divergence, hold_for_misfit
+from rtq._replay.downloads import Downloads, report_of
 from rtq._replay.effects import Effects
 from rtq._replay.entries import Alias, Entry, Identity, Record, compact
 from rtq._replay.escapes import Escapes
@@ -57,6 +60,7 @@ class AttemptFacts(NamedTuple):
     attempt: int
     handler: str
     build: str
+    vault: Vault
     in_sandbox: bool
     began_at: float
     classify: Callable[[BaseException], Report]
@@ -98,6 +102,7 @@ class Journal:
         self.divergence = Divergence(
             activity, safe_points, writer, self.matcher, facts.handler, facts.build, task
         )
+        self.downloads = Downloads(facts.vault, self.matcher.records.values())
         self.escapes = Escapes()
         self.races = Races(activity, self.matcher)
         self.suspension = Suspension(
@@ -250,7 +255,10 @@ class Journal:
             else:
                 yield from self.races.let_timers_fire(entry)
             entry.has_completed = "failed" not in row.fields
-            yield from self.races.wait_for_earlier(entry, row)
+            row = yield from self.races.wait_for_earlier(entry, row, self.downloads)
+        except Unreadable as error:  # The handler must not take this for the call's own failure.
+            self.safe_points.end_with(report_of(error))
+            return (yield from self.safe_points.halt(entry))
         except asyncio.CancelledError:
             self.note_cancel(entry)
             raise
@@ -274,7 +282,7 @@ class Journal:
     def fitting(self, entry: Entry, rebuild: Callable[[], T]) -> Flow[T]:
         """Rebuild a stored value. If it no longer fits its annotation, the task is held."""
         try:
-            return rebuild()
+            return self.facts.vault.within_limit(rebuild)
         except NoLongerFits as error:
             self.safe_points.end_with(hold_for_misfit(self.handler, error))
         return (yield from self.safe_points.halt(entry))

@@ -15,8 +15,10 @@ from functools import cached_property
 from operator import itemgetter
 
 from rtq._attempts.endings import AttemptEnded
+from rtq._codec.envelopes import MARK
 from rtq._replay.activity import Activity, Bell, Flow, Pause, Settle
 from rtq._replay.branches import Branch
+from rtq._replay.downloads import Downloads
 from rtq._replay.entries import Entry, Record
 from rtq._replay.matching import Matcher
 from rtq._store.step_rows import StepRow
@@ -76,12 +78,14 @@ class Races:
             found.setdefault((each.identity.outer, each.branch), []).append((started_at, each))
         return found
 
-    def wait_for_earlier(self, entry: Entry, row: StepRow) -> Flow[None]:
-        """Returns when the handler is to get this row's result."""
+    def wait_for_earlier(self, entry: Entry, row: StepRow, downloads: Downloads) -> Flow[StepRow]:
+        """Returns the row, with its value loaded, when the handler is to get its result."""
         branch = entry.place.branch
         is_alone = self._activity.tree.is_alone(branch, entry.identity.outer)
         is_racing = entry.can_pause and not is_alone
         with self._in_queue(_QueuedResult(row.order)) if is_racing else nullcontext() as mine:
+            if row.value.startswith(MARK):  # Inside the queue, so a slow blob loses no race.
+                row = yield from downloads.loaded(row)
             if entry.is_async and time.monotonic() > self._yield_at:
                 yield Settle(1)
                 self._yield_at = time.monotonic() + _YIELD_SECONDS
@@ -90,6 +94,7 @@ class Races:
             self._last = branch, branch.calls
             self.last_number = max(int(row.fields.get("number", 0)), self.last_number)
             self._returned.add(entry.row_key)
+        return row
 
     def replay(self, row_keys: set[str]) -> None:
         """These rows' results are to be returned again, and the stored calls have changed."""

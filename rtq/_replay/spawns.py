@@ -73,7 +73,8 @@ def published_for(journal: Journal, template: Template) -> Flow[Published]:
 def _start(journal: Journal, entry: Entry, call: Call[Any]) -> Flow[StepRow]:
     call = with_stored_parents(journal.stored_ids, call)
     if call._template.unknown_handlers:
-        call = (yield from published_for(journal, call._template)).complete(call)
+        handlers = yield from published_for(journal, call._template)
+        call = journal.facts.vault.within_limit(handlers.complete, call)
     if call._template.after:
         for id in (yield from journal.writer.read(reads.FindMissing(call._template.after))):
             raise enqueue.unknown_parent(id)

@@ -222,9 +222,10 @@ class _Step:
             self.original, detail = end.error, self._detail(end)
             return (yield from journal.store_failure(entry, detail, end.row, self._ending(end)))
         try:
-            encoded, more = self.form.encode(end.result), dict[str, Any]()
+            within_limit = journal.facts.vault.within_limit
+            encoded, more = within_limit(self.form.encode, end.result), dict[str, Any]()
             for rule in self.rules:
-                more |= rule.beside_result(encoded)
+                more |= within_limit(rule.beside_result, encoded)
         except InvalidInput as error:
             if self.is_announced:
                 yield from self._end_try(end)

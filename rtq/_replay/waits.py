@@ -135,6 +135,7 @@ def ask(
         found_as=None if key is None else "",
     )
     ms = _length_ms(entry, "timeout", timeout)
+    encoded = journal.facts.vault.compress(encoded)  # It is a line of the row, so never a blob.
     fields = {"timeout_ms": ms, "about": base64.b64encode(encoded).decode() or None}
     lack = "nobody answered its question"
     flow = _simple_wait(journal, entry, writes.WaitForAnswer, "question", lack, **fields)

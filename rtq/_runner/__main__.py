@@ -55,7 +55,7 @@ def _load(settings: LoadApp) -> tuple[App, str, bool]:
     app._registry.started_with = module.__name__ if module else COMMAND
     used_redis = "link" in vars(app._client)
     app._client.point_at(settings.url or app._client.url, settings.namespace or app.namespace)
-    return app, settings.build or builds.build_of(app, module), used_redis
+    return app, builds.with_keys(settings.build or builds.build_of(app, module), app), used_redis
 
 
 def _explain(error: BaseException) -> tuple[str, str]:
@@ -148,7 +148,7 @@ def _get_ready(
     manifest = registry.manifest(
         client.url, app.namespace, commands=COMMAND in built_in, build=build
     )
-    pipe.send(messages.Ready(manifest.to_plain()))
+    pipe.send(messages.Ready(manifest.to_plain(), client.vault.reveal()))
     kind = check_mode.CheckExecutor if settings.is_check else Executor
     return kind(app, pipe, built_in, manifest.build)
 

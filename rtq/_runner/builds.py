@@ -26,6 +26,12 @@ def checked(option: str, value: object) -> str:
     return value
 
 
+def with_keys(build: str, app: App) -> str:
+    """A worker that gains a key is a new build, so it tries the tasks that were held for it."""
+    ids = app._client.vault.keys.ids
+    return f"{build}+{'.'.join(sorted(ids))}" if ids else build
+
+
 def build_of(app: App, main: ModuleType | None = None) -> str:
     """`$RTQ_BUILD`, or else a digest of the app's own files. `main` is the module that names it."""
     if named := os.environ.get("RTQ_BUILD"):

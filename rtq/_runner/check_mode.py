@@ -36,8 +36,11 @@ class CheckExecutor(Executor):
         if job.context:
             return super().run(job, run_async)
         signature = self._handlers[name_and_needs(job.lane)[0]].signature
+        vault = self._client.vault
         try:
-            signature.parameters.check(*signature.decode(job.payload))
+            signature.parameters.check(
+                *vault.within_limit(signature.decode, vault.load(job.payload))
+            )
         except InvalidInput as error:
             return failure_report("held", str(error))
         except Exception as error:  # A model's own validator may raise anything.

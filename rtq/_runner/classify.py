@@ -11,12 +11,14 @@ from rtq._api.registry import Registry
 from rtq._attempts.endings import AttemptEnded, Defer, Fatal, Outage, Suspended
 from rtq._attempts.reports import Report, failure_report
 from rtq._codec.annotations import NoLongerFits
+from rtq._codec.errors import Unreadable
 from rtq._connections.ops import parse_lane
 from rtq._core.errors import InvalidInput, Unstorable, path_of
 from rtq._core.text import clip, describe, printable
 from rtq._declarations import resources
 from rtq._http_errors.outages import noted_retry_after_ms
 from rtq._replay.divergence import hold_for_misfit
+from rtq._replay.downloads import report_of
 from rtq._replay.failures import counted_report, failure_of
 from rtq._runner.hooks import raised_by
 from rtq._wording.logs import log
@@ -112,6 +114,8 @@ def _classify(registry: Registry, error: BaseException, handler: str, needs: lis
     for leaf in leaves:
         if isinstance(leaf, NoLongerFits):  # The arguments, or a parent's result, do not fit.
             return hold_for_misfit(handler, leaf)
+        if isinstance(leaf, Unreadable):
+            return report_of(leaf)
         if _is_fatal(registry, handler, leaf):
             return failure_report("error", _words(leaf), details, **_type_of(leaf), fatal=1)
     for leaf in leaves:

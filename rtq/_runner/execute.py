@@ -16,17 +16,19 @@ from rtq._api.app import App
 from rtq._api.context import Context
 from rtq._api.execution import Execution
 from rtq._api.job import Host, Job
+from rtq._attempts.endings import AttemptEnded
 from rtq._attempts.messages import Channel
 from rtq._attempts.reports import Report
 from rtq._calls import calls
 from rtq._codec import values
 from rtq._codec.annotations import NoLongerFits
+from rtq._codec.envelopes import MARK
 from rtq._core.errors import InvalidInput
 from rtq._replay import branches, conclusion
 from rtq._replay.activity import Activity
 from rtq._replay.cache import JournalCache
 from rtq._replay.failures import reveal_causes
-from rtq._runner import hooks
+from rtq._runner import attempt_values, hooks
 from rtq._runner.classify import BadValue, EndAttempt, classify, name_and_needs
 from rtq._wording.logs import FOR_THE_APP, log, running_task
 
@@ -63,8 +65,11 @@ class Executor:
         definition = self._handlers.get(name)
         result, error = b"", None
         try:
-            if _has_steps(job):
-                Activity(execution.origin.tree).run(execution.load_records())
+            if job.context or job.payload.startswith(MARK):
+                is_async = bool(definition and definition.is_async)
+                Activity(execution.origin.tree).run(
+                    attempt_values.load(execution, is_async=is_async)
+                )
             try:
                 if definition and definition.is_async:
                     result = run_async(_on_own_loop(execution, self._acall(execution, name)))
@@ -80,8 +85,12 @@ class Executor:
                 error = conclusion.binding_error(execution.binding, error)
             journal = execution.journal
             if journal and (report := journal.activity.run(conclusion.conclude(journal, error))):
-                return _overruled(report, error)
-            return self._report(execution, result, error)
+                report = _overruled(report, error)
+            else:
+                report = self._report(execution, result, error)
+            if attempt_values.has_work(execution, report) and not _is_stopped(error):
+                return Activity(execution.origin.tree).run(attempt_values.store(execution, report))
+            return report
         except BaseException as raised:
             return self._report(execution, b"", raised)
         finally:
@@ -96,8 +105,9 @@ class Executor:
         execution, name = self._enter(job, None)
         result, error = b"", None
         try:
-            if _has_steps(job):
-                await Activity(execution.origin.tree).arun(execution.load_records())
+            if job.context or job.payload.startswith(MARK):
+                loading = attempt_values.load(execution, is_async=True)
+                await Activity(execution.origin.tree).arun(loading)
             try:
                 result = await self._acall(execution, name)
             except BaseException as raised:
@@ -109,8 +119,13 @@ class Executor:
             if journal and (
                 report := await journal.activity.arun(conclusion.conclude(journal, error))
             ):
-                return _overruled(report, error)
-            return self._report(execution, result, error)
+                report = _overruled(report, error)
+            else:
+                report = self._report(execution, result, error)
+            if attempt_values.has_work(execution, report) and not _is_stopped(error):
+                storing = attempt_values.store(execution, report)
+                return await Activity(execution.origin.tree).arun(storing)
+            return report
         except BaseException as raised:
             return self._report(execution, b"", raised)
         finally:
@@ -126,7 +141,7 @@ class Executor:
 
     def _call(self, execution: Execution, name: str, run_async: RunAsync) -> bytes:
         try:
-            result = self._begin(name, execution.job.payload)
+            result = self._begin(execution, name)
             if inspect.isawaitable(result):
                 result = run_async(_on_own_loop(execution, result))
             _exit_if_forked(execution, None)
@@ -144,7 +159,7 @@ class Executor:
 
     async def _acall_handler(self, execution: Execution, name: str) -> bytes:
         try:
-            result = self._begin(name, execution.job.payload)
+            result = self._begin(execution, name)
             result = await result if inspect.isawaitable(result) else result
             _exit_if_forked(execution, None)
             return self._encode(execution, name, result)
@@ -153,14 +168,14 @@ class Executor:
             self._log(execution, error)
             raise
 
-    def _begin(self, name: str, payload: bytes) -> Any:
+    def _begin(self, execution: Execution, name: str) -> Any:
         definition = self._handlers.get(name)
         function = definition.function if definition else self._built_in.get(name)
         if function is None:
             raise EndAttempt("error", f"the app on disk no longer has {name!r}; restart the worker")
         decode = definition.signature.decode if definition else values.decode_arguments
         try:
-            args, kwargs = decode(payload)
+            args, kwargs = self._client.vault.within_limit(decode, execution.take_payload())
         except NoLongerFits:
             raise
         except InvalidInput as error:
@@ -172,10 +187,12 @@ class Executor:
             raise caught  # Raised here so that the middleware sees it.
         if result is None:
             return b""
+        within_limit = self._client.vault.within_limit
         try:
             if definition := self._handlers.get(name):
-                return definition.signature.result.encode("the result", result, _ANNOTATE)
-            return values.encode("the result", result)
+                encode = definition.signature.result.encode
+                return within_limit(encode, "the result", result, _ANNOTATE)
+            return within_limit(values.encode, "the result", result)
         except InvalidInput as error:
             raise BadValue(error) from None
 
@@ -212,8 +229,8 @@ def _overruled(report: Report, error: BaseException | None) -> Report:
     return report
 
 
-def _has_steps(job: Job) -> bool:
-    return bool(job.context and "steps" in job.context["task"])
+def _is_stopped(error: BaseException | None) -> bool:
+    return isinstance(error, AttemptEnded | asyncio.CancelledError)
 
 
 async def _on_own_loop(execution: Execution, handler: Awaitable[Any]) -> Any:
@@ -233,6 +250,8 @@ async def _on_own_loop(execution: Execution, handler: Awaitable[Any]) -> Any:
 
 def _leave(execution: Execution) -> None:
     execution.is_over = execution.origin.is_over = True
+    if execution.uploads:
+        execution.uploads.is_closed = True
     execution.binding.clear()  # Their tracebacks would keep the handler's locals alive.
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import field
 from typing import Any
 
 from rtq._api.job import Job
@@ -77,6 +78,8 @@ class Imported(Message, kind="imported"):
 
 class Ready(Message, kind="ready"):
     manifest: dict[str, Any]
+    vault: tuple[str, Sequence[str]] = field(repr=False)
+    """The blob store's URL, and the keys. This socket is the only way by which keys travel."""
 
 
 class Retire(Message, kind="retire"):

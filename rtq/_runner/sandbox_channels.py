@@ -144,11 +144,11 @@ class ReplayCheck(SandboxChannel):
             return f"It would be held. {replayed.error}"
         if replayed.outcome != "completed":
             return f"It would end as {replayed.outcome}: {replayed.error}."
-        result = replayed.value
+        result, stored = replayed.value, self._link.vault.load(first.value)
         # A follow-up gets its id in the attempt that completes, and the result may hold that.
         for (old, *_), (new, *_) in zip(first.followups, replayed.followups, strict=False):
             result = result.replace(new.encode(), old.encode()) if len(old) == len(new) else result
-        was, now = values.decode(first.value), values.decode(result)
-        if first.value != result and was != now:
+        was, now = values.decode(stored), values.decode(result)
+        if stored != result and was != now:
             return f"It would return {quote(now)}, and not {quote(was)}."
         return None

@@ -14,7 +14,7 @@ from rtq._connections.ops import SLICE, Argument, Op, Script, chunks, pairs, tex
 from rtq._core import units
 from rtq._core.errors import Error, InvalidInput, InvalidState, TaskNotFound
 from rtq._core.text import storable
-from rtq._store import holds, requests, revival, runs, tasks
+from rtq._store import holds, requests, revival, runs, stored, tasks
 from rtq._store.requests import Intent, Stale
 from rtq._store.tasks import catch_up, not_found
 from rtq._wording.phrases import TRIMMED, command
@@ -145,7 +145,8 @@ class _Request:
             request = hashlib.sha256(call.encode()).hexdigest()[:20]
             options["seen_at"] = intent.seen_at
             options |= {f"states:{id}": intent.states.get(id) for id in ids}
-        args = [self._action, self._note, lines(options), *ids]
+        args: list[Argument] = [self._action, (yield from stored.seal_text(self._note))]
+        args += lines(options), *ids
         is_dry = self._manner.get("dry_run")
         reply = pairs(
             (yield Script("dry_run", args) if is_dry else Script("act", [request, *args]))
@@ -360,17 +361,14 @@ def send(
     # Every signal gets a key, which makes the call safe to repeat.
     request = intent.request if intent else requests.new_id()
     stored_key = f"given {storable(key)}" if key else request
-    args: list[Argument] = [
-        id,
-        units.name("a signal's name", name),
-        values.encode("value", value),
-        stored_key,
-        requests.options(by, intent) if by else "",
-    ]
-    return _send(id, Script("send", [*args, *sender], replicate=True))
+    checked, packed = units.name("a signal's name", name), values.encode("value", value)
+    options = requests.options(by, intent) if by else ""
+    return _send(id, checked, packed, [stored_key, options, *sender])
 
 
-def _send(id: str, request: Script) -> Op[None]:
+def _send(id: str, name: str, packed: bytes, rest: Sequence[Argument]) -> Op[None]:
+    (value,) = yield from stored.store([packed], (yield from stored.tenant_for([packed], id)))
+    request = Script("send", [id, name, value, *rest], replicate=True)
     if (reply := text((yield request))) == "not_found":
         yield from catch_up([id])
         reply = text((yield request))

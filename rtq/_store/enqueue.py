@@ -10,10 +10,12 @@ from rtq._attempts.reports import Report
 from rtq._calls import calls as core_calls
 from rtq._calls.calls import Call
 from rtq._calls.published import Published
+from rtq._codec.vault import LARGE_BYTES
 from rtq._connections.ops import (
     SLICE,
     SLICE_BYTES,
     Argument,
+    GetVault,
     Op,
     Script,
     chunks,
@@ -23,7 +25,7 @@ from rtq._connections.ops import (
 )
 from rtq._core.errors import InvalidInput, InvalidState, RedisFull, TaskNotFound, Unavailable
 from rtq._core.text import quote
-from rtq._store import tasks
+from rtq._store import stored, tasks
 
 _WIDTH = 5
 # The most calls and parents, together, in one batch. The Lua checks that those parents exist.
@@ -63,7 +65,33 @@ def complete(calls: Sequence[Call[Any]]) -> Op[Sequence[Call[Any]]]:
     handlers = Published((yield from read_hash("handlers", names[:SLICE])).fields)
     if not all(map(handlers.has_all_for, templates)):
         handlers = yield from published()  # An unknown name's error suggests the closest of all.
-    return [handlers.complete(call) for call in calls]
+    # A schedule's call has been stored, and so has a row of an outbox.
+    named = [call for call in calls if call._template.by_name]
+    payloads = yield from stored.load([call._payload for call in named])
+    loaded = dict(zip(named, map(_with_payload, named, payloads), strict=True))
+    within_limit = (yield from stored.vault()).within_limit
+    return [within_limit(handlers.complete, loaded.get(call, call)) for call in calls]
+
+
+def _with_payload(call: Call[Any], payload: bytes) -> Call[Any]:
+    return call if payload is call._payload else Call(call._template, payload, call._id)
+
+
+def with_stored_payloads(
+    calls: Sequence[Call[Any]], origin: str | None = None
+) -> Op[Sequence[Call[Any]]]:
+    """The calls as Redis is to hold them. Follow-ups inherit the tenant of the task `origin`."""
+    payloads, vault = [call._payload for call in calls], (yield GetVault())
+    if not vault.keys.encrypts and max(map(len, payloads), default=0) <= LARGE_BYTES:
+        return calls
+    inherited = (yield from stored.tenant_for(payloads, origin)) if origin else None
+    tenants = [call._template.options.get("tenant", inherited) for call in calls]
+    return [*map(_with_payload, calls, (yield from stored.store(payloads, tenants)))]
+
+
+def ready(calls: Sequence[Call[Any]], origin: str | None = None) -> Op[Sequence[Call[Any]]]:
+    """The calls as `encode` takes them: complete, and with their payloads stored."""
+    return (yield from with_stored_payloads((yield from complete(calls)), origin))
 
 
 def missing(ids: Sequence[str]) -> Op[list[str]]:
@@ -129,7 +157,7 @@ def enqueue(calls: Sequence[Call[Any]], so_far: list[str] | None = None) -> Op[l
 
     Each batch's ids are also added to `so_far`, so after an error the caller knows what was stored.
     """
-    calls = yield from complete(calls)
+    calls = yield from ready(calls)
     batches = list(_batches(calls))
     if len(batches) > 1 or (calls and len(calls[0]._template.after) >= _CALLS_AND_PARENTS):
         yield from check_parents(calls)
@@ -154,7 +182,7 @@ def enqueue(calls: Sequence[Call[Any]], so_far: list[str] | None = None) -> Op[l
 def stage(id: str, token: str, report: Report) -> Op[Report]:
     """Store a completed attempt's follow-ups. Returns the report to send in place of `report`."""
     try:
-        followups = yield from complete([core_calls.from_plain(each) for each in report.followups])
+        followups = yield from ready([core_calls.from_plain(each) for each in report.followups], id)
         yield from check_parents(followups)
     except (InvalidInput, TaskNotFound) as error:
         return reports.failure_report(

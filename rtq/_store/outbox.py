@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 from rtq._calls.calls import Call
 from rtq._connections.ops import Op, Script, pairs, text
-from rtq._store import enqueue
+from rtq._store import enqueue, stored
 
 
 class Receipts(NamedTuple):
@@ -37,7 +37,8 @@ def read_receipts(keys: Sequence[str]) -> Op[Receipts]:
 def send(key: str, call: Call[Any], receipts: Receipts) -> Op[str | None]:
     """Returns the task's id, or None if `receipts` is too old and the sender must start again."""
     if key not in receipts.task_ids:  # The parents of a row that was sent may have gone since.
-        (call,) = yield from enqueue.complete([call])
+        (payload,) = yield from stored.load([call._payload])
+        (call,) = yield from enqueue.ready([Call(call._template, payload, call.id)])
         yield from enqueue.check_parents([call])
     while True:
         arguments = [key, receipts.read_at, *enqueue.encode(call)]

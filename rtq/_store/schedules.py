@@ -114,7 +114,7 @@ def get(id: str, runs: int = NEXT_RUNS) -> Op[ScheduleInfo]:
 
 def put(schedule: Schedule) -> Op[ScheduleInfo]:
     """The call is completed now, so that a worker can fire it without reading its arguments."""
-    (call,) = yield from enqueue.complete([schedule.call])
+    (call,) = yield from enqueue.ready([schedule.call])
     template, now = call._template, (yield from fleet.now_ms())
     if template.options.get("expires_at"):
         raise InvalidInput("a schedule's expires must be a duration, which counts from each tick")
@@ -158,7 +158,7 @@ def run_now(id: str, by: str, intent: Intent | None = None) -> Op[str]:
     if not packed:  # Release 1.0 stored no calls.
         raise _unknown(id)
     task_id = f"{tick_id(id, now)}~{os.urandom(3).hex()}"
-    (call,) = yield from enqueue.complete([unpack_call(packed, task_id)])
+    (call,) = yield from enqueue.ready([unpack_call(packed, task_id)])
     args = [id, requests.options(by, intent), *enqueue.encode(call)]
     reply = yield Script("run_schedule", args, replicate=True)
     code, task = requests.outcome(f"schedule {id}", reply)

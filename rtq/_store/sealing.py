@@ -14,6 +14,7 @@ from dataclasses import replace
 from typing import Any
 
 from rtq._attempts import writes
+from rtq._attempts.reports import Report
 from rtq._calls.calls import lines
 from rtq._codec import values
 from rtq._codec.envelopes import ENCRYPTED, HIDDEN
@@ -48,6 +49,11 @@ def sealed(write: writes.Write, vault: Vault) -> writes.Write:
     if isinstance(write, writes.CallWrite):
         changes["fields"] = _with_question_sealed(write.fields, keys)
     return replace(write, **changes)
+
+
+def sealed_report(report: Report, vault: Vault) -> Report:
+    state = report.state and vault.seal(report.state)
+    return report._replace(value=vault.seal(report.value), state=state)
 
 
 def _with_question_sealed(written: str, keys: Keys) -> str:
@@ -134,10 +140,19 @@ def opened_task(row: dict[str, Any], keys: Keys) -> dict[str, Any]:
     if "history" in row:
         row["history"] = [opened_attempt(each, keys) for each in row["history"]]
     if "notes" in row:
+        for note in (each.partition(_BEFORE_VALUE)[2] for each in row["notes"]):
+            if keys.try_decrypt(note).startswith(ENCRYPTED):
+                row["hidden_note"] = note
         row["notes"] = [_opened_entry(each, keys, _HIDDEN_TEXT) for each in row["notes"]]
     if "waits" in row:
         row["waits"] = [_opened_wait(each, keys) for each in row["waits"]]
     return row
+
+
+def require_notes(row: dict[str, Any], keys: Keys) -> None:
+    """Raise if `opened_task` has hidden a note, which a handler must not take for the real one."""
+    if "hidden_note" in row:
+        keys.decrypt(row["hidden_note"])
 
 
 def opened_output(rows: bytes, keys: Keys, most: float = math.inf) -> tuple[bytes, int]:

@@ -7,6 +7,7 @@ import random
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from rtq._codec.errors import Unreadable
 from rtq._connections.ops import Argument, Op, Script, chunks, pairs, text
 from rtq._core.errors import InvalidInput
 from rtq._core.text import clip
@@ -51,8 +52,8 @@ def _judge(stored: Stored, packed: bytes, now: int) -> Op[_Verdict]:
     if not packed:
         return _Verdict(first, problem=NO_WORKER)
     try:
-        (call,) = yield from enqueue.complete([unpack_call(packed, tick_id(stored.id, tick))])
-    except InvalidInput as error:
+        (call,) = yield from enqueue.ready([unpack_call(packed, tick_id(stored.id, tick))])
+    except (InvalidInput, Unreadable) as error:
         return _Verdict(first, problem=clip(" ".join(str(error).split()), _MAX_PROBLEM))
     return _Verdict(timetable.after(now), tick, enqueue.encode(call))
 

@@ -13,10 +13,12 @@ from rtq._attempts.reports import Report
 from rtq._attempts.writes import Write
 from rtq._calls.calls import lines
 from rtq._calls.options import DEFAULT_MAX_FAILURES
-from rtq._connections.ops import Argument, Op, RawCommand, Script, pairs, text
+from rtq._connections.ops import Argument, GetVault, Op, RawCommand, Script, pairs, text
 from rtq._core.errors import InvalidInput
 from rtq._core.version import VERSION
 from rtq._declarations.manifest import Manifest
+from rtq._declarations.schedules import pack_call
+from rtq._store import enqueue, sealing
 from rtq._wording.phrases import command
 
 NO_ROUND = 0
@@ -176,7 +178,9 @@ def join(
     # These parts are left out of the identity. They may hold values that differ between processes,
     # such as the time of the import.
     parts: dict[str, Argument] = {f"handler {name}": it for name, it in manifest.handlers.items()}
-    parts |= {f"call {each.name}": each.packed_call() for each in manifest.schedules}
+    stored = yield from enqueue.with_stored_payloads([each.call for each in manifest.schedules])
+    for each, call in zip(manifest.schedules, stored, strict=True):
+        parts[f"call {each.name}"] = pack_call(call)
     args = [worker, lines(fields), *names, *chain(*declaration.items(), *parts.items())]
     reply = pairs((yield Script("join", args)))
     clash = _clash(manifest, reply) if "clash" in reply else None
@@ -209,6 +213,8 @@ def exchange(
     args: list[Argument] = [worker, round, free, busy, len(started)]
     for claim in started:
         args += claim.id, claim.token
+    if ended and (vault := (yield GetVault())).keys.encrypts:
+        ended = [(claim, sealing.sealed_report(report, vault)) for claim, report in ended]
     for claim, report in ended:
         is_plain = report.outcome == "completed" and not report.fields
         fields = "" if is_plain else f"outcome {report.outcome}\n{report.fields}"
@@ -254,6 +260,8 @@ def heartbeat(worker: str, claims: Sequence[Claim]) -> Op[Renewed]:
 def update(updates: Sequence[Update]) -> Op[list[dict[str, Any] | None]]:
     """Returns the fields of each update's reply, or None for one whose claim is over."""
     replies: list[Any] = []
+    if (vault := (yield GetVault())).keys.encrypts:
+        updates = [each._replace(write=sealing.sealed(each.write, vault)) for each in updates]
     while len(replies) < len(updates):
         args: list[Argument] = []
         for claim, write, number, previous in updates[len(replies) :]:

@@ -12,6 +12,7 @@ from typing import Any, Protocol
 
 from rtq._attempts.messages import Message
 from rtq._attempts.reports import Report
+from rtq._codec.vault import Vault
 from rtq._core.errors import InvalidInput
 from rtq._maintenance.task_scope import TaskScope
 from rtq._runner import messages
@@ -59,6 +60,8 @@ class Pool:
         scope: TaskScope,
         on_broken: Callable[[InvalidInput], object],
     ) -> None:
+        self.vault = Vault()
+        """The app's keys and blob store, as the latest runner to get ready has them."""
         self.starter = Starter(settings, processes.scratch, self._spawn, self._dispatch, on_broken)
         self._grace = settings.grace
         self._max_tasks = settings.max_tasks or sys.maxsize
@@ -210,7 +213,8 @@ class Pool:
                 self.starter.on_located(message)
             case messages.Imported():
                 runner.enter()
-            case messages.Ready(manifest):
+            case messages.Ready(manifest, vault):
+                self.vault.adopt(*vault)
                 self._on_ready(runner, manifest)
             case messages.Retire(why):
                 self._replace(runner, why)

@@ -43,7 +43,9 @@ class Replayer:
         starter = self._pool.starter
         seed = await hash_seed.guess(self._settings)
         located = await starter.locate(seed)
-        self._link = link = Link(address.parse(located.url), located.namespace)
+        self._link = link = Link(
+            address.parse(located.url), located.namespace, vault=self._pool.vault
+        )
         if not os.environ.get("PYTHONHASHSEED"):
             seed = await link.arun(work.read_hash_seed(link.prefix)) or seed
         return link, await starter.inspect(seed)

@@ -13,6 +13,7 @@ from typing import Any, Protocol
 
 from rtq._attempts import reads, writes
 from rtq._attempts.reports import Report, failure_report
+from rtq._codec.envelopes import MARK
 from rtq._connections.ops import SLICE, SLICE_BYTES
 from rtq._core.errors import Error
 from rtq._maintenance.alarm import Alarm
@@ -65,6 +66,10 @@ def _absorb(earlier: writes.Write, later: writes.Write) -> bool:
         case writes.SetProgress(), writes.SetProgress():
             earlier.message = later.message
         case writes.Emit(), writes.Emit() if len(earlier.encoded) < _EMIT_ROW_BYTES:
+            if earlier.encoded.startswith(MARK) or later.encoded.startswith(MARK):
+                return (
+                    False  # The runner has stored it, and an envelope must be a row's whole body.
+                )
             earlier.encoded = _extended(earlier.encoded, later.encoded)
             earlier.count, earlier.total = earlier.count + later.count, later.total
         case writes.AppendOutput(), writes.AppendOutput():

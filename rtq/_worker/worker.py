@@ -15,7 +15,7 @@ from rtq._core.errors import Error, InvalidInput, NewerFormat, Unavailable
 from rtq._core.text import plural, suggest
 from rtq._core.units import format_duration
 from rtq._declarations.manifest import Manifest
-from rtq._maintenance import housekeeper
+from rtq._maintenance import blob_sweeper, housekeeper
 from rtq._maintenance.alarm import Alarm
 from rtq._maintenance.reaper import Reaper
 from rtq._maintenance.retrying_store import RetryingStore, log_findings
@@ -83,7 +83,7 @@ class Worker:
         if located.is_empty:
             raise _no_handlers(settings.app)
         where, namespace = address.parse(located.url), located.namespace
-        store = RetryingStore(where, namespace, settings.heartbeat_ttl)
+        store = RetryingStore(where, namespace, settings.heartbeat_ttl, self._pool.vault)
         with self._duties:
             if settings.metrics:
                 from rtq._metrics.server import serve
@@ -151,6 +151,10 @@ class Worker:
             loops.append(self._start(probes.run))
         for duty in (reaper.run, partial(housekeeper.run, store, _UPKEEP_SECONDS)):
             loops.append(self._start(duty))
+        if store.link.vault.blobs:
+            loops.append(
+                self._start(partial(blob_sweeper.run, store.link.dedicated(), _UPKEEP_SECONDS))
+            )
         self._duties.callback(self._start(scheduler.run).cancel)
         await claim_loop.run()
         for task in loops:

@@ -19,7 +19,7 @@ class Reader:
     def __init__(self, rig, task):
         self._rig, self.questions = rig, []
         (context,) = rig.run(attempt_context.read([task.id]))
-        self.parents = Parents(task.id, context, self._read, rig.app._registry)
+        self.parents = Parents(task.id, context, self._read, rig.app._client)
 
     def _read(self, message):
         self.questions.append(message.kind)

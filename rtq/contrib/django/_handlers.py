@@ -19,6 +19,7 @@ from rtq._attempts import reads
 from rtq._calls.calls import signature_of
 from rtq._core.errors import Unstorable, path_of
 from rtq._models.tasks import TaskInfo
+from rtq._replay.downloads import with_values
 from rtq._store.rows import task_info
 from rtq.contrib.django._results import AnyResult, AnyTask, set_fields
 
@@ -69,7 +70,7 @@ def _signature(task: AnyTask) -> inspect.Signature:
 def _read_info(ctx: Context) -> TaskInfo:
     """Read through the worker, which waits for Redis during an outage instead of raising."""
     (row,) = ctx._execution.read(reads.ReadTasks([ctx.id]))
-    return task_info(row)
+    return task_info(with_values(row, ctx._client.vault))
 
 
 def _call(result: AnyResult, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -50,9 +50,12 @@ def require_table(database: str) -> None:
 
 def new_row(client: Client, call: Call[Any]) -> OutboxRow:
     definition = client.registry.handlers.get(call.name)
+    payload = client.vault.keys.encrypt(
+        call._payload
+    )  # No sweep would see a blob's reference here.
     return OutboxRow(
         key=os.urandom(16).hex(),
-        call=framing.pack(calls.to_plain(call)),
+        call=framing.pack(calls.to_plain(Call(call._template, payload, call.id))),
         task_id=call.id,
         handler=call.name,
         module=module_of(definition.function) if definition else "",
