@@ -23,12 +23,12 @@ local WIDTH = CALL_AT + create.CALL_WIDTH
 local function fire(id, schedule, tick, call)
   local sums = counters.of(names.lanes[call[2]].queue)
   schedule.last_tick = tick
-  if run_schedule(schedule, call) then
-    counters.add(sums, "ticks fired", 1)
-  else
-    events.emit("tick_skipped", id, { task = schedule.last_task, tenant = schedule.tenant })
-    counters.add(sums, "ticks skipped", 1)
+  local obstacle = run_schedule(schedule, call)
+  if obstacle then
+    local task = obstacle == "unfinished" and schedule.last_task
+    events.emit("tick_skipped", id, { task = task, tenant = schedule.tenant })
   end
+  counters.add(sums, obstacle and "ticks skipped" or "ticks fired", 1)
 end
 
 local function advance(id, schedule, tick, next_tick, problem, ...)

@@ -2,7 +2,8 @@
 --
 -- Arguments: the schedule's id; lines of options (see storage/last_actions.lua); a call
 -- Reply: "ok TASK", the new task or the one that has its unique key | "not_found" |
---   "unfinished TASK", the last task, which it may not overlap | "acted run WHO"
+--   "unfinished TASK", the last task, which it may not overlap | "busy", its sequence |
+--   "acted run WHO"
 local entry_point = require("entry_point")
 local events = require("storage.events")
 local last_actions = require("storage.last_actions")
@@ -19,8 +20,10 @@ return entry_point.grow(function(args)
       return "not_found"
     elseif tasks.exists(id) then
       return "ok " .. id
-    elseif not run_schedule(schedule, call) then
-      return "unfinished " .. schedule.last_task
+    end
+    local obstacle = run_schedule(schedule, call)
+    if obstacle then
+      return obstacle .. " " .. (schedule.last_task or "")
     end
     schedules.save(name, schedule)
     local details = { task = schedule.last_task, by = options.by, tenant = schedule.tenant }

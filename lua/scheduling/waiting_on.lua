@@ -116,7 +116,8 @@ local function own_waits(task)
     rows[#rows + 1] = { kind = "approval" }
   end
   if (task.not_before or 0) > tx.now then
-    rows[#rows + 1] = { kind = "date", ends_at = task.not_before }
+    local subject = task.debounce_ms and "debounce"
+    rows[#rows + 1] = { kind = "date", subject = subject, ends_at = task.not_before }
   end
   if risky_tasks.is_waiting(task) then
     rows[#rows + 1] = { kind = "isolation" }

@@ -164,6 +164,8 @@ def run_now(id: str, by: str, intent: Intent | None = None) -> Op[str]:
     code, task = requests.outcome(f"schedule {id}", reply)
     if code == "unfinished":
         raise InvalidState(f"schedule {id} may not overlap, and its task {task} is unfinished")
+    if code == "busy":
+        raise InvalidState(f"the sequence of schedule {id} is busy, and if_busy is reject")
     if code == "not_found":
         raise _unknown(id)
     return task

@@ -91,6 +91,8 @@ def describe(event: Event) -> tuple[str, str | None]:
         case "no_worker":
             waiting = plural(int(details["count"]), "ready task")
             return f"queue {subject} has {waiting} and no live worker for them", command("workers")
+        case "tick_skipped" if "task" not in details:
+            return f"schedule {subject} skipped a tick: its sequence is busy", None
         case "tick_skipped":
             words = f"schedule {subject} skipped a tick: its last task is unfinished"
             return words, command("why", details["task"])

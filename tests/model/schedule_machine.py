@@ -141,7 +141,7 @@ MUTATIONS = {
         "true",
     ),
     "a tick is not remembered": ("entry_points/fire_schedules", "schedule.last_tick = tick", ""),
-    "ticks overlap": ("transitions/run_schedule", "return false", ""),
+    "ticks overlap": ("transitions/run_schedule", 'return "unfinished"', ""),
     "a put ends a pause": ("entry_points/put_schedule", "= old.paused,", "= nil,"),
     "a put forgets the last task": ("entry_points/put_schedule", ", old.last_task", ", nil"),
     "a put drops a due tick": (

@@ -88,6 +88,24 @@ def test_another_handlers_or_tenants_task_keeps_its_arguments(rig, index):
     assert [task.info().args for task in tasks] == [[1], [2], [3]]
 
 
+def test_in_a_sequence_it_neither_interrupts_nor_is_rejected_by_itself(rig, index):
+    ahead = rig.add(sequence="chat")
+    claim = rig.one(ahead)
+    task = index.using(sequence="chat").enqueue(1)
+    rig.advance(101)
+    assert rig.claim() == []
+    for if_busy in "interrupt", "reject":
+        assert index.using(sequence="chat", if_busy=if_busy).enqueue(if_busy).id == task.id
+    rig.complete(claim)
+    assert (rig.claim(), waits(task)) == ([], [("date", "debounce")])
+    rig.advance(101)
+    assert (rig.drain(), task.info().args) == ([task.id], ["reject"])
+
+
+def test_why_says_that_it_is_debounced(real_rig, cli):
+    assert "It is debounced" in cli("why", real_rig.add(unique="k", debounce="1h").id).stdout
+
+
 def test_spawns_and_follow_ups_are_debounced_too(app, sandbox):
     indexed = []
     index = app.task(name="index", unique="doc", debounce="5s")(lambda edit: indexed.append(edit))

@@ -108,6 +108,13 @@ def test_a_slow_worker_does_not_fire_what_has_changed(rig, put, meanwhile):
     assert fired_after(rig, 0) == [["new"]] * (meanwhile == "put")
 
 
+def test_a_tick_that_its_sequence_would_reject_is_skipped(rig, put):
+    put("nudge", call=rig.job.using(sequence="chat", if_busy="reject").prepare("nudge"))
+    rig.job.using(sequence="chat").enqueue("reply")
+    assert [fired_after(rig, HOUR), fired_after(rig, HOUR)] == [[["reply"]], [["nudge"]]]
+    assert (len(rig.events("tick_skipped")), rig.app.counts()["cancelled"]) == (1, 0)
+
+
 def test_code_and_a_put_never_take_each_others_schedules(rig, put):
     put("report", "put")
     rig.app.schedule("report", rig.job.prepare("code"), every="1h")

@@ -94,6 +94,9 @@ def _of_the_task(info: TaskInfo, wait: Wait, when: str, now: datetime) -> Advice
         case "sleep":
             name = f" ({subject})" if subject else ""
             return Advice(f"It sleeps{name}, and wakes {when}, at ", moment=wait.until or now)
+        case "date" if subject == "debounce":
+            words = f"It is debounced. Unless an enqueue postpones it, it may start {when}, at "
+            return Advice(words, moment=wait.until or now)
         case "date":
             return Advice(f"Its date gate opens {when}, at ", moment=wait.until or now)
         case "backoff" | "deferral" if last:
