@@ -7,6 +7,7 @@ local events = require("storage.events")
 local hashes = require("storage.hashes")
 local indexes = require("storage.indexes")
 local limits = require("scheduling.limits")
+local reserved_costs = require("scheduling.reserved_costs")
 local sorted_sets = require("storage.sorted_sets")
 local tasks = require("storage.tasks")
 local text = require("storage.text")
@@ -20,6 +21,7 @@ function lost.clear(id, lane, state)
     breakers.release(need, id)
   end
   for _, try in ipairs(tries.all({ id = id, running_tries = true })) do
+    reserved_costs.remove(try)
     for _, need in ipairs(text.words(try.needs)) do
       limits.release(need, try.id)
       breakers.release(need, id)

@@ -2,6 +2,7 @@
 -- applies before it starts, and is charged when it ends.
 --
 -- The terms have a fixed `cost`, or else the `cost_kind` of a step whose cost is a function.
+local adopt = require("transitions.adopt")
 local amounts = require("storage.amounts")
 local budgets = require("transitions.budgets")
 local charge = require("transitions.charge")
@@ -15,7 +16,9 @@ local text = require("storage.text")
 local tries = require("storage.tries")
 local tx = require("storage.transaction")
 
-local POLL_MS = 250
+-- How often a waiting step asks again, while it cannot wait in line: if reservations block it, and
+-- at least how often if a period has no room.
+local RESERVED_POLL_MS, PERIOD_POLL_MS = 1000, 60000
 
 local step_cost = {}
 
@@ -55,6 +58,15 @@ local function is_inside_reservation(task, terms)
   return false
 end
 
+-- Wait in a line. But release 1.1 would take a line of steps for tasks, and a program of its time
+-- can get here. So while one of its workers lives, the step polls.
+local function wait_for(each, line, poll_ms, ends_at)
+  if adopt.any_earlier_workers() then
+    line, ends_at = nil, math.min(ends_at or math.huge, tx.now + poll_ms)
+  end
+  return { waiting_for = "budget", subject = each.name, account = line, ends_at = ends_at }
+end
+
 -- The step has no room in a budget, even if the reservations that it could wait for cost nothing.
 local function lack_room(task, each, amount, committed)
   if each.kind ~= "resource" then
@@ -65,12 +77,8 @@ local function lack_room(task, each, amount, committed)
     return { refused = "budget" }
   end
   -- Each amount has a line of its own, so that a dear step does not hold up cheaper ones.
-  return {
-    waiting_for = "budget",
-    subject = each.name,
-    account = "period " .. each.name .. " " .. amount,
-    ends_at = resource_budgets.room_at(each, amount),
-  }
+  local line = "period " .. each.name .. " " .. amount
+  return wait_for(each, line, PERIOD_POLL_MS, resource_budgets.room_at(each, amount))
 end
 
 function step_cost.check(task, try, terms)
@@ -90,13 +98,7 @@ function step_cost.check(task, try, terms)
     if not fits(each, least, committed) then
       return lack_room(task, each, least, committed)
     elseif may_wait and not fits(each, try.reserved, reserved) then
-      wait = wait
-        or {
-          waiting_for = "budget",
-          subject = each.name,
-          account = account,
-          ends_at = tx.now + POLL_MS,
-        }
+      wait = wait or wait_for(each, account, RESERVED_POLL_MS)
     end
     -- A resource may have two budgets, which share one account.
     accounts[#accounts + 1] = account ~= accounts[#accounts] and account or nil
@@ -109,7 +111,7 @@ function step_cost.take(task, try, terms)
   if not try.reserved then
     return
   end
-  try.cost_kind, try.is_guess, try.needs = terms.cost_kind, terms.cost_kind and "1", terms.needs
+  try.cost_kind, try.is_guess = terms.cost_kind, terms.cost_kind and "1"
   reserved_costs.add(try)
   if text.has_word(try.accounts, "resource") then
     rest.await(task) -- A resource outlives the task, so the task must stay until it has paid.

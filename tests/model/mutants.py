@@ -17,6 +17,7 @@ from pathlib import Path
 from rtq._connections import scripts
 from tests.model import (
     blame_machine,
+    budget_machine,
     debounce_machine,
     deploy_machine,
     deploy_mutations,
@@ -44,6 +45,7 @@ EXPLORERS = {
     "deploys": deploy_machine.explore,
     "holds": partial(machine.explore, HoldMachine),
     "retention": retention_model.explore,
+    "budgets": partial(machine.explore, budget_machine.BudgetMachine),
     "steps": partial(machine.explore, StepMachine),
 }
 MUTANTS = {
@@ -56,6 +58,7 @@ MUTANTS = {
     "deploys": deploy_mutations.DEPLOYS,
     "holds": mutations.HOLDS,
     "retention": mutations.RETENTION,
+    "budgets": budget_machine.MUTATIONS,
     "steps": STEPS,
 }
 

@@ -11,6 +11,7 @@ import rtq
 import rtq.testing
 from rtq._connections import address
 from rtq._connections.link import Link
+from tests.support import writes
 from tests.support.rig import waits
 
 
@@ -210,3 +211,14 @@ def test_steps_inside_steps_neither_deadlock_nor_pass_the_budget(
     task = agent.enqueue()
     sandbox.drain()
     assert (len(calls), task.info().state, task.info().spent) == (paid, state, 3)
+
+
+def test_a_lost_record_gives_back_its_reservation(real_rig, server):
+    rig = real_rig
+    rig.resource("llm", budget="5/day")
+    lost = rig.add(needs=["llm"])
+    rig.write(rig.one(), writes.start("a", cost=5))
+    server.client.delete(f"{rig.link.prefix}task:{lost.id}")
+    rig.advance(60)
+    rig.reap()
+    assert "go" in rig.write(rig.one(rig.add(needs=["llm"])), writes.start("a", cost=5))

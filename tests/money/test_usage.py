@@ -9,6 +9,7 @@ import pytest
 import rtq
 from rtq._store import usage
 from tests.support import audit
+from tests.support.meter import measure
 
 
 def spend(rig, amount, **options):
@@ -101,3 +102,15 @@ def test_a_forgotten_tenant_leaves_its_amounts_but_not_its_name(rig):
 def test_bad_questions_are_refused(app, given, problem):
     with pytest.raises(rtq.InvalidInput, match=problem):
         app.usage(**given)
+
+
+def test_reading_costs_the_same_for_any_number_of_tasks(real_rig, server, go_to):
+    go_to(real_rig.link, 2096, 1, 1, 1)
+    costs = []
+    for count in (2, 60):
+        for n in range(count):
+            spend(real_rig, "1", tenant=f"t{n % 2}")
+        with measure(server) as cost:
+            rows = real_rig.app.usage(by="tenant")
+        costs.append((cost.scripts, cost.commands, len(rows)))
+    assert costs[0] == costs[1]

@@ -2,9 +2,11 @@
 
 import re
 from collections import Counter, defaultdict
+from functools import partial
 
 from rtq._connections.ops import RawCommand
 from rtq._store import actions, clock, fleet, sequences, work
+from tests.support.audit_costs import assert_reservations_match
 
 FINISHED = {"completed", "failed", "cancelled"}
 IMPLIED_INDEX = {"claimed": "running", "in_progress": "running"} | {s: s for s in FINISHED}
@@ -107,6 +109,7 @@ def assert_keys_agree(link):
     assert_sequences_match(link, records, every)
     assert_nothing_is_half_done(link, records)
     assert_sizes_match(link, records)
+    assert_reservations_match(partial(fields, link), records, named("run"))
     assert_undos_match(link, records, named("undos"))
     assert_schedules_match(link, every)
 
@@ -417,7 +420,7 @@ def cancel_all(link):
 
 
 def let_a_year_pass(link):
-    link.run(clock.advance(link.prefix, 400 * 86_400_000))
+    link.run(clock.advance(link.prefix, 402 * 86_400_000))
     while link.run(work.reap(2**50, 1e9)).next_in == 0:
         pass
     while link.run(work.tidy()):

@@ -19,6 +19,10 @@ def step(key, result=None, cost=None):
     return writes.StoreResult(key, _fields("step", key, cost=cost), values.pack(result))
 
 
+def start(key, **terms):
+    return writes.StartTry(key, _fields("step", key), lines(terms))
+
+
 def timed_out(key):
     return writes.StoreResult(key, _fields("step", key, failed=1), values.pack({"error": "late"}))
 
