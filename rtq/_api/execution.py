@@ -34,6 +34,9 @@ _lock = threading.Lock()
 
 
 class Execution:
+    saved_state: bytes | None = None
+    """What the handler has saved for its sequence."""
+
     uploads: Uploads | None = None
     """Made at the first message, since most attempts send none."""
     loaded_payload: bytes | None = None
@@ -180,7 +183,11 @@ class Execution:
 
     @cached_property
     def effects(self) -> Effects:
-        return Effects(self._task.get("effects"), int(self._task_record.get("rewound_after", 0)))
+        effects = Effects(self._task.get("effects"), int(self._task_record.get("rewound_after", 0)))
+        if "sequence" in self.details:
+            counts = (int(each.row.fields.get("emits", 0)) for each in self.records if each.row)
+            effects.emits_before_steps = max(counts, default=0)
+        return effects
 
     def is_in_step(self) -> bool:
         # A thread that a step has started does not inherit its context variables.

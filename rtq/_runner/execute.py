@@ -200,7 +200,8 @@ class Executor:
         if error is None:
             if execution.records:
                 self._host.journals.forget(execution.job.id)
-            return Report("completed", result, "", [*map(calls.to_plain, execution.followups)])
+            followups = [*map(calls.to_plain, execution.followups)]
+            return Report("completed", result, "", followups, execution.saved_state)
         if hooks.raised_by(error):
             self._log(execution, error)
         return self._host.classify(error, execution.job.lane)
