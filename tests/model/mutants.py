@@ -26,6 +26,7 @@ from tests.model import (
     retention_model,
     scenarios,
     schedule_machine,
+    sequence_machine,
 )
 from tests.model.admission_machine import AdmissionMachine
 from tests.model.hold_machine import HoldMachine
@@ -45,6 +46,7 @@ EXPLORERS = {
     "deploys": deploy_machine.explore,
     "holds": partial(machine.explore, HoldMachine),
     "retention": retention_model.explore,
+    "sequences": partial(machine.explore, sequence_machine.SequenceMachine),
     "budgets": partial(machine.explore, budget_machine.BudgetMachine),
     "steps": partial(machine.explore, StepMachine),
 }
@@ -58,6 +60,7 @@ MUTANTS = {
     "deploys": deploy_mutations.DEPLOYS,
     "holds": mutations.HOLDS,
     "retention": mutations.RETENTION,
+    "sequences": sequence_machine.MUTATIONS,
     "budgets": budget_machine.MUTATIONS,
     "steps": STEPS,
 }

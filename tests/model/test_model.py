@@ -15,6 +15,7 @@ from tests.model.mutants import EXPLORERS, MUTANTS
         *[("debounce", 10), ("schedules", 10)],
         ("deploys", 20),
         ("retention", 4),
+        ("sequences", 10),
         ("budgets", 15),
         ("steps", 12),
     ],
