@@ -133,8 +133,10 @@ function update.step(task, write, is_new)
   local step = is_new and store_step.result(task, write.key, write.fields, write.value)
     or steps.load(task, write.key)
     or {}
-  if is_new and write.undo and step.key then
-    undos.push(task, step, write.undo, write.payload, text.fields(write.ending))
+  if is_new and write.undo then
+    -- A step that has passed `max_steps` is not stored, but it has had its effect.
+    local done = step.key and step or { key = write.key, number = 0 }
+    undos.push(task, done, write.undo, write.payload, text.fields(write.ending))
   end
   local reply = { number = step.number, after = step.after, ended_at = step.ended_at }
   reply.room, reply.due = steps.room(task), write.ending and waits.due(task)

@@ -128,6 +128,31 @@ def test_the_steps_inside_one_in_doubt_do_not_hold_the_task(app, sandbox, pay, c
     assert (task.result(0), len(calls)) == (2, 1)
 
 
+def test_waiting_for_its_needs_is_no_start_and_its_outage_reaches_them(app, sandbox, pay, calls):
+    app.resource("bank", threshold=1)
+    sandbox.open_breaker("bank", "1m")
+    task = app.task(name="checkout")(
+        lambda: rtq.current().step("pay", pay, "outage", once=True, needs="bank", max_failures=5)
+    ).enqueue()
+    sandbox.drain()
+    assert (calls, task.steps()) == ([], [])
+    sandbox.drain(skip_waits=True)
+    assert (len(calls), task.info().reason) == (1, "fatal")
+    assert app.breaker("bank").state != "closed"
+
+
+def test_the_key_is_the_same_for_each_of_a_steps_own_tries(app, sandbox, calls):
+    def flaky():
+        calls(key())
+        assert len(calls) == 3
+
+    task = app.task(name="checkout")(
+        lambda: rtq.current().step("pay", flaky, max_failures=3, backoff="1m")
+    ).enqueue()
+    sandbox.drain(skip_waits=True)
+    assert (task.info().state, len(set(calls))) == ("completed", 1)
+
+
 def test_the_key_is_the_same_for_each_try_even_if_keyed_arguments_change(app, sandbox, calls):
     def inner(attempt):
         calls(key())

@@ -114,7 +114,7 @@ def test_undos_ignore_the_runs_budget_and_cancel(app, sandbox, undone):
     assert (run.info().state, run.info().spent) == ("cancelled", 2)
 
 
-@pytest.mark.parametrize("how", ["spawner fails", "subtask fails", "workers die", "held"])
+@pytest.mark.parametrize("how", ["spawner fails", "subtask fails", "workers die", "held", "budget"])
 def test_every_way_of_ending_counts(app, sandbox, release, undone, how):
     wording = ["old"]
 
@@ -122,11 +122,11 @@ def test_every_way_of_ending_counts(app, sandbox, release, undone, how):
     def doomed():
         raise rtq.Fatal("no")
 
-    @app.task(max_failures=1)
+    @app.task(max_failures=1, budget=1)
     def book():
         ctx = rtq.current()
         ctx.step("book", str, "seat", undo=release)
-        ctx.step("note", str, wording[0])
+        ctx.step("note", str, wording[0], cost=2 if how == "budget" else 0)
         if how == "subtask fails":
             ctx.spawn(doomed.prepare()).result()
         ctx.receive("go")
@@ -150,6 +150,30 @@ def test_every_way_of_ending_counts(app, sandbox, release, undone, how):
         task.cancel()
         sandbox.drain()
     assert undone == ["seat"]
+
+
+def test_steps_that_pass_max_steps_together_are_undone_too(app, sandbox, release, undone):
+    async def book(name):
+        await asyncio.sleep(0.001)
+        return name
+
+    @app.task(max_steps=1)
+    async def trip():
+        await asyncio.gather(*(rtq.current().astep(n, book, n, undo=release) for n in "ab"))
+
+    assert waiting(sandbox, trip).info().reason == "steps_exhausted"
+    assert sorted(undone) == ["a", "b"]
+
+
+def test_a_sequences_next_task_waits_for_the_undos(app, sandbox, trip, undone):
+    @app.task(priority=5)
+    def look():
+        return [*undone]
+
+    first = waiting(sandbox, trip.using(sequence="chat"), "air", "hotel")
+    second = look.using(sequence="chat", if_busy="interrupt").enqueue()
+    sandbox.drain()
+    assert (first.info().state, second.result(0)) == ("cancelled", ["hotel", "air"])
 
 
 def test_only_a_retry_that_forgets_the_undone_steps_is_accepted(sandbox, trip, calls, undone):
@@ -215,7 +239,7 @@ def test_a_cancel_lets_the_step_finish_with_the_steps_inside_it(app, sandbox, re
     async def book():
         ctx = rtq.current()
         await app.get(ctx.id).acancel()
-        return [await ctx.astep(name, str, name, once=True) for name in "ab"]
+        return [await ctx.astep(name, str, name, once=True, cost=1) for name in "ab"]
 
     @app.task
     async def trip():

@@ -8,7 +8,7 @@ import pytest
 from rtq._connections import address
 from rtq._connections.link import Link
 from tests.mcp_server.test_tools import pages, without_untrusted
-from tests.support import writes
+from tests.support import tries, writes
 from tests.support.rig import Rig
 from tests.support.waiting import finished, until
 from tests.web import scenes
@@ -97,6 +97,20 @@ def test_an_assistant_lists_steps_and_previews_a_retry_from_one(rig, trusted):
     assert task.info().state == "failed"
     trusted("retry", id=task.id, from_number=99)
     assert task.steps()[-1].number == 98
+
+
+def test_an_assistant_sees_undos_and_doubt_and_cannot_repeat_a_payment(rig, trusted):
+    task = rig.add(queue="rigged")
+    claim, undo = rig.one(task), rig.other.using(queue="rigged")
+    writes.send(rig, claim, tries.start("book"), tries.result("book", 1, undo))
+    writes.send(rig, claim, tries.start("pay", once=True))
+    rig.fail(claim, fatal=1)
+    rig.drain()
+    pay, book = trusted("read_output", id=task.id, part="steps")["untrusted"].splitlines()
+    assert ("in doubt" in pay, "(undo: undo-" in book) == (True, True)
+    assert "is in doubt" in json.dumps(trusted("explain", id=task.id))
+    assert "only the user" in trusted.refusal("retry", id=task.id, from_step="book")
+    assert task.info().state == "failed"
 
 
 def test_an_assistant_reads_tokens_as_running_text(rig, trusted):

@@ -170,6 +170,8 @@ async def retry(
     trial = changes.apply(change, Targets([found.id]), request.by, dry_run=True)
     would = _done(await request.run(trial))
     rewind = await request.run(rewinds.preview(found.id, step))
+    if rewind.once and not dry_run:
+        raise InvalidState("a step with once=True would start again, so only the user can do this")
     done = would if dry_run else await _apply(request, change, found)
     return Retried(done=done.done, untrusted=rewind.words)
 

@@ -38,7 +38,7 @@ def _not_undone(undo: TaskInfo) -> Advice:
     ending = (
         f"failed: {one_line(undo.error, 200)}" if undo.state == State.FAILED else "was cancelled"
     )
-    words = f"One of its steps may not be undone. The undo {undo.id} ({undo.name}) {ending}"
+    words = f"One of its steps may not have been undone. The undo {undo.id} ({undo.name}) {ending}"
     return Advice(words, advice.step("retry", id=undo.id))
 
 

@@ -28,6 +28,11 @@ class Rewind(NamedTuple):
         return round(sum(step.cost for step in self.steps) + sum(self.subtasks.values()), 9)
 
     @property
+    def once(self) -> str | None:
+        """The name of the first step with `once` that would start again."""
+        return next((step_label(row) for row, *_ in self.steps if "once" in row.fields), None)
+
+    @property
     def words(self) -> str:
         first, labels = self.steps[0].row, Counter(step_label(step.row) for step in self.steps)
         named = [name if count == 1 else f"{name} ({count:,})" for name, count in labels.items()]
@@ -35,8 +40,7 @@ class Rewind(NamedTuple):
         discarded = (
             f" It discards {plural(len(self.subtasks), 'subtask')}." if self.subtasks else ""
         )
-        once = [step_label(step.row) for step in self.steps if "once" in step.row.fields]
-        repeated = f" Despite once=True, it starts {once[0]} again." if once else ""
+        repeated = f" Despite once=True, it starts {self.once} again." if self.once else ""
         cost = f"That work cost {self.cost:,.15g}." if self.cost else "That work recorded no cost."
         return (
             f"From step {first.number}, task {self.id} does {plural(len(self.steps), 'step')} "
