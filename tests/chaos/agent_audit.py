@@ -45,7 +45,11 @@ def check_subtasks(info, steps, infos, subtasks):
 
 def check_run(run, members, steps, cancelled_at):
     own_steps = [step for info in members for step in steps[info.id]]
-    assert run.spent == sum(step.cost for step in own_steps), "a cost was lost, or counted twice"
+    # An attempt that is cut short is charged for the steps that it had begun: two at most.
+    outcomes = [attempt.outcome for info in members for attempt in info.attempts]
+    cut_short = sum(outcome not in ("completed", "suspended") for outcome in outcomes)
+    unstored = run.spent - sum(step.cost for step in own_steps)
+    assert 0 <= unstored <= 2 * cut_short, "a cost was lost, or counted twice"
     assert (run.state == "cancelled") == bool(cancelled_at)
     if cancelled_at:
         starts = [attempt.started_at for info in members for attempt in info.attempts]
