@@ -31,7 +31,7 @@ from rtq._core.errors import InvalidState
 from rtq._core.text import describe
 from rtq._maintenance.probe_functions import ProbeFunctions, confirmed
 from rtq._maintenance.track_record import TrackRecord
-from rtq._replay import branches
+from rtq._replay import branches, loading
 from rtq._replay.cache import JournalCache
 from rtq._runner import builds, hooks, inline
 from rtq._runner.capture import capturing
@@ -147,6 +147,15 @@ class Sandbox:
         Change the handler's code as well, to test what a deploy does to tasks that are waiting.
         """
         self._build = builds.checked("build", build)
+
+    def load(self, path: str | os.PathLike[str]) -> Task[Any]:
+        """Bring in a run from `rtq export`, and return the task that it was asked for.
+
+        This runs no code. Retry a failed task, and `drain` replays its stored steps and runs the
+        rest. A task that was waiting, running or held is ready, so it needs only the `drain`.
+        """
+        self._join()
+        return self._app.get(self._link.run(loading.load(path, self._joined_as)))
 
     def open_breaker(self, resource: str, duration: units.Duration = "30s") -> None:
         """Open a breaker, as an outage would."""

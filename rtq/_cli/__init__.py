@@ -38,6 +38,7 @@ _SECTIONS = {
         "logs": "follow",
         "stream": "follow",
         "wait": "wait",
+        "export": "export",
     },
     "Act": dict.fromkeys(["retry", "cancel", "purge"], "act")
     | dict.fromkeys(["approve", "reject", "send"], "answer")

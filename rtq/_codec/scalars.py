@@ -10,7 +10,16 @@ from typing import Any
 
 # msgpack extension codes. They are stored, so none may change.
 CODES = range(16, 23)
-_UUID, _DECIMAL, _DATE, _TIME, _DATETIME, _TIMEDELTA, _SECRET = CODES
+_UUID, _DECIMAL, _DATE, _TIME, _DATETIME, _TIMEDELTA, SECRET = CODES
+STAND_INS = {
+    _UUID: "0" * 32,
+    _DECIMAL: "0",
+    _DATE: "1970-01-01",
+    _TIME: ["00:00:00", 0, None],
+    _DATETIME: ["1970-01-01T00:00:00", 0, None],
+    _TIMEDELTA: [0, 0, 0],
+}
+"""For each type, the plain data that an export has in place of a secret of that type."""
 
 _MICROSECOND = timedelta(microseconds=1)
 
@@ -95,7 +104,7 @@ def take_apart(value: Any) -> tuple[int, Any] | None:
     if _is_a(value, "uuid", "UUID"):
         return _UUID, value.hex
     if is_secret(value):
-        return _SECRET, value.get_secret_value()
+        return SECRET, value.get_secret_value()
     return None
 
 

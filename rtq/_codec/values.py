@@ -90,6 +90,14 @@ def sender_of(packed: bytes) -> SenderKind:
     return _SENDERS.get(first, SenderKind.UNKNOWN)
 
 
+def guarded(packed: bytes) -> bytes:
+    return GUARD + packed
+
+
+def unguarded(packed: bytes) -> bytes:
+    return packed.removeprefix(GUARD)
+
+
 def is_guarded(data: bytes) -> bool:
     """Does it hold a type that release 1.1 cannot read, such as a Decimal?"""
     return data.startswith(GUARD)

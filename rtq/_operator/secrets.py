@@ -38,7 +38,7 @@ class Masker:
     def value(self, value: Any, name: str = "") -> Any:
         """A copy without secrets. `name` is what the value itself is called."""
         if name and is_secret_name(name):
-            return self._hide(value)
+            return self.hide(value)
         if isinstance(value, dict):
             return {key: self.value(item, str(key)) for key, item in value.items()}
         if isinstance(value, list | tuple):
@@ -47,14 +47,14 @@ class Masker:
             return _URL_PASSWORD.sub(rf"\1{MASK}@", value)
         return value
 
-    def _hide(self, value: object) -> object:
+    def hide(self, value: object) -> object:
         """None and booleans are not masked, since it helps to see that a secret is missing."""
         if isinstance(value, str):
             if len(value) >= _SHORTEST_QUOTED and len(self._met) < _MOST_QUOTED:
                 self._met |= {value, repr(value)[1:-1]}
         elif isinstance(value, dict | list | tuple):
             for item in value.values() if isinstance(value, dict) else value:
-                self._hide(item)
+                self.hide(item)
         return value if value is None or isinstance(value, bool) else MASK
 
     def words(self, text: str | None) -> str | None:
@@ -85,16 +85,18 @@ class Masker:
             flag = word if word.startswith("-") and not pair else ""
         return shown
 
+    def headers(self, headers: Mapping[str, str]) -> dict[str, str]:
+        return {
+            name: MASK if _CREDENTIAL_HEADER.search(name) else it for name, it in headers.items()
+        }
+
     def task(self, info: TaskInfo, parameters: Parameters) -> TaskInfo:
         args, kwargs = self.call(parameters, info.args, info.kwargs)
         info = replace(
             info,
             args=args,
             kwargs=kwargs,
-            headers={
-                name: MASK if _CREDENTIAL_HEADER.search(name) else text
-                for name, text in info.headers.items()
-            },
+            headers=self.headers(info.headers),
             result=self.value(info.result),
             checkpoint=self.value(info.checkpoint),
             waiting_on=[replace(wait, about=self.value(wait.about)) for wait in info.waiting_on],

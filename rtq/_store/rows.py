@@ -71,6 +71,14 @@ def _entry(entry: bytes, old_names: Sequence[str]) -> tuple[dict[str, str], byte
     return dict(zip(old_names, map(text, words), strict=True)), value
 
 
+def split_attempt(entry: bytes) -> tuple[dict[str, str], bytes]:
+    return _entry(entry, _OLD_ATTEMPT)
+
+
+def split_action(entry: bytes) -> tuple[dict[str, str], bytes]:
+    return _entry(entry, _OLD_ACTION)
+
+
 def _error_and_traceback(outcome: str, detail: bytes) -> tuple[str | None, str | None]:
     if words := _ERRORS.get(text(detail) or outcome):
         return words, None
@@ -81,7 +89,7 @@ def _error_and_traceback(outcome: str, detail: bytes) -> tuple[str | None, str |
 
 
 def past_attempt(entry: bytes) -> Attempt:
-    fields, detail = _entry(entry, _OLD_ATTEMPT)
+    fields, detail = split_attempt(entry)
     error, traceback = _error_and_traceback(fields["outcome"], detail)
     return Attempt(
         number=int(fields["attempt"]),
@@ -120,7 +128,7 @@ def _attempts(row: Row, record: dict[str, str]) -> list[Attempt]:
 
 
 def _action(entry: bytes) -> Action:
-    fields, note = _entry(entry, _OLD_ACTION)
+    fields, note = split_action(entry)
     return Action(
         kind=fields["action"],
         note=text(note) or None,

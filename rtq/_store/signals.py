@@ -20,7 +20,7 @@ class UnreadSignal(NamedTuple):
     sent_at: datetime
 
 
-def unread(id: str, limit: int = 20) -> Op[list[UnreadSignal]]:
+def rows(id: str, limit: int) -> Op[list[dict[str, Any]]]:
     """Up to `limit` unread signals, oldest first. It stops early if their values reach
     megabytes."""
     found: dict[int, dict[str, Any]] = {}
@@ -33,9 +33,13 @@ def unread(id: str, limit: int = 20) -> Op[list[UnreadSignal]]:
         cursor = reply["cursor"]
         if int(cursor) == 0 or len(found) >= reply["unread"] or size >= SLICE_BYTES:
             break
-    rows = [row for _, row in sorted(found.items())[:limit]]
-    loaded = yield from stored.load_for_report([row["value"] for row in rows], SLICE_BYTES)
+    return [row for _, row in sorted(found.items())[:limit]]
+
+
+def unread(id: str, limit: int = 20) -> Op[list[UnreadSignal]]:
+    found = yield from rows(id, limit)
+    loaded = yield from stored.load_for_report([row["value"] for row in found], SLICE_BYTES)
     return [
         UnreadSignal(text(row["name"]), value_or_bytes(value), from_ms(row["at"]))
-        for row, value in zip(rows, loaded, strict=True)
+        for row, value in zip(found, loaded, strict=True)
     ]

@@ -1,0 +1,134 @@
+"""`rtq export`: a run as JSON, for `Sandbox.load`. rtq/_store/exports.py has each task's form."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from rtq._calls.calls import COMMAND
+from rtq._calls.parameters import Parameters
+from rtq._codec import trees
+from rtq._connections.ops import Op, parse_lane
+from rtq._core.errors import InvalidState
+from rtq._core.version import VERSION
+from rtq._operator.secret_names import is_secret_name
+from rtq._operator.secrets import Masker, parameters_of
+from rtq._store import exports, outline, runs, tasks
+from rtq._store.exports import Exported
+
+_TIES = ("run", "spawner", "origin", "accounts", "forgotten", "revive_with_spawner", "awaiting")
+"""The fields that name or concern tasks which an export lacks, for a task outside its run."""
+
+
+def export(id: str, *, with_secrets: bool) -> Op[bytes]:
+    """The file's bytes. `id` is that of a run, or of any task in it."""
+    asked = yield from tasks.infos([id])
+    run = yield from runs.info(asked[0].run_id if asked else id)
+    if sum(run.counts.values()) > exports.MAX_TASKS:
+        raise _too_large(run.id)
+    ids = [each.id for each in (yield from outline.members(run.id))] or [id]
+    found = yield from _read_all(run.id, ids, [])
+    if not found:
+        raise tasks.not_found(id)
+    first_failed = min(found, key=lambda each: each["record"]["state"] != "failed")
+    others = {other for task in found for other in exports.others_named_by(task)}.difference(ids)
+    for task in (yield from _read_all(run.id, sorted(others), found)):
+        task["record"] = {name: it for name, it in task["record"].items() if name not in _TIES}
+        found.append(task | {"parents": []})
+    found.sort(key=lambda each: int(each["record"]["serial"]))
+    has_masks = False if with_secrets else (yield from _mask(found))
+    document = {
+        "rtq_export": exports.FORMAT,
+        "release": VERSION,
+        "task": id if asked else first_failed["record"]["id"],
+        "has_masks": has_masks,
+        "run": {"id": run.id, "spent": run.spent, "budget": run.budget},
+        "tasks": found,
+    }
+    data = f"{json.dumps(document, indent=1)}\n".encode()
+    if len(data) > exports.MAX_BYTES:
+        raise _too_large(run.id)
+    return data
+
+
+def _too_large(run: str) -> InvalidState:
+    limits = f"{exports.MAX_TASKS:,} tasks and 256 MiB"
+    return InvalidState(f"run {run} is too large; an export holds at most {limits}")
+
+
+def _read_all(run: str, ids: list[str], earlier: list[Exported]) -> Op[list[Exported]]:
+    found, size = [], len(json.dumps(earlier))
+    if len(earlier) + len(ids) > exports.MAX_TASKS:
+        raise _too_large(run)
+    for id in ids:
+        if task := (yield from exports.read(id)):
+            found.append(task)
+            size += len(json.dumps(task))
+        if size > exports.MAX_BYTES:
+            raise _too_large(run)
+    return found
+
+
+def _mask(found: list[Exported]) -> Op[bool]:
+    """Mask in place. Returns whether there was any secret."""
+    handlers = [parse_lane(task["record"]["lane"])[2] for task in found]
+    published, masking = (yield from parameters_of(handlers)), _Masking()
+    before = json.dumps(found)
+    # The first pass meets the secrets. The second finds where any task has quoted one.
+    for _ in range(2):
+        for task, handler in zip(found, handlers, strict=True):
+            masking.task(task, published.parameters(handler))
+    return json.dumps(found) != before
+
+
+class _Masking:
+    """One masker serves all the tasks, since a run passes its secrets from one to another."""
+
+    def __init__(self) -> None:
+        self._masker = Masker()
+
+    def task(self, task: Exported, parameters: Parameters) -> None:
+        record = task["record"]
+        if payload := task.get("payload", {}).get("value"):
+            payload[:] = self._arguments(payload[0], payload[1], parameters)
+        for part, name in _parts(task):
+            if "value" in part:
+                part["value"] = self._tree(part["value"], name)
+            elif "text" in part:
+                part["text"] = self._text(part["text"])
+        if "headers" in record:
+            record["headers"] = json.dumps(self._masker.headers(json.loads(record["headers"])))
+        if "progress" in record:
+            record["progress"] = self._text(record["progress"])
+        for fields in (step["fields"] for step in task["steps"]):
+            if fields["kind"] == "ask":
+                fields["name"] = json.dumps(self._text(json.loads(fields["name"])))
+
+    def _arguments(self, args: list[Any], kwargs: Any, parameters: Parameters) -> list[Any]:
+        if parameters.handler == COMMAND:
+            return [*self._masker.call(parameters, args, kwargs)]
+        named = [self._tree(each, parameters.name_at(at)) for at, each in enumerate(args)]
+        return [named, self._tree(kwargs, "")]
+
+    def _tree(self, tree: trees.Tree, name: str) -> trees.Tree:
+        return trees.masked(tree, is_secret_name, self._text, hides=is_secret_name(name))
+
+    def _text(self, words: str, hides: bool = False) -> str:
+        shown = self._masker.hide(words) if hides else self._masker.value(words)
+        return self._masker.words(str(shown)) or ""
+
+
+def _parts(task: Exported) -> Iterator[tuple[dict[str, Any], str]]:
+    """Each stored value but the arguments, with the name that may mark it as a secret."""
+    for name in ("result", "checkpoint", "sequence_state"):
+        yield task.get(name, {}), ""
+    for each in (*task["attempts"], *task["notes"]):
+        yield each, ""
+    for each in task["signals"]:
+        yield each, each["fields"]["name"]
+    for step in task["steps"]:
+        fields = step["fields"]
+        is_result = fields["kind"] == "step" and "ended_at" in fields and "failed" not in fields
+        yield step, json.loads(fields["name"]) if is_result else fields.get("signal", "")
+        yield step.get("about", {}), ""

@@ -1,0 +1,200 @@
+"""A run goes from a server, through `rtq export`, into a sandbox."""
+
+import json
+import math
+from dataclasses import dataclass
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from uuid import UUID
+
+import pytest
+from pydantic import SecretStr
+
+import rtq.testing
+from rtq._codec import trees, values
+from rtq._store import exports
+from tests.support import audit
+
+SECRET = "hunter2-hunter2"
+
+
+@dataclass
+class Quote:
+    price: Decimal
+    days: dict[date, tuple[int, int]]
+    deploy_key: UUID
+
+
+QUOTE = Quote(Decimal("1.10"), {date(2027, 1, 4): (1, 2)}, UUID(int=7))
+
+
+@pytest.fixture
+def shop(app):
+    """`order` fails at its last step until `shop.is_fixed`."""
+
+    def effect(what, *_):
+        shop.effects.append(what)
+        return what
+
+    def ship(token):
+        if not shop.is_fixed:
+            raise ValueError(f"refused {token}")
+        return effect("ship")
+
+    @app.task
+    def part(n):
+        return effect(f"part {n}")
+
+    @app.task(max_failures=1, budget=10)
+    def order(n: int, api_token: str, card: SecretStr):
+        ctx = rtq.current()
+        quote = ctx.step("quote", lambda: QUOTE, returns=Quote, cost=2)
+        ctx.step("charge", effect, "charge", {"auth": api_token})
+        made = ctx.spawn(part.prepare(n)).result()
+        ctx.step("ship", ship, api_token)
+        parents = [each.result for each in ctx.parents.values()]
+        said = ctx.receive("note").value
+        return [quote.days == QUOTE.days, made, *parents, said, api_token, card.get_secret_value()]
+
+    def shop():
+        task = order.using(after=part.enqueue(0)).enqueue(1, SECRET, SecretStr("4111-1111"))
+        task.send("note", "thanks")
+        return task
+
+    shop.effects, shop.is_fixed, shop.part = [], False, part
+    return shop
+
+
+@pytest.fixture
+def exported(cli, play, shop, tmp_path):
+    def export(*flags):
+        task = shop()
+        play.drain()
+        cli("export", task.id, "-o", tmp_path / "run.json", *flags)
+        return task.info(), tmp_path / "run.json"
+
+    return export
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("flags", "secrets"), [([], ["***", "***"]), (["--with-secrets"], [SECRET, "4111-1111"])]
+)
+def test_a_failed_run_is_retried_in_a_sandbox(app, shop, exported, flags, secrets):
+    before, path = exported(*flags)
+    assert [each in path.read_text() for each in (SECRET, "4111", str(QUOTE.deploy_key))] == [
+        bool(flags)
+    ] * 3
+    assert path.stat().st_mode & 0o077 == 0
+    shop.effects.clear()
+    with rtq.testing.Sandbox(app) as sandbox:
+        task = sandbox.load(path)
+        audit.assert_consistent(sandbox._link)
+        info = task.info()
+        assert (info.state, info.spent, info.parents) == ("failed", 2, before.parents)
+        assert info.error == f"ValueError: refused {secrets[0]}"
+        assert sandbox.drain() == 0
+        shop.is_fixed = True
+        task.retry()
+        sandbox.drain()
+        assert task.result() == [True, "part 1", "part 0", "thanks", *secrets]
+        with pytest.raises(rtq.InvalidState, match="already"):
+            sandbox.load(path)
+    assert shop.effects == ["ship"]
+    audit.assert_no_leak(sandbox._link)
+
+
+@pytest.mark.slow
+def test_a_subtasks_retry_revives_the_rest_of_its_run(app, cli, play, tmp_path):
+    works = []
+
+    @app.task(max_failures=1)
+    def child():
+        return works[0]
+
+    @app.task
+    def parent():
+        ctx = rtq.current()
+        ctx.sequence.save([*(ctx.sequence.state or []), ctx.id])
+        if ctx.id == "second":
+            return ctx.spawn(child.using(id="child").prepare()).result(), ctx.sequence.state
+        return None
+
+    for id in ("first", "second"):
+        parent.using(id=id, sequence="chat").enqueue()
+    play.drain()
+    (tmp_path / "run.json").write_text(cli("export", "child").stdout)
+    with rtq.testing.Sandbox(app) as sandbox:
+        task = sandbox.load(tmp_path / "run.json")
+        audit.assert_consistent(sandbox._link)
+        works.append("done")
+        task.retry()
+        sandbox.drain()
+        assert app.get("second").result() == ["done", ["first"]]
+
+
+@pytest.mark.slow
+def test_a_waiting_task_replays_to_its_question(app, cli, play, tmp_path):
+    @app.task
+    def refund(password):
+        return bool(rtq.current().ask(f"Use {password}?", about={"password": password}))
+
+    id = refund.enqueue(SECRET).id
+    play.drain()
+    (tmp_path / "run.json").write_text(said := cli("export", id).stdout)
+    assert SECRET not in said
+    with rtq.testing.Sandbox(app) as sandbox:
+        task = sandbox.load(tmp_path / "run.json")
+        sandbox.drain()
+        task.approve()
+        sandbox.drain()
+        assert task.result() is True
+
+
+@pytest.mark.slow
+def test_a_file_loads_as_people_save_it_or_is_refused_whole(app, exported, monkeypatch):
+    before, path = exported()
+    clean = path.read_text()
+    for saved in (clean.replace("\n", "\r\n").encode("utf-8-sig"), clean.encode("utf-16")):
+        path.write_bytes(saved)
+        with rtq.testing.Sandbox(app) as sandbox:
+            assert sandbox.load(path).id == before.id
+    damaged = {
+        "": "not whole JSON",
+        clean[:-100]: "not whole JSON",
+        "[" * 100_000: "not whole JSON",
+        '{"tasks": []}': "not an export",
+        clean.replace('"rtq_export": 1', '"rtq_export": 2'): "another release",
+        clean.replace('"lane"', '"lame"'): "damaged",
+        clean.replace('"last_step": "', '"last_step": "x'): "damaged",
+        clean.replace('"number": "2"', '"number": 2'): "damaged",
+    }
+    with rtq.testing.Sandbox(app) as sandbox:
+        for content, words in damaged.items():
+            path.write_text(content)
+            with pytest.raises(rtq.InvalidInput, match=words):
+                sandbox.load(path)
+        with pytest.raises(rtq.InvalidInput, match="cannot read"):
+            sandbox.load(path.parent)
+        monkeypatch.setattr(exports, "MAX_BYTES", 100)
+        with pytest.raises(rtq.InvalidInput, match="larger than"):
+            sandbox.load(path)
+        assert not any(app.counts().values())
+
+
+def test_an_unknown_id_is_an_error(cli):
+    assert "there is no" in cli("export", "nobody", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        {"$bytes": "not bytes", "b": b"\xff"},
+        [math.inf, -0.0, 2**63, "é😀", datetime(2027, 1, 4, microsecond=1, tzinfo=UTC)],
+        values.flattened([QUOTE, {1, 2}]),
+    ],
+)
+def test_a_value_comes_back_from_json_byte_for_byte(value):
+    packed = values.encode("it", value)
+    tree = json.loads(json.dumps(trees.to_tree(packed), allow_nan=False))
+    assert trees.from_tree(tree) == packed
