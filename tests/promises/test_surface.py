@@ -87,7 +87,8 @@ def python_names():
 def extras():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     yield from (f"extra {name}" for name in project["optional-dependencies"] if name != "dev")
-    contrib = (f"rtq.contrib.{each.name}" for each in pkgutil.iter_modules(rtq.contrib.__path__))
+    modules = pkgutil.iter_modules(rtq.contrib.__path__)
+    contrib = (f"rtq.contrib.{each.name}" for each in modules if not each.name.startswith("_"))
     for path in ("rtq.web", *contrib):
         module = importlib.import_module(path)
         for name in module.__all__:
