@@ -3,16 +3,26 @@
 # `docker compose logs web` has the link to the console.
 name: rtq
 
+# These credentials are for this example's own store, which only its containers can reach.
+x-environment: &environment
+  RTQ_URL: redis://redis:6379/0
+  RTQ_BLOBS: s3://rtq/blobs
+  RTQ_ENCRYPTION_KEYS: ${RTQ_ENCRYPTION_KEYS:-}
+  AWS_ENDPOINT: http://blobs:8333
+  AWS_ACCESS_KEY_ID: rtq
+  AWS_SECRET_ACCESS_KEY: example-only
+
 x-rtq: &rtq
   build: .
   init: true
   restart: unless-stopped
   environment:
-    RTQ_URL: redis://redis:6379/0
+    <<: *environment
     RTQ_WEBHOOK: ${RTQ_WEBHOOK:-}
     RTQ_WEB_URL: http://127.0.0.1:9465
   depends_on:
     redis: {condition: service_healthy}
+    blobs: {condition: service_healthy}
 
 x-healthcheck: &often
   interval: 5s
@@ -39,6 +49,19 @@ services:
       <<: *often
       test: [CMD, redis-cli, -e, ping]
 
+  # An S3 server for large values. It makes the bucket at the first write.
+  blobs:
+    image: chrislusf/seaweedfs:4.18
+    command: [server, -s3, -dir=/data, -ip=127.0.0.1, -s3.ip.bind=0.0.0.0, -master.telemetry=false]
+    restart: unless-stopped
+    environment:
+      AWS_ACCESS_KEY_ID: rtq
+      AWS_SECRET_ACCESS_KEY: example-only
+    volumes: ["blobs:/data"]
+    healthcheck:
+      <<: *often
+      test: [CMD, wget, -q, -Y, "off", -O, /dev/null, "http://127.0.0.1:8333/healthz"]
+
   worker:
     <<: *rtq
     command: [rtq, worker, "examples.load:app", --metrics, "127.0.0.1:9464"]
@@ -56,7 +79,7 @@ services:
     command: [rtq, web, --listen, "0.0.0.0:9465"]
     ports: ["127.0.0.1:9465:9465"]
     environment:
-      RTQ_URL: redis://redis:6379/0
+      <<: *environment
       RTQ_WEB_TOKEN: ${RTQ_WEB_TOKEN:-}
     healthcheck:
       <<: *often
@@ -104,4 +127,5 @@ services:
 
 volumes:
   redis:
+  blobs:
   prometheus:

@@ -8,16 +8,18 @@ import shlex
 import signal
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
 import click
 
+from rtq._api.client import Client
 from rtq._cli import params
 from rtq._cli.run import work, worker_options
 from rtq._connections import address
 from rtq._core import extras
+from rtq._operator.fleet import config
 
 _PRINT_NAMESPACE = (
     "import os, sys; from rtq._runner.loader import load_app; "
@@ -49,6 +51,16 @@ def _exports(url: str, namespace: str | None) -> str:
     return shlex.join(exports)
 
 
+def _use_folder_for_blobs(url: str, folder: Path) -> str | None:
+    """Returns the store's URL, unless the user has named another or lacks the extra."""
+    if "RTQ_BLOBS" in os.environ or not extras.is_installed("obstore"):
+        return None
+    blobs = os.environ["RTQ_BLOBS"] = (folder.resolve() / "blobs").as_uri()
+    with closing(Client(url, None).link) as link:
+        link.run(config.announce_dev_blobs(blobs))
+    return blobs
+
+
 @click.command()
 @worker_options
 @click.option("--reload", is_flag=True, help="Restart the worker when a Python file changes.")
@@ -59,7 +71,7 @@ def _exports(url: str, namespace: str | None) -> str:
     type=click.Path(file_okay=False, path_type=Path),
     default=".rtq",
     show_default=True,
-    help="Where the server keeps its data.",
+    help="Where the server and the blobs keep their data.",
 )
 @click.option(
     "--url", metavar="URL", help="Where on loopback to listen. [default: port 6379, or a free one]"
@@ -85,6 +97,8 @@ def dev(folder: Path, url: str | None, web: bool, **settings: Any) -> None:
         with local_server(url, folder) as server, ExitStack() as stack:
             click.echo(server.url)
             output.show(server.description, stderr=True)
+            if blobs := _use_folder_for_blobs(server.url, folder):
+                output.show(f"Large values go to {blobs}, which is $RTQ_BLOBS here.", stderr=True)
             if exports := _exports(server.url, settings["namespace"]):
                 output.show(output.next_step(f"export {exports}"), stderr=True)
             if web:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 
@@ -141,8 +142,9 @@ def _signals(signals: Sequence[UnreadSignal], total: int, now: datetime) -> Rend
 
 
 def _show_task(link: Link, id: str, now: datetime, as_json: bool) -> None:
-    info = link.run(queries.task(id))
-    rows = link.run(queries.steps(id))
+    blob_bytes = math.inf if as_json else queries.SHOWN_BYTES
+    info = link.run(queries.task(id, blob_bytes=blob_bytes))
+    rows = link.run(queries.steps(id, blob_bytes))
     signals = link.run(queries.unread_signals(info))
     if as_json:
         more = {"steps": [row.info() for row in rows], "signals": [s._asdict() for s in signals]}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -22,6 +23,7 @@ IN_MEMORY = "memory:///"
 
 _REMOTE = ("s3", "gs", "az")
 _PAGE = 500
+_NO_BUCKET = re.compile("NoSuchBucket|ContainerNotFound")
 # Callers have somewhere better to wait, so a store that is away should be noticed soon. An endpoint
 # is plain HTTP only if the user has named such a one.
 _OPTIONS: dict[str, Any] = {
@@ -104,8 +106,14 @@ class BlobStore:
         """Raises `ValueLost` if the store has no such blob."""
         if self._is_forked:
             return memoryview(self._in_new_process("get", path))
-        with self._reporting(), suppress(FileNotFoundError):
-            return memoryview(self._store.get(path).bytes())
+        with self._reporting():
+            if self._folder:
+                self._folder.stat()  # A folder that is not mounted is away, and has lost nothing.
+            try:
+                return memoryview(self._store.get(path).bytes())
+            except FileNotFoundError as error:
+                if _NO_BUCKET.search(str(error)):
+                    raise
         raise ValueLost(f"the blob {path} is missing from {self.url}")
 
     def pages(self, folder: str) -> Iterator[list[str]]:

@@ -17,6 +17,7 @@ from rtq._codec.blob_store import BlobStore
 from rtq._codec.errors import BlobsUnavailable, ValueLost
 from rtq._codec.vault import BLOB_PATH, folder_of
 from rtq._connections.ops import Op, RawCommand, Script, chunks, pairs, read_hash, text
+from rtq._core.errors import Misconfigured
 from rtq._models.fleet import Finding
 from rtq._store import stored
 
@@ -85,9 +86,13 @@ def sweep_if_due() -> Op[int]:
 
 def erase(tenant: str) -> Op[int]:
     """Delete a tenant's blobs now, but for any that another's task refers to. Returns how many."""
-    blobs = (yield from stored.vault()).blobs
-    if not (blobs and (folder := (yield from _own_folder()))):
+    if not (folder := (yield from _own_folder())):
         return 0
+    if not (blobs := (yield from stored.vault_for_blobs()).blobs):
+        raise Misconfigured(
+            "the tenant's blobs are not erased, since this process has no blob store; "
+            "set $RTQ_BLOBS or App(blobs=), and erase again"
+        )
     pages, paths = blobs.pages(folder_of(folder, tenant)), []
     while (page := (yield from _next_page(pages))) is not None:
         paths += page
@@ -117,7 +122,7 @@ def _try_out(blobs: BlobStore, folder: str) -> tuple[str, str]:
 
 def findings() -> Op[list[Finding]]:
     """For `rtq doctor`: this process's blob store and keys. Nothing in Redis changes."""
-    vault, folder, found = (yield from stored.vault()), (yield from _own_folder()), {}
+    vault, folder, found = (yield from stored.vault_for_blobs()), (yield from _own_folder()), {}
     if vault.blobs:
         check = partial(_try_out, vault.blobs, folder or os.urandom(16).hex())
         (found["blobs"],) = yield from stored.in_threads([check])

@@ -109,9 +109,7 @@ def _load(
 ) -> Op[list[bytes]]:
     if not any(each.startswith(MARK) for each in stored):
         return list(stored)
-    own = yield from vault()
-    if blobs and not own.blobs:
-        own = yield from _with_dev_folder(own)
+    own = yield from (vault_for_blobs() if blobs else vault())
     results = [each if _is_blob(each) else read(own, each) for each in stored]
     loaded = yield from in_threads([partial(read, own, stored[at]) for at in blobs])
     for at, result in zip(blobs, loaded, strict=True):
@@ -119,15 +117,17 @@ def _load(
     return results
 
 
-def _with_dev_folder(own: Vault) -> Op[Vault]:
-    """`rtq dev` turns blobs on unasked, so other programs must be able to read them unasked."""
+def vault_for_blobs() -> Op[Vault]:
+    """`rtq dev` turns blobs on unasked, so other programs must be able to find them unasked."""
+    if (own := (yield from vault())).blobs:
+        return own
     with suppress(Error):  # On another server, an ACL or a cluster may refuse the key.
         if url := text((yield RawCommand(("GET", DEV_BLOBS))) or b""):
             return Vault(own.keys, BlobStore(url) if url.startswith("file:///") else None)
     return own
 
 
-def announce_dev_folder(url: str) -> Op[None]:
+def announce_dev_blobs(url: str) -> Op[None]:
     yield RawCommand(("SET", DEV_BLOBS, url))
 
 

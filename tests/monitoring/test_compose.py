@@ -35,7 +35,7 @@ def test_every_mounted_and_copied_path_exists():
 
 def test_versions_are_pinned_ports_are_private_and_nothing_of_ours_runs_as_root():
     for service in SERVICES.values():
-        assert "build" in service or re.search(r":v?\d+\.\d+\.\d+", service["image"])
+        assert "build" in service or re.search(r":v?\d+\.\d+", service["image"])
         assert all(port.startswith("127.0.0.1:") for port in service.get("ports", ()))
         assert service["healthcheck"]["test"]
     assert re.search(r"^USER [1-9]", DOCKERFILE, re.M)
