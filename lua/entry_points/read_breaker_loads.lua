@@ -3,7 +3,7 @@
 -- Arguments: the resources' names
 --   For the hold of a build, this counts the handler's tasks that no other build can take.
 -- Reply: for each, ready, the count; is_partial, if there were too many lanes to count them all;
---   and opened_by, the task whose error opened its breaker
+--   steps, how many wait for it; and opened_by, the task whose error opened its breaker
 local breakers = require("scheduling.breakers")
 local entry_point = require("entry_point")
 local names = require("storage.names")
@@ -29,6 +29,14 @@ local function lanes_to_count(resources)
   return ids, is_partial
 end
 
+local function steps_parked_on(name, most_lanes)
+  local count = 0
+  for _, id in ipairs(tx.read("ZRANGE", "parked:breaker " .. name, 0, most_lanes - 1)) do
+    count = count + (names.lanes[id].of_steps and tx.read("ZCARD", names.lanes[id].key) or 0)
+  end
+  return count
+end
+
 return entry_point.read(function(args)
   local ready, rows = {}, {}
   for _, name in ipairs(args) do
@@ -48,6 +56,7 @@ return entry_point.read(function(args)
     local is_build = breaker and breaker.build
     rows[i] = text.named({
       ready = is_build and waiting.for_fix(breaker.handler) or ready[name],
+      steps = steps_parked_on(name, math.ceil(MOST_LANES / #args)),
       is_partial = is_partial and not is_build,
       opened_by = breaker and breaker.opened_by,
     })

@@ -2,7 +2,7 @@
 --
 -- Reply: now; counts; metrics; paused; queue_labels; resource_labels; unapproved; suspended;
 --   handler_labels: "<queue's label> <handler>"; retrying: how many tasks' last attempts failed
---   any_held_builds
+--   any_held_builds; paused_handlers, with their ready tasks; step_counts (scheduling/lanes.lua)
 --   awaiting_fix: the number of held tasks in each queue
 --   queues: for each with ready tasks, its name, ready_since, and held (scheduling/waiting.lua)
 --   tripped: for each label of resources, the label, and how many breakers are open and probing
@@ -45,6 +45,8 @@ return entry_point.read(function()
     counts = tx.read("HGETALL", "counts"),
     metrics = tx.read("HGETALL", "metrics"),
     paused = sets.members("paused"),
+    paused_handlers = text.named(waiting.of_paused_handlers()),
+    step_counts = tx.read("HGETALL", "step_counts"),
     queue_labels = sets.members("labels:queue"),
     resource_labels = resource_labels,
     handler_labels = sets.members("labels:handler"),

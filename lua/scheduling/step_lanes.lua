@@ -15,6 +15,7 @@ local names = require("storage.names")
 local parking = require("scheduling.parking")
 local readiness = require("scheduling.readiness")
 local reservations = require("scheduling.reservations")
+local rest = require("storage.rest")
 local sorted_sets = require("storage.sorted_sets")
 local step_grants = require("scheduling.step_grants")
 local tasks = require("storage.tasks")
@@ -123,6 +124,7 @@ function step_lanes.wait(task, try, objection, earlier)
   if earlier and (earlier.granted or earlier.lane ~= lane.id) then
     step_lanes.pass_on(earlier)
   end
+  rest.await(task) -- Release 1.1 must not erase the task before its step has left the lane.
   flags.set_rare(flags.STEP_LANES, true)
   waiting_steps.save(task, step)
   local place = lanes.push(lane, step.id, step.ticket)

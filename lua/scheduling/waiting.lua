@@ -7,6 +7,7 @@ local build_holds = require("scheduling.build_holds")
 local hashes = require("storage.hashes")
 local lanes = require("scheduling.lanes")
 local names = require("storage.names")
+local sets = require("storage.sets")
 local sorted_sets = require("storage.sorted_sets")
 local tasks = require("storage.tasks")
 local tx = require("storage.transaction")
@@ -80,6 +81,19 @@ function waiting.for_fix(handler)
     total = total + (route.handler == handler and build_holds.of_route(route) and count or 0)
   end
   return total
+end
+
+-- Each paused handler, and the number of its ready tasks.
+function waiting.of_paused_handlers()
+  local totals = {}
+  for _, handler in ipairs(sets.members("paused_handlers")) do
+    totals[handler] = 0
+  end
+  for field, count in pairs(next(totals) and get_stored_counts("waiting") or {}) do
+    local handler = names.routes[string.match(field, "^(.*) %a+$")].handler
+    totals[handler] = totals[handler] and totals[handler] + count
+  end
+  return totals
 end
 
 -- When the queue's oldest ready task became ready. A lane's score may be too low, so the search

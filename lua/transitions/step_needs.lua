@@ -13,6 +13,7 @@ local names = require("storage.names")
 local narrower = require("scheduling.narrower")
 local outage = require("transitions.outage")
 local resources = require("scheduling.resources")
+local rest = require("storage.rest")
 local sorted_sets = require("storage.sorted_sets")
 local text = require("storage.text")
 local tokens = require("storage.tokens")
@@ -143,6 +144,7 @@ function step_needs.take(task, try, terms)
     return
   end
   local around = tries_of(task, terms.within)
+  rest.await(task) -- Release 1.1 must not erase the record of what the try holds.
   try.needs, try.weights, try.token = terms.needs, terms.weights, tokens.new("step", "0")
   for _, name in ipairs(text.words(terms.needs)) do
     take_limits(task, try, name, limits.weight(terms, name), holds_slot(task, around, name))

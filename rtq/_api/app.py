@@ -41,7 +41,7 @@ from rtq._declarations.matchers import Matchers
 from rtq._declarations.resources import DEFAULT_THRESHOLD, Limits, Probe, Resource
 from rtq._models.tasks import TaskInfo
 from rtq._models.usage import UsageRow
-from rtq._store import overrides, tasks, usage
+from rtq._store import overrides, pauses, tasks, usage
 from rtq._store.listing import Listing
 
 if TYPE_CHECKING:
@@ -387,6 +387,22 @@ class App:
 
     async def acounts(self) -> dict[str, int]:
         return await self._client.link.arun(tasks.counts())
+
+    def pause(self, queue: str | None = None, *, handler: str | None = None) -> None:
+        """Stop workers from claiming a queue's tasks, or a handler's. Running attempts go on."""
+        self._client.link.run(pauses.change(*pauses.subject_of(queue, handler), True, actor()))
+
+    async def apause(self, queue: str | None = None, *, handler: str | None = None) -> None:
+        change = pauses.change(*pauses.subject_of(queue, handler), True, actor())
+        await self._client.link.arun(change)
+
+    def resume(self, queue: str | None = None, *, handler: str | None = None) -> None:
+        """End the pause of a queue or a handler."""
+        self._client.link.run(pauses.change(*pauses.subject_of(queue, handler), False, actor()))
+
+    async def aresume(self, queue: str | None = None, *, handler: str | None = None) -> None:
+        change = pauses.change(*pauses.subject_of(queue, handler), False, actor())
+        await self._client.link.arun(change)
 
     def breaker(self, name: str) -> Breaker:
         """The circuit breaker of a resource, declared or not."""

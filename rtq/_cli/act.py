@@ -111,24 +111,36 @@ def purge(link: Link, older_than: float | None, **chosen: Any) -> None:
     carry_out(link, change, takes_runs=older_than is None, **chosen)
 
 
-def _pause(link: Link, queue: str, as_json: bool, *, paused: bool) -> None:
-    changed, words, warning = link.run(controls.set_paused(queue, paused, actor()))
-    output.report(as_json, {"queue": queue, "paused": paused, "changed": changed}, words)
+def _pause(
+    link: Link, queue: str | None, handler: str | None, as_json: bool, *, paused: bool
+) -> None:
+    if (queue is None) == (handler is None):
+        raise click.UsageError("Give either a QUEUE or --handler NAME.")
+    kind, name = ("queue", queue) if queue else ("handler", handler or "")
+    changed, words, warning = link.run(controls.set_paused(kind, name, paused, actor()))
+    output.report(as_json, {kind: name, "paused": paused, "changed": changed}, words)
     if warning:
         output.show(warning, stderr=True)
 
 
-@click.command()
-@click.argument("queue", type=params.NAME)
-@params.reporting
-def pause(link: Link, queue: str, as_json: bool) -> None:
-    """Stop workers from claiming a queue's tasks."""
-    _pause(link, queue, as_json, paused=True)
+_handler_option = click.option(
+    "--handler", type=params.NAME, metavar="NAME", help="One handler, in every queue."
+)
 
 
 @click.command()
-@click.argument("queue", type=params.NAME)
+@click.argument("queue", type=params.NAME, required=False)
+@_handler_option
 @params.reporting
-def resume(link: Link, queue: str, as_json: bool) -> None:
-    """Let workers claim a paused queue's tasks again."""
-    _pause(link, queue, as_json, paused=False)
+def pause(link: Link, queue: str | None, handler: str | None, as_json: bool) -> None:
+    """Stop workers from claiming a queue's or a handler's tasks."""
+    _pause(link, queue, handler, as_json, paused=True)
+
+
+@click.command()
+@click.argument("queue", type=params.NAME, required=False)
+@_handler_option
+@params.reporting
+def resume(link: Link, queue: str | None, handler: str | None, as_json: bool) -> None:
+    """Let workers claim a paused queue's or handler's tasks again."""
+    _pause(link, queue, handler, as_json, paused=False)

@@ -171,7 +171,8 @@ def monitor(
     "--allow",
     type=click.Choice(GRANTS),
     multiple=True,
-    help="Also let it retry, approve and reject, submit programs, or change schedules; repeatable.",
+    help="Also let it retry, approve and reject, submit programs, change schedules, or pause "
+    "handlers; repeatable.",
 )
 @click.option(
     "--max-budget",

@@ -112,6 +112,7 @@ def _as_json(link: Link, fleet: Fleet) -> dict[str, object]:
         "awaiting_approval": fleet.awaiting_approval,
         "awaiting_fix": fleet.awaiting_fix,
         "holds": link.run(holds.causes(_CAUSES_IN_JSON)).shown,
+        "paused_handlers": list(fleet.paused_handlers),
         "held_builds": fleet.held_builds,
         "retrying": fleet.retrying,
         "errors": _retrying_as_json(link) if fleet.retrying else [],

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-GRANTS = ("retry", "approve", "commands", "schedules")
+GRANTS = ("retry", "approve", "commands", "schedules", "pause")
 
 
 @dataclass(frozen=True)

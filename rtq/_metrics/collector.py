@@ -92,7 +92,13 @@ def _queue_gauges(groups: dict[str, list[QueueInfo]]) -> Iterator[Metric]:
         "tasks_suspended",
         "Pending tasks whose handlers wait, by what for.",
         lambda label, what: sum(queue.suspended[what] for queue in groups[label]),
-        waiting_for=("question", "signal", "sleep", "task"),
+        waiting_for=("backoff", "budget", "needs", "question", "signal", "sleep", "task"),
+    )
+    yield gauge(
+        "steps_waiting",
+        "Steps that are in line to start, by what holds them.",
+        lambda label, by: sum(queue.waiting_steps[by] for queue in groups[label]),
+        by=("breaker", "budget", "limit"),
     )
     yield gauge(
         "tasks_awaiting_fix",
@@ -220,22 +226,34 @@ class _Scrape(NamedTuple):
     queue_of: dict[str, str]
     """The queue of each published handler."""
     overdue_schedules: dict[str, int]
+    runnable: dict[str, int]
 
 
 def _scrape() -> Op[_Scrape]:
     fleet, published = (yield from store.snapshot()), (yield from store.handlers())
     queue_of = {each.name: each.queue for each in published}
-    return _Scrape(fleet, queue_of, (yield from schedules.overdue_by_queue()))
+    overdue = yield from schedules.overdue_by_queue()
+    return _Scrape(fleet, queue_of, overdue, (yield from store.runnable()))
 
 
-def _families(fleet: Fleet, queue_of: dict[str, str], overdue: dict[str, int]) -> Iterator[Metric]:
-    label_of = _labels(fleet.queue_labels, [*(queue.name for queue in fleet.queues), *overdue])
+def _families(
+    fleet: Fleet, queue_of: dict[str, str], overdue: dict[str, int], runnable: dict[str, int]
+) -> Iterator[Metric]:
+    queue_names = [*(queue.name for queue in fleet.queues), *overdue, *runnable]
+    label_of = _labels(fleet.queue_labels, queue_names)
     groups = {label: list[QueueInfo]() for label in label_of.values()}
     for queue in fleet.queues:
         groups[label_of[queue.name]].append(queue)
     if len(fleet.queue_labels) >= MAX_LABELS:
         groups.setdefault(OTHER, [])
     yield from _queue_gauges(groups)
+    yield _gauge(
+        "tasks_runnable",
+        "Tasks that more workers could start now.",
+        lambda label: sum(count for name, count in runnable.items() if label_of[name] == label),
+        queue=groups,
+    )
+    yield _single("handlers_paused", "Handlers that are paused.", len(fleet.paused_handlers))
     yield from _queue_counters(fleet, list(groups))
     yield from _by_handler(
         fleet, [(label_of[queue], name) for name, queue in queue_of.items() if queue in label_of]

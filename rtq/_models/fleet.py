@@ -73,7 +73,9 @@ class QueueInfo:
     held: Counter[str]
     """Ready tasks by what holds them: paused, no_worker, fix, breaker or limit."""
     suspended: Counter[str]
-    """Pending tasks by what their handlers wait for: question, signal, task or sleep."""
+    """Pending tasks by what their handlers wait for: such as a question or a step's needs."""
+    waiting_steps: Counter[str] = field(default_factory=Counter)
+    """Steps that are in line, by what holds them: breaker, limit or budget."""
     awaiting_fix: int = 0
     """Pending tasks that are held for a fix."""
     oldest_ready_seconds: float = 0.0
@@ -115,6 +117,8 @@ class Fleet:
     """The breakers that are not closed, up to a limit."""
     tripped: Counter[tuple[str, str]]
     """How many breakers are not closed, by label and state."""
+    paused_handlers: dict[str, int]
+    """Each paused handler, with the number of its ready tasks."""
     awaiting_approval: int
     metrics: dict[tuple[str, ...], int]
     """Counters by (label, metric) or (label, metric, detail)."""

@@ -125,7 +125,8 @@ class Wait:
     subject: str | None
     until: datetime | None
     text: str | None = None
-    """What a question asks."""
+    """What a question asks, or the name of the step that waits. For the pause of a handler, and not
+    of a queue, it is "handler"."""
     tasks: list[str] = field(default_factory=list)
     """Some of the tasks that use a limit, or the one that goes next."""
     about: Any = None

@@ -23,7 +23,7 @@ Verb: TypeAlias = Literal[
     "cancel",  # id | cause | run
     "approve",  # id, question, perhaps with note
     "send",  # id, signal
-    "resume",  # queue
+    "resume",  # queue | handler
     "breaker reset",  # resource
     "worker",  # app or allow_commands, and queue. Only a shell can start one.
 ]
@@ -42,7 +42,7 @@ class NextStep:
         subjects, flags = list[str](), list[str]()
         for name, value in self.arguments.items():
             word = _PLACEHOLDERS[name] if value is None else str(value)
-            if name in _POSITIONAL or self.verb == "resume":
+            if name in _POSITIONAL or (self.verb, name) == ("resume", "queue"):
                 subjects.append(word)
             elif (name, value) != ("question", NO_QUESTION):
                 flags += ["--" + name.replace("_", "-"), *([] if value is True else [word])]

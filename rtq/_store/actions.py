@@ -397,15 +397,6 @@ def purge_again(ids: Sequence[str]) -> Op[Refusals]:
     return _Request("purge", None, {}).apply(ids)
 
 
-def pause(
-    queue: str, paused: bool, by: str | None = None, intent: Intent | None = None
-) -> Op[bool]:
-    """Returns False if the queue was already in that state."""
-    args = [units.name("queue", queue), "pause" if paused else "resume"]
-    reply = yield Script("pause", [*args, requests.options(by, intent)])
-    return requests.outcome(f"queue {queue}", reply)[0] == "ok"
-
-
 def open_breaker(
     name: str, duration: object, by: str | None = None, intent: Intent | None = None
 ) -> Op[None]:

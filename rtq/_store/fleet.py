@@ -76,6 +76,8 @@ def held_builds() -> Op[list[BreakerInfo]]:
 class BreakerLoad(NamedTuple):
     ready: int
     """How many ready tasks need the resource."""
+    steps: int
+    """How many steps wait for it."""
     is_partial: bool
     """There were too many lanes to count them all, so `ready` may be too low."""
     opened_by: str | None
@@ -87,7 +89,7 @@ def breaker_loads(names: Sequence[str]) -> Op[dict[str, BreakerLoad]]:
     for chunk in chunks(names):
         for row in map(pairs, (yield Script("read_breaker_loads", chunk))):
             opened_by = text(row["opened_by"]) if "opened_by" in row else None
-            found.append(BreakerLoad(row["ready"], "is_partial" in row, opened_by))
+            found.append(BreakerLoad(row["ready"], row["steps"], "is_partial" in row, opened_by))
     return dict(zip(names, found, strict=True))
 
 
@@ -145,6 +147,9 @@ def _queues(reply: dict[str, Any], live: Sequence[WorkerInfo]) -> list[QueueInfo
     for field, count in pairs(reply["suspended"]).items():
         name, waiting_for = field.split(" ")
         queue(name).suspended[waiting_for] = int(count)
+    for field, count in pairs(reply["step_counts"]).items():
+        name, held_by = field.split(" ")
+        queue(name).waiting_steps[held_by] = int(count)
     for name, count in pairs(reply["awaiting_fix"]).items():
         queue(name).awaiting_fix = int(count)
     for name in reply["paused"]:
@@ -190,6 +195,7 @@ def snapshot() -> Op[Fleet]:
         workers=live,
         breakers=(yield from tripped_breakers(limit=1)) if tripped else [],
         tripped=tripped,
+        paused_handlers=dict(sorted(pairs(reply["paused_handlers"]).items())),
         awaiting_approval=reply["unapproved"] + sum(q.suspended["question"] for q in queues),
         metrics=metrics,
         handler_metrics=handler_metrics,
@@ -202,6 +208,11 @@ def snapshot() -> Op[Fleet]:
         resources=(yield from limits.read(sorted(declared)[:_RESOURCES_READ])),
         memory=(yield from memory_use.read()),
     )
+
+
+def runnable() -> Op[dict[str, int]]:
+    """For each queue that may have any, how many tasks more workers could start now."""
+    return pairs((yield Script("read_runnable")))
 
 
 def _event(id: bytes, flat: Sequence[Any]) -> Event:

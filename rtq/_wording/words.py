@@ -89,3 +89,9 @@ def occupied(counts: Mapping[Any, int]) -> dict[str, int]:
 def tally(counts: Mapping[str, int]) -> str:
     """Such as "2 pending, 1 failed"."""
     return ", ".join(f"{count:,} {state}" for state, count in occupied(counts).items())
+
+
+def tasks_and_steps(tasks: int, steps: int, noun: str = "task") -> str:
+    """Such as "2 tasks and 1 step". With no steps, only the tasks are named."""
+    parts = [plural(tasks, noun)] * bool(tasks or not steps) + [plural(steps, "step")] * bool(steps)
+    return " and ".join(parts)

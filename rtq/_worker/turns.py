@@ -48,7 +48,8 @@ class Turns:
 
     def ask(self, attempt: ClaimedAttempt, request: int) -> None:
         if attempt.report:
-            return attempt.answer(request, None)
+            attempt.answer(request, None)
+            return
         if attempt not in self._listeners:
             self._listeners[attempt] = _Listener(self._link, attempt)
         self._listeners[attempt].ask(request)

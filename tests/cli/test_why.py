@@ -3,7 +3,7 @@ import shlex
 
 import pytest
 
-from rtq._store import actions
+from rtq._store import pauses
 
 
 def limited(rig, **limit):
@@ -49,7 +49,7 @@ CASES = {
     "concurrency": (lambda r: limited(r, concurrency=1), "db is at its concurrency limit", "why"),
     "rate": (lambda r: limited(r, rate="1/h"), "More of it frees in", "resources"),
     "paused": (
-        lambda r: after(r, lambda t: r.run(actions.pause("default", True))),
+        lambda r: after(r, lambda t: r.run(pauses.change("queue", "default", True))),
         "paused",
         "resume default",
     ),

@@ -6,7 +6,7 @@ import rtq
 from rtq._attempts.reports import Report
 from rtq._connections import address
 from rtq._connections.link import Link
-from rtq._store import actions, attempt_context, fleet, ticks, work
+from rtq._store import attempt_context, fleet, pauses, ticks, work
 from tests.support.meter import measure
 from tests.support.rig import Rig, ids
 
@@ -124,7 +124,7 @@ def test_as_many_workers_wake_as_there_are_tasks(rig, woken, count):
 
 
 def test_a_task_that_no_idle_worker_can_run_wakes_none(rig, woken):
-    rig.run(actions.pause("default", True))
+    rig.run(pauses.change("queue", "default", True))
     for options in ({}, {"queue": "unserved"}, {"approval": True}):
         rig.add(**options)
     assert woken() == []

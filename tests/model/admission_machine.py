@@ -13,7 +13,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 from rtq._attempts.reports import Report, failure_report
 from rtq._connections import address
 from rtq._connections.link import Link
-from rtq._store import actions
+from rtq._store import pauses
 from tests.support import audit
 from tests.support.rig import Rig
 
@@ -209,7 +209,7 @@ class AdmissionMachine(RuleBasedStateMachine):
     @rule(is_paused=st.sampled_from([True, False, False]))
     def pause(self, is_paused):
         self.is_paused = is_paused
-        self.rig.run(actions.pause("urgent", is_paused))
+        self.rig.run(pauses.change("queue", "urgent", is_paused))
 
     @rule()
     def pass_time(self):

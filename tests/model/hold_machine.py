@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import initialize, invariant, rule
 
 from rtq._attempts.reports import failure_report
-from rtq._store import actions, holds, tasks
+from rtq._store import actions, holds, pauses, tasks
 from tests.model.machine import Machine, number, pick, rarely
 from tests.model.model import COOLDOWN
 from tests.model.steps import StepModel
@@ -134,7 +134,7 @@ class HoldMachine(Machine):
             self.rig.tidy()
         else:
             self.model.paused = action == "pause"
-            self.rig.run(actions.pause("default", self.model.paused))
+            self.rig.run(pauses.change("queue", "default", self.model.paused))
 
     @rule(build=build, actions=st.sampled_from([("pause", "resume"), ("open", "reset")]))
     def deploy_while_blocked(self, build, actions):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import initialize, rule
 
 from rtq._codec import values
-from rtq._store import actions
+from rtq._store import actions, pauses
 from tests.model.machine import PLAIN, STATED, Machine, ending, number, pick, rarely
 from tests.model.model import COOLDOWN
 from tests.model.records import Task
@@ -129,7 +129,7 @@ class QueueMachine(Machine):
             self.model.reset()
         else:
             self.model.paused = action == "pause"
-            self.rig.run(actions.pause("default", self.model.paused))
+            self.rig.run(pauses.change("queue", "default", self.model.paused))
 
     @rule(n=number)
     def approve(self, n):

@@ -4,7 +4,7 @@ import pytest
 
 from rtq._attempts import writes
 from rtq._attempts.reports import failure_report
-from rtq._store import actions, work
+from rtq._store import pauses, work
 from tests.needs.steps import SUSPENDED, end, is_woken, running, start, start_write, suspended
 from tests.support import audit
 from tests.support import writes as support
@@ -145,7 +145,7 @@ def test_no_room_is_kept_for_a_step_whose_queue_is_paused(rig):
     holder, other = running(rig, 2)
     start(rig, holder)
     suspended(rig, 3, queue="slow")
-    rig.run(actions.pause("slow", True))
+    rig.run(pauses.change("queue", "slow", True))
     start(rig, other)
     end(rig, holder)
     assert start(rig, other) == "go"

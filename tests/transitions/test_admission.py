@@ -4,7 +4,7 @@ import pytest
 
 import rtq
 from rtq._attempts.writes import CorrectUsage
-from rtq._store import actions
+from rtq._store import pauses
 from tests.support.rig import ids, waits
 
 
@@ -58,7 +58,7 @@ def test_a_task_that_cannot_start_for_another_reason_holds_nothing_back(rig, fle
         rig.exchange(int(reason == "budget"), worker="v")
     urgent(rig, needs=["llm", "other"], queue="nobody's" if reason == "no worker" else "urgent")
     if reason == "paused":
-        rig.run(actions.pause("urgent", True))
+        rig.run(pauses.change("queue", "urgent", True))
     elif reason == "breaker":
         rig.app.breaker("other").open("1h")
     rig.complete(fleet[0])

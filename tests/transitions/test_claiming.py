@@ -2,7 +2,7 @@ import pytest
 
 import rtq
 from rtq._attempts.reports import Report
-from rtq._store import actions
+from rtq._store import pauses
 from tests.support.rig import ids, waits
 
 
@@ -76,9 +76,9 @@ def test_a_worker_claims_only_what_it_has_a_handler_for(rig):
 
 def test_a_paused_queue_yields_nothing_until_resumed(rig):
     task = rig.add()
-    assert rig.run(actions.pause("default", True))
+    assert rig.run(pauses.change("queue", "default", True))
     assert (rig.claim(), waits(task)) == ([], [("paused", "default")])
-    rig.run(actions.pause("default", False))
+    rig.run(pauses.change("queue", "default", False))
     rig.one(task)
 
 

@@ -4,7 +4,7 @@ import pytest
 
 import rtq
 from rtq._attempts.handoff import handoff_of
-from rtq._store import actions, fleet, holds, work
+from rtq._store import actions, fleet, holds, pauses, work
 from tests.support import audit, writes
 from tests.support.rig import ids, waits
 
@@ -135,9 +135,9 @@ def test_a_hold_leaves_no_key_behind(rig, how):
     (task,) = writes.spawn_all(rig, claim, [rig.job.prepare()])
     rig.hold(rig.one(task))
     rig.join("new", build="b")
-    rig.run(actions.pause("default", True))
+    rig.run(pauses.change("queue", "default", True))
     assert rig.claim(worker="new") == []
-    rig.run(actions.pause("default", False))
+    rig.run(pauses.change("queue", "default", False))
     if how == "cancel":
         task.cancel()
     elif how == "cancel_run":

@@ -3,7 +3,7 @@
 import pytest
 
 from rtq._attempts.reports import failure_report
-from rtq._store import actions, work
+from rtq._store import actions, pauses, work
 from tests.support import audit, meter, writes
 from tests.support.rig import ids, waits
 
@@ -108,10 +108,10 @@ def test_a_repeated_round_hands_over_the_same_trials(rig):
 
 def test_a_paused_queue_has_no_trials_until_it_is_resumed(rig):
     tasks = held(rig, 2)
-    rig.run(actions.pause("default", True))
+    rig.run(pauses.change("queue", "default", True))
     reply = rig.exchange(5, "old")
     assert (reply.claims, reply.next_in) == ([], None)
-    rig.run(actions.pause("default", False))
+    rig.run(pauses.change("queue", "default", False))
     assert not is_idle(rig, "old")
     assert ids(rig.claim(worker="old")) == ids(tasks)
 

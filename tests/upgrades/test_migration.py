@@ -16,7 +16,7 @@ import rtq
 from rtq._codec.values import to_json
 from rtq._connections import migration
 from rtq._connections.ops import Script, pairs
-from rtq._store import actions, clock
+from rtq._store import clock, pauses
 from tests.promises import dumps
 from tests.support.audit import assert_consistent, assert_no_leak
 from tests.support.processes import ROOT
@@ -118,7 +118,7 @@ def test_what_1_0_stored_runs_to_the_end(filled, restore, fleet):
     for id in ("failed", "doomed", "cancelled", "stopping"):
         app.get(id).retry()
     app.get("unapproved").approve()
-    link.run(actions.pause("paused", False))
+    link.run(pauses.change("queue", "paused", False))
     until(lambda: (counts := app.counts())["completed"] == sum(counts.values()), timeout=100)
     assert worker.stop() == 0
     ids = {info.id for info in app.list()}
@@ -153,7 +153,7 @@ def test_each_step_may_be_a_migrators_last(filled, restore, fleet):
 @pytest.mark.parametrize("phase", [b"lanes", b"breakers", b"backlog"])
 def test_any_write_finishes_what_a_dead_migrator_began(filled, restore, fleet, phase):
     until(lambda: rtq.App(fleet.url)._client.link.run(step())["phase"] == phase, every=0)
-    fleet.app._client.link.run(actions.pause("unused", False))
+    fleet.app._client.link.run(pauses.change("queue", "unused", False))
     assert_whole(fleet.app, filled)
 
 

@@ -1,4 +1,4 @@
-"""Signalling a task, pausing a queue, changing a breaker or limits, and erasing a tenant."""
+"""Signalling a task, pausing work, changing a breaker or limits, and erasing a tenant."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from rtq._core.errors import InvalidState, TaskNotFound
 from rtq._core.text import suggest
 from rtq._operator.changing.changes import Result
 from rtq._operator.fleet import handlers, resources, status
-from rtq._store import actions, erasure, fleet, overrides
+from rtq._store import actions, erasure, fleet, overrides, pauses
 from rtq._store.requests import Intent
 
 count_for_erasure = erasure.count
@@ -40,15 +40,23 @@ def send(
     return Result("send", [id], {}, what=f"{name} to task {id}")
 
 
-def set_paused(queue: str, paused: bool, by: str, intent: Intent | None = None) -> Op[Applied]:
-    known = [each.name for each in (yield from status.snapshot()).queues]
-    if changed := (yield from actions.pause(queue, paused, by, intent)):
-        words = f"Paused {queue}. Running attempts go on." if paused else f"Resumed {queue}."
+def set_paused(
+    kind: str, name: str, paused: bool, by: str, intent: Intent | None = None
+) -> Op[Applied]:
+    """`kind` is "queue" or "handler"."""
+    found = yield from status.snapshot()
+    if kind == "queue":
+        known, doubt = [each.name for each in found.queues], "It has no tasks and no workers"
     else:
-        words = f"Queue {queue} was {'paused already' if paused else 'not paused'}."
-    if queue in known:
-        return Applied(changed, words)
-    return Applied(changed, words, f"It has no tasks and no workers{suggest(queue, known) or '.'}")
+        known = [*found.paused_handlers, *(each.name for each in (yield from handlers.published()))]
+        known += (each for worker in found.workers for each in worker.handlers)
+        doubt = "No worker has published a handler of that name"
+    if changed := (yield from pauses.change(kind, name, paused, by, intent)):
+        words = f"Paused {name}. Running attempts go on." if paused else f"Resumed {name}."
+    else:
+        words = f"{kind.capitalize()} {name} was {'paused already' if paused else 'not paused'}."
+    warning = None if name in known else f"{doubt}{suggest(name, known) or '.'}"
+    return Applied(changed, words, warning)
 
 
 def doubt_about_resource(name: str) -> Op[str | None]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from datetime import datetime
 
 from rtq._calls.calls import COMMAND
@@ -25,6 +26,9 @@ def deadline(wait: Wait, now: datetime) -> str:
 
 def explain_wait(info: TaskInfo, wait: Wait, now: datetime) -> Op[Advice]:
     when = relative(wait.until, now) if wait.until else ""
+    if (name := waits.step_in_line(wait)) is not None:
+        cause = yield from explain_wait(info, replace(wait, text=None), now)
+        return cause._replace(words=f"Its step {name!r} waits to start. {cause.words}")
     if wait.kind == "breaker":
         return (yield from _breaker(wait.subject or "", now))
     if wait.kind == "budget":
@@ -118,8 +122,12 @@ def _of_the_fleet(info: TaskInfo, wait: Wait, when: str) -> Advice:
     match wait.kind:
         case "stopping":
             return Advice(f"Its last attempt, on worker {subject}, has yet to stop.")
+        case "paused" if wait.text == "handler":
+            return Advice(f"Its handler, {subject}, is paused.", step("resume", handler=subject))
         case "paused":
             return Advice(f"Its queue, {subject}, is paused.", step("resume", queue=subject))
+        case "turn" if wait.tasks == [info.id]:
+            return Advice(f"It is next in line for {subject}.")
         case "turn":
             words = f"The room in {subject} is kept for task {wait.tasks[0]}, which is ahead of it."
             return Advice(words, step("why", id=wait.tasks[0]))

@@ -7,13 +7,12 @@ from datetime import datetime
 from typing import NamedTuple
 
 from rtq._connections.ops import Op
-from rtq._core.text import plural
 from rtq._core.units import format_duration
 from rtq._models.fleet import BreakerInfo, Limit, ResourceInfo
 from rtq._models.tasks import TaskInfo
 from rtq._operator.tasks import excerpts
 from rtq._store import fleet, limits
-from rtq._wording.words import one_line, relative
+from rtq._wording.words import one_line, relative, tasks_and_steps
 
 tripped = fleet.tripped_breakers
 
@@ -39,7 +38,8 @@ class Impact(NamedTuple):
 
     @property
     def words(self) -> str:
-        return ("at least " if self.load.is_partial else "") + plural(self.load.ready, "ready task")
+        held = tasks_and_steps(self.load.ready, self.load.steps, "ready task")
+        return f"at least {held}" if self.load.is_partial else held
 
 
 def impacts(found: Sequence[BreakerInfo]) -> Op[dict[str, Impact]]:

@@ -15,12 +15,21 @@ from rtq._operator.fleet import memory
 from rtq._operator.tasks.selection import Search, Selection
 from rtq._store import fleet as stored
 from rtq._wording import phrases
+from rtq._wording.words import tasks_and_steps
 
 snapshot = stored.snapshot
 workers = stored.workers
 events = stored.events
 
-WAITS = {"question": "an answer", "signal": "a signal", "task": "other tasks", "sleep": "a sleep"}
+WAITS = {
+    "question": "an answer",
+    "signal": "a signal",
+    "task": "other tasks",
+    "sleep": "a sleep",
+    "backoff": "a step's backoff",
+    "needs": "a step's needs",
+    "budget": "room in a budget",
+}
 """What suspended tasks wait for."""
 _BREAKERS_NAMED = 3
 
@@ -65,17 +74,22 @@ def _build_concerns(fleet: Fleet, waiting: int) -> Iterator[Concern]:
 def concerns(fleet: Fleet) -> Iterator[Concern]:
     for queue in fleet.queues:
         yield from _queue_concerns(queue)
+    for name, ready in fleet.paused_handlers.items():
+        words = f"Handler {name} is paused, with {plural(ready, 'ready task')}."
+        yield Concern("paused", words, step("resume", handler=name))
+    steps = sum((queue.waiting_steps for queue in fleet.queues), Counter[str]())
     held = sum((queue.held for queue in fleet.queues), Counter[str]())
     yield from _build_concerns(fleet, held["fix"])
     if fleet.breakers:
         names = ", ".join(f"{b.name} is {b.state}" for b in fleet.breakers[:_BREAKERS_NAMED])
         unnamed = fleet.tripped.total() - _BREAKERS_NAMED
         more = f" and {unnamed:,} more" if unnamed > 0 else ""
-        words = f"Breaker {names}{more}, holding {plural(held['breaker'], 'task')}."
+        holding = tasks_and_steps(held["breaker"], steps["breaker"])
+        words = f"Breaker {names}{more}, holding {holding}."
         yield Concern("breaker", words, step("breaker list"))
-    if held["limit"]:
-        words = f"Limits hold {plural(held['limit'], 'task')}."
-        yield Concern("limit", words, step("list", state="ready"))
+    if held["limit"] or steps["limit"] or steps["budget"]:
+        words = f"Limits hold {tasks_and_steps(held['limit'], steps['limit'] + steps['budget'])}."
+        yield Concern("limit", words, step("list", state="ready" if held["limit"] else "pending"))
     if fleet.awaiting_approval:
         what = "An answer or approval" if suspended(fleet)["question"] else "Approval"
         words = f"{what} is awaited for {plural(fleet.awaiting_approval, 'task')}."

@@ -43,7 +43,8 @@ def _waiting(info: TaskInfo, now: datetime) -> str:
         return f"blocked in result() of {subject}"
     if when and wait.kind in ("question", "signal", "task"):
         when = f"(times out {when})"
-    return " ".join(filter(None, (wait.kind.replace("_", " "), subject, when)))
+    at_step = (name := waits.step_in_line(wait)) and f"step {one_line(name, 40)}:"
+    return " ".join(filter(None, (at_step, wait.kind.replace("_", " "), subject, when)))
 
 
 def detail(info: TaskInfo, now: datetime) -> str:

@@ -29,6 +29,11 @@ def awaited_ids(info: TaskInfo) -> list[str]:
     return [*subjects(info, *ON_TASKS), *ahead]
 
 
+def step_in_line(wait: Wait) -> str | None:
+    """The name of the step, if it is one that waits for its own needs."""
+    return wait.text if wait.kind in ("breaker", "concurrency", "rate", "turn") else None
+
+
 def question(info: TaskInfo) -> Wait | None:
     return next((wait for wait in info.waiting_on if wait.kind == "question"), None)
 

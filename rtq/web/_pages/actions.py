@@ -67,9 +67,10 @@ def cancel_run(visit: Visit) -> Response:
     return _change_run(visit, changes.cancel())
 
 
-def set_paused(visit: Visit, *, paused: bool) -> Response:
-    result = visit.run(controls.set_paused(visit.name("queue"), paused, visit.person, visit.intent))
-    return visit.done(result.words, visit.links.to("/queues"))
+def set_paused(visit: Visit, *, kind: str, paused: bool) -> Response:
+    change = controls.set_paused(kind, visit.name(kind), paused, visit.person, visit.intent)
+    _, words, warning = visit.run(change)
+    return visit.done(" ".join(filter(None, [words, warning])), visit.links.to("/queues"))
 
 
 def open_breaker(visit: Visit) -> Response:

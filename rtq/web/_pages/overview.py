@@ -61,5 +61,7 @@ def queues(visit: Visit) -> Response:
         queues=found[:_QUEUES_PER_PAGE],
         following=next(iter(found[_QUEUES_PER_PAGE:]), None),
         total=len(attention.fleet.queues),
+        paused_handlers=attention.fleet.paused_handlers,
+        handler_names=sorted({name for each in attention.fleet.workers for name in each.handlers}),
         flows=flows,
     )
