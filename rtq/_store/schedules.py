@@ -6,11 +6,11 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from cronsim import CronSimError
 
-from rtq._calls.calls import lines
+from rtq._calls.calls import Call, lines
 from rtq._connections.ops import Argument, Op, Script, pairs, read_hash, text
 from rtq._core import units
 from rtq._core.errors import InvalidInput, InvalidState, ScheduleNotFound
@@ -152,13 +152,24 @@ def change(
     return code == "ok"
 
 
+def call_of(packed: bytes, task_id: str) -> Op[Call[Any]]:
+    """The arguments stay as they were stored, since this process may have another app's keys.
+
+    Only a schedule in code that knows a handler just by its name has yet to be completed.
+    """
+    call = unpack_call(packed, task_id)
+    if call._template.unknown_handlers:
+        (call,) = yield from enqueue.ready([call])
+    return call
+
+
 def run_now(id: str, by: str, intent: Intent | None = None) -> Op[str]:
     """Enqueue a schedule's call between its ticks. Returns the task's id."""
     _, now, packed = yield from _read(id, with_call=True)
     if not packed:  # Release 1.0 stored no calls.
         raise _unknown(id)
     task_id = f"{tick_id(id, now)}~{os.urandom(3).hex()}"
-    (call,) = yield from enqueue.ready([unpack_call(packed, task_id)])
+    call = yield from call_of(packed, task_id)
     args = [id, requests.options(by, intent), *enqueue.encode(call)]
     reply = yield Script("run_schedule", args, replicate=True)
     code, task = requests.outcome(f"schedule {id}", reply)

@@ -11,9 +11,9 @@ from rtq._codec.errors import Unreadable
 from rtq._connections.ops import Argument, Op, Script, chunks, pairs, text
 from rtq._core.errors import InvalidInput
 from rtq._core.text import clip
-from rtq._declarations.schedules import Schedule, tick_id, unpack_call
+from rtq._declarations.schedules import Schedule, tick_id
 from rtq._store import enqueue
-from rtq._store.schedules import NO_WORKER, Stored
+from rtq._store.schedules import NO_WORKER, Stored, call_of
 from rtq._wording.logs import log
 
 _NO_CALL = ("",) * 5
@@ -52,7 +52,7 @@ def _judge(stored: Stored, packed: bytes, now: int) -> Op[_Verdict]:
     if not packed:
         return _Verdict(first, problem=NO_WORKER)
     try:
-        (call,) = yield from enqueue.ready([unpack_call(packed, tick_id(stored.id, tick))])
+        call = yield from call_of(packed, tick_id(stored.id, tick))
     except (InvalidInput, Unreadable) as error:
         return _Verdict(first, problem=clip(" ".join(str(error).split()), _MAX_PROBLEM))
     return _Verdict(timetable.after(now), tick, enqueue.encode(call))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from rtq._connections import address
 from rtq._connections.link import Link
@@ -46,6 +46,13 @@ class DebounceMachine(RuleBasedStateMachine):
     @property
     def unfinished(self):
         return [each for each in self.bursts if not each.has_ended]
+
+    @initialize(bursts=st.integers(0, 2))
+    def begin(self, bursts):
+        """Most rules are about a task that has started, which chance alone seldom reaches."""
+        for _ in range(bursts):
+            self.edit(1)
+            self.advance(2, claims=True)
 
     @rule(edits=st.integers(1, 2))
     def edit(self, edits):
@@ -107,6 +114,9 @@ class DebounceMachine(RuleBasedStateMachine):
     def each_task_has_its_last_edit(self):
         stored = {info.id: (info.args, bool(info.finished_at)) for info in self.rig.app.list()}
         assert stored == {each.id: ([each.edit], each.has_ended) for each in self.bursts}
+
+    @rule()
+    def audit(self):
         audit.assert_consistent(self.rig.link)
 
 

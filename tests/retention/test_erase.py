@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 
 import pytest
 
@@ -173,6 +174,19 @@ def test_an_erasure_goes_on_from_wherever_it_was_interrupted(real_rig):
             break
     assert ended
     assert len(audit.keys(rig.link, "receipt:*")) == scripts
+
+
+def test_its_blobs_go_at_once(server, tmp_path):
+    app = rtq.App(server.url, blobs=(folder := tmp_path / "blobs").as_uri())
+    job = app.task(name="job")(lambda text: None)
+    kept = job.using(tenant="ox").enqueue(text := os.urandom(100_000))
+    own = job.using(tenant=TENANT, unique="edit", debounce="1h")
+    for _ in range(2):  # Nothing refers to the first one's blob any more.
+        own.enqueue(text)
+    app.schedules.put("daily", own.prepare(text), every="1d")
+    assert app.erase(tenant=TENANT) == {"tasks": 1, "schedules": 1, "sequences": 0, "blobs": 3}
+    assert sum(path.is_file() for path in folder.rglob("*")) == 1
+    assert kept.info().args == [text]
 
 
 def test_the_cli_counts_and_asks_first(real_rig, cli):

@@ -1,6 +1,7 @@
 """Schedules that are made at run time."""
 
 import asyncio
+import base64
 import json
 
 import pytest
@@ -8,7 +9,7 @@ import pytest
 import rtq
 from rtq._connections.ops import Script
 from rtq._declarations.schedules import Schedule
-from rtq._store import schedules, ticks
+from rtq._store import clock, schedules, ticks
 from tests.support.waiting import until
 
 HOUR = 3600
@@ -158,6 +159,19 @@ def test_more_than_a_page_are_listed_searched_and_fired(real_rig):
     rig.advance(366 * 86_400)
     rig.fire()
     assert rig.app.counts()["ready"] == len(names)
+
+
+def test_a_worker_fires_another_apps_arguments_as_they_are(server):
+    key = base64.b64encode(b"k" * 32).decode()
+    apps = [rtq.App(server.url, encryption_keys=[key]), rtq.App(server.url)]
+    for app, other in apps, apps[::-1]:
+        link = other._client.link
+        app.schedules.put("a", app.task(name="job")(lambda text: None).prepare("hi"), every="1h")
+        link.run(clock.advance(link.prefix, HOUR * 1000))
+        link.run(ticks.fire_due())
+        task = app.get(app.schedules.get("a").last_task)
+        assert task.info().args == ["hi"]
+        task.cancel()
 
 
 def test_a_handler_makes_a_schedule_for_its_tenant(app, sandbox):

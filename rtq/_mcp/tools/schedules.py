@@ -23,18 +23,18 @@ _SHOWN = 30
 class ListedSchedule(BaseModel):
     id: str
     handler: str
-    tenant: str | None
+    tenant: str | None = None
     timetable: str
     in_code: bool
     paused: bool
-    overdue: str | None = Field(description="Why its last tick has not been fired.")
+    overdue: str | None = Field(None, description="Why its last tick has not been fired.")
     next_runs: list[datetime]
-    last_task: str | None
+    last_task: str | None = None
 
 
 class ScheduleList(BaseModel):
     schedules: list[ListedSchedule]
-    cursor: str | None
+    cursor: str | None = None
 
 
 def _listed(info: ScheduleInfo) -> ListedSchedule:
