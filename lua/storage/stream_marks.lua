@@ -2,7 +2,7 @@
 -- key of their own, because release 1.1 would show each as a gap.
 --
 --   question, answer   the body is the row of the question's step
---   attempt            the body is the cursor after which the earlier attempts' entries are void
+--   attempt            the body is the cursor after which the earlier entries are void
 local digits = require("storage.digits")
 local steps = require("storage.steps")
 local stream_rows = require("storage.stream_rows")
@@ -22,6 +22,15 @@ function stream_marks.add_step(task, kind, key)
   add(task, streams.next_row(task, kind, 1, 0), steps.row(task, key))
   streams.keep(task)
   task.streamed_question = kind == "question" and key or nil
+end
+
+-- A step's try has failed, and another will stream its text anew. `stream_try` is where that text
+-- began, unless `stream_kept` is later.
+function stream_marks.void_try(task)
+  local kept = task.stream_kept and math.max(task.stream_kept + 0, (task.stream_try or 0) + 0)
+  if kept and kept < task.stream_cursor then
+    add(task, streams.next_row(task, "attempt", 1, 0), digits[kept])
+  end
 end
 
 -- The task's next attempt is about to begin.

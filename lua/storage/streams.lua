@@ -24,19 +24,7 @@ end
 
 -- No replay will make the entries so far again, so they still count after the next attempt begins.
 function streams.keep(task)
-  task.stream_kept, task.stream_try = task.stream_kept and task.stream_cursor, nil
-end
-
--- A try of a step begins. If the task suspends before the step is stored, the try has failed.
-function streams.begin_try(task)
-  task.stream_try = task.stream_try or task.stream_cursor or stream_rows.start_of(task.attempt)
-end
-
--- Like `keep`, when an attempt pauses. What a step's failed tries have streamed is not kept.
-function streams.keep_at_pause(task)
-  if task.stream_kept then
-    task.stream_kept = math.max(task.stream_kept + 0, (task.stream_try or task.stream_cursor) + 0)
-  end
+  task.stream_kept = task.stream_kept and task.stream_cursor
 end
 
 -- The fields of a row for the next `count` entries. `dropped` entries before them were lost.

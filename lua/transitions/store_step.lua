@@ -43,8 +43,6 @@ function store_step.result(task, key, lines, value)
   elseif not step.failed then
     evidence.progress(task)
     streams.keep(task)
-  else
-    task.stream_try = nil
   end
   return step
 end

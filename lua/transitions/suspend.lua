@@ -24,7 +24,7 @@ end
 return function(task, report, effects)
   strings.set("effects", task.id, effects)
   task.has_steps, task.error_kind = "1", nil
-  streams.keep_at_pause(task)
+  streams.keep(task)
   pose_next_question(task, report.question)
   -- A step's wait for room is free, as it is for a task.
   local is_free = task.waiting_steps or report.waiting_for == "budget"

@@ -12,6 +12,7 @@ local step_needs = require("transitions.step_needs")
 local step_tries = require("transitions.step_tries")
 local steps = require("storage.steps")
 local store_step = require("transitions.store_step")
+local stream_marks = require("storage.stream_marks")
 local streams = require("storage.streams")
 local strings = require("storage.strings")
 local text = require("storage.text")
@@ -89,7 +90,7 @@ function update.effects(task, write, is_new)
   if is_new then
     strings.set("effects", task.id, write.effects)
     task.has_steps = "1"
-    streams.keep_at_pause(task)
+    streams.keep(task)
   end
 end
 
@@ -113,14 +114,22 @@ function update.require_room(task, write)
   end
 end
 
+function update.begin_text(task, _, is_new)
+  if is_new then
+    task.stream_try = task.stream_cursor
+  end
+end
+
 function update.start_try(task, write, is_new)
-  streams.begin_try(task)
   return step_tries.start(task, write.key, write.fields, text.fields(write.terms), is_new)
 end
 
 function update.end_try(task, write, is_new)
   if is_new then
     step_tries.finish(task, write)
+    if text.fields(write.ending).voids_text then
+      stream_marks.void_try(task)
+    end
   end
   return { room = steps.room(task) }
 end

@@ -94,6 +94,10 @@ class SaveEffects(Write, kind="effects"):
     """What a replay needs in order not to repeat the attempt's sends, spends and prints."""
 
 
+class BeginStepText(Write, kind="begin_text"):
+    """What the attempt streams from here on is void if the step's try fails."""
+
+
 class ForgetCalls(Write, kind="forget"):
     keys: Sequence[str]
     runs_again: str = ""

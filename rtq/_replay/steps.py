@@ -38,6 +38,7 @@ from rtq._replay.step_once import InDoubt, Once
 from rtq._replay.step_retries import Retries
 from rtq._replay.step_rules import Rule, TryEnd
 from rtq._replay.step_start import start_try
+from rtq._replay.step_text import VoidFailedText
 from rtq._replay.step_timeout import Timeout
 from rtq._replay.step_undo import Undo
 from rtq._store.step_rows import StepRow
@@ -47,7 +48,15 @@ from rtq._store.step_rows import StepRow
 _REPLAYED_FIELDS = ("fatal ", "delay_ms ", "approval ")
 _UNCHANGEABLE = (str, bytes, int, float, bool, type(None))
 # `Retries` comes last, since it acts on what the others have made of a try's end.
-_RULES: tuple[type[Rule], ...] = (Needs, Once, Undo, Cost, Timeout, Retries)
+_RULES: tuple[type[Rule], ...] = (
+    Needs,
+    Once,
+    Undo,
+    Cost,
+    Timeout,
+    Retries,
+    VoidFailedText,
+)
 
 
 class Unchanging(NamedTuple):

@@ -179,7 +179,7 @@ class Follower:
 
     def _entries_of(self, write: _Write) -> Iterator[StreamEntry]:
         last, at = write.cursor, units.from_ms(write.at_ms)
-        if write.kind == "attempt":
+        if write.kind == "attempt" and not write.entries:
             yield from self._starts_up_to(last // CURSORS_PER_ATTEMPT, int(write.body))
             return
         first = last - write.entries + 1
@@ -190,6 +190,8 @@ class Follower:
             for cursor, value in enumerate(values.decode_all(body, write.entries), first):
                 if cursor > self._cursor:
                     yield self._entry(cursor, "emit", value, at)
+        elif write.kind == "attempt":  # A step is tried again, within one attempt.
+            yield self._entry(last, "attempt", int(write.body), at)
         elif write.kind in ("question", "answer"):
             row = sealing.step_for_report(StepRow.of(write.body), self._keys)
             value = _question_or_answer(write.kind, row)

@@ -158,3 +158,23 @@ def test_async_readers_share_connections_and_write_nothing(real_rig):
         assert await reading == [*map(list, zip(*turns, strict=True))] * (readers // 5)
 
     asyncio.run(asyncio.wait_for(main(), 30))
+
+
+@pytest.mark.parametrize("backoff", [0, "1m"])
+@pytest.mark.parametrize("before", [[], ["before"]])
+def test_the_text_of_a_step_s_failed_tries_no_longer_counts(app, sandbox, backoff, before):
+    tries = iter([1, 2, 3])
+
+    def write():
+        rtq.current().emit(number := next(tries))
+        assert number == 3
+
+    @app.task(sequence="chat")
+    def reply():
+        for text in before:
+            rtq.current().emit(text)
+        rtq.current().step("model", write, max_failures=3, backoff=backoff)
+
+    reply.enqueue()
+    sandbox.drain(skip_waits=True)
+    assert shown(app.sequence("chat").stream()) == [*before, 3]
