@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from functools import partial
 
-from benchmarks.failure import agents, deploys, fairness, outages, tenants
+from benchmarks.failure import agents, deploys, fairness, outages, step_needs, tenants
 from benchmarks.failure.trial import Row
 
 CASES: dict[str, Callable[[], Row]] = {
@@ -16,6 +16,8 @@ CASES: dict[str, Callable[[], Row]] = {
     "unclassified": outages.unclassified_outage,
     "agents-5": partial(agents.scattered_errors, 0.05),
     "agents-20": partial(agents.scattered_errors, 0.20),
+    "step-rate": step_needs.shared_rate,
+    "tool-outage": step_needs.tool_outage,
     "revoked": tenants.revoked_key,
     "bad-build": deploys.bad_build,
     "bad-canary": deploys.bad_canary,

@@ -48,14 +48,17 @@ class Trial:
 
 
 @contextlib.contextmanager
-def trial(policy: str, *, scale: float, slots: int, workers: int = 2) -> Iterator[Trial]:
-    """`slots` are shared among the workers, which are ready when the block begins."""
+def trial(
+    policy: str, *, scale: float, slots: int, workers: int = 2, app: str = _APP, **more: str
+) -> Iterator[Trial]:
+    """`slots` are shared among the workers, which are ready when the block begins. Each of
+    `more` becomes a variable `$FAILURE_NAME` for the app."""
     with site() as place, tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
-        settings = {"POLICY": policy, "SCALE": str(scale), "FOLDER": folder}
+        settings = {"POLICY": policy, "SCALE": str(scale), "FOLDER": folder} | more
         place.environment |= {f"FAILURE_{name}": value for name, value in settings.items()}
         for _ in range(workers):
             flags = "--concurrency", slots // workers, "--grace", 0, "--log-level", "error"
-            stack.enter_context(place.running("worker", _APP, *flags, stderr=subprocess.DEVNULL))
+            stack.enter_context(place.running("worker", app, *flags, stderr=subprocess.DEVNULL))
         link = place.app._client.link
         wait_until(lambda: len(link.run(fleet.workers())) == workers, "the workers")
         yield Trial(place, Path(folder))

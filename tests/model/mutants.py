@@ -23,6 +23,7 @@ from tests.model import (
     deploy_mutations,
     machine,
     mutations,
+    needs_machine,
     retention_model,
     scenarios,
     schedule_machine,
@@ -49,6 +50,7 @@ EXPLORERS = {
     "sequences": partial(machine.explore, sequence_machine.SequenceMachine),
     "budgets": partial(machine.explore, budget_machine.BudgetMachine),
     "steps": partial(machine.explore, StepMachine),
+    "needs": partial(machine.explore, needs_machine.NeedsMachine),
 }
 MUTANTS = {
     "queue": mutations.QUEUE,
@@ -63,6 +65,7 @@ MUTANTS = {
     "sequences": sequence_machine.MUTATIONS,
     "budgets": budget_machine.MUTATIONS,
     "steps": STEPS,
+    "needs": needs_machine.MUTATIONS,
 }
 
 

@@ -231,7 +231,11 @@ BLAME = {
     "no header holds all": ("scheduling/verdicts", "and breaker.asked_ms or 0", "and 0 or 0"),
     "a task confirms its own header": ("scheduling/verdicts", "asked_by ~= task.id", "id"),
     "a header is never forgotten": ("scheduling/breakers", "breaker.asked_ms = nil", "tx.x = nil"),
-    "a task ignores its header": ("transitions/outage", "= retry_after_ms or 0", "= 0"),
+    "a task ignores its header": (
+        "transitions/outage",
+        "own_wait_ms = tonumber(report.retry_after_ms) or 0",
+        "own_wait_ms = 0",
+    ),
     "raising renews no marker": ("scheduling/probe_calls", "if problem and", "if false and"),
     "any pass ends the cooldown": (
         "scheduling/probe_calls",

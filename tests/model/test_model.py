@@ -18,6 +18,7 @@ from tests.model.mutants import EXPLORERS, MUTANTS
         ("sequences", 10),
         ("budgets", 15),
         ("steps", 12),
+        ("needs", 20),
     ],
 )
 def test_the_scripts_agree_with_the_model(server, part, examples):
