@@ -37,6 +37,7 @@ _SECTIONS = {
         "why": "why",
         "logs": "follow",
         "stream": "follow",
+        "sequence": "sequence",
         "wait": "wait",
         "export": "export",
     },
