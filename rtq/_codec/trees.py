@@ -2,7 +2,7 @@
 
 What JSON lacks is an object with one key, which begins with "$":
 
-    {"$bytes": base64}            {"$float": "nan"}       {"$time": [seconds, nanoseconds]}
+    {"$bytes": base64}            {"$float": "nan"}       {"$time": [*divmod(value.to_unix_nano(), 10**9)]}
     {"$type": [code, tree]}       one of msgpack's extension types; see packing.py and scalars.py
     {"$pairs": [[key, tree]]}     a map whose keys repeat, are not text, or begin with "$"
 
@@ -42,8 +42,8 @@ def _plain(value: Any) -> Tree:
     match value:
         case msgpack.ExtType(code=code, data=data):
             return {"$type": [code, to_tree(data)] if data else [code]}
-        case msgpack.Timestamp(seconds=seconds, nanoseconds=nanoseconds):
-            return {"$time": [seconds, nanoseconds]}
+        case msgpack.Timestamp():
+            return {"$time": [*divmod(value.to_unix_nano(), 10**9)]}
         case list():
             return [*map(_plain, value)]
         case tuple():

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 from rtq._calls.calls import Call, Template
 from rtq._calls.undo_handlers import require_fit
@@ -13,10 +14,15 @@ from rtq._replay.activity import Flow
 from rtq._replay.spawns import published_for
 from rtq._replay.step_rules import Rule, TryEnd
 
+OwnResult: TypeAlias = Callable[[Any], tuple[Any, ...]]
+"""For an integration that wraps what a user's function returns. Given the wrapper, it returns that
+value alone in a tuple, or an empty one if the function did not return. Then nothing is undone."""
+
 
 class Undo(Rule):
     options = ("undo",)
     _template: Template
+    _arguments: tuple[Any, ...] | None = None
 
     def prepare(self) -> Flow[None]:
         """Look up a handler that is known only by name, while the step has had no effect."""
@@ -32,12 +38,16 @@ class Undo(Rule):
         return {"guarded": 1}
 
     def end_try(self, end: TryEnd) -> None:
-        if not end.error:
+        if not end.error and (own_result := self.settings.get("own_result")):
+            self._arguments = own_result(end.result)
+        if not (end.error or self._arguments == ()):
             end.row["undo"] = self._template.name
             end.terms["oldest_inside"] = self.entry.oldest_inside
             end.terms["within"] = " ".join(self.entry.outer_keys()) or None
 
     def beside_result(self, encoded: bytes) -> dict[str, Any]:
+        if self._arguments == ():
+            return {}
         # The undo's annotation rebuilds the result when the undo runs. It is not checked here: the
         # step has had its effect, and must be stored even if the two do not fit.
         stored = values.decode(encoded, typed=True)
@@ -45,5 +55,7 @@ class Undo(Rule):
         lane, options, _ = self._template.encoded
         return {
             "undo": f"{lane}\n{options}".rstrip("\n"),
-            "payload": values.encode_arguments((argument,), {}, SenderKind.BY_NAME),
+            "payload": values.encode_arguments(
+                self._arguments or (argument,), {}, SenderKind.BY_NAME
+            ),
         }

@@ -40,7 +40,7 @@ from rtq._replay.step_rules import Rule, TryEnd
 from rtq._replay.step_start import start_try
 from rtq._replay.step_text import VoidFailedText
 from rtq._replay.step_timeout import Timeout
-from rtq._replay.step_undo import Undo
+from rtq._replay.step_undo import OwnResult, Undo
 from rtq._store.step_rows import StepRow
 
 # The fields of a report that are stored with a step's failure. The others are for breakers, which
@@ -77,7 +77,9 @@ def step(
     options: Mapping[str, object],
     found_as: str | None = None,
     watched: Unchanging | None = None,
+    own_result: OwnResult | None = None,
 ) -> Flow[Any]:
+    """The last three are for integrations."""
     label, checked_key = check_name("a step's name", name), check_key(key)
     if not callable(function):
         rule = "a function, followed by its arguments, and not the result of calling it"
@@ -105,6 +107,8 @@ def step(
     watched = watched or Unchanging(arguments if may_change else lambda: None, _describe_change)
     if entry.stored and entry.stored.has("once"):  # It holds even if a deploy drops the option.
         settings["once"] = 1
+    if own_result:
+        settings["own_result"] = own_result
     used = [each for each in _RULES if settings and not settings.keys().isdisjoint(each.options)]
     rules = [each(journal, entry, settings) for each in used]
     call: Callable[[], Any] = partial(function, *args)

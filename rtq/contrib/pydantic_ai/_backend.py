@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, Literal
@@ -24,6 +25,9 @@ from pydantic_ai.durable_exec import (
     ModelCountTokensId,
     ModelRequestId,
     ToolsetCallToolId,
+    ToolsetGetInstructionsId,
+    ToolsetGetToolsId,
+    ToolsetValidateToolArgumentsId,
     durable_unit_scope,
     record_durable_unit,
 )
@@ -34,6 +38,7 @@ from rtq._core import units
 from rtq._core.errors import InvalidState, StepFailed
 from rtq._core.text import clip, printable
 from rtq._replay import steps
+from rtq.contrib._agent_steps import AgentSteps
 from rtq.contrib.pydantic_ai import _errors, _tools
 from rtq.contrib.pydantic_ai._runs import AgentRuns
 from rtq.contrib.pydantic_ai._usage import Meter
@@ -45,6 +50,7 @@ _Operation = DurableOperation[Any, Any, Any]
 class StepBackend(DurableOperationBackend[None]):
     agent: str
     meter: Meter
+    options: AgentSteps
     stores_events: bool
     """True if the user gave an `event_stream_handler`, which a replay must not call again."""
 
@@ -54,13 +60,13 @@ class StepBackend(DurableOperationBackend[None]):
     def config_for_tool(
         self, operation: _Operation, *, tool: Any, tool_name: str
     ) -> Literal[False] | None:
-        setting = (tool.tool_def.metadata or {}).get("rtq", True) if tool else True
-        if not isinstance(setting, bool):
+        setting = _setting_of(tool)
+        if not isinstance(setting, bool | Mapping):
             raise UserError(
                 f"the metadata 'rtq' of the tool {tool_name!r} must be True or False, "
-                f"not {setting!r}"
+                f"or a dict of a step's options, not {setting!r}"
             )
-        return None if setting else False
+        return False if setting is False else None
 
     def registrations(self) -> Sequence[Any]:
         return ()
@@ -77,25 +83,30 @@ class StepBackend(DurableOperationBackend[None]):
         run = await runs.run_of(self.agent, ctx)
         is_billed = isinstance(id, ModelRequestId | ModelCompactMessagesId)
         is_tool, what = isinstance(id, ToolsetCallToolId), _what(operation, params)
-        has_run = False
+        has_run, options = False, self._options_of(id, params)
+        # The tokens count against the step's own weight if it has one, and else the task's.
+        is_weighed = is_billed and self.options.model_needs(self.meter.resource)
 
         async def call(*identity: object) -> Any:
             nonlocal has_run
             has_run = True
             with durable_unit_scope(), _errors.kept(), _advising_on_waits(id):
                 if is_tool:
-                    return await _tools.call_counting_usage(operation, params)
-                return operation.result_codec.dump(await operation.handler(params))
-
-        def cost(stored: Any) -> Decimal:
-            return self.meter.cost(_response(stored), getattr(params, "messages", ()))
+                    with _tools.in_own_threads() if options.get("timeout") else nullcontext():
+                        return await _tools.call_counting_usage(operation, params)
+                stored = operation.result_codec.dump(await operation.handler(params))
+            if is_weighed:
+                await self.meter.count_tokens(runs.context, Counter(), _response(stored))
+            return stored
 
         journal, subject = runs.context._journal, _subject(params)
         name = clip(printable(f"{self.agent}.{ctx.run_step}.{what}"), units.MAX_NAME)
         args, key = (run.position(ctx), subject), run.key_of(ctx, what, subject)
-        options, deps = {"cost": cost} if is_billed else {}, _tools.watch_deps(runs, ctx, is_tool)
+        deps, own = _tools.watch_deps(runs, ctx, is_tool), _tools.own_result if is_tool else None
         try:
-            step = steps.step(journal, name, call, args, key, None, options, run.found_as, deps)
+            step = steps.step(
+                journal, name, call, args, key, None, options, run.found_as, deps, own
+            )
             stored = await journal.activity.arun(step)
         except StepFailed as failed:
             _errors.raise_under_own_type(failed)
@@ -104,11 +115,36 @@ class StepBackend(DurableOperationBackend[None]):
         if is_billed:
             response = _response(stored)
             run.answered_at[ctx.run_step] = response.timestamp
-            if has_run:
-                await self.meter.count_tokens(runs, response)
+            if has_run and not is_weighed:
+                await self.meter.count_tokens(runs.context, runs.tokens, response)
             if not (isinstance(id, ModelRequestId) and id.streaming):
                 return response
         return operation.result_codec.load(_tools.add_usage(ctx, stored) if is_tool else stored)
+
+    def _options_of(self, id: DurableOperationId, params: Any) -> dict[str, Any]:
+        def cost(stored: Any) -> Decimal:
+            return self.meter.cost(_response(stored), getattr(params, "messages", ()))
+
+        match id:
+            case ModelRequestId() | ModelCompactMessagesId():
+                return {"cost": cost} | self.options.for_model()
+            case ModelCountTokensId() | ModelCancelSuspendedResponseId():
+                return self.options.for_asking_the_model()
+            case ToolsetCallToolId():
+                own = _setting_of(getattr(params, "tool", None))
+                options = self.options.for_tool(params.name, None if own is True else own)
+                if callable(price := options.get("cost")):
+                    options["cost"] = _tools.priced_by(price)
+                return options
+            case (
+                ToolsetGetToolsId() | ToolsetGetInstructionsId() | ToolsetValidateToolArgumentsId()
+            ):
+                return self.options.for_asking_a_toolset()
+        return {}
+
+
+def _setting_of(tool: Any) -> object:
+    return (tool.tool_def.metadata or {}).get("rtq", True) if tool else True
 
 
 def _what(operation: _Operation, params: Any) -> str:

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterable, AsyncIterator, Mapping
 from contextlib import nullcontext, suppress
 from contextvars import ContextVar
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, Unpack
 from weakref import WeakValueDictionary
 
 from pydantic_ai import AgentRunResult, RunContext, ToolDefinition, UserError
@@ -34,7 +34,9 @@ from rtq._api import current
 from rtq._attempts.endings import AttemptEnded, Suspended
 from rtq._core import units
 from rtq._core.errors import Unstorable
+from rtq._core.units import Amount
 from rtq._replay.branches import enclosing_step
+from rtq.contrib._agent_steps import AgentSteps, ModelOptions, ToolOptions
 from rtq.contrib.pydantic_ai._backend import StepBackend
 from rtq.contrib.pydantic_ai._runs import AgentRuns, agents_in_use
 from rtq.contrib.pydantic_ai._usage import Meter, MeteredModel, Price, dollars
@@ -45,6 +47,9 @@ _running: ContextVar[RunContext[Any]] = ContextVar("rtq_agent_run")
 class Durable(BaseDurabilityCapability[Any]):
     """Inside a task, makes each model call and tool call of a named agent a step. Outside one, the
     agent runs as usual.
+
+    The options of `ctx.step`, such as `needs` and `max_failures`, apply to each model call. A
+    tool's go in `tools`, under its name or "*" for all, or in its `metadata={"rtq": {...}}`.
 
     A tool with `metadata={"rtq": False}` is not a step. It may wait, ask and spawn, and runs again
     at every replay.
@@ -76,21 +81,26 @@ class Durable(BaseDurabilityCapability[Any]):
     def __init__(
         self,
         *,
-        cost: Price | None = None,
+        cost: Price | Amount | None = None,
+        tools: ToolOptions | None = None,
         tokens: str | None = None,
         stream: bool = False,
         models: Mapping[str, Model] | None = None,
         event_stream_handler: EventStreamHandler[Any] | None = None,
         name: str | None = None,
+        **options: Unpack[ModelOptions],
     ) -> None:
-        if not (cost is None or callable(cost)):
-            raise units.refuse("cost", "a function of the model's response", cost)
+        fixed = None if cost is None or callable(cost) else units.amount("cost", cost)
+        self._steps = AgentSteps(
+            {**options} if fixed is None else {**options, "cost": fixed}, tools
+        )
         if not isinstance(stream, bool):
             raise units.refuse("stream", "True or False", stream)
         resource = None if tokens is None else units.resource_name("tokens", tokens)
         handler = partial(_emit_text, event_stream_handler) if stream else event_stream_handler
         super().__init__(models=models, event_stream_handler=handler, name=name)
-        self._meter = Meter(cost or dollars, resource)
+        price = cost if callable(cost) else dollars if fixed is None else lambda _: fixed
+        self._meter = Meter(price, resource)
         self._stores_events = event_stream_handler is not None
         self._passing_models: WeakValueDictionary[str, Model] = WeakValueDictionary()
 
@@ -100,7 +110,7 @@ class Durable(BaseDurabilityCapability[Any]):
 
     def get_durable_operation_backend(self) -> DurableOperationBackend[Any]:
         agents_in_use[self.name] = self
-        return StepBackend(self.name, self._meter, stores_events=self._stores_events)
+        return StepBackend(self.name, self._meter, self._steps, stores_events=self._stores_events)
 
     def get_wrapper_model(self, model: Model) -> Model | None:
         """pydantic-ai asks twice: outside the step, and inside it for the model that sends."""

@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 import threading
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -23,6 +23,7 @@ from rtq._api.current_context import current
 from rtq._attempts.reports import failure_report
 from rtq._replay.branches import Place, enclosing_step
 from rtq._replay.digests import digest
+from rtq._replay.entries import Record
 
 _FOUND_AS = "agent"
 
@@ -75,14 +76,30 @@ class AgentRuns:
         """These count the calls of tools that do not run as steps."""
         self._journal = context._journal
         self._runs: dict[tuple[str, str | None], AgentRun] = {}
-        self._places: dict[str, list[Place]] = {}
+        self._places: dict[tuple[str | None, str], list[Place]] = {}
         self._default_ids: set[str] = set()
-        self._default_counts: Counter[str] = Counter()
+        self._default_counts: Counter[tuple[str | None, str]] = Counter()
         self._unmet: dict[str | None, dict[_Label, int]] = {}
         """For each enclosing step: the stored runs that are yet to be met, with their order."""
         self._last_met: dict[tuple[str | None, str], int] = {}
         self._taken_by_order: set[tuple[str | None, _Label]] = set()
-        for record in self._journal.matcher.records.values():
+        self._note_stored(self._journal.matcher.records.values())
+        self._journal.on_replay_inside.append(self._replay_inside)
+
+    def _replay_inside(self, steps: set[str]) -> None:
+        """A step is tried again, so the runs inside it are met anew."""
+        with _lock:
+            for table in (self._places, self._default_counts, self._last_met):
+                for key in [each for each in table if each[0] in steps]:
+                    del table[key]
+            self._taken_by_order = {each for each in self._taken_by_order if each[0] not in steps}
+            for step in steps:
+                self._unmet.pop(step, None)
+            records = [*self._journal.matcher.records.values()]
+            self._note_stored(each for each in records if each.identity.outer in steps)
+
+    def _note_stored(self, records: Iterable[Record]) -> None:
+        for record in records:
             outer, _, name, key, *_ = record.current
             if key and name.startswith(_FOUND_AS) and key.count("/") == len(_Label._fields) - 1:
                 label = _Label(*json.loads(key).split(" ")[0].split("/"))
@@ -108,10 +125,10 @@ class AgentRuns:
 
     def next_run_id(self, agent: str) -> str:
         # A step's function does not run in a replay, so its runs are counted apart.
-        prefix = ":".join(filter(None, [self.context.id, enclosing_step.get(), agent]))
+        prefix = ":".join(filter(None, [self.context.id, outer := enclosing_step.get(), agent]))
         with _lock:
-            self._default_counts[prefix] += 1
-            self._default_ids.add(run_id := f"{prefix}:{self._default_counts[prefix]}")
+            self._default_counts[outer, agent] += 1
+            self._default_ids.add(run_id := f"{prefix}:{self._default_counts[outer, agent]}")
         return run_id
 
     async def run_of(self, agent: str, ctx: RunContext[Any]) -> AgentRun:
@@ -124,7 +141,7 @@ class AgentRuns:
         call = digest(enclosing_step.get(), agent, ctx.prompt, chosen_id)
         place = self._journal.activity.tree.place()
         with _lock:
-            places = self._places.setdefault(call, [])
+            places = self._places.setdefault((enclosing_step.get(), call), [])
             if places and not place.always_follows(places[-1]):
                 self._journal.fail(
                     f"concurrent runs of the agent {agent!r} have the same prompt, so a replay "

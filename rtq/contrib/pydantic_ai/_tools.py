@@ -6,24 +6,28 @@ import copy
 import dataclasses
 import sys
 from collections import deque
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Iterator, Mapping, Set
+from contextlib import contextmanager
 from enum import Enum
 from types import SimpleNamespace
 from typing import Any
 
 from pydantic import BaseModel
-from pydantic_ai import RunContext
+from pydantic_ai import Agent, RunContext
 from pydantic_ai.durable_exec import JSON_CODEC, DurableOperation
 from pydantic_ai.usage import RunUsage
 
 from rtq._codec.values import MAX_DEPTH
+from rtq._core.units import Amount
 from rtq._replay.digests import digest
 from rtq._replay.entries import Entry
 from rtq._replay.steps import Unchanging
 from rtq._runner.app_code import is_library
+from rtq.contrib._agent_steps import ToolThreads
 from rtq.contrib.pydantic_ai._runs import AgentRuns
 
 _USAGE = "rtq_usage"
+_RETURNED = ("tool_return", "tool_content_result", "tool_return_with_raw_content")
 
 
 async def call_counting_usage(operation: DurableOperation[Any, Any, Any], params: Any) -> Any:
@@ -45,6 +49,35 @@ def add_usage(ctx: RunContext[Any], stored: Any) -> Any:
         return stored
     ctx.usage.incr(JSON_CODEC.load(RunUsage, stored[_USAGE]))
     return stored["result"]
+
+
+def own_result(stored: Any) -> tuple[Any, ...]:
+    """What the tool returned, as JSON has it. Nothing if it raised `ModelRetry` or the like."""
+    outcome = stored["result"] if _USAGE in stored else stored
+    if outcome["kind"] not in _RETURNED:
+        return ()
+    result = outcome["result"]
+    is_wrapped = outcome["kind"] == "tool_return_with_raw_content" or (
+        outcome["kind"] == "tool_return"
+        and isinstance(result, dict)
+        and result.get("kind") == "tool-return"
+    )
+    return (result["return_value"] if is_wrapped else result,)
+
+
+def priced_by(price: Callable[[Any], Amount]) -> Callable[[Any], Amount]:
+    """A step's `cost`, given a function of the tool's own result."""
+    return lambda stored: next(map(price, own_result(stored)), 0)
+
+
+@contextmanager
+def in_own_threads() -> Iterator[None]:
+    threads = ToolThreads()
+    try:
+        with Agent.using_thread_executor(threads):
+            yield
+    finally:
+        threads.shutdown(wait=False)
 
 
 def watch_deps(runs: AgentRuns, ctx: RunContext[Any], is_tool: bool) -> Unchanging:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
@@ -13,10 +14,10 @@ from pydantic_ai.models import Model, StreamedResponse
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.wrapper import WrapperModel
 
+from rtq._api.context import Context
 from rtq._core import units
 from rtq._core.units import Amount
 from rtq.contrib import _pricing
-from rtq.contrib.pydantic_ai._runs import AgentRuns
 
 Price: TypeAlias = Callable[[ModelResponse], Amount]
 
@@ -32,12 +33,15 @@ class Meter(NamedTuple):
         billed = _billed(_with_estimates(response, prompt))
         return sum((Decimal(units.amount("cost", self.price(each))) for each in billed), Decimal())
 
-    async def count_tokens(self, runs: AgentRuns, response: ModelResponse) -> None:
-        # If the provider reports none, the task's estimate stands.
+    async def count_tokens(
+        self, context: Context, so_far: Counter[str], response: ModelResponse
+    ) -> None:
+        """`so_far` has what the attempt, or the step, has used of each resource."""
+        # If the provider reports none, the estimate stands.
         tokens = sum(each.usage.total_tokens for each in _billed(response))
         if self.resource and tokens:
-            runs.tokens[self.resource] += tokens
-            await runs.context.aused(self.resource, runs.tokens[self.resource])
+            so_far[self.resource] += tokens
+            await context.aused(self.resource, so_far[self.resource])
 
 
 class MeteredModel(WrapperModel):
