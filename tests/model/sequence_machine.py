@@ -38,7 +38,7 @@ class Task:
     id: str
     sequence: "Sequence"
     gate: str | None
-    """"delay" or "approval" keeps it from joining. With "expires", it ends unless it starts."""
+    """A delay or an approval keeps it from joining. With "expires", it ends unless it starts."""
     ended: str | None = None
     token: str | None = None
     is_revoked: bool = False
@@ -201,11 +201,26 @@ class SequenceMachine(RuleBasedStateMachine):
     @rule(n=number)
     def retry(self, n):
         if task := pick((t for t in self.tasks.values() if t.ended in ("failed", "cancelled")), n):
-            is_stale = task.has_steps and task.state_seen != task.sequence.state
-            assert bool(self.rig.run(actions.retry([task.id]))) == is_stale
-            if not is_stale:
-                task.ended, task.failures = None, 0
-                self.settle(task)
+            self.retry_task(task)
+
+    def retry_task(self, task):
+        is_stale = task.has_steps and task.state_seen != task.sequence.state
+        assert bool(self.rig.run(actions.retry([task.id]))) == is_stale
+        if not is_stale:
+            task.ended, task.failures = None, 0
+            self.settle(task)
+
+    @rule(n=number, retries=st.booleans())
+    def cancel_a_running_task(self, n, retries):
+        """Its attempt goes on, and then reports that it has completed with a state."""
+        self.claim()
+        if claim := self.claim_numbered(n, stale=False):
+            task = self.owner(claim)
+            self.rig.app.get(task.id).cancel()
+            self.finish(task)
+            if retries:
+                self.retry_task(task)
+            self.end(n, "saved")
 
     @rule(n=number)
     def approve(self, n):
