@@ -1,7 +1,7 @@
 """Run many tasks while workers, Redis and the network all fail, then audit: `make chaos`.
 
-Then do the same for deploys and failovers; see deploys.py. conversations.py is for sequences, and
-trips.py for steps with `once` and `undo`.
+Then do the same for deploys and failovers; see deploys.py. conversations.py is for sequences,
+trips.py for steps with `once` and `undo`, and edits.py for debounce and schedules.
 """
 
 import argparse
@@ -166,7 +166,7 @@ def run(folder, tasks, seed):
 
 
 if __name__ == "__main__":
-    from tests.chaos import conversations, spending, trips  # They import this module.
+    from tests.chaos import conversations, edits, spending, trips  # They import this module.
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", type=int, default=50_000)
@@ -175,7 +175,7 @@ if __name__ == "__main__":
     options, began = parser.parse_args(), time.monotonic()
     parts = [(run, options.tasks), (deploys.run, options.rounds)]
     parts += [(conversations.run, options.rounds), (trips.run, options.rounds)]
-    parts.append((spending.run, options.rounds))
+    parts += [(spending.run, options.rounds), (edits.run, options.rounds)]
     for part, size in parts:
         with tempfile.TemporaryDirectory() as scratch:
             for name, figure in part(Path(scratch), size, options.seed).items():

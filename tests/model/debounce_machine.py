@@ -112,8 +112,20 @@ class DebounceMachine(RuleBasedStateMachine):
 
     @invariant()
     def each_task_has_its_last_edit(self):
-        stored = {info.id: (info.args, bool(info.finished_at)) for info in self.rig.app.list()}
+        infos = {info.id: info for info in self.rig.app.list()}
+        stored = {id: (info.args, bool(info.finished_at)) for id, info in infos.items()}
         assert stored == {each.id: ([each.edit], each.has_ended) for each in self.bursts}
+        for burst in self.unfinished:
+            info, ahead = infos[burst.id], burst.ahead
+            waits = {wait.kind: wait for wait in info.waiting_on}
+            assert ("parent" in waits) == bool(ahead and not ahead.has_ended)
+            assert ("date" in waits) == (burst.due > self.now)
+            if "date" in waits:
+                waited = (waits["date"].until - info.enqueued_at).total_seconds()
+                assert (info.state, 0 <= waited - (burst.due - burst.began) < 30) == (
+                    "pending",
+                    True,
+                )
 
     @rule()
     def audit(self):
