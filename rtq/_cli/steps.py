@@ -13,6 +13,7 @@ from rtq._models.tasks import Step
 from rtq._operator.explaining.explain_undos import undo_note
 from rtq._operator.tasks.queries import StoredStep
 from rtq._operator.tasks.summaries import step_result, was_cancelled
+from rtq._wording.tries import with_tries
 from rtq._wording.words import one_line, relative, spending, value_text
 
 _FIRST, _LAST = 5, 25
@@ -24,10 +25,10 @@ def _outcome(step: Step, finished_at: datetime | None) -> object:
     if was_cancelled(step):
         return output.text("cancelled by the handler", "dim")
     if step.error:
-        return output.text(one_line(step.error, 80), "red")
+        return output.text(one_line(step.error, 80) + with_tries(step), "red")
     if not step.ended_at:
         return output.text("never ended" if finished_at else "open", "yellow")
-    return output.line(step_result(step), output.text(undo_note(step), "dim"))
+    return output.line(step_result(step), output.text(with_tries(step) + undo_note(step), "dim"))
 
 
 def _name(step: Step) -> object:

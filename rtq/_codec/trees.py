@@ -2,7 +2,7 @@
 
 What JSON lacks is an object with one key, which begins with "$":
 
-    {"$bytes": base64}            {"$float": "nan"}       {"$time": [*divmod(value.to_unix_nano(), 10**9)]}
+    {"$bytes": base64}            {"$float": "nan"}       {"$time": [seconds, nanoseconds]}
     {"$type": [code, tree]}       one of msgpack's extension types; see packing.py and scalars.py
     {"$pairs": [[key, tree]]}     a map whose keys repeat, are not text, or begin with "$"
 

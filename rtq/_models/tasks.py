@@ -263,6 +263,12 @@ class Step:
     """The name of the handler that undoes it."""
     undo_task: str | None = None
     """The id of its undo, once that has been enqueued."""
+    failures: int = 0
+    """How many of its tries have failed, if it has `max_failures`. While more are to come, it has
+    the last one's `error`, and no `ended_at`."""
+    max_failures: int | None = None
+    """Set from its first failure, as is `error_kind`, the name of the last failure's class."""
+    error_kind: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -92,7 +92,11 @@ def _ending_at_once(journal: Journal, verdict: Verdict, error: BaseException) ->
     report = journal.facts.classify(error)
     if report.outcome not in {"error", *outcomes}:  # The handler answered it, as with a `Defer`.
         return None
-    return report._replace(outcome="error", fields=f"{report.fields}\nfatal 1")
+    # The step's row is forgotten, so that a retry starts afresh. So the error tells of its tries.
+    most = max(verdict.escaping, key=lambda each: each.failures)
+    tries = f" (the step {most.entry.name!r} failed {most.failures} times)" * (most.failures > 1)
+    fields = report.named_fields | {"fatal": 1}
+    return failure_report("error", report.error + tries, report.traceback, **fields)
 
 
 def _end_early(journal: Journal, ending: Report) -> Flow[Report]:

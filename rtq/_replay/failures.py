@@ -28,6 +28,8 @@ class ReplayedFailure:
     """The data that `keep_with` attached to the original. It is stored, so a replay has it."""
     is_final: bool = False
     """The step may not be tried again, so the task fails at once if this escapes."""
+    failures: int = 0
+    """How many of the step's tries have failed, if it has `max_failures`."""
 
     def attach_to(self, error: E) -> E:
         vars(error)["_rtq_failure"], self.entry.error = self, error

@@ -282,7 +282,7 @@ class _Step:
         if isinstance(error, InDoubt):
             detail |= {"error": str(error), "types": [path_of(StepInDoubt)], "in_doubt": True}
         if end.is_final:
-            detail["is_final"] = True
+            detail |= {"is_final": True, "failures": end.terms.get("failures", 0)}
         # The step's stored failure now stands for any Fatal or Defer inside it.
         binding[:] = [each for each in binding if each not in within]
         return detail if (data := data_of(error)) is None else detail | {"data": data}
@@ -299,4 +299,5 @@ class _Step:
             self.journal.safe_points.binding.append(failed)
         failure = ReplayedFailure(self.entry, detail["outcome"], detail["fields"], self.original)
         failure.data, failure.is_final = detail.get("data"), "is_final" in detail
+        failure.failures = detail.get("failures", 0)
         return failure.attach_to(failed)

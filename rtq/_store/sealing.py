@@ -87,7 +87,7 @@ def step_for_report(row: StepRow, keys: Keys) -> StepRow:
     if "sealed" in fields:
         fields = fields | _opened_lines(fields["sealed"], keys)
     if values.is_unread(value):
-        if "failed" in fields:
+        if row.has_error:
             value = values.pack({"error": str(values.decode(value))})
         elif fields["kind"] == "ask":
             value = _HIDDEN_TEXT

@@ -49,6 +49,11 @@ class StepRow(NamedTuple):
     def has_ended(self) -> bool:
         return "ended_at" in self.fields
 
+    @property
+    def has_error(self) -> bool:
+        """Is its value an error? A step that will be tried again has its last one."""
+        return "failed" in self.fields or ("failures" in self.fields and not self.has_ended)
+
     def result(self) -> Any:
         """The decoded result. The step must have finished without failing."""
         match self.fields["kind"]:
@@ -61,7 +66,7 @@ class StepRow(NamedTuple):
         return value_or_bytes(self.value)
 
     def info(self) -> Step:
-        failed = "failed" in self.fields
+        failed = self.has_error
         return Step(
             name=self.name,
             kind=self.fields["kind"],
@@ -77,6 +82,9 @@ class StepRow(NamedTuple):
             in_doubt="in_doubt" in self.fields,
             undo=self.fields.get("undo"),
             undo_task=self.fields.get("undo_task"),
+            failures=int(self.fields.get("failures", 0)),
+            max_failures=int(self.fields.get("max_failures", 0)) or None,
+            error_kind=self.fields.get("error_kind"),
         )
 
 

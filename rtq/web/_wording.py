@@ -16,7 +16,7 @@ from rtq._operator.explaining import runs
 from rtq._operator.fleet import resources
 from rtq._operator.fleet.attention import AwaitedAnswer
 from rtq._operator.tasks import summaries, transcript, waits
-from rtq._wording import phrases, tones, words
+from rtq._wording import phrases, tones, tries, words
 from rtq.web._drawing import charts
 
 _UNITS = (("y", words.YEAR_SECONDS), ("d", 86_400), ("h", 3600), ("m", 60), ("s", 1))
@@ -117,7 +117,7 @@ _BY_THEIR_OWN_NAMES: list[Callable[..., Any]] = [
     *(tones.tone, tones.event_tone, charts.sparkline, charts.shares, transcript.plain),
     *(words.stamp, words.one_line, words.value_text, words.occupied, words.tally),
     *(summaries.detail, summaries.step_result, summaries.was_cancelled),
-    *(phrases.breaker_cause, resources.next_probe),
+    *(phrases.breaker_cause, resources.next_probe, tries.tries_note),
 ]
 FILTERS = {each.__name__: each for each in _BY_THEIR_OWN_NAMES} | {
     "duration": format_duration,

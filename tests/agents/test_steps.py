@@ -242,7 +242,7 @@ def test_a_replayed_call_is_not_traced_again(make_agent, replayed):
     assert (kinds.count("chat"), kinds.count("execute_tool")) == (3, 2)
 
 
-@pytest.mark.parametrize("options", [{"cost": 1}, {"tokens": "two words"}, {"stream": "yes"}])
+@pytest.mark.parametrize("options", [{"cost": "free"}, {"tokens": "two words"}, {"stream": "yes"}])
 def test_bad_options_are_refused(options):
     with pytest.raises(rtq.InvalidInput, match=next(iter(options))):
         Durable(**options)

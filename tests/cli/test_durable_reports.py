@@ -179,3 +179,32 @@ def test_rich_values_read_well(app, play, cli, ada):
     for said in (*printed, ada.open("/task", id="a").text):
         assert all(word in said for word in ('"1.50"', '"2027-01-04"', "00:30:00+01:00", "*" * 10))
         assert not any(word in said for word in ("hunter2", "Decimal", "datetime.", "UUID("))
+
+
+def test_a_steps_tries_are_shown(app, play, cli, ada):
+    tries = []
+
+    def fetch(api_token):
+        tries.append(api_token)
+        if len(tries) < 3:
+            raise ValueError(f"refused {api_token}")
+
+    @app.task
+    def agent(api_token):
+        rtq.current().step("fetch", fetch, api_token, max_failures=5, backoff="1m", cost=1)
+
+    def reports():
+        said = [cli(command, task.id).stdout for command in ("show", "why")]
+        return [*said, ada.open("/task", id=task.id).text]
+
+    task = agent.enqueue("hunter2-hunter2")
+    play.drain()
+    for said in reports():
+        assert "ValueError: refused ***" in said
+        assert "1 of 5 tries failed" in said
+        assert "hunter2" not in said
+    assert "step fetch: backoff" in cli("list").stdout
+    play.drain(skip_waits=True)
+    assert "try 3 succeeded, after ValueError" in reports()[0]
+    (step,) = task.steps()
+    assert (step.failures, step.error, step.cost, task.info().spent) == (2, None, 3, 3)

@@ -53,7 +53,7 @@ def test_the_last_error_fails_the_task_at_once_and_a_retry_counts_anew(app, sand
     sandbox.drain(skip_waits=True)
     info = task.info()
     assert (info.state, info.failures, tool["x"]) == ("failed", 1, 3)
-    assert "boom 3" in info.error
+    assert info.error == "ValueError: boom 3 (the step 'tool' failed 3 times)"
     task.retry()
     sandbox.drain()
     assert (task.result(), tool["x"]) == ("x", 6)

@@ -18,6 +18,7 @@ from rtq._operator.explaining.explain_undos import undo_note
 from rtq._operator.tasks import excerpts, queries
 from rtq._operator.tasks.summaries import step_result
 from rtq._operator.tasks.transcript import MaskingFollower, Transcript, entry_text, plain
+from rtq._wording.tries import with_tries
 from rtq._wording.words import one_line
 
 _STEPS_PER_PAGE = 80
@@ -114,7 +115,9 @@ def _last_page_of(entries: list[StreamEntry]) -> list[StreamEntry]:
 def _step_line(step: Step) -> str:
     cost = f", cost {step.cost:.15g}" if step.cost else ""
     outcome = one_line(step.error, 80) or (step_result(step) if step.ended_at else "not ended")
-    outcome = f"in doubt: {IN_DOUBT}" if step.in_doubt else outcome + undo_note(step)
+    outcome = (
+        f"in doubt: {IN_DOUBT}" if step.in_doubt else outcome + with_tries(step) + undo_note(step)
+    )
     return f"{step.number}. {step.kind} {one_line(step.name, 60)}{cost}: {outcome}\n"
 
 

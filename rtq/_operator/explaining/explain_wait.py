@@ -11,12 +11,14 @@ from rtq._models.tasks import TaskInfo, Wait
 from rtq._operator.advice import Advice, NextStep, step
 from rtq._operator.explaining import deadlock, explain_budget
 from rtq._operator.fleet import resources
-from rtq._operator.tasks import waits
+from rtq._operator.tasks import excerpts, waits
 from rtq._wording import phrases
+from rtq._wording.tries import with_tries
 from rtq._wording.words import one_line, relative
 
 _MAX_QUESTION = 2000
 _HOLDERS_NAMED = 3
+_STEPS_SEARCHED = 50
 _USE_SPAWN = "Start such tasks with ctx.spawn, whose result() holds nothing while it waits."
 
 
@@ -29,6 +31,8 @@ def explain_wait(info: TaskInfo, wait: Wait, now: datetime) -> Op[Advice]:
     if (name := waits.step_in_line(wait)) is not None:
         cause = yield from explain_wait(info, replace(wait, text=None), now)
         return cause._replace(words=f"Its step {name!r} waits to start. {cause.words}")
+    if wait.kind == "backoff" and wait.text:
+        return (yield from _backoff_of_step(info, wait.text, when))
     if wait.kind == "breaker":
         return (yield from _breaker(wait.subject or "", now))
     if wait.kind == "budget":
@@ -38,6 +42,14 @@ def explain_wait(info: TaskInfo, wait: Wait, now: datetime) -> Op[Advice]:
     if wait.kind == "slot":
         return (yield from _slot(info))
     return _of_the_task(info, wait, when, now) or _of_the_fleet(info, wait, when)
+
+
+def _backoff_of_step(info: TaskInfo, name: str, when: str) -> Op[Advice]:
+    latest = (yield from excerpts.steps(info.id, _STEPS_SEARCHED)).numbered.values()
+    failing = (each for each in latest if each.name == name and each.error and not each.ended_at)
+    said = next((f" with {one_line(each.error)}{with_tries(each)}" for each in failing), "")
+    words = f"Its step {name!r} failed{said}. After the step's backoff, it is tried again {when}."
+    return Advice(words, step("show", id=info.id))
 
 
 def _breaker(name: str, now: datetime) -> Op[Advice]:

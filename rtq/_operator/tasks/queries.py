@@ -87,7 +87,7 @@ class StoredStep(NamedTuple):
 def stored_steps(id: str, rows: Sequence[StepRow]) -> Op[list[StoredStep]]:
     masker = Masker()
     # An error or a question may quote an argument.
-    if any("failed" in row.fields or row.fields["kind"] == "ask" for row in rows):
+    if any(row.has_error or row.fields["kind"] == "ask" for row in rows):
         for info in (yield from stored.infos([id])):
             masker = yield from masker_of(info)
     return [StoredStep(row, masker) for row in rows]

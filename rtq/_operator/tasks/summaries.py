@@ -43,7 +43,8 @@ def _waiting(info: TaskInfo, now: datetime) -> str:
         return f"blocked in result() of {subject}"
     if when and wait.kind in ("question", "signal", "task"):
         when = f"(times out {when})"
-    at_step = (name := waits.step_in_line(wait)) and f"step {one_line(name, 40)}:"
+    name = wait.text if wait.kind == "backoff" else waits.step_in_line(wait)
+    at_step = name and f"step {one_line(name, 40)}:"
     return " ".join(filter(None, (at_step, wait.kind.replace("_", " "), subject, when)))
 
 
