@@ -1,5 +1,6 @@
 """The harms of run.py, done to agents with budgets. The audit compares Redis with their ledger."""
 
+import time
 from collections import Counter
 from decimal import Decimal
 
@@ -15,7 +16,7 @@ BUDGETS, TEAMS_PER_TENANT, TEAMS_PER_HARM = ["0.5", "1.05", "1.8", "1.8"], 20, 6
 
 class Spending(Chaos):
     def worker(self):
-        flags = ["--concurrency", 40, "--heartbeat-ttl", TTL, "--grace", 0.1]
+        flags = ["--concurrency", 6, "--heartbeat-ttl", TTL, "--grace", 0.1]
         return self.fleet.worker(*flags, app="tests.chaos.spending_app:app", wait=False)
 
     def add_teams(self):
@@ -40,6 +41,7 @@ class Spending(Chaos):
         for _ in range(rounds):
             for kind in self.random.sample(HARMS, len(HARMS)):
                 self.add_teams()
+                time.sleep(0.5)  # So that the harm meets steps in flight.
                 self.harm(kind)
         until(self.is_at_the_caps, 300, 0.5)
         at_the_caps = Counter(payment["tenant"] for payment in self.payments())

@@ -15,7 +15,7 @@ app.resource("tenant:*", budget=f"{CAP}/30d")
 async def pay(number):
     ctx = rtq.current()
     note("paid", ctx, run=ctx.run_id, tenant=ctx.tenant)
-    await asyncio.sleep(0.2)
+    await asyncio.sleep(0.8)
     if number == 4:
         raise ValueError("the reply cannot be parsed")
 
