@@ -39,7 +39,7 @@ _ERRORS = {
     "cancelled": "the task was cancelled",
     "interrupted": "Redis lost some of its follow-ups, so it runs again",
     "writes_lost": "Redis lost some of its writes, as in a failover, so it runs again",
-    "budget_exceeded": "a spend passed the budget",
+    "budget_exceeded": "a budget has no room left",
     "followups_exhausted": "its follow-ups and subtasks would pass max_followups, or 100 deep",
     "steps_exhausted": "its steps would pass max_steps, or 256 MiB; split the work into subtasks",
 }

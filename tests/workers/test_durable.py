@@ -45,7 +45,7 @@ def test_a_whole_run_survives_a_killed_worker(servers, fleets, name, kind):
 
     assert task.result() == [["a", "b"], [0, 1, 2], "yes"]
     assert thoughts(fleet) == ["0", "1", "2", "a", "b", "b"]  # The kill cut one short.
-    assert (run.result().state, run.result().spent) == ("completed", 5)
+    assert (run.result().state, run.result().spent) == ("completed", 6)
     assert (task.info().failures, task.info().deferrals) == (1, 0)
     entries = followed.result()
     assert [e.attempt for e in entries if e.kind == "attempt"] == [

@@ -67,7 +67,7 @@ _THREE = [("a", None), ("b", "go"), ("c", None)]
 
 @app.task
 async def branches():
-    """The step `fast` costs 10, and ends while three others are in flight."""
+    """The step `fast` turns out to cost 10, and ends while three others are in flight."""
     ctx = rtq.current()
 
     async def branch(name, flag, cost):
@@ -75,7 +75,7 @@ async def branches():
         await ctx.astep(f"after-{name}", apay, f"after-{name}", cost=1)
 
     slow = [branch(f"slow{n}", "go", 1) for n in range(3)]
-    await asyncio.gather(*slow, branch("fast", "fast", 10))
+    await asyncio.gather(*slow, branch("fast", "fast", lambda _: 10))
 
 
 @app.task
