@@ -89,7 +89,8 @@ end
 
 -- The name of the hold that this report's failure could open. Nil if there can be none.
 local function hold_at_stake(lane, report)
-  local name = report.hold_after and not report.fatal and build_holds.name(report, lane.handler)
+  local counts = report.hold_after and (report.step_gave_up or not report.fatal)
+  local name = counts and build_holds.name(report, lane.handler)
   return name and not sorted_sets.score("proven", name) and name or nil
 end
 

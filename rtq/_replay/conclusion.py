@@ -95,7 +95,9 @@ def _ending_at_once(journal: Journal, verdict: Verdict, error: BaseException) ->
     # The step's row is forgotten, so that a retry starts afresh. So the error tells of its tries.
     most = max(verdict.escaping, key=lambda each: each.failures)
     tries = f" (the step {most.entry.name!r} failed {most.failures} times)" * (most.failures > 1)
-    fields = report.named_fields | {"fatal": 1}
+    # An ordinary error still counts towards the hold of a build, although it ends the task.
+    is_ordinary = report.outcome != "outage" and "fatal" not in report.named_fields
+    fields = report.named_fields | {"fatal": 1, "step_gave_up": 1 if is_ordinary else None}
     return failure_report("error", report.error + tries, report.traceback, **fields)
 
 

@@ -125,6 +125,19 @@ def test_the_sandbox_holds_a_build_as_workers_do(app, sandbox, hold_after, attem
     assert sandbox.now - began < timedelta(seconds=29)
 
 
+@pytest.mark.parametrize("options", [{"once": True}, {"max_failures": 2, "backoff": "5s"}])
+def test_a_step_that_gives_up_counts_and_its_backoff_is_no_success(app, sandbox, options):
+    @app.task(hold_after=3)
+    def mail():
+        rtq.current().step("send", lambda: {}["sender"], **options)
+
+    app.enqueue_many([mail.prepare() for _ in range(6)])
+    sandbox.drain()
+    sandbox.advance("10s")
+    sandbox.drain()
+    assert (app.counts()["failed"], app.counts()["ready"]) == (3, 3)
+
+
 @pytest.mark.parametrize("value", [0, 1001, True, "20", 2.5])
 def test_hold_after_is_checked(app, value):
     with pytest.raises(rtq.InvalidInput, match="hold_after"):
