@@ -1,0 +1,124 @@
+"""Which blobs are deleted, and when."""
+
+import pytest
+
+import rtq
+from rtq._codec.vault import Vault
+from rtq._connections.ops import RawCommand
+from rtq._store import blob_sweep, clock, stored
+from tests.support.waiting import until
+from tests.values.stores import noise
+from tests.values.test_encryption import client, worker
+
+DAY_MS = 86_400_000
+
+
+@pytest.fixture
+def app(server, store):
+    return rtq.App(server.url, blobs=store.url)
+
+
+def enqueue(app, **options):
+    return app.handler("job").using(queue="q", **options).enqueue(noise(40_000))
+
+
+def sweep_daily(app, days):
+    """Returns how many blobs each day's sweep deleted."""
+    link, deleted = app._client.link, []
+    for _ in range(days):
+        deleted.append(link.run(blob_sweep.sweep_if_due()))
+        assert link.run(blob_sweep.sweep_if_due()) == 0
+        link.run(clock.advance(link.prefix, DAY_MS))
+    return deleted
+
+
+def test_a_blob_goes_seven_days_after_its_last_reference(app, server, store):
+    kept, dropped = enqueue(app), enqueue(app)
+    enqueue(app, id=kept.id)  # Its blob never gets a reference, as after a crash.
+    assert sweep_daily(app, 9) == [0] * 7 + [1, 0]
+    key = f"rtq:{{default}}:payload:{dropped.id}"
+    backup = server.client.getdel(key)
+    assert sweep_daily(app, 7) == [0] * 7
+    server.client.set(key, backup)
+    assert sweep_daily(app, 2) == [0, 0]
+    assert dropped.info().args == [noise(40_000)]
+    server.client.delete(key)
+    assert sweep_daily(app, 8) == [0] * 7 + [1]
+    assert len(store.contents()) == 1
+    assert kept.info().args == [noise(40_000)]
+    assert not server.client.exists("rtq:{default}:unused_blobs")
+
+
+def test_a_sweep_touches_nothing_that_is_not_its_own(app, server, store):
+    enqueue(rtq.App(server.url, namespace="other", blobs=store.url))
+    others = set(store.contents())
+    enqueue(app)
+    (own,) = set(store.contents()) - others
+    for name in ("notes.txt", f"{own}.bak", f"{own[:32]}x{own[32:]}"):
+        store.write(name, b"someone else's")
+    before = store.contents()
+    server.client.flushall()
+    assert sweep_daily(app, 9) == [0] * 9
+    server.client.hset("rtq:{default}:meta", "blob_folder", own[:32])
+    assert sum(sweep_daily(app, 9)) == 1
+    assert before.keys() - store.contents().keys() == {own}
+
+
+def test_a_reference_is_found_in_any_key(rig, folder):
+    rig.link.vault = Vault.of(folder.url)
+    found = rig.run(stored.store([noise(40_000)] * 8))
+    many = [f"item {number}" for number in range(100)]
+    commands = [
+        ("SET", b"before" + found[0] + found[1]),
+        ("HSET", *many, "field", found[2]),
+        ("RPUSH", found[3], *many, found[4]),
+        ("SADD", *many, found[5]),
+        ("ZADD", *(part for each in [*many, found[6]] for part in (1, each))),
+    ]
+
+    def send(*command):
+        yield RawCommand(command)
+
+    for name, *args in commands:
+        rig.run(send(name, f"{rig.link.prefix}new:{name}", *args))
+    assert sum(sweep_daily(rig.app, 9)) == 1
+    assert all(map(rig.link.vault.load, found[:7]))
+    for key in ("blob_sweeps", *(f"new:{name}" for name, *_ in commands)):
+        rig.run(send("DEL", rig.link.prefix + key))
+
+
+def test_erase_deletes_a_tenants_blobs_at_once(app, server, store):
+    other, task = enqueue(app, tenant="other"), enqueue(app, tenant="acme")
+    enqueue(app, tenant="acme", id=task.id)
+    task.send("go", noise(40_000))
+    call = app.handler("job").using(queue="q", tenant="acme").prepare(noise(40_000))
+    app.schedules.put("daily", call, every="1d")
+    assert len(store.contents()) == 5
+    with pytest.raises(rtq.Misconfigured, match="blobs are not erased"):
+        rtq.App(server.url).erase(tenant="acme")
+    app.erase(tenant="acme")
+    assert len(store.contents()) == 1
+    assert other.info().args == [noise(40_000)]
+
+
+@pytest.mark.slow
+def test_all_that_a_tenants_run_stores_is_the_tenants(fleet, folder):
+    worker(fleet, blobs=folder.url)
+    app = client(fleet, blobs=folder.url)
+    task = app.handler("everything").using(tenant="acme", sequence="chat").enqueue("", 40_000)
+    task.send("go")
+    until(lambda: any(each.kind == "question" for each in task.info().waiting_on))
+    task.approve()
+    task.result(30), app.get(f"{task.id}-next").result(30)
+    assert len(folder.contents()) >= 9
+    app.erase(tenant="acme")
+    assert folder.contents() == {}
+
+
+@pytest.mark.slow
+def test_workers_sweep(fleet, folder):
+    app = client(fleet, blobs=folder.url)
+    app._client.link.run(stored.store([noise(40_000)]))
+    assert sweep_daily(app, 7) == [0] * 7
+    worker(fleet, blobs=folder.url).says("deleted 1 blob")
+    assert folder.contents() == {}
