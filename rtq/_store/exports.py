@@ -17,7 +17,7 @@ from rtq._codec import trees, values
 from rtq._connections.ops import Argument, Op, Script, pairs, text
 from rtq._core import units
 from rtq._models.tasks import FINISHED, State
-from rtq._store import rows, signals, stored, tasks
+from rtq._store import rows, sealing, signals, stored, tasks
 from rtq._store.step_rows import StepPage, StepRow
 
 FORMAT = 1
@@ -47,6 +47,9 @@ def read(id: str) -> Op[Exported | None]:
     if not (row := pairs(reply)):
         return None
     record = {name: text(value) for name, value in pairs(row["record"]).items() if name in _FIELDS}
+    if "progress" in record:
+        (progress,) = yield from stored.load([pairs(row["record"])["progress"]])
+        record["progress"] = text(progress)
     if record["state"] == State.COMPLETED:
         record.pop("sequence", None)
     if "sequence" in record:
@@ -74,7 +77,7 @@ def read(id: str) -> Op[Exported | None]:
 
 
 def _step(key: str, row: StepRow) -> Op[dict[str, Any]]:
-    fields = dict(row.fields)
+    fields = dict(sealing.step_for_replay(row, (yield from stored.keys())).fields)
     is_note = fields["kind"] == "ask" and "failed" not in fields
     step = {"key": key, "fields": fields} | (yield from _part(row.value, is_text=is_note))
     if about := fields.pop("about", None):

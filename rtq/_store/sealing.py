@@ -77,8 +77,9 @@ def step_for_replay(row: StepRow, keys: Keys) -> StepRow:
     """Raises if the row cannot be decrypted."""
     for name in _SEALED_LINES:
         if name in row.fields:
-            private = keys.decrypt(base64.b64decode(row.fields[name]))
-            row = row._replace(fields=row.fields | split_row(private)[0])
+            fields = dict(row.fields)
+            private = keys.decrypt(base64.b64decode(fields.pop(name)))
+            row = row._replace(fields=fields | split_row(private)[0])
     return row._replace(value=keys.decrypt(row.value)) if row.value.startswith(ENCRYPTED) else row
 
 

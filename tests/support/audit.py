@@ -15,7 +15,7 @@ UNDER_WAY = {"subtasks_from", "cancels_subtasks", "forget_from", "recheck_from"}
 # What a namespace keeps when it has no tasks. None of these grows with the number of tasks.
 LASTING = {
     "paused_handlers",
-    *("labels:handler", "proven"),
+    *("labels:handler", "proven", "blob_sweeps"),
     *("meta", "metrics", "events", "labels:queue", "labels:resource", "paused", "unserved"),
     *("handlers", "resources", "resource_patterns", "schedules", "schedule_calls"),
     *("schedule_looks", "schedule_queues"),

@@ -6,7 +6,6 @@ import zlib
 
 import psutil
 import pytest
-from starlette.testclient import TestClient
 
 import rtq
 from rtq import web
@@ -18,6 +17,7 @@ from rtq._store.fleet import breakers
 from tests.support.waiting import finished, outcomes, until
 from tests.values.app import planted
 from tests.values.stores import new_key
+from tests.web.visitor import Visitor
 
 APP = "tests.values.app:app"
 OLD, NEW = new_key(), new_key()
@@ -191,6 +191,9 @@ def test_a_reader_without_the_key_sees_encrypted(fleet, cli, monkeypatch):
     for command in commands:
         printed = cli(*command).output
         assert ("encrypted" in printed, "planted" in printed) == (False, True), command
+    assert "planted-question" in cli("export", task.id).stdout
+    check = fleet.start("check", APP, env={"APP_KEYS": NEW, "RTQ_ENCRYPTION_KEYS": ""})
+    assert check.wait(60) == 0, check.log
     findings = cli("doctor", "--json", status=None).stdout
     assert (Keys([NEW]).ids[0] in findings, NEW in findings) == (True, False)
 
@@ -200,8 +203,11 @@ def test_the_console_shows_what_its_app_can_read(server, folder):
     for size in (0, 40_000):
         task = app.handler("job").using(queue="q").enqueue(planted("argument", size))
         for keys in ([NEW], []):
-            console = web.create(rtq.App(server.url, blobs=folder.url, encryption_keys=keys))
-            page = TestClient(console).get("/task", params={"id": task.id}).text
+            console = web.create(
+                rtq.App(server.url, blobs=folder.url, encryption_keys=keys),
+                authenticate=lambda _: "ada",
+            )
+            page = Visitor(console).open("/task", id=task.id).text
             assert ("planted-argument" in page, "encrypted" in page) == (bool(keys), not keys)
 
 

@@ -83,7 +83,7 @@ def test_a_reference_is_found_in_any_key(rig, folder):
         rig.run(send(name, f"{rig.link.prefix}new:{name}", *args))
     assert sum(sweep_daily(rig.app, 9)) == 1
     assert all(map(rig.link.vault.load, found[:7]))
-    for key in ("blob_sweeps", *(f"new:{name}" for name, *_ in commands)):
+    for key in (f"new:{name}" for name, *_ in commands):
         rig.run(send("DEL", rig.link.prefix + key))
 
 

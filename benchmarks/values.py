@@ -1,0 +1,135 @@
+"""What large values cost in Redis's memory and in a runner's. Blobs go to a folder.
+
+python -m benchmarks.values [--steps 300] [--megabytes 200] [--encrypt]
+"""
+
+import argparse
+import base64
+import os
+import re
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import redis
+
+import rtq
+from benchmarks.server import redis_server
+
+STEP_BYTES = 200_000
+MAX_SHARE_IN_REDIS, MAX_COPIES = 0.01, 3
+MEMORY_CAP = 512 * 2**20
+PATIENCE_SECONDS = 600
+
+app = rtq.App()
+
+
+def peak_bytes() -> int:
+    """The most that this process has held. Unlike getrusage, it leaves out what its parent did."""
+    found = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+    return 1024 * int(found[1] if found else 0)
+
+
+def make(size: int, kind: str) -> bytes | str:
+    return os.urandom(size) if kind == "bytes" else "x" * size
+
+
+@app.task(name="agent")
+def agent(steps: int) -> None:
+    for number in range(steps):
+        rtq.current().step("tool", os.urandom, STEP_BYTES, key=number)
+
+
+@app.task(name="argument")
+def argument(value: bytes | str) -> bytes | str:
+    """Takes a large value, and returns it."""
+    return value
+
+
+@app.task(name="step")
+def step(size: int, kind: str) -> bytes | str:
+    """Stores a large value, replays it, and returns it."""
+    value = rtq.current().step("make", make, size, kind)
+    rtq.current().sleep("10ms")
+    return value
+
+
+@app.task(name="peak")
+def peak() -> int:
+    return peak_bytes()
+
+
+@contextmanager
+def worker(url: str) -> Iterator[rtq.App]:
+    """It has one runner, so `peak` measures the process that ran the tasks before it."""
+    command = [sys.executable, "-m", "rtq", "worker", "benchmarks.values:app", "--url", url]
+    with subprocess.Popen([*command, "--concurrency", "1", "--log-level", "error"]) as process:
+        try:
+            yield rtq.App(url)
+        finally:
+            process.terminate()
+
+
+def run(client: rtq.App, name: str, *args: object) -> object:
+    return client.handler(name).using(queue="default").enqueue(*args).result(PATIENCE_SECONDS)
+
+
+def share_in_redis(url: str, steps: int) -> float:
+    server = redis.Redis.from_url(url)
+    with worker(url) as client:
+        run(client, "agent", steps)
+    used = sum(server.memory_usage(key, samples=0) or 0 for key in server.scan_iter())
+    return used / (steps * STEP_BYTES)
+
+
+def copies_in_runner(url: str, size: int, name: str, kind: str) -> float:
+    """The runner's whole peak, which includes Python and the libraries."""
+    with worker(url) as client:
+        run(client, name, *([make(size, kind)] if name == "argument" else [size, kind]))
+        return int(str(run(client, "peak"))) / size
+
+
+def refuse() -> None:
+    """Runs in a process of its own."""
+    resource.setrlimit(resource.RLIMIT_AS, (MEMORY_CAP, MEMORY_CAP))
+    for value in (bytes(257 * 2**20), [bytes(2**20)] * 100_000):
+        began = time.process_time()
+        try:
+            argument.prepare(value)  # type: ignore[arg-type]
+        except rtq.InvalidInput as error:
+            spent_ms = 1000 * (time.process_time() - began)
+            print(f"{type(value).__name__} past the limit: {spent_ms:.1f} ms of CPU; {error}")
+        else:
+            sys.exit("a value past the limit was accepted")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", type=int, default=300)
+    parser.add_argument("--megabytes", type=int, default=200)
+    parser.add_argument("--encrypt", action="store_true")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder, redis_server(Path(folder)) as url:
+        os.environ["RTQ_BLOBS"] = Path(folder, "blobs").as_uri()
+        key = base64.b64encode(os.urandom(32)).decode()
+        os.environ["RTQ_ENCRYPTION_KEYS"] = key if options.encrypt else ""
+        share = share_in_redis(url, options.steps)
+        print(f"{options.steps} steps of 200 KB: Redis holds {share:.2%} of their size")
+        copies = []
+        for name, kind in (("argument", "bytes"), ("step", "bytes"), ("step", "text")):
+            copies.append(copies_in_runner(url, options.megabytes * 10**6, name, kind))
+            print(f"{options.megabytes} MB of {kind}, as {name} and result: {copies[-1]:.2f} times")
+        refusing = "from benchmarks.values import refuse; refuse()"
+        subprocess.run([sys.executable, "-c", refusing], check=True)
+    # With a small value, the interpreter is most of a runner's memory.
+    is_too_big = options.megabytes >= 200 and max(copies) > MAX_COPIES
+    sys.exit(int(share > MAX_SHARE_IN_REDIS or is_too_big))
+
+
+if __name__ == "__main__":
+    main()
