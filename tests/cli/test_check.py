@@ -9,6 +9,7 @@ import pytest
 import rtq.testing
 from rtq._connections import address
 from rtq._connections.link import Link
+from tests.test_docs import blocks
 
 pytestmark = pytest.mark.slow
 
@@ -106,14 +107,14 @@ def causes(found):
 
 
 def test_a_safe_change_passes_for_a_user_who_may_only_read(check, server):
-    rights = "on >secret %R~rtq:* +@read +@connection +time +fcall_ro +evalsha_ro +eval_ro"
-    server.client.execute_command("ACL", "SETUSER", "ci", *rights.split())
+    (acl,) = (each for each in blocks("docs/production.md", "text") if "SETUSER ci" in each)
+    server.client.execute_command(*acl.split())
     guarded = 'if ctx.changed("audit"): ctx.step("audit", effect, "audit")'
     found = check(
         "--json",
         edits={"# order": guarded, "import rtq": "import rtq; print('imported')"},
         status=0,
-        url=server.url.replace("://", "://ci:secret@"),
+        url=server.url.replace("://", "://ci:password@"),
     )
     assert (found["checked"], found["in_part"], found["problems"]) == (11, 0, [])
 

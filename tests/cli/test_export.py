@@ -1,10 +1,13 @@
 """A run goes from a server, through `rtq export`, into a sandbox."""
 
+import base64
 import json
 import math
+import sys
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from types import SimpleNamespace
 from uuid import UUID
 
 import pytest
@@ -14,6 +17,7 @@ import rtq.testing
 from rtq._codec import trees, values
 from rtq._store import exports
 from tests.support import audit
+from tests.test_docs import blocks
 
 SECRET = "hunter2-hunter2"
 
@@ -180,6 +184,60 @@ def test_a_file_loads_as_people_save_it_or_is_refused_whole(app, exported, monke
         with pytest.raises(rtq.InvalidInput, match="larger than"):
             sandbox.load(path)
         assert not any(app.counts().values())
+
+
+@pytest.mark.slow
+def test_a_laptop_needs_no_key_and_no_blob_store(cli, server, tmp_path, monkeypatch):
+    def define(app):
+        @app.task
+        def read(text):
+            ctx = rtq.current()
+            ctx.progress("reading")
+            page = ctx.step("fetch", lambda: text * 2)
+            return len(page) if ctx.ask("Go on?", about="page") else None
+
+        return read
+
+    with monkeypatch.context() as patch:
+        patch.setenv("RTQ_ENCRYPTION_KEYS", base64.b64encode(bytes(32)).decode())
+        patch.setenv("RTQ_BLOBS", (tmp_path / "blobs").as_uri())
+        read = define(app := rtq.App())
+        play = rtq.testing.Sandbox(app)
+        play._link = app._client.link
+        with play:
+            id = read.enqueue("x" * 50_000).id
+            play.drain()
+        play._link.close()
+        cli("export", id, "-o", tmp_path / "run.json")
+    assert any((tmp_path / "blobs").iterdir())
+    assert "$RTQ_" in cli("export", id, status=2).stderr
+    define(app := rtq.App())
+    with rtq.testing.Sandbox(app) as sandbox:
+        task = sandbox.load(tmp_path / "run.json")
+        assert task.info().progress == "reading"
+        sandbox.drain()
+        assert task.info().waiting_on[0].text == "Go on?"
+        task.approve()
+        sandbox.drain()
+        assert task.result() == 100_000
+
+
+@pytest.mark.slow
+def test_the_guides_script_runs_on_an_export_by_a_user_who_may_only_read(
+    app, cli, play, server, shop, tmp_path, monkeypatch, capsys
+):
+    id = shop().id
+    play.drain()
+    (acl,) = (each for each in blocks("docs/production.md", "text") if "SETUSER ci" in each)
+    server.client.execute_command(*acl.split())
+    monkeypatch.setenv("RTQ_URL", server.url.replace("://", "://ci:password@"))
+    assert "refused" in cli("show", id).stdout
+    cli("export", id, "-o", tmp_path / "run.json")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(sys.modules, "tasks", SimpleNamespace(app=app))
+    shop.is_fixed = True
+    exec(blocks("docs/guides/debug-a-run.md", "python debug.py")[0], {})
+    assert capsys.readouterr().out == "ValueError: refused ***\ncompleted\n"
 
 
 def test_an_unknown_id_is_an_error(cli):

@@ -21,6 +21,7 @@ from rtq._api.execution import Execution
 from rtq._api.job import Job
 from rtq._attempts.reports import Report
 from rtq._attempts.writes import StoreResult
+from rtq._calls.step_options import StepOptions
 from rtq._cli import main
 from rtq._connections import address
 from rtq._mcp.tools import TOOLS
@@ -40,7 +41,9 @@ def parameters(name, function):
     """A line each, so that a new keyword adds a line and changes none."""
     yield name + (" (async)" if inspect.iscoroutinefunction(function) else "")
     for position, p in enumerate(inspect.signature(function).parameters.values()):
-        if p.name != "self":
+        if "StepOptions" in str(p.annotation) and p.kind is p.VAR_KEYWORD:
+            yield from (f"{name}({each}) keyword = None" for each in StepOptions.__annotations__)
+        elif p.name != "self":
             where = "keyword" if p.kind is p.KEYWORD_ONLY else f"{p.kind.name.lower()} {position}"
             yield f"{name}({p.name}) {where}" + (
                 "" if p.default is p.empty else f" = {p.default!r}"
