@@ -41,8 +41,8 @@ def test_python_examples_run(page, rtq_sandbox, monkeypatch):
     """A sandbox plays the worker: it drains after each block, and before each result."""
     sandboxes, make_app, result = [], rtq.App, rtq.Task.result
 
-    def sandboxed_app():
-        sandboxes.append(rtq_sandbox(app := make_app()))
+    def sandboxed_app(**options):
+        sandboxes.append(rtq_sandbox(app := make_app(**options)))
         return app
 
     def drain():

@@ -1,6 +1,7 @@
 """Large values, with and without a blob store."""
 
 import asyncio
+import base64
 import json
 import threading
 
@@ -17,19 +18,19 @@ from tests.values.test_encryption import APP, client, waits_for, worker
 MIB = 2**20
 
 
-@pytest.mark.parametrize("size", [900_000, pytest.param(16 * MIB, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("size", [900_000, pytest.param(12 * MIB, marks=pytest.mark.slow)])
 def test_a_tool_may_return_an_image_with_no_store(app, sandbox, size):
+    encoded = base64.b64encode(noise(size)).decode()
+
     @app.task
     def job():
-        image = rtq.current().step("draw", lambda: noise(size).hex()[:size])
+        image = rtq.current().step("draw", lambda: encoded)
         rtq.current().sleep("1h")
         return image
 
     task = job.enqueue()
     sandbox.drain(skip_waits=True)
-    assert (
-        task.result(0) == task.info().result == task.steps()[0].result == noise(size).hex()[:size]
-    )
+    assert task.result(0) == task.info().result == task.steps()[0].result == encoded
 
 
 @pytest.mark.slow

@@ -3,6 +3,7 @@
 import base64
 import re
 import zlib
+from string import Template
 
 import psutil
 import pytest
@@ -14,6 +15,7 @@ from rtq._connections.ops import RawCommand
 from rtq._operator.tasks.failures import Tally
 from rtq._store import tasks
 from rtq._store.fleet import breakers
+from tests.support.processes import ROOT
 from tests.support.waiting import finished, outcomes, until
 from tests.values.app import planted
 from tests.values.stores import new_key
@@ -119,8 +121,11 @@ def test_no_text_of_any_kind_is_ever_stored_in_the_clear(servers, fleets, folder
 
 
 @pytest.mark.slow
-def test_turning_it_on_and_rotating_a_key_hold_no_run_and_repeat_nothing(fleet, folder):
-    stages = [(), ("none", OLD), (OLD,), (OLD, NEW), (NEW, OLD)]
+def test_the_guide_to_encryption_holds_no_run_and_repeats_nothing(fleet, folder):
+    guide = (ROOT / "docs/guides/encryption.md").read_text()
+    settings = re.findall("^RTQ_ENCRYPTION_KEYS=(.*)", guide, re.M)
+    stages = [[], *(Template(it).substitute(OLD=OLD, NEW=NEW).split(",") for it in settings)]
+    assert stages[-1] == [NEW, OLD]
     app, runs, running = client(fleet, NEW, OLD, blobs=folder.url), [], []
     for keys in stages:
         running.append(worker(fleet, *keys, blobs=folder.url))
