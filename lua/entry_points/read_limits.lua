@@ -1,6 +1,6 @@
 -- Read resources' limits, and how much of each is in use.
 --
--- Arguments: their names; or none, for those that the first lanes and running tasks need
+-- Arguments: their names; or none, for those that the first lanes, steps and running tasks need
 -- Reply: for each resource:
 --   name, declared_as
 --   running   the weight of its running tasks
@@ -9,6 +9,8 @@
 --             for each of these limits that it has
 --   resets_at if that budget is monthly
 local entry_point = require("entry_point")
+local flags = require("storage.flags")
+local hashes = require("storage.hashes")
 local indexes = require("storage.indexes")
 local limits = require("scheduling.limits")
 local names = require("storage.names")
@@ -23,6 +25,9 @@ local function some_in_use()
   local lane_ids, seen, found = tx.read("ZRANGE", "lane_names", 0, tx.SLICE - 1), {}, {}
   for _, entry in ipairs(tx.read("ZRANGE", indexes.keys.running, 0, tx.SLICE - 1)) do
     lane_ids[#lane_ids + 1] = select(2, indexes.parse(entry)).id
+  end
+  for id in pairs(flags.has_rare(flags.STEP_LANES) and hashes.scan("lanes", "0") or {}) do
+    lane_ids[#lane_ids + 1] = names.lanes[id].of_steps and id or nil
   end
   for _, id in ipairs(lane_ids) do
     for _, need in ipairs(names.lanes[id].needs) do

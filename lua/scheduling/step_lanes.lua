@@ -185,7 +185,7 @@ local function wake_first(lane, caller)
   local task, step = tasks.load(task_id), waiting_steps.load(task_id, key)
   lanes.remove(lane, id)
   if task and step and step.lane == lane.id and not step.woken then
-    if tasks.FINISHED[task.state] then
+    if tasks.FINISHED[task.state] and task.index ~= "running" then
       waiting_steps.remove(task, step)
     else
       wake(task, step, lane, caller)

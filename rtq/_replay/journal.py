@@ -315,8 +315,11 @@ class Journal:
         for row_key in self._new_calls.pop(outer, ()):
             self.writer.send_later(writes.AmendCall(row_key, "inserted 1"))
 
-    def before_work(self, entry: Entry) -> Flow[None]:
-        """Returns once a step may start: earlier writes are stored, and the claim is valid."""
+    def before_work(self, entry: Entry, *, will_ask: bool) -> Flow[None]:
+        """Returns once a step may start: earlier writes are stored, and the claim is valid.
+
+        If the step `will_ask` Redis to start its try, that write checks the claim instead.
+        """
         while (
             self.running
             and self.writer.room <= len(self.running)
@@ -326,7 +329,7 @@ class Journal:
             yield Pause(PAUSE_SECONDS)  # The steps in flight may use up `max_steps`.
             self.activity.require_open()
         yield from self.writer.flush()
-        if self.writer.room <= 0 or not self.writer.is_in_contact:
+        if self.writer.room <= 0 or not (will_ask or self.writer.is_in_contact):
             yield from self.writer.write(writes.RequireRoom(entry.row_key, entry.lines(self.build)))
         yield from self.safe_points.before_new_call(entry)
 

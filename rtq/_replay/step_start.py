@@ -28,7 +28,7 @@ def start_try(journal: Journal, entry: Entry, terms: dict[str, object]) -> Flow[
     try:
         while True:
             if (yield from line.enter(entry, needs)):
-                yield from journal.before_work(entry)
+                yield from journal.before_work(entry, will_ask=True)
                 began = time.monotonic()
             journal.running[entry.row_key] = entry  # The try has begun once Redis has this write.
             start = writes.StartTry(entry.row_key, entry.lines(journal.build), lines(terms))
@@ -44,7 +44,7 @@ def start_try(journal: Journal, entry: Entry, terms: dict[str, object]) -> Flow[
                 kind = text(reply["waiting_for"])
                 seconds = reply["wait_ms"] / 1000 if "wait_ms" in reply else None
                 began -= yield from _wait(journal, entry, kind, seconds, began)
-            yield from journal.before_work(entry)
+            yield from journal.before_work(entry, will_ask=True)
     finally:
         line.leave(entry, needs)
 

@@ -161,9 +161,10 @@ class _Step:
             yield from rule.prepare()
         newer_than = self.journal.races.last_number
         while True:
-            yield from self.journal.before_work(self.entry)
+            terms = {name: term for rule in self.rules for name, term in rule.start_terms().items()}
+            yield from self.journal.before_work(self.entry, will_ask=bool(terms))
             try:
-                end = (yield from self._start()) or (yield from self._try())
+                end = (yield from self._start(terms)) or (yield from self._try())
                 if not end.tries_again:
                     return (yield from self._store(end))
                 yield from self._end_try(end)
@@ -179,9 +180,8 @@ class _Step:
                     self.journal, self.entry, end.error, newer_than
                 )
 
-    def _start(self) -> Flow[TryEnd | None]:
+    def _start(self, terms: dict[str, object]) -> Flow[TryEnd | None]:
         """Returns None once the try may run. If it is refused, returns how the step ends."""
-        terms = {name: term for rule in self.rules for name, term in rule.start_terms().items()}
         self.is_announced, self.has_begun = bool(terms), False
         if not terms:
             return None

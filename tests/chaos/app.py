@@ -10,6 +10,10 @@ import rtq
 
 app = rtq.App()
 app.resource("upstream", trips_on=ConnectionError, cooldown=0.3, max_cooldown=1, concurrency=100)
+# Agents' steps share these. A slot that leaked, or a step that was never woken, would stop the run.
+app.resource("model", concurrency=6, threshold=None)
+app.resource("tokens", rate="4000/s", threshold=None)
+MODEL = {"model": 1, "tokens": 20}
 app.retention(count=10_000_000)
 
 LEDGER = Path(os.environ.get("LEDGER", os.devnull))
@@ -68,11 +72,12 @@ async def athink(name):
 
 
 def step(ctx, name):
-    note("stored", ctx, name=name, result=ctx.step(name, think, name, cost=1))
+    note("stored", ctx, name=name, result=ctx.step(name, think, name, cost=1, needs=MODEL))
 
 
 async def astep(ctx, name):
-    note("stored", ctx, name=name, result=await ctx.astep(name, athink, name, cost=1))
+    result = await ctx.astep(name, athink, name, cost=1, needs=MODEL)
+    note("stored", ctx, name=name, result=result)
 
 
 @app.task(backoff=0.05, priority=1)

@@ -2,6 +2,7 @@
 
 import json
 
+import prometheus_client
 import pytest
 
 import rtq
@@ -68,3 +69,22 @@ def test_the_cli_shows_what_steps_wait_for(cli, real_rig):
     assert "step model: breaker crm" in says("list")
     for words in "1 for a step's needs", "crm is open, holding 1 step.", "Limits hold 1 step.":
         assert words in says("status")
+
+
+def test_resources_lists_a_name_that_only_steps_wait_for(cli, real_rig):
+    real_rig.resource("repo:*", concurrency=1)
+    for claim in running(real_rig, 2):
+        start(real_rig, claim, "repo:api")
+    assert "repo:api" in cli("resources").output
+
+
+def test_the_metrics_count_waiting_steps_and_runnable_tasks(real_rig, server):
+    real_rig.app.breaker("crm").open("1h")
+    suspended(real_rig, 2, "crm")
+    real_rig.add_many(3), real_rig.other.enqueue(), real_rig.app.pause(handler="other")
+    registry = prometheus_client.CollectorRegistry()
+    registry.register(rtq.App(server.url).collector())
+    value, queue = registry.get_sample_value, {"queue": "default"}
+    assert value("rtq_steps_waiting", queue | {"by": "breaker"}) == 2
+    assert value("rtq_tasks_suspended", queue | {"waiting_for": "needs"}) == 2
+    assert (value("rtq_tasks_runnable", queue), value("rtq_handlers_paused")) == (3, 1)

@@ -43,3 +43,12 @@ def test_a_killed_workers_step_frees_its_slot_when_it_is_reaped(fleet):
     doomed.kill()
     assert (finished(waiter).state, outcomes(holder)) == ("completed", ["orphaned"])
     audit.assert_consistent(fleet.app._client.link)
+
+
+def test_a_step_whose_resource_asks_for_it_stops_when_its_worker_is_cut_off(fleet, proxy):
+    worker = fleet.worker("--url", proxy.url, "--heartbeat-ttl", 2, app=APP)
+    fleet.task("uses_one", "never", "lock")
+    until(lambda: fleet.ledger("begin"))
+    proxy.refusing = True
+    proxy.cut()
+    worker.says("its lease may lapse")
