@@ -29,7 +29,7 @@ class Burst:
 
 
 class DebounceMachine(RuleBasedStateMachine):
-    STEPS = 30
+    STEPS = 20
 
     def __init__(self, server):
         super().__init__()
@@ -53,6 +53,13 @@ class DebounceMachine(RuleBasedStateMachine):
         for _ in range(bursts):
             self.edit(1)
             self.advance(2, claims=True)
+
+    @rule(pauses=st.lists(st.integers(1, 2), min_size=1, max_size=3), claims=st.booleans())
+    def keep_typing(self, pauses, claims):
+        for steps in pauses:
+            self.edit(1)
+            self.advance(steps, claims)
+            self.each_task_has_its_last_edit()
 
     @rule(edits=st.integers(1, 2))
     def edit(self, edits):
@@ -104,17 +111,22 @@ class DebounceMachine(RuleBasedStateMachine):
         burst.claim, burst.has_ended = None, burst.has_ended or how != "error"
 
     @precondition(lambda self: any(each.has_started for each in self.unfinished))
-    @rule(n=st.sampled_from([0, 0, 1]))
-    def cancel(self, n):
+    @rule(n=st.sampled_from([0, 0, 1]), among_edits=st.booleans())
+    def cancel(self, n, among_edits):
+        if among_edits:
+            self.edit(1)
         burst = pick(self.unfinished, n)
         self.rig.app.get(burst.id).cancel()
         burst.has_ended = True
+        if among_edits:
+            self.edit(1)
 
     @invariant()
     def each_task_has_its_last_edit(self):
         infos = {info.id: info for info in self.rig.app.list()}
         stored = {id: (info.args, bool(info.finished_at)) for id, info in infos.items()}
         assert stored == {each.id: ([each.edit], each.has_ended) for each in self.bursts}
+        assert len(audit.fields(self.rig.link, "unique")) == len(self.unfinished)
         for burst in self.unfinished:
             info, ahead = infos[burst.id], burst.ahead
             waits = {wait.kind: wait for wait in info.waiting_on}

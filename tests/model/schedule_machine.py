@@ -85,6 +85,12 @@ class ScheduleMachine(RuleBasedStateMachine):
         self.puts[name] = new
         self.changed(name)
 
+    @rule(name=name, steps=st.integers(1, 2))
+    def put_again_later(self, name, steps):
+        if old := self.puts.get(name):
+            self.advance(steps, worker=None)
+            self.put(name, old.every, old.overlap)
+
     @rule(name=name, action=st.sampled_from(["pause", "pause", "resume", "resume", "delete"]))
     def change(self, name, action):
         if not (put := self.puts.get(name)):
@@ -130,7 +136,8 @@ class ScheduleMachine(RuleBasedStateMachine):
     def each_tick_has_made_one_task(self):
         assert {info.id: info.args for info in self.rig.app.list()} == self.tasks
         assert sum(self.rig.run(schedules.overdue_by_queue()).values()) == len(self.due())
-        assert {each.id for each in self.rig.app.schedules.list() if each.overdue} == {*self.due()}
+        listed = {it.id: (it.overdue, it.last_task) for it in self.rig.app.schedules.list()}
+        assert listed == {id: (id in self.due(), put.last_task) for id, put in self.puts.items()}
         audit.assert_schedules_match(self.rig.link, audit.keys(self.rig.link))
 
 
