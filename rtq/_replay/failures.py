@@ -50,6 +50,17 @@ def data_of(error: BaseException) -> Any:
     return vars(error).get("_rtq_data")
 
 
+def own_timeout(words: str) -> TimeoutError:
+    """The error for a step's `timeout`. That is the user's own limit, so it is never an outage."""
+    error = TimeoutError(words)
+    vars(error)["_rtq_is_own"] = True
+    return error
+
+
+def is_own_timeout(error: BaseException) -> bool:
+    return "_rtq_is_own" in vars(error)
+
+
 def mark_counted(error: BaseException, report: Report) -> None:
     """A step's needs have judged this error, so it counts against no other resource."""
     vars(error)["_rtq_counted"] = report

@@ -18,6 +18,7 @@ from rtq._attempts import reads
 from rtq._attempts.reports import STEP_STOP_SECONDS, stuck_step_report
 from rtq._core.units import format_duration
 from rtq._replay.alarms import Overdue, call_within
+from rtq._replay.failures import own_timeout
 from rtq._replay.step_rules import Rule
 
 _pool_calls: ContextVar[tuple[set[Future[Any]], ...]] = ContextVar("rtq_pool_calls", default=())
@@ -94,7 +95,7 @@ class Timeout(Rule):
         if time.monotonic() > deadline + STEP_STOP_SECONDS:  # The sandbox has no worker to do this.
             self.journal.safe_points.end_with(stuck_step_report(self.entry.name, self._seconds))
             self.journal.safe_points.unwind()
-        return TimeoutError(f"it timed out after {format_duration(self._seconds)}")
+        return own_timeout(f"it timed out after {format_duration(self._seconds)}")
 
     def _tell_worker(self, seconds: float | None) -> None:
         self.journal.facts.tell(reads.TimeStep(self.entry.row_key, self.entry.name, seconds))

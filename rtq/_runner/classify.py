@@ -19,7 +19,7 @@ from rtq._declarations import resources
 from rtq._http_errors.outages import noted_retry_after_ms
 from rtq._replay.divergence import hold_for_misfit
 from rtq._replay.downloads import report_of
-from rtq._replay.failures import counted_report, failure_of
+from rtq._replay.failures import counted_report, failure_of, is_own_timeout
 from rtq._runner.hooks import raised_by
 from rtq._wording.logs import log
 
@@ -93,7 +93,7 @@ def _matches(option: str, matcher: Callable[[BaseException], object], error: Bas
 
 
 def _trips(registry: Registry, need: str, error: BaseException) -> bool:
-    resource = resources.find(registry.resources, need)
+    resource = None if is_own_timeout(error) else resources.find(registry.resources, need)
     return bool(resource and _matches(f"trips_on of {need}", resource.trips_on, error))
 
 

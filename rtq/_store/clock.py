@@ -26,6 +26,7 @@ def advance(prefix: str, ms: int) -> Op[None]:
         "turn",
         "trial_turn",
         "reserved",
+        "step_grants",
         "left",
         "removed",
         "builds",

@@ -194,3 +194,15 @@ def test_used_inside_a_step_gives_back_what_it_did_not_use(app, sandbox):
 
     task = agent.enqueue()
     assert (sandbox.drain(), task.info().state) == (1, "completed")
+
+
+def test_a_steps_own_timeout_is_a_failure_even_where_timeouts_are_outages(app, sandbox):
+    app.resource("llm", trips_on=rtq.http_outage)
+
+    @app.task
+    async def agent():
+        options = {"timeout": "10ms", "max_failures": 2, "backoff": 0}
+        await rtq.current().astep("model", asyncio.sleep, 60, needs="llm", **options)
+
+    task = agent.enqueue()
+    assert (sandbox.drain(), task.info().state) == (1, "failed")
