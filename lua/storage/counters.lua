@@ -43,18 +43,19 @@ end
 
 -- A metric has been counted for the first time. If it is a handler's, give a label to the handler
 -- in that queue. The exporter adds together the counts of the handlers that get none.
+-- Returns whether any labels are left.
 local function label_handler(queue, metric)
   local handler = string.match(metric, "^[^ ]+ ([^ ]+) [^ ]+$")
-  if handler then
-    counters.label("handler", queue .. " " .. handler)
-  end
+  return not handler or counters.label("handler", queue .. " " .. handler) ~= counters.OTHER
 end
 
 local function write_metrics(full_key, label, metrics)
+  local has_labels = true
   for metric, amount in next, metrics do
     -- A metric that overflows must not fail the call.
-    if redis.pcall("HINCRBY", full_key, label .. " " .. metric, digits[amount]) == amount then
-      label_handler(label, metric)
+    local total = redis.pcall("HINCRBY", full_key, label .. " " .. metric, digits[amount])
+    if total == amount and has_labels then
+      has_labels = label_handler(label, metric)
     end
   end
 end
