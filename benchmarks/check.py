@@ -1,7 +1,7 @@
 """`rtq check` takes the same time for each waiting run, and its memory does not grow with them.
 
-Each run has ten stored steps, and waits for a signal. Four times the runs may cost at most 1.25 times
-the CPU for each, and 1.25 times the memory.
+Each run has ten stored steps, and waits for a signal. Four times the runs may cost at most
+1.25 times the CPU for each, and 1.25 times the memory.
 """
 
 import argparse

@@ -154,5 +154,10 @@ def test_a_handler_that_hangs_exits_raises_or_writes_does_not_stop_it(check):
     assert "hunter2" not in json.dumps(found)
 
 
+def test_it_gives_up_on_a_handler_that_always_exits(check):
+    found = check("--json", edits={"# order": "os._exit(1)"}, status=1)
+    assert (causes(found), found["given_up"], found["checked"]) == ({("exits", "order"): 5}, 3, 8)
+
+
 def test_an_app_that_does_not_import_is_an_error(check):
     assert "cannot load the app" in check(edits={"import rtq": "import nothing"}, status=2)

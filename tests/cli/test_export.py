@@ -138,6 +138,31 @@ def test_a_subtasks_retry_revives_the_rest_of_its_run(app, cli, play, tmp_path):
 
 
 @pytest.mark.slow
+def test_a_plan_goes_on_from_its_failed_task(app, cli, play, tmp_path):
+    works = []
+
+    @app.task(max_failures=1)
+    def stage(name):
+        return works[0] if name == "b" else [each.result for each in rtq.current().parents.values()]
+
+    play.drain()
+    tasks = {"a": [], "b": ["a"], "c": ["a", "b"]}
+    nodes = [{"name": n, "handler": "stage", "args": [n], "after": tasks[n]} for n in tasks]
+    plan = {"id": "p", "tasks": nodes}
+    cli("submit", "--file", "-", input=json.dumps(plan))
+    play.drain()
+    cli("export", "p", "-o", tmp_path / "run.json")
+    with rtq.testing.Sandbox(app) as sandbox:
+        task = sandbox.load(tmp_path / "run.json")
+        audit.assert_consistent(sandbox._link)
+        assert (task.id, app.get_run("p").info().state) == ("p/b", "failed")
+        works.append("done")
+        task.retry()
+        sandbox.drain()
+        assert app.get("p/c").result() == [[], "done"]
+
+
+@pytest.mark.slow
 def test_a_waiting_task_replays_to_its_question(app, cli, play, tmp_path):
     @app.task
     def refund(password):

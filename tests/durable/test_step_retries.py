@@ -6,6 +6,7 @@ import pytest
 
 import rtq
 from rtq._replay.step_retries import backoff_ms
+from rtq._store import work
 from tests.support.waiting import outcomes
 
 
@@ -247,3 +248,23 @@ def test_a_bad_option_is_named(app, sandbox, calls, options, words):
     task = agent.enqueue()
     sandbox.drain()
     assert (task.info().state, calls) == ("completed", [])
+
+
+@pytest.mark.parametrize(
+    ("options", "writes"),
+    [({}, 1), ({"max_failures": 3, "timeout": 60}, 1), ({"cost": 1, "needs": ["llm"]}, 2)],
+)
+def test_a_step_that_succeeds_makes_two_writes_at_most(app, sandbox, monkeypatch, options, writes):
+    kinds, update = [], work.update
+    monkeypatch.setattr(
+        work, "update", lambda batch: kinds.append(batch[0].write.kind) or update(batch)
+    )
+
+    @app.task
+    def agent():
+        rtq.current().step("tool", int, **options)
+
+    agent.enqueue()
+    sandbox.drain(check_replay=False)
+    # A slow machine may first confirm the claim, and the sandbox always stores the effects.
+    assert len([each for each in kinds if each not in ("require_room", "effects")]) == writes
