@@ -259,6 +259,7 @@ class SequenceMachine(RuleBasedStateMachine):
     @invariant()
     def redis_agrees_with_the_model(self):
         audit.assert_consistent(self.rig.link)
+        assert sum(self.rig.app.counts().values()) == len(self.tasks)
         for key, sequence in self.sequences.items():
             info = self.rig.app.sequence(key).info()
             assert [*filter(None, [info.current]), *info.waiting] == ids(dict(sequence.line))
