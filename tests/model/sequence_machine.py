@@ -60,7 +60,7 @@ class Sequence:
 
 
 class SequenceMachine(RuleBasedStateMachine):
-    STEPS = 40
+    STEPS = 25
 
     def __init__(self, server):
         super().__init__()
@@ -191,6 +191,14 @@ class SequenceMachine(RuleBasedStateMachine):
             task.sequence.state, task.sequence.forgets_to = state, task.sequence.line[0][1]
         if not stale:
             self.stop(task, outcome)
+
+    @rule(outcomes=st.lists(st.sampled_from(["saved", "fatal"]), min_size=2, max_size=4))
+    def take_turns(self, outcomes):
+        """The other rules seldom let several turns of one sequence end in a row."""
+        for outcome in outcomes:
+            self.enqueue({"sequence": "a", "if_busy": "queue", "gate": None})
+            self.end(0, outcome, stores_a_step=True)
+        self.claim()
 
     @rule(n=number)
     def cancel(self, n):
