@@ -1,6 +1,9 @@
 """The page of schedules: pages, the search, and its buttons."""
 
+import pytest
 
+
+@pytest.mark.slow
 def test_a_schedule_is_found_paused_and_deleted(ada, site):
     def put(name):
         site.app.schedules.put(name, site.job.prepare(), every="400d")
