@@ -83,11 +83,6 @@ class Execution:
     def is_suspended(self) -> bool:
         return self.journal is not None and self.journal.activity.is_suspended
 
-    def take_payload(self) -> bytes:
-        """Only once, so that a large payload is not kept beside its decoded arguments."""
-        payload, self.loaded_payload = self.loaded_payload, None
-        return self.job.payload if payload is None else payload
-
     def require_own_process(self) -> None:
         if os.getpid() != self.pid:
             raise InvalidState(

@@ -96,7 +96,9 @@ class Handler(Generic[P, R_co]):
     def prepare(self, /, *args: P.args, **kwargs: P.kwargs) -> Call[R_co]: ...
     def prepare(self, /, *args: Any, **kwargs: Any) -> Call[Any]:
         """A call for `app.enqueue_many`, `ctx.then` or `app.schedule`. Nothing is sent yet."""
-        return Call(self._template, self._client.vault.within_limit(self._encode, args, kwargs))
+        if (vault := self._client.vault).blobs:
+            return Call(self._template, vault.within_limit(self._encode, args, kwargs))
+        return Call(self._template, self._encode(args, kwargs))
 
     @overload
     def enqueue(

@@ -169,6 +169,8 @@ def is_storable(label: str, value: object) -> bool:
 
 def pack(label: str, value: object) -> bytes:
     """Check a value and pack it. `label` names it in an error."""
+    if type(value) in _FIXED_SIZE:  # Many results are, and those need no walk.
+        return _pack_walked(label, value, {label: value}, 0)
     parts = {label: value}
     return _pack_walked(label, value, parts, _check(label, parts, thorough=False))
 

@@ -154,11 +154,12 @@ def decode_all(data: bytes, count: int = 1) -> list[Any]:
 
 
 def decode_arguments(payload: bytes, *, typed: bool = False) -> tuple[list[Any], dict[str, Any]]:
-    packed = payload if typed else _for_report(payload)
-    if isinstance(packed, Unread):
-        return [packed], {}
+    if not typed:
+        if isinstance(packed := _for_report(payload), Unread):
+            return [packed], {}
+        payload = packed
     with suppress(ValueError, TypeError, OverflowError):
-        args, kwargs = (_FOR_ANNOTATIONS if typed else _FOR_REPORTS).read(packed)
+        args, kwargs = (_FOR_ANNOTATIONS if typed else _FOR_REPORTS).read(payload)
         if type(args) is list and type(kwargs) is dict:
             return args, kwargs
     raise InvalidInput("the stored payload is damaged and cannot be decoded; enqueue the task anew")

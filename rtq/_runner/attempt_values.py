@@ -56,8 +56,8 @@ def _load_parents(downloads: Downloads, parents: list[Row]) -> Flow[None]:
 
 def has_work(execution: Execution, report: Report) -> bool:
     """A quick test, since every attempt makes it."""
-    is_large = len(report.value) > LARGE_BYTES or report.followups or report.state
-    return bool(is_large or (execution.uploads and execution.uploads.is_busy))
+    may_be_large = len(report.value) > LARGE_BYTES or report.followups or report.state
+    return bool(may_be_large or (execution.uploads and execution.uploads.is_busy))
 
 
 def store(execution: Execution, report: Report) -> Flow[Report]:

@@ -175,7 +175,11 @@ class Executor:
             raise EndAttempt("error", f"the app on disk no longer has {name!r}; restart the worker")
         decode = definition.signature.decode if definition else values.decode_arguments
         try:
-            args, kwargs = self._client.vault.within_limit(decode, execution.take_payload())
+            if execution.loaded_payload is None:
+                args, kwargs = decode(execution.job.payload)
+            else:
+                args, kwargs = self._client.vault.within_limit(decode, execution.loaded_payload)
+                execution.loaded_payload = None  # So that a large one is not held twice.
         except NoLongerFits:
             raise
         except InvalidInput as error:
@@ -187,12 +191,14 @@ class Executor:
             raise caught  # Raised here so that the middleware sees it.
         if result is None:
             return b""
-        within_limit = self._client.vault.within_limit
+        vault, definition = self._client.vault, self._handlers.get(name)
         try:
-            if definition := self._handlers.get(name):
-                encode = definition.signature.result.encode
-                return within_limit(encode, "the result", result, _ANNOTATE)
-            return within_limit(values.encode, "the result", result)
+            if not definition:
+                return vault.within_limit(values.encode, "the result", result)
+            encode = definition.signature.result.encode
+            if vault.blobs:
+                return vault.within_limit(encode, "the result", result, _ANNOTATE)
+            return encode("the result", result, _ANNOTATE)
         except InvalidInput as error:
             raise BadValue(error) from None
 

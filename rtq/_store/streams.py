@@ -14,8 +14,9 @@ from typing import Any, NamedTuple
 
 from rtq._codec import values
 from rtq._codec.envelopes import REFERENCE
+from rtq._codec.errors import BlobsUnavailable
 from rtq._codec.keys import Keys
-from rtq._connections.ops import AwaitEnd, Op, Script, split_row
+from rtq._connections.ops import AwaitEnd, Op, Script, Sleep, split_row
 from rtq._core import units
 from rtq._core.errors import TaskNotFound
 from rtq._models.tasks import StreamEntry
@@ -142,7 +143,13 @@ class Follower:
         if found[_BLOBS_PER_PAGE:]:
             page["more"] = min(page.get("more", math.inf), found[_BLOBS_PER_PAGE - 1].cursor)
         wanted = [each.body for each in found[:_BLOBS_PER_PAGE]]
-        loaded = yield from stored.load_for_report(wanted, math.inf, needs_store=self.needs_store)
+        try:
+            loaded = yield from stored.load_for_report(
+                wanted, math.inf, needs_store=self.needs_store
+            )
+        except BlobsUnavailable:
+            yield Sleep(0.5)  # A follower tries again at once, and a folder fails at once.
+            raise
         return dict(zip(wanted, loaded, strict=True))
 
     def _entries_in(self, reply: dict[str, Any]) -> Iterator[StreamEntry]:
