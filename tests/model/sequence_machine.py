@@ -322,5 +322,5 @@ MUTATIONS = {
         "return task.version_seen + 0 ~=",
         "return {} ==",
     ),
-    "an erased task leaves its turn": ("transitions/erase", "turns.remove_task(task)", ""),
+    "an empty sequence leaves a key": ("storage/sequences", "sequences.delete(sequence.id)", ""),
 }
