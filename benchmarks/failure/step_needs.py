@@ -21,11 +21,13 @@ _APP = "benchmarks.failure.step_needs_app:app"
 
 
 @contextmanager
-def _agents(seconds: float, crm_users: int, on_steps: bool, **settings: str) -> Iterator[Trial]:
+def _agents(
+    turns: int, seconds: float, crm_users: int, on_steps: bool, **settings: str
+) -> Iterator[Trial]:
     with trial("breaker", scale=SCALE, slots=AGENTS, app=_APP, **settings) as run:
         agent = run.app.handler("tool_agent").using(needs=[] if on_steps else ["model"])
         run.app.enqueue_many(
-            agent.prepare(1000, seconds, n < crm_users, on_steps) for n in range(AGENTS)
+            agent.prepare(turns, seconds, n < crm_users, on_steps) for n in range(AGENTS)
         )
         wait_until(lambda: run.times("other"), "the first call")
         yield run
@@ -34,7 +36,7 @@ def _agents(seconds: float, crm_users: int, on_steps: bool, **settings: str) -> 
 def _calls_under_rate(*, on_steps: bool) -> tuple[float, float, float]:
     """The mean calls in a period and in the busiest ten, as shares of the rate. Also the attempts
     for each call."""
-    with _agents(CALL_SECONDS, 0, on_steps, RATE=f"{RATE}/{PERIOD_SECONDS}s") as run:
+    with _agents(1000, CALL_SECONDS, 0, on_steps, RATE=f"{RATE}/{PERIOD_SECONDS}s") as run:
         time.sleep((PERIODS + 1) * PERIOD_SECONDS)
         times, attempts = run.times("other"), sum(len(each.attempts) for each in run.app.list())
 
@@ -58,7 +60,7 @@ def shared_rate() -> Row:
 
 def _others_speed(*, on_steps: bool) -> tuple[float, int]:
     """The other agents' calls while the tool is down, as a share of those before. Also the dead."""
-    with _agents(SLOW_CALL_SECONDS, AGENTS // 2, on_steps) as run:
+    with _agents(2, SLOW_CALL_SECONDS, AGENTS // 2, on_steps) as run:
         time.sleep(2 * SLOW_CALL_SECONDS / SCALE)
         edges = [time.time()]
         for is_down in True, False:
@@ -73,7 +75,7 @@ def _others_speed(*, on_steps: bool) -> tuple[float, int]:
 def tool_outage() -> Row:
     (plain, _), (speed, dead) = (_others_speed(on_steps=each) for each in (False, True))
     return Row(
-        f"A tool that half of {AGENTS} agents use is down",
+        f"A tool that half of {AGENTS} agents use answers 429, with `Retry-After`",
         f"others keep {plain:.0%}, with the needs on the task",
         f"others keep {speed:.0%} of their speed; {dead} dead",
         "others keep 95%",

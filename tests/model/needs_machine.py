@@ -105,10 +105,17 @@ class NeedsMachine(RuleBasedStateMachine):
     def note_grants(self):
         """A step that is woken here was not when this last looked."""
         looked_at, self.looked_at = self.looked_at, time.monotonic()
+        woken = []
         for task, step in self.waiting():
             row = audit.rows_of(self.rig.link, f"waiting_steps:{task.id}").get(step.key, {})
             if "woken" in row and not step.was_woken:
                 step.was_woken, step.granted_at = True, looked_at
+                woken.append((task, step))
+        for task, step in woken:
+            for owner, other in self.waiting():
+                is_alike = (owner.priority, other.needs) == (task.priority, step.needs)
+                if is_alike and not (task.needs or owner.needs) and other.arrival < step.arrival:
+                    assert other.was_woken, "woken out of turn"
 
     def ask(self, task, step):
         self.note_grants()
@@ -221,6 +228,12 @@ class NeedsMachine(RuleBasedStateMachine):
             self.go_on(task)
         if goes_on:
             self.take_turns()
+
+    @rule(n=number)
+    def ask_again(self, n):
+        """As a step does in a replay, or in case a hint was lost."""
+        if found := pick(((task, step) for task, step in self.waiting() if task.claim), n):
+            self.ask(*found)
 
     @rule()
     def suspend(self):
