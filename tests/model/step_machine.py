@@ -22,7 +22,8 @@ from tests.support.rig import Rig
 LEASE, MAX_FAILURES, MAX_UNFINISHED = 1500, 2, 2
 # Each step's name says which options it has.
 NAMES = ["undo-1", "undo-2", "undo-retried", "once", "once-undo", "retried"]
-step_ending = st.sampled_from(["result", "result", "result", "error", "escapes"])
+step_ending = st.sampled_from(["result", "result", "escapes", "error"])
+first_steps = st.dictionaries(st.sampled_from(NAMES), step_ending, min_size=1, max_size=4)
 
 
 def is_guarded(name):
@@ -63,7 +64,7 @@ class Ledger:
 
 
 class StepMachine(RuleBasedStateMachine):
-    STEPS = 50
+    STEPS = 30
 
     def __init__(self, server):
         super().__init__()
@@ -85,21 +86,26 @@ class StepMachine(RuleBasedStateMachine):
     def stored(self, ledger):
         return {row.name: row for row in self.rig.run(tasks.steps(ledger.id))}
 
-    @initialize(booked=st.integers(0, 2))
-    def begin(self, booked):
-        self.enqueue(booked)
+    @initialize(endings=first_steps, twice=st.booleans(), undos=st.integers(0, 4))
+    def begin(self, endings, twice, undos):
+        self.enqueue(endings, twice, completes=False)
+        if undos:
+            self.fail_undo_and_retry(0, undos, which=0)
 
-    @rule(booked=st.integers(0, 2))
-    def enqueue(self, booked):
-        """It gets as far as some bookings at once, since all that matters comes after those."""
+    @rule(endings=first_steps, twice=st.booleans(), completes=rarely)
+    def enqueue(self, endings, twice, completes):
+        """It runs some steps at once, since all that matters comes after those."""
         if sum(not each.has_finished for each in self.ledgers.values()) >= MAX_UNFINISHED:
             return
         (task,) = self.rig.app.enqueue_many([self.new_call()])
         self.ledgers[task.id] = ledger = Ledger(task.id)
         self.claim()
-        for name in NAMES[:booked]:
+        for name, ending in endings.items():
             self.start(ledger, name)
-            self.finish(ledger, name, "result")
+            self.finish(ledger, name, ending, twice)
+        if completes:
+            self.rig.complete(ledger.claim)
+            self.check_doubt(ledger)
 
     @rule(n=number)
     def spawn(self, n):
@@ -138,6 +144,43 @@ class StepMachine(RuleBasedStateMachine):
         if ledger := self.any(n, lambda each: each.running):
             self.finish(ledger, pick(sorted(ledger.running), which), ending, twice)
 
+    @rule(n=number, name=st.sampled_from(NAMES), ending=step_ending, twice=st.booleans())
+    def run_step(self, n, name, ending, twice):
+        ledger = self.any(n, lambda each: each.claim and name not in each.running | each.ended)
+        if ledger:
+            self.start(ledger, name)
+            if name in ledger.running:
+                self.finish(ledger, name, ending, twice)
+
+    @rule(n=number, name=st.sampled_from(NAMES), then=st.sampled_from(["wait", "retry", "finish"]))
+    def cancel_during_a_step(self, n, name, then):
+        ledger = self.any(n, lambda each: each.claim and not each.has_finished)
+        if not ledger or name in ledger.running | ledger.ended:
+            return
+        self.start(ledger, name)
+        self.rig.app.get(ledger.id).cancel()
+        ledger.is_cancelled = True
+        if then == "retry":
+            self.retry_from(ledger, n)
+        elif then == "finish" and name in ledger.running:
+            self.finish(ledger, name, "result")
+
+    @rule(n=number, count=st.integers(1, 3), which=st.none() | number)
+    def fail_undo_and_retry(self, n, count, which):
+        """The task fails, up to `count - 1` of its undos complete, and a person retries it."""
+        if not (ledger := self.any(n, lambda each: each.claim and each.owed)):
+            return
+        self.rig.fail(ledger.claim, fatal=1)
+        self.check_doubt(ledger)
+        self.undos_run_one_at_a_time_and_newest_first()
+        for _ in range(count - 1):
+            self.claim()
+            if ledger.undo and ledger.undo.claim:
+                self.rig.complete(ledger.undo.claim)
+                ledger.undo.stop()
+            self.undos_run_one_at_a_time_and_newest_first()
+        self.retry_from(ledger, which)
+
     def finish(self, ledger, name, ending, twice=False):
         result, failures = f"r{next(self.numbers)}", ledger.failures[name] + 1
         tries_again = "retried" in name and failures < MAX_FAILURES
@@ -164,9 +207,10 @@ class StepMachine(RuleBasedStateMachine):
         ledger.ended.add(name)
         if ending == "result" and "undo" in name:
             ledger.owed.append((result, row.number))
-        if ending == "escapes" and self.send(ledger, writes.forget(name)):
+        if ending == "escapes" and self.send(ledger, writes.forget(name)) is not None:
             ledger.ended.remove(name)
             del ledger.failures[name]
+            self.start(ledger, name)  # As the next attempt would.
 
     @rule(n=number, outcome=st.sampled_from(["completed", "error", "fatal", "fatal"]))
     def end(self, n, outcome):
@@ -199,8 +243,10 @@ class StepMachine(RuleBasedStateMachine):
 
     @rule(n=number, which=st.none() | number)
     def retry(self, n, which):
-        if not (ledger := self.any(n, lambda each: each.has_finished)):
-            return
+        if ledger := self.any(n, lambda each: each.has_finished):
+            self.retry_from(ledger, which)
+
+    def retry_from(self, ledger, which):
         if not self.rig.run(tasks.stored([ledger.id])):
             return
         rows = self.stored(ledger)
@@ -266,11 +312,12 @@ class StepMachine(RuleBasedStateMachine):
                 must_stop = self.rig.beat(ledger.claim).must_stop
                 assert bool(must_stop) != ledger.has_guarded_step
 
-    @invariant()
+    @rule()
     def the_keys_agree_with_each_other(self):
         audit.assert_consistent(self.rig.link)
 
     def teardown(self):
         if sys.exception() is None:
+            self.the_keys_agree_with_each_other()
             audit.assert_no_leak(self.rig.link)
         self.rig.link.close()

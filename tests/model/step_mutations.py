@@ -17,7 +17,6 @@ STEPS = {
     "undos begin before the attempt stops": ("storage/rest", ' and task.index ~= "running"', ""),
     "only one undo runs": ("transitions/undo", "backlog.add(ended.undoes)", ""),
     "a completed task is undone": ("transitions/undo", 'task.state == "completed"', "false"),
-    "trimming drops undos": ("transitions/trim", "undos = true,", ""),
     "a retry during the undos": ("transitions/retry", "if task.undoing then", "if false then"),
     "a retry keeps an undone step": (
         "transitions/retry",

@@ -50,12 +50,15 @@ def test_undos_outlast_trimming_and_retention(rig):
     task, claim = booked(rig, 3)
     task.cancel()
     rig.fail(claim)
-    rig.app.get(task.info().undoing).cancel()  # Then nothing keeps the task as failed work.
+    # A task whose newest child is its undo counts as failed work, which is never trimmed.
+    rig.add(after=task, on_parent_failure="run").cancel()
     audit.ask(rig.link, "HSET", f"{rig.link.prefix}meta", "keep_bytes", "1")
-    rig.advance(400 * 86_400)
-    rig.tidy()
+    for seconds in 1, 400 * 86_400:
+        rig.advance(seconds)
+        rig.tidy()
+        assert task.info().trimmed
     rig.join()
-    assert [run_undo(rig), run_undo(rig)] == ["s1", "s0"]
+    assert [run_undo(rig) for _ in range(3)] == ["s2", "s1", "s0"]
 
 
 def test_a_failed_undo_is_announced_and_keeps_its_task(rig):
