@@ -5,6 +5,7 @@ is sent twice, as after a lost reply.
 """
 
 import itertools
+import sys
 from collections import Counter
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
@@ -18,7 +19,7 @@ from rtq._attempts.reports import failure_report
 from rtq._calls.calls import lines
 from rtq._connections import address
 from rtq._connections.link import Link
-from rtq._store import work
+from rtq._store import limits, work
 from tests.support import audit, writes
 from tests.support.rig import Rig
 
@@ -74,6 +75,8 @@ class BudgetMachine(RuleBasedStateMachine):
         self.names = (f"n{n}" for n in itertools.count())
 
     def teardown(self):
+        if not sys.exception():
+            audit.assert_consistent(self.rig.link)
         self.rig.link.close()
 
     def running(self):
@@ -99,6 +102,9 @@ class BudgetMachine(RuleBasedStateMachine):
     @initialize(budget=budgets)
     def begin(self, budget):
         self.add(budget, needs=True, tenant="a")
+        self.spawn(0, budget=None)
+        self.add(None, needs=False, tenant="b")
+        self.start_one(self.tasks[0], cost=None, needs=False)
 
     @rule(budget=budgets, needs=st.booleans(), tenant=st.sampled_from("ab"))
     def add(self, budget, needs, tenant):
@@ -120,22 +126,28 @@ class BudgetMachine(RuleBasedStateMachine):
         self.claim_all()
 
     def guess(self, accounts):
-        limits = [max(each.budget - each.spent, 0) for each in accounts]
+        unspent = [max(each.budget - each.spent, 0) for each in accounts]
         tenths = [each.budget / 10 for each in accounts]
-        return min([*limits, *([self.last_cost] if self.last_cost else tenths)], default=Decimal())
+        return min([*unspent, *([self.last_cost] if self.last_cost else tenths)], default=Decimal())
+
+    def reserved(self, account):
+        return sum(each.reserved for each in self.tries() if account in each.accounts)
 
     def verdict(self, accounts, least, amount):
         for account in accounts:
             if account.spent + least > account.budget:
                 return "waiting_for" if account is self.resource else "over"
         for account in accounts:
-            reserved = sum(each.reserved for each in self.tries() if account in each.accounts)
-            if account.spent + reserved + amount > account.budget:
+            if account.spent + self.reserved(account) + amount > account.budget:
                 return "waiting_for"
         return "go"
 
     @precondition(running)
-    @rule(starts=st.lists(st.tuples(number, st.none() | amounts, st.booleans()), max_size=4))
+    @rule(
+        starts=st.lists(
+            st.tuples(number, st.none() | amounts, st.booleans()), min_size=1, max_size=4
+        )
+    )
     def start(self, starts):
         for which, cost, needs in starts:
             if running := self.running():
@@ -222,7 +234,11 @@ class BudgetMachine(RuleBasedStateMachine):
             info = app.get(task.id).info()
             assert info.spent == float(task.accounts[-1].spent)
             assert (info.finished_at is not None) == task.has_failed
-        audit.assert_consistent(self.rig.link)
+        (money,) = self.rig.run(limits.read(["money"]))
+        expected = float(self.resource.budget), float(self.resource.spent)
+        assert (money.limits[0].limit, money.limits[0].used) == expected
+        reserved = audit.fields(self.rig.link, "reserved_costs").get("money", "0").split()[0]
+        assert Decimal(reserved) == self.reserved(self.resource)
 
 
 def _rule(old, new):

@@ -183,7 +183,7 @@ ADMISSION = {
     "a weight takes one slot": ("scheduling/limits", "if weight > 1 then", "if false then"),
     "a weight takes one of a rate": ("scheduling/limits", "start(name, weight)", "start(name, 1)"),
     "a heavy task never fits": ("scheduling/limits", "math.min(weight, limit) +", "weight +"),
-    "a budget holds nothing": ("scheduling/limits", "and millionths > 0", "and false"),
+    "a budget holds nothing": ("scheduling/resource_budgets", "windows.save(window)", ""),
     "a tenant's attempts are not counted": (
         "scheduling/tenants",
         "running_at(entry.place) + started",

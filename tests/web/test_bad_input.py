@@ -23,6 +23,7 @@ FIELDS = {
     "/retry": "id step from_number",
     "/run": "id sort",
     "/resources": "name",
+    "/usage": "span by tenant resource",
     "/events": "about before",
     "/bulk": f"{FILTERS} id verb began total example changed reason note budget "
     "ticked count pieces piece seen",
@@ -47,7 +48,7 @@ def test_text_from_tasks_stays_text_on_every_page(ada, site):
     scenes.schedule(site, HOSTILE, handler.prepare(HOSTILE))
     task = handler.using(id=HOSTILE, headers={"a": HOSTILE}).enqueue(HOSTILE, {HOSTILE: "\u202e"})
     claim = site.one()
-    writes.send(site, claim, writes.step(HOSTILE, HOSTILE))
+    writes.send(site, claim, writes.step(HOSTILE, HOSTILE, cost=1))
     writes.spawn_all(site, claim, [handler.using(id=f"{HOSTILE}2").prepare(HOSTILE)])
     scenes.emit(site, claim, HOSTILE, {HOSTILE: 1})
     site.fail(site.one(), HOSTILE, fatal=1)
