@@ -11,7 +11,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from pydantic import BaseModel
-from pydantic_ai import FunctionToolset, InstrumentationSettings, ModelRetry
+from pydantic_ai import BinaryContent, FunctionToolset, InstrumentationSettings, ModelRetry
 from pydantic_ai.capabilities import Instrumentation
 from pydantic_ai.messages import ModelRequest, ModelResponse, TextPart
 from pydantic_ai.models.test import TestModel
@@ -20,6 +20,7 @@ import rtq
 from rtq.contrib.pydantic_ai import Durable
 from tests.agents.models import model_of
 from tests.agents.provider import MODELS
+from tests.values.stores import noise
 
 TWO_TOOLS = 'add{"a": 1} | add{"a": 10} | got RESULTS'
 
@@ -216,6 +217,13 @@ def test_a_result_that_cannot_be_stored_fails_at_once(app, sandbox, make_agent, 
     task = run.enqueue()
     assert sandbox.drain(skip_waits=True) == 1
     assert words in task.info().error
+
+
+def test_a_tool_may_return_an_image(make_agent, replayed):
+    agent, image = make_agent(), BinaryContent(noise(900_000), media_type="image/png")
+    agent.tool_plain(name="draw")(lambda: image)
+    assert "draw" in replayed(lambda: output(agent, "draw{} | done"))
+    assert max(len(str(step.result)) for step in replayed.task.steps()) > 900_000
 
 
 def test_tools_that_would_be_no_steps_by_mistake_are_refused(app, sandbox, make_agent):

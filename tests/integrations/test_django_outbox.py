@@ -5,9 +5,11 @@ from functools import partial
 
 import pytest
 
+from rtq._codec.envelopes import ENCRYPTED
 from rtq._store import clock, work
 from tests.support.processes import ROOT
 from tests.support.waiting import until
+from tests.values.stores import new_key
 
 pytestmark = pytest.mark.slow
 
@@ -84,3 +86,13 @@ def test_orders_are_taken_while_redis_is_away_and_shipped_when_it_is_back(shop, 
     server.start()
     assert shop.has_shipped_each_order_once()
     assert worker.stop() == 0
+
+
+def test_a_row_is_encrypted_with_the_apps_key(shop):
+    shop.fleet.env["RTQ_ENCRYPTION_KEYS"] = new_key()
+    shop.order(2, killed="after-the-commit")
+    assert [ENCRYPTED in call for (call,) in shop.query("select call from rtq_outbox")] == [
+        True
+    ] * 2
+    shop.worker()
+    assert shop.has_shipped_each_order_once()

@@ -58,7 +58,7 @@ def everything(argument, size):
     ctx.emit(planted("token"))
     stepped = ctx.step("step", lambda: planted("step", size), undo=take)
     try:
-        ctx.step("failing", lambda: fail("step-error"))
+        ctx.step("failing", lambda: fail("step-error"), max_failures=2, backoff=0)
     except rtq.StepFailed as failed:
         error = failed.error
     child = ctx.spawn(echo.prepare(planted("spawn", size))).result()
@@ -77,7 +77,7 @@ def read_state():
 
 
 @app.task(max_failures=1)
-def broken(kind):
+def broken(kind, value=None):
     raise {"value": ValueError, "key": KeyError}[kind](planted(kind))
 
 

@@ -1,6 +1,7 @@
 """Encryption, on real workers unless a test says otherwise."""
 
 import base64
+import itertools
 import re
 import zlib
 from string import Template
@@ -77,13 +78,16 @@ def test_no_text_of_any_kind_is_ever_stored_in_the_clear(servers, fleets, folder
     assert [e.value["text"] for e in entries if e.kind == "question"] == [planted("question")]
     assert [e.value["note"] for e in entries if e.kind == "answer"] == [planted("answer")]
 
-    missed = app.handler("echo").using(approval=True, **in_chat).enqueue(planted("missed", size))
-    missed.reject(planted("note"))
-    assert missed.info().actions[0].note == planted("note")
+    missed = app.handler("broken").using(**in_chat).enqueue("value", planted("missed", size))
+    finished(missed)
+    missed.retry(planted("note"))
+    assert finished(missed).actions[0].note == planted("note")
     assert app.sequence("chat").info().state == planted("state", size)
-    assert app.handler("read_state").using(**in_chat).enqueue().result(30)[0] == planted(
-        "state", size
-    )
+    state, missed_arguments = app.handler("read_state").using(**in_chat).enqueue().result(30)
+    assert (state, missed_arguments[0]) == (planted("state", size), missed.info().args)
+    assert missed.info().args == ["value", planted("missed", size)]
+    in_sequence = itertools.takewhile(lambda e: e.kind != "end", app.sequence("chat").stream())
+    assert [each.value for each in in_sequence if each.kind == "emit"] == said["emit"]
 
     undone = app.handler("everything").enqueue("", size)
     waits_for(undone, "signal")

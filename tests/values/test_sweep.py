@@ -6,9 +6,8 @@ import rtq
 from rtq._codec.vault import Vault
 from rtq._connections.ops import RawCommand
 from rtq._store import blob_sweep, clock, stored
-from tests.support.waiting import until
 from tests.values.stores import noise
-from tests.values.test_encryption import client, worker
+from tests.values.test_encryption import client, waits_for, worker
 
 DAY_MS = 86_400_000
 
@@ -102,15 +101,26 @@ def test_erase_deletes_a_tenants_blobs_at_once(app, server, store):
 
 
 @pytest.mark.slow
-def test_all_that_a_tenants_run_stores_is_the_tenants(fleet, folder):
-    worker(fleet, blobs=folder.url)
+def test_all_that_a_tenant_stores_outlives_sweeps_and_not_an_erasure(fleet, folder):
+    process = worker(fleet, blobs=folder.url)
     app = client(fleet, blobs=folder.url)
     task = app.handler("everything").using(tenant="acme", sequence="chat").enqueue("", 40_000)
     task.send("go")
-    until(lambda: any(each.kind == "question" for each in task.info().waiting_on))
+    waits_for(task, "question")
     task.approve()
     task.result(30), app.get(f"{task.id}-next").result(30)
-    assert len(folder.contents()) >= 9
+    with_undo = app.handler("everything").using(tenant="acme").enqueue("", 40_000)
+    waits_for(with_undo, "signal")
+    echo = app.handler("echo").using(tenant="acme")
+    app.schedules.put("yearly", echo.prepare(noise(40_000)), every="365d")
+    debounced = echo.using(unique="edits", debounce="100d")
+    debounced.enqueue(noise(40_000))
+    debounced.enqueue(noise(40_000, 1))
+    process.stop()
+    # Only the replaced arguments go, and the undo's of the task that completed.
+    assert sum(sweep_daily(app, 9)) == 2
+    assert len(folder.contents()) >= 14
+    worker(fleet, blobs=folder.url)
     app.erase(tenant="acme")
     assert folder.contents() == {}
 
