@@ -1,6 +1,8 @@
 """Handlers whose steps have needs, for real workers."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 
 import rtq
 from tests.support.handlers import app, note, wait_for
@@ -35,3 +37,15 @@ async def gathers(count):
 
     ctx = rtq.current()
     await asyncio.gather(*(ctx.astep("work", call, n, needs="one") for n in range(count)))
+
+
+@app.task
+def uses_threads(count):
+    ctx = rtq.current()
+
+    def branch(n):
+        ctx.step("work", work, None, key=n, needs="one")
+
+    with ThreadPoolExecutor(3) as pool:
+        for call in [pool.submit(copy_context().run, branch, n) for n in range(count)]:
+            call.result()

@@ -21,14 +21,14 @@ def test_a_long_wait_suspends_unless_it_is_inside_a_step(fleet):
     holder = fleet.task("uses_one", "go")
     until(lambda: fleet.ledger("begin"))
     line = []
-    for name, *args in ["uses_one"], ["uses_one_inside"], ["gathers", 40]:
+    for name, *args in ["uses_one"], ["uses_one_inside"], ["gathers", 40], ["uses_threads", 6]:
         line.append(fleet.task(name, *args, stall_timeout=1))
         until(lambda: waits(line[-1]) == [("concurrency", "one")])
-    in_state(line[0], "pending")
+    in_state(line[0], "pending"), in_state(line[-1], "pending")
     fleet.flag("go")
     assert {finished(task).state for task in (holder, *line)} == {"completed"}
     assert (outcomes(line[0]), outcomes(line[1])) == (["suspended", "completed"], ["completed"])
-    assert len(fleet.ledger("begin")) == 43
+    assert len(fleet.ledger("begin")) == 49
     assert_one_at_a_time(fleet)
     audit.assert_consistent(fleet.app._client.link)
 
