@@ -75,7 +75,7 @@ def test_each_report_says_what_a_task_waits_for(cli, agent, kind):
     for report in (["status"], ["top", "--interval", 0]):
         assert f"1 for {status.WAITS[kind]}" in cli(*report).stdout
     (queue,) = json.loads(cli("status", "--json").stdout)["queues"]
-    assert (queue["suspended"][kind], len(queue["suspended"])) == (1, 4)
+    assert (queue["suspended"][kind], len(queue["suspended"])) == (1, 7)
 
 
 @pytest.mark.parametrize("id", ["a", "-it's$odd"])
