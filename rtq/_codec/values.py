@@ -26,6 +26,7 @@ from rtq._codec.envelopes import MAX_BYTES as MAX_BYTES
 from rtq._codec.errors import ValueLost
 from rtq._codec.json_output import to_json as to_json
 from rtq._codec.packing import GUARD, Reader, Shape, without_shapes
+from rtq._codec.packing import Fitted as Fitted
 from rtq._codec.packing import Flattened as Flattened
 from rtq._codec.packing import Typed as Typed
 from rtq._core.errors import InvalidInput

@@ -8,8 +8,7 @@ from typing import Any, TypeAlias
 from rtq._calls.calls import Call, Template
 from rtq._calls.undo_handlers import require_fit
 from rtq._codec import values
-from rtq._codec.packing import Fitted
-from rtq._codec.values import SenderKind
+from rtq._codec.values import Fitted, SenderKind
 from rtq._replay.activity import Flow
 from rtq._replay.spawns import published_for
 from rtq._replay.step_rules import Rule, TryEnd
