@@ -91,8 +91,7 @@ def test_orders_are_taken_while_redis_is_away_and_shipped_when_it_is_back(shop, 
 def test_a_row_is_encrypted_with_the_apps_key(shop):
     shop.fleet.env["RTQ_ENCRYPTION_KEYS"] = new_key()
     shop.order(2, killed="after-the-commit")
-    assert [ENCRYPTED in call for (call,) in shop.query("select call from rtq_outbox")] == [
-        True
-    ] * 2
+    calls = shop.query("select call from rtq_outbox")
+    assert [ENCRYPTED in call for (call,) in calls] == [True, True]
     shop.worker()
     assert shop.has_shipped_each_order_once()

@@ -12,8 +12,8 @@ from rtq._codec.blob_store import BlobStore
 from tests.support.processes import freeze, thaw
 from tests.support.servers import free_port
 from tests.support.waiting import finished, outcomes, until
+from tests.values.fleets import APP, client, waits_for, worker
 from tests.values.stores import noise
-from tests.values.test_encryption import APP, client, waits_for, worker
 
 MIB = 2**20
 

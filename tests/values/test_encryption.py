@@ -19,24 +19,11 @@ from rtq._store.fleet import breakers
 from tests.support.processes import ROOT
 from tests.support.waiting import finished, outcomes, until
 from tests.values.app import planted
+from tests.values.fleets import APP, client, waits_for, worker
 from tests.values.stores import new_key
 from tests.web.visitor import Visitor
 
-APP = "tests.values.app:app"
 OLD, NEW = new_key(), new_key()
-
-
-def client(fleet, *keys, blobs=None):
-    return rtq.App(fleet.url, encryption_keys=list(keys), blobs=blobs)
-
-
-def worker(fleet, *keys, blobs=None, args=()):
-    env = {"APP_KEYS": " ".join(keys)} | ({"APP_BLOBS": blobs} if blobs else {})
-    return fleet.worker("--concurrency", 2, *args, app=APP, env=env)
-
-
-def waits_for(task, kind):
-    return until(lambda: [wait for wait in task.info().waiting_on if wait.kind == kind])[0]
 
 
 def planted_in(data):

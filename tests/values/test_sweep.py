@@ -6,8 +6,8 @@ import rtq
 from rtq._codec.vault import Vault
 from rtq._connections.ops import RawCommand
 from rtq._store import blob_sweep, clock, stored
+from tests.values.fleets import client, waits_for, worker
 from tests.values.stores import noise
-from tests.values.test_encryption import client, waits_for, worker
 
 DAY_MS = 86_400_000
 
