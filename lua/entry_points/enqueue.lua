@@ -7,6 +7,7 @@
 --   erasing          an id whose old task is still being erased; nothing was written
 --   busy             the key of a sequence that rejects a call; nothing was written
 local create = require("transitions.create")
+local dropped = require("storage.dropped")
 local entry_point = require("entry_point")
 local link_parents = require("transitions.link_parents")
 local run_retention = require("transitions.run_retention")
@@ -21,7 +22,7 @@ local function unknown_parent(calls)
   local earlier, checked = {}, 0
   for at = 1, #calls, WIDTH do
     local id, after = calls[at], calls[at + 4]
-    if after ~= "" and not tasks.exists(id) then
+    if after ~= "" and not dropped.or_stored(id) then
       for parent in string.gmatch(after, "[^ ]+") do
         checked = checked + 1
         if checked > MAX_CHECKED then

@@ -3,6 +3,7 @@
 -- Arguments: for each trace, a verb from `VERBS` and its two arguments
 -- Reply: "ok"
 local breakers = require("scheduling.breakers")
+local dropped = require("storage.dropped")
 local entry_point = require("entry_point")
 local hashes = require("storage.hashes")
 local receipts = require("storage.receipts")
@@ -19,6 +20,14 @@ local VERBS = {}
 -- Remember a schedule or a sequence that is about to be deleted (see erase_tasks.lua).
 function VERBS.note(tenant, name)
   sets.add("erased:" .. tenant, name)
+end
+
+-- The id of a task that was dropped. Another tenant may have taken it since it was found.
+function VERBS.dropped(tenant, id)
+  if dropped.tenant_of(id) == tenant then
+    VERBS.note(tenant, "task " .. id)
+    dropped.forget(id)
+  end
 end
 
 function VERBS.key(key)

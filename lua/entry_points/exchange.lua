@@ -19,6 +19,7 @@ local alarm = require("scheduling.alarm")
 local backlog = require("scheduling.backlog")
 local claim = require("transitions.claim")
 local digits = require("storage.digits")
+local dropped = require("storage.dropped")
 local end_attempt = require("transitions.end_attempt")
 local entry_point = require("entry_point")
 local expire = require("transitions.expire")
@@ -54,8 +55,19 @@ local function record_starts(args, first_ending)
   end
 end
 
-local function state_of(id, token)
+-- A dropped task has no token to compare. Only a repeated round can have completed it already.
+local function was_dropped_by_this_round(id, report, args)
+  if report.outcome == "completed" and dropped.has(id) then
+    local worker = workers.for_round(args[1])
+    return not worker or args[2] + 0 <= worker.round
+  end
+end
+
+local function state_of(id, token, report, args)
   local task = tasks.load(id)
+  if not task and was_dropped_by_this_round(id, report, args) then
+    return "completed "
+  end
   return task and task.token == token and task.state .. " " .. (task.reason or "") or "stale"
 end
 
@@ -66,7 +78,7 @@ local function record_endings(args, first_ending)
     local task, report = tasks.peek(id), lines == "" and COMPLETED or text.fields(lines)
     local completed = tasks.is_claimed_by(task, token)
       and end_attempt(id, task, args[at + 2], report)
-    states[#states + 1] = completed and "completed " or state_of(id, token)
+    states[#states + 1] = completed and "completed " or state_of(id, token, report, args)
     if backlog.any_recent() then
       -- Each ending gets two whole slices, so that only a large fan-out is left for later calls.
       propagate.recent(backlog.FLEET, 2)

@@ -4,12 +4,12 @@
 -- Reply: "ok TASK", the new task or the one that has its unique key | "not_found" |
 --   "unfinished TASK", the last task, which it may not overlap | "busy", its sequence |
 --   "acted run WHO"
+local dropped = require("storage.dropped")
 local entry_point = require("entry_point")
 local events = require("storage.events")
 local last_actions = require("storage.last_actions")
 local run_schedule = require("transitions.run_schedule")
 local schedules = require("storage.schedules")
-local tasks = require("storage.tasks")
 local text = require("storage.text")
 
 return entry_point.grow(function(args)
@@ -18,7 +18,7 @@ return entry_point.grow(function(args)
     local schedule, id = schedules.find(name), call[1]
     if not schedule or schedules.is_retired(schedule) then
       return "not_found"
-    elseif tasks.exists(id) then
+    elseif dropped.or_stored(id) then
       return "ok " .. id
     end
     local obstacle = run_schedule(schedule, call)

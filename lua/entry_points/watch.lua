@@ -2,8 +2,9 @@
 --
 -- Arguments: id; from inside a handler, also its task, its attempt's number, and for how many
 --   milliseconds it is to count as blocked
--- Reply: state and lane; reason and result, if any. It is empty if there is no such task, and
---   has only `behind` if the task cannot start until the waiting one has ended.
+-- Reply: state; lane, reason and result, if any. It is empty if there is no such task, and has only
+--   `behind` if the task cannot start until the waiting one has ended.
+local dropped = require("storage.dropped")
 local entry_point = require("entry_point")
 local sequence_line = require("scheduling.sequence_line")
 local strings = require("storage.strings")
@@ -14,7 +15,7 @@ local tx = require("storage.transaction")
 return entry_point.write(function(args)
   local task = tasks.find(args[1])
   if not task then
-    return {}
+    return dropped.has(args[1]) and { "state", "completed" } or {}
   elseif not tasks.FINISHED[task.state] then
     local waiter = args[2] and tasks.load_if_running(args[2], args[3])
     if waiter and sequence_line.is_behind(task, waiter) then

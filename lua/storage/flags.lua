@@ -10,6 +10,8 @@ local hashes = require("storage.hashes")
 local tx = require("storage.transaction")
 
 local flags = {
+  DROPPED_GIVEN_IDS = "g", -- `dropped:given` may have a member.
+  DROPPED_RANDOM_IDS = "d", -- `dropped:random` may have a member.
   HELD_BUILDS = "b", -- Some build is held for a handler.
   PAUSED_HANDLERS = "p", -- Some handler is paused.
   STEP_LANES = "l", -- A step has, at some time, waited in line.

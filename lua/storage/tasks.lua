@@ -111,6 +111,14 @@ function tasks.delete_parts(id, task, except)
   end
 end
 
+-- Has the task no keys but its record, its arguments and its result? Most tasks are like that: in
+-- no run or sequence, and with one attempt that wrote nothing. `task` may be peeked.
+function tasks.is_plain(task)
+  local has_written = task.last_update or task.stream_cursor or task.has_history or task.has_steps
+  local was_given_more = task.has_notes or task.has_parents or task.has_signals or task.parts
+  return not (has_written or was_given_more or task.run or task.turns or task.index)
+end
+
 -- Load a task for a user, to whom one that is being erased is already gone.
 function tasks.find(id)
   local task = tasks.load(id)

@@ -34,8 +34,11 @@ local waits = require("scheduling.waits")
 local DEFAULTS = tasks.DEFAULTS
 
 -- The fields of a task that its worker is told, if the task has them.
-local DESCRIBED =
-  { "max_failures", "stall_timeout_ms", "kill_after_ms", "run", "tenant", "headers", "sequence" }
+-- stylua: ignore
+local DESCRIBED = {
+  "max_failures", "stall_timeout_ms", "kill_after_ms", "run", "tenant", "headers", "sequence",
+  "drop",
+}
 
 local observe_wait = counters.histogram("wait")
 

@@ -2,6 +2,7 @@
 local backlog = require("scheduling.backlog")
 local counters = require("storage.counters")
 local digits = require("storage.digits")
+local drop = require("transitions.drop")
 local events = require("storage.events")
 local finish = require("transitions.finish")
 local holds = require("storage.holds")
@@ -27,6 +28,9 @@ end
 
 -- `task` is as `tasks.peek` gives it. Its index `entry` has been taken out of `running`.
 return function(id, task, entry, sums, result)
+  if task.drop and drop.if_plain(id, task, sums) then
+    return finish.announce(id, task)
+  end
   local now = digits[tx.now]
   counters.move(sums, task.state, "completed", 1)
   if task.run then
@@ -36,7 +40,7 @@ return function(id, task, entry, sums, result)
   end
   tasks.write(id, { "state", "completed", "finished_at", now })
   sorted_sets.add(COMPLETED, entry, now)
-  if result ~= "" then
+  if result ~= "" and not task.drop then
     strings.set("result", id, result)
   end
   if task.has_history or task.index then -- Format 1 stores even an implied index.
@@ -52,5 +56,8 @@ return function(id, task, entry, sums, result)
   finish.announce(id, task)
   if task.holding then
     backlog.add(id)
+  end
+  if task.drop then
+    drop.when_free(tasks.load(id))
   end
 end

@@ -6,6 +6,7 @@ local budgets = require("transitions.budgets")
 local charge = require("transitions.charge")
 local counters = require("storage.counters")
 local debounce = require("transitions.debounce")
+local dropped = require("storage.dropped")
 local enter_sequence = require("transitions.enter_sequence")
 local expiries = require("scheduling.expiries")
 local finish = require("transitions.finish")
@@ -72,7 +73,7 @@ end
 -- the call gets the same answer, even if the holder has finished since.
 local function take_unique(id, key, origin)
   local earlier = strings.get_expiring("alias", id)
-  if earlier and tasks.find(earlier) then
+  if earlier and (tasks.find(earlier) or not origin and dropped.has(earlier)) then
     return earlier
   end
   local holder = tasks.unique_holder(key)
@@ -158,6 +159,7 @@ end
 function create.tasks(calls, limit, origin)
   readiness.open_gates()
   local templates, holders, busy = {}, {}, nil
+  local is_dropped = dropped.among(calls, create.CALL_WIDTH)
   for at = 1, #calls, create.CALL_WIDTH do
     local id, lane_id, payload, lines, after = unpack(calls, at, at + 4)
     if after ~= "" then
@@ -167,7 +169,7 @@ function create.tasks(calls, limit, origin)
       lines = "tenant " .. origin.tenant .. "\n" .. lines
     end
     local template = template_for(templates, lane_id, lines)
-    local is_new, unique = not tasks.load(id), template.record.unique
+    local is_new, unique = not (is_dropped[id] or tasks.load(id)), template.record.unique
     local holder, ahead
     if is_new and unique and template.record.debounce_ms and after == "" then
       holder, ahead = take_debounced(id, payload, template.record, origin)

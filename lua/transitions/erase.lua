@@ -5,6 +5,7 @@ local backlog = require("scheduling.backlog")
 local budgets = require("transitions.budgets")
 local counters = require("storage.counters")
 local creating = require("storage.creating")
+local dropped = require("storage.dropped")
 local finish = require("transitions.finish")
 local indexes = require("storage.indexes")
 local runs = require("storage.runs")
@@ -28,6 +29,9 @@ local function delete(task)
   end
   if task.sequence then
     turns.remove_task(task)
+  end
+  if task.drop then
+    sorted_sets.remove(dropped.LINGERING, task.id)
   end
   tasks.delete_parts(task.id, task)
   tasks.delete(task.id)

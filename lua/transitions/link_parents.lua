@@ -2,6 +2,7 @@
 -- and linked in slices. `link_from` is the position of the next name there, in bytes.
 local backlog = require("scheduling.backlog")
 local creating = require("storage.creating")
+local dropped = require("storage.dropped")
 local release_dependants = require("transitions.release_dependants")
 local sorted_sets = require("storage.sorted_sets")
 local strings = require("storage.strings")
@@ -9,17 +10,19 @@ local tasks = require("storage.tasks")
 local tx = require("storage.transaction")
 
 local PAGE_BYTES = 16384
+-- Stands for a parent that has completed and been dropped, so that there is nothing to wait for.
+local DROPPED = {}
 
 local link_parents = {}
 
 -- Look a parent up with `find`. The id of a call whose unique key was taken gives the key's holder.
 local function resolve(name, find)
-  local parent = find(name)
+  local parent = find(name) or dropped.has(name) and DROPPED
   if parent then
     return parent
   end
   local holder = strings.get_expiring("alias", name)
-  return holder and find(holder) or nil
+  return holder and (find(holder) or dropped.has(holder) and DROPPED) or nil
 end
 
 function link_parents.exists(name)
@@ -36,17 +39,14 @@ local function find_or_rescue(id)
   return tasks.find(id)
 end
 
-local function link(child, name)
-  local parent = resolve(name, find_or_rescue)
-  local parent_id = parent and parent.id or name
+-- `parent` is nil if there is no such task.
+local function link(child, parent_id, parent)
   if parent then
     parent.has_children = "1"
     sorted_sets.add("children:" .. parent_id, child.id, child.serial)
   end
   sorted_sets.add("parents:" .. child.id, parent_id, child.link_from)
   release_dependants.note_parent(child, parent_id, parent)
-  child.link_from = child.link_from + #name + 1
-  tx.work_done = tx.work_done + 1
 end
 
 -- Link each name that is followed by a space, until the work done reaches `limit`.
@@ -55,7 +55,12 @@ local function link_names(child, names, limit)
     if tx.work_done >= limit then
       return
     end
-    link(child, name)
+    local parent = resolve(name, find_or_rescue)
+    if parent ~= DROPPED then
+      link(child, parent and parent.id or name, parent)
+    end
+    child.link_from = child.link_from + #name + 1
+    tx.work_done = tx.work_done + 1
   end
 end
 

@@ -73,13 +73,11 @@ function measure.task(task)
   end
 end
 
--- The size of a small task that completed at its first attempt and stored only a result, if it has
--- not been counted. Most tasks are like that, and this measures them without loading their records.
+-- The size of a small, plain task that has completed, if it has not been counted. This measures it
+-- without loading its record.
 local function size_if_plain(id)
   local task = tasks.peek(id)
-  local has_more = task.run or task.last_update or task.stream_cursor or task.has_history
-  has_more = has_more or task.has_notes or task.has_parents or task.has_signals or task.has_steps
-  if task.state == "completed" and not (has_more or task.size or task.index or task.turns) then
+  if task.state == "completed" and not task.size and tasks.is_plain(task) then
     local bytes, trimmable = sizes.of_plain(id)
     return trimmable <= MIN_TRIMMABLE_BYTES and bytes
   end

@@ -5,8 +5,8 @@
 -- refuses it, but the tasks that it starts count, so it cannot retry for ever.
 local create = require("transitions.create")
 local digits = require("storage.digits")
+local dropped = require("storage.dropped")
 local runs = require("storage.runs")
-local tasks = require("storage.tasks")
 local tx = require("storage.transaction")
 
 local NO_ARGUMENTS = "\146\144\128" -- msgpack for [[], {}]
@@ -20,7 +20,7 @@ return function(failed, limit)
   local id
   repeat
     id = "on-failure-" .. digits[tx.ticket()]
-  until not tasks.exists(id)
+  until not dropped.or_stored(id)
   create.tasks(
     { id, lane, NO_ARGUMENTS, lines, failed.id },
     math.max(limit, tx.work_done + 2),

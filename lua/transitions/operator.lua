@@ -1,5 +1,6 @@
 -- What a person does to a task or a run. Each action returns nothing, or a refusal and its subject.
 local backlog = require("scheduling.backlog")
+local dropped = require("storage.dropped")
 local erase = require("transitions.erase")
 local events = require("storage.events")
 local finish = require("transitions.finish")
@@ -136,7 +137,11 @@ end
 local function apply_to(id, action, options)
   local run = options.to_runs and runs.find(id)
   local task = not run and tasks.find(id)
-  if not (run or task) or task and options.to_runs and task.run then
+  if action == "purge" and not options.to_runs and dropped.forget(id) and not task then
+    return
+  elseif not (run or task) and dropped.has(id) and not options.to_runs then
+    return "wrong_state", "completed"
+  elseif not (run or task) or task and options.to_runs and task.run then
     return "not_found"
   end
   local seen_at, refusal, subject = options.seen_at and tonumber(options.seen_at), nil, nil

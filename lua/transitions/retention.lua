@@ -1,6 +1,7 @@
 -- Ends the retention of finished tasks: by age, and for completed and cancelled ones also by their
 -- number and size. A task in a run then waits for the rest of the run (see run_retention.lua).
 local creating = require("storage.creating")
+local dropped = require("storage.dropped")
 local erase = require("transitions.erase")
 local hashes = require("storage.hashes")
 local indexes = require("storage.indexes")
@@ -13,11 +14,18 @@ local settle_retention = require("transitions.settle_retention")
 local sizes = require("storage.sizes")
 local sorted_sets = require("storage.sorted_sets")
 local sweep = require("transitions.sweep")
+local tasks = require("storage.tasks")
 local trim = require("transitions.trim")
 local tx = require("storage.transaction")
 
 -- No task expires sooner, so that a client can read its result, and a repeated enqueue finds it.
 local MIN_AGE_MS = 5 * 60 * 1000
+
+-- A dropped task's id is far cheaper to forget than a task is to erase, so a slice has more.
+local IDS_PER_SLICE = 16 * tx.SLICE
+-- Follow-ups that are still being created may name a dropped task, so its id waits this long.
+local MAX_CREATING_MS = 3600 * 1000
+local BYTES_PER_ID = 200
 
 local retention = {}
 
@@ -93,6 +101,31 @@ local function expire_by_count()
   return #oldest
 end
 
+-- End the retention of tasks with `keep=False` that have lingered. Returns how many.
+local function expire_lingering()
+  local ids = sorted_sets.members_up_to(dropped.LINGERING, tx.now - MIN_AGE_MS, tx.SLICE)
+  for _, id in ipairs(ids) do
+    local task = tasks.load(id)
+    sorted_sets.remove(dropped.LINGERING, id)
+    if task and task.drop and task.index == "completed" then
+      retention.expire(task)
+    end
+  end
+  return #ids
+end
+
+-- Random ids are remembered for `MIN_AGE_MS`. Given ones have a completed task's retention, by age,
+-- number and size. Returns whether more may be due.
+local function forget_dropped_ids()
+  local old_at = tx.now - (creating.any() and MAX_CREATING_MS or MIN_AGE_MS)
+  local most = math.min(setting("keep_count"), math.floor(sizes.cap() / BYTES_PER_ID))
+  local excess = math.min(dropped.count("given") - most, IDS_PER_SLICE)
+  local expired_at = math.min(tx.now - setting("keep_completed_ms"), old_at)
+  local given = dropped.forget_oldest("given", expired_at, IDS_PER_SLICE)
+  given = given + (excess > given and dropped.forget_oldest("given", old_at, excess - given) or 0)
+  return math.max(given, dropped.forget_oldest("random", old_at, IDS_PER_SLICE)) == IDS_PER_SLICE
+end
+
 -- The cap's first stage: trim the oldest untrimmed task or run. Returns whether there was one.
 local function trim_oldest()
   local name, ended_at = sizes.oldest("whole")
@@ -164,12 +197,14 @@ function retention.advance()
     return false
   end
   local more = sweep.advance()
+  more = tx.rare_flags and forget_dropped_ids() or more
   local unblocked = creating.unblocked(tx.SLICE)
   for _, id in ipairs(unblocked) do
     erase.resume(id)
   end
   -- `expire_by_count` reads stored sizes, which are out of date if tasks have just expired.
-  local expired = expire_by_age()
+  local expired = expire_lingering()
+  expired = expired > 0 and expired or expire_by_age()
   expired = expired > 0 and expired or expire_by_count()
   return not retention.apply_cap() or more or #unblocked + expired > 0
 end

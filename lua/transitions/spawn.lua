@@ -5,6 +5,7 @@
 -- spawn may also find an existing task by its id or unique key. That task is not the spawner's own.
 local budgets = require("transitions.budgets")
 local create = require("transitions.create")
+local dropped = require("storage.dropped")
 local erase = require("transitions.erase")
 local finish = require("transitions.finish")
 local memory = require("storage.memory")
@@ -45,6 +46,12 @@ local function find_or_create(task, call)
   return tasks.load(holder or id), not holder
 end
 
+local function new_step(task, key, lines, subtask_id)
+  local step = steps.new(task, key, text.fields(lines))
+  step.task = subtask_id
+  return step
+end
+
 -- Returns nothing, or a reply with one of:
 --   deadlock     the id from `spawner_in`
 --   erasing      an old task with the call's id is still being erased
@@ -61,12 +68,15 @@ return function(task, key, lines, call)
   elseif not stored and memory.is_full() then
     return { redis_full = true }
   end
+  if not stored and dropped.has(call[1]) then -- It has completed, and there is nothing to link.
+    return steps.close(task, new_step(task, key, lines, call[1]), "")
+  end
   local subtask, is_new = find_or_create(task, call)
   if not subtask then
     return
   end
-  local step = steps.new(task, key, text.fields(lines))
-  step.task, step.own, task.has_subtasks = subtask.id, is_new and "1" or nil, "1"
+  local step = new_step(task, key, lines, subtask.id)
+  step.own, task.has_subtasks = is_new and "1" or nil, "1"
   runs.begin(task)
   steps.close(task, step, "")
   if is_new or not sorted_sets.score("subtasks:" .. task.id, subtask.id) then

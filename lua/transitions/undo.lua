@@ -8,6 +8,7 @@
 local backlog = require("scheduling.backlog")
 local create = require("transitions.create")
 local digits = require("storage.digits")
+local dropped = require("storage.dropped")
 local measure = require("transitions.measure")
 local rest = require("storage.rest")
 local runs = require("storage.runs")
@@ -33,7 +34,7 @@ local function enqueue(task, owed)
   local id
   repeat
     id = "undo-" .. digits[tx.ticket()]
-  until not tasks.exists(id)
+  until not dropped.or_stored(id)
   -- The handler's own lines come later, and so override what is inherited.
   local inherited = text.lines({ headers = task.headers, tenant = task.tenant, undoes = task.id })
   local lines = inherited .. owed.options .. "\non_parent_failure run"

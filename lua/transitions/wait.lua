@@ -2,6 +2,7 @@
 --
 -- Each function takes the task, the step's key, the lines for a new step, and a list. Its reply may
 -- have `timed_out`. The runner stores a timeout only if its handler goes on from it.
+local dropped = require("storage.dropped")
 local questions = require("scheduling.questions")
 local sequence_line = require("scheduling.sequence_line")
 local signals = require("storage.signals")
@@ -115,7 +116,7 @@ local function watch(task, step, ids)
       endings[i] = ""
       waits.watch(task, step, other)
     else
-      endings[i] = other and other.state or "gone"
+      endings[i] = other and other.state or dropped.has(id) and "completed" or "gone"
       waits.unwatch(task, step.key, id)
     end
   end

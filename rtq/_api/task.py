@@ -66,7 +66,8 @@ class Task(Generic[R_co]):
     def result(self, timeout: units.Duration | None = None) -> R_co:
         """Wait for the task to finish, by default for as long as it takes, and return its result.
 
-        Raises `TaskFailed`, `TaskCancelled` or the built-in `TimeoutError`.
+        With `keep=False`, the result is None. Raises `TaskFailed`, `TaskCancelled` or the built-in
+        `TimeoutError`.
         """
         if timeout is None:
             refuse_to_block_the_loop("result", "await aresult()")

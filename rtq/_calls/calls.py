@@ -95,6 +95,8 @@ class Template:
         fields = {name: value for name, value in options.items() if name not in OUTSIDE_RECORD}
         if "weights" in fields:
             fields["weights"] = heavy_weights(fields["weights"])
+        if fields.pop("keep", None) == 0:
+            fields["drop"] = "given" if options.get("id") else "random"
         if on_failure := self.on_failure:
             # It gets no `on_failure` of its own, so that a failure sets off one task at most.
             its_lane, its_options, _ = on_failure.replacing({"on_failure": None}).encoded

@@ -164,6 +164,11 @@ class Options(TypedDict, total=False):
     capture_output: Annotated[bool, Option(
         kinds.Switch(usual=True), SAME, "What the task prints and logs is kept.", default=True,
     )]
+    keep: Annotated[bool, Option(
+        kinds.Switch(usual=True), SAME,
+        "The task and its result stay once it has completed. A failed task always stays.",
+        default=True, see="concepts.md#tasks-that-leave-nothing",
+    )]
     # W3C baggage alone may take 8,192 characters.
     headers: Annotated[Mapping[str, str] | None, Option(
         kinds.Headers(64, 16_384), bounds.NONE_OF,
@@ -198,6 +203,7 @@ _OTHER_NAMES = {
     "eta": "not_before",
     **dict.fromkeys(["linkerror", "errback", "onerror"], "on_failure"),
     "countdown": "delay",
+    **dict.fromkeys(["ignoreresult", "storeresults", "removeoncomplete"], "keep"),
     **dict.fromkeys(
         ["depends", "dependson", "dependencies", "deps", "requires", "parents"], "after"
     ),

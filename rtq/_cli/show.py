@@ -32,6 +32,7 @@ _SUSPENSIONS = 5
 
 def _facts(info: TaskInfo, why: Explanation | None, now: datetime) -> Iterator[tuple[str, object]]:
     yield "call", info.name if info.trimmed else call_text(info.name, info.args, info.kwargs, 1000)
+    yield "keep", "" if info.keep else "no: it stores no result, and is erased once it completes"
     yield "trimmed", TRIMMED if info.trimmed else ""
     if info.name == COMMAND:
         yield from ((name, value_text(value, 500)) for name, value in info.kwargs.items())

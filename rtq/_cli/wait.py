@@ -14,25 +14,29 @@ from rtq._cli import output, params, run_report
 from rtq._codec.envelopes import Unread
 from rtq._codec.values import to_json
 from rtq._connections.link import Link
+from rtq._core.errors import TaskDropped
 from rtq._models.tasks import FINISHED, RunInfo, State, TaskInfo
 from rtq._operator.advice import step
 from rtq._operator.explaining import runs
 from rtq._operator.secrets import MASK
 from rtq._operator.tasks import queries, waits
+from rtq._operator.tasks.queries import Dropped
 from rtq._wording.words import one_line, stamp
 
 _REVIEW_SECONDS, _REVIEWED = 1.0, 200
 
 
-def exit_status(infos: Iterable[TaskInfo | RunInfo]) -> int:
+def exit_status(infos: Iterable[TaskInfo | RunInfo | Dropped]) -> int:
     states = {info.state for info in infos}
     if not states <= set(FINISHED):
         return 124  # As timeout(1) does.
     return 1 if State.FAILED in states else 3 if State.CANCELLED in states else 0
 
 
-def _news(info: TaskInfo) -> tuple[object, ...] | None:
+def _news(info: TaskInfo | Dropped) -> tuple[object, ...] | None:
     """What a person who waits for the task should be told."""
+    if isinstance(info, Dropped) or (info.state == State.COMPLETED and not info.keep):
+        return output.word(info.state), ", and stored no result (keep=False)"
     if info.state == State.FAILED:
         error = one_line(info.error)
         return output.word(info.state), f": {error}. ", output.next_step(step("why", id=info.id))
@@ -66,7 +70,7 @@ class _Teller:
         self._bar, self._labels = bar, labels
         self._told: set[str] = set()
 
-    def tell(self, info: TaskInfo) -> None:
+    def tell(self, info: TaskInfo | Dropped) -> None:
         if news := _news(info):
             said = output.line(self._labels.get(info.id, info.id), " ", *news)
             if said.plain not in self._told:
@@ -76,10 +80,10 @@ class _Teller:
 
 def wait_for(
     link: Link, ids: Sequence[str], timeout: float | None, labels: Mapping[str, str]
-) -> list[TaskInfo]:
+) -> list[TaskInfo | Dropped]:
     """Wait for tasks, and report on stderr what becomes of them."""
     deadline = queries.deadline_after(timeout)
-    latest = {id: link.run(queries.task(id, "wait")) for id in ids}
+    latest = {id: link.run(queries.awaited_task(id)) for id in ids}
     unfinished = list(latest)
     with output.progress_bar() as bar:
         row, teller = bar.add_task("Waiting", total=len(latest)), _Teller(bar, labels)
@@ -90,17 +94,18 @@ def wait_for(
                 id for id in unfinished[:_REVIEWED] if latest[id].state not in FINISHED
             ]
             bar.update(row, completed=len(latest) - len(unfinished))
-            if unfinished and waits.subjects(first := latest[unfinished[0]], "task", "parent"):
+            first = latest[unfinished[0]] if unfinished else None
+            if isinstance(first, TaskInfo) and waits.subjects(first, "task", "parent"):
                 root, _ = link.run(waits.root_of(first))
                 if root.hold or (waits.subjects(first, "task") and waits.needs_help(root)):
                     teller.tell(root)
             left = deadline - time.monotonic()
             if not unfinished or left <= 0:
                 # Each round reads only the first tasks, and the others may have finished by now.
-                latest |= {each.id: each for each in link.run(queries.tasks(unfinished))}
+                latest |= link.run(queries.awaited_tasks(unfinished))
                 return [latest[id] for id in ids]
             link.run(queries.await_task(unfinished[0], min(left, _REVIEW_SECONDS)))
-            latest |= {info.id: info for info in link.run(queries.tasks(unfinished[:_REVIEWED]))}
+            latest |= link.run(queries.awaited_tasks(unfinished[:_REVIEWED]))
 
 
 def _wait_for_run(link: Link, id: str, timeout: float | None) -> RunInfo:
@@ -137,7 +142,11 @@ def wait(
     """
     params.require_one(ids, run)
     if run:
-        whole = _wait_for_run(link, run, timeout)
+        try:
+            whole = _wait_for_run(link, run, timeout)
+        except TaskDropped as dropped:  # A lone task is a run of its own.
+            output.report(as_json, Dropped(run), str(dropped))
+            return
         output.report(as_json, whole, run_report.headline(whole))
         if whole.state != "completed":
             output.show(output.next_step(step("why", run=run)), stderr=True)

@@ -26,6 +26,17 @@ class TaskNotFound(Error, LookupError):
     """No task has this id: it was never enqueued, or its retention has ended."""
 
 
+class TaskDropped(TaskNotFound):
+    """The task has completed, and was erased because it had `keep=False`."""
+
+    def __init__(self, id: str) -> None:
+        super().__init__(id)
+        self.id = id
+
+    def __str__(self) -> str:
+        return f"task {self.id} has completed, and was erased because it had keep=False"
+
+
 class ScheduleNotFound(InvalidInput, LookupError):
     """No schedule has this name."""
 

@@ -200,6 +200,8 @@ class TaskInfo:
     plain retry would then be unsafe, so only `retry(from_step=...)` is accepted."""
     unread_signals: int = 0
     """How many signals were sent to it and not received."""
+    keep: bool = True
+    """If false, it stores no result, and is erased once it has completed and nothing needs it."""
     trimmed: bool = False
     """Retention has removed its arguments, steps, stream and output, so it cannot be retried."""
     submitted_by: str | None = None

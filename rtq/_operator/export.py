@@ -30,7 +30,7 @@ def export(id: str, *, with_secrets: bool) -> Op[bytes]:
     ids = [each.id for each in (yield from outline.members(run.id))] or [id]
     found = yield from _read_all(run.id, ids, [])
     if not found:
-        raise tasks.not_found(id)
+        raise (yield from tasks.why_absent(id))
     first_failed = min(found, key=lambda each: each["record"]["state"] != "failed")
     others = {other for task in found for other in exports.others_named_by(task)}.difference(ids)
     for task in (yield from _read_all(run.id, sorted(others), found)):

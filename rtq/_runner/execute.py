@@ -189,7 +189,7 @@ class Executor:
     def _encode(self, execution: Execution, name: str, result: object) -> bytes:
         if execution.binding and (caught := conclusion.binding_error(execution.binding, None)):
             raise caught  # Raised here so that the middleware sees it.
-        if result is None:
+        if result is None or "drop" in execution.details:
             return b""
         vault, definition = self._client.vault, self._handlers.get(name)
         try:

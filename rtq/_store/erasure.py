@@ -108,6 +108,7 @@ class Erasure:
                 f"new tasks of the tenant {self._tenant} keep coming; stop what enqueues them, "
                 "such as a schedule in code, and erase it again"
             )
+        yield from self._forget_dropped()
         yield from self._delete_sequences()
         yield from usage.forget_tenant(self._tenant)
         shared = survey.others_needs | (yield from fleet.declared_resources())
@@ -124,6 +125,11 @@ class Erasure:
         for id in ids:
             deleting = schedules.change(id, "delete", self._by, tenant=self._tenant)
             self._removed["schedules"] += yield from deleting
+
+    def _forget_dropped(self) -> Op[None]:
+        tenants = yield from scans.hash_fields(f"{self._prefix}dropped_tenants")
+        own = (id for id, tenant in tenants.items() if tenant == self._tenant)
+        yield from traces.remove(Trace("dropped", self._tenant, id) for id in own)
 
     def _delete_sequences(self) -> Op[None]:
         deleted: set[str] = set()

@@ -227,6 +227,7 @@ def task_info(row: Row) -> TaskInfo:
         hold=hold,
         needs_from_step="needs_from_step" in record,
         unread_signals=int(record["unread"]),
+        keep="drop" not in record,
         trimmed="trimmed" in record,
         discarded="forgotten" in record,
         undoes=record.get("undoes"),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from rtq._connections.ops import AwaitEnd, Op, Script, pairs, text
-from rtq._core.errors import TaskNotFound
+from rtq._core.errors import TaskDropped, TaskNotFound
 from rtq._models.tasks import RunInfo, State
 from rtq._store import tasks
 from rtq._wording.phrases import command
@@ -13,6 +13,8 @@ def info(id: str) -> Op[RunInfo]:
     reply = pairs((yield Script("read_run", [id])))
     if "member_of" in reply:
         raise TaskNotFound(f"{id} is no run, but a task of the run {text(reply['member_of'])}")
+    if not reply and (yield from tasks.dropped([id])):
+        raise TaskDropped(id)
     if not reply:
         raise TaskNotFound(f"there is no run {id!r}; a run's id is its first task's, or its plan's")
     return RunInfo(

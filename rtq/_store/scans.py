@@ -28,5 +28,10 @@ def set_members(key: str) -> Op[set[str]]:
     return set((yield from _scan(("SSCAN", key))))
 
 
+def hash_fields(key: str) -> Op[dict[str, str]]:
+    found = yield from _scan(("HSCAN", key))
+    return dict(zip(found[::2], found[1::2], strict=True))
+
+
 def sorted_set_members(key: str) -> Op[set[str]]:
     return set((yield from _scan(("ZSCAN", key)))[::2])

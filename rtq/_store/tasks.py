@@ -22,6 +22,7 @@ from rtq._core.errors import (
     InvalidInput,
     InvalidState,
     TaskCancelled,
+    TaskDropped,
     TaskFailed,
     TaskNotFound,
     Unavailable,
@@ -64,6 +65,18 @@ def not_found(id: str) -> TaskNotFound:
     return TaskNotFound(f"there is no task {id!r}; check the namespace, or its retention has ended")
 
 
+def dropped(ids: Sequence[str]) -> Op[set[str]]:
+    """Those of `ids` whose tasks have completed with `keep=False`, and are still remembered."""
+    found: set[str] = set()
+    for chunk in chunks(ids, 4 * SLICE):
+        found.update(map(text, (yield Script("read_dropped", chunk))))
+    return found
+
+
+def why_absent(id: str) -> Op[TaskNotFound]:
+    return TaskDropped(id) if (yield from dropped([id])) else not_found(id)
+
+
 def behind_in_sequence(id: str) -> InvalidState:
     return InvalidState(
         f"task {id} is in this task's own sequence, so it cannot start until this one has ended; "
@@ -93,7 +106,7 @@ def look_up(id: str, request: Script) -> Op[dict[str, Any]]:
     if not (reply := (yield request)):
         yield from catch_up([id])
         if not (reply := (yield request)):
-            raise not_found(id)
+            raise (yield from why_absent(id))
     return pairs(reply)
 
 
@@ -164,7 +177,7 @@ def info(id: str, blob_bytes: float = 0) -> Op[TaskInfo]:
     if not (found := (yield from infos([id], blob_bytes))):
         yield from catch_up([id])
         if not (found := (yield from infos([id], blob_bytes))):
-            raise not_found(id)
+            raise (yield from why_absent(id))
     return found[0]
 
 
@@ -280,7 +293,7 @@ def _watch(id: str, deadline: float, waiter: Waiter | None) -> Op[StateSeen]:
     if "behind" in named:
         raise behind_in_sequence(id)
     state, reason = known(State, text(named["state"])), text(named.get("reason", b""))
-    handler = parse_lane(text(named["lane"]))[2]
+    handler = parse_lane(text(named["lane"]))[2] if "lane" in named else ""
     return StateSeen(state, reason, handler, named.get("result", b""))
 
 

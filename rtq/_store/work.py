@@ -45,7 +45,7 @@ class Claim(NamedTuple):
     """The fields in `_DETAILS` that the task has, for its `Context`."""
 
 
-_DETAILS = (b"run", b"tenant", b"headers", b"max_failures", b"sequence")
+_DETAILS = (b"run", b"tenant", b"headers", b"max_failures", b"sequence", b"drop")
 
 
 class Update(NamedTuple):

@@ -19,6 +19,7 @@ from rtq._core.errors import (
     Error,
     InvalidInput,
     InvalidState,
+    TaskDropped,
     TaskNotFound,
     Unavailable,
     WritesRefused,
@@ -106,6 +107,7 @@ class _Bug(Error):
 
 _PROBLEMS: list[tuple[type[Error], int, str]] = [
     (_NoSuchPage, 404, "No such page"),
+    (TaskDropped, 404, "Completed"),
     (TaskNotFound, 404, "Not found"),
     (InvalidInput, 400, "That does not look right"),
     (InvalidState, 409, "That cannot be done now"),
@@ -156,7 +158,7 @@ def _problem(console: Console, request: Request, fields: QueryParams, error: Err
     if _render.wants_json(request):
         return _render.message(words, status, is_unknown=isinstance(error, _MayBeDone))
     # These errors may end by themselves: Redis may come back, or the task may be enqueued.
-    may_pass = request.method == "GET" and (status >= 500 or isinstance(error, TaskNotFound))
+    may_pass = request.method == "GET" and (status >= 500 or type(error) is TaskNotFound)
     unsent = fields.multi_items() if request.method == "POST" and status == 503 else []
     return Visit(console, request, fields).page(
         "problem.html",

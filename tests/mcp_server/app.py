@@ -83,6 +83,7 @@ def reindex(): ...
     expires="1d",
     on_failure=listen,
     capture_output=False,
+    keep=False,
     headers={"role": "deployer", "api-key": "hunter2"},
 )
 def guarded():

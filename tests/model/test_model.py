@@ -14,6 +14,7 @@ from tests.model.mutants import EXPLORERS, MUTANTS
         *[("queue", 30), ("agents", 15), ("admission", 15), ("blame", 20), ("holds", 20)],
         *[("debounce", 10), ("schedules", 10)],
         ("deploys", 20),
+        ("keep", 10),
         ("retention", 4),
         ("sequences", 10),
         ("budgets", 15),

@@ -113,6 +113,7 @@ def assert_keys_agree(link):
     assert_reservations_match(partial(fields, link), records, named("run"))
     assert_undos_match(link, records, named("undos"))
     assert_schedules_match(link, every)
+    assert_dropped_match(link, records)
 
     running = {id: r for id, r in records.items() if r.get("index") == "running"}
     slots = {
@@ -335,6 +336,20 @@ def assert_schedules_match(link, every):
     expected = {f"{id} {each['queue']}" for id, each in put.items() if "paused" not in each}
     for listed in ticks, members(link, "schedule_looks"):
         assert {entry for entry in listed if entry.split()[0] not in in_code} == expected
+
+
+def assert_dropped_match(link, records):
+    """Each remembered id can be found, and no task with `keep=False` has a result."""
+    flags, remembered = fields(link, "meta").get("rare_flags", ""), set()
+    for kind, flag in ("given", "g"), ("random", "d"):
+        ids = members(link, f"dropped:{kind}")
+        assert flag in flags or not ids
+        remembered.update(ids)
+    assert fields(link, "dropped_tenants").keys() <= remembered
+    for id in members(link, "lingering"):
+        assert (records[id]["state"], "drop" in records[id]) == ("completed", True)
+    for id in (id for id, record in records.items() if "drop" in record):
+        assert not ask(link, "EXISTS", f"{link.prefix}result:{id}")
 
 
 def assert_undos_match(link, records, owing):

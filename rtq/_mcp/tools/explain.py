@@ -86,7 +86,7 @@ class Explained(BaseModel):
     root_cause: str | None = Field(
         default=None, description="The task that the trouble comes from."
     )
-    spent: float
+    spent: float | None = None
     budget: float | None = None
     counts: dict[str, int] | None = Field(default=None, description="A run's tasks, by state.")
     tasks: list[TaskSummary] | None = Field(default=None, description="A run's most urgent tasks.")

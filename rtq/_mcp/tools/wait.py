@@ -8,10 +8,11 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from rtq._connections.ops import Op
+from rtq._core.errors import TaskDropped
 from rtq._mcp.answers import EitherId, RunId, subject
 from rtq._mcp.tool import Request, tool
-from rtq._mcp.tools.explain import Explained, explained
-from rtq._models.tasks import FINISHED, RunInfo, TaskInfo
+from rtq._mcp.tools.explain import Explained, Story, explained
+from rtq._models.tasks import FINISHED, RunInfo, State, TaskInfo
 from rtq._operator.explaining import runs
 from rtq._operator.tasks import queries, waits
 from rtq._wording.words import tally
@@ -55,7 +56,18 @@ async def wait(
 ) -> Waited:
     """Wait for a task or a run to finish, and then answer as explain does. A timeout stops nothing:
     the work goes on, and you can wait again, or leave it."""
-    timeout = min(timeout, _MAX_SECONDS)
+    try:
+        return await _wait(request, id, run, min(timeout, _MAX_SECONDS), stop_for_people)
+    except TaskDropped as dropped:
+        story = Story(explanation=[str(dropped)])
+        return Waited(
+            kind="task", id=dropped.id, state=State.COMPLETED, untrusted=story, stopped_by="end"
+        )
+
+
+async def _wait(
+    request: Request, id: str | None, run: str | None, timeout: float, stop_for_people: bool
+) -> Waited:
     found, began = await request.run(subject(id, run)), time.monotonic()
     stopped_by, review_at = "end", 0.0
     while found.state not in FINISHED:

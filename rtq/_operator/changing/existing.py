@@ -51,7 +51,7 @@ def find(calls: Sequence[Call[Any]]) -> Op[Existing]:
     for ids in chunks(list(by_id)):
         for stored in (yield from tasks.infos(ids, values.MAX_BYTES)):
             found[stored.id] = _differences(by_id[stored.id], stored)
-    return found
+    return {id: [] for id in (yield from tasks.dropped(list(by_id)))} | found
 
 
 def describe(existing: Existing, *, dry_run: bool) -> list[str]:

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from rtq._codec import values
 from rtq._connections.ops import Op
-from rtq._core.errors import TaskNotFound
+from rtq._core.errors import TaskDropped, TaskNotFound
 from rtq._core.units import from_ms
-from rtq._models.tasks import RunInfo, Step, TaskInfo
+from rtq._models.tasks import RunInfo, State, Step, TaskInfo
 from rtq._operator.secrets import Masker, masked, masked_tasks, masker_of
 from rtq._store import fleet, outline, runs, signals
 from rtq._store import tasks as stored
@@ -59,6 +60,29 @@ def task(id: str, verb: str = "show", blob_bytes: float = SHOWN_BYTES) -> Op[Tas
         return found
     instead = command(verb, None, "--run", id)
     raise TaskNotFound(f"there is no task {id!r}, but there is such a run; try `{instead}`")
+
+
+@dataclass(frozen=True)
+class Dropped:
+    """All that is known of a task that has completed with `keep=False`, and been erased."""
+
+    id: str
+    state: State = State.COMPLETED
+    result: None = None
+    keep: bool = False
+
+
+def awaited_task(id: str) -> Op[TaskInfo | Dropped]:
+    try:
+        return (yield from task(id, "wait"))
+    except TaskDropped:
+        return Dropped(id)
+
+
+def awaited_tasks(ids: Sequence[str]) -> Op[dict[str, TaskInfo | Dropped]]:
+    found: dict[str, TaskInfo | Dropped] = {each.id: each for each in (yield from tasks(ids))}
+    dropped = yield from stored.dropped([id for id in ids if id not in found])
+    return found | {id: Dropped(id) for id in dropped}
 
 
 def unmasked_result(id: str) -> Op[Any]:
