@@ -62,8 +62,9 @@ class S3Server:
         )
         try:
             until(self._has_bucket, 120, every=0.2)
-            # The first write waits over ten seconds for volumes, which no test should have to.
-            self.client.put_object(Bucket=BUCKET, Key="first", Body=bytes(100_000))
+            # The second write waits over ten seconds for volumes, which no test should have to.
+            for name in ("first", "second", "third"):
+                self.client.put_object(Bucket=BUCKET, Key=name, Body=bytes(100_000))
         except BaseException:
             self.kill()
             raise
