@@ -50,6 +50,12 @@ function stream_rows.add(key, fields, body, pieces)
   return bytes_of(row)
 end
 
+-- Add a row to `marks:<id>` (see stream_marks.lua).
+function stream_rows.add_mark(task, fields, body)
+  task.parts = text.with_word(task.parts, "marks")
+  task.mark_bytes = (task.mark_bytes or 0) + stream_rows.add("marks:" .. task.id, fields, body)
+end
+
 local function piece(ms, length, skipped, count)
   local word = digits[ms] .. "," .. digits[length]
   if count > 1 then

@@ -22,11 +22,6 @@ function streams.announce(id, task)
   end
 end
 
--- No replay will make the entries so far again, so they still count after the next attempt begins.
-function streams.keep(task)
-  task.stream_kept = task.stream_kept and task.stream_cursor
-end
-
 -- The fields of a row for the next `count` entries. `dropped` entries before them were lost.
 function streams.next_row(task, kind, count, dropped)
   local before = math.max(task.stream_cursor or 0, stream_rows.start_of(task.attempt))

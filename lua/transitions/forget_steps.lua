@@ -1,5 +1,6 @@
 -- Steps are forgotten so that they run again: after a failure escaped, or by a person's retry.
 local budgets = require("transitions.budgets")
+local open_text = require("storage.open_text")
 local readiness = require("scheduling.readiness")
 local step_once = require("transitions.step_once")
 local step_retries = require("transitions.step_retries")
@@ -62,6 +63,7 @@ function forget_steps.advance(task, limit)
     return false
   end
   task.forget_from = nil
+  open_text.take_copies(task) -- They may be of steps that will now run again.
   if task.state == "pending" then
     readiness.update(task)
   end

@@ -1,9 +1,9 @@
 -- An attempt stores a step. A step that has already ended is not changed by a repeat.
 local evidence = require("transitions.evidence")
 local finish = require("transitions.finish")
+local open_text = require("storage.open_text")
 local signals = require("storage.signals")
 local steps = require("storage.steps")
-local streams = require("storage.streams")
 local text = require("storage.text")
 local waits = require("scheduling.waits")
 
@@ -45,7 +45,7 @@ function store_step.result(task, key, lines, value)
     waits.remove(task, key)
   elseif not step.failed then
     evidence.progress(task)
-    streams.keep(task)
+    open_text.keep(task)
   end
   return step
 end

@@ -1,10 +1,10 @@
 -- An attempt ends at a wait. The task uses no worker or slot until one of its waits is due.
 local defer = require("transitions.defer")
+local open_text = require("storage.open_text")
 local questions = require("scheduling.questions")
 local requeue = require("transitions.requeue")
 local states = require("storage.states")
 local steps = require("storage.steps")
-local streams = require("storage.streams")
 local strings = require("storage.strings")
 local tx = require("storage.transaction")
 local waits = require("scheduling.waits")
@@ -24,7 +24,8 @@ end
 return function(task, report, effects)
   strings.set("effects", task.id, effects)
   task.has_steps, task.error_kind = "1", nil
-  streams.keep(task)
+  open_text.finish(task)
+  open_text.keep(task)
   pose_next_question(task, report.question)
   -- A step's wait for room is free, as it is for a task.
   local is_free = task.waiting_steps or report.waiting_for == "budget"

@@ -4,6 +4,7 @@
 -- may return fields for the reply. A field is text: a list is words, and a false flag is absent.
 local evidence = require("transitions.evidence")
 local forget_steps = require("transitions.forget_steps")
+local open_text = require("storage.open_text")
 local outputs = require("storage.outputs")
 local spawn = require("transitions.spawn")
 local spend = require("transitions.spend")
@@ -46,7 +47,7 @@ end
 function update.checkpoint(task, write, is_new)
   if is_new and strings.get("checkpoint", task.id) ~= write.value then
     strings.set("checkpoint", task.id, write.value)
-    streams.keep(task)
+    open_text.keep(task)
     evidence.progress(task)
   end
 end
@@ -90,7 +91,7 @@ function update.effects(task, write, is_new)
   if is_new then
     strings.set("effects", task.id, write.effects)
     task.has_steps = "1"
-    streams.keep(task)
+    open_text.keep(task)
   end
 end
 
@@ -116,7 +117,25 @@ end
 
 function update.begin_text(task, _, is_new)
   if is_new then
-    task.stream_try = task.stream_cursor
+    open_text.begin(task)
+  end
+end
+
+function update.copy_text(task, write, is_new)
+  if is_new then
+    open_text.add_copy(task, write.encoded, write.count)
+  end
+end
+
+function update.void_text(task, _, is_new)
+  if is_new then
+    stream_marks.void_open_text(task)
+  end
+end
+
+function update.end_text(task, _, is_new)
+  if is_new then
+    open_text.finish(task)
   end
 end
 
@@ -127,9 +146,6 @@ end
 function update.end_try(task, write, is_new)
   if is_new then
     step_tries.finish(task, write)
-    if text.fields(write.ending).voids_text then
-      stream_marks.void_try(task)
-    end
   end
   return { room = steps.room(task) }
 end

@@ -278,9 +278,7 @@ class Context:
     def emit(self, value: object) -> None:
         """Append to the task's stream. This does not wait."""
         encoded = self._encode("the emitted value", value, values.encode_for_stream)
-        self._execution.require_own_process()
-        if self._execution.is_new("emit", encoded):
-            self._execution.tell(writes.Emit(encoded))
+        self._execution.emit(encoded)
 
     def then(self, call: Call[R]) -> Call[R]:
         """Add a follow-up. It becomes a task when, and only if, this attempt completes."""
@@ -309,10 +307,15 @@ class Context:
 
     def checkpoint(self, value: object) -> None:
         """Store a value for later attempts to find in `handoff.checkpoint`."""
-        self._execution.write(writes.SaveCheckpoint(self._encode("checkpoint", value)))
+        self._execution.write(self._checkpoint(value))
 
     async def acheckpoint(self, value: object) -> None:
-        await self._execution.awrite(writes.SaveCheckpoint(self._encode("checkpoint", value)))
+        await self._execution.awrite(self._checkpoint(value))
+
+    def _checkpoint(self, value: object) -> writes.SaveCheckpoint:
+        write = writes.SaveCheckpoint(self._encode("checkpoint", value))
+        self._execution.keep_text()
+        return write
 
     def spend(self, amount: Amount) -> None:
         """Record a cost. If it exceeds the budget, it is still recorded, and the task fails."""

@@ -14,7 +14,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from rtq._api.job import Host, Job
-from rtq._attempts import reads
+from rtq._attempts import reads, writes
 from rtq._attempts.endings import AttemptEnded
 from rtq._attempts.messages import Message
 from rtq._calls.calls import Call
@@ -201,6 +201,27 @@ class Execution:
         if self.is_in_step() or self.is_suspended:
             return True
         return self.effects.is_new(kind, value, in_branch=not self.origin.is_here())
+
+    def emit(self, encoded: bytes) -> None:
+        self.require_own_process()
+        if not self.is_new("emit", encoded):
+            return
+        if self.journal:
+            self.journal.text.emit(encoded, self._emitting_steps())
+        else:
+            self.tell(writes.Emit(encoded))
+
+    def keep_text(self) -> None:
+        """The caller is about to store a checkpoint, from which its step would go on."""
+        if self.journal:
+            self.journal.text.keep(next(iter(self._emitting_steps()), None))
+
+    def _emitting_steps(self) -> list[str]:
+        """Like `enclosing_steps`. A thread whose step is unknown counts as the newest step's."""
+        if (known := self.enclosing_steps()) or not (self.journal and self.is_in_step()):
+            return known
+        newest = [*self.journal.running.values()][-1:]
+        return [key for step in newest for key in (*step.outer_keys(), step.row_key)]
 
     # Messages to the worker
 

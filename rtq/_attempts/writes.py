@@ -94,8 +94,23 @@ class SaveEffects(Write, kind="effects"):
     """What a replay needs in order not to repeat the attempt's sends, spends and prints."""
 
 
-class BeginStepText(Write, kind="begin_text"):
-    """What the attempt streams from here on is void if the step's try fails."""
+class BeginOpenText(Write, kind="begin_text"):
+    """A step is about to emit. rtq/_replay/step_text.py explains this and the next three."""
+
+
+class CopyText(Write, kind="copy_text"):
+    """Emitted values that lie among open text, and must outlast it."""
+
+    encoded: bytes
+    count: int
+
+
+class VoidOpenText(Write, kind="void_text"):
+    """Nothing that has been streamed since `BeginOpenText` counts."""
+
+
+class EndOpenText(Write, kind="end_text"):
+    """No text is open any more."""
 
 
 class ForgetCalls(Write, kind="forget"):

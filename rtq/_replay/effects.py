@@ -39,15 +39,13 @@ class Effects:
         """The sends and enqueues by target: the digest of each one's value, and its receipt."""
         self._is_past = False
         """The handler has passed the wait at which the earlier counts were stored."""
+        self.own_emits = 0
+        """How many values the handler has emitted outside steps and concurrent branches."""
         self.emits_before_steps: int | None = None
-        """How many emits came before a step that is stored. They are skipped even after a failure,
-        so that a conversation shows them once. Outside a sequence it is None, and they repeat."""
+        """How many of those came before a stored step. They are skipped even after a failure, so
+        that a conversation shows them once. Outside a sequence it is None, and they repeat."""
         self.has_news = False
         """A spend, a send or an enqueue has been made since the counts were last stored."""
-
-    @property
-    def emit_count(self) -> int:
-        return self._counts["emit"]
 
     def pass_step(self, attempt: int) -> None:
         """The handler has gone past a step or wait that ended in this attempt of the task."""
@@ -57,13 +55,15 @@ class Effects:
         """Count an effect, and say whether it is yet to be made."""
         digest = zlib.crc32(value, zlib.crc32(kind.encode()))
         self._counts[kind] += 1
+        is_own_emit = kind == "emit" and not in_branch
+        self.own_emits += is_own_emit
         if len(self._digests) < _MAX_DIGESTS:
             self._digests[digest] += 1
         is_known = self._earlier_digests.get(digest, 0) >= self._digests.get(digest, 1)
         if self._earlier_counts.get(kind, 0) > 0 and (is_known or not self._is_doubtful(in_branch)):
             self._earlier_counts[kind] -= 1
             return False
-        if kind == "emit" and not in_branch and self.emit_count <= (self.emits_before_steps or 0):
+        if is_own_emit and self.own_emits <= (self.emits_before_steps or 0):
             return False
         self.has_news |= kind == "spend"
         return True

@@ -35,6 +35,7 @@ from rtq._replay.matching import Matcher
 from rtq._replay.races import Races
 from rtq._replay.safe_points import PAUSE_SECONDS, SafePoints
 from rtq._replay.step_line import StepLine
+from rtq._replay.step_text import StepText
 from rtq._replay.suspension import Suspension
 from rtq._replay.writer import Writer
 from rtq._store.step_rows import StepRow
@@ -109,6 +110,7 @@ class Journal:
             activity, safe_points, writer, may_wait_in_place=not facts.in_sandbox
         )
         self.line = StepLine(facts.ask, activity, self.suspension)
+        self.text = StepText(facts.ask, facts.tell)
         self.is_concurrent = False
         self.open_waits: set[Entry] = set()
         self.guards: dict[str, bool] = {
@@ -370,7 +372,7 @@ class Journal:
     ) -> writes.StoreResult:
         is_completed_step = entry.kind == "step" and "failed" not in fields
         if self.effects.emits_before_steps is not None and is_completed_step:
-            fields = fields | {"emits": None if self.is_concurrent else self.effects.emit_count}
+            fields = fields | {"emits": self.effects.own_emits}
         return writes.StoreResult(
             entry.row_key, entry.lines(self.build, **fields), value, ending, **more
         )
@@ -395,6 +397,7 @@ class Journal:
 
     def save_effects(self, *, always: bool = False) -> None:
         if always or self.effects.has_news:
+            self.text.keep(None)
             self.writer.send(writes.SaveEffects(self.stored_effects()))
 
     def stored_effects(self) -> bytes:

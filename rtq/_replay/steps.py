@@ -38,7 +38,6 @@ from rtq._replay.step_once import InDoubt, Once
 from rtq._replay.step_retries import Retries
 from rtq._replay.step_rules import Rule, TryEnd
 from rtq._replay.step_start import start_try
-from rtq._replay.step_text import VoidFailedText
 from rtq._replay.step_timeout import Timeout
 from rtq._replay.step_undo import OwnResult, Undo
 from rtq._store.step_rows import StepRow
@@ -48,15 +47,7 @@ from rtq._store.step_rows import StepRow
 _REPLAYED_FIELDS = ("fatal ", "delay_ms ", "approval ")
 _UNCHANGEABLE = (str, bytes, int, float, bool, type(None))
 # `Retries` comes last, since it acts on what the others have made of a try's end.
-_RULES: tuple[type[Rule], ...] = (
-    Needs,
-    Once,
-    Undo,
-    Cost,
-    Timeout,
-    Retries,
-    VoidFailedText,
-)
+_RULES: tuple[type[Rule], ...] = (Needs, Once, Undo, Cost, Timeout, Retries)
 
 
 class Unchanging(NamedTuple):
@@ -167,6 +158,7 @@ class _Step:
                 end = (yield from self._start(terms)) or (yield from self._try())
                 if not end.tries_again:
                     return (yield from self._store(end))
+                self.journal.text.void(self.entry.row_key)
                 yield from self._end_try(end)
             except (asyncio.CancelledError, Overdue):
                 if self.is_announced and not self.journal.activity.is_cut_short:
@@ -232,6 +224,10 @@ class _Step:
         """End the step, and with it the try."""
         journal, entry = self.journal, self.entry
         if end.error:
+            # Beside other steps, its text stays open, since those may complete before its failure
+            # escapes. It would then run again.
+            if not (journal.is_concurrent or entry.outer):
+                journal.text.close(entry.row_key)
             self.original, detail = end.error, self._detail(end)
             return (yield from journal.store_failure(entry, detail, end.row, self._ending(end)))
         try:
@@ -243,6 +239,7 @@ class _Step:
             if self.is_announced:
                 yield from self._end_try(end)
             raise Unstorable(*error.args) from None
+        journal.text.keep(entry.row_key)
         return (yield from journal.store(entry, encoded, end.row, self._ending(end), **more))
 
     def _end_try(self, end: TryEnd) -> Flow[None]:

@@ -98,6 +98,8 @@ def _merge(queue: deque[_Pending], update: _Pending, max_unmerged: int) -> None:
             return
         if waiting.write.kind == kind or (keeps_order and waiting.write.kind != "progress"):
             break
+        if kind == "emit" and waiting.request:  # That write may keep or void the values before it.
+            break
     queue.append(update)
     if kind == "emit" and len(queue) > _MAX_EMIT_ROWS:
         rows = [each for each in queue if each.write.kind == "emit"]

@@ -31,13 +31,13 @@ def brief(entries):
     return [each.kind if each.kind in ("attempt", "gap") else each.value for each in entries]
 
 
-def shown(entries):
+def shown(entries, kind="emit"):
     """What a chat page shows, once it has dropped what no longer counts."""
     kept = []
     for entry in entries:
         if entry.kind == "attempt":
             kept = [each for each in kept if each.cursor <= entry.value]
-        elif entry.kind == "emit":
+        elif entry.kind == kind:
             kept.append(entry)
     return [each.value for each in kept]
 
@@ -178,3 +178,86 @@ def test_the_text_of_a_step_s_failed_tries_no_longer_counts(app, sandbox, backof
     reply.enqueue()
     sandbox.drain(skip_waits=True)
     assert shown(app.sequence("chat").stream()) == [*before, 3]
+
+
+async def say(*words, fails=False):
+    for word in words:
+        rtq.current().emit(word)
+        await asyncio.sleep(0)
+    assert not fails
+
+
+@pytest.mark.parametrize("tries", [None, 3])
+@pytest.mark.parametrize("cut_short_after", [1, 30])
+def test_a_step_s_text_is_voided_from_among_that_of_others(app, sandbox, tries, cut_short_after):
+    runs = iter([1, 2, 3])
+
+    async def flaky():
+        await say(*["a"] * cut_short_after, fails=next(runs) < 3)
+
+    @app.task(backoff=0, sequence="chat")
+    async def reply():
+        ctx = rtq.current()
+        ctx.emit("hello")
+        options = {"max_failures": tries, "backoff": 0} if tries else {}
+        await asyncio.gather(ctx.astep("a", flaky, **options), ctx.astep("b", say, "b1", "b2"))
+
+    task = reply.enqueue()
+    sandbox.drain()
+    words = shown(app.sequence("chat").stream())
+    assert [each for each in words if each != "a"] == ["hello", "b1", "b2"]
+    assert (words.count("a"), task.info().state) == (cut_short_after, "completed")
+    assert "gap" not in brief(task.stream())
+    audit.assert_consistent(app._client.link)
+
+
+@pytest.mark.parametrize("options", [{}, {"max_failures": 2, "backoff": 0}])
+def test_a_step_s_text_is_voided_from_around_that_of_a_step_inside_it(app, sandbox, options):
+    runs = iter([1, 2])
+
+    async def outer():
+        await say("before")
+        await rtq.current().astep("inner", say, "inner")
+        await say("after", fails=next(runs) == 1)
+
+    @app.task(backoff=0)
+    async def reply():
+        await rtq.current().astep("outer", outer, **options)
+
+    task = reply.enqueue()
+    sandbox.drain()
+    assert shown(task.stream()) == ["inner", "before", "after"]
+
+
+def test_concurrent_steps_that_complete_stream_nothing_twice(app, sandbox):
+    @app.task
+    async def reply():
+        ctx = rtq.current()
+        await asyncio.gather(ctx.astep("a", say, *"aaaa"), ctx.astep("b", say, "b"))
+        await ctx.asleep("1h")
+
+    task = reply.enqueue()
+    sandbox.drain(skip_waits=True)
+    assert sorted(each.value for each in task.stream() if each.kind == "emit") == [*"aaaab"]
+    assert audit.keys(app._client.link, "*marks*") == set()
+
+
+def test_a_question_outlasts_the_voided_text_around_it(app, sandbox):
+    async def slow():
+        await say("text")
+        while not shown(entries(), "question"):
+            await asyncio.sleep(0)
+        assert rtq.current().attempt > 1
+
+    def entries():
+        return list(app.sequence("chat").stream(follow=False))
+
+    @app.task(backoff=0, sequence="chat")
+    async def reply():
+        ctx = rtq.current()
+        await asyncio.gather(ctx.astep("slow", slow), ctx.aask("Go on?"))
+
+    reply.enqueue()
+    sandbox.drain()
+    assert [type(each) for each in shown(entries(), "question")] == [dict]
+    assert shown(entries()) == ["text"]
