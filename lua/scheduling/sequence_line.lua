@@ -23,7 +23,7 @@ end
 
 function sequence_line.give_turn(sequence, task)
   turns.begin(sequence, task)
-  task.version_seen, task.missed = sequence.version, nil
+  task.version_seen, task.missed = task.attempt == 0 and sequence.version or task.version_seen, nil
   task.has_missed = has_missed_any(sequence, task) and "1" or nil
   task.inherits = (task.has_missed or sequence.state_bytes > 0) and "1" or nil
 end
@@ -88,13 +88,22 @@ function sequence_line.send_to_back(task)
   task.rejoins = task.joined and (task.rejoins or task.state)
 end
 
+local function version_of(key)
+  local sequence = sequences.load(key)
+  return sequence and sequence.version or 0
+end
+
 -- Were the task's stored steps made from a state that has been replaced since?
 function sequence_line.has_stale_steps(task)
-  if not (task.version_seen and task.has_steps and steps.any_from(task, 1)) then
-    return false
-  end
-  local sequence = sequences.load(task.sequence)
-  return task.version_seen + 0 ~= (sequence and sequence.version or 0)
+  return task.version_seen
+    and task.version_seen + 0 ~= version_of(task.sequence)
+    and task.has_steps
+    and steps.any_from(task, 1)
+end
+
+-- The task's stored steps go with the present state: it has none, or a person has kept them.
+function sequence_line.accept_state(task)
+  task.version_seen = task.sequence and version_of(task.sequence)
 end
 
 -- Would `task` wait for ever for `other`, which cannot start until `task` has ended?

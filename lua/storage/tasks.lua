@@ -179,11 +179,16 @@ function tasks.forget_outages(task)
   task.outages, task.blamed, task.outage_claim_ticket, task.outage_ticket = nil, nil, nil, nil
 end
 
--- The id of the unfinished task that has a unique key, or nil.
-function tasks.unique_holder(key)
+local function listed_holder(key)
   local id = hashes.get("unique", key)
   local task = id and tasks.load(id)
-  return task and task.unique == key and not tasks.FINISHED[task.state] and id or nil
+  return task and task.unique == key and task or nil
+end
+
+-- The id of the unfinished task that has a unique key, or nil.
+function tasks.unique_holder(key)
+  local task = listed_holder(key)
+  return task and not tasks.FINISHED[task.state] and task.id or nil
 end
 
 function tasks.take_unique(id, key)
@@ -195,14 +200,26 @@ end
 -- later task is cancelled, and no release frees the later task's key when the earlier one ends.
 local OVERTAKEN = "\t"
 
-function tasks.overtaken_holder(key)
-  return tasks.unique_holder(key .. OVERTAKEN)
+-- Does a finished task keep its key until it is at rest? Only debounced calls heed that.
+function tasks.keeps_unique(task)
+  return task.awaits_rest and (task.debounce_ms or string.sub(task.unique, -1) == OVERTAKEN)
+end
+
+-- The task that a debounced call meets under `key`, or nil.
+local function active_holder(key)
+  local task = listed_holder(key)
+  return task and (not tasks.FINISHED[task.state] or tasks.keeps_unique(task)) and task or nil
+end
+
+-- The newest such task, and then the one that it has overtaken. Either may be nil.
+function tasks.debounced_holders(key)
+  return active_holder(key), active_holder(key .. OVERTAKEN)
 end
 
 function tasks.overtake_unique(task)
-  local earlier = tasks.overtaken_holder(task.unique)
+  local earlier = active_holder(task.unique .. OVERTAKEN)
   if earlier then -- `task` waits for that one, so waiting for `task` is enough.
-    tasks.load(earlier).unique = nil
+    earlier.unique = nil
   end
   task.unique = task.unique .. OVERTAKEN
   tasks.take_unique(task.id, task.unique)
@@ -214,6 +231,13 @@ function tasks.free_unique(key)
     tasks.load(overtaken).unique = string.sub(key, 1, -2)
   end
   hashes.set("unique", key, nil)
+end
+
+-- Call this as a task comes to rest. A call with no `debounce` may have taken its key meanwhile.
+function tasks.free_kept_unique(task)
+  if task.unique and listed_holder(task.unique) == task then
+    tasks.free_unique(task.unique)
+  end
 end
 
 return tasks

@@ -201,6 +201,17 @@ local function start_in_sequence(task)
   return true
 end
 
+-- A retried task joins the back of its sequence, so the tasks ahead may have replaced the state
+-- from which its steps were made. Returns whether the task may start. Otherwise it fails again.
+local function start_from_state(task)
+  if sequence_line.has_stale_steps(task) then
+    finish.fail_taken(task, "state_changed")
+    return false
+  end
+  sequence_line.accept_state(task)
+  return true
+end
+
 -- This is `batch:take` (see scheduling/selection.lua).
 local function take(batch, lane, ids, count)
   local sums, claimed, used = counters.of(lane.queue), 0, 0
@@ -221,6 +232,7 @@ local function take(batch, lane, ids, count)
       is_ready
       and (not (task.expires_at or task.unique_until) or start_first(tasks.load(id)))
       and (not task.needs_from_step or start_after_undos(tasks.load(id)))
+      and (not (task.sequence and task.attempt) or start_from_state(tasks.load(id)))
       and (not task.lost_workers or risky_tasks.admit(batch.worker, tasks.load(id)))
       and (not task.run or start_in_run(tasks.load(id)))
     then

@@ -1,7 +1,9 @@
 -- A task with `awaits_rest` has changed. Go on with its undos, and once it is at rest, release what
 -- waited for that. storage/rest.lua says what that means.
+local finish = require("transitions.finish")
 local pass_turn = require("transitions.pass_turn")
 local rest = require("storage.rest")
+local tasks = require("storage.tasks")
 local undo = require("transitions.undo")
 
 -- Returns whether nothing more can be done now. The task returns to the backlog when it changes.
@@ -12,6 +14,10 @@ return function(task)
     return true
   end
   rest.stop_awaiting(task)
+  tasks.free_kept_unique(task)
+  if task.state ~= "completed" then -- A debounced child has waited until now.
+    finish.notify_children(task)
+  end
   if task.sequence then
     pass_turn.after(task)
   end

@@ -2,10 +2,12 @@
 --
 -- If that task has yet to start, it absorbs the call: it takes the call's arguments, and waits
 -- longer. Otherwise the call becomes a new task, which takes over the key and has the old task as
--- its parent. A claim and an enqueue are each one script, so an enqueue is never lost between them.
+-- its parent. It starts when that is at rest (storage/rest.lua), so their attempts never overlap.
+-- A claim and an enqueue are each one script, so an enqueue is never lost between them.
 local expiries = require("scheduling.expiries")
 local names = require("storage.names")
 local readiness = require("scheduling.readiness")
+local rest = require("storage.rest")
 local runs = require("storage.runs")
 local strings = require("storage.strings")
 local tasks = require("storage.tasks")
@@ -20,6 +22,7 @@ local debounce = {}
 -- only that spawner's calls.
 local function can_absorb(task, record)
   return task.attempt == 0
+    and not tasks.FINISHED[task.state]
     and task.debounce_ms
     and names.lanes[task.lane].handler == names.lanes[record.lane].handler
     and task.tenant == record.tenant
@@ -51,19 +54,19 @@ end
 -- `record` has the fields that the call's own task would have. Returns the id of the task that has
 -- absorbed the call. Or else returns nil, and the id of the task that a new one must wait for.
 function debounce.meet(payload, record)
-  local holder = tasks.unique_holder(record.unique)
-  local task = holder and tasks.load(holder)
+  local task, overtaken = tasks.debounced_holders(record.unique)
   if not task then
-    return nil, tasks.overtaken_holder(record.unique)
+    return nil, overtaken and overtaken.id
   elseif not can_absorb(task, record) then
+    rest.await(task)
     tasks.overtake_unique(task)
-    return nil, holder
+    return nil, task.id
   end
-  strings.set("payload", holder, payload)
+  strings.set("payload", task.id, payload)
   task.headers = record.headers
   renew_expiry(task, record)
   postpone(task, record)
-  return holder
+  return task.id
 end
 
 return debounce

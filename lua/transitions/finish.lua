@@ -7,6 +7,7 @@ local hints = require("storage.hints")
 local holds = require("storage.holds")
 local names = require("storage.names")
 local readiness = require("scheduling.readiness")
+local rest = require("storage.rest")
 local retrying = require("storage.retrying")
 local runs = require("storage.runs")
 local sequence_line = require("scheduling.sequence_line")
@@ -41,7 +42,7 @@ end
 
 -- Free a finished task's unique key, and tell all that wait for it. `task` may be peeked.
 function finish.announce(id, task)
-  if task.unique then
+  if task.unique and not tasks.keeps_unique(task) then
     tasks.free_unique(task.unique)
   end
   if task.watched then
@@ -123,9 +124,13 @@ function finish.as(task, state, reason, cause)
   enter_final_state(task, state, reason, cause)
 end
 
--- Cancel a ready task that the caller is taking out of its lane.
+-- These two end a ready task that the caller is taking out of its lane.
 function finish.cancel_taken(task, reason)
   enter_final_state(task, "cancelled", reason)
+end
+
+function finish.fail_taken(task, reason)
+  enter_final_state(task, "failed", reason)
 end
 
 local function tell_worker(task)
@@ -159,6 +164,9 @@ end
 local function revoke(task, outcome, state, reason, cause)
   if task.index == "running" and not task.revoked then
     task.revoked = outcome
+    if task.debounce_ms then -- No later task of its key may start until this attempt has stopped.
+      rest.await(task)
+    end
     tell_worker(task)
   end
   finish.as(task, state, reason, cause)

@@ -19,7 +19,8 @@ local release_dependants = {}
 function release_dependants.note_parent(child, parent_id, parent)
   local state = parent and parent.state or "failed"
   local awaited, broken = "awaited:" .. child.id, "broken:" .. child.id
-  local ended = tasks.FINISHED[state]
+  local is_too_soon = child.debounce_ms and parent and parent.awaits_rest -- See debounce.lua.
+  local ended = tasks.FINISHED[state] and not is_too_soon
   local satisfied = state == "completed" or (ended and child.on_parent_failure == "run")
   if satisfied then
     sets.remove(awaited, parent_id)

@@ -99,7 +99,7 @@ end
 local function rewind(task, from_step)
   task.forget_from = math.min(from_step + 0, task.forget_from or math.huge)
   task.rewound_after, task.needs_from_step, task.undone_from = task.attempt, nil, nil
-  task.version_seen = task.index == "held" and task.version_seen or nil
+  sequence_line.accept_state(task)
   finish.stop_steps(task)
   holds.resolve(task)
   backlog.add(task.id)

@@ -61,6 +61,7 @@ class Reason(_Word):
     BUDGET_EXCEEDED = "budget_exceeded"
     FOLLOWUPS_EXHAUSTED = "followups_exhausted"
     STEPS_EXHAUSTED = "steps_exhausted"
+    STATE_CHANGED = "state_changed"
     EXPIRED = "expired"
 
 

@@ -174,6 +174,8 @@ def _error(record: dict[str, str], attempts: list[Attempt]) -> str | None:
         if "cause" not in record:
             return "what it depends on was retried while another task held its unique key; retry it"
         return f"it depends on task {record['cause']}, which did not complete"
+    if record.get("reason") == "state_changed":
+        return "its sequence's state changed while it waited for its turn, after a retry"
     return attempts[-1].error if record["state"] == "failed" and attempts else None
 
 

@@ -27,6 +27,14 @@ class Burst:
     has_ended: bool = False
     claim: object = None
 
+    @property
+    def is_active(self):
+        return bool(self.claim or not self.has_ended)
+
+    @property
+    def must_wait(self):
+        return bool(self.ahead and self.ahead.is_active)
+
 
 class DebounceMachine(RuleBasedStateMachine):
     STEPS = 20
@@ -47,6 +55,10 @@ class DebounceMachine(RuleBasedStateMachine):
     def unfinished(self):
         return [each for each in self.bursts if not each.has_ended]
 
+    @property
+    def active(self):
+        return [each for each in self.bursts if each.is_active]
+
     @initialize(bursts=st.integers(0, 2))
     def begin(self, bursts):
         """Most rules are about a task that has started, which chance alone seldom reaches."""
@@ -65,7 +77,7 @@ class DebounceMachine(RuleBasedStateMachine):
     def edit(self, edits):
         calls = [self.handler.prepare(len(self.sent) + n) for n in range(edits)]
         for call, id in zip(calls, self.rig.run(enqueue.enqueue(calls)), strict=True):
-            last, edit = pick(self.unfinished, 0), len(self.sent)
+            last, edit = pick(self.active, 0), len(self.sent)
             if last and not last.has_started:
                 last.edit, last.due = edit, min(self.now + DEBOUNCE, last.began + LONGEST)
             else:
@@ -92,13 +104,13 @@ class DebounceMachine(RuleBasedStateMachine):
         free = [
             each
             for each in self.unfinished
-            if each.due <= self.now and not each.claim and (not each.ahead or each.ahead.has_ended)
+            if each.due <= self.now and not each.claim and not each.must_wait
         ]
         claims = self.rig.claim()
         assert ids(claims) == ids(free)
         for burst, claim in zip(free, claims, strict=True):
             burst.claim, burst.has_started = claim, True
-        assert sum(each.has_started for each in self.unfinished) <= 1
+        assert sum(each.has_started for each in self.active) <= 1
 
     @precondition(lambda self: any(each.claim for each in self.bursts))
     @rule(how=st.sampled_from(["completed", "error", "fatal"]))
@@ -126,11 +138,11 @@ class DebounceMachine(RuleBasedStateMachine):
         infos = {info.id: info for info in self.rig.app.list()}
         stored = {id: (info.args, bool(info.finished_at)) for id, info in infos.items()}
         assert stored == {each.id: ([each.edit], each.has_ended) for each in self.bursts}
-        assert len(audit.fields(self.rig.link, "unique")) == len(self.unfinished)
+        assert len(audit.fields(self.rig.link, "unique")) == len(self.active)
         for burst in self.unfinished:
-            info, ahead = infos[burst.id], burst.ahead
+            info = infos[burst.id]
             waits = {wait.kind: wait for wait in info.waiting_on}
-            assert ("parent" in waits) == bool(ahead and not ahead.has_ended)
+            assert ("parent" in waits) == burst.must_wait
             assert ("date" in waits) == (burst.due > self.now)
             if "date" in waits:
                 waited = (waits["date"].until - info.enqueued_at).total_seconds()
@@ -147,19 +159,25 @@ class DebounceMachine(RuleBasedStateMachine):
 MUTATIONS = {
     "an enqueue keeps the old arguments": (
         "transitions/debounce",
-        'strings.set("payload", holder, payload)',
+        'strings.set("payload", task.id, payload)',
         "",
     ),
     "a started task absorbs": ("transitions/debounce", "task.attempt == 0", "true"),
     "an enqueue does not postpone": ("transitions/debounce", "task.not_before = at", ""),
     "a ready task is not gated again": ("transitions/debounce", "readiness.update(task)", ""),
     "no max_debounce": ("transitions/debounce", "task.enqueued_at + longest_ms", "math.huge"),
-    "the next task does not wait": ("transitions/debounce", "return nil, holder", "return nil"),
+    "the next task does not wait": ("transitions/debounce", "return nil, task.id", "return nil"),
     "a cancel forgets the running task": (
         "transitions/debounce",
-        "tasks.overtaken_holder(record.unique)",
+        "overtaken and overtaken.id",
         "nil",
     ),
+    "a task starts while a cancelled attempt is stopping": (
+        "transitions/release_dependants",
+        " and not is_too_soon",
+        "",
+    ),
+    "a cancel frees the key of a running task": ("transitions/finish", "rest.await(task)", ""),
     "an ending frees the next task's key": (
         "transitions/debounce",
         "tasks.overtake_unique(task)",

@@ -48,6 +48,10 @@ class Task:
     state_seen: object = None
     missed: list | None = None
 
+    @property
+    def is_stale(self):
+        return self.has_steps and self.state_seen != self.sequence.state
+
 
 @dataclass(eq=False)
 class Sequence:
@@ -84,9 +88,6 @@ class SequenceMachine(RuleBasedStateMachine):
             sequence.missed.pop(task, None)
             if task.gate not in ("delay", "approval"):
                 sequence.line.append((task, next(self.numbers)))
-        if sequence.line:
-            first = sequence.line[0][0]
-            first.state_seen = first.state_seen if first.token else sequence.state
 
     def finish(self, *ending, state="cancelled"):
         for task in ending:
@@ -105,6 +106,10 @@ class SequenceMachine(RuleBasedStateMachine):
             self.finish(task, state="failed")
         else:
             task.failures, task.is_in_backoff = task.failures + (outcome == "error"), True
+
+    def claimable(self):
+        firsts = [each.line[0][0] for each in self.sequences.values() if each.line]
+        return [task for task in firsts if not (task.token or task.is_in_backoff)]
 
     def unfinished_in(self, sequence):
         return [t for t in self.tasks.values() if t.sequence is sequence and not t.ended]
@@ -138,12 +143,14 @@ class SequenceMachine(RuleBasedStateMachine):
 
     @rule()
     def claim(self):
-        firsts = [each.line[0][0] for each in self.sequences.values() if each.line]
         claims = self.rig.claim()
-        assert set(ids(claims)) == {t.id for t in firsts if not (t.token or t.is_in_backoff)}
+        while stale := [task for task in self.claimable() if task.is_stale]:
+            self.finish(*stale, state="failed")
+            claims += self.rig.claim()
+        assert set(ids(claims)) == set(ids(self.claimable()))
         for claim in claims:
             task = self.tasks[claim.id.decode()]
-            task.token, task.gate = claim.token, None
+            task.token, task.gate, task.state_seen = claim.token, None, task.sequence.state
             self.claims.append(claim)
             self.check_what_it_inherits(task, claim)
 
@@ -200,6 +207,15 @@ class SequenceMachine(RuleBasedStateMachine):
             self.end(0, outcome, stores_a_step=True)
         self.claim()
 
+    @rule()
+    def retry_behind_a_task_that_saves(self):
+        self.take_turns(["fatal"])
+        self.enqueue({"sequence": "a", "if_busy": "queue", "gate": None})
+        if failed := [task for task in self.tasks.values() if task.ended == "failed"]:
+            self.retry_task(failed[-1])
+        self.end(0, "saved")
+        self.claim()
+
     @rule(n=number)
     def cancel(self, n):
         if task := pick(self.tasks.values(), n):
@@ -212,9 +228,8 @@ class SequenceMachine(RuleBasedStateMachine):
             self.retry_task(task)
 
     def retry_task(self, task):
-        is_stale = task.has_steps and task.state_seen != task.sequence.state
-        assert bool(self.rig.run(actions.retry([task.id]))) == is_stale
-        if not is_stale:
+        assert bool(self.rig.run(actions.retry([task.id]))) == task.is_stale
+        if not task.is_stale:
             task.ended, task.failures = None, 0
             self.settle(task)
 
@@ -319,8 +334,13 @@ MUTATIONS = {
     ),
     "steps outlive the state that they saw": (
         _LINE,
-        "return task.version_seen + 0 ~=",
-        "return {} ==",
+        "task.version_seen + 0 ~=",
+        "{} ==",
+    ),
+    "a state that changes after a retry goes unnoticed": (
+        "transitions/claim",
+        "if sequence_line.has_stale_steps(task) then",
+        "if false then",
     ),
     "an empty sequence leaves a key": ("storage/sequences", "sequences.delete(sequence.id)", ""),
 }

@@ -91,6 +91,32 @@ def test_a_plain_retry_is_refused_once_the_state_has_changed_under_its_steps(say
     assert sandbox.drain() == 3
 
 
+@pytest.mark.parametrize("from_step", [None, "second", "first"])
+def test_old_steps_are_not_replayed_over_a_state_that_changed_after_the_retry(
+    app, say, sandbox, from_step
+):
+    @app.task(sequence="chat", max_failures=1)
+    def reply(text):
+        ctx = rtq.current()
+        seen = ctx.step("first", list, ctx.sequence.state or [], key=0)
+        ctx.step("second", int)
+        assert ctx.attempt > 1
+        ctx.sleep("1h")
+        ctx.sequence.save([*seen, "reply"])
+
+    task, ahead = reply.enqueue("hi"), say.enqueue("ahead", "wait")
+    sandbox.drain()
+    task.retry(from_step=from_step)
+    ahead.send("go")
+    sandbox.drain(skip_waits=True)
+    if from_step != "first":
+        assert (task.info().reason, len(task.info().attempts)) == ("state_changed", 1)
+        assert "state changed while it waited" in task.info().error
+        task.retry(from_step="first")
+        sandbox.drain(skip_waits=True)
+    assert app.sequence("chat").info().state == ["hi", "ahead", "reply"]
+
+
 @pytest.mark.parametrize("how", ["spawn", "wait_for", "result"])
 def test_a_wait_for_a_later_task_of_the_sequence_is_refused(app, say, sandbox, how):
     @app.task(sequence="chat", max_failures=1)

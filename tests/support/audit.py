@@ -127,9 +127,12 @@ def assert_keys_agree(link):
     assert scores(link, "expiries") == {
         id: int(r["expires_at"]) for id, r in unfinished.items() if "expires_at" in r
     }
-    assert fields(link, "unique") == {
-        r["unique"]: id for id, r in unfinished.items() if "unique" in r
-    }
+    holders = {r["unique"]: id for id, r in unfinished.items() if "unique" in r}
+    listed = fields(link, "unique")
+    assert holders.items() <= listed.items()
+    for key, id in listed.items() - holders.items():  # A debounced task keeps it until it rests.
+        assert (records[id]["unique"], "awaits_rest" in records[id]) == (key, True)
+        assert "debounce_ms" in records[id] or key.endswith("\t")
 
 
 def rows_of(link, key):

@@ -59,6 +59,37 @@ def test_cancelling_the_waiting_task_lets_no_later_one_overlap(rig, index):
     rig.one(third)
 
 
+@pytest.mark.parametrize("cancels_first", [True, False])
+@pytest.mark.parametrize("is_reaped", [True, False])
+def test_it_waits_until_a_cancelled_attempt_has_stopped(rig, index, cancels_first, is_reaped):
+    index = index.using(debounce="1s")
+    first = index.enqueue(1)
+    rig.advance(2)
+    claim = rig.one(first)
+    if cancels_first:
+        first.cancel()
+    second = index.enqueue(2)
+    first.cancel()
+    rig.advance(2)
+    assert (rig.claim(), waits(second)) == ([], [("parent", first.id)])
+    if is_reaped:
+        rig.advance(1000)
+        rig.reap()
+    else:
+        rig.complete(claim)
+    rig.complete(rig.one(second))
+
+
+def test_a_stopping_task_leaves_its_key_to_a_call_with_no_debounce(rig, index):
+    first = index.using(debounce="1s").enqueue(1)
+    rig.advance(2)
+    claim = rig.one(first)
+    first.cancel()
+    plain = rig.add(unique="doc 7")
+    rig.complete(claim)
+    assert rig.add(unique="doc 7").id == plain.id != first.id
+
+
 def test_an_enqueue_that_is_sent_again_does_not_undo_a_newer_one(rig, index):
     calls = [index.prepare(edit) for edit in range(3)]
     (id,) = set(rig.run(enqueue.enqueue(calls)))

@@ -303,6 +303,8 @@ def _why_final(info: TaskInfo) -> Advice:
         case Reason.DEFERRALS_EXHAUSTED:
             limit = plural(info.max_deferrals, "time")
             return Advice(f"It was deferred more than its limit of {limit}.")
+        case Reason.STATE_CHANGED:
+            return Advice("It was retried, and did not run: a task ahead of it saved a new state.")
         case Reason.FATAL if info.needs_from_step:
             return Advice("It failed, and rtq could not safely try it again.")
         case Reason.FATAL:
