@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import rtq
 from benchmarks.callgrind import counted_server
-from benchmarks.internals import SteppedWorker, advance_clock, apply_retention
+from benchmarks.internals import SteppedWorker, advance_clock, apply_retention, completions
 
 ARGUMENT = "x" * 100
 BATCH = 64
@@ -65,16 +65,22 @@ def drain(slots: int) -> Run:
 
     def run(app: rtq.App, tasks: int, counting: Counting) -> None:
         worker, handler = SteppedWorker(app, slots), app.handler("noop")
-        done = app.counts()["completed"]
+        done = completions(app)
         app.enqueue_many([handler.prepare(ARGUMENT) for _ in range(tasks + slots)])
         worker.round()
         with counting():
             for _ in range(tasks // slots):
                 worker.round()
         worker.round()
-        expect(app.counts()["completed"] - done, tasks + slots, "completed tasks")
+        expect(completions(app) - done, tasks + slots, "completed tasks")
 
     return run
+
+
+def bulk_enqueue_after_others(app: rtq.App, tasks: int, counting: Counting) -> None:
+    """Once a task with `keep=False` has completed, each new id is looked for among the old ones."""
+    drain(BATCH)(app, BATCH, contextlib.nullcontext)
+    bulk_enqueue(app, tasks, counting)
 
 
 def spread(slots: int, handlers: int, queues: int) -> Run:
@@ -155,6 +161,7 @@ class Case(NamedTuple):
     """How many the app declares, besides `noop`."""
     at_most_twice: str | None = None
     """The title of the case that sets its target."""
+    keep: bool = True
 
 
 def spread_cases(slots: int) -> dict[str, Case]:
@@ -178,6 +185,9 @@ CASES = {
     "bulk enqueue, mixed options": Case(bulk_enqueue, 2 * BATCHES * BATCH, 55_000),
     "measuring for the size cap": Case(measuring, BATCHES * BATCH),
     "erasure by retention": Case(erasure, BATCHES * BATCH),
+    "keep=False: bulk enqueue": Case(bulk_enqueue_after_others, 2 * BATCHES * BATCH, keep=False),
+    "keep=False: 64 at a time": Case(drain(BATCH), BATCHES * BATCH, keep=False),
+    "keep=False: forgetting ids": Case(erasure, 4 * BATCHES * BATCH, keep=False),
     **spread_cases(4),
     **spread_cases(BATCH),
     **{
@@ -194,7 +204,7 @@ CASES = {
 def measure(case: Case, profile: Path | None) -> float:
     with counted_server() as counter:
         app = rtq.App(counter.url, namespace="default")
-        app.task(noop)
+        app.task(noop, keep=case.keep)
         for n in range(case.handlers):
             app.task(noop, name=HANDLER.format(n))
         case.run(app, case.tasks // 8, contextlib.nullcontext)  # Connects and loads the Lua.

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import rtq
 from rtq._attempts.reports import Report
 from rtq._codec import values
-from rtq._store import clock, work
+from rtq._store import clock, fleet, work
 
 _COMPLETED = Report("completed", values.encode("result", None))
 
@@ -30,6 +30,12 @@ class SteppedWorker:
         reply = self._run(work.exchange(self._id, next(self._rounds), self._slots, ended=ended))
         self._held = reply.claims
         return len(self._held)
+
+
+def completions(app: rtq.App) -> int:
+    """How many tasks have completed in the default queue. `app.counts()` lacks erased ones."""
+    metrics = app._client.link.run(fleet.snapshot()).metrics
+    return metrics.get(("default", "attempts", "completed"), 0)
 
 
 def advance_clock(app: rtq.App, seconds: int) -> None:

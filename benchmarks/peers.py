@@ -21,7 +21,9 @@ from benchmarks.report import print_tables, print_targets
 from benchmarks.server import redis_server
 
 # rtq runs next to the peers that its targets name.
-PEERS = "taskiq,dramatiq,rtq,mayu,celery,bullmq,celery:pool=prefork:concurrency=2,docket,rq"
+PEERS = (
+    "taskiq,dramatiq,rtq,mayu,rtq:keep=0,celery,bullmq,celery:pool=prefork:concurrency=2,docket,rq"
+)
 PHASES = "enqueue,drain,idle"
 LEDGER_SLOTS = 1 << 20
 TRIAL_TIMEOUT = 120.0

@@ -34,6 +34,7 @@ RATES = ("enqueue_per_s", "bulk_per_s", "drain_per_s")
 TARGETS = {
     "Drain, async mode": ("rtq (async)", "drain_per_s", "dramatiq (sync)", "min", 3),
     "Drain, one worker, against mayu": ("rtq (async)", "drain_per_s", "mayu (sync)", "min", 0.7),
+    "The same, with keep=False": ("rtq:keep=0 (async)", "drain_per_s", "mayu (sync)", "min", 1),
     "Drain, process mode": ("rtq (sync)", "drain_per_s", "celery (sync)", "min", 2),
     "Bulk enqueue": ("rtq (async)", "bulk_per_s", "bullmq (async)", "min", 3),
     "Bulk enqueue, mixed": ("rtq:mixed=1 (async)", "bulk_per_s", "bullmq (async)", "min", 3),

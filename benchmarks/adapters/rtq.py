@@ -1,4 +1,7 @@
-"""rtq with its defaults: heartbeats, fencing, history and results all stay on."""
+"""rtq with its defaults: heartbeats, fencing, history and results all stay on.
+
+With the knob `keep=0`, tasks have `keep=False`, which is like the peers' settings.
+"""
 
 import os
 import sys
@@ -14,6 +17,7 @@ SYNC = probe.HANDLER == "sync"
 TASKS = probe.knob("tasks", 20_000 if SYNC else 60_000)
 CONCURRENCY = probe.knob("concurrency", 16 if SYNC else 256)
 MIXED = probe.knob("mixed", 0)  # Neighbours in a batch differ in an option.
+KEEP = bool(probe.knob("keep", 1))
 
 app = rtq.App(probe.URL)
 
@@ -26,7 +30,7 @@ async def async_noop(data: str) -> None:
     probe.hit(data)
 
 
-noop = app.task(name="noop")(sync_noop if SYNC else async_noop)
+noop = app.task(name="noop", keep=KEEP)(sync_noop if SYNC else async_noop)
 variants = [noop, noop.using(max_failures=2)] if MIXED else [noop]
 
 

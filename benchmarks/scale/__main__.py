@@ -10,6 +10,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Callable
+from functools import partial
 
 import rtq
 from benchmarks.scale import agents, ceiling, drains, graphs, reads, schedules, workers
@@ -43,7 +44,9 @@ CASES: dict[str, tuple[Callable[[int], str], int, int]] = {
     "agents: streams": (agents.streams, 100_000, 1_000_000),
     "agents: cancel a run": (agents.cancel_a_run, 10_000, 100_000),
     "ceiling, enqueued in bulk": (ceiling.in_bulk, 10_000, 100_000),
+    "ceiling, in bulk, keep=False": (partial(ceiling.in_bulk, keep=False), 10_000, 100_000),
     "ceiling, enqueued singly": (ceiling.singly, 2000, 20_000),
+    "ceiling, singly, keep=False": (partial(ceiling.singly, keep=False), 2000, 20_000),
 }
 
 

@@ -1,7 +1,7 @@
 """The rate that one namespace can sustain: Redis's CPU for a task, from enqueue to erasure."""
 
-from benchmarks.internals import advance_clock, apply_retention
-from benchmarks.scale.site import Site, site
+from benchmarks.internals import advance_clock, apply_retention, completions
+from benchmarks.scale.site import Site, site, wait_until
 
 ARGUMENT = "x" * 100
 
@@ -20,24 +20,25 @@ def _with_erasure(at: Site, size: int, cpu: dict[str, float]) -> str:
     return f"{round(1e6 / total, -2):,.0f} a second, at {total:.0f} µs of Redis a task ({parts})"
 
 
-def in_bulk(size: int) -> str:
+def in_bulk(size: int, *, keep: bool = True) -> str:
     with site() as at:
         at.burst()  # Loads the Lua.
-        noop = at.app.task(_noop, name="noop")
+        noop = at.app.task(_noop, name="noop", keep=keep)
         with at.meter.measure() as enqueue:
             at.enqueue(noop.prepare(ARGUMENT) for _ in range(size))
         with at.meter.measure() as drain:
             at.burst()
-        at.expect_count("completed", size)
+        if completions(at.app) != size:
+            raise RuntimeError("the worker did not complete every task once")
         return _with_erasure(at, size, {"enqueue": enqueue.cpu, "drain": drain.cpu})
 
 
-def singly(size: int) -> str:
+def singly(size: int, *, keep: bool = True) -> str:
     """The worker keeps up with the producer, so its batches are small."""
     with site() as at:
-        noop = at.app.task(_noop, name="noop")
+        noop = at.app.task(_noop, name="noop", keep=keep)
         with at.worker(), at.meter.measure() as flow:
             for _ in range(size):
                 noop.enqueue(ARGUMENT)
-            at.await_count("completed", 1 + size)
+            wait_until(lambda: completions(at.app) > size, "the tasks to complete")
         return _with_erasure(at, size, {"enqueue and drain": flow.cpu})
