@@ -4,6 +4,7 @@
 --   handler_labels: "<queue's label> <handler>"; retrying: how many tasks' last attempts failed
 --   any_held_builds; paused_handlers, with their ready tasks; step_counts (scheduling/lanes.lua)
 --   awaiting_fix: the number of held tasks in each queue
+--   overdue_schedules: how many schedules of each queue have a tick that is overdue
 --   queues: for each with ready tasks, its name, ready_since, and held (scheduling/waiting.lua)
 --   tripped: for each label of resources, the label, and how many breakers are open and probing
 local counters = require("storage.counters")
@@ -13,6 +14,7 @@ local flags = require("storage.flags")
 local indexes = require("storage.indexes")
 local sets = require("storage.sets")
 local text = require("storage.text")
+local ticks = require("scheduling.ticks")
 local tx = require("storage.transaction")
 local waiting = require("scheduling.waiting")
 
@@ -55,6 +57,7 @@ return entry_point.read(function()
     unapproved = tx.read("ZCARD", indexes.keys.unapproved),
     suspended = tx.read("HGETALL", "suspended"),
     awaiting_fix = tx.read("HGETALL", "held_counts"),
+    overdue_schedules = text.named(ticks.count_by_queue(tx.now - ticks.OVERDUE_MS)),
     queues = queues(),
     tripped = tripped(resource_labels),
   })

@@ -93,15 +93,17 @@ def list_schedules(link: Link, **options: Any) -> None:
 @_runs
 @params.reporting
 def get(link: Link, name: str, runs: int, as_json: bool) -> None:
-    """Show one schedule."""
-    found = link.run(stored.get(name, runs))
+    """Show one schedule, and the call that each tick enqueues."""
+    found, call = link.run(stored.with_call(name, runs))
     facts = [
+        f"Each tick enqueues {call.text(2000)}.",
         "It is declared in code." if found.in_code else "It was made at run time.",
         found.tenant and f"Its tenant is {found.tenant}.",
         found.overlap and "Its tasks may overlap.",
         found.last_task and f"Its last task is {found.last_task}.",
     ]
-    output.report(as_json, found, _table([found]), " ".join(str(each) for each in facts if each))
+    words = output.prose(" ".join(str(each) for each in facts if each))
+    output.report(as_json, vars(found) | {"call": call}, _table([found]), words)
 
 
 @schedules.command()

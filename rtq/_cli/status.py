@@ -115,6 +115,7 @@ def _as_json(link: Link, fleet: Fleet) -> dict[str, object]:
         "paused_handlers": list(fleet.paused_handlers),
         "held_builds": fleet.held_builds,
         "retrying": fleet.retrying,
+        "overdue_schedules": sum(fleet.overdue_schedules.values()),
         "errors": _retrying_as_json(link) if fleet.retrying else [],
         "queues": [
             vars(queue) | {"suspended": dict.fromkeys(WAITS, 0) | queue.suspended}

@@ -35,7 +35,13 @@ Cause: TypeAlias = Annotated[
 ]
 Cursor: TypeAlias = Annotated[str | None, Field(description="From the last page's answer.")]
 
-_TOOL_OF = {"show": "explain", "why": "explain", "list": "list_tasks", "logs": "read_output"}
+_TOOL_OF = {
+    "show": "explain",
+    "why": "explain",
+    "list": "list_tasks",
+    "logs": "read_output",
+    "schedules": "list_schedules",
+}
 _ARGUMENT_OF = {"signal": "name"}
 
 

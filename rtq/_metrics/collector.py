@@ -24,7 +24,7 @@ from rtq._connections.ops import Op
 from rtq._core.errors import Error, ErrorReply, Forbidden, RedisFull, Unavailable, WritesRefused
 from rtq._models.fleet import Fleet, Memory, QueueInfo
 from rtq._models.tasks import Outcome, Reason, State
-from rtq._store import checks, schedules
+from rtq._store import checks
 from rtq._store import fleet as store
 
 T = TypeVar("T")
@@ -225,20 +225,17 @@ class _Scrape(NamedTuple):
     fleet: Fleet
     queue_of: dict[str, str]
     """The queue of each published handler."""
-    overdue_schedules: dict[str, int]
     runnable: dict[str, int]
 
 
 def _scrape() -> Op[_Scrape]:
     fleet, published = (yield from store.snapshot()), (yield from store.handlers())
     queue_of = {each.name: each.queue for each in published}
-    overdue = yield from schedules.overdue_by_queue()
-    return _Scrape(fleet, queue_of, overdue, (yield from store.runnable()))
+    return _Scrape(fleet, queue_of, (yield from store.runnable()))
 
 
-def _families(
-    fleet: Fleet, queue_of: dict[str, str], overdue: dict[str, int], runnable: dict[str, int]
-) -> Iterator[Metric]:
+def _families(fleet: Fleet, queue_of: dict[str, str], runnable: dict[str, int]) -> Iterator[Metric]:
+    overdue = fleet.overdue_schedules
     queue_names = [*(queue.name for queue in fleet.queues), *overdue, *runnable]
     label_of = _labels(fleet.queue_labels, queue_names)
     groups = {label: list[QueueInfo]() for label in label_of.values()}

@@ -130,6 +130,8 @@ class Fleet:
     """The holds of the builds that have live workers, up to a limit."""
     retrying: int
     """How many unfinished tasks failed their last attempt."""
+    overdue_schedules: dict[str, int]
+    """For each queue that has any, how many schedules have a tick that no worker has fired."""
     queue_labels: set[str]
     resource_labels: set[str]
     declared_resources: set[str]

@@ -16,6 +16,7 @@ Verb: TypeAlias = Literal[
     "logs",  # id, follow
     "list",  # any of run, state, queue, unapproved and held
     "workers",
+    "schedules",
     "doctor",
     "resources",  # resource
     "breaker list",

@@ -202,6 +202,7 @@ def snapshot() -> Op[Fleet]:
         handler_labels={tuple(text(each).split(" ")) for each in reply["handler_labels"]},
         held_builds=(yield from held_builds()) if "any_held_builds" in reply else [],
         retrying=reply["retrying"],
+        overdue_schedules=pairs(reply["overdue_schedules"]),
         queue_labels=set(map(text, reply["queue_labels"])),
         resource_labels=set(map(text, reply["resource_labels"])),
         declared_resources=declared,

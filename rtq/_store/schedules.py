@@ -112,6 +112,12 @@ def get(id: str, runs: int = NEXT_RUNS) -> Op[ScheduleInfo]:
     return stored.info(now, runs)
 
 
+def get_with_call(id: str, runs: int) -> Op[tuple[ScheduleInfo, Call[Any] | None]]:
+    """The call's arguments are as they were stored. Release 1.0 stored no calls."""
+    stored, now, packed = yield from _read(id, with_call=True)
+    return stored.info(now, runs), unpack_call(packed, id) if packed else None
+
+
 def put(schedule: Schedule) -> Op[ScheduleInfo]:
     """The call is completed now, so that a worker can fire it without reading its arguments."""
     (call,) = yield from enqueue.ready([schedule.call])
@@ -217,8 +223,3 @@ def page(
             break
     ids = sorted(found)[:size]
     return Page([found[id].info(now, runs) for id in ids], ids[-1] if len(found) > size else None)
-
-
-def overdue_by_queue() -> Op[dict[str, int]]:
-    """How many schedules have a tick that is overdue, for each queue that has any."""
-    return pairs((yield Script("count_overdue_schedules")))

@@ -80,6 +80,12 @@ class Membership:
         self._manifest = replace(self._manifest, build=build)
         await self.join_again()
 
+    async def withdraw_schedules(self) -> None:
+        """Any worker fires what a live worker declares, so it is not enough to stop firing."""
+        if self._manifest.schedules:
+            self._manifest = replace(self._manifest, schedules=[])
+            await self.join_again()
+
     async def join_again(self, *, rounds_lost: bool = False) -> None:
         if self.is_refused:
             return

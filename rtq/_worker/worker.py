@@ -62,6 +62,7 @@ class Worker:
         self._scope = TaskScope()
         self._loop = asyncio.get_running_loop()
         self._working: tuple[ClaimLoop, OpenAttempts] | None = None
+        self._membership: Membership | None = None
         self._stopping = False
         self._failure: Error | None = None
         self._pool = Pool(settings, processes, self._scope, self._on_broken)
@@ -131,7 +132,7 @@ class Worker:
         )
 
         await membership.join()
-        self._working = claim_loop, attempts
+        self._working, self._membership = (claim_loop, attempts), membership
         log.info(
             "worker %s is ready: %s, queues %s, handlers %s; app %s; build %s; namespace %s at %s",
             *(self._id, plural(settings.concurrency, "slot"), ", ".join(membership.queues)),
@@ -213,7 +214,8 @@ class Worker:
             return
         claim_loop, attempts = self._working
         claim_loop.stop_claiming()
-        if attempts.open:
+        if attempts.open and self._membership:
+            self._scope.start(self._membership.withdraw_schedules())
             log.info("%s will finish on the old code", plural(len(attempts.open), "attempt"))
 
     def shut_down(self) -> None:

@@ -8,7 +8,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from rtq._connections import address
 from rtq._connections.link import Link
 from rtq._declarations.schedules import tick_id
-from rtq._store import schedules, ticks
+from rtq._store import fleet, ticks
 from tests.support import audit
 from tests.support.rig import Rig
 
@@ -135,7 +135,7 @@ class ScheduleMachine(RuleBasedStateMachine):
     @invariant()
     def each_tick_has_made_one_task(self):
         assert {info.id: info.args for info in self.rig.app.list()} == self.tasks
-        assert sum(self.rig.run(schedules.overdue_by_queue()).values()) == len(self.due())
+        assert sum(self.rig.run(fleet.snapshot()).overdue_schedules.values()) == len(self.due())
         listed = {it.id: (it.overdue, it.last_task) for it in self.rig.app.schedules.list()}
         assert listed == {id: (id in self.due(), put.last_task) for id, put in self.puts.items()}
         audit.assert_schedules_match(self.rig.link, audit.keys(self.rig.link))

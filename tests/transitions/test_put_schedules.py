@@ -9,7 +9,7 @@ import pytest
 import rtq
 from rtq._connections.ops import Script
 from rtq._declarations.schedules import Schedule
-from rtq._store import clock, schedules, ticks
+from rtq._store import clock, fleet, schedules, ticks
 from tests.support.waiting import until
 
 HOUR = 3600
@@ -63,11 +63,11 @@ def test_a_replacement_keeps_a_due_tick_unless_the_timetable_is_new(rig, put):
     put("a", 1)
     rig.advance(HOUR)
     assert put("a", 2).overdue
-    assert rig.run(schedules.overdue_by_queue()) == {"default": 1}
+    assert rig.run(fleet.snapshot()).overdue_schedules == {"default": 1}
     assert fired_after(rig, 0) == [[2]]
     rig.advance(HOUR)
     put("a", 3, every="30m")
-    assert rig.run(schedules.overdue_by_queue()) == {}
+    assert rig.run(fleet.snapshot()).overdue_schedules == {}
     assert [fired_after(rig, 0), fired_after(rig, HOUR / 2)] == [[], [[3]]]
 
 
@@ -224,3 +224,16 @@ def test_workers_fire_each_tick_once(fleet):
     fleet.app.schedules.delete("often")
     ids = [each[0] for each in fleet.ledger()]
     assert len(ids) == len(set(ids)) >= 3
+
+
+def test_the_cli_shows_a_schedule_s_call_and_that_it_is_overdue(real_rig, cli):
+    real_rig.app.schedules.put(
+        "digest", real_rig.job.prepare("acme", {"api_token": "hunter2"}), every="1h"
+    )
+    assert "overdue" not in cli("status").stdout
+    real_rig.advance(HOUR + 20)
+    assert "1 schedule is overdue. Next: rtq schedules" in cli("status").stdout
+    assert json.loads(cli("status", "--json").stdout)["overdue_schedules"] == 1
+    for flags in [], ["--json"]:
+        shown = cli("schedules", "get", "digest", *flags).stdout
+        assert ("acme" in shown, "hunter2" in shown) == (True, False)

@@ -19,7 +19,7 @@ PAGES = [
     "/events",
     "/submit",
 ]
-PAGES += ["/config"]
+PAGES += ["/config", "/schedule/put"]
 CAUSE, OTHER_CAUSE = "3f9a1c2e77b0", "0b1d5e6f8a22"
 PROBLEM = (
     "The handler called the step 'charge' with another value for the argument `at` than the "

@@ -196,7 +196,9 @@ def test_read_only_is_enforced_on_the_server_and_offers_no_button(site):
     for path in WRITES:
         answer = visitor.client.post(path, data={"id": failed.id})
         assert (answer.status_code, "read-only" in answer.text) == (403, True)
-    pages = [visitor.open(path) for path in scenes.PAGES if path != "/submit"]
+    pages = [
+        visitor.open(path) for path in scenes.PAGES if path not in ("/submit", "/schedule/put")
+    ]
     pages += [visitor.open(p, id=task.id) for p in ("/task", "/run") for task in (failed, asking)]
     assert not [form for page in pages for form in page.all("[method]") if form["method"] == "post"]
     assert failed.info().state == "failed"

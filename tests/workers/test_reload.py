@@ -48,14 +48,16 @@ def dev(fleet, *args):
 
 
 def test_a_save_brings_new_code_and_interrupts_nothing(fleet):
-    save(fleet, 1)
+    save(fleet, "1\napp.schedule('dropped', version.prepare(), every='400d')")
     process = dev(fleet, "--grace", 0, "--metrics", f"127.0.0.1:{free_port()}")
     process.says(" is ready")
     fleet.started(running := fleet.task("version", "go"))
+    until(lambda: list(fleet.app.schedules.list()))
     save(fleet, 2)
     until(lambda: process.log.count(" is ready") >= 2)
     assert fleet.task("version").result(30) == 2
     assert len({worker.build for worker in fleet.snapshot().workers}) == 2
+    until(lambda: not list(fleet.app.schedules.list()))
     fleet.flag("go")
     assert (running.result(30), outcomes(running)) == (1, ["completed"])
     until(lambda: len(fleet.snapshot().workers) == 1)

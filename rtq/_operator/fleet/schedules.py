@@ -2,21 +2,62 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 from rtq._calls.calls import Call
+from rtq._calls.options import as_written
+from rtq._codec import values
 from rtq._connections.ops import Op
+from rtq._core.errors import ScheduleNotFound
 from rtq._declarations.schedules import Schedule
 from rtq._models.schedules import ScheduleInfo
 from rtq._models.tasks import TaskInfo
+from rtq._operator.secrets import Masker, parameters_of
 from rtq._operator.tasks import queries
 from rtq._store import schedules as stored
 from rtq._store.requests import PAST, Intent, signature
 from rtq._store.schedules import Change as Change
+from rtq._store.stored import load_for_report
+from rtq._wording.words import call_text
 
 get, page, run_now = stored.get, stored.page, stored.run_now
 
 _UNCHANGED = {"pause": "was paused already", "resume": "is not paused", "delete": "does not exist"}
+
+
+@dataclass(frozen=True)
+class ShownCall:
+    """What each tick enqueues, with secrets masked."""
+
+    handler: str
+    args: list[Any]
+    kwargs: dict[str, Any]
+    options: dict[str, Any]
+
+    def text(self, limit: int) -> str:
+        return call_text(self.handler, self.args, self.kwargs, limit)
+
+
+def with_call(id: str, runs: int) -> Op[tuple[ScheduleInfo, ShownCall]]:
+    info, call = yield from stored.get_with_call(id, runs)
+    if not call:
+        return info, ShownCall(info.handler, [], {}, {})
+    (payload,) = yield from load_for_report([call._payload], queries.SHOWN_BYTES)
+    parameters = (yield from parameters_of([info.handler])).parameters(info.handler)
+    masker, options = Masker(), as_written(call._template.options)
+    args, kwargs = masker.call(parameters, *values.decode_arguments(payload))
+    if "headers" in options:
+        options["headers"] = masker.headers(options["headers"])
+    return info, ShownCall(info.handler, args, kwargs, options)
+
+
+def exists(id: str) -> Op[bool]:
+    try:
+        yield from get(id, runs=0)
+    except ScheduleNotFound:
+        return False
+    return True
 
 
 def first(

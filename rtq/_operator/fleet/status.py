@@ -36,8 +36,8 @@ _BREAKERS_NAMED = 3
 
 class Concern(NamedTuple):
     kind: str
-    """paused, no_worker, unknown_state, build, breaker, limit, approval, fix, retrying, failed,
-    failed_size or memory."""
+    """paused, no_worker, unknown_state, build, breaker, limit, approval, fix, retrying, schedule,
+    failed, failed_size or memory."""
     words: str
     next: NextStep
 
@@ -102,6 +102,9 @@ def concerns(fleet: Fleet) -> Iterator[Concern]:
         verb = "is" if fleet.retrying == 1 else "are"
         words = f"{plural(fleet.retrying, 'task')} {verb} being retried after an error."
         yield Concern("retrying", words, step("list", retrying=True))
+    if overdue := sum(fleet.overdue_schedules.values()):
+        words = f"{plural(overdue, 'schedule')} {'is' if overdue == 1 else 'are'} overdue."
+        yield Concern("schedule", words, step("schedules"))
     if failed := fleet.counts()[State.FAILED]:
         yield Concern("failed", f"{plural(failed, 'task')} failed.", step("list", state="failed"))
     if memory.has_too_many_failures(fleet.memory):

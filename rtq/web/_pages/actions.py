@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Literal
-
 from starlette.responses import Response
 
 from rtq._codec.json_input import json_or_text
 from rtq._core.errors import InvalidInput
 from rtq._operator.changing import changes, controls
 from rtq._operator.changing.changes import Change, Result, Targets
-from rtq._operator.fleet import schedules
 from rtq.web._visit import Visit
 
 
@@ -84,15 +81,3 @@ def open_breaker(visit: Visit) -> Response:
 def reset_breaker(visit: Visit) -> Response:
     report = visit.run(controls.reset_breaker(visit.name("resource"), visit.person, visit.intent))
     return visit.done(report.words, visit.links.to("/resources"))
-
-
-def change_schedule(visit: Visit, *, action: Literal["pause", "resume", "delete"]) -> Response:
-    _, words = visit.run(
-        schedules.change(visit.name("schedule"), action, visit.person, visit.intent)
-    )
-    return visit.done(words, visit.links.to("/schedules"))
-
-
-def run_schedule(visit: Visit) -> Response:
-    id = visit.run(schedules.run_now(visit.name("schedule"), visit.person, visit.intent))
-    return visit.done(f"Enqueued task {id}.", visit.links.task(id))

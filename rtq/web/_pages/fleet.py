@@ -1,4 +1,4 @@
-"""Resources, workers, what apps have declared, schedules and events."""
+"""Resources, workers, what apps have declared, and events."""
 
 from __future__ import annotations
 
@@ -9,12 +9,10 @@ from rtq._models.fleet import Event
 from rtq._operator.fleet import config, status
 from rtq._operator.fleet import events as stored_events
 from rtq._operator.fleet import resources as stored_resources
-from rtq._operator.fleet import schedules as stored_schedules
 from rtq._operator.tasks import excerpts
 from rtq.web._links import Links
 from rtq.web._visit import Visit
 
-_SCHEDULES_SHOWN = 50
 _EVENTS_SHOWN, _SETTINGS_SHOWN = 100, 500
 
 
@@ -44,21 +42,6 @@ def declarations(visit: Visit) -> Response:
         not_shown=len(settings[_SETTINGS_SHOWN:]),
         earlier=EARLIER,
         forget=config.forget_command,
-    )
-
-
-def schedules(visit: Visit) -> Response:
-    search, after = visit.text("search"), visit.text("after")
-    found, last = visit.run(
-        stored_schedules.page(after, search=search, size=_SCHEDULES_SHOWN, runs=1)
-    )
-    return visit.page(
-        "schedules.html",
-        schedules=visit.run(stored_schedules.with_last_tasks(found)),
-        search=search,
-        last_shown=last,
-        is_first_page=not after,
-        why_overdue=stored_schedules.why_overdue,
     )
 
 
