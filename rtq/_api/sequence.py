@@ -21,7 +21,7 @@ class Sequence:
 
     def __init__(self, client: Client, key: str) -> None:
         self._client = client
-        self._key = sequences.check_key("a sequence's key", key)
+        self._key = sequences.check_key("sequence", key)
 
     @property
     def key(self) -> str:

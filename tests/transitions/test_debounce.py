@@ -4,6 +4,7 @@ import pytest
 
 import rtq
 from rtq._store import enqueue
+from tests.support import audit
 from tests.support.rig import waits
 
 
@@ -167,3 +168,16 @@ def test_spawns_and_follow_ups_are_debounced_too(app, sandbox):
 def test_options_that_would_lose_an_enqueue_are_refused(app, options, problem):
     with pytest.raises(rtq.InvalidInput, match=problem):
         app.task(name="index")(lambda: None).using(**options).prepare()
+
+
+def test_tasks_that_are_not_kept_leave_no_key_behind(rig, index):
+    index = index.using(keep=False, debounce="1s")
+    first = index.enqueue(1)
+    rig.advance(2)
+    claim = rig.one(first)
+    second = index.enqueue(2)
+    rig.complete(claim)
+    rig.advance(2)
+    rig.complete(rig.one(second))
+    rig.tidy()
+    assert (list(rig.app.list()), audit.fields(rig.link, "unique")) == ([], {})
