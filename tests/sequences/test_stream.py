@@ -99,7 +99,7 @@ def test_a_retried_task_has_a_turn_of_its_own(app, reply, sandbox):
     first = reply.enqueue("a", asks=True)
     sandbox.drain()
     first.cancel()
-    reply.enqueue("b")
+    app.task(name="note", sequence="chat")(lambda: rtq.current().emit("b")).enqueue()
     first.retry()
     sandbox.drain()
     entries = list(app.sequence("chat").stream())
