@@ -17,7 +17,7 @@ from rtq._codec.blob_store import BlobStore
 from rtq._codec.errors import BlobsUnavailable, ValueLost
 from rtq._codec.vault import BLOB_PATH, folder_of
 from rtq._connections.ops import Op, RawCommand, Script, chunks, pairs, read_hash, text
-from rtq._core.errors import Misconfigured
+from rtq._core.errors import Error, Misconfigured
 from rtq._models.fleet import Finding
 from rtq._store import stored
 
@@ -122,7 +122,11 @@ def _try_out(blobs: BlobStore, folder: str) -> tuple[str, str]:
 
 def findings() -> Op[list[Finding]]:
     """For `rtq doctor`: this process's blob store and keys. Nothing in Redis changes."""
-    vault, folder, found = (yield from stored.vault_for_blobs()), (yield from _own_folder()), {}
+    try:
+        vault, folder = (yield from stored.vault_for_blobs()), (yield from _own_folder())
+    except Error:  # The doctor's other checks say why the server cannot be read.
+        return []
+    found = {}
     if vault.blobs:
         check = partial(_try_out, vault.blobs, folder or os.urandom(16).hex())
         (found["blobs"],) = yield from stored.in_threads([check])

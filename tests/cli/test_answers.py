@@ -103,7 +103,7 @@ def test_a_filter_answers_no_question_newer_than_its_list(cli, play, asker, monk
         task.approve()
         return play.drain()
 
-    monkeypatch.setattr(change, "_confirm", someone_else_answers_meanwhile)
+    monkeypatch.setattr(change, "confirm", someone_else_answers_meanwhile)
     assert "no longer asks" in cli("approve", "--all", status=1).stderr
     assert [kind for kind, _ in waits(task)] == ["question"]
 

@@ -128,7 +128,7 @@ def test_a_change_misses_a_task_whose_cause_changed_while_a_person_decided(
         rig.hold(rig.one(held[0]), OTHER_CAUSE)
         return True
 
-    monkeypatch.setattr(change, "_confirm", deploy_and_agree)
+    monkeypatch.setattr(change, "confirm", deploy_and_agree)
     result = cli(*words, "--cause", CAUSE, status=1)
     assert result.stderr.splitlines()[-1].startswith("Error: task a ")
     assert [bool(task.info().hold) for task in held] == [True, False, False]

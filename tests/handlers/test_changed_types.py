@@ -81,7 +81,7 @@ def readers(before, value, after):
     def echo(value: after) -> after: ...
 
     registry = Registry()
-    registry.define(echo, None, None, (), {})
+    registry.define(echo, None, None, (), None, {})
     return {
         "the argument value of echo": lambda: Signature("echo", echo).decode(payload)[0][0],
         "the result of the step 'pay'": lambda: StepResult("pay", echo, None).decode(result),
@@ -190,7 +190,7 @@ def test_a_client_may_read_a_result_that_has_a_field_it_lacks():
     wider = create_model("Wider", __base__=Refund, currency=(str, "EUR"))
     stored = values.decode(signature(wider)[1].encode(wider(amount=1)), typed=True)
     registry = Registry()
-    registry.define(pay, None, None, (), {})
+    registry.define(pay, None, None, (), None, {})
     assert registry.rebuild_result("pay", stored, replayed=False) == Refund(amount=1)
 
 

@@ -53,7 +53,7 @@ def test_each_change_to_a_task_is_signed(rig):
 
 def test_queues_and_breakers_are_signed(rig):
     for paused in (True, True, False):
-        rig.run(controls.set_paused("default", paused, "ann"))
+        rig.run(controls.set_paused("queue", "default", paused, "ann"))
     rig.run(controls.open_breaker("llm", "10m", "bob"))
     for _ in range(2):
         rig.run(controls.reset_breaker("llm", "cat"))

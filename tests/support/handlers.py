@@ -95,7 +95,7 @@ def bad(how):
     return misbehave(how)
 
 
-@app.task
+@app.task(hold_after=None)
 async def abad(how):
     note("start")
     await asyncio.sleep(0)

@@ -85,7 +85,7 @@ def assert_whole(app, filled):
         was_changed = filled.tasks_before.get(task["id"], {}).get("state") != task["state"]
         times = {"enqueued_at": None, "finished_at": None} if was_changed else {}
         actions = [{"by": None, "choice": None} | action for action in task["actions"]]
-        attempts = [{"error_type": None} | attempt for attempt in task["attempts"]]
+        attempts = [{"error_type": None, "build": None} | attempt for attempt in task["attempts"]]
         return task | times | {"waiting_on": waits, "actions": actions, "attempts": attempts}
 
     found = json.loads(to_json({info.id: info for info in app.list()}))

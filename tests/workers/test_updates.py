@@ -31,6 +31,7 @@ class Agent:
     emitted: int = 0
     last_update: int = 0
     heard_at: float = 0
+    in_line_until: float = 0
 
     def answer(self, request, reply):
         if request:

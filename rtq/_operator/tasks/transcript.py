@@ -7,15 +7,17 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from rtq._codec.values import to_json
 from rtq._connections.ops import Op
 from rtq._core.text import printable
 from rtq._models.sequences import SequenceEntry
 from rtq._models.tasks import FINISHED, StreamEntry
-from rtq._operator.secrets import masked
+from rtq._operator.secrets import masked, masker_of
 from rtq._store import streams, tasks
+
+E = TypeVar("E", StreamEntry, SequenceEntry)
 
 _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)")
 
@@ -95,16 +97,25 @@ def _shown(passage: Passage) -> str:
     return plain(passage.text if passage.kind == "output" else masked(passage.text))
 
 
+def masked_entries(entries: Iterable[E], task: str | None = None) -> Op[list[E]]:
+    """`task` is the id of their task. A sequence's entries each name their own."""
+    shown = []
+    for entry in entries:
+        value = entry.value if entry.kind == "output" else masked(entry.value)
+        if entry.kind == "question" and isinstance(value, dict):  # It may quote an argument.
+            for info in (yield from tasks.infos([getattr(entry, "task", task) or ""])):
+                value["text"] = (yield from masker_of(info)).words(value["text"])
+        shown.append(replace(entry, value=value))
+    return shown
+
+
 class MaskingFollower(streams.Follower):
     """Follows a stream for a report, so secrets in emitted values are masked."""
 
     needs_store = False
 
     def read(self, most: int | None = None) -> Op[list[StreamEntry]]:
-        return [
-            entry if entry.kind == "output" else replace(entry, value=masked(entry.value))
-            for entry in (yield from super().read(most))
-        ]
+        return (yield from masked_entries((yield from super().read(most)), self._id))
 
 
 class OutputChunk(NamedTuple):
