@@ -48,6 +48,7 @@ def test_python_examples_run(page, rtq_sandbox, monkeypatch):
     def drain():
         return sandboxes[-1].drain(skip_waits=True)
 
+    monkeypatch.setenv("RTQ_API_KEY", "0123456789abcdef" * 2)
     monkeypatch.setattr(rtq, "App", sandboxed_app)
     monkeypatch.setattr(rtq.Task, "result", lambda task, **kw: (drain(), result(task, **kw))[1])
     reply = SimpleNamespace(status=200, text="an answer", cost=0.01)

@@ -1,4 +1,5 @@
--- `receipt:KEY` says that a row of an outbox has been sent, and has the id of its task.
+-- `receipt:KEY` says that a row of an outbox, or a request with an idempotency key, has been
+-- enqueued. It has the id of the task.
 local strings = require("storage.strings")
 local tx = require("storage.transaction")
 
@@ -16,8 +17,8 @@ function receipts.task_of(key)
   return strings.get_expiring("receipt", key)
 end
 
-function receipts.keep(key, id)
-  strings.set_expiring("receipt", key, id, KEPT_MS)
+function receipts.keep(key, id, kept_ms)
+  strings.set_expiring("receipt", key, id, kept_ms or KEPT_MS)
 end
 
 function receipts.release(key)

@@ -30,14 +30,18 @@ function staleness.of_task(task, seen_at, states)
   end
 end
 
-local function is_new(id, seen_at)
+local function enqueued_at(id)
   local task = id and tasks.find(id)
-  return task and task.enqueued_at > seen_at
+  return task and task.enqueued_at or 0
+end
+
+-- A plan's run has no task with its id, so its oldest task stands for it.
+function staleness.began_at(run)
+  return math.max(enqueued_at(run.id), enqueued_at(sorted_sets.first("run_tasks:" .. run.id)))
 end
 
 function staleness.of_run(run, seen_at, action)
-  -- A plan's run has no task with its id, so its oldest task stands for it.
-  if is_new(run.id, seen_at) or is_new(sorted_sets.first("run_tasks:" .. run.id), seen_at) then
+  if staleness.began_at(run) > seen_at then
     return "replaced"
   elseif (run.walk_at or 0) > seen_at then
     return "acted", (run.is_cancelled and "cancel " or "retry ") .. (run.walk_by or "")

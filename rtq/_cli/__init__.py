@@ -19,7 +19,7 @@ from rtq._wording.target import without_logins
 # Each section of the help, with the module of each command.
 _SECTIONS = {
     "Run": {"demo": "demo", "dev": "dev", "worker": "run", "monitor": "run"}
-    | {"submit": "submit", "mcp": "run", "check": "check"},
+    | {"submit": "submit", "serve": "serve", "mcp": "run", "check": "check"},
     "Watch the fleet": {
         "status": "status",
         "top": "status",

@@ -11,9 +11,8 @@ from collections.abc import Iterator
 from decimal import Decimal
 
 from rtq._codec.json_input import NotJson, as_meant, read_json
+from rtq._codec.json_output import MAX_EXACT_INTEGER
 from rtq._core.errors import InvalidInput
-
-_MAX_EXACT_INTEGER = 2**53 - 1
 
 
 def _scalars(value: object) -> Iterator[object]:
@@ -26,7 +25,7 @@ def _scalars(value: object) -> Iterator[object]:
 
 
 def has_large_integer(value: object) -> bool:
-    return any(isinstance(each, int) and abs(each) > _MAX_EXACT_INTEGER for each in _scalars(value))
+    return any(isinstance(each, int) and abs(each) > MAX_EXACT_INTEGER for each in _scalars(value))
 
 
 def _is_long_float(value: object) -> bool:
@@ -36,7 +35,7 @@ def _is_long_float(value: object) -> bool:
 
 def refuse_long_numbers(name: str, value: object) -> None:
     if has_large_integer(value):
-        what = f"an integer beyond {_MAX_EXACT_INTEGER}"
+        what = f"an integer beyond {MAX_EXACT_INTEGER}"
     elif any(map(_is_long_float, _scalars(value))):
         what = f"a number of over {sys.float_info.dig} digits"
     else:

@@ -16,7 +16,7 @@ from rtq._maintenance.retrying_store import RetryingStore, log_findings
 from rtq._maintenance.task_scope import TaskScope
 from rtq._metrics.server import serve
 from rtq._monitor.notifier import Notifier
-from rtq._monitor.urls import console_root
+from rtq._monitor.urls import root_of
 from rtq._monitor.webhook import Webhook
 from rtq._store import fleet
 from rtq._wording.logs import log
@@ -67,6 +67,6 @@ def run(
     web_url: str | None,
 ) -> None:
     webhooks = [Webhook(url) for url in dict.fromkeys(urls)]
-    console = console_root(web_url) if web_url else None
+    console = root_of("--web-url", web_url) if web_url else None
     with serve(*metrics, address, namespace) if metrics else nullcontext():
         asyncio.run(_monitor(address, namespace, webhooks, console))

@@ -1,4 +1,4 @@
-"""Checking the URLs that a monitor is given."""
+"""Checking the URLs of a webhook, the console and the HTTP API."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def split(flag: str, url: str) -> tuple[str, SplitResult]:
     raise InvalidInput(f"{flag} must be an http:// or https:// URL, percent-encoded")
 
 
-def console_root(url: str) -> str:
+def root_of(flag: str, url: str) -> str:
     """Drops a login or a query, since the link that `rtq web` prints has the token in it."""
-    _, parts = split("--web-url", url)
+    _, parts = split(flag, url)
     return f"{parts.scheme}://{parts.netloc}{parts.path.rstrip('/')}/"

@@ -37,6 +37,10 @@ class Problems:
         except InvalidInput as error:
             self.add(error.line if isinstance(error, PlanError) else line, str(error))
 
+    def last(self) -> tuple[int, str]:
+        """The problem on the latest line, and that line."""
+        return max(self._found)
+
     def raise_any(self) -> None:
         """Raise `InvalidInput`, with a line for each problem: "plan.yaml:12: ..."."""
         lines = [self._place(line) + problem for line, problem in sorted(self._found)]

@@ -362,7 +362,7 @@ def send(
     request = intent.request if intent else requests.new_id()
     stored_key = f"given {storable(key)}" if key else request
     checked, packed = units.name("a signal's name", name), values.encode("value", value)
-    options = requests.options(by, intent) if by else ""
+    options = requests.options(by, intent) if by or intent else ""
     return _send(id, checked, packed, [stored_key, options, *sender])
 
 

@@ -108,6 +108,10 @@ def unknown_parent(id: str) -> TaskNotFound:
     )
 
 
+def busy_sequence(key: str) -> InvalidState:
+    return InvalidState(f"the sequence {quote(key)} is busy, and if_busy is 'reject'")
+
+
 def check_parents(calls: Sequence[Call[Any]]) -> Op[None]:
     if not any(call._template.after for call in calls):
         return
@@ -143,9 +147,7 @@ def _create(batch: list[Any], holders: dict[str, str]) -> Op[list[str]]:
             holders |= found
             return [found.get(id, id) for id in batch[::_WIDTH]] if found else batch[::_WIDTH]
         if "busy" in reply:
-            raise InvalidState(
-                f"the sequence {quote(text(reply['busy']))} is busy, and if_busy is 'reject'"
-            )
+            raise busy_sequence(text(reply["busy"]))
         if "erasing" in reply:
             yield Script("hurry", [reply["erasing"]])
         elif absent := (yield from missing([text(reply["unknown_parent"])])):

@@ -40,6 +40,10 @@ class Intent:
     states: Mapping[str, str] = field(default_factory=dict)
     """For some tasks, the states that each must still be in, with spaces between them."""
 
+    @classmethod
+    def at(cls, seen_at: int) -> Intent:
+        return cls(new_id(), seen_at)
+
 
 class Stale(InvalidState):
     """The subject of a change is no longer what the person saw, so it was left alone."""

@@ -90,10 +90,10 @@ class Follower:
         self._is_in_gap = False
         self._heard_at = -math.inf
 
-    def next_entries(self) -> Op[list[StreamEntry]]:
-        """Wait until there are new entries, or the task has finished."""
-        hint = AwaitEnd(self._id, or_streams=True)
-        return tasks.until(self._look, lambda found: bool(found) or self.done, hint, math.inf)
+    def next_entries(self, timeout: float = math.inf) -> Op[list[StreamEntry]]:
+        """Wait until there are new entries, or the task has finished, or the timeout."""
+        hint, deadline = AwaitEnd(self._id, or_streams=True), tasks.deadline_after(timeout)
+        return tasks.until(self._look, lambda found: bool(found) or self.done, hint, deadline)
 
     def _look(self) -> Op[list[StreamEntry]]:
         # Ask for hints at first, and again after a silence, in case a failover lost the request.

@@ -10,27 +10,18 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from urllib.parse import urlencode
 
-import uvicorn
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from rtq import _serving
 from rtq._api.app import App
-from rtq._core.errors import InvalidInput
 from rtq.web import create
 from rtq.web._routes import has_route
 
-_EVERY_INTERFACE = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _SHUTDOWN_SECONDS = 2
 
 
 def listen(host: str, port: int) -> socket.socket:
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        return socket.create_server((host, port), family=family)
-    except (OSError, TypeError) as error:
-        cause = os.strerror(error.errno) if type(error) is OSError and error.errno else error
-        raise InvalidInput(
-            f"the console cannot listen on {host}:{port}: {cause}; choose another address"
-        ) from None
+    return _serving.listen("the console", host, port)
 
 
 def _under(root_path: str, console: ASGIApp) -> ASGIApp:
@@ -59,24 +50,15 @@ def serve(
 ) -> Iterator[str]:
     """Serve on a thread, and yield the link that lets a person in."""
     with listener:
-        host, port = listener.getsockname()[:2]
-        host = _EVERY_INTERFACE.get(host, host)
         token = os.environ.get("RTQ_WEB_TOKEN") or secrets.token_urlsafe(24)
-        config = uvicorn.Config(
-            _under(root_path, create(app, token=token, hosts=[host, *hosts], read_only=read_only)),
-            access_log=False,  # It would record the token.
-            log_config=None,
-            log_level="warning",
-            server_header=False,
-            timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
-            ws="none",
-        )
-        server = uvicorn.Server(config)
+        hosts = [_serving.local_host(listener), *hosts]
+        console = create(app, token=token, hosts=hosts, read_only=read_only)
+        server = _serving.server(_under(root_path, console), _SHUTDOWN_SECONDS)
+        link = f"{_serving.local_url(listener)}{root_path}/?{urlencode({'token': token})}"
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
         try:
-            authority = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-            yield f"http://{authority}{root_path}/?{urlencode({'token': token})}"
+            yield link
         finally:
             server.should_exit = True
             thread.join(2 * _SHUTDOWN_SECONDS)

@@ -92,7 +92,7 @@ def extras():
     yield from (f"extra {name}" for name in project["optional-dependencies"] if name != "dev")
     modules = pkgutil.iter_modules(rtq.contrib.__path__)
     contrib = (f"rtq.contrib.{each.name}" for each in modules if not each.name.startswith("_"))
-    for path in ("rtq.web", *contrib):
+    for path in ("rtq.web", "rtq.http", *contrib):
         module = importlib.import_module(path)
         for name in module.__all__:
             if name == "Backend":  # Django makes it, and sets its signature.

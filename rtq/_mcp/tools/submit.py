@@ -56,8 +56,8 @@ async def read_plan(request: Request, plan: str | dict[str, Any] | list[Any]) ->
         (plan if isinstance(plan, str) else json.dumps(plan)).encode(),
         "plan",
         default_budget=request.policy.max_budget,
-        vet=partial(bounds.check, request.policy),
-        if_unknown=bounds.SEE_HANDLERS,
+        bounds=bounds.of(request.policy),
+        vet=partial(bounds.check_budget, request.policy),
     )
     return await request.run(reading)
 

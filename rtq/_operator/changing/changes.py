@@ -30,6 +30,7 @@ from rtq._store.actions import CancelledWithSpawner as CancelledWithSpawner
 from rtq._store.actions import Manner, ParentFailed, Refusals
 from rtq._store.requests import PAST as PAST
 from rtq._store.requests import Intent as Intent
+from rtq._store.requests import Stale as Stale
 from rtq._wording.phrases import command
 from rtq._wording.words import one_line, tally
 

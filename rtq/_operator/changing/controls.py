@@ -40,6 +40,11 @@ def send(
     return Result("send", [id], {}, what=f"{name} to task {id}")
 
 
+def deliver(id: str, name: str, value: object, key: str | None, intent: Intent | None) -> Op[None]:
+    """Send a program's signal. Unlike a person's, it makes no event, and a refusal is raised."""
+    return actions.send(id, name, value, key, intent=intent)
+
+
 def set_paused(
     kind: str, name: str, paused: bool, by: str, intent: Intent | None = None
 ) -> Op[Applied]:

@@ -95,14 +95,14 @@ def rehearse(work: Submission) -> Op[list[str]]:
     return existing.describe(stored, dry_run=True)
 
 
-def _signed(call: Call[Any], by: str) -> Call[Any]:
+def signed(call: Call[Any], by: str) -> Call[Any]:
     return Call(call._template.replacing({"submitted_by": signature(by)}), call._payload, call.id)
 
 
 def submit(work: Submission, by: str) -> Op[Receipt]:
     calls = [each.call for each in work.ordered]
     stored = yield from existing.find(calls)
-    ids = yield from enqueue.enqueue([_signed(call, by) for call in calls])
+    ids = yield from enqueue.enqueue([signed(call, by) for call in calls])
     id_of = dict(zip(calls, ids, strict=True))
     holders_of_keys: existing.Existing = {id: [] for call, id in id_of.items() if id != call.id}
     remarks = existing.describe(holders_of_keys | stored, dry_run=False)

@@ -19,7 +19,7 @@ from rtq._store.requests import Intent
 from rtq._store.sequence_streams import Cursor, SequenceFollower
 from rtq._wording.words import relative
 
-check_key = stored.check_key
+check_key, info = stored.check_key, stored.info
 
 _ENTRIES_PER_TURN = 2000
 

@@ -1,0 +1,4 @@
+"""What tells a task or a run from a later one with its id, and what a task belongs to."""
+
+from rtq._store.identity import Identity as Identity
+from rtq._store.identity import read as read

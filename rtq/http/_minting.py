@@ -1,0 +1,96 @@
+"""Making tokens."""
+
+from __future__ import annotations
+
+import math
+import os
+import time
+from collections.abc import Iterable
+from typing import NamedTuple, cast
+from urllib.parse import quote
+
+from rtq._api import current
+from rtq._api.client import Client
+from rtq._api.run import Run
+from rtq._api.sequence import Sequence
+from rtq._api.task import Task
+from rtq._connections.ops import Op
+from rtq._core import units
+from rtq._core.errors import InvalidInput
+from rtq._monitor import urls
+from rtq._operator.tasks import identities, sequences
+from rtq.http._grants import RIGHTS, ApiKeys, Grant, Kind, Right
+
+_DEFAULT_URL = "http://127.0.0.1:9466"
+
+
+def rights(allow: object) -> list[Right]:
+    listed = list(allow) if isinstance(allow, Iterable) and not isinstance(allow, str) else [allow]
+    if not listed or any(each not in RIGHTS for each in listed):
+        raise units.refuse("allow", f"a list of some of {', '.join(RIGHTS)}", allow)
+    return [each for each in RIGHTS if each in listed]
+
+
+def expiry(ttl: object) -> int:
+    return math.ceil(time.time() + units.positive_duration_ms("ttl", ttl) / 1000)
+
+
+def bound(grant: Grant, namespace: str) -> Op[Grant]:
+    """The grant, for only the subject that has its id in this namespace now."""
+    if grant.kind != "sequence":
+        found = yield from identities.read(grant.kind, grant.id)
+        grant = grant._replace(enqueued_by=found.enqueued_at)
+    return grant._replace(namespace=namespace)
+
+
+def _subject(kind: Kind, given: object) -> tuple[str, Client | None]:
+    """Its id, and the client of its app if that is known."""
+    if isinstance(given, Sequence) and kind == "sequence":
+        return given.key, given._client
+    if (isinstance(given, Task) and kind == "task") or (isinstance(given, Run) and kind == "run"):
+        return given.id, given._client
+    execution = current.find()
+    check = sequences.check_key if kind == "sequence" else units.name
+    return check(kind, given), cast(Client, execution.host.app) if execution else None
+
+
+class Draft(NamedTuple):
+    """A token whose arguments have been checked."""
+
+    keys: ApiKeys
+    grant: Grant
+    client: Client | None
+
+    @classmethod
+    def of_token(
+        cls, task: object, run: object, sequence: object, allow: object, ttl: object
+    ) -> Draft:
+        subjects: dict[Kind, object] = {"task": task, "run": run, "sequence": sequence}
+        kinds = [kind for kind, given in subjects.items() if given is not None]
+        if len(kinds) != 1:
+            raise InvalidInput("a token has one subject; give one of task, run and sequence")
+        id, client = _subject(kinds[0], subjects[kinds[0]])
+        return cls(ApiKeys(), Grant(kinds[0], id, rights(allow), expiry(ttl)), client)
+
+    @classmethod
+    def of_callback(cls, task: object, name: object, ttl: object) -> Draft:
+        (id, client), signal = _subject("task", task), units.name("a signal's name", name)
+        ends = None if ttl is None else expiry(ttl)
+        return cls(ApiKeys(), Grant("task", id, ["send"], ends, signal), client)
+
+    def url_prefix(self, base_url: str | None) -> str:
+        """A callback's URL, up to its token."""
+        given = base_url or os.environ.get("RTQ_API_URL", "").strip() or _DEFAULT_URL
+        root = urls.root_of("base_url" if base_url else "$RTQ_API_URL", given)
+        id, signal = (quote(each or "", safe="") for each in (self.grant.id, self.grant.signal))
+        return f"{root}v1/tasks/{id}/signals/{signal}?token="
+
+    def sign(self) -> str:
+        if not self.client:
+            return self.keys.sign(self.grant._replace(enqueued_by=time.time_ns() // 1_000_000))
+        return self.keys.sign(self.client.link.run(bound(self.grant, self.client.namespace)))
+
+    async def asign(self) -> str:
+        if not self.client:
+            return self.sign()
+        return self.keys.sign(await self.client.link.arun(bound(self.grant, self.client.namespace)))

@@ -1,0 +1,77 @@
+"""The routes of runs."""
+
+from __future__ import annotations
+
+import asyncio
+from dataclasses import dataclass
+
+from fastapi import APIRouter, Request, Response
+from pydantic import BaseModel, Field
+
+from rtq._connections.ops import Op
+from rtq._core.errors import InvalidState
+from rtq._models.tasks import RunInfo
+from rtq._operator.changing import changes, plans, submission
+from rtq._operator.changing.single_task import InvalidField, naming
+from rtq._operator.tasks import queries
+from rtq.http._caller import Anyone, Caller, KeyHolder
+from rtq.http._json import Body, described, reply
+from rtq.http._routes.shared import BOUNDS, Done, Name, Wait, wait_for
+
+router = APIRouter(prefix="/runs", tags=["runs"])
+
+
+class CreatedRun(BaseModel):
+    id: str
+    tasks: list[str] = Field(description="The tasks' ids, in the plan's order.")
+    remarks: list[str] = Field(description="What was stored already, and so did not change.")
+
+
+@dataclass(frozen=True)
+class RunStatus:
+    """All that a token shows of a run."""
+
+    id: str
+    state: str
+    counts: dict[str, int]
+
+
+def _submit(caller: Caller, plan: bytes) -> Op[dict[str, object]]:
+    with naming("tasks"):
+        work = yield from plans.read(plan, "plan.json", bounds=BOUNDS)
+    receipt = yield from submission.submit(work, caller.by)
+    return {"id": work.plan and work.plan.run_id, "tasks": receipt.ids, "remarks": receipt.remarks}
+
+
+@router.post("", status_code=201, response_model=CreatedRun, openapi_extra=described("Plan"))
+async def create_run(caller: KeyHolder, request: Request) -> Response:
+    """Submit a plan. Give it an id, and each task a name, so that a repeat changes nothing."""
+    body = await Body.of(request)
+    if not (await body.fields()).get("id") and "idempotency-key" in request.headers:
+        raise InvalidField("id", "a plan is made safe to repeat by its id, not by Idempotency-Key")
+    # A plan of thousands of tasks takes seconds to check, so that is kept off the event loop.
+    submitting = _submit(caller, bytes(body.data))
+    return reply(await asyncio.to_thread(caller.service.link.run, submitting), 201)
+
+
+@router.get("/{id}", response_model=RunInfo | RunStatus)
+async def get_run(caller: Anyone, request: Request, id: Name, wait: Wait = 0) -> Response:
+    """A run's state, and how many of its tasks are in each state."""
+    await caller.admit("read", "run", id)
+    if wait:
+        await wait_for(queries.await_run(id, wait), caller, request)
+    run = await caller.run(queries.run(id))
+    await caller.admit("read", "run", id)
+    return reply(RunStatus(run.id, run.state, run.counts) if caller.grant else run)
+
+
+@router.post("/{id}/cancel", response_model=Done)
+async def cancel_run(caller: Anyone, id: Name) -> Response:
+    """Cancel every unfinished task of a run."""
+    intent = await caller.admit("cancel", "run", id)
+    state = (await caller.run(queries.run(id))).state
+    result = await caller.run(changes.apply_to_run(changes.cancel(), id, caller.by, intent=intent))
+    for refusal in result.refused.values():
+        if type(refusal) is not InvalidState:  # A plain one says that the run has finished.
+            raise refusal
+    return reply({"changed": bool(result.changed) and state == "running"})
