@@ -34,7 +34,7 @@ class Host(NamedTuple):
     in_sandbox: bool = False
     is_checking: bool = False
     """The sandbox or `rtq check` is only trying a replay, so nothing may take effect."""
-    journal: type[Journal] = Journal
+    journal: Callable[..., Journal] = Journal
 
 
 class Job(NamedTuple):

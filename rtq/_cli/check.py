@@ -29,25 +29,33 @@ _VERDICTS = {
     "hangs": "would hang",
     "exits": "would end the process",
     "no_handler": "would have no handler",
+    "in_part": "could be checked only in part",
 }
 _TRACEBACK_LINES = 12
 
 
+def _summary(findings: Findings) -> RenderableType:
+    troubled = sum(each.count for each in findings.problems)
+    verdict = f"{troubled:,} with a problem" if troubled else "no problem found"
+    words = f"Checked {plural(findings.checked, 'unfinished task')}: {verdict}"
+    if not findings.in_part:
+        return f"{words}."
+    return output.text(f"{words}, but {findings.in_part:,} only in part.", "yellow")
+
+
 def _lines(findings: Findings) -> Iterator[RenderableType]:
-    for each in findings.problems:
+    for each in (*findings.problems, *findings.stops):
         more = " and others" if each.count > len(each.tasks) else ""
         title = f"{plural(each.count, 'task')} of {each.handler} {_VERDICTS[each.kind]}"
-        yield output.text(title, "red")
+        yield output.text(title, "yellow" if each.kind == "in_part" else "red")
         yield output.prose(one_line(each.problem, 1000), 2)
         if each.traceback:
             yield output.block("\n".join(each.traceback.splitlines()[-_TRACEBACK_LINES:]), 4, "dim")
         yield output.prose(f"Tasks: {', '.join(each.tasks)}{more}", 2)
         yield ""
-    troubled = sum(each.count for each in findings.problems)
-    verdict = f"{troubled:,} with a problem" if troubled else "no problem found"
-    yield f"Checked {plural(findings.checked, 'unfinished task')}: {verdict}."
-    if count := findings.in_part:
-        yield f"Checked only in part, up to new work or a write: {count:,}."
+    yield _summary(findings)
+    if not (findings.checked or findings.of_other_apps):
+        yield output.text(f"The namespace {findings.where} has no such task.", "yellow")
     if count := findings.given_up:
         yield f"Not checked, because their handlers kept hanging or exiting: {count:,}."
     if count := findings.of_other_apps:
@@ -73,6 +81,7 @@ def _lines(findings: Findings) -> Iterator[RenderableType]:
     show_default=True,
     help="A replay that takes longer counts as a hang.",
 )
+@click.option("--strict", is_flag=True, help="Exit with 1 also if a task was checked only in part.")
 @params.url
 @params.namespace
 @params.as_json
@@ -81,6 +90,7 @@ def check(
     selection: Selection,
     concurrency: int,
     timeout: int,
+    strict: bool,
     url: str | None,
     namespace: str | None,
     as_json: bool,
@@ -121,5 +131,5 @@ def check(
             lambda done, total: bar.update(row, completed=done, total=max(done, total)),
         )
     output.report(as_json, asdict(findings), *_lines(findings))
-    if findings.problems:
+    if findings.problems or (strict and findings.in_part):
         sys.exit(1)

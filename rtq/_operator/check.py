@@ -32,12 +32,13 @@ _EXAMPLES, _MAX_CAUSES = 5, 200
 # After this many slow problems in a row, such as hangs, a handler's other tasks are not checked.
 _MAX_SLOW, _SLOW_SECONDS = 5, 5.0
 _KINDS = {"held": "diverges", "error": "raises", "timeout": "hangs", "crashed": "exits"}
+_IN_PART = "in_part"
 
 
 @dataclass
 class Problem:
     kind: str
-    """diverges, raises, hangs, exits or no_handler."""
+    """diverges, raises, hangs, exits or no_handler. In `Findings.stops`, it is in_part."""
     handler: str
     problem: str
     """What went wrong for the first of its tasks."""
@@ -49,6 +50,8 @@ class Problem:
 
 @dataclass
 class Findings:
+    where: str = ""
+    """The namespace and the server."""
     checked: int = 0
     """This includes the tasks that have a problem, or were checked in part."""
     in_part: int = 0
@@ -57,6 +60,8 @@ class Findings:
     """Tasks that were not checked, because their handler kept hanging or exiting."""
     of_other_apps: int = 0
     problems: list[Problem] = field(default_factory=list)
+    stops: list[Problem] = field(default_factory=list)
+    """Why the tasks of `in_part` stopped."""
 
 
 def run(
@@ -74,6 +79,7 @@ async def _run(
 
     async def check_all() -> None:
         link, manifest = await replayer.load_app()
+        findings.where = f"{link.namespace} at {link.address}"
         with closing(link):
             check = _Check(link, manifest, replayer, findings)
             await check.run(selection, settings.concurrency, scope, progress)
@@ -83,7 +89,8 @@ async def _run(
     finally:
         await replayer.close()
         await processes.close()
-    findings.problems.sort(key=lambda each: -each.count)
+    for found in (findings.problems, findings.stops):
+        found.sort(key=lambda each: -each.count)
     return findings
 
 
@@ -159,6 +166,7 @@ class _Check:
             await self._note(info, problem, _cause_of_divergence(report))
         elif not _is_whole(report):
             self._findings.in_part += 1
+            await self._note(info, Problem(_IN_PART, info.name, _why_stopped(report)), None)
 
     async def _note(self, info: TaskInfo, found: Problem, cause: str | None) -> None:
         key = found.kind, found.handler, cause or without_details(found.problem)
@@ -170,7 +178,8 @@ class _Check:
         if len(problem.tasks) < _EXAMPLES:
             problem.tasks.append(info.id)
         if problem is found:
-            self._findings.problems.append(problem)
+            findings = self._findings
+            (findings.stops if found.kind == _IN_PART else findings.problems).append(problem)
             await self._link.arun(_mask(problem, info.id))
 
 
@@ -179,8 +188,14 @@ def _is_whole(report: Report) -> bool:
     return is_stopped or report.outcome == "completed"
 
 
+def _why_stopped(report: Report) -> str:
+    if report.outcome == "interrupted":
+        return report.error
+    return f"The replay ended as {report.outcome}: {report.error}"
+
+
 def _cause_of_divergence(report: Report) -> str | None:
-    fields = dict(line.split(" ", 1) for line in report.fields.splitlines() if line)
+    fields = report.named_fields
     return fields["cause"] if "can_choose" in fields else None
 
 

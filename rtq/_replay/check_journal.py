@@ -33,6 +33,17 @@ class CheckJournal(Journal):
             if not (each.identity.outer or each.during or each.is_released or each.has("cancelled"))
         }
         """The handler's own stored calls that it has yet to get past."""
+        self._stopped_at: Entry | None = None
+
+    def why_unfinished(self) -> str | None:
+        """Why a replay that has suspended did not reach its last stored call, if it did not."""
+        # Release 1.1 stored inner steps as the handler's own, and a replay never meets those.
+        ahead = set(self.matcher.after_mark(None))
+        for record in filter(self._is_to_come, self._left.values()):
+            if record.build or record in ahead or self.matcher.is_met(record):
+                where = f"at the {self._stopped_at}" if self._stopped_at else "at a wait"
+                return f"The replay stopped {where}, and did not get past the stored {record}."
+        return None
 
     def perform(self, entry: Entry, make: Callable[[], Flow[StepRow]]) -> Flow[StepRow]:
         if entry.row and int(entry.row.fields.get("cancelled", 0)) > _MAX_CANCELLED_MS:
@@ -52,6 +63,7 @@ class CheckJournal(Journal):
 
     def _go_no_further(self, entry: Entry) -> Flow[NoReturn]:
         """The call has no stored result. Its branch waits here, while any others replay."""
+        self._stopped_at = self._stopped_at or entry
         yield from self._stop_if_last(entry)
         while entry.can_pause:
             yield from self.suspension.until_due(entry, "sleep")

@@ -97,7 +97,9 @@ def difference(entry: Entry, record: Record, build: str) -> str:
             f"The handler asked the {entry} in place of the stored {record}, which had itself "
             "replaced a question. Its wording or its `about` may differ at every attempt."
         )
-    if (new.kind, new.name) != (old.kind, old.name):
+    # An integration finds its keyed calls by another name than the one that they show.
+    has_its_name = new.name == old.name or (not old.key and entry.name == old.name)
+    if new.kind != old.kind or not has_its_name:
         guess = "A call may have been renamed, inserted or removed."
         if record.build == build:
             guess = (

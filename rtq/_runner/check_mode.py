@@ -19,6 +19,8 @@ from rtq._replay.failures import related
 from rtq._runner.classify import name_and_needs
 from rtq._runner.execute import Executor, RunAsync
 
+_WOULD_WRITE = "The replay stopped where the handler would write to Redis."
+
 
 def prepare_process() -> None:
     """Call this before the app is imported."""
@@ -30,11 +32,26 @@ class CheckExecutor(Executor):
     def __init__(
         self, app: App, channel: Channel, built_in: Mapping[str, Callable[..., Any]], build: str
     ) -> None:
-        super().__init__(app, channel, built_in, build, is_checking=True, journal=CheckJournal)
+        super().__init__(app, channel, built_in, build, is_checking=True, journal=self._open)
+        self._journal: CheckJournal | None = None
+        """That of the current replay. A runner has one at a time."""
+
+    def _open(self, *args: Any) -> CheckJournal:
+        self._journal = CheckJournal(*args)
+        return self._journal
 
     def run(self, job: Job, run_async: RunAsync = asyncio.run) -> Report:
-        if job.context:
-            return super().run(job, run_async)
+        return self._replay(job, run_async) if job.context else self._check_arguments(job)
+
+    def _replay(self, job: Job, run_async: RunAsync) -> Report:
+        self._journal = None
+        report = super().run(job, run_async)
+        if report.outcome != "suspended" or not self._journal:
+            return report
+        why = self._journal.why_unfinished()
+        return failure_report("interrupted", why or ALL_REPLAYED, uncharged=1)
+
+    def _check_arguments(self, job: Job) -> Report:
         signature = self._handlers[name_and_needs(job.lane)[0]].signature
         vault = self._client.vault
         try:
@@ -49,7 +66,7 @@ class CheckExecutor(Executor):
 
     def _report(self, execution: Execution, result: bytes, error: BaseException | None) -> Report:
         if any(isinstance(each, caller.WriteInCheck) for each, _ in related(error)):
-            return failure_report("suspended", "it would write to Redis")
+            return failure_report("interrupted", _WOULD_WRITE, uncharged=1)
         return super()._report(execution, result, error)
 
     def _log(self, execution: Execution, error: BaseException) -> None:

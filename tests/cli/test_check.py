@@ -151,7 +151,16 @@ def test_a_handler_that_hangs_exits_raises_or_writes_does_not_stop_it(check):
     found = check("--json", "--timeout", "2s", edits={"# order": trouble}, status=1)
     assert causes(found) == {("hangs", "order"): 1, ("exits", "order"): 1, ("raises", "order"): 2}
     assert (found["checked"], found["in_part"]) == (11, 1)
+    assert [each["tasks"] for each in found["stops"]] == [["order-4"]]
     assert "hunter2" not in json.dumps(found)
+
+
+def test_it_says_what_it_could_not_check(check):
+    edits = {'effect, f"charge {n}")': 'effect, f"charge {n}")\n    ctx.sleep(5)'}
+    said = " ".join(check("--name", "order", "--strict", edits=edits, status=1).split())
+    assert "8 tasks of order could be checked only in part The replay stopped at the sleep" in said
+    assert "Checked 8 unfinished tasks: no problem found, but 8 only in part." in said
+    assert "namespace typo at 127.0.0.1" in check("--namespace", "typo", status=0)
 
 
 def test_it_gives_up_on_a_handler_that_always_exits(check):
