@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,6 +20,10 @@ from rtq._store.exports import Exported
 
 _TIES = ("run", "spawner", "origin", "accounts", "forgotten", "revive_with_spawner", "awaiting")
 """The fields that name or concern tasks which an export lacks, for a task outside its run."""
+_NAMING = ("name", "call", "also")
+"""The fields of a step that have its name or its key, as JSON. A handler that builds one from a
+secret will build it from the stand-in when it replays."""
+_HEADERS = re.compile(r"(?<=\theaders )[^\t]+")  # Among the options that `on_failure` has.
 
 
 def export(id: str, *, with_secrets: bool) -> Op[bytes]:
@@ -98,12 +103,31 @@ class _Masking:
             elif "text" in part:
                 part["text"] = self._text(part["text"])
         if "headers" in record:
-            record["headers"] = json.dumps(self._masker.headers(json.loads(record["headers"])))
+            record["headers"] = self._headers(record["headers"])
+        if "on_failure" in record:
+            record["on_failure"] = _HEADERS.sub(
+                lambda it: self._headers(it[0]), record["on_failure"]
+            )
         if "progress" in record:
             record["progress"] = self._text(record["progress"])
         for fields in (step["fields"] for step in task["steps"]):
-            if fields["kind"] == "ask":
-                fields["name"] = json.dumps(self._text(json.loads(fields["name"])))
+            if fields["kind"] != "result":  # Its name is a task's id.
+                fields |= {name: self._json(fields[name]) for name in _NAMING if name in fields}
+
+    def _headers(self, encoded: str) -> str:
+        return json.dumps(self._masker.headers(json.loads(encoded)))
+
+    def _json(self, encoded: str) -> str:
+        value = json.loads(encoded)
+        shown = self._texts_in(value)
+        return encoded if shown == value else json.dumps(shown)
+
+    def _texts_in(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: self._texts_in(item) for name, item in value.items()}
+        if isinstance(value, list):
+            return [*map(self._texts_in, value)]
+        return self._text(value) if isinstance(value, str) else value
 
     def _arguments(self, args: list[Any], kwargs: Any, parameters: Parameters) -> list[Any]:
         if parameters.handler == COMMAND:

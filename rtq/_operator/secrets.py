@@ -5,6 +5,7 @@ A masked value is only ever shown. Nothing that is enqueued or sent may be built
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -13,6 +14,7 @@ from typing import Any
 from rtq._calls.calls import COMMAND
 from rtq._calls.parameters import Parameters
 from rtq._calls.published import Published
+from rtq._codec.envelopes import Unread
 from rtq._connections.ops import Op, chunks, read_hash
 from rtq._models.tasks import Signal, Step, TaskInfo
 from rtq._operator.secret_names import is_secret_name
@@ -49,9 +51,9 @@ class Masker:
 
     def hide(self, value: object) -> object:
         """None and booleans are not masked, since it helps to see that a secret is missing."""
-        if isinstance(value, str):
+        if isinstance(value, str) and not isinstance(value, Unread):
             if len(value) >= _SHORTEST_QUOTED and len(self._met) < _MOST_QUOTED:
-                self._met |= {value, repr(value)[1:-1]}
+                self._met |= {value, repr(value)[1:-1], json.dumps(value)[1:-1]}
         elif isinstance(value, dict | list | tuple):
             for item in value.values() if isinstance(value, dict) else value:
                 self.hide(item)

@@ -32,8 +32,10 @@ def load(path: str | os.PathLike[str], build: str) -> Op[str]:
             raise ValueError("a task is missing, or is there twice")
         amounts = (units.amount("an amount", run[each]) if run[each] else "" for each in _AMOUNTS)
         arguments: list[Argument] = [units.name("an id", run["id"]), *amounts]
-        for task in export["tasks"]:
+    for task in export["tasks"]:
+        with _as_damage(name, f"in task {task['record']['id']!r}, "):
             arguments += exports.arguments_to_restore(task, amend)
+    with _as_damage(name):
         taken = yield Script("restore", arguments)
     if taken:
         raise InvalidState(f"the sandbox has task {text(taken)} already; use a new sandbox")
@@ -63,12 +65,12 @@ def _read(name: str) -> dict[str, Any]:
 
 
 @contextmanager
-def _as_damage(name: str) -> Iterator[None]:
+def _as_damage(name: str, where: str = "") -> Iterator[None]:
     damage = ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError
     try:
         yield
     except (*damage, InvalidInput, ErrorReply) as error:
-        problem = clip(describe(error), 200)
+        problem = clip(where + describe(error), 300)
         raise InvalidInput(f"{name} is damaged, so export the run again ({problem})") from None
 
 

@@ -181,6 +181,33 @@ def test_a_waiting_task_replays_to_its_question(app, cli, play, tmp_path):
 
 
 @pytest.mark.slow
+def test_secrets_in_names_keys_and_follow_ups_are_masked(app, cli, play, tmp_path):
+    ran = []
+
+    @app.task
+    def alert():
+        pass
+
+    @app.task(max_failures=1)
+    def login(password):
+        ctx = rtq.current()
+        ctx.step("by key", lambda: ran.append("key"), key=password)
+        ctx.step(f"by {password}", lambda: ctx.step("inner", ran.append, "name"))
+        return 1 / (len(ran) - 2)
+
+    id = login.using(on_failure=alert.using(headers={"cookie": SECRET})).enqueue(f'é"{SECRET}').id
+    play.drain()
+    (tmp_path / "run.json").write_text(said := cli("export", id).stdout)
+    assert SECRET not in said
+    ran.clear()
+    with rtq.testing.Sandbox(app) as sandbox:
+        task = sandbox.load(tmp_path / "run.json")
+        task.retry()
+        sandbox.drain()
+        assert (task.result(), ran) == (-0.5, [])
+
+
+@pytest.mark.slow
 def test_a_file_loads_as_people_save_it_or_is_refused_whole(app, exported, monkeypatch):
     before, path = exported()
     clean = path.read_text()
@@ -194,7 +221,7 @@ def test_a_file_loads_as_people_save_it_or_is_refused_whole(app, exported, monke
         "[" * 100_000: "not whole JSON",
         '{"tasks": []}': "not an export",
         clean.replace('"rtq_export": 1', '"rtq_export": 2'): "another release",
-        clean.replace('"lane"', '"lame"'): "damaged",
+        clean.replace('"lane"', '"lame"'): "damaged.*in task '",
         clean.replace('"last_step": "', '"last_step": "x'): "damaged",
         clean.replace('"number": "2"', '"number": 2'): "damaged",
     }
