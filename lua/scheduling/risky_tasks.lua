@@ -42,9 +42,25 @@ local function list(id, order)
   flags.set_rare(flags.RISKY_TASKS, sorted_sets.first("risky") ~= nil)
 end
 
+local function listed()
+  return flags.has_rare(flags.RISKY_TASKS)
+      and sorted_sets.members_up_to("risky", math.huge, tx.SLICE)
+    or {}
+end
+
 -- Is the task out of its lane until a worker that runs no risky task has a free slot?
 function risky_tasks.is_waiting(task)
   return task.lost_workers and task.index == "gated" and sorted_sets.score("risky", task.id) ~= nil
+end
+
+-- The first slice of the tasks that wait so. Another worker could start each of them.
+function risky_tasks.waiting()
+  local found = {}
+  for _, id in ipairs(listed()) do
+    local task = tasks.load(id)
+    found[#found + 1] = task and risky_tasks.is_waiting(task) and task or nil
+  end
+  return found
 end
 
 -- May the worker start a task that it is taking from a lane? If not, the task is made to wait.
@@ -79,7 +95,7 @@ function risky_tasks.review(worker)
   if not flags.has_rare(flags.RISKY_TASKS) or worker and runs_one(worker.id) then
     return
   end
-  for _, id in ipairs(sorted_sets.members_up_to("risky", math.huge, tx.SLICE)) do
+  for _, id in ipairs(listed()) do
     local task = tasks.load(id)
     if not (task and risky_tasks.is_waiting(task)) then
       list(id, false)

@@ -15,6 +15,7 @@ local indexes = require("storage.indexes")
 local lanes = require("scheduling.lanes")
 local limits = require("scheduling.limits")
 local names = require("storage.names")
+local risky_tasks = require("scheduling.risky_tasks")
 local sequences = require("storage.sequences")
 local sorted_sets = require("storage.sorted_sets")
 local tasks = require("storage.tasks")
@@ -187,6 +188,12 @@ return function()
   each_due_lane("gated", function(id, lane, count)
     add_tasks(tally, lane.route, lane.needs, lane.has_needs and tasks.peek(id), count)
   end)
+  for _, task in ipairs(risky_tasks.waiting()) do
+    local lane = names.lanes[task.lane]
+    if task.due_at + 0 > tx.now then -- Otherwise it was counted with the due gates.
+      add_tasks(tally, lane.route, lane.needs, task, 1)
+    end
+  end
   -- An attempt whose lease has lapsed keeps its task and its slots until some worker reaps it.
   each_due_lane("running", function(_, lane, count)
     add_tasks(tally, lane.route, {}, nil, count)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rtq._store import actions
+from rtq._store import actions, fleet
 from tests.support.rig import ids, waits
 
 
@@ -22,6 +22,7 @@ def test_each_worker_takes_one_and_other_tasks_pass_the_rest(rig, options):
     first, *others = rig.claim()
     assert ids([first, *others]) == ids([risky[0], *plain])
     assert waits(risky[1]) == [("isolation", None)]
+    assert rig.run(fleet.runnable()) == {"default": 2}
     rig.join("second")
     assert ids(rig.claim(worker="second")) == [risky[1].id]
     rig.add_many(5, **options)
