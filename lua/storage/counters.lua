@@ -112,8 +112,7 @@ end
 
 -- Count one in a queue's total, "<name> <detail>", and in "<name>_of <handler> <detail>".
 --
--- A completion must cost only one command. So it counts only in "attempts <handler> completed",
--- which readers add to the total.
+-- Completions are counted in another way; see completions.lua.
 function counters.add_for_handler(lane, name, detail)
   local sums = counters.of(lane.queue)
   counters.add(sums, name .. " " .. detail, 1)

@@ -18,6 +18,7 @@ from rtq._store import stored as stored_values
 from rtq._store.sealing import opened_text
 
 _RESOURCES_READ = 50
+_COPIED = "(copied)"  # It is no handler; see lua/storage/completions.lua.
 
 
 def now_ms() -> Op[int]:
@@ -170,7 +171,8 @@ def _metrics(flat: Sequence[Any]) -> tuple[dict[tuple[str, ...], int], dict[tupl
     for field, count in pairs(flat).items():
         match tuple(field.split(" ")):
             case label, metric, handler, detail:
-                parts[label, metric.removesuffix("_of"), handler, detail] = int(count)
+                if handler != _COPIED:
+                    parts[label, metric.removesuffix("_of"), handler, detail] = int(count)
                 if detail == "completed":
                     totals[label, metric, detail] += int(count)
             case key:
