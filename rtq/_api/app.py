@@ -335,7 +335,7 @@ class App:
     ) -> Iterator[TaskInfo]:
         """The tasks that match, read a page at a time. Tasks may change between pages.
 
-        `held=True` lists the tasks that are held for a fix, and `held=cause` those of one cause.
+        `held=True` lists the tasks that wait for a fix, and `held=cause` those of one cause.
         """
         states = [] if state is None else [state]
         listing = Listing(states, queue, name, run=run, tenant=tenant, held=held)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from datetime import datetime
+from typing import TypeAlias
 
 import click
 
@@ -18,9 +19,13 @@ from rtq._operator.advice import step
 from rtq._operator.tasks import errors, queries
 from rtq._operator.tasks.selection import Position, Search, Selection
 from rtq._operator.tasks.summaries import cause, detail
+from rtq._operator.tasks.waits import wait_for_fix
 from rtq._wording.words import one_line
 
 _LINES, _TASKS = 50, 1000
+
+_Group: TypeAlias = tuple[str, Hashable]
+"""The table in which some tasks share a line, and their cause."""
 
 
 def _matching(link: Link, search: Search, page: int) -> Iterator[tuple[TaskInfo, Position]]:
@@ -32,22 +37,35 @@ def _print_held(groups: Sequence[list[TaskInfo]]) -> None:
     rows = [
         (
             output.text(f"{len(group):,}", "yellow"),
-            hold.cause,
+            group[0].hold.cause if group[0].hold else "a held build",
             group[0].id,
             group[0].name,
-            one_line(hold.problem, 300),
+            one_line(wait.text, 300),
         )
         for group in groups
-        if (hold := group[0].hold)
+        if (wait := wait_for_fix(group[0]))
     ]
     output.show(output.table([">HELD FOR A FIX", "CAUSE", "FIRST", "HANDLER~", "PROBLEM~"], rows))
     output.show(output.next_step(step("why", id=groups[0][0].id)), stderr=True)
 
 
-def _print(tasks: Sequence[TaskInfo], alike: Sequence[list[TaskInfo]], now: datetime) -> None:
-    held = [group for group in alike if group[0].hold]
-    failed = [group for group in alike if group[0].state == State.FAILED]
-    retried = [group for group in alike if errors.being_retried(group[0])]
+def _group_of(info: TaskInfo, selection: Selection) -> _Group | None:
+    """None for a task that gets a line of its own."""
+    if info.state == State.FAILED:
+        return "failed", cause(info)
+    if selection.reads_errors and not info.hold:
+        return "retrying", cause(info)
+    # Whoever asks for one cause wants to see its tasks.
+    if (wait := wait_for_fix(info)) and not isinstance(selection.held, str):
+        return "held", wait.subject
+    return None
+
+
+def _print(tasks: Sequence[TaskInfo], alike: dict[_Group, list[TaskInfo]], now: datetime) -> None:
+    held, failed, retried = (
+        sorted((alike[key] for key in alike if key[0] == table), key=len, reverse=True)
+        for table in ("held", "failed", "retrying")
+    )
 
     def age(info: TaskInfo) -> str:
         return format_duration((now - (info.finished_at or info.enqueued_at)).total_seconds())
@@ -112,21 +130,18 @@ def list_tasks(
     max_tasks = _TASKS if limit is None else limit
     max_lines = _LINES if limit is None and not as_json else None
     single: list[TaskInfo] = []
-    groups: dict[object, list[TaskInfo]] = defaultdict(list)
+    groups: dict[_Group, list[TaskInfo]] = defaultdict(list)
     count, more = 0, False
     for info, at in _matching(link, search, min(max_lines or max_tasks or 100, 100) + 1):
         if more := (count == max_tasks > 0 or len(single) + len(groups) == max_lines):
             break
-        # Whoever asks for one cause wants to see its tasks.
-        has_cause = info.hold and not isinstance(selection.held, str)
-        has_error = info.state == State.FAILED or selection.reads_errors
-        grouped = (has_error or has_cause) and not (no_group or as_json)
-        (groups[cause(info)] if grouped else single).append(info)
+        group = None if no_group or as_json else _group_of(info, selection)
+        (groups[group] if group else single).append(info)
         count, position = count + 1, at
     if as_json:
         output.print_json(single)
     else:
-        _print(single, sorted(groups.values(), key=len, reverse=True), link.run(queries.now()))
+        _print(single, groups, link.run(queries.now()))
     if more and position:
         output.show(
             f"That was {plural(count, 'task')}. For more, add --cursor {position.cursor()}",

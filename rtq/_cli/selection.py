@@ -48,7 +48,7 @@ def selecting(function: Callable[..., object]) -> Callable[..., object]:
             is_flag=True,
             help="Tasks that wait only for approval, or ask a question.",
         ),
-        click.option("--held", is_flag=True, help="Tasks that are held for a fix."),
+        click.option("--held", is_flag=True, help="Tasks that wait for a fix."),
         click.option(
             "--cause",
             type=params.Checked("id", check_cause),

@@ -10,6 +10,7 @@ from rtq._codec.keys import Keys
 from rtq._connections.ops import Op, Script, pairs, parse_lane, text
 from rtq._core import units
 from rtq._models.fleet import HoldCause
+from rtq._models.tasks import State, TaskInfo, Wait
 from rtq._store import sealing, stored
 from rtq._store.rows import past_attempt
 
@@ -26,6 +27,25 @@ def check_cause(option: str, cause: object) -> str:
     if not (isinstance(cause, str) and re.fullmatch("[0-9a-f]{12}", cause)):
         raise units.refuse(option, "the id of a cause: 12 hex digits, as `rtq why` shows", cause)
     return cause
+
+
+def wait_for_fix(info: TaskInfo) -> Wait | None:
+    """A task has one if it is held itself, or if every live build is held for its handler."""
+    return next((wait for wait in info.waiting_on if wait.kind == "fix"), None)
+
+
+def matches(info: TaskInfo, held: bool | str) -> bool:
+    """Does the task pass the filter `held`? True takes any task that waits for a fix."""
+    if isinstance(held, str):
+        return info.hold is not None and info.hold.cause == held
+    return not held or wait_for_fix(info) is not None
+
+
+def states_of(held: bool | str) -> set[State]:
+    """The states in which a task can pass the filter `held`."""
+    if isinstance(held, str):
+        return {State.PENDING}
+    return {State.PENDING, State.READY} if held else set(State)
 
 
 def _cause(named: Sequence[Any], keys: Keys) -> HoldCause:

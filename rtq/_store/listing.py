@@ -100,12 +100,16 @@ class Listing:
         self._run = None if run is None else units.name("run", run)
         self._tenant = None if tenant is None else units.name("tenant", tenant)
         self._unapproved = unapproved
-        self._cause = None if isinstance(held, bool) else holds.check_cause("held", held)
-        self._held = bool(held)
-        indexes = ["held"] if held else ["unapproved", "asking"] if unapproved else _EVERY_TASK
-        if with_errors and not (held or unapproved):
-            indexes = ["retrying", "failed", "kept"]
-        indexes = ["run"] if run else indexes
+        self._held = held if isinstance(held, bool) else holds.check_cause("held", held)
+        self._states &= holds.states_of(held) & ({State.PENDING} if unapproved else set(State))
+        if run:
+            indexes = ["run"]
+        elif held:
+            indexes = ["held", "lanes"]
+        elif unapproved:
+            indexes = ["unapproved", "asking"]
+        else:
+            indexes = ["retrying", "failed", "kept"] if with_errors else _EVERY_TASK
         wanted = [index for index in indexes if _INDEXES[index] & self._states]
         self._sources = deque(self._from_start(wanted))
         self._found: deque[tuple[str, Position]] = deque()
@@ -132,7 +136,7 @@ class Listing:
 
     def _scan_lanes(self, at: Position) -> Op[Position | None]:
         args: list[Argument] = [self._queue or "", self._name or "", _PAGE, at.lane, at.score]
-        reply = pairs((yield Script("scan_lanes", args)))
+        reply = pairs((yield Script("scan_lanes", [*args, int(bool(self._held))])))
         for lane, flat in reply["lanes"]:
             for id, ticket in pairs(flat).items():
                 self._found.append((id, Position(at.source, text(lane), text(ticket), id)))
@@ -143,7 +147,7 @@ class Listing:
     def _scan_index(self, at: Position) -> Op[Position | None]:
         after = [at.score, at.member] if at.score else []
         reverse = int(self._is_newest_first(at.source))
-        index = f"held:{self._cause}" if self._cause else at.source
+        index = f"held:{self._held}" if isinstance(self._held, str) else at.source
         flat = yield Script("scan_index", [index, reverse, _PAGE, *after])
         for entry, score in pairs(flat).items():
             at = Position(at.source, "", text(score), entry)
@@ -156,8 +160,7 @@ class Listing:
         members, last = yield from outline.page(self._run or "", at.score)
         unwanted = set(State) - self._states
         for each in members:
-            may_match = each.state == State.PENDING or not (self._unapproved or self._held)
-            if may_match and each.state not in unwanted and self._matches(each.lane):
+            if each.state not in unwanted and self._matches(each.lane):
                 self._found.append((each.id, Position(at.source, "", each.serial, each.id)))
         return Position(at.source, "", last) if last else None
 
@@ -169,7 +172,7 @@ class Listing:
             w.kind in ("approval", "question") for w in info.waiting_on
         ):
             return False
-        if self._held and not (info.hold and self._cause in (None, info.hold.cause)):
+        if not holds.matches(info, self._held):
             return False
         if self._tenant not in (None, info.tenant):
             return False

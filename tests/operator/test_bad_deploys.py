@@ -10,6 +10,7 @@ import rtq
 from rtq._attempts.reports import failure_report
 from rtq._metrics import collector
 from rtq._monitor import message
+from rtq._operator.tasks import sift
 from rtq._store import fleet
 from tests.support.builds import BuiltWorker, broken_deploy
 
@@ -31,6 +32,26 @@ def test_the_cli_explains_a_hold_and_releases_it(real_rig, cli):
     (hold,) = json.loads(cli("status", "--json").stdout)["held_builds"]
     cli("breaker", "reset", hold["name"])
     assert "held for" not in words(cli("status"))
+
+
+def test_the_filter_for_held_tasks_finds_those_that_wait_for_another_build(real_rig, cli):
+    rig = real_rig
+    _, tasks = broken_deploy(rig)
+    rig.other.enqueue()
+    rig.advance(15)  # The three that failed are ready again.
+    rig.tidy()
+    waiting = {task.id for task in tasks}
+
+    def found(**filters):
+        return set(rig.run(sift.next_piece(sift.Filter(held=True, **filters), None, 100)).ids)
+
+    assert {info.id for info in rig.app.list(held=True)} == found() == waiting
+    assert found(error="boom") == {task.id for task in tasks[:3]}
+    assert "10 a held build" in (said := words(cli("list", "--held")))
+    assert "job tasks fail with KeyError on build bad" in said
+    assert "rtq list --held --name job" in cli("why", tasks[-1].id).output
+    BuiltWorker(rig, "fixed")
+    assert {info.id for info in rig.app.list(held=True)} == found() == set()
 
 
 def test_a_hold_makes_one_notification(real_rig):
@@ -95,6 +116,7 @@ def test_handlers_past_the_limit_share_a_label(real_rig):
     rig.app.enqueue_many([handler.prepare() for handler in handlers])
     for claim in worker.claim():
         worker.complete(claim)
+    rig.tidy()
     (family,) = (f for f in registry_of(rig).collect() if f.name == "rtq_handler_attempts")
     done = {
         s.labels["handler"]: s.value for s in family.samples if s.labels["outcome"] == "completed"

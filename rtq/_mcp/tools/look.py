@@ -206,7 +206,7 @@ async def list_tasks(
         bool, Field(description="Only tasks being retried after an error.")
     ] = False,
     unapproved: Annotated[bool, Field(description="Only tasks that wait for a person.")] = False,
-    held: Annotated[bool, Field(description="Only tasks that are held for a fix.")] = False,
+    held: Annotated[bool, Field(description="Only tasks that wait for a fix.")] = False,
     cause: Cause = None,
     limit: Annotated[int, Field(ge=1, le=100)] = 20,
     cursor: Cursor = None,

@@ -156,7 +156,7 @@ def _of_the_fleet(info: TaskInfo, wait: Wait, when: str) -> Advice:
                 f"It waits for a fix, uncharged: {wait.text}, where {info.name} has never "
                 f"succeeded. Roll back or deploy a fix, and it starts with no command. {probe}."
             )
-            return Advice(words, step("list", state="ready", name=info.name))
+            return Advice(words, step("list", held=True, name=info.name))
         case "isolation":
             return Advice(
                 "It has lost two workers, so it may be what killed them. A worker runs only one "

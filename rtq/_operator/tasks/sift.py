@@ -18,7 +18,7 @@ from rtq._operator.secrets import Masker, parameters_of
 from rtq._operator.tasks import errors, excerpts, queries
 from rtq._operator.tasks.failures import cause_key
 from rtq._operator.tasks.selection import Selection
-from rtq._store import sweep
+from rtq._store import holds, sweep
 from rtq._store.listing import Position, check_state
 from rtq._store.sweep import Brief, Sweep
 
@@ -51,8 +51,8 @@ class Filter(Selection):
     @property
     def possible_states(self) -> list[State]:
         states = [*map(check_state, self.states)] or list(State)
-        only = self.states_with_errors
-        only &= {State.PENDING} if self.unapproved or self.held else set(State)
+        only = self.states_with_errors & holds.states_of(self.held)
+        only &= {State.PENDING} if self.unapproved else set(State)
         return [state for state in states if state in only]
 
 
@@ -147,7 +147,7 @@ class _Sieve:
             # Look again with secrets masked, or one could be guessed, a letter at a time.
             published = yield from parameters_of(map(_handler_of, fitting.values()))
             fitting = {id: b for id, b in fitting.items() if self._has_the_text(id, b, published)}
-        if fitting and (self._wanted.reads_errors or isinstance(self._wanted.held, str)):
+        if fitting and (self._wanted.reads_errors or self._wanted.held):
             self.work += _PER_WHOLE_TASK * len(fitting)
             whole = yield from excerpts.tasks(list(fitting))
             fitting = {info.id: fitting[info.id] for info in whole if self._has_the_cause(info)}
@@ -166,7 +166,7 @@ class _Sieve:
             and wanted.tenant in (None, task.tenant)
             and (not wanted.needs or wanted.needs in needs)
             and (is_asking or not wanted.unapproved)
-            and (task.place == "held" or not wanted.held)
+            and (task.place == "held" or task.state == State.READY or not wanted.held)
             and not (is_dependant and wanted.own_failures)
             and (wanted.until_ms is None or changed_at <= wanted.until_ms)
             and (not self._text or self._has_the_text(id, task))
@@ -180,10 +180,14 @@ class _Sieve:
         )
 
     def _has_the_cause(self, info: TaskInfo) -> bool:
-        """Does its hold have the wanted cause? Or, for a filter on errors, does its failure?"""
+        """Does it pass the filters on holds and on errors?"""
+        wanted = self._wanted
+        return holds.matches(info, wanted.held) and (
+            not wanted.reads_errors or self._has_the_error(info)
+        )
+
+    def _has_the_error(self, info: TaskInfo) -> bool:
         wanted, key = self._wanted, cause_key(info)
-        if wanted.held:
-            return info.hold is not None and info.hold.cause == wanted.held
         found = errors.searchable(info).casefold()
         return (
             bool(found)

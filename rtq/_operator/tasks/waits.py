@@ -9,6 +9,7 @@ from rtq._models.tasks import FINISHED, TaskInfo, Wait
 from rtq._operator.advice import NO_QUESTION, NextStep, step
 from rtq._operator.secrets import masked_tasks
 from rtq._store import tasks
+from rtq._store.holds import wait_for_fix as wait_for_fix
 from rtq._wording.words import one_line, value_text
 
 MAX_DEPTH = 20_000
