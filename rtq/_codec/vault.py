@@ -13,7 +13,6 @@ from __future__ import annotations
 
 import hashlib
 import io
-import logging
 import os
 import re
 import struct
@@ -128,6 +127,8 @@ class Vault:
             self._away_until = time.monotonic() + _AWAY_SECONDS
             if not fits:
                 raise
+            import logging  # Imported late, since it would slow down `import rtq`.
+
             logging.getLogger("rtq").warning("large values go to Redis for now, since %s", error)
             return self.seal(packed)
 

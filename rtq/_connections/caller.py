@@ -82,11 +82,11 @@ class ScriptCaller:
             yield from require_rights()
             self._may_write = True
         while True:
-            suffix = self._suffix_of(request)
+            had_suffix = self._read_suffix
             try:
                 return (yield from self._send(request, (*self._keys, *request.args)))
             except Forbidden:
-                if suffix or scripts.writes(request.script):
+                if had_suffix or scripts.writes(request.script):
                     self._read_suffix = ""
                     raise
                 # A user who may only read needs FCALL_RO and the like, which other ACLs may lack.

@@ -35,6 +35,8 @@ from rtq._core.errors import Error, Unavailable, WritesRefused
 
 T = TypeVar("T")
 
+_TO_REDIS = (Script, RawCommand)
+
 # A server that has never answered is more likely a mistake in the URL than an outage.
 _FIRST_PATIENCE_SECONDS = 0.3
 
@@ -231,28 +233,27 @@ class Link:
         try:
             request = next(op)
             while True:
-                if isinstance(request, GetVault):
-                    request = op.send(self.vault)
-                    continue
-                if isinstance(request, Sleep):
-                    request = op.send((yield _Sleep(request.seconds)))
-                    continue
-                if isinstance(request, Blocking):
-                    request = op.send((yield _Blocking(request.functions)))
-                    continue
-                if isinstance(request, AwaitEnd):
+                if isinstance(request, _TO_REDIS):
+                    try:
+                        reply = yield from (
+                            self._carry_out(request, sender)
+                            if sender
+                            else self._when_admitted(request)
+                        )
+                    except Error as error:
+                        request = op.throw(error)
+                        continue
+                elif isinstance(request, GetVault):
+                    reply = self.vault
+                elif isinstance(request, Sleep):
+                    reply = yield _Sleep(request.seconds)
+                elif isinstance(request, Blocking):
+                    reply = yield _Blocking(request.functions)
+                else:
                     result_wait = result_wait or self._result_wait(request)
                     result_wait.seconds = request.seconds
-                    request = op.send((yield result_wait))
-                    continue
-                try:
-                    reply = yield from (
-                        self._carry_out(request, sender) if sender else self._when_admitted(request)
-                    )
-                except Error as error:
-                    request = op.throw(error)
-                else:
-                    request = op.send(reply)
+                    reply = yield result_wait
+                request = op.send(reply)
         except StopIteration as done:
             value: T = done.value
             return value

@@ -7,6 +7,7 @@ the reply. `Link.run` and `Link.arun` do the sending.
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterator, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 T = TypeVar("T")
@@ -71,7 +72,7 @@ def text(value: bytes | int) -> str:
 
 
 def pairs(flat: Sequence[Any]) -> dict[str, Any]:
-    return {text(name): value for name, value in zip(flat[::2], flat[1::2], strict=True)}
+    return {text(flat[at]): flat[at + 1] for at in range(0, len(flat), 2)}
 
 
 def split_row(row: bytes) -> tuple[dict[str, str], bytes]:
@@ -84,6 +85,11 @@ def parse_lane(lane: str) -> tuple[str, int, str, list[str]]:
     """A lane's queue, priority, handler and needs."""
     queue, priority, name, *needs = lane.split(" ")
     return queue, int(priority), name, needs
+
+
+@lru_cache(maxsize=1024)
+def handler_of(lane: bytes) -> str:
+    return parse_lane(lane.decode())[2]
 
 
 class Hash(NamedTuple):

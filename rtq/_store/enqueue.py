@@ -10,7 +10,7 @@ from rtq._attempts.reports import Report
 from rtq._calls import calls as core_calls
 from rtq._calls.calls import Call
 from rtq._calls.published import Published
-from rtq._codec.vault import LARGE_BYTES
+from rtq._codec.vault import LARGE_BYTES, Vault
 from rtq._connections.ops import (
     SLICE,
     SLICE_BYTES,
@@ -77,13 +77,20 @@ def _with_payload(call: Call[Any], payload: bytes) -> Call[Any]:
     return call if payload is call._payload else Call(call._template, payload, call._id)
 
 
+def _are_stored_as_they_are(calls: Sequence[Call[Any]], vault: Vault) -> bool:
+    for call in calls:
+        if len(call._payload) > LARGE_BYTES:
+            return False
+    return not vault.keys.encrypts
+
+
 def with_stored_payloads(
     calls: Sequence[Call[Any]], origin: str | None = None
 ) -> Op[Sequence[Call[Any]]]:
     """The calls as Redis is to hold them. Follow-ups inherit the tenant of the task `origin`."""
-    payloads, vault = [call._payload for call in calls], (yield GetVault())
-    if not vault.keys.encrypts and max(map(len, payloads), default=0) <= LARGE_BYTES:
+    if _are_stored_as_they_are(calls, (yield GetVault())):
         return calls
+    payloads = [call._payload for call in calls]
     inherited = (yield from stored.tenant_for(payloads, origin)) if origin else None
     tenants = [call._template.options.get("tenant", inherited) for call in calls]
     return [*map(_with_payload, calls, (yield from stored.store(payloads, tenants)))]
@@ -143,9 +150,11 @@ def _create(batch: list[Any], holders: dict[str, str]) -> Op[list[str]]:
     while True:
         reply = pairs((yield Script("enqueue", batch, replicate=True)))
         if "holders" in reply:
+            if not reply["holders"]:
+                return batch[::_WIDTH]
             found = {id: text(holder) for id, holder in pairs(reply["holders"]).items()}
             holders |= found
-            return [found.get(id, id) for id in batch[::_WIDTH]] if found else batch[::_WIDTH]
+            return [found.get(id, id) for id in batch[::_WIDTH]]
         if "busy" in reply:
             raise busy_sequence(text(reply["busy"]))
         if "erasing" in reply:

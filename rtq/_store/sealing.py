@@ -1,4 +1,4 @@
-"""Encrypting what an attempt writes, and decrypting the rows that hold it.
+"""Decrypting the rows that hold what an attempt wrote. sealed_writes.py encrypts that.
 
 For a report, what no key decrypts becomes the text `encrypted`, or is left for `values.decode` to
 describe.
@@ -10,16 +10,11 @@ import base64
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
-from rtq._attempts import writes
-from rtq._attempts.reports import Report
-from rtq._calls.calls import lines
 from rtq._codec import values
 from rtq._codec.envelopes import ENCRYPTED, HIDDEN
 from rtq._codec.keys import Keys, pieces
-from rtq._codec.vault import Vault
 from rtq._connections.ops import Op, pairs, split_row
 from rtq._store import stored
 from rtq._store.step_rows import StepRow
@@ -27,45 +22,11 @@ from rtq._store.step_rows import StepRow
 # The lines of a step's row that can hold a question, and what each says once it is sealed.
 _ABOUT_HIDDEN = base64.b64encode(values.pack(str(HIDDEN))).decode()
 _QUESTION = {"name": json.dumps(HIDDEN), "about": _ABOUT_HIDDEN}
-_SEALED_LINES = {"sealed": _QUESTION, "sealed_also": {"also": "null"}}
+SEALED_LINES = {"sealed": _QUESTION, "sealed_also": {"also": "null"}}
 
 _BEFORE_VALUE = b"\n\n"
 _HIDDEN_TEXT = HIDDEN.encode()
 _HIDDEN_ERROR = values.pack([str(HIDDEN), ""])
-
-
-def sealed(write: writes.Write, vault: Vault) -> writes.Write:
-    """The write with its values and texts encrypted. Every field of bytes is taken for a value."""
-    keys, changes = vault.keys, dict[str, Any]()
-    match write:
-        case writes.SetProgress(message):
-            changes["message"] = keys.encrypt(message.encode())
-        case writes.AppendOutput(newest):
-            changes |= {"newest": keys.encrypt(bytes(newest)), "clear_bytes": len(newest)}
-        case _:
-            for name, value in vars(write).items():
-                if isinstance(value, bytes | bytearray):
-                    changes[name] = vault.seal(bytes(value))
-    if isinstance(write, writes.CallWrite):
-        changes["fields"] = _with_question_sealed(write.fields, keys)
-    return replace(write, **changes)
-
-
-def sealed_report(report: Report, vault: Vault) -> Report:
-    state = report.state and vault.seal(report.state)
-    return report._replace(value=vault.seal(report.value), state=state)
-
-
-def _with_question_sealed(written: str, keys: Keys) -> str:
-    if "kind ask" not in written and '"ask"' not in written:
-        return written
-    fields = split_row(written.encode())[0]
-    name = "sealed" if fields.get("kind") == "ask" else "sealed_also"
-    stand_ins = {each: shown for each, shown in _SEALED_LINES[name].items() if each in fields}
-    if not stand_ins:
-        return written
-    private = lines({each: fields[each] for each in stand_ins}).encode()
-    return lines(fields | stand_ins | {name: base64.b64encode(keys.encrypt(private)).decode()})
 
 
 def _opened_lines(sealed: str | bytes, keys: Keys) -> dict[str, str]:
@@ -75,7 +36,7 @@ def _opened_lines(sealed: str | bytes, keys: Keys) -> dict[str, str]:
 
 def step_for_replay(row: StepRow, keys: Keys) -> StepRow:
     """Raises if the row cannot be decrypted."""
-    for name in _SEALED_LINES:
+    for name in SEALED_LINES:
         if name in row.fields:
             fields = dict(row.fields)
             private = keys.decrypt(base64.b64decode(fields.pop(name)))

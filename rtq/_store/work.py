@@ -18,7 +18,7 @@ from rtq._core.errors import InvalidInput
 from rtq._core.version import VERSION
 from rtq._declarations.manifest import Manifest
 from rtq._declarations.schedules import pack_call
-from rtq._store import enqueue, sealing
+from rtq._store import enqueue, sealed_writes
 from rtq._wording.phrases import command
 
 NO_ROUND = 0
@@ -214,7 +214,7 @@ def exchange(
     for claim in started:
         args += claim.id, claim.token
     if ended and (vault := (yield GetVault())).keys.encrypts:
-        ended = [(claim, sealing.sealed_report(report, vault)) for claim, report in ended]
+        ended = [(claim, sealed_writes.sealed_report(report, vault)) for claim, report in ended]
     for claim, report in ended:
         is_plain = report.outcome == "completed" and not report.fields
         fields = "" if is_plain else f"outcome {report.outcome}\n{report.fields}"
@@ -261,7 +261,7 @@ def update(updates: Sequence[Update]) -> Op[list[dict[str, Any] | None]]:
     """Returns the fields of each update's reply, or None for one whose claim is over."""
     replies: list[Any] = []
     if (vault := (yield GetVault())).keys.encrypts:
-        updates = [each._replace(write=sealing.sealed(each.write, vault)) for each in updates]
+        updates = [each._replace(write=sealed_writes.sealed(each.write, vault)) for each in updates]
     while len(replies) < len(updates):
         args: list[Argument] = []
         for claim, write, number, previous in updates[len(replies) :]:

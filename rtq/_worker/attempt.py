@@ -4,20 +4,14 @@ from __future__ import annotations
 
 import asyncio
 from dataclasses import dataclass, field
-from functools import lru_cache
 
 from rtq._api.job import Job
 from rtq._attempts.reports import Report
-from rtq._connections.ops import parse_lane
+from rtq._connections.ops import handler_of
 from rtq._store.attempt_context import AttemptContext
 from rtq._store.work import Claim
 from rtq._wording import logs
 from rtq._worker.runner import Runner
-
-
-@lru_cache(maxsize=1024)
-def handler_of(lane: bytes) -> str:
-    return parse_lane(lane.decode())[2]
 
 
 @dataclass(slots=True, eq=False)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable
 
-from rtq._worker.attempt import ClaimedAttempt, handler_of
+from rtq._connections.ops import handler_of
+from rtq._worker.attempt import ClaimedAttempt
 from rtq._worker.runner import Runner
 
 _IDLE_SECONDS = 30.0

@@ -13,6 +13,7 @@ from rtq._attempts import reads, writes
 from rtq._attempts.messages import Message
 from rtq._attempts.reports import Report, failure_report
 from rtq._codec import framing
+from rtq._connections.ops import handler_of
 from rtq._core.errors import Damaged, Error
 from rtq._declarations.manifest import Manifest
 from rtq._maintenance.retrying_store import RetryingStore
@@ -22,7 +23,7 @@ from rtq._store import attempt_context, enqueue
 from rtq._store.work import Claim
 from rtq._wording.logs import log
 from rtq._worker import endings, notices, refusals
-from rtq._worker.attempt import ClaimedAttempt, handler_of
+from rtq._worker.attempt import ClaimedAttempt
 from rtq._worker.partition_guard import PartitionGuard
 from rtq._worker.pool import Pool
 from rtq._worker.probes import Probes

@@ -13,12 +13,13 @@ from typing import Any, Protocol
 from rtq._attempts.messages import Message
 from rtq._attempts.reports import Report
 from rtq._codec.vault import Vault
+from rtq._connections.ops import handler_of
 from rtq._core.errors import InvalidInput
 from rtq._maintenance.task_scope import TaskScope
 from rtq._runner import messages
 from rtq._wording.logs import log
 from rtq._worker import endings
-from rtq._worker.attempt import ClaimedAttempt, handler_of
+from rtq._worker.attempt import ClaimedAttempt
 from rtq._worker.guardian import remove_scratch
 from rtq._worker.idle_runners import IdleRunners
 from rtq._worker.leaving_runners import LeavingRunners

@@ -8,8 +8,9 @@ import itertools
 from rtq._attempts.messages import Message
 from rtq._attempts.reports import Report, failure_report
 from rtq._codec import values
+from rtq._connections.ops import handler_of
 from rtq._store.work import Claim
-from rtq._worker.attempt import ClaimedAttempt, handler_of
+from rtq._worker.attempt import ClaimedAttempt
 from rtq._worker.pool import Pool
 from rtq._worker.watchdog import Watchdog
 

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from rtq._attempts.reports import Report, failure_report
+from rtq._connections.ops import handler_of
 from rtq._maintenance.track_record import TrackRecord
-from rtq._worker.attempt import handler_of
 
 
 class BuiltWorker:
