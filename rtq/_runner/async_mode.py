@@ -7,6 +7,7 @@ import gc
 import math
 import os
 import sys
+import threading
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -81,16 +82,17 @@ class AsyncRunner:
         for message in received:
             match message:
                 case messages.RunJobs(jobs):
+                    threads = threading.enumerate()
                     for job in jobs:
-                        self._start(job)
+                        self._start(job, SideWork(threads))
                 case messages.StopJob(job_id, kill_after):
                     # A task that is cancelled before its first step would never report.
                     self._loop.call_soon(self._stop, job_id, kill_after)
                 case messages.Finish():
                     leftovers.finish(self._pipe)
 
-    def _start(self, job: Job) -> None:
-        work, context = SideWork(), self._baseline.new_context()
+    def _start(self, job: Job, work: SideWork) -> None:
+        context = self._baseline.new_context()
         # Not `create_task`, because the app's task factory might run it at once.
         task = asyncio.Task(self._run(job, work), loop=self._loop, context=context)
         self._handlers[job.job_id] = task, work, context
@@ -110,6 +112,7 @@ class AsyncRunner:
 
     async def _run(self, job: Job, work: SideWork) -> None:
         side_work.active.set(work)
+        began = time.monotonic()  # Not `work.began`, which counts the wait behind its neighbours.
         report = await self._executor.arun(job)
         del self._handlers[job.job_id]
         if report.outcome != "completed":
@@ -124,7 +127,7 @@ class AsyncRunner:
         if not (self._handlers or self._lingering) and (problem := self._baseline.restore()):
             self._pipe.send(messages.Retire(problem))
         self._done.append((job.job_id, report))
-        if time.monotonic() - work.began > _SHORT_SECONDS:
+        if time.monotonic() - began > _SHORT_SECONDS:
             self._flush()
         elif len(self._done) == 1:
             self._loop.call_soon(self._flush)

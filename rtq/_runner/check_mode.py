@@ -13,10 +13,10 @@ from rtq._api.job import Job
 from rtq._attempts.messages import Channel
 from rtq._attempts.reports import Report, failure_report
 from rtq._connections import caller
+from rtq._connections.ops import handler_of
 from rtq._core.errors import InvalidInput
 from rtq._replay.check_journal import ALL_REPLAYED, CheckJournal
 from rtq._replay.failures import related
-from rtq._runner.classify import name_and_needs
 from rtq._runner.execute import Executor, RunAsync
 
 _WOULD_WRITE = "The replay stopped where the handler would write to Redis."
@@ -52,7 +52,7 @@ class CheckExecutor(Executor):
         return failure_report("interrupted", why or ALL_REPLAYED, uncharged=1)
 
     def _check_arguments(self, job: Job) -> Report:
-        signature = self._handlers[name_and_needs(job.lane)[0]].signature
+        signature = self._handlers[handler_of(job.lane)].signature
         vault = self._client.vault
         try:
             signature.parameters.check(

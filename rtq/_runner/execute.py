@@ -23,18 +23,20 @@ from rtq._calls import calls
 from rtq._codec import values
 from rtq._codec.annotations import NoLongerFits
 from rtq._codec.envelopes import MARK
+from rtq._connections.ops import handler_of
 from rtq._core.errors import InvalidInput
 from rtq._replay import branches, conclusion
 from rtq._replay.activity import Activity
 from rtq._replay.cache import JournalCache
 from rtq._replay.failures import reveal_causes
-from rtq._runner import attempt_values, hooks
-from rtq._runner.classify import BadValue, EndAttempt, classify, name_and_needs
+from rtq._runner import attempt_values, hooks, side_work
+from rtq._runner.classify import BadValue, EndAttempt, classify
 from rtq._wording.logs import FOR_THE_APP, log, running_task
 
 RunAsync: TypeAlias = Callable[[Coroutine[Any, Any, Any]], Any]
 
 _ANNOTATE = "annotate what the handler returns"
+_NOTHING_TO_STORE = Report("completed", b"")
 
 
 class Executor:
@@ -58,7 +60,8 @@ class Executor:
 
     def run(self, job: Job, run_async: RunAsync = asyncio.run) -> Report:
         """Run an attempt that has the process to itself."""
-        threads = threading.enumerate()
+        work = side_work.current()  # The sandbox has none.
+        threads = work.older_threads if work else threading.enumerate()
         execution, name = self._enter(job, threads)
         context = current.active.get()
         current.alone = context, threads
@@ -133,7 +136,7 @@ class Executor:
             _leave(execution)
 
     def _enter(self, job: Job, threads: list[threading.Thread] | None) -> tuple[Execution, str]:
-        execution, name = Execution(self._host, job, threads), name_and_needs(job.lane)[0]
+        execution, name = Execution(self._host, job, threads), handler_of(job.lane)
         current.active.set(Context(execution, self._client))
         branches.origin.set(execution.origin)
         running_task.set((job.id, name, job.attempt))
@@ -151,9 +154,12 @@ class Executor:
             self._log(execution, error)
             raise
 
-    async def _acall(self, execution: Execution, name: str) -> bytes:
-        if not (self._middleware and name in self._handlers):
-            return await self._acall_handler(execution, name)
+    def _acall(self, execution: Execution, name: str) -> Awaitable[bytes]:
+        if self._middleware and name in self._handlers:
+            return self._acall_in_middleware(execution, name)
+        return self._acall_handler(execution, name)
+
+    async def _acall_in_middleware(self, execution: Execution, name: str) -> bytes:
         async with hooks.aentered("middleware", self._middleware, current.active.get()):
             return await self._acall_handler(execution, name)
 
@@ -206,6 +212,8 @@ class Executor:
         if error is None:
             if execution.records:
                 self._host.journals.forget(execution.job.id)
+            if not (result or execution.followups) and execution.saved_state is None:
+                return _NOTHING_TO_STORE
             followups = [*map(calls.to_plain, execution.followups)]
             return Report("completed", result, "", followups, execution.saved_state)
         if hooks.raised_by(error):

@@ -38,10 +38,11 @@ class SideWork:
     is_over = has_forked = False
     _prune_at = 16
 
-    def __init__(self) -> None:
+    def __init__(self, older_threads: list[threading.Thread] | None = None) -> None:
+        """Attempts that begin together can share one list of the threads that are there."""
         self.began = time.monotonic()
         self.items: set[WorkItem] = set()
-        self._older_threads = threading.enumerate()
+        self.older_threads = older_threads or threading.enumerate()
 
     def add(self, item: WorkItem) -> None:
         self.items.add(item)
@@ -66,7 +67,7 @@ class SideWork:
         return self.running() + unowned + threads + pools.calls(ended_at)
 
     def new_threads(self) -> set[threading.Thread]:
-        return set(threading.enumerate()).difference(self._older_threads)
+        return set(threading.enumerate()).difference(self.older_threads)
 
     def has_own_thread(self) -> bool:
         """Is a new thread running the app's code? Daemons do not count, as they may be helpers."""
