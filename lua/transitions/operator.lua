@@ -1,10 +1,12 @@
 -- What a person does to a task or a run. Each action returns nothing, or a refusal and its subject.
 local backlog = require("scheduling.backlog")
+local build_holds = require("scheduling.build_holds")
 local dropped = require("storage.dropped")
 local erase = require("transitions.erase")
 local events = require("storage.events")
 local finish = require("transitions.finish")
 local history = require("storage.history")
+local names = require("storage.names")
 local questions = require("scheduling.questions")
 local readiness = require("scheduling.readiness")
 local retention = require("transitions.retention")
@@ -57,10 +59,19 @@ function operator.reject(task, options)
   return answer(task, options, "reject")
 end
 
+-- The cause for which the task is held, or the name of the build's hold that keeps it waiting.
+local function awaited_fix(task)
+  if task.state == "ready" then
+    local blocker = build_holds.of_route(names.lanes[task.lane].route)
+    return blocker and blocker.subject
+  end
+  return task.index == "held" and task.fix_cause
+end
+
 -- Refusals: "wrong_state", state | "stopped", if it had failed but was still finishing its steps |
 -- "not_held_for", the `cause` that it was to be held for | "is_undo", the task that it undoes
 function operator.cancel(task, options)
-  if options.cause and not (task.index == "held" and task.fix_cause == options.cause) then
+  if options.cause and options.cause ~= awaited_fix(task) then
     return "not_held_for", options.cause
   elseif options.spares_undos and task.undoes then
     return "is_undo", task.undoes

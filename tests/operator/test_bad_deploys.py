@@ -8,6 +8,7 @@ from prometheus_client import CollectorRegistry
 
 import rtq
 from rtq._attempts.reports import failure_report
+from rtq._cli import change
 from rtq._metrics import collector
 from rtq._monitor import message
 from rtq._operator.tasks import sift
@@ -38,8 +39,6 @@ def test_the_filter_for_held_tasks_finds_those_that_wait_for_another_build(real_
     rig = real_rig
     _, tasks = broken_deploy(rig)
     rig.other.enqueue()
-    rig.advance(15)  # The three that failed are ready again.
-    rig.tidy()
     waiting = {task.id for task in tasks}
 
     def found(**filters):
@@ -52,6 +51,24 @@ def test_the_filter_for_held_tasks_finds_those_that_wait_for_another_build(real_
     assert "rtq list --held --name job" in cli("why", tasks[-1].id).output
     BuiltWorker(rig, "fixed")
     assert {info.id for info in rig.app.list(held=True)} == found() == set()
+
+
+@pytest.mark.parametrize(("is_fixed", "cancelled"), [(False, 11), (True, 1)])
+def test_a_cancel_of_held_tasks_spares_those_that_a_fix_frees_meanwhile(
+    real_rig, cli, monkeypatch, is_fixed, cancelled
+):
+    rig = real_rig
+    broken_deploy(rig)
+    rig.hold(rig.one(rig.other.enqueue()))
+
+    def agree(question):
+        if is_fixed:
+            BuiltWorker(rig, "fixed")
+        return True
+
+    monkeypatch.setattr(change, "confirm", agree)
+    cli("cancel", "--held", status=int(is_fixed))
+    assert rig.app.counts()["cancelled"] == cancelled
 
 
 def test_a_hold_makes_one_notification(real_rig):

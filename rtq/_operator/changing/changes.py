@@ -49,7 +49,8 @@ class Targets:
     questions: dict[str, str] = field(default_factory=dict)
     """The question that each task asked when a filter found it. The answer goes only to that."""
     causes: dict[str, str] = field(default_factory=dict)
-    """The cause that each task was held for when a person saw it. It must still have that cause."""
+    """The cause that each task was held for when a person saw it. It must still have that cause.
+    For a task that waits for another build, this is the name of the build's hold."""
     left_out: int = 0
     """Held tasks that a filter found, and to which a choice does not apply."""
     spares_undos: bool = False
@@ -276,7 +277,8 @@ def find(change: Change, selection: Selection, on_progress: OnProgress = _ignore
             elif info.hold:
                 problem = one_line(info.hold.problem, 300)
                 kind = f"held {info.name} in {info.queue}, cause {info.hold.cause}: {problem}"
-                causes |= {info.id: info.hold.cause} if selection.held else {}
+            if selection.held and (wait := waits.wait_for_fix(info)):
+                causes[info.id] = wait.subject or ""
             kinds[kind] += 1
         on_progress(len(page))
     found.sort(key=lambda each: each[0])
