@@ -16,7 +16,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import rtq
-from benchmarks.server import redis_server
 
 _ROLES = {"rtq._runner": "runner", " worker ": "worker", "python_instructions": "producer"}
 _HERE = "benchmarks.python_instructions"
@@ -79,6 +78,8 @@ CASES = {
 
 def measure(prepare: Callable[[int, str], list[str]], count: int) -> Counter[str]:
     """The instructions of each role, for so many tasks."""
+    from benchmarks.server import redis_server  # Its imports would count towards each start.
+
     totals = Counter[str]()
     with tempfile.TemporaryDirectory() as folder, redis_server(Path(folder)) as url:
         valgrind = (

@@ -81,14 +81,14 @@ def _gather(module: str, found: dict[str, str], chain: tuple[str, ...] = ()) -> 
     """Add a module's source to `found`, after the sources of the modules that it requires."""
     source = _source(module)
     for match in _REQUIRE.finditer(source):
-        name = match[1]
+        if (name := match[1]) in found:
+            continue
         exists = name == _DEFAULTS or _path(name).is_file()
         if name in (*chain, module) or not exists:
             line = source.count("\n", 0, match.start()) + 1
             problem = "is required in a circle" if exists else "does not exist"
             raise ImportError(f"{_path(module).name}:{line}: the module {name!r} {problem}")
-        if name not in found:
-            _gather(name, found, (*chain, module))
+        _gather(name, found, (*chain, module))
     found[module] = source
 
 

@@ -108,7 +108,9 @@ class Origin:
 
     def __init__(self, older_threads: Sequence[threading.Thread] | None = None) -> None:
         """`older_threads` is given if the attempt has the process to itself."""
-        self._strand, self._older_threads = _strand(), older_threads
+        # An asyncio task refers to this through its context. With a strong reference back, every
+        # attempt's objects would be left for the garbage collector.
+        self._strand, self._older_threads = ref(_strand()), older_threads
         self._tree: Tree | None = None
         self.is_over = False
 
@@ -116,17 +118,17 @@ class Origin:
     def tree(self) -> Tree:
         if self._tree is None:
             with _thread_lock:
-                self._tree = self._tree or Tree(self._strand, self._older_threads)
+                self._tree = self._tree or Tree(self._strand() or _strand(), self._older_threads)
         return self._tree
 
     def move_here(self) -> None:
         """Move the origin to the caller's asyncio task, in which the async handler will run."""
-        self._strand = _strand()
+        self._strand = ref(strand := _strand())
         if self._tree:
-            self._tree._move_root(self._strand)
+            self._tree._move_root(strand)
 
     def is_here(self) -> bool:
-        return _strand() is self._strand
+        return _strand() is self._strand()
 
 
 class Tree:
