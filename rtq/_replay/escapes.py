@@ -20,7 +20,7 @@ from rtq._replay.entries import EFFECTS, Entry
 from rtq._replay.failures import ReplayedFailure, failure_of, related
 
 # These modules pass exceptions from one branch to another.
-_PLUMBING = re.compile(r"(rtq|asyncio|concurrent)\b")
+_PLUMBING = re.compile(r"(rtq|asyncio|concurrent|langgraph)\b")
 
 
 class _Raised(NamedTuple):

@@ -5,8 +5,13 @@ So the inner steps that completed do not run again, just as if the attempt had c
 
 from __future__ import annotations
 
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from rtq._replay import cache
 from rtq._replay.activity import Flow
+from rtq._replay.branches import enclosing_step
 from rtq._replay.entries import Entry, Record
 from rtq._replay.journal import Journal
 
@@ -14,10 +19,31 @@ from rtq._replay.journal import Journal
 def prepare_replay(journal: Journal, step: Entry, error: Exception, newer_than: int) -> Flow[None]:
     """`error` has ended the step's try, which stored only calls numbered above `newer_than`."""
     journal.writer.forget(journal.escapes.leave_step(step, error))
-    yield from journal.writer.flush()
     with journal.matcher.lock:
         known = _inside(step, list(journal.matcher.records.values()))
-    first = min((each.number for each in known), default=newer_than + 1)
+    yield from _reload(journal, step, min((e.number for e in known), default=newer_than + 1))
+
+
+@contextmanager
+def continuing(journal: Journal, earlier: str) -> Iterator[Flow[None]]:
+    """For a step that runs the function of an earlier step again, as LangGraph does after an
+    interrupt. The calls in this block are inside the step whose row key is `earlier`.
+
+    First run the flow that this gives. It makes the calls that are stored there replay.
+    """
+    step = journal.running[enclosing_step.get() or ""]
+    journal.running[earlier] = stand_in = copy.copy(step)
+    stand_in.row_key, stand_in.outer = earlier, step
+    outer = enclosing_step.set(earlier)
+    try:
+        yield _reload(journal, stand_in, 1)
+    finally:
+        enclosing_step.reset(outer)
+        del journal.running[earlier]
+
+
+def _reload(journal: Journal, step: Entry, first: int) -> Flow[None]:
+    yield from journal.writer.flush()
     stored = yield from cache.read_records(
         journal.facts.id, first, journal.facts.ask, journal.facts.vault.keys
     )

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from decimal import Decimal
 from functools import cache
+from typing import NamedTuple
 
 from rtq._attempts.endings import Fatal
 from rtq._core.units import Amount
@@ -23,19 +24,49 @@ def estimated_tokens(characters: int) -> int:
     return math.ceil(characters / _CHARACTERS_PER_TOKEN)
 
 
+class Tokens(NamedTuple):
+    """What a model's call has used. `input` includes the tokens of its cache."""
+
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+
+
+def listed_price(model: str | None, tokens: Tokens) -> Decimal:
+    """In US dollars, by the list that pydantic-ai also uses. Call this inside the step."""
+    from genai_prices import Usage, calc_price
+
+    usage = Usage(
+        input_tokens=tokens.input,
+        output_tokens=tokens.output,
+        cache_read_tokens=tokens.cache_read or None,
+        cache_write_tokens=tokens.cache_write or None,
+    )
+    try:  # A gateway's names begin with the provider, as in "openai/gpt-4o".
+        return calc_price(usage, (model or "").rpartition("/")[2]).total_price
+    except (LookupError, ValueError):
+        return price_of_unknown(model)
+
+
 def price_of_unknown(model: str | None) -> Decimal:
     """Call this inside the step, and before the request if that is possible.
 
     A budget could not cap such a model's calls, so under one it fails the task.
     """
-    cost = running_cost.get()
-    if cost and cost.is_budgeted:
-        raise Fatal(
-            f"no price is known for the model {model!r}, so a budget cannot cap its calls; "
-            "pass cost=, a function that gives the price of a response"
-        )
+    require_no_budget(
+        f"no price is known for the model {model!r}, so a budget cannot cap its calls; "
+        "pass cost=, a function that gives the price of a response"
+    )
     _warn_of_no_price(model)
     return Decimal()
+
+
+def require_no_budget(problem: str) -> None:
+    """Inside a step with a cost: fail the task if a budget applies."""
+    cost = running_cost.get()
+    if cost and cost.is_budgeted:
+        raise Fatal(problem)
 
 
 @cache

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, Literal
@@ -35,10 +35,10 @@ from pydantic_ai.messages import ModelResponse
 
 from rtq._api.current_context import current
 from rtq._core import units
-from rtq._core.errors import InvalidState, StepFailed
+from rtq._core.errors import StepFailed
 from rtq._core.text import clip, printable
 from rtq._replay import steps
-from rtq.contrib._agent_steps import AgentSteps
+from rtq.contrib._agent_steps import AgentSteps, advising_on_waits
 from rtq.contrib.pydantic_ai import _errors, _tools
 from rtq.contrib.pydantic_ai._runs import AgentRuns
 from rtq.contrib.pydantic_ai._usage import Meter
@@ -66,7 +66,7 @@ class StepBackend(DurableOperationBackend[None]):
                 f"the metadata 'rtq' of the tool {tool_name!r} must be True or False, "
                 f"or a dict of a step's options, not {setting!r}"
             )
-        return False if setting is False else None
+        return None if self.options.is_step(tool_name, setting) else False
 
     def registrations(self) -> Sequence[Any]:
         return ()
@@ -90,9 +90,10 @@ class StepBackend(DurableOperationBackend[None]):
         async def call(*identity: object) -> Any:
             nonlocal has_run
             has_run = True
-            with durable_unit_scope(), _errors.kept(), _advising_on_waits(id):
+            with durable_unit_scope(), _errors.kept():
                 if is_tool:
-                    with _tools.in_own_threads() if options.get("timeout") else nullcontext():
+                    threads = _tools.in_own_threads() if options.get("timeout") else nullcontext()
+                    with threads, advising_on_waits('give the tool metadata={"rtq": False}'):
                         return await _tools.call_counting_usage(operation, params)
                 stored = operation.result_codec.dump(await operation.handler(params))
             if is_weighed:
@@ -105,7 +106,7 @@ class StepBackend(DurableOperationBackend[None]):
         deps, own = _tools.watch_deps(runs, ctx, is_tool), _tools.own_result if is_tool else None
         try:
             step = steps.step(
-                journal, name, call, args, key, None, options, run.found_as, deps, own
+                journal, name, call, args, key, None, options, run.identity.found_as, deps, own
             )
             stored = await journal.activity.arun(step)
         except StepFailed as failed:
@@ -116,7 +117,7 @@ class StepBackend(DurableOperationBackend[None]):
             response = _response(stored)
             run.answered_at[ctx.run_step] = response.timestamp
             if has_run and not is_weighed:
-                await self.meter.count_tokens(runs.context, runs.tokens, response)
+                await self.meter.count_tokens(runs.context, runs.finder.tokens, response)
             if not (isinstance(id, ModelRequestId) and id.streaming):
                 return response
         return operation.result_codec.load(_tools.add_usage(ctx, stored) if is_tool else stored)
@@ -132,7 +133,7 @@ class StepBackend(DurableOperationBackend[None]):
                 return self.options.for_asking_the_model()
             case ToolsetCallToolId():
                 own = _setting_of(getattr(params, "tool", None))
-                options = self.options.for_tool(params.name, None if own is True else own)
+                options = self.options.for_tool(params.name, None if isinstance(own, bool) else own)
                 if callable(price := options.get("cost")):
                     options["cost"] = _tools.priced_by(price)
                 return options
@@ -176,18 +177,6 @@ class _Bound(BoundDurableOperation[Any, Any, Any]):
 
     async def __call__(self, params: Any, *, config: object = None) -> Any:
         return await self._backend.run(self._operation, params)
-
-
-@contextmanager
-def _advising_on_waits(id: DurableOperationId) -> Iterator[None]:
-    """If a tool tries to wait, replace rtq's advice with advice that suits a tool."""
-    try:
-        yield
-    except InvalidState as error:
-        problem, _, advice = str(error).partition("; ")
-        if isinstance(id, ToolsetCallToolId) and advice == "do that in the handler":
-            error.args = (f'{problem}; give the tool metadata={{"rtq": False}}',)
-        raise
 
 
 def _subject(params: Any) -> object:

@@ -32,13 +32,13 @@ from pydantic_ai.models import Model
 
 from rtq._api import current
 from rtq._attempts.endings import AttemptEnded, Suspended
-from rtq._core import units
 from rtq._core.errors import Unstorable
 from rtq._core.units import Amount
 from rtq._replay.branches import enclosing_step
+from rtq.contrib._agent_runs import agents_in_use
 from rtq.contrib._agent_steps import AgentSteps, ModelOptions, ToolOptions
 from rtq.contrib.pydantic_ai._backend import StepBackend
-from rtq.contrib.pydantic_ai._runs import AgentRuns, agents_in_use
+from rtq.contrib.pydantic_ai._runs import AgentRuns
 from rtq.contrib.pydantic_ai._usage import Meter, MeteredModel, Price, dollars
 
 _running: ContextVar[RunContext[Any]] = ContextVar("rtq_agent_run")
@@ -51,8 +51,8 @@ class Durable(BaseDurabilityCapability[Any]):
     The options of `ctx.step`, such as `needs` and `max_failures`, apply to each model call. A
     tool's go in `tools`, under its name or "*" for all, or in its `metadata={"rtq": {...}}`.
 
-    A tool with `metadata={"rtq": False}` is not a step. It may wait, ask and spawn, and runs again
-    at every replay.
+    A tool with False in place of its options is not a step. It may wait, ask and spawn, and runs
+    again at every replay.
 
     `cost` gives what a response counts against budgets; by default, its price in US dollars as
     pydantic-ai knows it. `tokens` names a resource against whose rate the attempt's tokens count.
@@ -90,17 +90,10 @@ class Durable(BaseDurabilityCapability[Any]):
         name: str | None = None,
         **options: Unpack[ModelOptions],
     ) -> None:
-        fixed = None if cost is None or callable(cost) else units.amount("cost", cost)
-        self._steps = AgentSteps(
-            {**options} if fixed is None else {**options, "cost": fixed}, tools
-        )
-        if not isinstance(stream, bool):
-            raise units.refuse("stream", "True or False", stream)
-        resource = None if tokens is None else units.resource_name("tokens", tokens)
+        self._steps = AgentSteps(options, tools, cost, tokens, stream)
         handler = partial(_emit_text, event_stream_handler) if stream else event_stream_handler
         super().__init__(models=models, event_stream_handler=handler, name=name)
-        price = cost if callable(cost) else dollars if fixed is None else lambda _: fixed
-        self._meter = Meter(price, resource)
+        self._meter = Meter(self._steps.price or dollars, self._steps.tokens)
         self._stores_events = event_stream_handler is not None
         self._passing_models: WeakValueDictionary[str, Model] = WeakValueDictionary()
 
@@ -142,7 +135,8 @@ class Durable(BaseDurabilityCapability[Any]):
     async def wrap_tool_execute(
         self, ctx: RunContext[Any], *, tool_def: ToolDefinition, **rest: Any
     ) -> Any:
-        is_no_step = self.in_durable_context and (tool_def.metadata or {}).get("rtq") is False
+        own = (tool_def.metadata or {}).get("rtq")
+        is_no_step = self.in_durable_context and not self._steps.is_step(tool_def.name, own)
         with AgentRuns.current().running_plain_tool() if is_no_step else nullcontext():
             return await super().wrap_tool_execute(ctx, tool_def=tool_def, **rest)
 
@@ -153,7 +147,7 @@ class Durable(BaseDurabilityCapability[Any]):
         else:
             runs = AgentRuns.current()
             run = await runs.run_of(self.name, _running.get())
-            await runs.context.asleep(seconds, name=f"agent {run.label}")
+            await runs.context.asleep(seconds, name=f"agent {run.identity.label}")
 
     def _find_model_id(self, model: Model) -> str | None:
         """pydantic-ai refuses a model object that was not declared, as another process could not

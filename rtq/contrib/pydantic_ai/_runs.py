@@ -1,118 +1,59 @@
-"""The agent runs of one attempt, and how a replay knows each again.
-
-A run with a `run_id` is known by that. Any other is known by its agent and its prompt, and if no
-stored run has those, by its order. So a deploy may edit a prompt, or rename an agent.
-"""
+"""The pydantic-ai runs of one attempt: their ids, and the keys of their steps."""
 
 from __future__ import annotations
 
-import json
 import threading
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, NamedTuple, cast
-from weakref import WeakValueDictionary
+from typing import Any
 
 from pydantic_ai import RunContext
 
 from rtq._api.context import Context
-from rtq._api.current_context import current
-from rtq._attempts.reports import failure_report
-from rtq._replay.branches import Place, enclosing_step
+from rtq._replay.branches import enclosing_step
 from rtq._replay.digests import digest
-from rtq._replay.entries import Record
-
-_FOUND_AS = "agent"
+from rtq.contrib._agent_runs import PerAttempt, RunFinder, RunIdentity
 
 _lock = threading.Lock()
-
-agents_in_use = WeakValueDictionary[str, Any]()
-"""The durable agents of this process, by name. One that is still here has not been renamed."""
-
-
-class _Label(NamedTuple):
-    """A run as it was first stored. Its steps' keys begin with this."""
-
-    agent: str
-    prompt: str
-    run_id: str
-    """These three are digests. `run_id` is empty unless the handler chose one."""
-    nth: str
-    branch: str
-
-    def __str__(self) -> str:
-        return "/".join(self)
 
 
 @dataclass
 class AgentRun:
-    label: _Label
-    found_as: str
-    """What its steps are found by, in place of their names."""
-    call: str
-    """A digest of the `agent.run` call, and its number among identical calls."""
+    identity: RunIdentity
     answered_at: dict[int, datetime] = field(default_factory=dict)
     """The stored time of the model's response in each turn."""
 
     def key_of(self, ctx: RunContext[Any], what: str, subject: object) -> str:
-        return f"{self.label} {ctx.run_step} {digest(what, ctx.tool_call_id, subject)[:12]}"
+        return (
+            f"{self.identity.label} {ctx.run_step} {digest(what, ctx.tool_call_id, subject)[:12]}"
+        )
 
     def position(self, ctx: RunContext[Any]) -> tuple[object, ...]:
         """A step's arguments. Steps that release 1.1 stored have no keys, and match by these."""
         turn = ctx.run_step
         latest = self.answered_at.get(turn) or self.answered_at.get(turn - 1)
-        return self.call, turn, latest, ctx.tool_call_id
+        return self.identity.call, turn, latest, ctx.tool_call_id
 
 
-class AgentRuns:
+class AgentRuns(PerAttempt):
     def __init__(self, context: Context) -> None:
-        self.context = context
-        self.tokens: Counter[str] = Counter()
-        """What its own model calls have used of each resource."""
+        super().__init__(context)
+        self.finder = RunFinder.current()
         self.plain_tools_begun = self.plain_tools_running = 0
         """These count the calls of tools that do not run as steps."""
-        self._journal = context._journal
         self._runs: dict[tuple[str, str | None], AgentRun] = {}
-        self._places: dict[tuple[str | None, str], list[Place]] = {}
         self._default_ids: set[str] = set()
         self._default_counts: Counter[tuple[str | None, str]] = Counter()
-        self._unmet: dict[str | None, dict[_Label, int]] = {}
-        """For each enclosing step: the stored runs that are yet to be met, with their order."""
-        self._last_met: dict[tuple[str | None, str], int] = {}
-        self._taken_by_order: set[tuple[str | None, _Label]] = set()
-        self._note_stored(self._journal.matcher.records.values())
         self._journal.on_replay_inside.append(self._replay_inside)
 
     def _replay_inside(self, steps: set[str]) -> None:
-        """A step is tried again, so the runs inside it are met anew."""
+        """A step is tried again, so the runs inside it get the same ids again."""
         with _lock:
-            for table in (self._places, self._default_counts, self._last_met):
-                for key in [each for each in table if each[0] in steps]:
-                    del table[key]
-            self._taken_by_order = {each for each in self._taken_by_order if each[0] not in steps}
-            for step in steps:
-                self._unmet.pop(step, None)
-            records = [*self._journal.matcher.records.values()]
-            self._note_stored(each for each in records if each.identity.outer in steps)
-
-    def _note_stored(self, records: Iterable[Record]) -> None:
-        for record in records:
-            outer, _, name, key, *_ = record.current
-            if key and name.startswith(_FOUND_AS) and key.count("/") == len(_Label._fields) - 1:
-                label = _Label(*json.loads(key).split(" ")[0].split("/"))
-                self._unmet.setdefault(outer, {}).setdefault(label, record.number)
-
-    @classmethod
-    def current(cls) -> AgentRuns:
-        """Stored on the `Context`. A weak table would leak, since this refers to the context."""
-        kept = vars(context := current())
-        with _lock:
-            if "_agents" not in kept:
-                kept["_agents"] = cls(context)
-        return cast(AgentRuns, kept["_agents"])
+            for key in [each for each in self._default_counts if each[0] in steps]:
+                del self._default_counts[key]
 
     @contextmanager
     def running_plain_tool(self) -> Iterator[None]:
@@ -138,67 +79,7 @@ class AgentRuns:
     async def begin_run(self, agent: str, ctx: RunContext[Any]) -> AgentRun:
         # Ignore a default id, since concurrent runs may draw theirs in another order in a replay.
         chosen_id = None if ctx.run_id in self._default_ids else ctx.run_id
-        call = digest(enclosing_step.get(), agent, ctx.prompt, chosen_id)
-        place = self._journal.activity.tree.place()
-        with _lock:
-            places = self._places.setdefault((enclosing_step.get(), call), [])
-            if places and not place.always_follows(places[-1]):
-                self._journal.fail(
-                    f"concurrent runs of the agent {agent!r} have the same prompt, so a replay "
-                    "could not tell them apart; give each a run_id"
-                )
-            places.append(place)
-            nth = len(places)
-        run_id = _short(chosen_id) if chosen_id else ""
-        new = _Label(_short(agent), _short(ctx.prompt), run_id, str(nth), place.branch.path)
-        label, found_as = await self._find(new, place), _FOUND_AS
-        is_unlike = label.agent != new.agent and label.prompt != new.prompt and not run_id
-        if is_unlike and label.agent in map(_short, list(agents_in_use)):
-            # The stored run's agent still exists, so this run may have been inserted before it.
-            # Make its steps match nothing, so that the stored steps block them.
-            found_as, self._unmet[enclosing_step.get()][label] = f"{_FOUND_AS} {agent}", 0
-        run = self._runs[agent, ctx.run_id] = AgentRun(label, found_as, f"{call}-{nth}")
+        activity = self._journal.activity
+        finding = self.finder.begin(agent, ctx.prompt, chosen_id, activity.tree.place())
+        run = self._runs[agent, ctx.run_id] = AgentRun(await activity.arun(finding))
         return run
-
-    async def _find(self, new: _Label, place: Place) -> _Label:
-        """The label of the stored run that matches this one. If none does, `new`."""
-        outer = enclosing_step.get()
-        unmet = self._unmet.setdefault(outer, {})
-        found = next((each for each in unmet if _is_same(each, new)), None)
-        if not found and any(o == outer and _is_same(e, new) for o, e in self._taken_by_order):
-            self._hold_for_inserted_run()
-        if not found and not new.run_id and self._next_in_order(outer, place):
-            # In a pool, another branch may be about to meet that run by its prompt.
-            waiting = self._journal.divergence.wait_for_others(
-                lambda: self._next_in_order(outer, place) is not None
-            )
-            await self._journal.activity.arun(waiting)
-            if found := self._next_in_order(outer, place):
-                self._taken_by_order.add((outer, found))
-        if found:
-            self._last_met[outer, place.branch.path] = unmet.pop(found)
-        return found or new
-
-    def _next_in_order(self, outer: str | None, place: Place) -> _Label | None:
-        last = self._last_met.get((outer, place.branch.path), 0)
-        later = [each for each, order in self._unmet[outer].items() if order > last]
-        own = (each for each in later if not each.run_id and each.branch == place.branch.path)
-        return next(own, None)
-
-    def _hold_for_inserted_run(self) -> None:
-        problem = (
-            "A run of an agent was taken for a stored run with an edited prompt, but the handler "
-            "still makes that stored run too. Give the inserted run a run_id."
-        )
-        cause = digest(self._journal.handler, "inserted run")[:12]
-        self._journal.safe_points.end_with(failure_report("held", problem, cause=cause))
-
-
-def _short(value: object) -> str:
-    return digest(value)[:10]
-
-
-def _is_same(stored: _Label, new: _Label) -> bool:
-    if stored.run_id and new.run_id:
-        return (stored.run_id, stored.nth) == (new.run_id, new.nth)
-    return (stored.agent, stored.prompt, stored.nth) == (new.agent, new.prompt, new.nth)
