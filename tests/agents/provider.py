@@ -75,13 +75,15 @@ def is_prompt(message):
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        messages = body["messages"]
+        messages = body.get("messages") or Responses.messages(body["input"])
         messages = messages[max(n for n, each in enumerate(messages) if is_prompt(each)) :]
         turn = 1 + sum(each["role"] == "assistant" for each in messages)
         request = Request(body["model"], text_of(messages[0]["content"]), turn)
         self.server.requests.append(request)
         trouble = self.server.trouble(request)
-        protocol = OpenAI if "chat" in self.path else Anthropic
+        protocol = {"completions": OpenAI, "responses": Responses}.get(
+            self.path.split("/")[-1], Anthropic
+        )
         if trouble and trouble.status != 200:
             headers = {"Retry-After": trouble.retry_after, "Set-Cookie": "session=secret"}
             error = {"type": "error", "error": {"type": "trouble", "message": "not now"}}
@@ -148,6 +150,47 @@ class OpenAI:
         (choice,) = last["choices"]
         choice["delta"] = choice.pop("message")
         yield last
+
+
+class Responses:
+    """OpenAI's Responses API."""
+
+    FIRST_WORD = 0
+    OVERLOAD = OpenAI.OVERLOAD
+
+    @staticmethod
+    def messages(items):
+        messages = []
+        for item in items:
+            if item.get("type") == "function_call_output":
+                messages.append({"role": "tool", "content": text_of(item["output"])})
+            elif item.get("role") == "user":
+                messages.append(item)
+            elif messages[-1]["role"] != "assistant":
+                messages.append({"role": "assistant"})
+        return messages
+
+    @staticmethod
+    def whole(model, text, calls):
+        uses = [
+            {"type": "function_call", "call_id": id, "name": name, "arguments": arguments}
+            for id, name, arguments in calls
+        ]
+        content = [{"type": "output_text", "text": text, "annotations": []}]
+        message = {"type": "message", "id": next(_ids), "role": "assistant", "content": content}
+        usage = {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS}
+        return {
+            "id": "reply",
+            "model": model,
+            "status": "completed",
+            "output": uses or [message | {"status": "completed"}],
+            "usage": usage | {"total_tokens": sum(usage.values())},
+        }
+
+    @classmethod
+    def events(cls, model, words, calls):
+        yield from ({"type": "response.output_text.delta", "delta": word} for word in words)
+        yield {"type": "response.completed", "response": cls.whole(model, "".join(words), calls)}
 
 
 class Anthropic:
