@@ -13,6 +13,7 @@ import tomllib
 from pathlib import Path
 
 import click
+import pytest
 
 import rtq
 import rtq.contrib
@@ -33,6 +34,8 @@ from rtq.web._routes import _ROUTES
 from tests.support.processes import ROOT
 
 PINNED = Path(__file__).with_name("surface.txt")
+# These import large SDKs, so a slow test checks them.
+SLOW_MODULES = ("rtq.contrib.langgraph", "rtq.contrib.openai_agents")
 FREE_FORM = (".kwargs", ".details", "[].options", "[].schema")
 MADE_BY_USERS = (rtq.App, rtq.Outage, rtq.Defer, rtq.Fatal, rtq.testing.Sandbox)
 
@@ -87,18 +90,26 @@ def python_names():
         yield from (f"rtq.{type(each).__name__}.{name}" for name in vars(each) if name[0] != "_")
 
 
+def names_in(path):
+    module = importlib.import_module(path)
+    for name in module.__all__:
+        if name == "Backend":  # Django makes it, and sets its signature.
+            yield f"{path}.{name}"
+        else:
+            yield from parameters(f"{path}.{name}", getattr(module, name))
+
+
+def pinned_for(path):
+    return [line for line in PINNED.read_text().splitlines() if line.startswith(f"{path}.")]
+
+
 def extras():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     yield from (f"extra {name}" for name in project["optional-dependencies"] if name != "dev")
     modules = pkgutil.iter_modules(rtq.contrib.__path__)
     contrib = (f"rtq.contrib.{each.name}" for each in modules if not each.name.startswith("_"))
     for path in ("rtq.web", "rtq.http", *contrib):
-        module = importlib.import_module(path)
-        for name in module.__all__:
-            if name == "Backend":  # Django makes it, and sets its signature.
-                yield f"{path}.{name}"
-            else:
-                yield from parameters(f"{path}.{name}", getattr(module, name))
+        yield from pinned_for(path) if path in SLOW_MODULES else names_in(path)
     yield from (f"route {route}?id=" for route in ("GET /task", "GET /run") if route in _ROUTES)
     for name, tool in TOOLS.items():
         yield f"mcp {name}" + (f" by --allow {tool.grant}" if tool.grant else "")
@@ -194,3 +205,10 @@ def test_the_public_surface_is_as_promised(real_rig, cli, tmp_path):
     (tmp_path / "surface.txt").write_text("".join(f"{line}\n" for line in sorted(found)))
     assert pinned - found == set(), "this would break users' programs"
     assert found - pinned == set(), f"to promise these for good, copy {tmp_path}/surface.txt"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("path", SLOW_MODULES)
+def test_an_adapters_surface_is_as_promised(path):
+    found = sorted(map(without_position, names_in(path)))
+    assert found == sorted(map(without_position, pinned_for(path)))
