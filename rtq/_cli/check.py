@@ -29,6 +29,7 @@ _VERDICTS = {
     "hangs": "would hang",
     "exits": "would end the process",
     "no_handler": "would have no handler",
+    "unreadable": "could not be read",
     "in_part": "could be checked only in part",
 }
 _TRACEBACK_LINES = 12

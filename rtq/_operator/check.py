@@ -22,6 +22,7 @@ from rtq._operator.tasks import sift
 from rtq._operator.tasks.selection import Search, Selection
 from rtq._operator.tasks.summaries import without_details
 from rtq._replay.check_journal import ALL_REPLAYED
+from rtq._replay.downloads import BLOBS
 from rtq._store import attempt_context, config, tasks
 from rtq._store.attempt_context import AttemptContext
 from rtq._worker.processes import Processes
@@ -38,7 +39,7 @@ _IN_PART = "in_part"
 @dataclass
 class Problem:
     kind: str
-    """diverges, raises, hangs, exits or no_handler. In `Findings.stops`, it is in_part."""
+    """diverges, raises, hangs, exits, unreadable or no_handler; or in_part, in `Findings.stops`."""
     handler: str
     problem: str
     """What went wrong for the first of its tasks."""
@@ -158,7 +159,7 @@ class _Check:
         began = time.monotonic()
         report = await self._replayer.replay(context)
         self._findings.checked += 1
-        kind = _KINDS.get(report.outcome)
+        kind = _kind_of_problem(report)
         is_slow = kind in ("hangs", "exits") or (kind and time.monotonic() - began > _SLOW_SECONDS)
         self._slow_in_a_row[info.name] = self._slow_in_a_row[info.name] + 1 if is_slow else 0
         if kind:
@@ -181,6 +182,13 @@ class _Check:
             findings = self._findings
             (findings.stops if found.kind == _IN_PART else findings.problems).append(problem)
             await self._link.arun(_mask(problem, info.id))
+
+
+def _kind_of_problem(report: Report) -> str | None:
+    """A check that lacks the blob store must not pass, though a worker would only wait for it."""
+    if report.named_fields.get("resources") == BLOBS:
+        return "unreadable"
+    return _KINDS.get(report.outcome)
 
 
 def _is_whole(report: Report) -> bool:

@@ -1,6 +1,7 @@
 """`rtq check` runs as a process, against tasks that an earlier version of its app has stored."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -170,3 +171,10 @@ def test_it_gives_up_on_a_handler_that_always_exits(check):
 
 def test_an_app_that_does_not_import_is_an_error(check):
     assert "cannot load the app" in check(edits={"import rtq": "import nothing"}, status=2)
+
+
+def test_it_does_not_pass_without_the_blob_store(check, server, tmp_path):
+    producer = rtq.App(server.url, blobs=(tmp_path / "blobs").as_uri())
+    producer.task(name="mail")(lambda to: None).enqueue(os.urandom(50_000).hex())
+    said = check("--name", "mail", status=1)
+    assert ("1 task of mail could not be read" in said, "$RTQ_BLOBS" in said) == (True, True)
