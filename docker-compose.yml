@@ -1,6 +1,7 @@
 # A whole fleet under an example load: docker compose up --build --scale worker=3
 # Grafana is then at http://127.0.0.1:3000, and Prometheus at http://127.0.0.1:9090.
 # `docker compose logs web` has the link to the console.
+# For the HTTP API too, at http://127.0.0.1:9466, export RTQ_API_KEY and add --profile api before up.
 name: rtq
 
 # These credentials are for this example's own store, which only its containers can reach.
@@ -8,6 +9,7 @@ x-environment: &environment
   RTQ_URL: redis://redis:6379/0
   RTQ_BLOBS: s3://rtq/blobs
   RTQ_ENCRYPTION_KEYS: ${RTQ_ENCRYPTION_KEYS:-}
+  RTQ_API_KEY: ${RTQ_API_KEY:-}
   AWS_ENDPOINT: http://blobs:8333
   AWS_ACCESS_KEY_ID: rtq
   AWS_SECRET_ACCESS_KEY: example-only
@@ -19,6 +21,7 @@ x-rtq: &rtq
   environment:
     <<: *environment
     RTQ_WEBHOOK: ${RTQ_WEBHOOK:-}
+    RTQ_WEBHOOK_SECRET: ${RTQ_WEBHOOK_SECRET:-}
     RTQ_WEB_URL: http://127.0.0.1:9465
   depends_on:
     redis: {condition: service_healthy}
@@ -88,6 +91,20 @@ services:
         - python
         - -c
         - import urllib.request as u; u.build_opener(u.ProxyHandler({})).open('http://127.0.0.1:9465/livez')
+
+  # It is in a profile because it does not start without a key.
+  api:
+    <<: *rtq
+    profiles: [api]
+    command: [rtq, serve, --listen, "0.0.0.0:9466"]
+    ports: ["127.0.0.1:9466:9466"]
+    healthcheck:
+      <<: *often
+      test:
+        - CMD
+        - python
+        - -c
+        - import urllib.request as u; u.build_opener(u.ProxyHandler({})).open('http://127.0.0.1:9466/healthz')
 
   load:
     <<: *rtq

@@ -82,9 +82,13 @@ def measure(prepare: Callable[[int, str], list[str]], count: int) -> Counter[str
 
     totals = Counter[str]()
     with tempfile.TemporaryDirectory() as folder, redis_server(Path(folder)) as url:
-        valgrind = (
-            "valgrind --tool=cachegrind --cache-sim=no --trace-children=yes --vgdb=no".split()
-        )
+        valgrind = [
+            "valgrind",
+            "--tool=cachegrind",
+            "--cache-sim=no",
+            "--trace-children=yes",
+            "--vgdb=no",
+        ]
         valgrind += [f"--cachegrind-out-file={folder}/counts.%p", f"--log-file={folder}/log.%p"]
         _python(prepare(count, url), url, valgrind)
         for text in map(Path.read_text, Path(folder).glob("counts.*")):

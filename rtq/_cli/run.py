@@ -155,7 +155,8 @@ def monitor(
 ) -> None:
     """Reap orphans, serve metrics and post notifications.
 
-    It needs no handler code, and any number may run at once.
+    It needs no handler code, and any number may run at once. With $RTQ_WEBHOOK_SECRET, it signs
+    its notifications.
     """
     from rtq._maintenance.log_writer import LogWriter
     from rtq._monitor import monitor

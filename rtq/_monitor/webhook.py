@@ -15,7 +15,7 @@ from urllib.parse import unquote
 
 from rtq._codec.values import to_json
 from rtq._http_errors.retry_after import retry_after_ms
-from rtq._monitor import urls
+from rtq._monitor import signing, urls
 
 _SILENCE_SECONDS, _TIMEOUT_SECONDS = 5, 20
 _MAX_WAIT_SECONDS = 600
@@ -47,6 +47,7 @@ class Webhook:
         # Discord accepts Slack's format only with /slack added to the URL that it hands out.
         self._url = _DISCORD.sub(r"\1/slack", parts.geturl())
         self._headers = {"Content-Type": "application/json", "User-Agent": "rtq"}
+        self._secrets = signing.secrets()
         if login:
             self._headers["Authorization"] = (
                 "Basic " + base64.b64encode(unquote(login).encode()).decode()
@@ -71,7 +72,9 @@ class Webhook:
             raise Undelivered("it did not finish its answer") from None
 
     def _send(self, body: object) -> None:
-        request = urllib.request.Request(self._url, to_json(body).encode(), self._headers)
+        data = to_json(body).encode()
+        headers = self._headers | signing.headers(self._secrets, data)
+        request = urllib.request.Request(self._url, data, headers)
         opener = urllib.request.build_opener(_NoRedirects)
         try:
             opener.open(request, timeout=_SILENCE_SECONDS).close()

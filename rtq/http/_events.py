@@ -12,12 +12,14 @@ from fastapi import Request, Response
 from fastapi.sse import KEEPALIVE_COMMENT, format_sse_event
 from starlette.types import Receive, Scope, Send
 
+from rtq._codec.envelopes import HIDDEN, Unread
+from rtq._codec.vault import Vault
 from rtq._connections.ops import Op
-from rtq._core.errors import TaskNotFound, Unavailable
+from rtq._core.errors import Error, Misconfigured, Unavailable
 from rtq._models.sequences import SequenceEntry
 from rtq._models.tasks import StreamEntry
 from rtq._operator.tasks.feeds import SequenceFeed, TaskFeed
-from rtq.http._caller import Caller, NotAllowed
+from rtq.http._caller import Caller
 from rtq.http._holding import hold
 from rtq.http._json import exact_json
 
@@ -37,6 +39,17 @@ def _is_quick(entries: Entries) -> bool:
         or (isinstance(each.value, str) and not each.value[_QUICK_CHARS:])
         for each in entries
     )
+
+
+def _require_readable(entries: Entries, vault: Vault) -> None:
+    """A client would show the stand-in for a value as if it had been emitted, and never get the
+    value. A value that is lost for good does keep its stand-in."""
+    for value in (each.value for each in entries if isinstance(each.value, Unread)):
+        if value is HIDDEN or not vault.blobs:
+            raise Misconfigured(
+                f"a stream has a value that cannot be read ({value}); give the API the workers' "
+                "$RTQ_ENCRYPTION_KEYS and $RTQ_BLOBS"
+            )
 
 
 class EventStream(Response):
@@ -69,6 +82,11 @@ class EventStream(Response):
     async def _events(self, reading: Op[Entries]) -> bytes:
         if not (entries := await self._caller.run(reading)):
             return b""
+        _require_readable(entries, self._caller.service.client.vault)
+        if any(each.kind == "question" for each in entries):  # Its text may quote a secret.
+            questions = [each for each in entries if each.kind == "question"]
+            masked = iter(await self._caller.run(self._feed.masked(questions)))
+            entries = [next(masked) if each.kind == "question" else each for each in entries]
         await self._admit()
         if _is_quick(entries):
             return self._encode(entries)
@@ -88,7 +106,7 @@ class EventStream(Response):
     async def _relay(self, send: Send) -> None:
         events, self._first = _RECONNECT_SOON + self._first, b""
         # The client then connects again, and gets a status that says what has happened.
-        with suppress(Unavailable, TaskNotFound, NotAllowed, OSError):
+        with suppress(Error, OSError):
             while True:
                 await send({"type": "http.response.body", "body": events, "more_body": True})
                 if self._feed.done:

@@ -41,10 +41,15 @@ def reply(value: object, status: int = 200, headers: Mapping[str, str] | None = 
     return Response(exact_json(value), status, headers, "application/json")
 
 
+def reference(name: str) -> dict[str, str]:
+    """To one of the OpenAPI document's schemas."""
+    return {"$ref": f"#/components/schemas/{name}"}
+
+
 def described(schema: str | type[BaseModel], required: bool = True) -> dict[str, Any]:
     """The `openapi_extra` of a route whose body has this schema, or the one with this name."""
     name = schema if isinstance(schema, str) else schema.__name__
-    content = {"application/json": {"schema": {"$ref": f"#/components/schemas/{name}"}}}
+    content = {"application/json": {"schema": reference(name)}}
     return {"requestBody": {"required": required, "content": content}}
 
 

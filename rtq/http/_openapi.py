@@ -1,4 +1,4 @@
-"""The OpenAPI document. FastAPI describes the routes, and this adds the bodies of requests."""
+"""The OpenAPI document. FastAPI describes the routes, and this adds what they read or stream."""
 
 from __future__ import annotations
 
@@ -8,15 +8,18 @@ from typing import Any, TypeAlias
 
 from fastapi import APIRouter, Request, Response
 from fastapi.security import HTTPBearer
+from pydantic import TypeAdapter
 
 from rtq._calls.calls import COMMAND
 from rtq._calls.published import HandlerInfo, Published
 from rtq._codec.json_output import MAX_EXACT_INTEGER
+from rtq._models.sequences import SequenceEntry
+from rtq._models.tasks import StreamEntry
 from rtq._operator.changing import single_task
 from rtq._operator.secrets import masked_schema
 from rtq._plans import schema as plan_schema
 from rtq.http._caller import key_holder
-from rtq.http._json import reply
+from rtq.http._json import reference, reply
 from rtq.http._routes.schedules import NewSchedule
 from rtq.http._routes.tasks import NewAnswer
 from rtq.http._routes.tokens import NewToken
@@ -25,16 +28,11 @@ Schema: TypeAlias = dict[str, Any]
 
 router = APIRouter(include_in_schema=False)
 
-_SCHEMAS = "#/components/schemas/"
 _OF_A_CALL = ("handler", "args", "kwargs")
 _DIGITS = {"type": "string", "pattern": "^-?[0-9]+$"}
 # The keywords whose value is a schema or a list of them, and those that have one for each name.
 _WITH_SCHEMAS = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf", "not")
 _WITH_NAMED_SCHEMAS = ("properties", "patternProperties", "$defs")
-
-
-def _ref(name: str) -> Schema:
-    return {"$ref": _SCHEMAS + name}
 
 
 def _rewritten(schema: Any, rewrite: Callable[[Schema], Schema]) -> Any:
@@ -54,7 +52,7 @@ def _for_clients(schema: Schema, prefix: str) -> Schema:
     # a discriminator would name the definitions by their old names.
     schema = {k: v for k, v in schema.items() if k not in ("decimal", "default", "discriminator")}
     if "$ref" in schema:
-        return schema | _ref(prefix + _identifier(schema["$ref"].rpartition("/")[2]))
+        return schema | reference(prefix + _identifier(schema["$ref"].rpartition("/")[2]))
     low, high = schema.get("minimum", -(2**63)), schema.get("maximum", 2**63)
     if (
         schema.get("type") == "integer"
@@ -90,29 +88,30 @@ def _schemas_of(handler: HandlerInfo, options: Schema) -> Iterator[tuple[str, Sc
         yield f"{name}.{_identifier(each)}", definition
 
 
-def _request_schemas(handlers: list[HandlerInfo]) -> dict[str, Schema]:
+def _more_schemas(handlers: list[HandlerInfo]) -> dict[str, Schema]:
     any_task = plan_schema.task(commands=False)
     fields = any_task["properties"]
     found = {f"option.{name}": fields[name] for name in fields if name not in _OF_A_CALL}
-    options = {name.removeprefix("option."): _ref(name) for name in found}
+    options = {name.removeprefix("option."): reference(name) for name in found}
     choices = []
     for handler in handlers:
         schemas = dict(_schemas_of(handler, options))
-        choices.append(_ref(next(iter(schemas))))
+        choices.append(reference(next(iter(schemas))))
         found |= schemas
     found["NewTask"] = {"anyOf": choices} if choices else any_task
-    found["Plan"] = plan_schema.head(plan_schema.listed(_ref("NewTask")), commands=False)
+    found["Plan"] = plan_schema.head(plan_schema.listed(reference("NewTask")), commands=False)
     found["Signal"] = {"description": "Any value."}
+    found |= {it.__name__: TypeAdapter(it).json_schema() for it in (StreamEntry, SequenceEntry)}
     for model in (NewAnswer, NewSchedule, NewToken):
         found[model.__name__] = _rewritten(
             model.model_json_schema(), lambda it: {k: v for k, v in it.items() if k != "default"}
         )
-    found["NewSchedule"]["properties"]["task"] = _ref("NewTask")
+    found["NewSchedule"]["properties"]["task"] = reference("NewTask")
     return found
 
 
 async def _handlers(request: Request) -> list[HandlerInfo]:
-    """None for a request without the key, since handlers' names and docs are private."""
+    """There are none for a request without the key, since handlers' names and docs are private."""
     if not (bearer := await HTTPBearer(auto_error=False)(request)):
         return []
     service = (await key_holder(request, bearer)).service
@@ -124,7 +123,7 @@ async def _handlers(request: Request) -> list[HandlerInfo]:
 @router.get("/openapi.json")
 async def document(request: Request) -> Response:
     routes = request.app.openapi()
-    schemas = routes["components"]["schemas"] | _request_schemas(await _handlers(request))
+    schemas = routes["components"]["schemas"] | _more_schemas(await _handlers(request))
     about = "Fetch this document with the API's key to get each handler's types."
     return reply(
         routes

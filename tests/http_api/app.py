@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 import rtq
+import rtq.http
 
 app = rtq.App()
 
@@ -32,8 +33,27 @@ def talk(topic: str = ""):
 
 
 @app.task
-def refund(reason: str):
-    answer = rtq.current().ask("Refund?", about={"amount": 5})
+def refund(reason: str, password: str = ""):
+    answer = rtq.current().ask(f"Refund{password}?", about={"amount": 5})
     if not answer:
         raise rtq.Fatal(f"refused {reason}")
     return answer.note
+
+
+@app.task(keep=False)
+def ping():
+    pass
+
+
+@app.task
+async def await_callback():
+    ctx = rtq.current()
+    await ctx.astep("order", ctx.emit, await rtq.http.acallback_url(ctx.id, "done"))
+    return (await ctx.areceive("done")).value
+
+
+@app.task
+def echo(text: str):
+    ctx = rtq.current()
+    ctx.emit(text)
+    return [text, ctx.receive("more").value]

@@ -115,7 +115,19 @@ def test_an_erased_tenants_keys_name_no_task(site, api):
 def test_the_apps_hooks_see_each_task(site, api):
     site.app.on_enqueue(lambda call: call.headers.update(trace="t1"))
     id = api.post("/v1/tasks", json=CHARGE).json()["id"]
-    assert site.app.get(id).info().headers == {"trace": "t1"}
+    (planned,) = api.post("/v1/runs", json={"tasks": [CHARGE]}).json()["tasks"]
+    assert [site.app.get(it).info().headers for it in (id, planned)] == [{"trace": "t1"}] * 2
+
+
+@pytest.mark.slow
+def test_a_task_that_is_not_kept_is_still_seen_to_complete(live):
+    request = {"json": {"handler": "ping"}, "headers": {"Idempotency-Key": "ping"}}
+    id = live.post("/v1/tasks", **request).json()["id"]
+    for query in ("?wait=30", ""):
+        assert live.get(f"/v1/tasks/{id}{query}").json()["state"] == "completed"
+    assert refusal(live.get(f"/v1/tasks/{id}/stream")) == (404, None)
+    assert live.post(f"/v1/tasks/{id}/cancel").json() == {"changed": False}
+    assert live.post("/v1/tasks", **request).json() == {"id": id}
 
 
 def test_a_signal_is_whatever_the_sender_posts(site, api):

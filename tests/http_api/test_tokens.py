@@ -181,3 +181,25 @@ def test_a_callback_url_only_sends_its_signal(site, api, browser, monkeypatch):
     assert {browser(made, route, "tasks/plan%2Fa").status_code for route in ROUTES.values()} == {
         403
     }
+
+
+@pytest.mark.slow
+def test_a_handler_hands_out_a_callback_and_replays_with_it(working, live):
+    task = working.task("await_callback")
+    url = urlsplit(next(each.value for each in task.stream() if each.kind == "emit"))
+    until(lambda: task.info().state == "pending")
+    assert live.post(f"{url.path}?{url.query}", json="paid").is_success
+    assert task.result(30) == "paid"
+
+
+@pytest.mark.slow
+def test_a_question_does_not_show_a_token_a_secret_argument(working, live):
+    task = working.task("refund", "late", " with hunter2", sequence="masked")
+    for subject, made in {
+        f"tasks/{task.id}": token(task=task),
+        "sequences/masked": token(sequence="masked"),
+    }.items():
+        with live.stream("GET", f"/v1/{subject}/stream?token={made}") as response:
+            asked = next(each for each in entries(response) if each["kind"] == "question")
+        assert asked["value"]["text"] == "Refund***?"
+        assert "hunter2" not in live.get(f"/v1/tasks/{task.id}?token={made}").text

@@ -44,13 +44,13 @@ def test_versions_are_pinned_ports_are_private_and_nothing_of_ours_runs_as_root(
 
 @pytest.mark.slow
 def test_each_rtq_services_command_and_health_check_runs_with_a_dead_proxy_set(fleet):
-    env = os.environ | fleet.env | {"RTQ_WEBHOOK": "", "RTQ_WEB_TOKEN": ""}
+    env = os.environ | fleet.env | {"RTQ_WEBHOOK": "", "RTQ_WEB_TOKEN": "", "RTQ_API_KEY": "k" * 32}
     env |= {"http_proxy": f"http://127.0.0.1:{free_port()}", "no_proxy": ""}
     for name, service in SERVICES.items():
         if "build" in service:
             here = f"127.0.0.1:{free_port()}"
             command, check = (
-                [re.sub(r"[\d.]+:946[45]", here, word) for word in words]
+                [re.sub(r"[\d.]+:946[456]", here, word) for word in words]
                 for words in (service["command"], service["healthcheck"]["test"][1:])
             )
             fleet.processes.append(
@@ -58,4 +58,4 @@ def test_each_rtq_services_command_and_health_check_runs_with_a_dead_proxy_set(f
             )
             until(lambda: subprocess.run(check, env=env).returncode == 0, every=0.5)  # noqa: B023
     until(lambda: fleet.app.counts()["completed"] or fleet.events("breaker_opened"))
-    assert [process.poll() for process in fleet.processes] == [None] * 4
+    assert [process.poll() for process in fleet.processes] == [None] * 5

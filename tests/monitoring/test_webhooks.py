@@ -1,4 +1,5 @@
 import asyncio
+import base64
 import json
 import socket
 import threading
@@ -6,7 +7,9 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+import standardwebhooks
 
+import rtq
 from rtq._maintenance.retrying_store import RetryingStore
 from rtq._monitor.notifier import Notifier
 from rtq._monitor.webhook import Webhook
@@ -30,7 +33,8 @@ def hook():
 
     class Requests(BaseHTTPRequestHandler):
         def do_POST(self):
-            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            body = json.loads(data := self.rfile.read(int(self.headers["Content-Length"])))
+            server.requests.append((data, dict(self.headers)))
             status = server.statuses.pop(0) if server.statuses else 200
             (server.posts if status == 200 else server.refused).append(body)
             self.send_response(status)
@@ -42,7 +46,7 @@ def hook():
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Requests) as server:
-        server.posts, server.refused, server.statuses = [], [], []
+        server.posts, server.refused, server.statuses, server.requests = [], [], [], []
         server.retry_after = ""
         server.url = f"http://127.0.0.1:{server.server_port}/services/SECRET"
         server.kinds = lambda: [event["kind"] for post in server.posts for event in post["events"]]
@@ -55,6 +59,30 @@ def notifier(rig, hook):
     """Call it to have one monitor look once."""
     one = Notifier(RetryingStore(rig.link.address, "default", 2), Webhook(hook.url), pauses=[0, 0])
     return lambda: asyncio.run(one.deliver())
+
+
+def test_each_try_is_signed_with_each_secret(real_rig, hook, monkeypatch):
+    new, old, other = (f"whsec_{base64.b64encode(bytes([n]) * 32).decode()}" for n in range(3))
+    monkeypatch.setenv("RTQ_WEBHOOK_SECRET", f"{new}, {old.rstrip('=')}\n")
+    hook.statuses.append(500)
+    deliver = notifier(real_rig, hook)
+    for name in ("café", "llm"):
+        real_rig.app.breaker(name).open(60)
+        deliver()
+    for request in hook.requests:
+        assert all(standardwebhooks.Webhook(it).verify(*request)["events"] for it in (new, old))
+        with pytest.raises(standardwebhooks.WebhookVerificationError):
+            standardwebhooks.Webhook(other).verify(*request)
+    first, again, second = (headers["Webhook-Id"] for _, headers in hook.requests)
+    assert first == again != second
+
+
+@pytest.mark.parametrize("secret", ["whsec_c2hvcnQ=", "not-base64!" * 5, "é" * 40])
+def test_a_weak_secret_is_refused_and_not_quoted(secret, monkeypatch):
+    monkeypatch.setenv("RTQ_WEBHOOK_SECRET", secret)
+    with pytest.raises(rtq.Misconfigured, match="24 random bytes") as refusal:
+        Webhook("http://127.0.0.1/hook")
+    assert secret not in str(refusal.value)
 
 
 def test_a_cause_of_holds_is_announced_once_without_its_problem(real_rig, hook):

@@ -2,15 +2,15 @@
 
 import re
 import shlex
-from contextlib import contextmanager, suppress
-from socket import create_connection
+from contextlib import contextmanager
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from tests.support.processes import ROOT, Fleet, Process
-from tests.support.servers import Server, free_port, program, tls_lines
-from tests.support.waiting import finished, until
+from tests.support.nginx import NAME, chromium, nginx
+from tests.support.processes import ROOT, Fleet
+from tests.support.servers import Server, free_port
+from tests.support.waiting import finished
 
 pytestmark = pytest.mark.slow
 
@@ -19,20 +19,6 @@ COMMAND, BLOCK = re.search(
     (ROOT / "docs/console.md").read_text(),
     re.DOTALL,
 ).groups()
-NAME = "ops.example.com"
-# Browsers treat a loopback address as secure, so the console is reached by a name.
-FLAGS = [f"--host-resolver-rules=MAP {NAME} 127.0.0.1, MAP * ~NOTFOUND", "--no-proxy-server"]
-# nginx's built-in paths need root.
-CONFIG = """
-daemon off; master_process off; pid nginx.pid; events {}
-http {
-    access_log access.log;
-    client_body_temp_path body; proxy_temp_path proxy; fastcgi_temp_path fastcgi;
-    uwsgi_temp_path uwsgi; scgi_temp_path scgi;
-    proxy_bind 127.0.0.2;  # As from another machine: uvicorn trusts only 127.0.0.1's headers.
-    %s
-}
-"""
 
 # Edits to the example.
 STRIPPED = {":9465;": ":9465/;"}
@@ -46,9 +32,8 @@ expect.set_options(timeout=30_000)
 
 @pytest.fixture(scope="module")
 def browser():
-    chromium = program("chromium", "chromium-browser", "google-chrome")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=FLAGS)
+    with chromium() as launched:
+        yield launched
 
 
 @pytest.fixture(scope="module")
@@ -69,37 +54,19 @@ def shared(tmp_path_factory):
         server.kill()
 
 
-def listens(port):
-    with suppress(OSError), create_connection(("127.0.0.1", port)):
-        return True
-    return False
-
-
 @contextmanager
-def nginx(folder, upstream, edits):
+def proxied(folder, upstream, edits):
     """Yields the console's address."""
-    port, block = free_port(), BLOCK
-    tls_lines(folder, f"DNS:{NAME}")
-    local = {" 443": f" 127.0.0.1:{port}", "127.0.0.1:9465": upstream, "/etc/ssl/ops": str(folder)}
-    for old, new in (edits | local).items():
-        assert old in block
-        block = block.replace(old, new)
-    (folder / "nginx.conf").write_text(CONFIG % block)
-    argv = [program("nginx", "/usr/sbin/nginx"), "-p", folder, "-c", "nginx.conf", "-e", "stderr"]
-    with Process(argv, folder / "nginx.log") as process:
-        try:
-            until(lambda: process.poll() is not None or listens(port))
-            assert process.poll() is None, process.log
-            yield f"{'https' if ' ssl;' in block else 'http'}://{NAME}:{port}/rtq"
-        finally:
-            process.terminate()
+    places = {"127.0.0.1:9465": upstream, "/etc/ssl/ops": str(folder)}
+    with nginx(folder, BLOCK, edits | places) as site:
+        yield f"{site}/rtq"
 
 
 @pytest.fixture
 def tab(browser, shared, tmp_path, request):
     """Signed in through nginx. `tab.base` is the console's address."""
     with (
-        nginx(tmp_path, shared.address, getattr(request, "param", {})) as base,
+        proxied(tmp_path, shared.address, getattr(request, "param", {})) as base,
         browser.new_context(ignore_https_errors=True) as context,
     ):
         page, requested = context.new_page(), []

@@ -50,6 +50,12 @@ class Submission:
     def of_call(cls, call: Call[Any]) -> Submission:
         return cls([Vertex(call.id, call, call._template.after)], [call])
 
+    def with_calls(self, calls: list[Call[Any]]) -> Submission:
+        """The same tasks, as hooks have changed them."""
+        new = dict(zip(self.calls, calls, strict=True))
+        ordered = [each._replace(call=new[each.call]) for each in self.ordered]
+        return Submission(ordered, calls, self.plan)
+
     def warnings(self) -> Iterator[str]:
         """A resource's name may hold a comma or an equals sign, but that is most likely a slip."""
         yield from self.plan.warnings() if self.plan else ()

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from datetime import UTC, datetime
+from typing import Any
 
 from rtq._connections.ops import Op
 from rtq._models.sequences import SequenceEntry
 from rtq._models.tasks import FINISHED, StreamEntry
+from rtq._operator.tasks.transcript import masked_entries
 from rtq._store import identity
 from rtq._store.sequence_streams import SequenceFollower
 from rtq._store.streams import CURSORS_PER_ATTEMPT, Follower
@@ -34,6 +36,9 @@ class TaskFeed(Follower):
                 return [self._entry(last, "end", state, datetime.now(UTC))]
         return entries
 
+    def masked(self, entries: list[Any]) -> Op[list[Any]]:
+        return masked_entries(entries, self._id)
+
 
 class SequenceFeed(SequenceFollower):
     done = False
@@ -41,3 +46,6 @@ class SequenceFeed(SequenceFollower):
 
     def read(self, most: int | None = _ENTRIES_AT_ONCE) -> Op[list[SequenceEntry]]:
         return super().read(most)
+
+    def masked(self, entries: list[Any]) -> Op[list[Any]]:
+        return masked_entries(entries)

@@ -13,7 +13,7 @@ from rtq._models.sequences import SequenceEntry, SequenceInfo
 from rtq._models.tasks import TaskInfo
 from rtq._operator.secrets import masked
 from rtq._operator.tasks import excerpts
-from rtq._operator.tasks.transcript import Passage, Transcript
+from rtq._operator.tasks.transcript import Passage, Transcript, masked_entries
 from rtq._store import sequences as stored
 from rtq._store.requests import Intent
 from rtq._store.sequence_streams import Cursor, SequenceFollower
@@ -26,10 +26,7 @@ _ENTRIES_PER_TURN = 2000
 
 class MaskingSequenceFollower(SequenceFollower):
     def read(self, most: int | None = None) -> Op[list[SequenceEntry]]:
-        return [
-            entry if entry.kind == "output" else replace(entry, value=masked(entry.value))
-            for entry in (yield from super().read(most))
-        ]
+        return (yield from masked_entries((yield from super().read(most))))
 
 
 class TurnReport(NamedTuple):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from dataclasses import dataclass
+from functools import partial
 
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field
@@ -39,7 +40,8 @@ class RunStatus:
 def _submit(caller: Caller, plan: bytes) -> Op[dict[str, object]]:
     with naming("tasks"):
         work = yield from plans.read(plan, "plan.json", bounds=BOUNDS)
-    receipt = yield from submission.submit(work, caller.by)
+    with caller.service.client.registry.hooks.sending(work.calls) as final:
+        receipt = yield from submission.submit(work.with_calls(final), caller.by)
     return {"id": work.plan and work.plan.run_id, "tasks": receipt.ids, "remarks": receipt.remarks}
 
 
@@ -50,8 +52,9 @@ async def create_run(caller: KeyHolder, request: Request) -> Response:
     if not (await body.fields()).get("id") and "idempotency-key" in request.headers:
         raise InvalidField("id", "a plan is made safe to repeat by its id, not by Idempotency-Key")
     # A plan of thousands of tasks takes seconds to check, so that is kept off the event loop.
-    submitting = _submit(caller, bytes(body.data))
-    return reply(await asyncio.to_thread(caller.service.link.run, submitting), 201)
+    service, submitting = caller.service, _submit(caller, bytes(body.data))
+    run = partial(service.link.run, submitting)
+    return reply(await asyncio.to_thread(service.client.vault.within_limit, run), 201)
 
 
 @router.get("/{id}", response_model=RunInfo | RunStatus)

@@ -8,14 +8,14 @@ from functools import partial
 
 from fastapi import APIRouter, Request, Response
 
-from rtq._models.sequences import SequenceInfo
+from rtq._models.sequences import SequenceEntry, SequenceInfo
 from rtq._operator.changing.single_task import naming
 from rtq._operator.tasks import sequences
 from rtq._operator.tasks.feeds import SequenceFeed
 from rtq.http._caller import Anyone, KeyHolder
 from rtq.http._events import EventStream
 from rtq.http._json import reply
-from rtq.http._routes.shared import STREAM, After, Done, LastEventId, SequenceKey
+from rtq.http._routes.shared import After, Done, LastEventId, SequenceKey, stream_of
 
 router = APIRouter(prefix="/sequences", tags=["sequences"])
 
@@ -40,7 +40,7 @@ async def get_sequence(caller: Anyone, key: SequenceKey) -> Response:
     return reply(SequenceStatus(key, info.current, info.waiting, info.waiting_count))
 
 
-@router.get("/{key}/stream", **STREAM)
+@router.get("/{key}/stream", **stream_of(SequenceEntry))
 async def stream_sequence(
     caller: Anyone,
     request: Request,

@@ -19,7 +19,7 @@ from rtq._operator.tasks import sequences
 from rtq.http._caller import Caller
 from rtq.http._events import EVENT_STREAM
 from rtq.http._holding import hold
-from rtq.http._json import Body
+from rtq.http._json import Body, reference
 
 BOUNDS = Bounds(
     if_unknown="/openapi.json lists those that there are",
@@ -46,16 +46,17 @@ IdempotencyKey = Annotated[
     str | None, Header(alias="Idempotency-Key", min_length=1, max_length=255)
 ]
 
-STREAM: dict[str, Any] = {
-    "response_class": Response,
-    "responses": {
-        200: {
-            "description": "Server-sent events. The data of each is an entry, as JSON.",
-            "content": {EVENT_STREAM: {"schema": {"type": "string"}}},
-        },
+
+def stream_of(entry: type) -> dict[str, Any]:
+    """The options of a route that streams such entries."""
+    as_json = {"contentMediaType": "application/json", "contentSchema": reference(entry.__name__)}
+    fields = {"id": {"type": "string"}, "data": {"type": "string", **as_json}}
+    content = {EVENT_STREAM: {"schema": {"type": "object", "properties": fields}}}
+    responses = {
+        200: {"description": "Server-sent events, each with one entry.", "content": content},
         204: {"description": "The task has finished, and the cursor is that of its end."},
-    },
-}
+    }
+    return {"response_class": Response, "responses": responses}
 
 
 class Done(BaseModel):

@@ -13,8 +13,8 @@ from fastapi import APIRouter, Header, Request, Response
 from pydantic import BaseModel, Field
 
 from rtq._core import units
-from rtq._core.errors import InvalidState, TaskNotFound
-from rtq._models.tasks import Reason, State, TaskInfo
+from rtq._core.errors import InvalidState, TaskDropped, TaskNotFound
+from rtq._models.tasks import Reason, State, StreamEntry, TaskInfo
 from rtq._operator.advice import NO_QUESTION
 from rtq._operator.changing import changes, controls, single_task, submission
 from rtq._operator.changing.changes import Change, Intent, Targets
@@ -25,7 +25,6 @@ from rtq.http._caller import Anyone, Caller, KeyHolder
 from rtq.http._events import EventStream
 from rtq.http._json import Body, described, reply
 from rtq.http._routes.shared import (
-    STREAM,
     After,
     Done,
     IdempotencyKey,
@@ -33,6 +32,7 @@ from rtq.http._routes.shared import (
     Name,
     Wait,
     read_call,
+    stream_of,
     wait_for,
 )
 
@@ -53,7 +53,7 @@ class Question:
 
 @dataclass(frozen=True)
 class TaskStatus:
-    """All that a token shows of a task."""
+    """All that a token shows of a task, or that is left of one with keep=False."""
 
     id: str
     state: State
@@ -128,16 +128,20 @@ def _shown(caller: Caller, info: TaskInfo, result: Any) -> Response:
 async def get_task(caller: Anyone, request: Request, id: Name, wait: Wait = 0) -> Response:
     """A task's state and result. After `wait`, it may still be unfinished."""
     await caller.admit("read", "task", id)
-    if wait:
-        await wait_for(queries.await_task(id, wait), caller, request)
-    info = await caller.run(queries.task(id, blob_bytes=0 if caller.grant else queries.SHOWN_BYTES))
+    try:
+        if wait:
+            await wait_for(queries.await_task(id, wait), caller, request)
+        blob_bytes = 0 if caller.grant else queries.SHOWN_BYTES
+        info = await caller.run(queries.task(id, blob_bytes=blob_bytes))
+    except TaskDropped:
+        return reply(TaskStatus(id, State.COMPLETED, None, None, None))
     is_done = info.state == State.COMPLETED
     result = await caller.run(queries.unmasked_result(id)) if is_done else None
     await caller.admit("read", "task", id)
     return await asyncio.to_thread(_shown, caller, info, result)  # A result may have megabytes.
 
 
-@router.get("/{id}/stream", **STREAM)
+@router.get("/{id}/stream", **stream_of(StreamEntry))
 async def stream_task(
     caller: Anyone, request: Request, id: Name, after: After = None, last_id: LastEventId = None
 ) -> Response:
@@ -192,12 +196,12 @@ async def answer_task(caller: Anyone, request: Request, id: Name) -> Response:
 
 async def _cancel(caller: Caller, id: str) -> bool:
     intent = await caller.admit("cancel", "task", id)
-    state = (await caller.run(identities.read("task", id))).state
     try:
+        state = (await caller.run(identities.read("task", id))).state
         await _apply(caller, changes.cancel(), id, intent)
     except changes.Stale:
         raise
-    except InvalidState:  # It has finished.
+    except (InvalidState, TaskDropped):  # It has finished.
         return False
     return state != State.CANCELLED
 
