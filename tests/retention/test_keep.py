@@ -227,3 +227,18 @@ def test_the_cli_waits_for_a_task_that_a_worker_erases(cli, fleet):
     assert ERASED in cli("wait", "--run", "once").stdout
     assert ERASED in cli("show", "once", status=2).stderr
     assert "existed already" in cli("submit", "--id", "once", "--", "true").stderr
+
+
+@pytest.mark.slow
+def test_lost_replies_repeat_no_effect_and_lose_no_ending(proxy, fleets):
+    fleet = fleets(proxy.url)
+    worker = fleet.worker()
+    fleet.task("echo", 0).result(30)  # The Lua is loaded by now.
+    for needles in [b"_enqueue"], [b"_exchange", b"first_success"]:
+        proxy.drop_one_reply(*needles)
+        task = fleet.task("aecho" if needles[1:] else "echo", 1, keep=False)
+        assert task.result(30) is None
+        assert (len(fleet.ledger(task=task)), is_erased(task)) == (1, True)
+    assert worker.stop() == 0
+    assert proxy.dropped == 2
+    assert "its claim was lost" not in worker.log
