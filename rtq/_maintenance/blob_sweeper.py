@@ -15,7 +15,7 @@ async def run(link: Link, interval: float) -> None:
     """This takes a plain link, since a `RetryingStore` would count a long sweep as a stall."""
     while True:
         try:
-            if deleted := await link.arun(blob_sweep.sweep_if_due()):
+            if deleted := await link.arun(blob_sweep.sweep_if_due(link.prefix)):
                 log.info("deleted %s that nothing refers to", plural(deleted, "blob"))
         except NewerFormat:
             raise

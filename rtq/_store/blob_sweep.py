@@ -1,8 +1,8 @@
 """Deleting the blobs that nothing refers to.
 
-No script counts references. A sweep searches every key of the namespace for them instead, so a
-script may copy or drop a value as it likes, as may release 1.1. A blob is deleted by a sweep that
-finds no reference to it, if none has found one for seven days. That wait also covers a blob whose
+No script counts references. A sweep lists the blobs, and searches every key of the namespace for
+them. So a script may copy or drop a value as it likes, as may release 1.1. A blob is deleted once
+every sweep for seven days has found no reference to it. That wait also covers a blob whose
 reference is still to be written, or was moving between keys during a search.
 """
 
@@ -10,54 +10,52 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Iterator, Sequence
-from functools import partial
+import random
 
+from rtq._codec import unused_blobs
 from rtq._codec.blob_store import BlobStore
 from rtq._codec.errors import BlobsUnavailable, ValueLost
-from rtq._codec.vault import BLOB_PATH, folder_of
+from rtq._codec.unused_blobs import Listing
+from rtq._codec.vault import folder_of
 from rtq._connections.ops import Op, RawCommand, Script, chunks, pairs, read_hash, text
-from rtq._core.errors import Error, Misconfigured
+from rtq._core.errors import Error, Misconfigured, Unavailable
 from rtq._models.fleet import Finding
 from rtq._store import stored
 
 _KEYS_PER_SCAN = 1000
-_KEYS_PER_CALL = 256
+_KEYS_PER_CALL = 128
 _MAX_SCANS = 10_000_000
 
+_HOUR_MS = 60 * 60 * 1000
+_DAY_MS = 24 * _HOUR_MS
+_KEPT_MS = 7 * _DAY_MS
+# If a sweep is silent for this long, another worker may begin one. Two at once do no harm.
+_SILENCE_MS = _HOUR_MS
 
-def _name_of(path: str) -> int:
-    """A blob's random name. As a number it takes a third of the memory that its path does."""
-    return int(path.rpartition("/")[2], 16)
 
-
-def _referenced() -> Op[set[int]]:
-    found: set[int] = set()
-    cursor, prefix = b"0", (yield Script("sweep_blobs", ["prefix"]))
+def _leave_out_referenced(prefix: str, blobs: Listing) -> Op[None]:
+    """Search the namespace's keys, and take each blob that one refers to out of the listing."""
+    cursor, meta, has_seen_meta = b"0", f"{prefix}meta".encode(), False
     for _ in range(_MAX_SCANS):
-        scan = ("SCAN", cursor, "MATCH", prefix + b"*", "COUNT", _KEYS_PER_SCAN)
-        cursor, keys = yield RawCommand(scan)
+        if not blobs:
+            return
+        cursor, keys = yield RawCommand(
+            ("SCAN", cursor, "MATCH", f"{prefix}*", "COUNT", _KEYS_PER_SCAN)
+        )
+        has_seen_meta |= meta in keys
         for chunk in chunks(keys, _KEYS_PER_CALL):
-            left, position = [key.removeprefix(prefix) for key in chunk], b"0"
+            left, position = [key[len(prefix) :] for key in chunk], b"0"
             while left:
                 reply = pairs((yield Script("find_references", [position, *left])))
-                found.update(int(name, 16) for name in reply["names"])
+                for name in reply["names"]:
+                    blobs.pop(int(name, 16), None)
                 left, position = left[reply["done"] :], reply["position"]
         if int(cursor) == 0:
-            return found
-    raise BlobsUnavailable("the search for references to blobs did not end")
-
-
-def _next_page(pages: Iterator[list[str]]) -> Op[list[str] | None]:
-    """Files that rtq did not name are left out, and so are never deleted."""
-    (page,) = yield from stored.in_threads([partial(next, pages, None)])
-    return page and [path for path in page if BLOB_PATH.fullmatch(path)]
-
-
-def _delete(blobs: BlobStore, paths: Sequence[str]) -> Op[None]:
-    for chunk in chunks(paths, 500):
-        yield from stored.in_threads([partial(blobs.delete, chunk)])
-        yield Script("sweep_blobs", ["forget", "", *chunk])
+            # SCAN names no key, so a cluster answers it even from a node that has lost the slot.
+            if has_seen_meta:
+                return
+            break
+    raise Unavailable("the search for references to blobs missed keys, as it may in a failover")
 
 
 def _own_folder() -> Op[str]:
@@ -65,26 +63,27 @@ def _own_folder() -> Op[str]:
     return text((yield from read_hash("meta", ["blob_folder"])).fields.get("blob_folder", b""))
 
 
-def sweep_if_due() -> Op[int]:
+def sweep_if_due(prefix: str) -> Op[int]:
     """One worker a day sweeps each store. Returns how many blobs this call deleted."""
     blobs = (yield from stored.vault()).blobs
     if not (blobs and (folder := (yield from _own_folder()))):
         return 0
     store = hashlib.sha256(blobs.url.encode()).hexdigest()[:16]
-    if not (began_at := (yield Script("sweep_blobs", ["begin", store]))):
+    if not (began_at := (yield Script("postpone_sweep", [store, _SILENCE_MS, _DAY_MS]))):
         return 0
-    referenced, pages, deleted = (yield from _referenced()), blobs.pages(folder), 0
-    while (page := (yield from _next_page(pages))) is not None:
-        unused = [path for path in page if _name_of(path) not in referenced]
-        yield Script("sweep_blobs", ["forget", store, *set(page).difference(unused)])
-        due = [*map(text, (yield Script("sweep_blobs", ["note", store, began_at, *unused])))]
-        yield from _delete(blobs, due)
-        deleted += len(due)
-    yield Script("sweep_blobs", ["finish", store])
+    unused = yield from stored.in_thread(unused_blobs.listing, blobs, folder)
+    yield Script("postpone_sweep", [store, _SILENCE_MS])
+    yield from _leave_out_referenced(prefix, unused)
+    now = yield Script("postpone_sweep", [store, _SILENCE_MS])
+    deleted = yield from stored.in_thread(
+        unused_blobs.delete_old, blobs, folder, unused, now, began_at - _KEPT_MS
+    )
+    # At random, so that a copy of this Redis does not write the store's record at the same time.
+    yield Script("postpone_sweep", [store, _DAY_MS - random.randrange(_HOUR_MS)])
     return deleted
 
 
-def erase(tenant: str) -> Op[int]:
+def erase(prefix: str, tenant: str) -> Op[int]:
     """Delete a tenant's blobs now, but for any that another's task refers to. Returns how many."""
     if not (folder := (yield from _own_folder())):
         return 0
@@ -93,17 +92,12 @@ def erase(tenant: str) -> Op[int]:
             "the tenant's blobs are not erased, since this process has no blob store; "
             "set $RTQ_BLOBS or App(blobs=), and erase again"
         )
-    pages, paths = blobs.pages(folder_of(folder, tenant)), []
-    while (page := (yield from _next_page(pages))) is not None:
-        paths += page
-    if not paths:
-        return 0
+    unused = yield from stored.in_thread(unused_blobs.listing, blobs, folder_of(folder, tenant))
     # One search can miss a reference that moves between keys, and no later sweep would make up
     # for that.
-    referenced = (yield from _referenced()) | (yield from _referenced())
-    unused = [path for path in paths if _name_of(path) not in referenced]
-    yield from _delete(blobs, unused)
-    return len(unused)
+    for _ in range(2):
+        yield from _leave_out_referenced(prefix, unused)
+    return (yield from stored.in_thread(unused_blobs.delete, blobs, folder, unused))
 
 
 def _try_out(blobs: BlobStore, folder: str) -> tuple[str, str]:
@@ -128,8 +122,8 @@ def findings() -> Op[list[Finding]]:
         return []
     found = {}
     if vault.blobs:
-        check = partial(_try_out, vault.blobs, folder or os.urandom(16).hex())
-        (found["blobs"],) = yield from stored.in_threads([check])
+        own = folder or os.urandom(16).hex()
+        found["blobs"] = yield from stored.in_thread(_try_out, vault.blobs, own)
     elif folder:
         found["blobs"] = "unknown", "the namespace has blobs; set $RTQ_BLOBS to check their store"
     if ids := vault.keys.ids:

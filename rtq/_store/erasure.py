@@ -113,7 +113,7 @@ class Erasure:
         yield from usage.forget_tenant(self._tenant)
         shared = survey.others_needs | (yield from fleet.declared_resources())
         yield from Traces(self._prefix, self._tenant, shared).remove()
-        self._removed["blobs"] = yield from blob_sweep.erase(self._tenant)
+        self._removed["blobs"] = yield from blob_sweep.erase(self._prefix, self._tenant)
         return dict(self._removed)
 
     def _note(self, kind: str, names: Sequence[str]) -> Op[None]:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import TypeVar
+from typing import TypeVar, TypeVarTuple
 
 from rtq._codec.blob_store import BlobStore
 from rtq._codec.envelopes import ENCRYPTED, MARK, REFERENCE, Reference
@@ -17,6 +17,7 @@ from rtq._connections.ops import Blocking, GetVault, Op, RawCommand, Script, chu
 from rtq._core.errors import Error
 
 T = TypeVar("T")
+Args = TypeVarTuple("Args")
 
 DEV_BLOBS = "rtq:dev:blobs"
 """On the private server of `rtq dev`, this key has the URL of the folder of blobs."""
@@ -35,6 +36,10 @@ def in_threads(functions: Sequence[Callable[[], T]]) -> Op[list[T]]:
     for chunk in chunks(functions, _AT_ONCE):
         results += [each.result() for each in (yield Blocking(chunk))]
     return results
+
+
+def in_thread(function: Callable[[*Args], T], *args: *Args) -> Op[T]:
+    return (yield from in_threads([lambda: function(*args)]))[0]
 
 
 def namespace_folder() -> Op[str]:

@@ -6,8 +6,9 @@ import rtq
 from rtq._codec.vault import Vault
 from rtq._connections.ops import RawCommand
 from rtq._store import blob_sweep, clock, stored
+from tests.support.waiting import until
 from tests.values.fleets import client, waits_for, worker
-from tests.values.stores import noise
+from tests.values.stores import new_key, noise
 
 DAY_MS = 86_400_000
 
@@ -21,13 +22,23 @@ def enqueue(app, **options):
     return app.handler("job").using(queue="q", **options).enqueue(noise(40_000))
 
 
+def sweep(app):
+    link = app._client.link
+    return link.run(blob_sweep.sweep_if_due(link.prefix))
+
+
+def move_clock(app, days):
+    link = app._client.link
+    link.run(clock.advance(link.prefix, days * DAY_MS))
+
+
 def sweep_daily(app, days):
     """Returns how many blobs each day's sweep deleted."""
-    link, deleted = app._client.link, []
+    deleted = []
     for _ in range(days):
-        deleted.append(link.run(blob_sweep.sweep_if_due()))
-        assert link.run(blob_sweep.sweep_if_due()) == 0
-        link.run(clock.advance(link.prefix, DAY_MS))
+        deleted.append(sweep(app))
+        assert sweep(app) == 0
+        move_clock(app, 1)
     return deleted
 
 
@@ -45,7 +56,68 @@ def test_a_blob_goes_seven_days_after_its_last_reference(app, server, store):
     assert sweep_daily(app, 8) == [0] * 7 + [1]
     assert len(store.contents()) == 1
     assert kept.info().args == [noise(40_000)]
-    assert not server.client.exists("rtq:{default}:unused_blobs")
+
+
+def copy_of(server, servers):
+    """Another Redis, as if restored from a backup of this one."""
+    copy = servers()
+    for key in server.client.scan_iter():
+        copy.client.restore(key, 0, server.client.dump(key))
+    return copy
+
+
+def test_a_copy_of_redis_and_its_original_spare_each_others_blobs(server, servers, folder):
+    original = rtq.App(server.url, blobs=folder.url)
+    shared, garbage = enqueue(original), enqueue(original)
+    server.client.delete(f"rtq:{{default}}:payload:{garbage.id}")
+    other = copy_of(server, servers)
+    copy = rtq.App(other.url, blobs=folder.url)
+    other.client.delete(f"rtq:{{default}}:payload:{shared.id}")
+    tasks = [shared, enqueue(original), enqueue(copy)]
+    assert sum(sum(sweep_daily(each, 1)) for _ in range(10) for each in (copy, original)) == 1
+    assert [each.info().args for each in tasks] == [[noise(40_000)]] * 3
+
+
+def test_a_backup_that_is_restored_after_six_days_keeps_its_blobs(server, servers, folder):
+    app = rtq.App(server.url, blobs=folder.url)
+    task = enqueue(app)
+    restored = rtq.App(copy_of(server, servers).url, blobs=folder.url)
+    server.client.delete(f"rtq:{{default}}:payload:{task.id}")
+    assert sweep_daily(app, 7) == [0] * 7
+    move_clock(restored, 7)
+    assert sweep_daily(restored, 9) == [0] * 9
+    assert restored.get(task.id).info().args == [noise(40_000)]
+
+
+def test_a_wrong_clock_loses_no_blob_and_stops_no_sweep(server, folder):
+    app = rtq.App(server.url, blobs=folder.url)
+    task = enqueue(app)
+    enqueue(app, id=task.id)
+    move_clock(app, 3650)
+    assert sweep(app) == 0
+    move_clock(app, -3650)
+    assert sweep_daily(app, 8) == [0] * 7 + [1]
+    move_clock(app, 3650)
+    assert sweep_daily(app, 2) == [0, 0]
+    assert task.info().args == [noise(40_000)]
+
+
+def test_a_search_that_sees_no_keys_is_not_believed(server, folder):
+    app = rtq.App(server.url, blobs=folder.url)
+    enqueue(app, tenant="acme")
+    for op in (blob_sweep.sweep_if_due("elsewhere:"), blob_sweep.erase("elsewhere:", "acme")):
+        with pytest.raises(rtq.Unavailable, match="missed keys"):
+            app._client.link.run(op)
+    assert len(folder.contents()) == 1
+
+
+def test_a_damaged_record_only_begins_the_wait_anew(server, folder):
+    app = rtq.App(server.url, blobs=folder.url)
+    enqueue(app, id=enqueue(app).id)
+    assert sweep_daily(app, 7) == [0] * 7
+    (record,) = (name for name in folder.contents() if name.endswith("/unused"))
+    folder.write(record, b"cut short")
+    assert sweep_daily(app, 8) == [0] * 7 + [1]
 
 
 def test_a_sweep_touches_nothing_that_is_not_its_own(app, server, store):
@@ -98,6 +170,21 @@ def test_erase_deletes_a_tenants_blobs_at_once(app, server, store):
     app.erase(tenant="acme")
     assert len(store.contents()) == 1
     assert other.info().args == [noise(40_000)]
+
+
+@pytest.mark.slow
+def test_a_task_that_leaves_nothing_leaves_its_blob_to_a_sweep_or_an_erasure(fleet, folder):
+    key = new_key()
+    worker(fleet, key, blobs=folder.url)
+    app = client(fleet, key, blobs=folder.url)
+    for tenant in ("acme", "other"):
+        app.handler("echo").using(keep=False, tenant=tenant).enqueue(noise(40_000))
+    until(lambda: not list(app.list()))
+    assert len(folder.contents()) == 2  # No result was stored.
+    assert app.erase(tenant="acme")["blobs"] == 1
+    fleet.processes[0].stop()
+    assert sum(sweep_daily(app, 9)) == 1
+    assert folder.contents() == {}
 
 
 @pytest.mark.slow

@@ -50,9 +50,8 @@ def require_table(database: str) -> None:
 
 def new_row(client: Client, call: Call[Any]) -> OutboxRow:
     definition = client.registry.handlers.get(call.name)
-    payload = client.vault.keys.encrypt(
-        call._payload
-    )  # No sweep would see a blob's reference here.
+    # The row holds even a large value itself, since no sweep would find a reference here.
+    payload = client.vault.keys.encrypt(call._payload)
     return OutboxRow(
         key=os.urandom(16).hex(),
         call=framing.pack(calls.to_plain(Call(call._template, payload, call.id))),
