@@ -16,6 +16,14 @@ from rtq._replay.downloads import with_values
 from rtq._store.rows import Row, task_info
 
 
+def request_for_missed(execution: Execution, task: Row) -> reads.ReadMissed | None:
+    """None if the task has missed nothing."""
+    if "has_missed" not in pairs(task.get("record", ())):
+        return None
+    attempt = 0 if execution.host.is_checking else execution.job.attempt
+    return reads.ReadMissed(execution.job.id, attempt)
+
+
 class CurrentSequence:
     """`ctx.sequence`. In a task that has no sequence it is false, and using it raises."""
 
@@ -42,14 +50,13 @@ class CurrentSequence:
         These are the last 100, oldest first. Every attempt of this turn gets the same list. A task
         whose arguments retention has removed is left out.
         """
-        if "has_missed" not in pairs(self._row().get("record", ())):
-            return []
         execution, rows = self._execution, list[Row]()
-        attempt = 0 if execution.host.is_checking else execution.job.attempt
-        ids = execution.read(reads.ReadMissed(execution.job.id, attempt))
+        request = request_for_missed(execution, self._row())
+        ids = execution.read(request) if request else []
         while len(rows) < len(ids):
             rows += execution.read(reads.ReadTasks(ids[len(rows) :]))
-        loaded = (with_values(row, execution.host.app.vault) for row in rows if row)
+        vault, context = execution.host.app.vault, execution.job.context
+        loaded = (with_values(row, vault, context) for row in rows if row)
         return [info for info in map(task_info, loaded) if not info.trimmed]
 
     def save(self, value: object) -> None:

@@ -60,21 +60,11 @@ def _rebuilt(row: Row, registry: Registry) -> TaskInfo:
     return info
 
 
-def _info(row: Row, read: Read, app: AppView) -> TaskInfo:
-    info = app.vault.within_limit(_rebuilt, with_values(row, app.vault), app.registry)
-    if has_all_parents(row):
-        return info
-    wide = object.__new__(_WideJoinInfo)
-    vars(wide).update(vars(info), _read=read)
-    del vars(wide)["parents"]
-    return wide
-
-
 class Parents(Mapping[str, TaskInfo]):
     """Read-only. Parents that did not come with the attempt are read from Redis in pages."""
 
     def __init__(self, id: str, context: AttemptContext | None, read: Read, app: AppView) -> None:
-        self._read, self._app = read, app
+        self._context, self._read, self._app = context, read, app
         self._pages: dict[int, _Page] = {}
         self._page_size = SLICE
         rows = context["parents"] if context else []
@@ -101,7 +91,17 @@ class Parents(Mapping[str, TaskInfo]):
 
     def __getitem__(self, id: str) -> TaskInfo:
         found = self._find(id)
-        return found if isinstance(found, TaskInfo) else _info(found, self._read, self._app)
+        return found if isinstance(found, TaskInfo) else self._info(found)
+
+    def _info(self, row: Row) -> TaskInfo:
+        vault, registry = self._app.vault, self._app.registry
+        info = vault.within_limit(_rebuilt, with_values(row, vault, self._context), registry)
+        if has_all_parents(row):
+            return info
+        wide = object.__new__(_WideJoinInfo)
+        vars(wide).update(vars(info), _read=self._read)
+        del vars(wide)["parents"]
+        return wide
 
     def _find(self, id: str) -> TaskInfo | Row:
         position = self._positions[id]
@@ -120,9 +120,7 @@ class Parents(Mapping[str, TaskInfo]):
 
     def _keep_page(self, position: int, rows: list[Row]) -> _Page:
         page: _Page = {
-            text(pairs(row["record"])["id"]): (
-                row if has_blobs(row) else _info(row, self._read, self._app)
-            )
+            text(pairs(row["record"])["id"]): (row if has_blobs(row) else self._info(row))
             for row in filter(None, rows)
         }
         self._pages[position] = page

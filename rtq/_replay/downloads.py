@@ -17,6 +17,7 @@ from rtq._core import background
 from rtq._replay.activity import Flow
 from rtq._replay.digests import digest
 from rtq._replay.entries import Record
+from rtq._store.attempt_context import AttemptContext
 from rtq._store.rows import Row
 from rtq._store.step_rows import StepRow
 from rtq._store.tasks import VALUES
@@ -52,9 +53,11 @@ def has_blobs(task: Row) -> bool:
     return any(task.get(name, b"").startswith(REFERENCE) for name in VALUES)
 
 
-def with_values(task: Row, vault: Vault) -> Row:
-    """Another task's row, as a handler is to see it. This blocks if it has blobs."""
-    return task | {name: vault.load(task[name]) for name in VALUES if name in task}
+def with_values(task: Row, vault: Vault, context: AttemptContext | None = None) -> Row:
+    """Another task's row, as a handler is to see it. This blocks for any blob not loaded ahead."""
+    ahead = context.get("loaded", {}) if context else {}
+    stored = {name: task[name] for name in VALUES if name in task}
+    return task | {name: ahead.get(each) or vault.load(each) for name, each in stored.items()}
 
 
 class Downloads:

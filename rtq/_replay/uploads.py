@@ -25,6 +25,10 @@ from rtq._wording.logs import log
 T = TypeVar("T")
 
 _NOT_VALUES = (writes.AppendOutput, writes.SaveEffects)
+# Nothing waits for an emit, so past this many queued bytes the next one must wait for room.
+_MAX_QUEUED_BYTES = 64 * 1024 * 1024
+_JOB_BYTES = 1024  # About what a queued write takes beside its value.
+_ROOM_POLL_SECONDS = 0.01
 _PAUSE_SECONDS, _MAX_PAUSE_SECONDS = 0.25, 5.0
 
 
@@ -44,7 +48,9 @@ class Uploads:
         self._channel, self._job_id, self._vault, self._tenant = channel, job_id, vault, tenant
         self._first_checkpoint = checkpoint
         self._checkpoint_digest: bytes | None = None
-        self._queue: deque[Callable[[], object]] = deque()
+        self._queue: deque[tuple[Callable[[], object], int]] = deque()
+        """Each job, and how many emitted bytes it holds."""
+        self._queued_bytes = 0
         self._lock = threading.RLock()  # A finalizer may print while this is held.
 
     @property
@@ -61,10 +67,14 @@ class Uploads:
         return answer
 
     def tell(self, message: Message) -> None:
-        if isinstance(message, writes.Write) and (self._queue or self._large_fields(message)):
-            self._add(partial(self._send, message, None))
-        else:
+        if not (isinstance(message, writes.Write) and (self._queue or self._large_fields(message))):
             self._channel.tell(self._job_id, message)
+            return
+        # Only an emit waits. The thread's own log is printed output, which would wait for itself.
+        size = len(message.encoded) + _JOB_BYTES if isinstance(message, writes.Emit) else 0
+        while size and self._queued_bytes > _MAX_QUEUED_BYTES and not self.is_closed:
+            time.sleep(_ROOM_POLL_SECONDS)
+        self._add(partial(self._send, message, None), size)
 
     def after_writes(self, function: Callable[[], T]) -> Future[T]:
         """Call a function on the thread, once every write so far has been sent."""
@@ -130,18 +140,19 @@ class Uploads:
             else:
                 log.exception("an emitted value could not be stored")
 
-    def _add(self, job: Callable[[], object]) -> None:
+    def _add(self, job: Callable[[], object], size: int = 0) -> None:
         with self._lock:
-            self._queue.append(job)
+            self._queued_bytes += size
+            self._queue.append((job, size))
             if len(self._queue) == 1:
                 background.start(self._work)
 
     def _work(self) -> None:
         """A job leaves the queue only when it is done, so that no later write can pass it."""
         while True:
-            self._queue[0]()
+            self._queue[0][0]()
             with self._lock:
-                self._queue.popleft()
+                self._queued_bytes -= self._queue.popleft()[1]
                 if not self._queue:
                     return
 

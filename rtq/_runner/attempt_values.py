@@ -5,20 +5,25 @@ from __future__ import annotations
 from contextlib import suppress
 from functools import partial
 
+from rtq._api.current_sequence import request_for_missed
 from rtq._api.execution import Execution
+from rtq._attempts import reads
 from rtq._attempts.endings import AttemptEnded
 from rtq._attempts.reports import Report, failure_report
 from rtq._calls import calls
 from rtq._codec.envelopes import MARK, REFERENCE
 from rtq._codec.errors import Unreadable
 from rtq._codec.vault import LARGE_BYTES
+from rtq._connections.ops import SLICE
 from rtq._replay.activity import Flow
 from rtq._replay.downloads import AHEAD_BYTES, Downloads, size_of
 from rtq._store import sealing
+from rtq._store.attempt_context import AttemptContext
 from rtq._store.rows import Row
 from rtq._store.tasks import VALUES
 
 _OWN_VALUES = ("checkpoint", "effects", "sequence_state")
+_PAGES_AHEAD = 16
 
 
 def load(execution: Execution, *, is_async: bool) -> Flow[None]:
@@ -36,22 +41,36 @@ def load(execution: Execution, *, is_async: bool) -> Flow[None]:
             task[name] = yield from downloads.load(task[name])
     if "steps" in task:
         yield from execution.load_records()
-    if is_async:
-        yield from _load_parents(downloads, job.context["parents"] or [])
+    if is_async and vault.blobs:
+        others = yield from _other_tasks(execution, job.context)
+        job.context["loaded"] = yield from _load_ahead(downloads, others)
 
 
-def _load_parents(downloads: Downloads, parents: list[Row]) -> Flow[None]:
-    """`ctx.parents` cannot await, so load ahead for a handler that has an event loop. A blob that
-    fails here is tried again, and raises, only if the handler asks for that parent."""
-    room, loading = AHEAD_BYTES, []
-    for row in parents:
-        for name in VALUES:
-            if row.get(name, b"").startswith(REFERENCE) and size_of(row[name]) <= room:
-                room -= size_of(row[name])
-                loading.append((row, name, downloads.start(row[name])))
-    for row, name, future in loading:
+def _other_tasks(execution: Execution, context: AttemptContext) -> Flow[list[Row]]:
+    """The first of the rows in `ctx.sequence.missed` and `ctx.parents`."""
+    ids, rows = list[str](), list[Row]()
+    if request := request_for_missed(execution, context["task"]):
+        ids += (yield execution.ask(request)) or ()
+    if context["parents"] is None:
+        ids += (yield execution.ask(reads.ReadParentIds(execution.job.id))) or ()
+    for _ in range(_PAGES_AHEAD):
+        if page := ids[len(rows) : len(rows) + SLICE]:
+            rows += (yield execution.ask(reads.ReadTasks(page))) or ()
+    return [*rows, *(context["parents"] or ())]
+
+
+def _load_ahead(downloads: Downloads, rows: list[Row]) -> Flow[dict[bytes, bytes]]:
+    """A handler cannot await those properties, so loading their blobs would block its event loop.
+    A blob that fails here is tried again, and raises, only if the handler asks for it."""
+    room, loading, loaded = AHEAD_BYTES, {}, {}
+    for stored in (row[name] for row in rows for name in VALUES if name in row):
+        if stored.startswith(REFERENCE) and size_of(stored) <= room:
+            room -= size_of(stored)
+            loading[stored] = downloads.start(stored)
+    for stored, future in loading.items():
         with suppress(Unreadable):
-            row[name] = yield future
+            loaded[stored] = yield future
+    return loaded
 
 
 def has_work(execution: Execution, report: Report) -> bool:

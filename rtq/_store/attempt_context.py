@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from rtq._attempts import reads
 from rtq._attempts.messages import Message
@@ -20,6 +20,8 @@ class AttemptContext(TypedDict):
     task: Row
     parents: list[Row] | None
     """None if the parents are too many, or too large, to be read ahead."""
+    loaded: NotRequired[dict[bytes, bytes]]
+    """Other tasks' blobs that the runner has loaded ahead, by their references."""
 
 
 def _size(row: Row) -> int:
