@@ -1,6 +1,6 @@
 """What large values cost in Redis's memory and in a runner's. Blobs go to a folder.
 
-python -m benchmarks.values [--steps 300] [--megabytes 200] [--encrypt]
+python -m benchmarks.values [--steps 300] [--megabytes 200] [--keys 1000000] [--encrypt]
 """
 
 import argparse
@@ -19,12 +19,20 @@ from pathlib import Path
 import redis
 
 import rtq
-from benchmarks.server import redis_server
+from benchmarks.server import Reading, redis_server
+from rtq._store import blob_sweep, stored
 
 STEP_BYTES = 200_000
 MAX_SHARE_IN_REDIS, MAX_COPIES = 0.01, 3
 MEMORY_CAP = 512 * 2**20
 PATIENCE_SECONDS = 600
+USES = (
+    ("argument", "bytes", "as argument and result"),
+    ("step", "bytes", "as step and result"),
+    ("step", "text", "as step and result"),
+    ("undo", "bytes", "as a step with an undo"),
+    ("pass", "text", "given to a step and a spawn"),
+)
 
 app = rtq.App()
 
@@ -57,6 +65,23 @@ def step(size: int, kind: str) -> bytes | str:
     value = rtq.current().step("make", make, size, kind)
     rtq.current().sleep("10ms")
     return value
+
+
+@app.task(name="discard")
+def discard(value: bytes | str) -> None: ...
+
+
+@app.task(name="undo")
+def undo(size: int, kind: str) -> None:
+    rtq.current().step("make", make, size, kind, undo=discard)
+
+
+@app.task(name="pass")
+def pass_on(size: int, kind: str) -> None:
+    """Gives a large value to a step and to a subtask."""
+    value = make(size, kind)
+    rtq.current().step("measure", len, value)
+    rtq.current().spawn(discard.prepare(value))
 
 
 @app.task(name="peak")
@@ -94,6 +119,29 @@ def copies_in_runner(url: str, size: int, name: str, kind: str) -> float:
         return int(str(run(client, "peak"))) / size
 
 
+def sweep_cost(url: str, keys: int) -> str:
+    """Half of the keys are tasks' records, and half are their arguments."""
+    server, client = redis.Redis.from_url(url), rtq.App(url)
+    link, record = client._client.link, {f"field {at}": "x" * 20 for at in range(12)}
+    with server.pipeline(transaction=False) as pipe:
+        for at in range(keys // 2):
+            pipe.hset(f"{link.prefix}task:{at}", mapping=record)  # type: ignore[arg-type]
+            pipe.set(f"{link.prefix}payload:{at}", bytes(200))
+            if len(pipe) >= 10_000:
+                pipe.execute()
+        pipe.execute()
+    link.run(stored.store([os.urandom(STEP_BYTES)]))  # With no reference, so every key is searched.
+    server.delete(f"{link.prefix}blob_sweeps")
+    server.config_resetstat()
+    before = Reading.take(server)
+    link.run(blob_sweep.sweep_if_due(link.prefix))
+    cpu, calls = (
+        Reading.take(server).cpu - before.cpu,
+        server.info("commandstats")["cmdstat_fcall_ro"],
+    )
+    return f"{cpu:.1f} s of Redis's CPU, in scripts of {calls['usec_per_call'] / 1000:.1f} ms"
+
+
 def refuse() -> None:
     """Runs in a process of its own."""
     resource.setrlimit(resource.RLIMIT_AS, (MEMORY_CAP, MEMORY_CAP))
@@ -112,6 +160,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=300)
     parser.add_argument("--megabytes", type=int, default=200)
+    parser.add_argument("--keys", type=int, default=1_000_000)
     parser.add_argument("--encrypt", action="store_true")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, redis_server(Path(folder)) as url:
@@ -121,9 +170,10 @@ def main() -> None:
         share = share_in_redis(url, options.steps)
         print(f"{options.steps} steps of 200 KB: Redis holds {share:.2%} of their size")
         copies = []
-        for name, kind in (("argument", "bytes"), ("step", "bytes"), ("step", "text")):
+        for name, kind, use in USES:
             copies.append(copies_in_runner(url, options.megabytes * 10**6, name, kind))
-            print(f"{options.megabytes} MB of {kind}, as {name} and result: {copies[-1]:.2f} times")
+            print(f"{options.megabytes} MB of {kind}, {use}: {copies[-1]:.2f} times")
+        print(f"a sweep of {options.keys:,} keys: {sweep_cost(url, options.keys)}")
         refusing = "from benchmarks.values import refuse; refuse()"
         subprocess.run([sys.executable, "-c", refusing], check=True)
     # With a small value, the interpreter is most of a runner's memory.

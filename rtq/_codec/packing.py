@@ -27,6 +27,9 @@ is not text, where it would otherwise take a Decimal for text, or a set for a li
 WIDE_EXTENSION = b"\xc9"
 """Begins msgpack's widest header of an extension. A length of four bytes and a code follow."""
 
+_EXTENSION_HEADERS = {0xC7: 3, 0xC8: 4, 0xC9: 6} | dict.fromkeys(range(0xD4, 0xD9), 2)
+"""The length of each header of an extension, by its first byte. Its last byte is the code."""
+
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LARGEST_BUFFER_KEPT = _LARGEST_COPIED = 2 * 1024 * 1024
 
@@ -206,6 +209,12 @@ def as_fitted(packed: bytes) -> bytes:
     """The same as packing `Fitted(value)`, given the packed value."""
     fitted: bytes = msgpack.packb(msgpack.ExtType(Fitted.code, packed.removeprefix(GUARD)))
     return GUARD + fitted if packed.startswith(GUARD) else fitted
+
+
+def without_fitted(packed: memoryview) -> memoryview:
+    """Undo `as_fitted` without a copy, for a value that has no guard. Any other is unchanged."""
+    length = _EXTENSION_HEADERS.get(packed[0])
+    return packed[length:] if length and packed[length - 1] == Fitted.code else packed
 
 
 class Reader:

@@ -10,6 +10,7 @@ without decoding them, so `decode_all` must be able to tell where each one ends.
 
 from __future__ import annotations
 
+import hashlib
 from contextlib import suppress
 from datetime import UTC, datetime
 from enum import Enum
@@ -52,6 +53,7 @@ class SenderKind(Enum):
     """It had only the handler's name."""
 
 
+_LIST_OF_ONE, _EMPTY_MAP = b"\x91", b"\x80"
 _SENDERS = {sender.value[:1]: sender for sender in SenderKind}
 
 
@@ -79,6 +81,16 @@ def encode_arguments(
     args: tuple[object, ...], kwargs: dict[str, Any], sender: SenderKind = SenderKind.UNKNOWN
 ) -> bytes:
     return checks.pack_arguments(args, kwargs, sender._value_)
+
+
+def as_only_argument(packed: bytes, sender: SenderKind) -> bytes:
+    """The payload of a call that takes this value. It is not decoded, which would copy it twice."""
+    guard = GUARD if is_guarded(packed) else b""
+    value = packing.without_fitted(memoryview(packed or pack(None))[len(guard) :])
+    parts = (guard, sender.value, _LIST_OF_ONE, value, _EMPTY_MAP)
+    if sum(map(len, parts)) > checks.limit.get() + envelopes.HEADER_BYTES:
+        raise checks.too_large("the payload", checks.limit.get())
+    return b"".join(parts)
 
 
 def pack(value: object) -> bytes:
@@ -192,6 +204,11 @@ def arguments_for_digest(payload: bytes) -> tuple[list[Any], dict[str, Any]]:
 
     Digests that release 1.1 stored must still match, so this leaves out what 1.1 did not keep:
     zones, which fields were set, and the types inside a flattened value.
+
+    A payload that only a blob can hold has one argument here, which is a digest of its bytes.
     """
+    if len(payload) > MAX_BYTES:
+        start = len(GUARD) * is_guarded(payload) + len(sender_of(payload).value)
+        return [hashlib.sha256(memoryview(payload)[start:]).hexdigest()], {}
     args, kwargs = decode_arguments(payload, typed=True)
     return _for_digest(args), _for_digest(kwargs)

@@ -22,7 +22,7 @@ from rtq._core.errors import InvalidInput
 
 # A list's hash is cached if it has this many items and bytes, and is nested no deeper than this.
 _LONG_ITEMS, _LONG_BYTES, _DEPTH = 8, 1024, 4
-_LONG_TEXT = 256
+_LONG_TEXT, _HUGE_TEXT = 256, 1024 * 1024
 _ITEMS_AT_ONCE = 16  # Hash in pieces, since a long list's whole JSON is slow to allocate.
 _NOT_DATA = (TypeError, ValueError, RecursionError)
 
@@ -146,7 +146,9 @@ class Digests:
         place: tuple[object, ...],
     ) -> hashlib.blake2b:
         """Hash the value's JSON piece by piece. `place` says where in which call the value is."""
-        if not _has_long_list(value, _DEPTH):
+        if encode is _whole and _is_huge_text(value):
+            return _feed_huge_text(state, value)
+        if type(value) is str or not _has(_is_hashed_in_pieces, value, _DEPTH):
             state.update(encode(value).encode())
             return state
         if _is_long_list(value):
@@ -183,20 +185,38 @@ class Digests:
         return state
 
 
+def _feed_huge_text(state: hashlib.blake2b, text: str) -> hashlib.blake2b:
+    """Its whole JSON would be two more copies of it."""
+    state.update(b'"')
+    for start in range(0, len(text), _HUGE_TEXT):
+        state.update(_whole(text[start : start + _HUGE_TEXT])[1:-1].encode())
+    state.update(b'"')
+    return state
+
+
 def has_long_list(arguments: Sequence[object]) -> bool:
-    return any(_has_long_list(each, _DEPTH) for each in arguments)
+    return any(_has(_is_long_list, each, _DEPTH) for each in arguments)
 
 
 def _is_long_list(value: Any) -> bool:
     return type(value) in (list, tuple) and len(value) >= _LONG_ITEMS
 
 
-def _has_long_list(value: Any, depth: int) -> bool:
-    if type(value) is dict and depth and all(type(name) is str for name in value):
-        return any(_has_long_list(item, depth - 1) for item in value.values())
-    if type(value) in (list, tuple) and depth:
-        return _is_long_list(value) or any(_has_long_list(item, depth - 1) for item in value)
-    return False
+def _is_huge_text(value: Any) -> bool:
+    return type(value) is str and len(value) > _HUGE_TEXT
+
+
+def _is_hashed_in_pieces(value: Any) -> bool:
+    return _is_long_list(value) or _is_huge_text(value)
+
+
+def _has(is_wanted: Callable[[Any], bool], value: Any, depth: int) -> bool:
+    """Is the value wanted, or any part of it in the first `depth` levels?"""
+    if not depth or is_wanted(value):
+        return bool(depth)
+    if type(value) is dict and all(type(name) is str for name in value):
+        return any(_has(is_wanted, item, depth - 1) for item in value.values())
+    return type(value) in (list, tuple) and any(_has(is_wanted, item, depth - 1) for item in value)
 
 
 def _copy(value: Any) -> Any:

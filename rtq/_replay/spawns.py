@@ -35,6 +35,8 @@ def spawn(
     )
 
     def name_argument(position: int) -> str:
+        if len(call._payload) > values.MAX_BYTES:
+            return "payload"
         if len(args) <= position < len(given):
             return f"argument `{names[position - len(args)]}`"
         return argument_of(function, position)

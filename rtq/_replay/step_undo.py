@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from rtq._calls.calls import Call, Template
 from rtq._calls.undo_handlers import require_fit
 from rtq._codec import values
-from rtq._codec.values import Fitted, SenderKind
+from rtq._codec.values import SenderKind
 from rtq._replay.activity import Flow
 from rtq._replay.spawns import published_for
 from rtq._replay.step_rules import Rule, TryEnd
@@ -49,12 +49,9 @@ class Undo(Rule):
             return {}
         # The undo's annotation rebuilds the result when the undo runs. It is not checked here: the
         # step has had its effect, and must be stored even if the two do not fit.
-        stored = values.decode(encoded, typed=True)
-        argument = stored.plain if isinstance(stored, Fitted) else stored
+        if self._arguments:
+            payload = values.encode_arguments(self._arguments, {}, SenderKind.BY_NAME)
+        else:
+            payload = values.as_only_argument(encoded, SenderKind.BY_NAME)
         lane, options, _ = self._template.encoded
-        return {
-            "undo": f"{lane}\n{options}".rstrip("\n"),
-            "payload": values.encode_arguments(
-                self._arguments or (argument,), {}, SenderKind.BY_NAME
-            ),
-        }
+        return {"undo": f"{lane}\n{options}".rstrip("\n"), "payload": payload}

@@ -36,3 +36,12 @@ def test_a_growing_list_has_the_digest_that_it_would_have_alone(edits):
         arguments = ("é", messages, {"b": (messages, n), "a": None})
         assert digests.of_call("step", None, "s", arguments) == digest("step", None, "s", arguments)
         assert digests.of_arguments("s", arguments) == Digests().of_arguments("s", arguments)
+
+
+def test_huge_text_has_the_digest_of_its_whole_json(monkeypatch):
+    text = 'a "quote", \\, é, \U0001f600, \ud800 and \n' * 9
+    arguments = (text, {"b": [text], "a": 1})
+    whole = Digests().of_arguments("s", arguments)
+    monkeypatch.setattr("rtq._replay.digests._HUGE_TEXT", 7)
+    assert Digests().of_call("step", None, "s", arguments) == digest("step", None, "s", arguments)
+    assert Digests().of_arguments("s", arguments) == whole

@@ -180,6 +180,69 @@ def test_parents_and_emits_in_blobs_arrive_whole_and_in_order(folder, rtq_sandbo
     assert [each.value for each in parent.stream() if each.kind == "emit"] == emitted
 
 
+def test_an_async_handler_gets_other_tasks_blobs_off_its_loop(folder, rtq_sandbox, reads):
+    app = rtq.App(blobs=folder.url)
+
+    @app.task
+    def take(image): ...
+
+    @app.task
+    async def join():
+        ctx = rtq.current()
+        reads.clear()
+        seen = [each.args for each in (*ctx.sequence.missed, *ctx.parents.values())]
+        return seen.count([noise(40_000)]), len(reads)
+
+    sandbox = rtq_sandbox(app)
+    take.using(sequence="chat").enqueue(noise(40_000)).cancel()
+    parents = [take.enqueue(noise(40_000) if at in (0, 69) else 0) for at in range(70)]
+    task = join.using(sequence="chat", after=parents).enqueue()
+    sandbox.drain()
+    assert list(task.result(0)) == [3, 0]
+
+
+def test_emits_wait_for_room_while_the_store_is_slow(folder, rtq_sandbox, monkeypatch):
+    app, put, emitted, behind = rtq.App(blobs=folder.url), BlobStore.put, [], []
+
+    def slow_put(*args):
+        until(lambda: len(emitted) >= min(len(behind) + 3, 20), every=0.001)
+        behind.append(len(emitted) - len(behind))
+        put(*args)
+
+    @app.task
+    def job():
+        for number in range(20):
+            rtq.current().emit(noise(40_000, number))
+            emitted.append(noise(40_000, number))
+
+    monkeypatch.setattr("rtq._replay.uploads._MAX_QUEUED_BYTES", 100_000)
+    monkeypatch.setattr(BlobStore, "put", slow_put)
+    sandbox, task = rtq_sandbox(app, check_replay=False), job.enqueue()
+    sandbox.drain()
+    assert max(behind) == 3
+    assert [each.value for each in task.stream() if each.kind == "emit"] == emitted
+
+
+@pytest.mark.slow
+def test_a_replay_finds_a_huge_spawn_by_its_bytes(folder, rtq_sandbox):
+    app, ends = rtq.App(blobs=folder.url), [b"a", b"a", b"b"]
+
+    @app.task
+    def take(image): ...
+
+    @app.task
+    def job():
+        ctx = rtq.current()
+        ctx.spawn(take.prepare(bytes(17 * MIB) + ends.pop(0)))
+        ctx.sleep("1h", name="first")
+        ctx.sleep("1h", name="second")
+
+    sandbox, task = rtq_sandbox(app, check_replay=False), job.enqueue()
+    sandbox.drain(skip_waits=True)
+    assert outcomes(task) == ["suspended", "suspended", "held"]
+    assert "its payload differs" in waits_for(task, "fix").text
+
+
 def test_doctor_tries_the_store_and_leaves_nothing(cli, store, monkeypatch, tmp_path):
     def finding(url, status):
         monkeypatch.setenv("RTQ_BLOBS", url)
