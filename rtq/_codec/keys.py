@@ -11,6 +11,7 @@ from __future__ import annotations
 import base64
 import hmac
 import os
+import re
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -19,6 +20,7 @@ from typing import Any
 
 from rtq._codec.envelopes import ENCRYPTED
 from rtq._codec.errors import MissingKey, ValueLost
+from rtq._codec.scalars import is_secret
 from rtq._core import extras
 from rtq._core.errors import InvalidInput
 
@@ -27,30 +29,47 @@ NO_KEY = "none"
 
 _KEY_BYTES, _SALT_BYTES, _TAG_BYTES = 32, 16, 16
 _MAX_KEYS = 16
+# Commas, brackets, a byte-order mark, quotes of any kind, and the `b` before Python's bytes.
+_AROUND_KEYS = r"""(?<![\w+/-])b['"](?=[\w+/-])|[][,'"\ufeff\u2018\u2019\u201c\u201d]"""
 _HEADER = struct.Struct(f">{len(ENCRYPTED)}s4sI{_SALT_BYTES}s")
 """The envelope's mark, the key's id, the length of the plain bytes, and the salt."""
 _NONCE = bytes(12)  # A derived key is used once.
 
 
-def _split(option: str, given: object) -> list[object]:
-    if isinstance(given, str):
-        listed: list[object] = [each for each in given.split(",") if each.strip()]
-        return listed or ([given] if given.strip() else [])
-    if isinstance(given, list | tuple) and len(given) <= _MAX_KEYS:
-        return list(given)
-    raise InvalidInput(f"{option} must be a list of up to {_MAX_KEYS} keys")
-
-
-def _parse(option: str, position: int, given: object) -> bytes:
-    """The error says nothing of what was given, which may be nearly a key."""
+def _text_of(given: Any) -> str | None:
+    given = given.get_secret_value() if is_secret(given) else given
     written = given.decode(errors="replace") if isinstance(given, bytes) else given
-    if isinstance(written, str):
-        with suppress(ValueError):
-            # Docker's --env-file keeps quotes, and some tools leave out the padding.
-            bare = written.strip().strip("\"'").rstrip("=")
-            key = base64.b64decode(bare + "=" * (-len(bare) % 4), b"-_", validate=True)
-            if len(key) == _KEY_BYTES:
-                return key
+    return written if isinstance(written, str) else None
+
+
+def _words(written: str) -> list[str]:
+    """Keys come from files, JSON and what Python prints. Docker's --env-file keeps quotes."""
+    return re.sub(_AROUND_KEYS, " ", written).split()
+
+
+def _split(option: str, given: object) -> list[str]:
+    """One word for each key. What can be no key becomes an empty word, for `_parse` to refuse."""
+    if (written := _text_of(given)) is not None:
+        listed = _words(written) or ([""] if written.strip() else [])
+    elif isinstance(given, list | tuple):
+        each_words = (_words(_text_of(each) or "") for each in given)
+        listed = [words[0] if len(words) == 1 else "" for words in each_words]
+    else:
+        raise InvalidInput(f"{option} must be a list of keys")
+    if len(listed) - (NO_KEY in listed) > _MAX_KEYS:
+        raise InvalidInput(f"{option} may have up to {_MAX_KEYS} keys")
+    return listed
+
+
+def _parse(option: str, position: int, word: str) -> bytes:
+    """The error says nothing of what was given, which may be nearly a key."""
+    with suppress(ValueError):
+        bare = word.rstrip("=")  # Some tools leave out the padding.
+        key = base64.b64decode(bare + "=" * (-len(bare) % 4), b"-_", validate=True)
+        if len(key) == _KEY_BYTES:
+            return key
+    if word == NO_KEY:
+        raise InvalidInput(f"in {option}, `{NO_KEY}` can only be in first place")
     raise InvalidInput(
         f"key {position} of {option} is not {_KEY_BYTES} bytes in base64; "
         f"`openssl rand -base64 {_KEY_BYTES}` makes one"

@@ -94,6 +94,25 @@ def meet_outage():
     raise rtq.Outage("service", retry_after="1h") from ValueError(planted("outage"))
 
 
+def raising(error):
+    raise error
+
+
+app.resource("flaky", trips_on=ConnectionError, cooldown="1h")
+
+
+@app.task(max_failures=1, budget=1)
+def end_a_try(how):
+    """Each of these ends a step's try in another way."""
+    error, options = {
+        "outage": (ConnectionError(planted("try-outage")), {"needs": ["flaky"]}),
+        "backoff": (ValueError(planted("try-backoff")), {"max_failures": 2, "backoff": "1h"}),
+        "once": (ValueError(planted("try-once")), {"once": True, "cost": 0.1}),
+        "fatal": (rtq.Fatal(planted("try-fatal")), {"timeout": "1h"}),
+    }[how]
+    rtq.current().step("try", lambda _: raising(error), planted("try-argument"), **options)
+
+
 def tool(number, size):
     note("tool", rtq.current().id, number)
     return noise(size, number)

@@ -4,6 +4,7 @@ import base64
 import itertools
 import re
 import zlib
+from functools import partial
 from string import Template
 
 import psutil
@@ -34,6 +35,10 @@ def planted_in(data):
     for found in re.finditer(rb"\xc1rtqz", data):
         forms.append(zlib.decompressobj().decompress(data[found.end() :]))
     return set(re.findall(rb"planted-[a-z-]+", b" ".join(forms)))
+
+
+def shows(task, words):
+    return any(words in (each.error or "") for each in (*task.info().attempts, *task.steps()))
 
 
 @pytest.mark.slow
@@ -96,6 +101,9 @@ def test_no_text_of_any_kind_is_ever_stored_in_the_clear(servers, fleets, folder
     waits_for(held, "signal")
     held.send("go")
     assert "step 's'" in waits_for(held, "fix").text
+    for how in ("outage", "backoff", "once", "fatal"):
+        tried = app.handler("end_a_try").using(tenant="acme").enqueue(how)
+        until(partial(shows, tried, planted(f"try-{how}")))
     app.handler("meet_outage").enqueue()
     link = app._client.link
     assert "planted-probe" in until(lambda: link.run(breakers(["service"]))[0].probe_error)

@@ -8,6 +8,7 @@ from decimal import Decimal
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pydantic import SecretStr
 
 import rtq
 from rtq._codec import envelopes, large, packing, values
@@ -64,7 +65,11 @@ def test_every_changed_byte_of_an_encrypted_value_is_noticed():
 
 @pytest.mark.parametrize(
     "written",
-    [" {0} , {1}\r\n", '"{0},{1}"', "{0},{1},", "{unpadded},{1}", "{url_safe},{1}"],
+    [
+        *(" {0} , {1}\r\n", "{0},{1},", "{0} {1}", "\ufeff{0}\r\n{1}\r\n", "{0},\u00a0{1}"),
+        *('"{0},{1}"', '["{0}", "{1}"]', "b'{0}',b'{1}'", "\u201c{0}\u201d, '{1}'"),
+        *("{unpadded},{1}", "'{unpadded}','{1}'", "{url_safe},{1}"),
+    ],
 )
 def test_keys_as_people_write_them(written, monkeypatch):
     key = "+/" * 21 + "A="
@@ -73,8 +78,36 @@ def test_keys_as_people_write_them(written, monkeypatch):
     assert Vault.of().keys.ids == Keys([key, OTHER]).ids
 
 
+@pytest.mark.parametrize("given", [f'"none,{KEY}"', f" none , {KEY}", ["none\n", f'"{KEY}"\n']])
+def test_none_as_people_write_it(given):
+    assert Keys(given).reveal() == ["none", KEY]
+
+
+@pytest.mark.parametrize("given", [KEY.encode(), [KEY.encode()], SecretStr(KEY), [SecretStr(KEY)]])
+def test_a_key_as_settings_hold_it(given):
+    assert Keys(given).reveal() == [KEY]
+
+
+def test_a_runner_can_pass_on_as_many_keys_as_it_takes():
+    keys = [new_key() for _ in range(17)]
+    assert Keys(Keys(",".join(["none", *keys[1:]])).reveal()).ids == Keys(keys[1:]).ids
+    with pytest.raises(rtq.InvalidInput, match="up to 16 keys"):
+        Keys(",".join(keys))
+
+
 @pytest.mark.parametrize(
-    "keys", [[KEY[:-4]], [KEY, ""], [None], [f"{KEY} {OTHER}"], [os.urandom(32).hex()], ",", 7]
+    "keys",
+    [
+        [KEY[:-4]],
+        [KEY, ""],
+        [None],
+        [f"{KEY} {OTHER}"],
+        [os.urandom(32).hex()],
+        ",",
+        7,
+        f"{KEY},none",
+        '""',
+    ],
 )
 def test_a_bad_key_is_refused_and_not_shown(keys):
     with pytest.raises(rtq.InvalidInput, match="encryption_keys") as caught:
@@ -122,6 +155,16 @@ def test_the_packer_of_huge_values_agrees_with_msgpack(value):
     for each in ([value], packing.Fitted(value)):
         packed = large.pack(each, MIB * 16)
         assert values.decode(packed, typed=True) == values.decode(packing.pack(each), typed=True)
+
+
+@given(nested)
+def test_a_packed_value_becomes_an_argument_without_being_decoded(value):
+    flattened, by_name = packing.Flattened(value), values.SenderKind.BY_NAME
+    for stored, argument in [(value, value), (packing.Fitted(value), value), (flattened,) * 2]:
+        for packed in (values.encode("", stored), large.pack(stored, MIB * 16)):
+            payload = values.as_only_argument(packed, by_name)
+            assert values.decode_arguments(payload, typed=True) == ([argument], {})
+            assert values.sender_of(payload) == by_name
 
 
 @dataclass
