@@ -103,8 +103,8 @@ local function is_slow(place, rank)
   return lanes.rank_of(first) < rank and tx.now - since > IN_PLACE_MS
 end
 
--- Put a step in line. `earlier` is from `take_out`. `objection` has its `lane` and `weights`,
--- or else the `account` of a budget. It may have `ends_at`, before which it cannot end.
+-- Put a step in line. `earlier` is from `take_out`. `objection` has its `lane`, `weights` and
+-- `within`, or else a budget's `account`. It may have `ends_at`, before which it cannot end.
 --
 -- Returns whether the wait will probably be too long for the step to stay in place.
 function step_lanes.wait(task, try, objection, earlier)
@@ -114,6 +114,7 @@ function step_lanes.wait(task, try, objection, earlier)
     id = try.id,
     lane = lane.id,
     weights = objection.weights,
+    within = objection.within,
     ticket = earlier and earlier.ticket or tx.ticket(),
     ready_at = earlier and earlier.ready_at or tx.now,
     misses = earlier and earlier.misses or 0,

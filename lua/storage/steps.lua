@@ -3,6 +3,10 @@
 -- `steps:<id>` has a row for each, under a key that the runner works out. `step_order:<id>` has the
 -- keys by number. A row is lines of "name value", a blank line, and a value that stays opaque. A
 -- wait is open until its row has `ended_at`.
+--
+-- A row's `cost` is what all the step's tries were charged. While a step has no row, that amount is
+-- in the same hash under "cost <key>". The record's `unstored_costs` counts those entries.
+local amounts = require("storage.amounts")
 local hashes = require("storage.hashes")
 local sorted_sets = require("storage.sorted_sets")
 local text = require("storage.text")
@@ -42,6 +46,30 @@ function steps.save(task, step)
   step.key, step.value = key, value
 end
 
+-- Remove and return what a step with no row has been charged, or nil.
+local function take_unstored_cost(task, key)
+  local cost = task.unstored_costs and steps.row(task, "cost " .. key)
+  if cost then
+    replace_row(task, "cost " .. key, nil)
+    task.unstored_costs = task.unstored_costs + 0 > 1 and task.unstored_costs - 1 or nil
+  end
+  return cost
+end
+
+-- A try of the step with this key has been charged `amount`.
+function steps.add_cost(task, key, amount)
+  if amounts.is_zero(amount) then
+    return
+  end
+  local step = steps.load(task, key)
+  if step then
+    step.cost = amounts.sum(step.cost or "0", amount)
+    return steps.save(task, step)
+  end
+  replace_row(task, "cost " .. key, amounts.sum(take_unstored_cost(task, key) or "0", amount))
+  task.unstored_costs, task.has_steps = (task.unstored_costs or 0) + 1, "1"
+end
+
 -- How many more steps the task may store.
 function steps.room(task)
   local bytes = task.step_bytes + (task.undo_bytes or 0)
@@ -55,6 +83,7 @@ function steps.new(task, key, fields)
   fields.key, fields.value, fields.number = key, "", task.last_step
   fields.attempt, fields.started_at = task.attempt, tx.now - (fields.took_ms or 0)
   fields.took_ms, fields.stream_kept = nil, task.stream_kept
+  fields.cost = take_unstored_cost(task, key) or fields.cost
   fields.rewound_after = task.rewound_after -- Its idempotency key depends on this.
   sorted_sets.add("step_order:" .. task.id, key, task.last_step)
   return fields

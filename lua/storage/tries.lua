@@ -17,6 +17,29 @@ function tries.load(task, key)
   return lines and text.fields(lines, { key = key, id = tries.id_of(task, key) }) or nil
 end
 
+-- The running tries of the steps around a step, innermost first. `within` has those steps' keys as
+-- words, outermost first.
+function tries.around(task, within)
+  local found = {}
+  for _, key in ipairs(text.words(within)) do
+    local try = tries.load(task, key)
+    if try then
+      table.insert(found, 1, try)
+    end
+  end
+  return found
+end
+
+-- The needs of those tries, added to the words `needs`. Nil if there are none.
+function tries.needs_around(task, within, needs)
+  for _, try in ipairs(tries.around(task, within)) do
+    for _, name in ipairs(text.words(try.needs)) do
+      needs = text.with_word(needs, name)
+    end
+  end
+  return needs
+end
+
 function tries.save(task, try)
   local key, id = try.key, try.id
   try.key, try.id = nil, nil

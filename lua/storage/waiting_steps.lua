@@ -7,6 +7,7 @@
 --   ticket     its place in line, which it keeps until it starts
 --   ready_at   when it first had to wait
 --   weights    as in a task's record
+--   within     the keys of the steps around it, if it waits for its needs
 --   woken      set once it has been taken out of its lane, and told to ask again
 --   granted    set if room was kept for it then
 --   misses     how often it has come too late for such room

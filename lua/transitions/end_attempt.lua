@@ -123,6 +123,10 @@ local function apply(task, outcome, value, report)
   if outcome ~= "outage" and not task.waiting_steps then
     tasks.forget_outages(task)
   end
+  if task.overspent then -- The task may only have inherited that resource's budget.
+    requeue.add_need(task, task.overspent)
+    task.overspent = nil
+  end
   local instead, detail = (TRANSITIONS[outcome] or TRANSITIONS.interrupted)(task, report, value)
   return instead or outcome, detail or value, report.error_type
 end

@@ -41,6 +41,7 @@ function forget_steps.by_key(task, keys)
       task.new_steps = task.new_steps
         - ((step.opened or step.attempt) + 0 == task.attempt and 1 or 0)
       forget(task, step)
+      steps.add_cost(task, key, step.cost or "0") -- The step's next row starts with this.
     end
   end
 end

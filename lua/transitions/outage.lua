@@ -18,18 +18,9 @@ local tokens = require("storage.tokens")
 local tx = require("storage.transaction")
 local verdicts = require("scheduling.verdicts")
 
-local MAX_NEEDS = 32
 -- A task that has ever made progress is blamed only after this many outages in a row. A long agent
 -- makes so many calls that it will meet a few in a row by chance.
 local EXCUSED_OUTAGES = 5
-
--- From now on the task waits for that resource's breaker, even if it did not declare the need.
-local function add_need(task, name)
-  local lane = names.lanes[task.lane]
-  if #lane.needs < MAX_NEEDS and not lane.need_positions[name] then
-    task.lane = task.lane .. " " .. name
-  end
-end
 
 -- The resources to blame, and the narrow ones among them that may explain the error. The error is
 -- `inferred` unless the handler named the resource, or a probe function has confirmed it.
@@ -100,7 +91,7 @@ function outage.of_attempt(task, report)
   local own_fault = is_the_problem(task, report, blamed)
   for _, name in ipairs(blamed) do
     if not text.has_word(report.step_needs, name) then -- Else only the step waits for it.
-      add_need(task, name)
+      requeue.add_need(task, name)
     end
   end
   task.blamed = table.concat(blamed, " ")

@@ -1,7 +1,9 @@
 -- Puts a task whose attempt has ended back to wait for its next.
+local names = require("storage.names")
 local readiness = require("scheduling.readiness")
 local tx = require("storage.transaction")
 
+local MAX_NEEDS = 32
 local MIN_ROOM_WAIT_MS = 1000
 
 local requeue = {}
@@ -10,6 +12,14 @@ local requeue = {}
 function requeue.backoff_ms(task, count, jitter)
   local doubled = task.backoff_ms * 2 ^ math.min(count - 1, 40)
   return math.floor(math.min(doubled * (1 + (tonumber(jitter) or 0) / 4), task.max_backoff_ms))
+end
+
+-- From now on the task waits for this resource, even if it did not declare the need.
+function requeue.add_need(task, name)
+  local lane = names.lanes[task.lane]
+  if #lane.needs < MAX_NEEDS and not lane.need_positions[name] then
+    task.lane = task.lane .. " " .. name
+  end
 end
 
 function requeue.after(task, delay_ms)

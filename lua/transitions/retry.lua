@@ -139,7 +139,7 @@ return function(task, options)
   if task.index == "held" then
     return release(task, options.choice)
   end
-  task.failures, task.deferrals, task.free_restarts = nil, nil, nil
+  task.failures, task.deferrals, task.free_restarts, task.unpriced_cost = nil, nil, nil, nil
   tasks.forget_outages(task)
   if not options.in_crowd and tasks.has_expired(task) then -- A person asked for this very task.
     task.expires_at = nil

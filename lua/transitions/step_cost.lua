@@ -2,6 +2,10 @@
 -- applies before it starts, and is charged when it ends.
 --
 -- The terms have a fixed `cost`, or else the `cost_kind` of a step whose cost is a function.
+--
+-- Such a function cannot price a try that raises, so that try is charged nothing. But it may have
+-- paid. So the task adds up estimates of those tries in `unpriced_cost`, until a result is priced
+-- again, and fails if they come to a whole budget.
 local adopt = require("transitions.adopt")
 local amounts = require("storage.amounts")
 local budgets = require("transitions.budgets")
@@ -12,6 +16,7 @@ local reserved_costs = require("scheduling.reserved_costs")
 local resource_budgets = require("scheduling.resource_budgets")
 local rest = require("storage.rest")
 local spend = require("transitions.spend")
+local steps = require("storage.steps")
 local text = require("storage.text")
 local tries = require("storage.tries")
 local tx = require("storage.transaction")
@@ -22,10 +27,10 @@ local RESERVED_POLL_MS, PERIOD_POLL_MS = 1000, 60000
 
 local step_cost = {}
 
--- Each budget that applies to a step: its account's `kind` and `name`, `budget` and `spent`.
-local function budgets_of(task, terms)
+-- The budgets that apply to a step: each one's `kind`, `name`, `budget` and `spent`.
+local function budgets_of(task, needs)
   local found = budgets.list(task)
-  for _, name in ipairs(charge.resources(task, text.words(terms.needs))) do
+  for _, name in ipairs(charge.resources(task, text.words(needs))) do
     for _, each in ipairs(resource_budgets.of(name)) do
       found[#found + 1], each.kind, each.name = each, "resource", name
     end
@@ -33,16 +38,20 @@ local function budgets_of(task, terms)
   return found
 end
 
--- What to reserve for a cost that is a function: its last cost, or else a tenth of the lowest
--- budget, but no more than is unspent.
-local function guess(kind, list)
-  local last = last_costs.get(kind)
-  local amount = last
+-- What a cost function may give: what it last gave, or else a tenth of the lowest budget.
+local function estimate(kind, list)
+  local tenth
+  for _, each in ipairs(list) do
+    tenth = amounts.lower(tenth, amounts.tenth(each.budget))
+  end
+  return last_costs.get(kind) or tenth or "0"
+end
+
+local function within_unspent(amount, list)
   for _, each in ipairs(list) do
     amount = amounts.lower(amount, amounts.less(each.budget, each.spent))
-    amount = last and amount or amounts.lower(amount, amounts.tenth(each.budget))
   end
-  return amount or "0"
+  return amount
 end
 
 local function fits(each, amount, reserved)
@@ -50,8 +59,8 @@ local function fits(each, amount, reserved)
 end
 
 local function is_inside_reservation(task, terms)
-  for _, key in ipairs(text.words(terms.within)) do
-    if (tries.load(task, key) or {}).accounts then
+  for _, outer in ipairs(tries.around(task, terms.within)) do
+    if outer.accounts then
       return true
     end
   end
@@ -67,14 +76,23 @@ local function wait_for(each, line, poll_ms, ends_at)
   return { waiting_for = "budget", subject = each.name, account = line, ends_at = ends_at }
 end
 
+-- Fail the task. `owner` is the task or the run whose budget has no room for `amount`.
+local function refuse(task, owner, amount)
+  if not task.revoked then -- A step may start inside one that finishes after a cancel.
+    task.refused_cost = amount
+    finish.stop_at_limit(task, "budget_exceeded", owner)
+  end
+  return { refused = "budget" }
+end
+
+local function has_too_many_unpriced(task, each)
+  return task.unpriced_cost and not amounts.above(each.budget, task.unpriced_cost)
+end
+
 -- The step has no room in a budget, even if the reservations that it could wait for cost nothing.
 local function lack_room(task, each, amount, committed)
   if each.kind ~= "resource" then
-    if not task.revoked then -- A step may start inside one that finishes after a cancel.
-      task.refused_cost = amounts.sum(amount, committed)
-      finish.stop_at_limit(task, "budget_exceeded", each.name)
-    end
-    return { refused = "budget" }
+    return refuse(task, each.name, amounts.sum(amount, committed))
   end
   -- Each amount has a line of its own, so that a dear step does not hold up cheaper ones.
   local line = "period " .. each.name .. " " .. amount
@@ -85,18 +103,22 @@ function step_cost.check(task, try, terms)
   if not (terms.cost or terms.cost_kind) then
     return nil
   end
-  local list = budgets_of(task, terms)
+  try.charged_to = tries.needs_around(task, terms.within, terms.needs)
+  local list = budgets_of(task, try.charged_to)
   -- A step inside one that holds a reservation must not wait for reservations, or two such steps
   -- could wait for each other. It counts the fixed ones as spent, and ignores the guessed ones.
   local may_wait = not (list[1] and is_inside_reservation(task, terms))
   local accounts, wait = {}, nil
-  try.reserved = terms.cost or guess(terms.cost_kind, list)
+  try.estimate = terms.cost_kind and estimate(terms.cost_kind, list)
+  try.reserved = terms.cost or within_unspent(try.estimate, list)
   for _, each in ipairs(list) do
     local reserved, guessed = reserved_costs.of(each.kind, each.name)
     local committed = may_wait and "0" or amounts.less(reserved, guessed)
     local least, account = terms.cost or amounts.SMALLEST, each.kind .. " " .. each.name
     if not fits(each, least, committed) then
       return lack_room(task, each, least, committed)
+    elseif terms.cost_kind and has_too_many_unpriced(task, each) then
+      return refuse(task)
     elseif may_wait and not fits(each, try.reserved, reserved) then
       wait = wait or wait_for(each, account, RESERVED_POLL_MS)
     end
@@ -143,19 +165,33 @@ local function amount_due(try, ending)
   return has_raised and try.is_guess and "0" or try.reserved
 end
 
+-- A try whose cost is a function has ended, and is charged `amount`.
+local function note_price(task, try, ending, amount)
+  if ending.cost then
+    last_costs.set(try.cost_kind, ending.cost)
+  end
+  if not amounts.is_zero(amount) then
+    task.unpriced_cost = nil
+  elseif ending.outcome == "error" and try.accounts then
+    task.unpriced_cost = amounts.sum(task.unpriced_cost or "0", try.estimate)
+  end
+end
+
 function step_cost.release(task, try, ending)
   if not try.reserved then
     return
   end
   reserved_costs.remove(try)
-  if try.cost_kind and ending.cost then
-    last_costs.set(try.cost_kind, ending.cost)
+  local amount = amount_due(try, ending)
+  if try.cost_kind then
+    note_price(task, try, ending, amount)
   end
-  local charged, amount = charge.resources(task, text.words(try.needs)), amount_due(try, ending)
+  steps.add_cost(task, try.key, amount)
+  local charged = charge.resources(task, text.words(try.charged_to))
   if ending.outcome == "cut_short" then
     charge.task(task, charged, amount) -- The attempt's own outcome decides the task's fate.
   else
-    spend(task, amount, charged)
+    spend.record(task, amount, charged)
   end
 end
 

@@ -10,8 +10,8 @@ local step_guard = {}
 
 -- Does this write start a step inside a guarded one? That one cannot finish without it.
 function step_guard.encloses(task, write)
-  for _, key in ipairs(text.words(text.fields(write.terms or "").within)) do
-    if (tries.load(task, key) or {}).guarded then
+  for _, try in ipairs(tries.around(task, text.fields(write.terms or "").within)) do
+    if try.guarded then
       return true
     end
   end

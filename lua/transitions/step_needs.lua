@@ -15,6 +15,7 @@ local outage = require("transitions.outage")
 local resources = require("scheduling.resources")
 local rest = require("storage.rest")
 local sorted_sets = require("storage.sorted_sets")
+local step_deadlocks = require("scheduling.step_deadlocks")
 local text = require("storage.text")
 local tokens = require("storage.tokens")
 local trial_requests = require("scheduling.trial_requests")
@@ -30,18 +31,6 @@ local SHARES_WHAT_IS_HELD, INSIDE_A_HOLDER = 101, 100.5
 local CLAIM_COVERS_MS = 10000
 
 local step_needs = {}
-
--- The running tries of the steps whose keys are listed, innermost first.
-local function tries_of(task, keys)
-  local found = {}
-  for _, key in ipairs(text.words(keys)) do
-    local try = tries.load(task, key)
-    if try and try.needs then
-      table.insert(found, 1, try)
-    end
-  end
-  return found
-end
 
 local function holds_slot(task, around, name)
   for _, try in ipairs(around) do
@@ -71,7 +60,7 @@ end
 
 -- The lane in which the step would wait.
 local function lane_for(task, terms)
-  local around, needs, held = tries_of(task, terms.within), text.words(terms.needs), {}
+  local around, needs, held = tries.around(task, terms.within), text.words(terms.needs), {}
   for _, name in ipairs(needs) do
     local has_slot = resources.options(name).concurrency and holds_slot(task, around, name)
     held[#held + 1] = has_slot and "slot:" .. name or nil
@@ -118,9 +107,17 @@ function step_needs.check(task, _, terms, _, waiting)
   local is_behind = is_contested
     and not is_first
     and select(2, sorted_sets.first(lane.key)) < ticket
-  if blocker or is_behind then
-    local ends_at = blocker and blocker.ends_at
-    return { waiting_for = "needs", lane = lane, weights = terms.weights, ends_at = ends_at }
+  local jammed = blocker and terms.within and step_deadlocks.find(task, lane, terms)
+  if jammed then
+    return { refused = "deadlock", subject = jammed }
+  elseif blocker or is_behind then
+    return {
+      waiting_for = "needs",
+      lane = lane,
+      weights = terms.weights,
+      within = terms.within,
+      ends_at = blocker and blocker.ends_at,
+    }
   end
 end
 
@@ -143,7 +140,7 @@ function step_needs.take(task, try, terms)
   if not terms.needs then
     return
   end
-  local around = tries_of(task, terms.within)
+  local around = tries.around(task, terms.within)
   rest.await(task) -- Release 1.1 must not erase the record of what the try holds.
   try.needs, try.weights, try.token = terms.needs, terms.weights, tokens.new("step", "0")
   for _, name in ipairs(text.words(terms.needs)) do
@@ -216,7 +213,7 @@ end
 -- `ctx.used` corrects the weight of the innermost step around it that needs the resource, or else
 -- that of the attempt.
 function step_needs.correct(task, within, name, amount)
-  for _, try in ipairs(tries_of(task, within)) do
+  for _, try in ipairs(tries.around(task, within)) do
     if text.has_word(try.needs, name) then
       limits.correct(try, name, limits.weight(try, name), amount, try.at + 0)
       return tries.save(task, try)

@@ -1,11 +1,9 @@
 -- The rule for a step's `max_failures` and `backoff` (see step_tries.lua).
 --
 -- From its first failure, the step has an open row. That has the count of `failures`, the last
--- error as its value, the `cost` of all its tries, and `due_at`, when the next try may start.
-local amounts = require("storage.amounts")
+-- error as its value, and `due_at`, when the next try may start.
 local steps = require("storage.steps")
 local store_step = require("transitions.store_step")
-local text = require("storage.text")
 local tx = require("storage.transaction")
 
 local step_retries = {}
@@ -25,8 +23,6 @@ function step_retries.count(task, key, lines, ending, detail)
   if not step or step.ended_at then
     return
   end
-  local earlier, cost = step.failures and step.cost, text.fields(lines).cost
-  step.cost = earlier and cost and amounts.sum(earlier, cost) or earlier or cost
   step.failures, step.max_failures = ending.failures, ending.max_failures
   step.is_last, step.due_at = ending.is_last, ending.backoff_ms and tx.now + ending.backoff_ms
   if ending.outcome == "error" then

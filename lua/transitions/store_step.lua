@@ -34,9 +34,6 @@ function store_step.result(task, key, lines, value)
   end
   local fields = text.fields(lines)
   step.failed = fields.failed
-  if not step.failures then -- Otherwise step_retries.lua has added up the cost of its tries.
-    step.cost = fields.cost
-  end
   step.changed_argument = fields.changed_argument
   step.undo, step.in_doubt = fields.undo, fields.failed and step.in_doubt
   step.cancelled = step.cancelled or fields.cancelled

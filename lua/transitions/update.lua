@@ -55,12 +55,7 @@ end
 -- The runner has found that a checkpoint is the same as the stored one.
 function update.same_checkpoint() end
 
-function update.spend(task, write, is_new)
-  if is_new then
-    spend(task, write.amount)
-  end
-  return { passed = task.passed_limit } -- This stops a step that goes on spending past a budget.
-end
+update.spend = spend.report
 
 function update.cost(task, write, is_new)
   if is_new then

@@ -318,7 +318,8 @@ class Context:
         return write
 
     def spend(self, amount: Amount) -> None:
-        """Record a cost. If it exceeds the budget, it is still recorded, and the task fails."""
+        """Record a cost that has been paid. If it passes the task's budget, the task fails. If it
+        passes a resource's, the attempt soon stops, and the task waits for room."""
         self._execution.write(self._spend(amount))
 
     async def aspend(self, amount: Amount) -> None:
@@ -367,7 +368,8 @@ class Context:
 
     def _spend(self, amount: object) -> writes.Write:
         checked = units.amount("amount", amount)
-        return writes.Spend(checked if self._execution.is_new("spend", checked.encode()) else "0")
+        is_new = self._execution.is_new("spend", checked.encode())
+        return writes.Spend(checked if is_new else "0", " ".join(self._execution.enclosing_steps()))
 
     def _spawn(self, call: Call[R], key: object) -> Flow[Task[R]]:
         definition = self._client.registry.handlers.get(require_call("spawn", call).name)

@@ -191,7 +191,7 @@ class Execution:
 
     def enclosing_steps(self) -> list[str]:
         """The row keys of the running steps that the caller is inside, outermost first."""
-        entry = self.journal and self.journal.running.get(branches.enclosing_step.get() or "")
+        entry = self.journal and self.journal.step_around_caller()
         return [*entry.outer_keys(), entry.row_key] if entry else []
 
     def is_new(self, kind: str, value: bytes) -> bool:
@@ -267,3 +267,5 @@ class Execution:
             # The task has ended. A step in flight may still finish, unless it has passed a budget.
             if "passed" in reply or not self.is_in_step():
                 raise AttemptEnded
+        if "overspent" in reply:
+            self.open_journal().overspending.note(text(reply["overspent"]), self.enclosing_steps())

@@ -64,6 +64,8 @@ class Fatal(Exception):
 class AttemptEnded(BaseException):
     """Unwinds a handler whose claim is over. `except Exception` does not stop it."""
 
+    reason = "its claim was over"
+
 
 class Suspended(BaseException):
     """Unwinds a handler at a wait. It runs again from the top once the wait can end."""

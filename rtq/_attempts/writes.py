@@ -62,6 +62,8 @@ class KeepCheckpoint(Write, kind="same_checkpoint"):
 class Spend(Write, kind="spend"):
     amount: str
     """A decimal number."""
+    within: str = ""
+    """The row keys of the steps that the caller is inside, outermost first."""
 
 
 class ReportCost(Write, kind="cost"):
@@ -86,7 +88,7 @@ class CorrectUsage(Write, kind="used"):
     resource: str
     amount: int
     within: str = ""
-    """The row keys of the steps that the caller is inside, outermost first."""
+    """As for `Spend`."""
 
 
 class SaveEffects(Write, kind="effects"):

@@ -81,13 +81,21 @@ class Escapes:
     def leave_step(self, step: Entry, error: BaseException) -> list[Entry]:
         """An error has ended a try of the step. Returns the calls inside it that are forgotten."""
 
-        def is_inside(entry: Entry) -> bool:
-            return step.row_key in entry.outer_keys()
+        verdict = self.judge(error)
+        # A thread's call has only a guess as its outer step, but its error shows where it was.
+        causes = {failure_of(each) for each, is_incidental in related(error) if not is_incidental}
+        escaped = {each.entry for each in verdict.escaping if each in causes}
 
-        forgotten = list(filter(is_inside, self.judge(error).forgotten))
+        def is_inside(entry: Entry) -> bool:
+            return step.row_key in entry.outer_keys() or (
+                entry in escaped and entry.place.branch.is_thread and entry.place.at > step.place.at
+            )
+
+        forgotten = list(filter(is_inside, verdict.forgotten))
         for entry in filter(is_inside, [*self._failures, *self._cancels]):
-            self._failures.pop(entry, None)
-            self._cancels.pop(entry, None)
+            if entry in forgotten or not entry.is_beside:  # It may yet escape from another step.
+                self._failures.pop(entry, None)
+                self._cancels.pop(entry, None)
         self._later_calls = [each for each in self._later_calls if not is_inside(each)]
         return forgotten
 

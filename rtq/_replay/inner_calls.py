@@ -18,14 +18,23 @@ from rtq._replay.journal import Journal
 
 def prepare_replay(journal: Journal, step: Entry, error: Exception, newer_than: int) -> Flow[None]:
     """`error` has ended the step's try, which stored only calls numbered above `newer_than`."""
+    made = journal.thread_calls.made_during(step)
+    in_threads = [each for each in made if each.row_key not in journal.running]
+    if not (step.has_inner_calls or in_threads):
+        return
     journal.writer.forget(journal.escapes.leave_step(step, error))
+    outer_steps = [each for each in (step, *in_threads) if each.has_inner_calls]
     with journal.matcher.lock:
-        known = _inside(step, list(journal.matcher.records.values()))
-    yield from _reload(journal, step, min((e.number for e in known), default=newer_than + 1))
+        records = list(journal.matcher.records.values())
+    known = [record for each in outer_steps for record in _inside(each, records)]
+    known += (each.stored for each in in_threads if each.stored)
+    first = min([newer_than + 1, *(each.number for each in known)])
+    stored = yield from _reload(journal, outer_steps, first)
+    journal.thread_calls.offer(step, in_threads, {each.row_key: each for each in stored})
 
 
 @contextmanager
-def continuing(journal: Journal, earlier: str) -> Iterator[Flow[None]]:
+def continuing(journal: Journal, earlier: str) -> Iterator[Flow[object]]:
     """For a step that runs the function of an earlier step again, as LangGraph does after an
     interrupt. The calls in this block are inside the step whose row key is `earlier`.
 
@@ -36,18 +45,21 @@ def continuing(journal: Journal, earlier: str) -> Iterator[Flow[None]]:
     stand_in.row_key, stand_in.outer = earlier, step
     outer = enclosing_step.set(earlier)
     try:
-        yield _reload(journal, stand_in, 1)
+        yield _reload(journal, [stand_in], 1)
     finally:
         enclosing_step.reset(outer)
         del journal.running[earlier]
 
 
-def _reload(journal: Journal, step: Entry, first: int) -> Flow[None]:
+def _reload(journal: Journal, steps: list[Entry], first: int) -> Flow[list[Record]]:
+    """Make the calls inside these steps replay. Returns all stored calls from number `first` on."""
     yield from journal.writer.flush()
     stored = yield from cache.read_records(
         journal.facts.id, first, journal.facts.ask, journal.facts.vault.keys
     )
-    journal.replay_inside(step, _inside(step, stored))
+    for step in steps:
+        journal.replay_inside(step, _inside(step, stored))
+    return stored
 
 
 def _inside(step: Entry, records: list[Record]) -> list[Record]:

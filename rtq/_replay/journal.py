@@ -29,14 +29,16 @@ from rtq._replay.branches import Place, Tree, enclosing_step, origin
 from rtq._replay.divergence import Divergence, hold_for_misfit
 from rtq._replay.downloads import Downloads, report_of
 from rtq._replay.effects import Effects
-from rtq._replay.entries import Alias, Entry, Identity, Record, compact
+from rtq._replay.entries import EFFECTS, Alias, Entry, Identity, Record, compact
 from rtq._replay.escapes import Escapes
 from rtq._replay.matching import Matcher
+from rtq._replay.overspending import Overspending
 from rtq._replay.races import Races
 from rtq._replay.safe_points import PAUSE_SECONDS, SafePoints
 from rtq._replay.step_line import StepLine
 from rtq._replay.step_text import StepText
 from rtq._replay.suspension import Suspension
+from rtq._replay.thread_calls import ThreadCalls
 from rtq._replay.writer import Writer
 from rtq._store.step_rows import StepRow
 
@@ -111,6 +113,8 @@ class Journal:
         )
         self.line = StepLine(facts.ask, activity, self.suspension)
         self.text = StepText(facts.ask, facts.tell)
+        self.overspending = Overspending(safe_points, tree)
+        self.thread_calls = ThreadCalls()
         self.is_concurrent = False
         self.open_waits: set[Entry] = set()
         self.guards: dict[str, bool] = {
@@ -150,32 +154,53 @@ class Journal:
         """
         self._require_usable(kind)
         outer, place = enclosing_step.get(), self.activity.tree.place()
-        whole = partial(digest, outer)
+        whole, is_from_thread = partial(digest, outer), not outer and origin.get() is None
         digested = None if key is not None and kind != "ask" else arguments()
         identity = Identity(outer, kind, name if found_as is None else found_as, key, digested, 0)
         with self.matcher.lock:
-            self._require_order(identity, name, place)
-            identity, record = self._match(identity, arguments, whole)
-            if record:
-                row_key = record.row_key
+            if is_from_thread and (offer := self.thread_calls.take(identity)):
+                entry = Entry(name, offer.entry.identity, offer.entry.row_key, offer.record)
             else:
-                # Digesting a whole conversation is slow, and a call with a key does not need it.
-                own = digests.digest(identity) if key and is_large() else whole()
-                row_key = self.matcher.new_row_key(own, identity)
-            entry = Entry(name, identity, row_key, None)
-            if record:
-                self.divergence.take(entry, record)
-                if key and not record.current.key:  # From now on, its arguments may change.
-                    self.writer.amend(record, also=compact(Alias(identity)))
-        entry.place, entry.outer = place, self.running.get(outer or "")
-        entry.handling = _chain_of(sys.exception())
-        if entry.outer:
+                self._require_order(identity, name, place)
+                entry = self._entry_for(name, identity, arguments, whole, is_large)
+            if is_from_thread and kind in EFFECTS:
+                self.thread_calls.note(entry)
+        entry.place, entry.outer = place, self.step_around_caller()
+        entry.handling, entry.is_beside = (
+            _chain_of(sys.exception()),
+            bool(entry.outer and not outer),
+        )
+        if outer and entry.outer:
             entry.outer.has_inner_calls = True
             self._inner_keys.setdefault(entry.outer.row_key, set()).add(entry.row_key)
-        if self.running and not outer and origin.get() is None:
-            # A thread that a step has started does not inherit its context variables.
-            beside = [each for each in [*self.running.values()] if not each.place.branch.is_thread]
-            entry.outer, entry.is_beside = (beside[-1], True) if beside else (None, False)
+        return entry
+
+    def step_around_caller(self) -> Entry | None:
+        """The running step that the caller is inside. For a thread that a step has started, which
+        does not inherit its context variables, this is a guess."""
+        if (outer := enclosing_step.get()) or origin.get():
+            return self.running.get(outer or "")
+        beside = [each for each in [*self.running.values()] if not each.place.branch.is_thread]
+        return beside[-1] if beside else None
+
+    def _entry_for(
+        self,
+        name: str,
+        identity: Identity,
+        arguments: Callable[[], tuple[str, ...] | None],
+        whole: Callable[[], str],
+        is_large: Callable[[], bool],
+    ) -> Entry:
+        key = identity.key
+        identity, record = self._match(identity, arguments, whole)
+        if not record:
+            # Digesting a whole conversation is slow, and a call with a key does not need it.
+            own = digests.digest(identity) if key and is_large() else whole()
+            return Entry(name, identity, self.matcher.new_row_key(own, identity), None)
+        entry = Entry(name, identity, record.row_key, None)
+        self.divergence.take(entry, record)
+        if key and not record.current.key:  # From now on, its arguments may change.
+            self.writer.amend(record, also=compact(Alias(identity)))
         return entry
 
     def replay_inside(self, step: Entry, records: list[Record]) -> None:

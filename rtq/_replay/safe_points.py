@@ -38,12 +38,17 @@ class SafePoints:
         self.ending: Report | None = None
         """Once set, the attempt is to end with this."""
         self.is_shutting_down = self.is_revoked = False
+        self._next_ending: Report | None = None
         self._ask, self._activity = ask, activity
         self._stop_once = threading.Lock()
         self._ask_for_notice()
 
     def end_with(self, report: Report) -> None:
         self.ending = self.ending or report
+
+    def stop_soon(self, report: Report) -> None:
+        """End with this at the next new call outside a step, unless the handler ends first."""
+        self._next_ending = self._next_ending or report
 
     def revoke(self) -> None:
         """The task has ended while this attempt ran, and its steps in flight may finish."""
@@ -65,8 +70,8 @@ class SafePoints:
 
     def before_new_call(self, entry: Entry) -> Flow[None]:
         """Unwind the handler here if the attempt is to end."""
-        if self.is_shutting_down and not entry.outer:
-            self.end_with(failure_report("interrupted", "the worker shut down", uncharged=1))
+        if self._next_ending and not entry.outer:
+            self.end_with(self._next_ending)
         caught = (e for e in self.binding if e.__traceback__ and e not in entry.handling)
         if any(map(is_deferral, caught)):
             # Calls that follow a caught Defer must not be stored: a replay would not make them.
@@ -105,6 +110,7 @@ class SafePoints:
             self.revoke()
         elif notice.result() == "shutdown":
             self.is_shutting_down = True
+            self.stop_soon(failure_report("interrupted", "the worker shut down", uncharged=1))
             self._ask_for_notice()  # A "revoked" notice may still follow.
 
     def _stop_if_revoked(self) -> None:

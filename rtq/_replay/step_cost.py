@@ -48,13 +48,9 @@ class Cost(Rule):
 
     def end_try(self, end: TryEnd) -> None:
         cost = self.settings["cost"]
-        if not callable(cost):
-            end.row["cost"] = None if end.report and end.report.outcome == "outage" else cost
-        elif end.error:
-            end.row["cost"] = self._so_far
-        else:
+        if callable(cost) and (end.is_late or not end.error):
             try:
-                end.row["cost"] = end.terms["cost"] = units.amount("cost", cost(end.result))
+                end.terms["cost"] = units.amount("cost", cost(end.result))
             except Exception as error:  # A bad cost function must not lose a paid result.
                 self._problem = error
         running_cost.reset(self._outer)

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from rtq._attempts import reads
 from rtq._attempts.reports import Report
 from rtq._calls.calls import heavy_weights, lines
 from rtq._connections.ops import text
+from rtq._core.errors import InvalidState
 from rtq._replay.activity import Flow
 from rtq._replay.failures import mark_counted
 from rtq._replay.step_rules import Rule, TryEnd
@@ -21,6 +24,17 @@ class Needs(Rule):
             "needs": " ".join(needs),
             "weights": heavy_weights(self.settings.get("weights", {})),
         }
+
+    def error_for(self, refusal: dict[str, Any]) -> Exception | None:
+        if refusal["refused"] != b"deadlock":
+            return None
+        error = InvalidState(
+            f"deadlock: the step {self.entry.name!r} needs a slot of {text(refusal['subject'])}, "
+            "whose holders are waiting for a slot that is held around this step; "
+            "give the outermost step all the needs of the steps inside it"
+        )
+        mark_counted(error, self.journal.facts.classify(error))  # No resource is at fault.
+        return error
 
     def examine(self, end: TryEnd) -> Flow[None]:
         """Judge the error by the step's own needs, in place of the task's."""

@@ -54,8 +54,11 @@ class Retries(Rule):
             or "fatal 1" in end.report.fields.splitlines()
             or any(each in journal.safe_points.binding for each, _ in related(end.error))
             # A step inside it has completed in answer to the failure, such as a refund.
-            or (self.entry.has_inner_calls and journal.escapes.judge(end.error).answered)
+            or (self._has_calls_inside() and journal.escapes.judge(end.error).answered)
         )
+
+    def _has_calls_inside(self) -> bool:
+        return self.entry.has_inner_calls or bool(self.journal.thread_calls.made_during(self.entry))
 
 
 def backoff_ms(settings: Checked, failures: int) -> int:

@@ -22,6 +22,8 @@ class TryEnd:
     """How a try has ended, and what is to be written about it."""
 
     result: Any = None
+    is_late: bool = False
+    """The function did return `result`, but after its timeout. So there is an `error` too."""
     error: Exception | None = None
     report: Report | None = None
     """How `error` would end the attempt."""

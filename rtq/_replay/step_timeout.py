@@ -17,9 +17,10 @@ from typing import Any
 from rtq._attempts import reads
 from rtq._attempts.reports import STEP_STOP_SECONDS, stuck_step_report
 from rtq._core.units import format_duration
+from rtq._replay.activity import Flow
 from rtq._replay.alarms import Overdue, call_within
 from rtq._replay.failures import own_timeout
-from rtq._replay.step_rules import Rule
+from rtq._replay.step_rules import Rule, TryEnd
 
 _pool_calls: ContextVar[tuple[set[Future[Any]], ...]] = ContextVar("rtq_pool_calls", default=())
 """For each try with a timeout that the caller is inside: its unfinished calls in threads."""
@@ -34,9 +35,16 @@ def note_pool_call(call: Future[Any]) -> None:
 
 class Timeout(Rule):
     options = ("timeout_ms",)
+    _late: tuple[Any, ...] = ()
+    """The result that the current try returned after its deadline, if any."""
 
     def around(self, function: Callable[[], Any]) -> Callable[[], Any]:
         return lambda: self._call(function)
+
+    def examine(self, end: TryEnd) -> Flow[None]:
+        if self._late:  # It is dropped, but a cost function can still price it.
+            (end.result,), end.is_late, self._late = self._late, True, ()
+        yield from ()
 
     @property
     def _seconds(self) -> float:
@@ -60,8 +68,7 @@ class Timeout(Rule):
                 self._tell_worker(None)
         if inspect.isawaitable(result):
             return self._await(result, deadline)
-        self._require_in_time(deadline, None)
-        return result
+        return self._if_in_time(deadline, result)
 
     async def _await(self, work: Awaitable[Any], deadline: float) -> Any:
         calls = set[Future[Any]]()
@@ -77,19 +84,22 @@ class Timeout(Rule):
                     raise
                 await asyncio.gather(*map(asyncio.wrap_future, [*calls]), return_exceptions=True)
                 raise self._timed_out(deadline) from error.__cause__ or error
-            self._require_in_time(deadline, None)
-            return result
+            return self._if_in_time(deadline, result)
         finally:
             _pool_calls.reset(outer)
             self._tell_worker(None)
 
-    def _require_in_time(self, deadline: float, error: Exception | None) -> None:
-        """For a function that has ended by itself, as one must that cannot be interrupted.
-
-        A late result is kept if the step has `once` or `undo`, since its effect must be on record.
-        """
-        if time.monotonic() >= deadline and (error or not self.entry.is_guarded):
+    def _require_in_time(self, deadline: float, error: Exception) -> None:
+        """For a function that has raised by itself, as one may that cannot be interrupted."""
+        if time.monotonic() >= deadline:
             raise self._timed_out(deadline) from error
+
+    def _if_in_time(self, deadline: float, result: Any) -> Any:
+        """A step with `once` or `undo` keeps a late result, since its effect must be on record."""
+        if time.monotonic() < deadline or self.entry.is_guarded:
+            return result
+        self._late = (result,)
+        raise self._timed_out(deadline)
 
     def _timed_out(self, deadline: float) -> TimeoutError:
         if time.monotonic() > deadline + STEP_STOP_SECONDS:  # The sandbox has no worker to do this.

@@ -7,7 +7,7 @@ import asyncio
 import time
 import traceback
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -133,7 +133,9 @@ class _Step:
 
     def run(self) -> Flow[Any]:
         journal, entry = self.journal, self.entry
-        row = yield from journal.perform(entry, self._make)
+        may_repeat = any(isinstance(rule, Retries) for rule in self.rules)
+        with journal.thread_calls.watching(entry) if may_repeat else nullcontext():
+            row = yield from journal.perform(entry, self._make)
         stored = entry.stored
         # The build that changed an argument fails again. A later build may have fixed that, and
         # gets the stored result.
@@ -167,7 +169,7 @@ class _Step:
                 raise
             finally:
                 self.journal.safe_points.end_step(self.entry)
-            if end.error and self.entry.has_inner_calls:
+            if end.error:
                 yield from inner_calls.prepare_replay(
                     self.journal, self.entry, end.error, newer_than
                 )
@@ -187,7 +189,8 @@ class _Step:
         error = next(filter(None, (rule.error_for(reply) for rule in self.rules)), None)
         if error is None:  # The task has passed a limit.
             raise AttemptEnded
-        return TryEnd(error=error, report=self.journal.facts.classify(error), is_final=True)
+        report = self.journal.facts.classify(error)
+        return TryEnd(error=error, report=report, is_final=isinstance(error, InDoubt))
 
     def _try(self) -> Flow[TryEnd]:
         journal, entry, end = self.journal, self.entry, TryEnd()

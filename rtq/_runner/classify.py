@@ -120,7 +120,7 @@ def _classify(registry: Registry, error: BaseException, handler: str, needs: lis
             return failure_report("error", _words(leaf), details, **_type_of(leaf), fatal=1)
     for leaf in leaves:
         if isinstance(leaf, AttemptEnded):
-            return failure_report("interrupted", "its claim was over")
+            return failure_report("interrupted", leaf.reason)
         if isinstance(leaf, Defer):
             approval = 1 if leaf.approval else None
             return failure_report("deferred", str(leaf), delay_ms=leaf._delay_ms, approval=approval)

@@ -132,3 +132,35 @@ def test_a_bad_option_is_refused_at_import():
         Durable(tools={"book": {"retries": 3}})
     with pytest.raises(rtq.InvalidInput, match=r"the model.*timeout"):
         Durable(timeout="soon")
+
+
+@pytest.mark.parametrize(("once", "spent", "undone"), [(False, 13, 6), (True, 10, 5)])
+def test_parallel_tools_with_every_option_and_steps_inside(
+    app, make_agent, run, calls, once, spent, undone
+):
+    app.resource("*", concurrency=1, budget="100/day")
+    released = []
+
+    @app.task
+    def release(booking):
+        released.append(booking)
+
+    tries = {"max_failures": 3, "backoff": 0, "timeout": 60}
+    book_options = tries | {"needs": "crm", "cost": 2, "undo": release, "once": once}
+    agent = make_agent(durable=Durable(needs="llm", cost=1, tools={"book": book_options}, **tries))
+
+    @agent.tool_plain
+    def book(n: int):
+        rtq.current().step("hold", int, -n, cost=1, needs="llm", undo=release)
+        assert calls(n) != 3 or calls.count(3) > 1
+        return n
+
+    @agent.tool_plain
+    def pay():
+        raise rtq.Fatal("declined")
+
+    task = run(agent, 'book{"n": 1} & book{"n": 2} & book{"n": 3} | pay{}', budget=50)
+    assert (outcomes(task), task.info().spent) == (["error"], spent)
+    assert (len(released), len(set(released))) == (undone, undone)
+    assert all(released.index(n) < released.index(-n) for n in released if n > 0)
+    assert sum(row.spent for row in app.usage(resource="crm")) == spent - 2 + once

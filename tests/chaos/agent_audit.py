@@ -7,6 +7,11 @@ from tests.support.audit import fields
 HANDLERS = {"sync_agent", "async_agent", "assistant"}
 
 
+def unstored_costs(link, id):
+    """What the task was charged for each step that it began and never stored."""
+    return [float(cost) for key, cost in fields(link, f"steps:{id}").items() if key[:5] == "cost "]
+
+
 def check_steps(info, steps, written):
     """Returns how many steps ran more than once, as one may until its write is made."""
     stored = {step.name: step for step in steps if step.kind == "step"}
@@ -21,6 +26,17 @@ def check_steps(info, steps, written):
     assert len(set(starts)) == len(starts), "an attempt ran twice"
     assert len(info.attempts) <= info.max_failures + info.max_deferrals + len(steps)
     return sum(count > 1 for count in Counter(name for name, _ in runs).values())
+
+
+def check_costs(info, steps, unstored, written):
+    """Each try costs 1. One that is cut short is charged even if its function had yet to begin."""
+    stored = {step.name: step.cost for step in steps if step.kind == "step"}
+    runs = Counter(entry["name"] for entry in written["step"])
+    cut_short = sum(each.outcome not in ("completed", "suspended") for each in info.attempts)
+    for name, cost in stored.items():
+        assert runs[name] <= cost <= 1 + cut_short, "a try was free, or was charged twice"
+    assert sum(runs[name] for name in runs.keys() - stored) <= sum(unstored), "a try was free"
+    assert not (unstored and info.state == "completed"), "a cost never reached its step"
 
 
 def check_signals(info, steps, sent, unread):
@@ -43,13 +59,10 @@ def check_subtasks(info, steps, infos, subtasks):
         assert {attempt.outcome for attempt in info.attempts}.isdisjoint({"error"})
 
 
-def check_run(run, members, steps, cancelled_at):
+def check_run(run, members, steps, unstored, cancelled_at):
     own_steps = [step for info in members for step in steps[info.id]]
-    # An attempt that is cut short is charged for the steps that it had begun: two at most.
-    outcomes = [attempt.outcome for info in members for attempt in info.attempts]
-    cut_short = sum(outcome not in ("completed", "suspended") for outcome in outcomes)
-    unstored = run.spent - sum(step.cost for step in own_steps)
-    assert 0 <= unstored <= 2 * cut_short, "a cost was lost, or counted twice"
+    costs = [step.cost for step in own_steps] + [c for i in members for c in unstored[i.id]]
+    assert run.spent == sum(costs), "a cost was lost, or counted twice"
     assert (run.state == "cancelled") == bool(cancelled_at)
     if cancelled_at:
         starts = [attempt.started_at for info in members for attempt in info.attempts]
@@ -59,6 +72,7 @@ def check_run(run, members, steps, cancelled_at):
 
 def audit_agents(app, director, infos, entries):
     steps = {id: app.get(id).steps() for id in infos}
+    unstored = {id: unstored_costs(app._client.link, id) for id in infos}
     subtasks, runs, reruns = defaultdict(list), defaultdict(list), 0
     for info in infos.values():
         subtasks[info.spawner].append(info.id)
@@ -67,11 +81,13 @@ def audit_agents(app, director, infos, entries):
     for id, info in infos.items():
         try:
             reruns += check_steps(info, steps[id], entries[id])
+            check_costs(info, steps[id], unstored[id], entries[id])
             check_subtasks(info, steps[id], infos, subtasks[id])
             if id in runs:
                 unread = int(fields(app._client.link, f"task:{id}").get("unread", 0))
                 check_signals(info, steps[id], director.signals[id], unread)
-                check_run(app.get_run(id).info(), runs[id], steps, director.cancelled_at.get(id))
+                run, cancelled_at = app.get_run(id).info(), director.cancelled_at.get(id)
+                check_run(run, runs[id], steps, unstored, cancelled_at)
         except AssertionError as error:
             error.add_note(f"{info}\n{steps[id]}\n{dict(entries[id])}")
             raise

@@ -48,6 +48,8 @@ class Task:
     claim: object = None
     has_failed: bool = False
     tries: list = field(default_factory=list)
+    unpriced: Decimal = Decimal()
+    """The estimates of its tries that have raised before their cost functions could run."""
 
 
 @dataclass(eq=False)
@@ -58,6 +60,7 @@ class Try:
     is_guess: bool
     is_billed: bool
     accounts: list
+    estimate: Decimal
 
 
 class BudgetMachine(RuleBasedStateMachine):
@@ -125,18 +128,22 @@ class BudgetMachine(RuleBasedStateMachine):
         self.send(spawner, writes.spawn(task.id, self.call(task, budget, needs=False)))
         self.claim_all()
 
+    def estimate(self, accounts):
+        return self.last_cost or min((each.budget / 10 for each in accounts), default=Decimal())
+
     def guess(self, accounts):
         unspent = [max(each.budget - each.spent, 0) for each in accounts]
-        tenths = [each.budget / 10 for each in accounts]
-        return min([*unspent, *([self.last_cost] if self.last_cost else tenths)], default=Decimal())
+        return min([*unspent, self.estimate(accounts)])
 
     def reserved(self, account):
         return sum(each.reserved for each in self.tries() if account in each.accounts)
 
-    def verdict(self, accounts, least, amount):
+    def verdict(self, accounts, least, amount, unpriced):
         for account in accounts:
             if account.spent + least > account.budget:
                 return "waiting_for" if account is self.resource else "over"
+            if unpriced >= account.budget:
+                return "over"
         for account in accounts:
             if account.spent + self.reserved(account) + amount > account.budget:
                 return "waiting_for"
@@ -157,7 +164,7 @@ class BudgetMachine(RuleBasedStateMachine):
         is_billed, key = task.is_billed or needs, next(self.names)
         accounts = [each for each in task.accounts if each.budget] + [self.resource] * is_billed
         amount = cost or self.guess(accounts)
-        expected = self.verdict(accounts, cost or SMALLEST, amount)
+        expected = self.verdict(accounts, cost or SMALLEST, amount, 0 if cost else task.unpriced)
         terms = {
             "cost": cost,
             "cost_kind": None if cost else "k",
@@ -167,7 +174,8 @@ class BudgetMachine(RuleBasedStateMachine):
         reply = self.send(task, messages.StartTry(key, fields, lines(terms)))
         assert expected in reply, (expected, reply)
         if expected == "go":
-            task.tries.append(Try(task, key, amount, not cost, is_billed, accounts))
+            estimate = self.estimate(accounts)
+            task.tries.append(Try(task, key, amount, not cost, is_billed, accounts, estimate))
         elif expected == "over":
             self.fail(task)
         else:  # The handler gives up waiting.
@@ -182,6 +190,8 @@ class BudgetMachine(RuleBasedStateMachine):
         task = done.task
         task.tries.remove(done)
         self.ledger[task.tenant] += amount
+        if done.is_guess and amount:
+            task.unpriced = Decimal()
         for account in task.accounts + [self.resource] * done.is_billed:
             account.spent += amount
 
@@ -201,6 +211,7 @@ class BudgetMachine(RuleBasedStateMachine):
             terms, due = {"outcome": "cancelled", "unstarted": 1}, 0
         elif ending == "outage" or (ending == "error" and done.is_guess):
             due = 0
+            task.unpriced += done.estimate if ending == "error" and done.accounts else 0
         elif ending == "completed" and done.is_guess:
             due = terms["cost"] = self.last_cost = price
         else:
@@ -233,6 +244,8 @@ class BudgetMachine(RuleBasedStateMachine):
         for task in self.tasks:
             info = app.get(task.id).info()
             assert info.spent == float(task.accounts[-1].spent)
+            record = audit.fields(self.rig.link, f"task:{task.id}")
+            assert Decimal(record.get("unpriced_cost", 0)) == task.unpriced
             assert (info.finished_at is not None) == task.has_failed
         (money,) = self.rig.run(limits.read(["money"]))
         expected = float(self.resource.budget), float(self.resource.spent)
@@ -249,16 +262,19 @@ MUTATIONS = {
     "nothing is reserved": _rule("reserved_costs.add(try)", ""),
     "a reservation is never given back": _rule("reserved_costs.remove(try)", ""),
     "a step fails where it should wait": _rule('may_wait and "0" or', "may_wait and reserved or"),
-    "a step's cost is dropped": _rule("spend(task, amount, charged)", ""),
+    "a step's cost is dropped": _rule("spend.record(task, amount, charged)", ""),
     "a dead attempt's step is free": _rule("charge.task(task, charged, amount)", ""),
     "a step that raises is free": _rule("has_raised and try.is_guess and", "has_raised and"),
+    "unpriced failures are not added up": _rule(
+        'ending.outcome == "error" and try', "false and try"
+    ),
     "an outage is charged": _rule(' or ending.outcome == "outage"', ""),
     "a step that never started is charged": _rule("ending.unstarted or ", ""),
     "the last cost is forgotten": _rule("last_costs.set(try.cost_kind, ending.cost)", ""),
     "a guess is more than is unspent": _rule(
         "amounts.less(each.budget, each.spent)", "each.budget"
     ),
-    "a step's own resources do not pay": _rule("text.words(try.needs)", "{}"),
+    "a step's own resources do not pay": _rule("text.words(try.charged_to)", "{}"),
     "subtasks escape a resource's budget": (
         "transitions/charge",
         "add_new(found, seen, text.words(task.charged_to))",

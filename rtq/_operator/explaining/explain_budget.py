@@ -38,9 +38,21 @@ def _may_have_stopped_others(info: TaskInfo) -> Op[bool]:
     )
 
 
+def _explain_unpriced(info: TaskInfo, estimate: float) -> Advice:
+    words = (
+        "Steps whose cost is a function kept raising, so they had no result to price. They may "
+        f"have cost {estimate:.15g}, which is a whole budget. Fix their error, or give them a "
+        "fixed cost. A retry allows as many failures again."
+    )
+    return Advice(words, step("retry", id=info.id))
+
+
 def explain_failure(info: TaskInfo) -> Op[Advice]:
     (row,) = yield from tasks.rows([info.id])
-    refused = Decimal(text(pairs(row.get("record", ())).get("refused_cost", 0)))
+    record = pairs(row.get("record", ()))
+    if "unpriced_cost" in record and not info.cause:
+        return _explain_unpriced(info, float(record["unpriced_cost"]))
+    refused = Decimal(text(record.get("refused_cost", 0)))
     payers: list[TaskInfo | RunInfo] = [(yield from queries.find(info.cause)) or info]
     with suppress(TaskNotFound):
         payers.append((yield from queries.run(info.run_id)))
