@@ -123,14 +123,14 @@ class DebounceMachine(RuleBasedStateMachine):
         burst.claim, burst.has_ended = None, burst.has_ended or how != "error"
 
     @precondition(lambda self: any(each.has_started for each in self.unfinished))
-    @rule(n=st.sampled_from([0, 0, 1]), among_edits=st.booleans())
-    def cancel(self, n, among_edits):
-        if among_edits:
+    @rule(n=st.sampled_from([0, 0, 1]), edits_before=st.booleans(), edits_after=st.booleans())
+    def cancel(self, n, edits_before, edits_after):
+        if edits_before:
             self.edit(1)
         burst = pick(self.unfinished, n)
         self.rig.app.get(burst.id).cancel()
         burst.has_ended = True
-        if among_edits:
+        if edits_after:
             self.edit(1)
 
     @invariant()
