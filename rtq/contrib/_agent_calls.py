@@ -70,6 +70,8 @@ class Caller:
         def call(*identity: object) -> Any:
             return function() if self.is_async else run_sync(function())
 
+        if found_as:
+            RunFinder.current().allow_siblings(f"{run.label} {key}")
         found_as = shown(f"{run.found_as} {found_as}".rstrip())
         arguments, key = (run.call, key), f"{run.label} {key}"
         return await self.run(

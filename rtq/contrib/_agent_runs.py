@@ -96,8 +96,8 @@ class RunFinder(PerAttempt):
         super().__init__(context)
         self.tokens: Counter[str] = Counter()
         """What the attempt's model calls have used of each resource."""
-        self.stored_keys: set[tuple[str, str]] = set()
-        """The kind and the key of each stored call that has a key."""
+        self.stored_keys: dict[tuple[str, str], list[Record]] = {}
+        """The stored calls that have keys, by their kind and their key."""
         self._places: dict[tuple[str | None, str], list[Place]] = {}
         self._unmet: dict[str | None, dict[_Label, int]] = {}
         """For each enclosing step: the stored runs that are yet to be met, with their order."""
@@ -122,10 +122,20 @@ class RunFinder(PerAttempt):
         for record in records:
             outer, kind, name, key, *_ = record.current
             if key:
-                self.stored_keys.add((kind, json.loads(key)))
+                self.stored_keys.setdefault((kind, json.loads(key)), []).append(record)
             if key and name.startswith(_FOUND_AS) and key.count("/") == len(_Label._fields) - 1:
                 label = _Label(*json.loads(key).split(" ")[0].split("/"))
                 self._unmet.setdefault(outer, {}).setdefault(label, record.number)
+
+    def allow_siblings(self, key: str) -> None:
+        """A graph's nodes share keys, so that a renamed one is blocked by its stored self. This
+        build has renamed nothing that it stored, and such a node may just be waiting for a thread.
+        """
+        matcher = self._journal.matcher
+        with matcher.lock:
+            for each in self.stored_keys.get(("step", key), ()):
+                if each.build == self._journal.build and not matcher.is_met(each):
+                    matcher.release(each)
 
     def begin(
         self, agent: str, prompt: object, chosen_id: str | None, place: Place

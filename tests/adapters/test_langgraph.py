@@ -13,7 +13,7 @@ from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint
-from langgraph.graph import END, START, MessagesState, StateGraph
+from langgraph.graph import END, START, MessagesState, StateGraph, add_messages
 from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.types import Command, RetryPolicy, Send, interrupt
 from pydantic import BaseModel
@@ -532,3 +532,62 @@ def test_events_and_tokens(app, start, tools):
 
     task = start(handler)
     assert (task.result(timeout=0), outcomes(task)[0]) == ("on_chain_end", "suspended")
+
+
+def test_an_outage_holds_no_run_whose_nodes_take_turns(start, done, way):
+    def node(name):
+        def run(state):
+            done.append(name)
+            if done == ["a"]:
+                raise rtq.Outage("crm")
+            return {"log": [name]}
+
+        return run
+
+    builder = StateGraph(Log)
+    for name in "ab":
+        builder.add_node(name, node(name)).add_edge(START, name)
+    task = start(way(durable(builder.compile()), {}, log, config={"max_concurrency": 1}))
+    assert (outcomes(task), done) == (["outage", "completed"], list("aba"))
+
+
+class Seats(BaseModel):
+    messages: Annotated[list, add_messages] = []
+    seats: list[Seat] = []
+
+
+def test_state_may_be_a_model(start, answer, way):
+    def add(state):
+        return state.model_copy(update={"seats": [*state.seats, Seat(number=len(state.seats))]})
+
+    nodes = [*((name, add) for name in "abcd"), ("ask", lambda state: interrupt(state) and None)]
+    graph = durable(chain(*nodes, state=Seats))
+    task = start(
+        way(graph, Seats(**said("hi")), lambda s: [len(s["messages"]), s["seats"][3].number])
+    )
+    assert answer(task)["seats"][3] == {"number": 3}
+    assert task.result(timeout=0) == [1, 3]
+
+
+def test_a_long_backoff_suspends_the_task(start, done, way):
+    def flaky(query: str = "") -> str:
+        """Fail once."""
+        done.append("try")
+        return str(1 / (len(done) - 1))
+
+    options = {"flaky": {"max_failures": 2, "backoff": "1h"}}
+    graph = durable(by_hand([flaky], handle_tool_errors=True), tools=options)
+    task = start(way(graph, said("flaky{} | RESULTS"), last))
+    assert (task.result(timeout=0), outcomes(task)) == ("1.0", ["suspended", "completed"])
+
+
+def test_a_budget_caps_a_fan_out(start, provider, way):
+    builder = StateGraph(Log).add_node(
+        "model", lambda state: {"log": [model_of().invoke("hi").text]}
+    )
+    builder.add_conditional_edges(START, lambda state: [Send("model", {})] * 12)
+    task = start(way(durable(builder.compile(), cost=1), {}, log), budget=5)
+    assert (task.info().reason, len(provider.requests)) == ("budget_exceeded", 5)
+    task.retry(budget=13)
+    assert start(lambda: None)
+    assert (task.result(timeout=0), len(provider.requests)) == (["hi"] * 12, 12)

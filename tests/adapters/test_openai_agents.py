@@ -396,3 +396,67 @@ def test_a_hosted_mcp_tool_asks(start, answer, make):
     task = start(running(durable(make(hosted, model=Asking())), "hi"))
     answer(task, False, "no")
     assert task.result(timeout=0) == "A person rejected this call: no"
+
+
+@pytest.mark.parametrize("way", [running, streaming, blocking])
+def test_a_long_backoff_suspends_the_task(start, make, provider, way):
+    fail_once(provider, turn=2)
+    agent = durable(make(), max_failures=2, backoff="1h")
+    task = start(way(agent, 'add{"a":1} | RESULTS'))
+    assert (task.result(timeout=0), outcomes(task)) == ("2", ["suspended", "completed"])
+    assert provider.turns == [1, 2, 2]
+
+
+def test_runs_on_a_handlers_own_loop(start, answer, make, provider):
+    agent = durable(make())
+
+    async def both():
+        runs = (Runner.run(agent, f'refund{{"order":{n}}} | {n}') for n in (1, 2))
+        return [each.final_output for each in await asyncio.gather(*runs)]
+
+    task = start(lambda: [asyncio.run(running(agent, "hi")()), *asyncio.run(both())])
+    answer(task)
+    answer(task)
+    assert (task.result(timeout=0), len(provider.requests)) == (["hi", "1", "2"], 5)
+
+
+def test_a_tools_guardrail_and_timeout_are_stored(start, answer, make, done):
+    @agents.tool_input_guardrail
+    def forbid(data):
+        done.append("checked")
+        return agents.ToolGuardrailFunctionOutput.reject_content("forbidden")
+
+    @function_tool(timeout=0.01, timeout_error_function=lambda ctx, error: "late")
+    async def slow() -> str:
+        done.append("slow")
+        await asyncio.sleep(100)
+
+    drop = function_tool(lambda: "dropped", name_override="drop", tool_input_guardrails=[forbid])
+    agent = durable(make(drop, slow))
+    answer(task := start(running(agent, 'drop{} | slow{} | refund{"order":7} | RESULTS')))
+    assert task.result(timeout=0) == "forbidden,late,refunded"
+    assert done == ["checked", "slow", "refund 7"]
+
+
+def test_an_error_that_the_sdk_would_raise_reaches_the_handler(start, make):
+    async def fail(ctx, arguments):
+        raise KeyError("no")
+
+    agent = durable(make(agents.FunctionTool("fail", "", {}, fail, strict_json_schema=False)))
+
+    async def handler():
+        try:
+            await Runner.run(agent, "fail{}")
+        except rtq.StepFailed as failed:
+            return failed.is_a(KeyError)
+
+    assert start(handler).result(timeout=0)
+    task = start(running(agent, "fail{}"))
+    assert (outcomes(task), task.info().error) == (["error"] * 3, "KeyError: 'no'")
+
+
+def test_tokens_count_against_a_rate(app, start, make):
+    app.resource("tokens", rate="1200/min")
+    agent = durable(make(), needs={"tokens": 1}, tokens="tokens")
+    task = start(running(agent, 'add{"a":1} | add{"a":2} | done'))
+    assert (task.result(timeout=0), outcomes(task)[0]) == ("done", "suspended")
