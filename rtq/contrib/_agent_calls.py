@@ -63,6 +63,7 @@ class Caller:
         options: Mapping[str, Any],
         *,
         found_as: str = "",
+        watched: steps.Unchanging | None = None,
         own_result: OwnResult | None = None,
     ) -> Any:
         """A step of the run. A replay finds it by `key` and `found_as`, so `name` may change."""
@@ -78,6 +79,7 @@ class Caller:
             steps.step(
                 *(self.journal, shown(name), call, arguments, key, None, options),
                 found_as=found_as,
+                watched=watched,
                 own_result=own_result,
             )
         )

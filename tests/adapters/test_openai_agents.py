@@ -460,3 +460,17 @@ def test_tokens_count_against_a_rate(app, start, make):
     agent = durable(make(), needs={"tokens": 1}, tokens="tokens")
     task = start(running(agent, 'add{"a":1} | add{"a":2} | done'))
     assert (task.result(timeout=0), outcomes(task)[0]) == ("done", "suspended")
+
+
+def test_only_a_tool_that_is_no_step_may_change_the_context(start, make):
+    @function_tool
+    def sit(ctx: agents.RunContextWrapper[Booking]) -> str:
+        ctx.context.seat += 1
+        return str(ctx.context.seat)
+
+    def sitting(**options):
+        agent = durable(make(sit), **options)
+        return lambda: Runner.run_sync(agent, "sit{} | RESULTS", context=Booking(1)).final_output
+
+    assert "changed the run's context" in start(sitting()).info().error
+    assert start(sitting(tools={"sit": False})).result(timeout=0) == "2"

@@ -13,7 +13,6 @@ from agents import RunContextWrapper, Runner
 
 from rtq._api.context import Context
 from rtq._replay.branches import Branch, Place
-from rtq._replay.step_undo import OwnResult
 from rtq.contrib._agent_calls import Caller
 from rtq.contrib._agent_runs import PerAttempt, RunFinder, RunIdentity, take_run_id
 
@@ -32,9 +31,9 @@ class SdkRun:
         key: str,
         function: Callable[[], Coroutine[Any, Any, Any]],
         options: Mapping[str, Any],
-        own_result: OwnResult | None = None,
+        **more: Any,
     ) -> Awaitable[Any]:
-        return self.caller.step(self.identity, name, key, function, options, own_result=own_result)
+        return self.caller.step(self.identity, name, key, function, options, **more)
 
 
 run_in_turn: ContextVar[SdkRun] = ContextVar("rtq_agents_run")

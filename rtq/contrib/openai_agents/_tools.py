@@ -28,6 +28,7 @@ from rtq._replay.digests import digest
 from rtq._replay.failures import failure_of, keep_with
 from rtq.contrib import _pricing
 from rtq.contrib._agent_calls import resolved
+from rtq.contrib._agent_deps import DepsWatch
 from rtq.contrib._agent_runs import RunFinder, run_id
 from rtq.contrib._agent_steps import AgentSteps, advising_on_waits
 from rtq.contrib._agent_values import Plain
@@ -163,7 +164,10 @@ class _StepTool:
             if is_agent:  # It is no step, so that its own calls are, and it can ask.
                 with run_id(f"{self._run.identity.label} {self._key(ctx)}"):
                     return await self._call(ctx, arguments)
-            return await (self._step if is_step else self._call)(ctx, arguments)
+            if is_step:
+                return await self._step(ctx, arguments)
+            with DepsWatch.current().running_plain_tool():
+                return await self._call(ctx, arguments)
         except Exception as error:
             failure = failure_of(error) if is_step else None
             message = failure.data if failure else vars(error).get("_rtq_message")
@@ -179,6 +183,7 @@ class _StepTool:
 
     async def _step(self, ctx: ToolContext[Any], arguments: str) -> Any:
         options = self._steps.for_tool(self._tool.name)
+        as_no_step = f"pass tools={{{self._tool.name!r}: False}} to durable"
         origin = get_function_tool_origin(self._tool)
         agent = origin.agent_name if origin else None
         if callable(price := options.get("cost")):
@@ -193,7 +198,7 @@ class _StepTool:
                     "cannot cap; make the tool with durable(agent).as_tool(...)"
                 )
             try:
-                with advising_on_waits(f"pass tools={{{self._tool.name!r}: False}} to durable"):
+                with advising_on_waits(as_no_step):
                     result = await self._call(ctx, arguments)
             except Exception as error:
                 keep_with(error, vars(error).get("_rtq_message"))
@@ -208,7 +213,10 @@ class _StepTool:
             except Unstorable:
                 return str(result)  # This is what the SDK shows the model.
 
-        stored = await self._run.step(self._name, self._key(ctx), call, options, _own_result)
+        watched = DepsWatch.current().unchanging(ctx.context, "the run's context", as_no_step)
+        stored = await self._run.step(
+            self._name, self._key(ctx), call, options, watched=watched, own_result=_own_result
+        )
         try:
             return Plain().load(stored)
         except NoLongerFits as error:

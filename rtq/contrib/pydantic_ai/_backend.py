@@ -38,12 +38,16 @@ from rtq._core import units
 from rtq._core.errors import StepFailed
 from rtq._core.text import clip, printable
 from rtq._replay import steps
+from rtq.contrib._agent_deps import DepsWatch
 from rtq.contrib._agent_steps import AgentSteps, advising_on_waits
 from rtq.contrib.pydantic_ai import _errors, _tools
 from rtq.contrib.pydantic_ai._runs import AgentRuns
 from rtq.contrib.pydantic_ai._usage import Meter
 
 _Operation = DurableOperation[Any, Any, Any]
+
+_AS_NO_STEP = 'give the tool metadata={"rtq": False}'
+_NOTHING = steps.Unchanging(lambda: None, lambda entry, position: "")
 
 
 @dataclass
@@ -93,7 +97,7 @@ class StepBackend(DurableOperationBackend[None]):
             with durable_unit_scope(), _errors.kept():
                 if is_tool:
                     threads = _tools.in_own_threads() if options.get("timeout") else nullcontext()
-                    with threads, advising_on_waits('give the tool metadata={"rtq": False}'):
+                    with threads, advising_on_waits(_AS_NO_STEP):
                         return await _tools.call_counting_usage(operation, params)
                 stored = operation.result_codec.dump(await operation.handler(params))
             if is_weighed:
@@ -103,7 +107,10 @@ class StepBackend(DurableOperationBackend[None]):
         journal, subject = runs.context._journal, _subject(params)
         name = clip(printable(f"{self.agent}.{ctx.run_step}.{what}"), units.MAX_NAME)
         args, key = (run.position(ctx), subject), run.key_of(ctx, what, subject)
-        deps, own = _tools.watch_deps(runs, ctx, is_tool), _tools.own_result if is_tool else None
+        deps, own = _NOTHING, None
+        if is_tool:
+            deps = DepsWatch.current().unchanging(ctx.deps, "ctx.deps", _AS_NO_STEP)
+            own = _tools.own_result
         try:
             step = steps.step(
                 journal, name, call, args, key, None, options, run.identity.found_as, deps, own

@@ -35,6 +35,7 @@ from rtq._attempts.endings import AttemptEnded, Suspended
 from rtq._core.errors import Unstorable
 from rtq._core.units import Amount
 from rtq._replay.branches import enclosing_step
+from rtq.contrib._agent_deps import DepsWatch
 from rtq.contrib._agent_runs import agents_in_use
 from rtq.contrib._agent_steps import AgentSteps, ModelOptions, ToolOptions
 from rtq.contrib.pydantic_ai._backend import StepBackend
@@ -137,7 +138,7 @@ class Durable(BaseDurabilityCapability[Any]):
     ) -> Any:
         own = (tool_def.metadata or {}).get("rtq")
         is_no_step = self.in_durable_context and not self._steps.is_step(tool_def.name, own)
-        with AgentRuns.current().running_plain_tool() if is_no_step else nullcontext():
+        with DepsWatch.current().running_plain_tool() if is_no_step else nullcontext():
             return await super().wrap_tool_execute(ctx, tool_def=tool_def, **rest)
 
     async def durable_sleep(self, seconds: float) -> None:

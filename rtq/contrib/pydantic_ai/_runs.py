@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import threading
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
@@ -42,8 +40,6 @@ class AgentRuns(PerAttempt):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.finder = RunFinder.current()
-        self.plain_tools_begun = self.plain_tools_running = 0
-        """These count the calls of tools that do not run as steps."""
         self._runs: dict[tuple[str, str | None], AgentRun] = {}
         self._default_ids: set[str] = set()
         self._default_counts: Counter[tuple[str | None, str]] = Counter()
@@ -54,15 +50,6 @@ class AgentRuns(PerAttempt):
         with _lock:
             for key in [each for each in self._default_counts if each[0] in steps]:
                 del self._default_counts[key]
-
-    @contextmanager
-    def running_plain_tool(self) -> Iterator[None]:
-        self.plain_tools_begun += 1
-        self.plain_tools_running += 1
-        try:
-            yield
-        finally:
-            self.plain_tools_running -= 1
 
     def next_run_id(self, agent: str) -> str:
         # A step's function does not run in a replay, so its runs are counted apart.

@@ -1,30 +1,19 @@
-"""A tool's effects on `ctx.usage` and `ctx.deps`, which a replay would otherwise lose."""
+"""A tool's effect on `ctx.usage`, which a replay would otherwise lose."""
 
 from __future__ import annotations
 
 import copy
 import dataclasses
-import sys
-from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from enum import Enum
-from types import SimpleNamespace
 from typing import Any
 
-from pydantic import BaseModel
 from pydantic_ai import Agent, RunContext
 from pydantic_ai.durable_exec import JSON_CODEC, DurableOperation
 from pydantic_ai.usage import RunUsage
 
-from rtq._codec.values import MAX_DEPTH
 from rtq._core.units import Amount
-from rtq._replay.digests import digest
-from rtq._replay.entries import Entry
-from rtq._replay.steps import Unchanging
-from rtq._runner.app_code import is_library
 from rtq.contrib._agent_steps import ToolThreads
-from rtq.contrib.pydantic_ai._runs import AgentRuns
 
 _USAGE = "rtq_usage"
 _RETURNED = ("tool_return", "tool_content_result", "tool_return_with_raw_content")
@@ -78,51 +67,3 @@ def in_own_threads() -> Iterator[None]:
             yield
     finally:
         threads.shutdown(wait=False)
-
-
-def watch_deps(runs: AgentRuns, ctx: RunContext[Any], is_tool: bool) -> Unchanging:
-    first_seen: list[int] = []
-
-    def digests() -> tuple[str, ...] | None:
-        # A tool that is not a step may change the deps, and may run beside this one.
-        first_seen.append(runs.plain_tools_begun)
-        is_shared = runs.plain_tools_running or first_seen[0] != runs.plain_tools_begun
-        return (digest(_data_in(ctx.deps)),) if is_tool and not is_shared else None
-
-    return Unchanging(digests, _describe_change)
-
-
-def _describe_change(entry: Entry, _: int) -> str:
-    return (
-        f"the tool of the step {entry.name!r} changed ctx.deps, and a replay would skip that "
-        'change; let it return the value, or give the tool metadata={"rtq": False}'
-    )
-
-
-def _data_in(value: Any, outer: tuple[int, ...] = ()) -> object:
-    """The data in the deps. Clients and the like change as they are used, and are left out."""
-    if value is None or isinstance(value, str | bytes | int | float):
-        return value
-    if id(value) in outer or len(outer) > MAX_DEPTH:
-        return None
-    inside = (*outer, id(value))
-    if isinstance(value, Mapping):
-        return [[_data_in(key, inside), _data_in(item, inside)] for key, item in value.items()]
-    if isinstance(value, list | tuple | deque | Set):
-        return [_data_in(item, inside) for item in value]
-    if type(value).__module__ in ("datetime", "decimal", "uuid") or isinstance(value, Enum):
-        return str(value)
-    if isinstance(value, BaseModel):
-        names = list(type(value).model_fields)
-    elif dataclasses.is_dataclass(value):
-        names = [field.name for field in dataclasses.fields(value)]
-    else:
-        is_the_deps = not outer and not _is_from_a_library(type(value))
-        names = list(getattr(value, "__dict__", ())) if is_the_deps else []
-    public = (name for name in names if not name.startswith("_"))
-    return {name: _data_in(getattr(value, name, None), inside) for name in public}
-
-
-def _is_from_a_library(kind: type) -> bool:
-    file = getattr(sys.modules.get(kind.__module__), "__file__", None)
-    return kind is not SimpleNamespace and (file is None or is_library(file))
