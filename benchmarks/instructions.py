@@ -22,8 +22,9 @@ from benchmarks.internals import SteppedWorker, advance_clock, apply_retention, 
 
 ARGUMENT = "x" * 100
 BATCH = 64
-# Redis collects Lua's garbage at every 50th call, so a multiple of 50 gets a fair share of that.
-CALLS = 200
+# Redis collects Lua's garbage in steps, at every 50th call. Over 200 calls, a count would depend on
+# where in its cycle the collector was, by up to 6%.
+CALLS = 1000
 BATCHES = 16
 HANDLER = "project.tasks.handler_{}"
 SPREAD_BACKLOG = 8000
@@ -179,7 +180,7 @@ def spread_cases(slots: int) -> dict[str, Case]:
 CASES = {
     "single enqueue": Case(single_enqueue, CALLS, 275_000),
     "claim and complete, singly, in one round": Case(drain(1), CALLS, 627_000),
-    "claim and complete, by an idle worker, in two rounds": Case(idle_worker, CALLS),
+    "claim and complete, by an idle worker, in two rounds": Case(idle_worker, CALLS // 5),
     "an empty round": Case(empty_round, CALLS),
     "claim and complete, 64 at a time": Case(drain(BATCH), BATCHES * BATCH, 177_000),
     "bulk enqueue, mixed options": Case(bulk_enqueue, 2 * BATCHES * BATCH, 55_000),

@@ -18,6 +18,7 @@ from pathlib import Path
 import rtq
 
 _ROLES = {"rtq._runner": "runner", " worker ": "worker", "python_instructions": "producer"}
+_VALGRIND = ["valgrind", "--tool=cachegrind", "--cache-sim=no", "--trace-children=yes", "--vgdb=no"]
 _HERE = "benchmarks.python_instructions"
 
 app = rtq.App()
@@ -90,7 +91,7 @@ def measure(prepare: Callable[[int, str], list[str]], count: int) -> Counter[str
             "--vgdb=no",
         ]
         valgrind += [f"--cachegrind-out-file={folder}/counts.%p", f"--log-file={folder}/log.%p"]
-        _python(prepare(count, url), url, valgrind)
+        _python(prepare(count, url), url, [*_VALGRIND, *files])
         for text in map(Path.read_text, Path(folder).glob("counts.*")):
             command = re.findall(r"^cmd: (.*)", text, re.MULTILINE)[0]
             if role := next((role for word, role in _ROLES.items() if word in command), None):

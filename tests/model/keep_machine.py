@@ -65,9 +65,14 @@ class KeepMachine(RuleBasedStateMachine):
     def known(self):
         return [each for each in self.tasks if self.is_stored(each) or self.is_remembered(each)]
 
-    @initialize(is_given=st.booleans())
-    def begin(self, is_given):
+    @initialize(is_given=st.booleans(), has_child=st.booleans(), has_ended=st.booleans())
+    def begin(self, is_given, has_child, has_ended):
+        """Most rules are about a task that has completed, which chance alone seldom reaches."""
         self.add(False, is_given, "acme", None, False)
+        if has_child:
+            self.add(False, False, None, 0, False)
+        if has_ended:
+            self.complete("at once")
 
     @rule(
         keep=st.sampled_from([False, False, True]),
