@@ -8,6 +8,10 @@ from rtq._attempts.messages import Message
 
 
 class Write(Message):
+    def awaits_replica(self) -> bool:
+        """Is it answered only once a replica has it, as an enqueue is?"""
+        return False
+
     def size(self) -> int:
         """Roughly how many bytes it sends."""
         size = 0
@@ -145,6 +149,10 @@ class StartTry(CallWrite, kind="start_try"):
 
     terms: str
     """Lines for the rules in lua/transitions/step_tries.lua."""
+
+    def awaits_replica(self) -> bool:
+        """If a failover lost the start of a step with `once`, the step would start again."""
+        return "once 1" in self.terms.splitlines()
 
 
 class EndTry(CallWrite, kind="end_try"):

@@ -262,12 +262,13 @@ def update(updates: Sequence[Update]) -> Op[list[dict[str, Any] | None]]:
     replies: list[Any] = []
     if (vault := (yield GetVault())).keys.encrypts:
         updates = [each._replace(write=sealed_writes.sealed(each.write, vault)) for each in updates]
+    replicate = any(each.write.awaits_replica() for each in updates)
     while len(replies) < len(updates):
         args: list[Argument] = []
         for claim, write, number, previous in updates[len(replies) :]:
             fields = _named_fields(write)
             args += claim.id, claim.token, number, previous, write.kind, len(fields) // 2, *fields
-        replies += yield Script("update", args)
+        replies += yield Script("update", args, replicate)
     return [None if reply == 0 else pairs(reply) for reply in replies]
 
 

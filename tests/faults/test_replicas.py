@@ -7,7 +7,10 @@ from types import SimpleNamespace
 import pytest
 
 import rtq
-from rtq._connections import replicas
+from rtq._connections import address, replicas
+from rtq._connections.link import Link
+from tests.support import writes
+from tests.support.rig import Rig
 from tests.support.topologies import await_replication, replica_of
 
 
@@ -67,6 +70,19 @@ def test_enqueues_signals_and_answers_carry_their_wait_and_reads_do_not(
     run_cli("send", task.id, "news", "2", "--url", server.url)
     app.counts()
     assert waits(server) - before == 1
+
+
+def test_only_the_start_of_a_step_with_once_waits(servers, server, monkeypatch):
+    monkeypatch.setattr(replicas, "_WAIT_MS", 2500)
+    replica = replica_of(servers, server)
+    rig = Rig(Link(address.parse(server.url), "default"))
+    claim = rig.one(task := rig.add())
+    before = waits(server)
+    rig.write(claim, writes.start("model", cost=1))
+    assert waits(server) == before
+    rig.write(claim, writes.start("pay", once=1))
+    assert (waits(server) - before, len(rtq.App(replica.url).get(task.id).steps())) == (1, 1)
+    rig.link.close()
 
 
 def test_a_crowd_shares_its_waits_and_each_call_gets_its_own_reply(servers, server):
