@@ -14,7 +14,7 @@ from rtq._core import units
 from rtq._core.version import VERSION
 from rtq.http import _errors, _openapi
 from rtq.http._gate import Gate, hide_tokens_from_uvicorn
-from rtq.http._routes import health, runs, schedules, sequences, tasks, tokens
+from rtq.http._routes import client, health, runs, schedules, sequences, tasks, tokens
 from rtq.http._service import Service
 
 _ORIGIN = re.compile(r"[a-z][a-z0-9+.-]*://([\w.-]+|\[[0-9a-f:.]+\])(:\d+)?", re.ASCII)
@@ -40,6 +40,7 @@ def assemble(app: App, origins: Iterable[str], max_body: int) -> ASGIApp:
     api.state.service = Service(app, max_body)
     for module in (tasks, runs, sequences, schedules, tokens):
         api.include_router(module.router, prefix="/v1", responses=_errors.RESPONSES)
+    api.include_router(client.router, prefix="/v1")
     api.include_router(health.router)
     api.include_router(_openapi.router)
     _errors.report_for(api)
