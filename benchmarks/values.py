@@ -34,6 +34,18 @@ USES = (
     ("pass", "text", "given to a step and a spawn"),
 )
 
+_FILLED_AT_ONCE = 5000
+_FILL = """
+local record = {}
+for at = 1, 24 do
+  record[at] = string.format("%014d", at)
+end
+for id = tonumber(ARGV[2]), tonumber(ARGV[3]) do
+  redis.call("HSET", ARGV[1] .. "task:" .. id, unpack(record))
+  redis.call("SET", ARGV[1] .. "payload:" .. id, string.rep("x", 200))
+end
+"""
+
 app = rtq.App()
 
 
@@ -122,24 +134,17 @@ def copies_in_runner(url: str, size: int, name: str, kind: str) -> float:
 def sweep_cost(url: str, keys: int) -> str:
     """Half of the keys are tasks' records, and half are their arguments."""
     server, client = redis.Redis.from_url(url), rtq.App(url)
-    link, record = client._client.link, {f"field {at}": "x" * 20 for at in range(12)}
-    with server.pipeline(transaction=False) as pipe:
-        for at in range(keys // 2):
-            pipe.hset(f"{link.prefix}task:{at}", mapping=record)  # type: ignore[arg-type]
-            pipe.set(f"{link.prefix}payload:{at}", bytes(200))
-            if len(pipe) >= 10_000:
-                pipe.execute()
-        pipe.execute()
+    link = client._client.link
+    for first in range(0, keys // 2, _FILLED_AT_ONCE):
+        server.eval(_FILL, 0, link.prefix, first, min(first + _FILLED_AT_ONCE, keys // 2) - 1)
     link.run(stored.store([os.urandom(STEP_BYTES)]))  # With no reference, so every key is searched.
     server.delete(f"{link.prefix}blob_sweeps")
     server.config_resetstat()
     before = Reading.take(server)
     link.run(blob_sweep.sweep_if_due(link.prefix))
-    cpu, calls = (
-        Reading.take(server).cpu - before.cpu,
-        server.info("commandstats")["cmdstat_fcall_ro"],
-    )
-    return f"{cpu:.1f} s of Redis's CPU, in scripts of {calls['usec_per_call'] / 1000:.1f} ms"
+    cpu, calls = Reading.take(server).cpu - before.cpu, server.info("commandstats")
+    scripts = sum(each["calls"] for name, each in calls.items() if "fcall" in name)
+    return f"{cpu:.1f} s of Redis's CPU, in {scripts:,} scripts"
 
 
 def refuse() -> None:
