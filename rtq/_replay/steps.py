@@ -22,7 +22,7 @@ from rtq._core import units
 from rtq._core.errors import InvalidInput, StepFailed, StepInDoubt, Unstorable, path_of
 from rtq._core.text import clip, clip_middle, describe, storable
 from rtq._replay import inner_calls
-from rtq._replay.activity import Flow, Work
+from rtq._replay.activity import Flow, IsAsync, Work
 from rtq._replay.alarms import Overdue
 from rtq._replay.branches import enclosing_step
 from rtq._replay.digests import digest, has_long_list
@@ -236,6 +236,10 @@ class _Step:
         try:
             within_limit = journal.facts.vault.within_limit
             encoded, more = within_limit(self.form.encode, end.result), dict[str, Any]()
+            # A rule may copy `encoded`, so let a large result be freed first. The driver of this
+            # flow holds it until the next request, and this one is answered at once.
+            end.result = None
+            yield IsAsync()
             for rule in self.rules:
                 more |= within_limit(rule.beside_result, encoded)
         except InvalidInput as error:
