@@ -3,9 +3,11 @@
 import pytest
 
 import rtq
+from rtq._codec.blob_store import BlobStore
 from rtq._codec.vault import Vault
 from rtq._connections.ops import RawCommand
 from rtq._store import blob_sweep, clock, stored
+from tests.support.topologies import Cluster
 from tests.support.waiting import until
 from tests.values.fleets import client, waits_for, worker
 from tests.values.stores import new_key, noise
@@ -102,13 +104,29 @@ def test_a_wrong_clock_loses_no_blob_and_stops_no_sweep(server, folder):
     assert task.info().args == [noise(40_000)]
 
 
-def test_a_search_that_sees_no_keys_is_not_believed(server, folder):
-    app = rtq.App(server.url, blobs=folder.url)
-    enqueue(app, tenant="acme")
-    for op in (blob_sweep.sweep_if_due("elsewhere:"), blob_sweep.erase("elsewhere:", "acme")):
+@pytest.mark.slow
+def test_a_search_of_a_node_that_has_lost_the_slot_is_not_believed(servers, folder, monkeypatch):
+    cluster, pages = Cluster(servers), BlobStore.pages
+    source, slot = cluster.owner("default"), cluster.slot("default")
+    target = next(node for node in cluster.nodes if node is not source)
+    app = rtq.App(cluster.url, blobs=folder.url)
+    task, link = enqueue(app, tenant="acme"), app._client.link
+
+    def move_the_slot(*args):
+        cluster.tell(target, "SETSLOT", slot, "IMPORTING", cluster.id(source))
+        cluster.tell(source, "SETSLOT", slot, "MIGRATING", cluster.id(target))
+        source.client.migrate("127.0.0.1", target.port, source.client.keys(), 0, 5000)
+        for node in (target, source):
+            cluster.tell(node, "SETSLOT", slot, "NODE", cluster.id(target))
+        return pages(*args)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(BlobStore, "pages", move_the_slot)
         with pytest.raises(rtq.Unavailable, match="missed keys"):
-            app._client.link.run(op)
-    assert len(folder.contents()) == 1
+            link.run(blob_sweep.erase(link.prefix, "acme"))
+    assert sweep_daily(app, 8) == [0] * 8
+    assert task.info().args == [noise(40_000)]
+    assert app.erase(tenant="acme")["blobs"] == 1
 
 
 def test_a_damaged_record_only_begins_the_wait_anew(server, folder):
