@@ -26,6 +26,7 @@ BATCH = 64
 # where in its cycle the collector was, by up to 6%.
 CALLS = 1000
 BATCHES = 16
+TASKS = 4096
 HANDLER = "project.tasks.handler_{}"
 SPREAD_BACKLOG = 8000
 
@@ -182,13 +183,13 @@ CASES = {
     "claim and complete, singly, in one round": Case(drain(1), CALLS, 627_000),
     "claim and complete, by an idle worker, in two rounds": Case(idle_worker, CALLS // 5),
     "an empty round": Case(empty_round, CALLS),
-    "claim and complete, 64 at a time": Case(drain(BATCH), BATCHES * BATCH, 177_000),
+    "claim and complete, 64 at a time": Case(drain(BATCH), TASKS, 177_000),
     "bulk enqueue, mixed options": Case(bulk_enqueue, 2 * BATCHES * BATCH, 55_000),
-    "measuring for the size cap": Case(measuring, BATCHES * BATCH),
+    "measuring for the size cap": Case(measuring, TASKS),
     "erasure by retention": Case(erasure, BATCHES * BATCH),
     "keep=False: bulk enqueue": Case(bulk_enqueue_after_others, 2 * BATCHES * BATCH, keep=False),
-    "keep=False: 64 at a time": Case(drain(BATCH), BATCHES * BATCH, keep=False),
-    "keep=False: forgetting ids": Case(erasure, 4 * BATCHES * BATCH, keep=False),
+    "keep=False: 64 at a time": Case(drain(BATCH), TASKS, keep=False),
+    "keep=False: forgetting ids": Case(erasure, TASKS, keep=False),
     **spread_cases(4),
     **spread_cases(BATCH),
     **{

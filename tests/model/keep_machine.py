@@ -168,7 +168,11 @@ MUTATIONS = {
     "another task's id is not remembered": ("transitions/drop", "dropped.add(task.id, task)", ""),
     "arguments stay": ("transitions/drop", 'strings.delete("payload:" .. id)', ""),
     "an erased task still counts": ("transitions/drop", "task.state, nil, 1", "nil, nil, 1"),
-    "a parent goes before its child": ("transitions/drop", " or task.has_children", ""),
+    "a parent goes before its child": (
+        "transitions/drop",
+        "erase.expire(task)",
+        "task.has_children = nil erase.expire(task)",
+    ),
     "a followed task goes at once": ("transitions/drop", "if task.followed or ", "if "),
     "a checkpoint stays": ("storage/tasks", "task.last_update or ", ""),
     "a retried task stays": ("transitions/drop", "    erase.expire(task)", ""),
