@@ -113,4 +113,5 @@ def test_links_lead_somewhere(page):
         assert (page.parent / target).exists(), target
         if anchor:
             headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.M)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+            plain = [re.sub(r"[^\w -]", "", heading) for heading in headings]  # As GitHub does.
+            assert anchor in [heading.lower().replace(" ", "-") for heading in plain]
