@@ -33,9 +33,10 @@ app = rtq.App()
 
 
 @app.task(mode="async")
-async def speak(start_at: float, count: int) -> None:
+async def speak(offset: float, count: int) -> None:
+    await asyncio.sleep(offset)
     for number in range(count):
-        await asyncio.sleep(start_at + number - time.time())
+        await asyncio.sleep(1)
         rtq.current().emit([number, time.time()])
 
 
@@ -83,20 +84,18 @@ async def follow(port: int, task: rtq.Task[None], count: int, opened: list[str])
 
 async def measure(url: str, streams: int, count: int) -> Figures:
     port, opened, redis_port = free_port(), list[str](), int(url.split(":")[2].split("/")[0])
-    start_at = time.time() + 10 + streams / 100
-    calls = [speak.prepare(start_at + n / streams, count) for n in range(streams)]
+    calls = [speak.prepare(n / streams, count) for n in range(streams)]
     tasks = await rtq.App(url).aenqueue_many(calls)
-    with (
-        running("serve", "--url", url, "--listen", f"127.0.0.1:{port}") as pid,
-        running("worker", "benchmarks.http_streams:app", "--url", url, f"--concurrency={streams}"),
-    ):
+    worker = ["worker", "benchmarks.http_streams:app", f"--concurrency={streams}"]
+    with running("serve", "--url", url, "--listen", f"127.0.0.1:{port}") as pid:
         readers = asyncio.gather(*(follow(port, task, count, opened) for task in tasks))
-        await asyncio.sleep(start_at - time.time())
-        assert len(opened) == streams, "the streams were not all open in time"
+        while len(opened) < streams and not readers.done():
+            await asyncio.sleep(0.1)
         cpu, connections = worker_cpu(pid), 0
-        while not (await asyncio.wait([readers], timeout=1))[0]:
-            held = psutil.Process(pid).net_connections()
-            connections = max(connections, sum(redis_port in each.raddr for each in held))
+        with running(*worker, "--url", url):
+            while not (await asyncio.wait([readers], timeout=1))[0]:
+                held = psutil.Process(pid).net_connections()
+                connections = max(connections, sum(redis_port in each.raddr for each in held))
         delays = [delay for each in readers.result() for delay in each]
         return Figures(connections, worker_mib(pid), (worker_cpu(pid) - cpu) / len(delays), delays)
 

@@ -35,6 +35,7 @@ def assemble(app: App, origins: Iterable[str], max_body: int) -> ASGIApp:
         version=VERSION,
         openapi_url=None,
         redirect_slashes=False,
+        telemetry={"tracing": False},  # A span would have the query, and so the token.
         generate_unique_id_function=lambda route: route.name,
     )
     api.state.service = Service(app, max_body)
