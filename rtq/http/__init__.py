@@ -13,8 +13,8 @@ from rtq._api.app import App  # noqa: E402
 from rtq._api.run import Run  # noqa: E402
 from rtq._api.sequence import Sequence  # noqa: E402
 from rtq._api.task import Task  # noqa: E402
-from rtq.http._grants import Right  # noqa: E402
-from rtq.http._minting import Draft  # noqa: E402
+from rtq.http._minting import UnsignedToken  # noqa: E402
+from rtq.http._permits import Right  # noqa: E402
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp
@@ -51,7 +51,7 @@ def token(
     It never reaches a later task or run that takes the same id. For a handle, this reads from Redis
     when its subject was enqueued. For an id, outside a handler, it relies on this machine's clock.
     """
-    return Draft.of_token(task, run, sequence, allow, ttl).sign()
+    return UnsignedToken.of_token(task, run, sequence, allow, ttl).sign()
 
 
 async def atoken(
@@ -62,7 +62,7 @@ async def atoken(
     allow: Iterable[Right] = ("read",),
     ttl: units.Duration = "15m",
 ) -> str:
-    return await Draft.of_token(task, run, sequence, allow, ttl).asign()
+    return await UnsignedToken.of_token(task, run, sequence, allow, ttl).asign()
 
 
 def callback_url(
@@ -80,8 +80,8 @@ def callback_url(
     `base_url` is where others reach the API. It falls back to $RTQ_API_URL, and then to
     http://127.0.0.1:9466.
     """
-    draft = Draft.of_callback(task, name, ttl)
-    return draft.url_prefix(base_url) + draft.sign()
+    unsigned = UnsignedToken.of_callback(task, name, ttl)
+    return unsigned.url_prefix(base_url) + unsigned.sign()
 
 
 async def acallback_url(
@@ -91,5 +91,5 @@ async def acallback_url(
     ttl: units.Duration | None = None,
     base_url: str | None = None,
 ) -> str:
-    draft = Draft.of_callback(task, name, ttl)
-    return draft.url_prefix(base_url) + await draft.asign()
+    unsigned = UnsignedToken.of_callback(task, name, ttl)
+    return unsigned.url_prefix(base_url) + await unsigned.asign()

@@ -13,7 +13,7 @@ from rtq._api.app import App
 from rtq._core import units
 from rtq._core.version import VERSION
 from rtq.http import _errors, _openapi
-from rtq.http._gate import Gate, hide_tokens_from_uvicorn
+from rtq.http._front import Front, hide_tokens_from_uvicorn
 from rtq.http._routes import client, health, runs, schedules, sequences, tasks, tokens
 from rtq.http._service import Service
 
@@ -47,9 +47,9 @@ def assemble(app: App, origins: Iterable[str], max_body: int) -> ASGIApp:
     _errors.report_for(api)
     hide_tokens_from_uvicorn()
     if not allowed:
-        return Gate(api)
+        return Front(api)
     return CORSMiddleware(
-        Gate(api),
+        Front(api),
         allow_origins=allowed,
         allow_methods=["GET", "POST", "PUT", "DELETE"],
         allow_headers=["Authorization", "Idempotency-Key", "Last-Event-ID"],

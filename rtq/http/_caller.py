@@ -15,7 +15,7 @@ from rtq._core.errors import Error, TaskNotFound
 from rtq._operator.changing.changes import Intent
 from rtq._operator.secrets import masked
 from rtq._operator.tasks import identities
-from rtq.http._grants import Grant, Kind, Right, Unauthorized
+from rtq.http._permits import Kind, Permit, Right, Unauthorized
 from rtq.http._service import Service
 
 T = TypeVar("T")
@@ -31,24 +31,26 @@ class NotAllowed(Error):
 @dataclass(frozen=True)
 class Caller:
     service: Service
-    grant: Grant | None
+    permit: Permit | None
     """None for the holder of the key, who may do anything."""
 
     @property
     def by(self) -> str:
         """The name for a task's history."""
-        return f"a {self.grant.kind}'s token through HTTP" if self.grant else "the key through HTTP"
+        return (
+            f"a {self.permit.kind}'s token through HTTP" if self.permit else "the key through HTTP"
+        )
 
     @property
     def seconds_left(self) -> float:
-        return self.grant.exp - time.time() if self.grant and self.grant.exp else math.inf
+        return self.permit.exp - time.time() if self.permit and self.permit.exp else math.inf
 
     async def run(self, op: Op[T]) -> T:
         return await self.service.run(op)
 
     def shown(self, value: Any) -> Any:
         """A result or an emitted value. The key's holder is a program, which needs it exact."""
-        return masked(value) if self.grant else value
+        return masked(value) if self.permit else value
 
     async def admit(
         self, right: Right, kind: Kind, id: str, signal: str | None = None
@@ -58,46 +60,46 @@ class Caller:
         Another subject may take the id at any moment. So pass the intent to a change, which then
         refuses a newer subject; and call this after a read, before anything is shown.
         """
-        if not (grant := self.grant):
+        if not (permit := self.permit):
             return None
-        if right not in grant.allow:
+        if right not in permit.allow:
             raise NotAllowed(f"the token lacks the right {right!r}")
-        if grant.signal not in (None, signal):
-            raise NotAllowed(f"the token can only send the signal {grant.signal!r}")
-        if (kind, id) == (grant.kind, grant.id):
-            seen = await self._subject(grant)
-        elif kind == "task" and grant.kind != "task":
-            seen = await self._member(grant, id)
+        if permit.signal not in (None, signal):
+            raise NotAllowed(f"the token can only send the signal {permit.signal!r}")
+        if (kind, id) == (permit.kind, permit.id):
+            seen = await self._subject(permit)
+        elif kind == "task" and permit.kind != "task":
+            seen = await self._member(permit, id)
         else:
-            raise _outside(grant)
+            raise _outside(permit)
         return Intent.at(seen.read_at) if seen else None
 
-    async def _subject(self, grant: Grant) -> identities.Identity | None:
-        if grant.kind == "sequence":  # A sequence needs no creating, so its key is all that it is.
+    async def _subject(self, permit: Permit) -> identities.Identity | None:
+        if permit.kind == "sequence":  # A sequence needs no creating, so its key is all that it is.
             return None
-        seen = await self.run(identities.read(grant.kind, grant.id))
-        if seen.enqueued_at > grant.enqueued_by:
+        seen = await self.run(identities.read(permit.kind, permit.id))
+        if seen.enqueued_at > permit.enqueued_by:
             raise TaskNotFound(
-                f"the {grant.kind} {grant.id!r} was enqueued after this token was made, so the "
+                f"the {permit.kind} {permit.id!r} was enqueued after this token was made, so the "
                 "token is not for it"
             )
         return seen
 
-    async def _member(self, grant: Grant, id: str) -> identities.Identity:
+    async def _member(self, permit: Permit, id: str) -> identities.Identity:
         try:
             task = await self.run(identities.read("task", id))
         except TaskNotFound:  # A token must not tell which other ids exist.
-            raise _outside(grant) from None
-        if grant.id != (task.run if grant.kind == "run" else task.sequence):
-            raise _outside(grant)
+            raise _outside(permit) from None
+        if permit.id != (task.run if permit.kind == "run" else task.sequence):
+            raise _outside(permit)
         # A task of an earlier run with the same id may still be stored.
-        if (run := await self._subject(grant)) and task.enqueued_at < run.enqueued_at:
-            raise _outside(grant)
+        if (run := await self._subject(permit)) and task.enqueued_at < run.enqueued_at:
+            raise _outside(permit)
         return task
 
 
-def _outside(grant: Grant) -> NotAllowed:
-    return NotAllowed(f"the token is only for the {grant.kind} {grant.id!r}")
+def _outside(permit: Permit) -> NotAllowed:
+    return NotAllowed(f"the token is only for the {permit.kind} {permit.id!r}")
 
 
 def service_of(request: Request) -> Service:
@@ -106,10 +108,10 @@ def service_of(request: Request) -> Service:
 
 
 def _with_token(service: Service, token: str) -> Caller:
-    grant = service.keys.grant_of(token)
-    if grant.namespace not in (None, service.client.namespace):
+    permit = service.keys.permit_of(token)
+    if permit.namespace not in (None, service.client.namespace):
         raise Unauthorized("the token is for another namespace")
-    return Caller(service, grant)
+    return Caller(service, permit)
 
 
 async def _anyone(
@@ -131,7 +133,7 @@ async def key_holder(
     request: Request, bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_BEARER)]
 ) -> Caller:
     caller = await _anyone(request, bearer, None if bearer else request.query_params.get("token"))
-    if caller.grant:
+    if caller.permit:
         raise NotAllowed("this needs the API's key, and no token will do")
     return caller
 

@@ -16,8 +16,8 @@ from rtq._operator.changing.single_task import InvalidField
 from rtq._operator.secrets import error_text
 from rtq._wording.logs import log
 from rtq.http._caller import NotAllowed
-from rtq.http._grants import Unauthorized
 from rtq.http._json import TooLarge, reply
+from rtq.http._permits import Unauthorized
 
 _CODES = {
     400: "malformed",

@@ -20,8 +20,8 @@ from rtq._models.sequences import SequenceEntry
 from rtq._models.tasks import StreamEntry
 from rtq._operator.tasks.feeds import SequenceFeed, TaskFeed
 from rtq.http._caller import Caller
-from rtq.http._holding import hold
 from rtq.http._json import exact_json
+from rtq.http._open_requests import keep_open
 
 Entries: TypeAlias = Sequence[StreamEntry | SequenceEntry]
 
@@ -100,7 +100,7 @@ class EventStream(Response):
                 id=str(entry.cursor),
             )
             for entry in entries
-            if not (caller.grant and entry.kind == "output")
+            if not (caller.permit and entry.kind == "output")
         )
 
     async def _relay(self, send: Send) -> None:
@@ -116,6 +116,6 @@ class EventStream(Response):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
-        await hold(self._relay(send), receive, self._caller.seconds_left)
+        await keep_open(self._relay(send), receive, self._caller.seconds_left)
         with suppress(OSError):  # Some servers raise it if the client has left.
             await send({"type": "http.response.body"})

@@ -19,7 +19,7 @@ from rtq._core import units
 from rtq._core.errors import InvalidInput
 from rtq._monitor import urls
 from rtq._operator.tasks import identities, sequences
-from rtq.http._grants import RIGHTS, ApiKeys, Grant, Kind, Right
+from rtq.http._permits import RIGHTS, ApiKeys, Kind, Permit, Right
 
 _DEFAULT_URL = "http://127.0.0.1:9466"
 
@@ -35,12 +35,12 @@ def expiry(ttl: object) -> int:
     return math.ceil(time.time() + units.positive_duration_ms("ttl", ttl) / 1000)
 
 
-def bound(grant: Grant, namespace: str) -> Op[Grant]:
-    """The grant, for only the subject that has its id in this namespace now."""
-    if grant.kind != "sequence":
-        found = yield from identities.read(grant.kind, grant.id)
-        grant = grant._replace(enqueued_by=found.enqueued_at)
-    return grant._replace(namespace=namespace)
+def bound(permit: Permit, namespace: str) -> Op[Permit]:
+    """The permit, for only the subject that has its id in this namespace now."""
+    if permit.kind != "sequence":
+        found = yield from identities.read(permit.kind, permit.id)
+        permit = permit._replace(enqueued_by=found.enqueued_at)
+    return permit._replace(namespace=namespace)
 
 
 def _subject(kind: Kind, given: object) -> tuple[str, Client | None]:
@@ -54,43 +54,45 @@ def _subject(kind: Kind, given: object) -> tuple[str, Client | None]:
     return check(kind, given), cast(Client, execution.host.app) if execution else None
 
 
-class Draft(NamedTuple):
+class UnsignedToken(NamedTuple):
     """A token whose arguments have been checked."""
 
     keys: ApiKeys
-    grant: Grant
+    permit: Permit
     client: Client | None
 
     @classmethod
     def of_token(
         cls, task: object, run: object, sequence: object, allow: object, ttl: object
-    ) -> Draft:
+    ) -> UnsignedToken:
         subjects: dict[Kind, object] = {"task": task, "run": run, "sequence": sequence}
         kinds = [kind for kind, given in subjects.items() if given is not None]
         if len(kinds) != 1:
             raise InvalidInput("a token has one subject; give one of task, run and sequence")
         id, client = _subject(kinds[0], subjects[kinds[0]])
-        return cls(ApiKeys(), Grant(kinds[0], id, rights(allow), expiry(ttl)), client)
+        return cls(ApiKeys(), Permit(kinds[0], id, rights(allow), expiry(ttl)), client)
 
     @classmethod
-    def of_callback(cls, task: object, name: object, ttl: object) -> Draft:
+    def of_callback(cls, task: object, name: object, ttl: object) -> UnsignedToken:
         (id, client), signal = _subject("task", task), units.name("a signal's name", name)
         ends = None if ttl is None else expiry(ttl)
-        return cls(ApiKeys(), Grant("task", id, ["send"], ends, signal), client)
+        return cls(ApiKeys(), Permit("task", id, ["send"], ends, signal), client)
 
     def url_prefix(self, base_url: str | None) -> str:
         """A callback's URL, up to its token."""
         given = base_url or os.environ.get("RTQ_API_URL", "").strip() or _DEFAULT_URL
         root = urls.root_of("base_url" if base_url else "$RTQ_API_URL", given)
-        id, signal = (quote(each or "", safe="") for each in (self.grant.id, self.grant.signal))
+        id, signal = (quote(each or "", safe="") for each in (self.permit.id, self.permit.signal))
         return f"{root}v1/tasks/{id}/signals/{signal}?token="
 
     def sign(self) -> str:
         if not self.client:
-            return self.keys.sign(self.grant._replace(enqueued_by=time.time_ns() // 1_000_000))
-        return self.keys.sign(self.client.link.run(bound(self.grant, self.client.namespace)))
+            return self.keys.sign(self.permit._replace(enqueued_by=time.time_ns() // 1_000_000))
+        return self.keys.sign(self.client.link.run(bound(self.permit, self.client.namespace)))
 
     async def asign(self) -> str:
         if not self.client:
             return self.sign()
-        return self.keys.sign(await self.client.link.arun(bound(self.grant, self.client.namespace)))
+        return self.keys.sign(
+            await self.client.link.arun(bound(self.permit, self.client.namespace))
+        )

@@ -8,7 +8,7 @@ from typing import TypeVar
 from rtq._api.app import App
 from rtq._connections.link import Link
 from rtq._connections.ops import Op
-from rtq.http._grants import ApiKeys
+from rtq.http._permits import ApiKeys
 
 T = TypeVar("T")
 

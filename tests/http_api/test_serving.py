@@ -11,6 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 from fastapi import FastAPI
+from jsonschema import Draft202012Validator
+from pydantic import BaseModel
 
 import rtq
 import rtq.http
@@ -47,6 +49,30 @@ def test_only_the_key_gets_handlers_types_and_nobody_gets_their_defaults(api):
     assert refusal(api.get("/openapi.json", headers={"Authorization": "Bearer no"})) == (401, None)
     del api.headers["Authorization"]
     assert "charge" not in api.get("/openapi.json").raise_for_status().text
+
+
+class Tree(BaseModel):
+    children: list["Tree"]
+
+
+def test_the_document_describes_every_kind_of_parameter(site, api):
+    @site.app.task(name="odd/é")
+    def odd(first: int, /, tree: Tree | None = None, *rest: str, flag: bool = False, **more: float):
+        pass
+
+    site.app.task(name="odd")(lambda: None)
+    document = api.get("/openapi.json").json()
+    new_task = Draft202012Validator(document | {"$ref": "#/components/schemas/NewTask"})
+    tree = {"children": [{"children": []}]}
+    for arguments, fits in [
+        ({"args": [str(2**60), tree, "a", "b"], "kwargs": {"flag": True, "x": 0.5}}, True),
+        ({"args": [1], "kwargs": {"tree": tree}}, True),
+        ({"args": [1, {"children": [5]}]}, False),
+        ({"args": [1, None, 5]}, False),
+        ({"args": [1], "kwargs": {"x": "much"}}, False),
+    ]:
+        task = {"handler": "odd/é", **arguments}
+        assert new_task.is_valid(task) == api.post("/v1/tasks", json=task).is_success == fits
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from rtq._attempts import writes
 from rtq._codec import values
 from rtq._store import actions
 from rtq.http import _events
+from rtq.http._open_requests import _open
 from tests.http_api.conftest import KEY
 from tests.http_api.reading import entries, refusal, told
 from tests.support.waiting import until
@@ -93,11 +94,9 @@ def test_an_open_stream_shows_a_token_nothing_of_a_later_task(site, api):
 
 
 def test_a_reader_that_leaves_is_forgotten(site, api):
-    from rtq.http._holding import _held
-
     with api.stream("GET", f"/v1/tasks/{site.add().id}/stream"):
-        until(lambda: _held)
-    until(lambda: not _held)
+        until(lambda: _open)
+    until(lambda: not _open)
 
 
 @pytest.mark.slow

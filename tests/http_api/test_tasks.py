@@ -75,6 +75,26 @@ def test_a_refusal_names_its_field_and_writes_nothing(site, api):
     assert sum(site.app.counts().values()) == 0
 
 
+def test_odd_json_is_refused_wherever_it_is(site, api):
+    site.add(id="t")
+    places = [
+        'POST tasks {"handler": %s}',
+        'POST tasks {"handler": "job", %s: 1}',
+        'POST tasks {"handler": "job", "tenant": [%s]}',
+        'POST tasks {"handler": "job", "args": [%s]}',
+        "POST tasks/t/signals/s %s",
+        'POST runs {"tasks": [{"handler": "job", "args": [%s]}]}',
+        'POST tokens {"task": "t", "ttl": %s}',
+        'PUT schedules/s {"task": {"handler": "job"}, "every": %s}',
+        'PUT schedules/s {"task": {"handler": "job"}, "cron": "* * * * *", "timezone": %s}',
+    ]
+    for odd in (r'"\ud800"', "NaN", "1e999", "9" * 5000, "[" * 5000 + "]" * 5000):
+        for place in places:
+            method, path, body = (place % odd).split(" ", 2)
+            response = api.request(method, f"/v1/{path}", content=body)
+            assert response.status_code in (400, 422), (place, odd[:10])
+
+
 def test_a_repeat_of_a_request_makes_no_second_task(site, api):
     def post(body, key="order-1"):
         return api.post("/v1/tasks", content=body, headers={"Idempotency-Key": key})

@@ -65,7 +65,7 @@ async def get_run(caller: Anyone, request: Request, id: Name, wait: Wait = 0) ->
         await wait_for(queries.await_run(id, wait), caller, request)
     run = await caller.run(queries.run(id))
     await caller.admit("read", "run", id)
-    return reply(RunStatus(run.id, run.state, run.counts) if caller.grant else run)
+    return reply(RunStatus(run.id, run.state, run.counts) if caller.permit else run)
 
 
 @router.post("/{id}/cancel", response_model=Done)

@@ -34,7 +34,7 @@ class SequenceStatus:
 async def get_sequence(caller: Anyone, key: SequenceKey) -> Response:
     """The task that has the turn, and those that wait behind it."""
     await caller.admit("read", "sequence", key)
-    if not caller.grant:
+    if not caller.permit:
         return await asyncio.to_thread(reply, await caller.run(sequences.info(key)))
     info = await caller.run(sequences.info(key, blob_bytes=0))
     return reply(SequenceStatus(key, info.current, info.waiting, info.waiting_count))

@@ -18,8 +18,8 @@ from rtq._operator.changing.bounds import Bounds
 from rtq._operator.tasks import sequences
 from rtq.http._caller import Caller
 from rtq.http._events import EVENT_STREAM
-from rtq.http._holding import hold
 from rtq.http._json import Body, reference
+from rtq.http._open_requests import keep_open
 
 BOUNDS = Bounds(
     if_unknown="/openapi.json lists those that there are",
@@ -29,7 +29,7 @@ _MAX_WAIT_SECONDS = 300
 
 
 def _segment(check: Callable[[str, object], str]) -> AfterValidator:
-    """The gate has left each / and % escaped."""
+    """`Front` has left each / and % escaped."""
     return AfterValidator(lambda escaped: check("it", unquote(escaped)))
 
 
@@ -64,7 +64,7 @@ class Done(BaseModel):
 
 
 async def wait_for(waiting: Op[object], caller: Caller, request: Request) -> None:
-    await hold(caller.run(waiting), request.receive, caller.seconds_left)
+    await keep_open(caller.run(waiting), request.receive, caller.seconds_left)
 
 
 async def read_call(caller: Caller, body: Body, fields: dict[str, Any]) -> Call[Any]:

@@ -119,7 +119,7 @@ def _question(info: TaskInfo) -> Question | None:
 
 def _shown(caller: Caller, info: TaskInfo, result: Any) -> Response:
     question, result = _question(info), caller.shown(result)
-    if caller.grant:
+    if caller.permit:
         return reply(TaskStatus(info.id, info.state, info.reason, result, question))
     return reply(TaskDetails(**vars(replace(info, result=result)), question=question))
 
@@ -131,7 +131,7 @@ async def get_task(caller: Anyone, request: Request, id: Name, wait: Wait = 0) -
     try:
         if wait:
             await wait_for(queries.await_task(id, wait), caller, request)
-        blob_bytes = 0 if caller.grant else queries.SHOWN_BYTES
+        blob_bytes = 0 if caller.permit else queries.SHOWN_BYTES
         info = await caller.run(queries.task(id, blob_bytes=blob_bytes))
     except TaskDropped:
         return reply(TaskStatus(id, State.COMPLETED, None, None, None))

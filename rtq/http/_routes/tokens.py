@@ -12,8 +12,8 @@ from rtq._operator.changing.single_task import InvalidField, naming
 from rtq._operator.tasks import sequences
 from rtq.http import _minting
 from rtq.http._caller import KeyHolder
-from rtq.http._grants import Grant, Kind, Right
 from rtq.http._json import Body, described, reply
+from rtq.http._permits import Kind, Permit, Right
 
 router = APIRouter(prefix="/tokens", tags=["tokens"])
 
@@ -36,7 +36,7 @@ class Token(BaseModel):
     expires_at: datetime
 
 
-def _grant(new: NewToken, expiry: int) -> Grant:
+def _permit(new: NewToken, expiry: int) -> Permit:
     kinds = [kind for kind in _KINDS if getattr(new, kind) is not None]
     if len(kinds) != 1:
         field = kinds[-1] if kinds else "task"
@@ -48,7 +48,7 @@ def _grant(new: NewToken, expiry: int) -> Grant:
         signal = None if new.signal is None else units.name("signal", new.signal)
     if signal and new.allow != ["send"]:
         raise InvalidField("allow", 'with signal, allow must be ["send"]')
-    return Grant(kind, id, _minting.rights(new.allow), expiry, signal)
+    return Permit(kind, id, _minting.rights(new.allow), expiry, signal)
 
 
 @router.post("", status_code=201, response_model=Token, openapi_extra=described(NewToken))
@@ -57,6 +57,6 @@ async def create_token(caller: KeyHolder, request: Request) -> Response:
     new, service = await (await Body.of(request)).model(NewToken), caller.service
     with naming("ttl"):
         expiry = _minting.expiry(new.ttl)
-    grant = await caller.run(_minting.bound(_grant(new, expiry), service.client.namespace))
-    token = {"token": service.keys.sign(grant), "expires_at": units.from_ms(1000 * expiry)}
+    permit = await caller.run(_minting.bound(_permit(new, expiry), service.client.namespace))
+    token = {"token": service.keys.sign(permit), "expires_at": units.from_ms(1000 * expiry)}
     return reply(token, 201)

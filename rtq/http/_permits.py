@@ -1,4 +1,4 @@
-"""The API's key, and the tokens that it signs. A token is a JWT that holds a `Grant`."""
+"""The API's key, and the tokens that it signs. A token is a JWT that holds a `Permit`."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class Unauthorized(Error):
     """The request has no key or token that counts."""
 
 
-class Grant(NamedTuple):
+class Permit(NamedTuple):
     kind: Kind
     id: str
     allow: list[Right]
@@ -55,19 +55,19 @@ class ApiKeys:
                 "make a key with `openssl rand -hex 32`"
             )
 
-    def sign(self, grant: Grant) -> str:
-        claims = {name: value for name, value in grant._asdict().items() if value is not None}
+    def sign(self, permit: Permit) -> str:
+        claims = {name: value for name, value in permit._asdict().items() if value is not None}
         return jwt.encode(claims, _signing_key(self._keys[0]), _ALGORITHM)
 
     def includes(self, given: str) -> bool:
         return any(hmac.compare_digest(given.encode(), key.encode()) for key in self._keys)
 
-    def grant_of(self, token: str) -> Grant:
+    def permit_of(self, token: str) -> Permit:
         for key in self._keys:
             with suppress(jwt.InvalidTokenError):
                 try:
                     claims = jwt.decode(token, _signing_key(key), [_ALGORITHM])
                 except jwt.ExpiredSignatureError:
                     raise Unauthorized("the token has expired; get a new one") from None
-                return Grant(**claims)
+                return Permit(**claims)
         raise Unauthorized("this is neither the API's key, as a header, nor a token that it signed")

@@ -1,4 +1,4 @@
-"""Holding a request open: until its client leaves, its token expires, or the server is to stop.
+"""Keeping a request open: until its client leaves, its token expires, or the server is to stop.
 
 ASGI does not tell an app that its server is to stop. The server just waits for open responses, so
 one stream would keep it up for ever. So this listens for the signals, and passes them on.
@@ -21,7 +21,7 @@ from starlette.types import Receive
 # A server takes requests for a moment after the signal. One that takes them later has not stopped.
 _STOPPING_SECONDS = 2.0
 
-_held: set[asyncio.Task[Any]] = set()
+_open: set[asyncio.Task[Any]] = set()
 
 
 class _OnSignal:
@@ -32,7 +32,7 @@ class _OnSignal:
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
         _OnSignal.signalled_at = time.monotonic()
-        for task in list(_held):
+        for task in list(_open):
             with suppress(RuntimeError):  # Its event loop has closed.
                 task.get_loop().call_soon_threadsafe(task.cancel)
         self._servers_own(number, frame)
@@ -51,11 +51,11 @@ async def _hang_up(receive: Receive) -> None:
         pass
 
 
-async def hold(work: Coroutine[Any, Any, object], receive: Receive, seconds: float) -> None:
+async def keep_open(work: Coroutine[Any, Any, object], receive: Receive, seconds: float) -> None:
     """Do the work, unless it is cut short, or takes longer than `seconds`."""
     _listen_for_signals()
     working, listening = asyncio.create_task(work), asyncio.create_task(_hang_up(receive))
-    _held.add(working)
+    _open.add(working)
     if time.monotonic() < _OnSignal.signalled_at + _STOPPING_SECONDS:
         working.cancel()
     try:
@@ -64,7 +64,7 @@ async def hold(work: Coroutine[Any, Any, object], receive: Receive, seconds: flo
             [working, listening], timeout=timeout, return_when=asyncio.FIRST_COMPLETED
         )
     finally:
-        _held.remove(working)
+        _open.remove(working)
         working.cancel()
         listening.cancel()
     if working.done() and not working.cancelled():

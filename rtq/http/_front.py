@@ -27,7 +27,7 @@ def _path_to_route(scope: Scope) -> str:
     return "/".join(each.replace("%", "%25").replace("/", "%2F") for each in segments)
 
 
-class Gate:
+class Front:
     def __init__(self, api: ASGIApp) -> None:
         self._api = api
 
