@@ -42,10 +42,15 @@ class Problems:
         return max(self._found)
 
     def raise_any(self) -> None:
-        """Raise `InvalidInput`, with a line for each problem: "plan.yaml:12: ..."."""
+        """Raise `InvalidInput`, with a line for each problem: "plan.yaml:12: ...".
+
+        Where tasks are counted, it is a `PlanError` that has the number of the first at fault.
+        """
         lines = [self._place(line) + problem for line, problem in sorted(self._found)]
         if self.full:
             lines[_MAX_SHOWN:] = ["and more"]
+        if lines and self.counts_tasks:
+            raise PlanError(min(self._found)[0], "\n".join(lines))
         if lines:
             raise InvalidInput("\n".join(lines))
 

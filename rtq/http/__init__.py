@@ -13,7 +13,7 @@ from rtq._api.app import App  # noqa: E402
 from rtq._api.run import Run  # noqa: E402
 from rtq._api.sequence import Sequence  # noqa: E402
 from rtq._api.task import Task  # noqa: E402
-from rtq.http._minting import UnsignedToken  # noqa: E402
+from rtq.http._minting import UnsignedToken, url_prefix  # noqa: E402
 from rtq.http._permits import Right  # noqa: E402
 
 if TYPE_CHECKING:
@@ -81,7 +81,7 @@ def callback_url(
     http://127.0.0.1:9466.
     """
     unsigned = UnsignedToken.of_callback(task, name, ttl)
-    return unsigned.url_prefix(base_url) + unsigned.sign()
+    return url_prefix(unsigned.permit, base_url) + unsigned.sign()
 
 
 async def acallback_url(
@@ -92,4 +92,4 @@ async def acallback_url(
     base_url: str | None = None,
 ) -> str:
     unsigned = UnsignedToken.of_callback(task, name, ttl)
-    return unsigned.url_prefix(base_url) + await unsigned.asign()
+    return url_prefix(unsigned.permit, base_url) + await unsigned.asign()

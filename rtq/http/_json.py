@@ -8,6 +8,9 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from decimal import Decimal
+from email.message import Message
 from typing import Any, TypeVar
 from urllib.parse import parse_qsl
 
@@ -17,7 +20,8 @@ from pydantic import BaseModel, ValidationError
 from rtq._codec.json_input import NotJson, as_meant, read_json
 from rtq._codec.json_output import to_json
 from rtq._codec.vault import Vault
-from rtq._core.errors import Error
+from rtq._core.errors import Error, InvalidInput
+from rtq._core.text import quote
 from rtq._core.units import format_size
 from rtq._operator.changing.single_task import InvalidField
 from rtq.http._caller import service_of
@@ -53,10 +57,34 @@ def described(schema: str | type[BaseModel], required: bool = True) -> dict[str,
     return {"requestBody": {"required": required, "content": content}}
 
 
+def _with_every_digit(value: Any) -> Any:
+    """A number that no float or stored integer can hold becomes a Decimal. To refuse it would lose
+    the signal, since a webhook's sender cannot be asked to write it another way."""
+    if isinstance(value, dict):
+        return {name: _with_every_digit(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return [*map(_with_every_digit, value)]
+    try:
+        return as_meant("the body", value)
+    except InvalidInput:
+        with suppress(ArithmeticError):  # The exponent is beyond even a Decimal.
+            return Decimal(str(value))
+        raise
+
+
+def _form(text: str, charset: str) -> dict[str, str | list[str]]:
+    pairs: dict[str, list[str]] = {}
+    for name, each in parse_qsl(text, keep_blank_values=True, encoding=charset, errors="strict"):
+        pairs.setdefault(name, []).append(each)
+    return {name: texts if texts[1:] else texts[0] for name, texts in pairs.items()}
+
+
 class Body:
     def __init__(self, data: bytearray, content_type: str, vault: Vault) -> None:
         self.data, self._vault = data, vault
         self._type = content_type.partition(";")[0].strip().lower()
+        (header := Message())["Content-Type"] = content_type
+        self._charset = header.get_content_charset("utf-8")
 
     @classmethod
     async def of(cls, request: Request) -> Body:
@@ -98,17 +126,18 @@ class Body:
         """What a webhook's sender means: JSON, a form's fields, text, or else bytes."""
         if not self.data:
             return None
-        if self._type.startswith("text/"):
-            return self.data.decode(errors="replace")
         is_form = self._type == "application/x-www-form-urlencoded"
-        if self._type and not (is_form or self._type.endswith("json")):
+        if is_form or self._type.endswith("json") or not self._type:
+            try:  # curl calls every body a form, unless it is told otherwise.
+                return _with_every_digit(self._json())
+            except NotJson:
+                if not is_form:
+                    raise
+        elif not self._type.startswith("text/"):
             return bytes(self.data)
-        try:  # curl calls every body a form, unless it is told otherwise.
-            return as_meant("the body", self._json())
-        except NotJson:
-            if not is_form:
-                raise
-        pairs: dict[str, list[str]] = {}
-        for name, text in parse_qsl(self.data.decode(errors="replace"), keep_blank_values=True):
-            pairs.setdefault(name, []).append(text)
-        return {name: texts if texts[1:] else texts[0] for name, texts in pairs.items()}
+        try:
+            text = self.data.decode(self._charset)
+            return _form(text, self._charset) if is_form else text
+        except (LookupError, ValueError):
+            problem = f"the body is not text in {quote(self._charset)}; name its charset"
+            raise InvalidField("Content-Type", problem) from None

@@ -43,6 +43,14 @@ def bound(permit: Permit, namespace: str) -> Op[Permit]:
     return permit._replace(namespace=namespace)
 
 
+def url_prefix(permit: Permit, base_url: str | None, default: str = _DEFAULT_URL) -> str:
+    """A callback's URL, up to its token."""
+    given = base_url or os.environ.get("RTQ_API_URL", "").strip() or default
+    root = urls.root_of("base_url" if base_url else "$RTQ_API_URL", given)
+    id, signal = (quote(each or "", safe="") for each in (permit.id, permit.signal))
+    return f"{root}v1/tasks/{id}/signals/{signal}?token="
+
+
 def _subject(kind: Kind, given: object) -> tuple[str, Client | None]:
     """Its id, and the client of its app if that is known."""
     if isinstance(given, Sequence) and kind == "sequence":
@@ -77,13 +85,6 @@ class UnsignedToken(NamedTuple):
         (id, client), signal = _subject("task", task), units.name("a signal's name", name)
         ends = None if ttl is None else expiry(ttl)
         return cls(ApiKeys(), Permit("task", id, ["send"], ends, signal), client)
-
-    def url_prefix(self, base_url: str | None) -> str:
-        """A callback's URL, up to its token."""
-        given = base_url or os.environ.get("RTQ_API_URL", "").strip() or _DEFAULT_URL
-        root = urls.root_of("base_url" if base_url else "$RTQ_API_URL", given)
-        id, signal = (quote(each or "", safe="") for each in (self.permit.id, self.permit.signal))
-        return f"{root}v1/tasks/{id}/signals/{signal}?token="
 
     def sign(self) -> str:
         if not self.client:

@@ -22,7 +22,7 @@ from rtq.http._caller import key_holder
 from rtq.http._json import reference, reply
 from rtq.http._routes.schedules import NewSchedule
 from rtq.http._routes.tasks import NewAnswer
-from rtq.http._routes.tokens import NewToken
+from rtq.http._routes.tokens import NewCallback, NewToken
 
 Schema: TypeAlias = dict[str, Any]
 
@@ -102,7 +102,7 @@ def _more_schemas(handlers: list[HandlerInfo]) -> dict[str, Schema]:
     found["Plan"] = plan_schema.head(plan_schema.listed(reference("NewTask")), commands=False)
     found["Signal"] = {"description": "Any value."}
     found |= {it.__name__: TypeAdapter(it).json_schema() for it in (StreamEntry, SequenceEntry)}
-    for model in (NewAnswer, NewSchedule, NewToken):
+    for model in (NewAnswer, NewCallback, NewSchedule, NewToken):
         found[model.__name__] = _rewritten(
             model.model_json_schema(), lambda it: {k: v for k, v in it.items() if k != "default"}
         )

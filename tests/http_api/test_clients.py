@@ -64,4 +64,4 @@ def test_no_request_breaks_the_api_or_its_document(site, api, tmp_path, monkeypa
         *("--phases", "examples,fuzzing", "--seed", 1, "--max-examples", 10),
         cwd=tmp_path,
     )
-    assert "Tested: 20" in printed
+    assert "Tested: 21" in printed

@@ -60,6 +60,8 @@ def test_a_refusal_names_its_field_and_writes_nothing(site, api):
         ({"after": ["nothing"]}, "after"),
         ({"debounce": "1s"}, "debounce"),
         ({"args": 5}, "args"),
+        ({"handler": "job", "kwargs": None, "args": [1, 2**70]}, "args.1"),
+        ({"kwargs": kwargs | {"api_key": [2**70]}}, "kwargs.api_key"),
         ({"kwargs": {}}, "kwargs"),
         ({"kwargs": kwargs | {"amount": "lots"}}, "kwargs.amount"),
         ({"kwargs": kwargs | {"customer": {"id": 1, "plna": "x"}}}, "kwargs.customer"),
@@ -88,7 +90,7 @@ def test_odd_json_is_refused_wherever_it_is(site, api):
         'PUT schedules/s {"task": {"handler": "job"}, "every": %s}',
         'PUT schedules/s {"task": {"handler": "job"}, "cron": "* * * * *", "timezone": %s}',
     ]
-    for odd in (r'"\ud800"', "NaN", "1e999", "9" * 5000, "[" * 5000 + "]" * 5000):
+    for odd in (r'"\ud800"', "NaN", "1e" + "9" * 30, "9" * 5000, "[" * 5000 + "]" * 5000):
         for place in places:
             method, path, body = (place % odd).split(" ", 2)
             response = api.request(method, f"/v1/{path}", content=body)
@@ -158,12 +160,18 @@ def test_a_signal_is_whatever_the_sender_posts(site, api):
         ("", b"", None),
         (form, b'{"from": "curl"}', {"from": "curl"}),
         (form, b"a=1&b=%C3%A9&a=2", {"a": ["1", "2"], "b": "é"}),
+        ("", b"[19.990000000000000000001, 0.1]", [Decimal("19.990000000000000000001"), 0.1]),
+        ("", b"%d" % 2**70, Decimal(2**70)),
         ("text/plain", b"5", "5"),
+        ('text/plain; charset="ISO-8859-1"', b"\xe9", "é"),
+        (f"{form};charset=iso-8859-1", b"a=%E9", {"a": "é"}),
         ("image/png", b"\x89PNG", b"\x89PNG"),
     ]
     for kind, body, _ in cases:
         api.post(f"/v1/tasks/{task.id}/signals/s", content=body, headers={"Content-Type": kind})
     assert [each.value for each in site.run(signals.unread(task.id))] == [it[2] for it in cases]
+    damaged = {"content": b"\xe9", "headers": {"Content-Type": "text/plain"}}
+    assert refusal(api.post(f"/v1/tasks/{task.id}/signals/s", **damaged)) == (422, "Content-Type")
 
 
 def test_a_repeated_signal_is_dropped_and_a_late_one_refused(site, api):
@@ -213,7 +221,7 @@ def test_a_plan_makes_a_run(site, api):
     assert (run["state"], run["budget"], sum(run["counts"].values())) == ("running", 3, 2)
     assert [api.post("/v1/runs/plan/cancel").json()["changed"] for _ in range(2)] == [True, False]
     for task in (CHARGE | {"timeout": "2m"}, {"command": ["true"]}):
-        assert refusal(api.post("/v1/runs", json={"tasks": [task]})) == (422, "tasks")
+        assert refusal(api.post("/v1/runs", json={"tasks": [CHARGE, task]})) == (422, "tasks.1")
     keyed = api.post("/v1/runs", json={"tasks": tasks}, headers={"Idempotency-Key": "k"})
     assert refusal(keyed) == (422, "id")
 

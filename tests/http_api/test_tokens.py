@@ -162,10 +162,11 @@ def test_an_open_stream_ends_when_its_token_expires(site, browser):
 
 def test_a_back_end_gets_tokens_over_http(site, api):
     site.add(id="t")
-    made = api.post("/v1/tokens", json={"task": "t", "allow": ["send"], "signal": "done"}).json()
-    headers = {"Authorization": f"Bearer {made['token']}"}
-    statuses = [api.post(f"/v1/tasks/t/signals/{it}", headers=headers) for it in ("done", "other")]
-    assert [each.status_code for each in statuses] == [200, 403]
+    made = api.post("/v1/tokens", json={"task": "t", "allow": ["send"]}).json()["token"]
+    assert api.get(f"/v1/tasks/t?token={made}").status_code == 403
+    assert api.post(f"/v1/tasks/t/signals/done?token={made}").is_success
+    url = api.post("/v1/callbacks", json={"task": "t", "name": "done"}).json()["url"]
+    assert url == rtq.http.callback_url(site.app.get("t"), "done", base_url=str(api.base_url))
     assert refusal(api.post("/v1/tokens", json={"task": "t", "ttl": "soon"})) == (422, "ttl")
     assert refusal(api.post("/v1/tokens", json={"task": "nothing"})) == (404, None)
 

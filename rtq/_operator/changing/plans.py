@@ -9,6 +9,7 @@ from rtq._core.errors import Error
 from rtq._operator.changing.bounds import Bounds
 from rtq._operator.changing.submission import Submission, Vertex
 from rtq._plans.formats import MAX_BYTES as MAX_BYTES
+from rtq._plans.nodes import PlanError as PlanError
 from rtq._plans.plan import Plan
 from rtq._store import enqueue
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from rtq._calls.calls import Call
 from rtq._calls.published import Published
+from rtq._codec import values
 from rtq._connections.ops import Op, read_hash
 from rtq._core.errors import InvalidInput
 from rtq._operator.changing.bounds import Bounds
@@ -53,6 +54,16 @@ def _subject_of(problem: str, fields: Mapping[str, Any]) -> str | None:
     return word if (word := problem.partition(" ")[0]) in fields else None
 
 
+def _unstorable_arguments(fields: Mapping[str, Any]) -> Iterator[str]:
+    arguments = {f"args.{at}": each for at, each in enumerate(fields.get("args") or ())}
+    arguments |= {f"kwargs.{name}": each for name, each in (fields.get("kwargs") or {}).items()}
+    for field, value in arguments.items():
+        try:
+            values.encode(field, value)
+        except InvalidInput:
+            yield field
+
+
 def _entry(fields: Mapping[str, Any]) -> WrittenTask:
     # The reader reports each problem at a line, so each field is put on a line of its own.
     names, nodes, problems = ["", *fields], {}, Problems()
@@ -60,10 +71,14 @@ def _entry(fields: Mapping[str, Any]) -> WrittenTask:
         with naming(name):
             nodes[name] = Node.of(value, line)
     entry = read_entry(Node(nodes, 0), Defaults({}, {}), problems)
+    if not (fields.get("handler") or fields.get("command")):
+        raise InvalidField("handler", "a task needs a handler, by its name")
     if problems:
         line, problem = problems.last()
-        whole = _subject_of(problem, fields) if fields.get("handler") else "handler"
-        raise InvalidField(names[line] if line else whole, problem)
+        field = names[line] if line else _subject_of(problem, fields)
+        if field == "handler" and entry.template.by_name:  # Its name was read, but no payload made.
+            field = next(_unstorable_arguments(fields), "kwargs" if "kwargs" in fields else "args")
+        raise InvalidField(field, problem)
     return entry
 
 

@@ -10,10 +10,10 @@ from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field
 
 from rtq._connections.ops import Op
-from rtq._core.errors import InvalidState
+from rtq._core.errors import InvalidInput, InvalidState
 from rtq._models.tasks import RunInfo
 from rtq._operator.changing import changes, plans, submission
-from rtq._operator.changing.single_task import InvalidField, naming
+from rtq._operator.changing.single_task import InvalidField
 from rtq._operator.tasks import queries
 from rtq.http._caller import Anyone, Caller, KeyHolder
 from rtq.http._json import Body, described, reply
@@ -38,8 +38,11 @@ class RunStatus:
 
 
 def _submit(caller: Caller, plan: bytes) -> Op[dict[str, object]]:
-    with naming("tasks"):
-        work = yield from plans.read(plan, "plan.json", bounds=BOUNDS)
+    try:
+        work = yield from plans.read(plan, "the plan", bounds=BOUNDS)
+    except InvalidInput as error:
+        number = error.line if isinstance(error, plans.PlanError) else 0
+        raise InvalidField(f"tasks.{number - 1}" if number else None, str(error)) from None
     with caller.service.client.registry.hooks.sending(work.calls) as final:
         receipt = yield from submission.submit(work.with_calls(final), caller.by)
     return {"id": work.plan and work.plan.run_id, "tasks": receipt.ids, "remarks": receipt.remarks}
