@@ -53,7 +53,7 @@ matrix: .tools/redis .tools/valkey .tools/python-3.13 .tools/python-3.14
 	$(MAKE) test-all PYTHON=.tools/python-3.13/bin/python VENV=.tools/venv-3.13
 	$(MAKE) test-all PYTHON=.tools/python-3.14/bin/python VENV=.tools/venv-3.14
 
-bench: .tools/venv-bench/.peers .tools/venv-dbos/.peers redis
+bench: $(VENV)/.dev .tools/venv-bench/.peers .tools/venv-dbos/.peers redis
 	.tools/venv-bench/bin/python -m benchmarks.peers $(ARGS)
 	.tools/venv-bench/bin/python -m benchmarks.peers --peers rtq:mixed=1,bullmq --phases enqueue
 	.tools/venv-bench/bin/python -m benchmarks.scale
@@ -62,6 +62,10 @@ bench: .tools/venv-bench/.peers .tools/venv-dbos/.peers redis
 	.tools/venv-bench/bin/python -m benchmarks.written_bytes
 	.tools/venv-bench/bin/python -m benchmarks.failure
 	.tools/venv-bench/bin/python -m benchmarks.instructions
+	$(BIN)/python -m benchmarks.sequences
+	$(BIN)/python -m benchmarks.check
+	$(BIN)/python -m benchmarks.values --encrypt
+	$(BIN)/python -m benchmarks.http_streams
 
 redis:
 	@sh scripts/get-redis.sh
