@@ -22,6 +22,9 @@ def test_errors_show_by_cause_before_any_task_has_failed_for_good(site, ada):
     page = ada.open("/")
     assert "Nothing needs you" not in page.text
     common, odd = page.one("#retrying").all(".cause")
-    assert ("3×" in common.text, "<b>Odd</b>: boom" in odd.text) == (True, True)
+    assert ("3\N{MULTIPLICATION SIGN}" in common.text, "<b>Odd</b>: boom" in odd.text) == (
+        True,
+        True,
+    )
     listed = ada.follow(common, "KeyError: boom").text
     assert [task.id in listed for task in tasks] == [True, True, True, False]
