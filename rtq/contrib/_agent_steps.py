@@ -14,6 +14,7 @@ from contextlib import contextmanager
 from typing import Any, Literal, TypeAlias, TypedDict, TypeVar
 
 from rtq._calls import step_options
+from rtq._calls.options import suggest_name
 from rtq._calls.step_options import StepOptions
 from rtq._calls.undo_handlers import AnyHandler
 from rtq._core import units
@@ -64,6 +65,12 @@ class AgentSteps:
             cost if callable(cost) else None if fixed is None else lambda _: fixed
         )
         """What a response costs. If this is None, its listed price applies."""
+
+    def require_known_tools(self, names: Iterable[str]) -> None:
+        """A misspelt name would silently leave its tool without `once` or `undo`."""
+        if unknown := self._tools.keys() - {_ALL, *(known := sorted(names))}:
+            hint = suggest_name(min(unknown), known)
+            raise InvalidInput(f"tools= has options for {min(unknown)!r}, which is no tool{hint}")
 
     def is_step(self, tool: str, own: object = None) -> bool:
         return self._tools.get(tool, own) is not False

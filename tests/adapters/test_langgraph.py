@@ -229,11 +229,11 @@ def test_a_fan_out_to_subgraphs(start, answer, done, way):
 
     def route(state):
         done.append("route")
-        return [Send("item", {"value": each}) for each in "aab"]
+        return [Send("item", {"value": each}) for each in state["value"]]
 
     builder = StateGraph(Log).add_node("item", chain(work, ask))
     graph = durable(builder.add_conditional_edges(START, route).compile())
-    task = start(way(graph, {}, log))
+    task = start(way(graph, {"value": list("aab")}, log))
     for _ in range(3):
         answer(task)
     assert task.result(timeout=0) == ["a", True, "a", True, "b", True]
@@ -313,6 +313,20 @@ def test_storage_grows_with_what_a_run_adds(start, sandbox, in_place):
 def test_a_change_in_place_that_is_not_returned_is_refused(start):
     graph = durable(chain(("node", lambda state: state["value"].append(1))))
     assert "'value' in place" in start(lambda: graph.invoke({"value": []})).info().error
+    deep = durable(chain(("node", lambda state: state["value"][0].update(done=1) or {"log": [1]})))
+    assert "'value' in place" in start(lambda: deep.invoke({"value": [{}]})).info().error
+
+
+def test_a_rejection_is_false(start, answer, way):
+    def review(state):
+        first, second = interrupt("One?"), interrupt("Two?")
+        return {"log": [bool(first), bool(second)], "value": first}
+
+    graph = durable(chain(review, ("pay", lambda state: {"log": [bool(state["value"])]})))
+    task = start(way(graph, {}, log))
+    answer(task, False)
+    answer(task, False)
+    assert task.result(timeout=0) == [False] * 3
 
 
 def test_a_tool_node_handles_errors_by_type(app, start, answer, tools, done, way):
@@ -435,10 +449,10 @@ def test_a_class_that_no_longer_fits_holds_the_task(start, answer, sandbox, monk
 
 def test_a_tool_is_charged_and_undone(app, start, sandbox, tools, done):
     @app.task
-    def subtract(result: str):
+    def subtract(result: int):
         done.append(f"undo {result}")
 
-    options = {"add": {"undo": subtract, "cost": int}}
+    options = {"add": {"undo": subtract, "cost": lambda result: result}}
     graph = durable(prebuilt(tools), cost=1, tools=options)
     task = start(invoking(graph, said('add{"a":3} | refund{"order":7}'), last))
     task.cancel()
@@ -467,6 +481,7 @@ def test_what_cannot_be_durable_is_refused(start):
     assert "type object cannot be stored" in start(invoking(opaque, {}, log)).info().error
     for wrong, options, words in [
         (graph, {"nodes": {"wirte": {}}}, "no node 'wirte'"),
+        (graph, {"tools": {"refnud": {"once": True}}}, "'refnud', which is no tool"),
         (chain(ask, interrupt_before=["ask"]), {}, "breakpoints"),
         (entrypoint()(lambda input: input), {}, "a compiled StateGraph"),
     ]:

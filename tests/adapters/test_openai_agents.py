@@ -337,6 +337,8 @@ def test_what_cannot_be_durable_is_refused(start, make):
     task = start(running(durable(make(agents.LocalShellTool(lambda request: ""))), "hi"))
     assert "LocalShellTool cannot be stored" in task.info().error
     assert start(running(durable(make(agents.WebSearchTool())), "hi")).result(timeout=0) == "hi"
+    with pytest.raises(rtq.InvalidInput, match="'refnud', which is no tool"):
+        durable(make(), tools={"refnud": {"once": True}})
     with pytest.raises(rtq.InvalidInput, match="no option 'retries'"):
         durable(make(), tools={"add": {"retries": 3}})
 

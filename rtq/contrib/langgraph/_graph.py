@@ -59,7 +59,7 @@ def durable(
         raise units.refuse("graph", "a compiled StateGraph that is not durable yet", graph)
     steps = GraphSteps(AgentSteps(options, tools, cost, tokens, stream), nodes, model_nodes)
     in_task = with_steps(graph, steps)
-    steps.require_known_nodes()
+    steps.require_known_names()
     fields = {name: each for name, each in vars(graph).items() if name != "__orig_class__"}
     made = agents_in_use[graph.get_name()] = DurableGraph(step_nodes=in_task.nodes, **fields)
     return cast(G, made)

@@ -2,6 +2,7 @@
 and its interrupts return the answers so far."""
 
 import contextvars
+import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -24,6 +25,13 @@ _inner_answers: contextvars.ContextVar[dict[str, Any] | None] = contextvars.Cont
     "rtq_inner_answers", default=None
 )
 """Inside a node's step: the answers so far for graphs that the node calls, by their keys."""
+
+
+class Verdict(dict[str, Any]):
+    """What `interrupt` returns. A rejection is false, so that `if interrupt(...):` is safe."""
+
+    def __bool__(self) -> bool:
+        return bool(self.get("approved"))
 
 
 class Unanswered(GraphBubbleUp):
@@ -56,12 +64,12 @@ async def answer_to(caller: Caller, asker: str, value: Any, key: str) -> dict[st
     if (known := _inner_answers.get()) is not None:
         if key not in known:
             raise Unanswered(key, value)
-        return dict(known[key])
+        return Verdict(known[key])
     words: Any = value.get("question") if isinstance(value, dict) else value
     has_words = isinstance(words, str) and words.strip()
     question = clip(words, _MAX_QUESTION) if has_words else f"May {asker} go on?"
     answer = await caller.ask(question, value, key)
-    reply: dict[str, Any] = {"approved": answer.approved, "note": answer.note}
+    reply = Verdict(approved=answer.approved, note=answer.note)
     if isinstance(value, dict) and "action_requests" in value:  # HumanInTheLoopMiddleware asked.
         rejection = {"type": "reject"} | ({"message": answer.note} if answer.note else {})
         decision = {"type": "approve"} if answer else rejection
@@ -83,12 +91,28 @@ def with_answers(config: RunnableConfig, answers: Sequence[Any]) -> RunnableConf
     return {**config, "configurable": own | resumed | kept}
 
 
+class _Kept:
+    """A serializer that keeps copies of the objects, so that an answer stays a `Verdict`."""
+
+    def __init__(self) -> None:
+        self._objects: dict[bytes, Any] = {}
+
+    def dumps_typed(self, obj: Any) -> tuple[str, bytes]:
+        kept = copy.deepcopy(obj)
+        self._objects[key := b"%d" % id(kept)] = kept
+        return "kept", key
+
+    def loads_typed(self, data: tuple[str, bytes]) -> Any:
+        return copy.deepcopy(self._objects[data[1]])
+
+
 class _Empty(TypedDict):
     pass
 
 
 def _resume(answers: Sequence[Any]) -> dict[str, Any]:
-    graph, taken = _asking_graph().copy({"checkpointer": InMemorySaver()}), dict[str, Any]()
+    graph = _asking_graph().copy({"checkpointer": InMemorySaver(serde=_Kept())})
+    taken: dict[str, Any] = {}
     input: Any = {}
     for count in range(len(answers) + 1):
         is_last = count == len(answers)

@@ -44,6 +44,7 @@ class GraphSteps:
         listed = None if model_nodes is None else set(model_nodes)
         self.agent, self._nodes = agent, by_name("node", nodes)
         self._model_nodes = _MODEL_NODES if listed is None else listed
+        self.tools: set[str] = set()
         self._unseen = {*self._nodes, *(listed or ())}
 
     def for_node(self, name: str) -> dict[str, Any] | None:
@@ -57,7 +58,8 @@ class GraphSteps:
         has_options = bool(self.agent.for_model().keys() - {"cost"})
         return name in self._model_nodes or name in self._nodes or not has_options
 
-    def require_known_nodes(self) -> None:
+    def require_known_names(self) -> None:
+        self.agent.require_known_tools(self.tools)
         if self._unseen:
             raise InvalidInput(
                 f"the graph has no node {min(self._unseen)!r} that runs a function; "
@@ -78,6 +80,7 @@ def with_steps(graph: Graph, steps: GraphSteps) -> Graph:
         if isinstance(node.bound, Pregel):
             changes["bound"] = _Subgraph(_subgraph(node.bound, steps))
         elif isinstance(node.bound, ToolNode):
+            steps.tools.update(node.bound.tools_by_name)
             changes["bound"] = _tools.StepToolNode(node.bound, steps.agent, graph.channels)
         elif name != START:
             policies = node.retry_policy or graph.retry_policy

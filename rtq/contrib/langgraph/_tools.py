@@ -4,8 +4,10 @@ others run again."""
 from __future__ import annotations
 
 import copy
+import json
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig, ensure_config
@@ -81,6 +83,7 @@ class _StepTool(BaseTool):
             options=self.steps.for_tool(name) if self.steps.is_step(name) else None,
             as_no_step=f"tools={{{name!r}: False}}",
             describe_error=_describe,
+            own_result=partial(_returned, self.own),
             tool=name,
         )
         try:
@@ -89,6 +92,19 @@ class _StepTool(BaseTool):
             raise
         except StepFailed as failed:
             raise _under_own_type(failed) from None
+
+
+def _returned(tool: BaseTool, message: Any) -> Any:
+    """What the tool's function returned. LangChain has made that into JSON unless it was text, and
+    only the annotation tells the number 7 from the text "7"."""
+    content = getattr(message, "content", message)
+    function = getattr(tool, "func", None) or getattr(tool, "coroutine", None)
+    returns = getattr(function, "__annotations__", {}).get("return")
+    if isinstance(content, str) and returns not in (str, "str"):
+        with suppress(ValueError):
+            parsed = json.loads(content)
+            return parsed if returns or isinstance(parsed, dict | list) else content
+    return content
 
 
 def _describe(error: Exception) -> dict[str, Any]:

@@ -7,6 +7,7 @@ take quadratic space, so a large value that the node was given is stored as a re
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -16,6 +17,7 @@ from pydantic import BaseModel
 from rtq._codec.annotations import NoLongerFits
 from rtq._core.errors import Unstorable
 from rtq.contrib._agent_values import TAG, Plain
+from rtq.contrib.langgraph._interrupts import Verdict
 
 _SMALL_TEXT, _SMALL_COLLECTION = 256, 3
 
@@ -31,6 +33,7 @@ class Updates(Plain):
         }
         self._before: dict[str, Any] = {}
         self._returned: set[int] = set()
+        self._returned_names: set[str] = set()
 
     def note_state(self) -> None:
         """Call this before the node runs, since it may change its state in place."""
@@ -39,13 +42,24 @@ class Updates(Plain):
                 self._before[name] = Plain().dump(value)
 
     def changed_in_place(self) -> str | None:
-        """After `dump`: a list or a dict to which the node has added, but which it has not
-        returned. LangGraph keeps such a change, and a replay would not."""
-        for name, value in self._given.items():
-            is_kept = type(value) not in (list, dict) or id(value) in self._returned
-            if not is_kept and len(value) != len(self._original[name]):
+        """After `dump`: a field that the node has changed in place, and has not returned so.
+        LangGraph keeps such a change, and a replay would not."""
+        for name, before in self._before.items():
+            value = self._given[name]
+            if id(value) in self._returned or (after := Plain().dump(value)) == before:
+                continue
+            if name not in self._returned_names or type(value) not in (list, dict):
+                return name
+            old = dict(enumerate(before)) if isinstance(before, list) else before
+            new = enumerate(after) if isinstance(after, list) else after.items()
+            changed = [at for at, each in new if at not in old or old[at] != each]
+            if TAG in after or not all(id(value[at]) in self._returned for at in changed):
                 return name
         return None
+
+    def _dump_fields(self, fields: Mapping[str, Any]) -> dict[str, Any]:
+        self._returned_names.update(fields)
+        return super()._dump_fields(fields)
 
     def dump(self, value: Any) -> Any:
         self._returned.add(id(value))
@@ -61,6 +75,8 @@ class Updates(Plain):
         if isinstance(value, Send):
             fields = {"node": value.node, "arg": value.arg, "timeout": value.timeout}
             return {TAG: "send", **self._dump_fields(fields)}
+        if isinstance(value, Verdict):
+            return {TAG: "verdict", "fields": self._dump_fields(value)}
         return super().dump(value)
 
     def _beyond(self, given: Any, before: Any, value: Any) -> Any:
@@ -75,10 +91,14 @@ class Updates(Plain):
         else:
             items = list(value.items())
             first, rest = dict(items[:count]), dict(items[count:])  # type: ignore[assignment]
-        return rest if Plain().dump(first) == before else None
+        with suppress(Unstorable):  # It may be a list of Sends.
+            return rest if Plain().dump(first) == before else None
+        return None
 
     def load(self, data: Any) -> Any:
         tag = data.get(TAG) if isinstance(data, dict) else None
+        if tag == "verdict":
+            return Verdict(self.load(data["fields"]))
         if tag == "send":
             return Send(data["node"], self.load(data["arg"]), timeout=self.load(data["timeout"]))
         if tag != "state":

@@ -71,6 +71,8 @@ class Work:
     """The argument of `durable` that would make it no step."""
     tool: str | None = None
     may_call_models: bool = True
+    own_result: Callable[[Any], Any] = lambda result: result
+    """Given its result, returns what its `undo` and its `cost` function get."""
     describe_error: Callable[[Exception], Any] = lambda error: None
     """Returns plain data, which is stored with a failure."""
 
@@ -146,11 +148,10 @@ class _Rounds:
         )
 
     def _own_result(self, stored: dict[str, Any]) -> tuple[Any, ...]:
-        """For `undo` and `cost`: a node's update, or the content of a tool's message."""
         if "result" not in stored:
             return ()
         result = self._updates.load(stored["result"])
-        return (to_jsonable_python(getattr(result, "content", result), fallback=str),)
+        return (to_jsonable_python(self._work.own_result(result), fallback=str),)
 
     async def _try(self) -> dict[str, Any]:
         work, journal = self._work, self._work.caller.journal

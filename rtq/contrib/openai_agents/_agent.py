@@ -57,7 +57,22 @@ def durable(
     if not isinstance(agent, Agent) or isinstance(agent, DurableAgent):
         raise units.refuse("agent", "an agents.Agent that is not durable yet", agent)
     team = _Team(AgentSteps(options, tools, cost, tokens, stream), model_provider)
+    if (names := _tool_names(agent, set())) is not None:
+        team.steps.require_known_tools(names)
     return cast(A, team.member(agent))
+
+
+def _tool_names(agent: Any, seen: set[int]) -> set[str] | None:
+    """Those of the agent and its handoffs. None if an MCP server or a `Handoff` hides some."""
+    if not isinstance(agent, Agent) or agent.mcp_servers:
+        return None
+    seen.add(id(agent))
+    names = {each.name for each in agent.tools}
+    for target in agent.handoffs:
+        if (more := set() if id(target) in seen else _tool_names(target, seen)) is None:
+            return None
+        names |= more
+    return names
 
 
 class _Team:
