@@ -83,14 +83,7 @@ def measure(prepare: Callable[[int, str], list[str]], count: int) -> Counter[str
 
     totals = Counter[str]()
     with tempfile.TemporaryDirectory() as folder, redis_server(Path(folder)) as url:
-        valgrind = [
-            "valgrind",
-            "--tool=cachegrind",
-            "--cache-sim=no",
-            "--trace-children=yes",
-            "--vgdb=no",
-        ]
-        valgrind += [f"--cachegrind-out-file={folder}/counts.%p", f"--log-file={folder}/log.%p"]
+        files = [f"--cachegrind-out-file={folder}/counts.%p", f"--log-file={folder}/log.%p"]
         _python(prepare(count, url), url, [*_VALGRIND, *files])
         for text in map(Path.read_text, Path(folder).glob("counts.*")):
             command = re.findall(r"^cmd: (.*)", text, re.MULTILINE)[0]

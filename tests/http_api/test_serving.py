@@ -184,8 +184,10 @@ def test_sigterm_ends_streams_and_waits_and_no_token_is_logged(fleet, server, mo
         record = f"rtq:{{default}}:task:{task.id}"
         until(lambda: server.client.hget(record, "watched"))
         with client.stream("GET", f"/v1/tasks/{task.id}/stream?token={made}") as response:
+            lines = response.iter_lines()
+            assert next(lines) == "retry: 1000"
             status = process.stop()
-            assert response.read() == b"retry: 1000\n\n"
+            assert [*lines] == [""]
         assert waiting.result().json()["state"] == "ready"
     assert mounted or status == 0
     assert ("/stream?token=***" in process.log) == mounted
