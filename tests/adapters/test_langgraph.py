@@ -606,3 +606,23 @@ def test_a_budget_caps_a_fan_out(start, provider, way):
     task.retry(budget=13)
     assert start(lambda: None)
     assert (task.result(timeout=0), len(provider.requests)) == (["hi"] * 12, 12)
+
+
+def test_a_plain_node_that_is_stopped_costs_nothing(app, sandbox):
+    async def hang(state):
+        has_begun.set()
+        await asyncio.sleep(100)
+
+    has_begun = asyncio.Event()
+
+    @app.task(budget=1)
+    async def handler():
+        run = asyncio.create_task(durable(chain(hang)).ainvoke({}))
+        await has_begun.wait()
+        run.cancel()
+        await asyncio.wait([run])
+        raise rtq.Fatal
+
+    task = handler.enqueue()
+    sandbox.drain()
+    assert (task.info().state, task.info().spent) == ("failed", 0)

@@ -53,6 +53,9 @@ class GraphSteps:
             return None
         return (self.agent.for_model() if name in self._model_nodes else {"needs": []}) | own
 
+    def is_model_node(self, name: str) -> bool:
+        return name in self._model_nodes
+
     def may_call_models(self, name: str) -> bool:
         """Otherwise the model's options would silently not apply."""
         has_options = bool(self.agent.for_model().keys() - {"cost"})
@@ -141,6 +144,7 @@ class _Node(InTask):
             *(caller, at.scope.run, self._steps.agent, at.name, at.key, self._own, input),
             options=self._options,
             as_no_step=f"nodes={{{self._name!r}: False}}",
+            is_model_node=self._steps.is_model_node(self._name),
             may_call_models=self._steps.may_call_models(self._name),
             describe_error=lambda error: [_is_retryable(each, error) for each in self._policies],
         )

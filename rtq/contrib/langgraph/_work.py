@@ -21,6 +21,7 @@ from rtq._replay import inner_calls
 from rtq._replay.branches import enclosing_step
 from rtq._replay.digests import digest
 from rtq._replay.failures import failure_of, keep_with
+from rtq._replay.step_cost import running_cost
 from rtq.contrib._agent_calls import Caller, run_sync
 from rtq.contrib._agent_runs import RunIdentity
 from rtq.contrib._agent_steps import AgentSteps, advising_on_waits
@@ -70,6 +71,7 @@ class Work:
     as_no_step: str | None = None
     """The argument of `durable` that would make it no step."""
     tool: str | None = None
+    is_model_node: bool = False
     may_call_models: bool = True
     own_result: Callable[[Any], Any] = lambda result: result
     """Given its result, returns what its `undo` and its `cost` function get."""
@@ -157,6 +159,12 @@ class _Rounds:
         work, journal = self._work, self._work.caller.journal
         step = journal.running[enclosing_step.get() or ""]
         self._updates.note_state()
+        cost = running_cost.get()
+        if cost and cost.is_budgeted and not (work.is_model_node or "cost" in (work.options or ())):
+            # It has a cost only in case it calls a model. If it is stopped before it does, it must
+            # not be charged what it has reserved.
+            cost.report(0)
+            await work.caller.run(journal.writer.flush())
         with ExitStack() as stack:
             stack.enter_context(_interrupts.answering(self.inner_answers))
             if work.as_no_step:
