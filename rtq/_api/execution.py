@@ -19,7 +19,7 @@ from rtq._attempts.endings import AttemptEnded
 from rtq._attempts.messages import Message
 from rtq._calls.calls import Call
 from rtq._codec.vault import Vault
-from rtq._connections.ops import pairs, parse_lane, text
+from rtq._connections.ops import handler_of, pairs, text
 from rtq._core.errors import InvalidState
 from rtq._replay import branches, idempotency
 from rtq._replay.activity import Flow
@@ -67,7 +67,7 @@ class Execution:
 
     @property
     def handler(self) -> str:
-        return parse_lane(self.job.lane.decode())[2]
+        return handler_of(self.job.lane)
 
     @cached_property
     def headers(self) -> dict[str, str]:

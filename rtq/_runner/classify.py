@@ -47,10 +47,6 @@ class BadValue(EndAttempt, InvalidInput):
 
 
 @lru_cache(maxsize=1024)
-def name_and_needs(lane: bytes) -> tuple[str, list[str]]:
-    return parse_lane(lane.decode())[2:]
-
-
 def _traceback(error: BaseException) -> str:
     frames = error.__traceback__
     while frames and _PLUMBING.match(frames.tb_frame.f_globals.get("__name__", "")):
@@ -147,6 +143,6 @@ def _classify(registry: Registry, error: BaseException, handler: str, needs: lis
 
 def classify(registry: Registry, error: BaseException, lane: bytes) -> Report:
     try:
-        return _classify(registry, error, *name_and_needs(lane))
+        return _classify(registry, error, *parse_lane(lane.decode())[2:])
     except Exception:  # For example, a subclass of Defer has skipped its __init__.
         return failure_report("error", describe(error), _traceback(error), **_type_of(error))
