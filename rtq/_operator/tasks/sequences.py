@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
@@ -25,8 +25,14 @@ _ENTRIES_PER_TURN = 2000
 
 
 class MaskingSequenceFollower(SequenceFollower):
+    _unmasked: Sequence[SequenceEntry] = ()
+    """As in `MaskingFollower`."""
+
     def read(self, most: int | None = None) -> Op[list[SequenceEntry]]:
-        return (yield from masked_entries((yield from super().read(most))))
+        self._unmasked = self._unmasked or (yield from super().read(most))
+        entries = yield from masked_entries(self._unmasked)
+        self._unmasked = ()
+        return entries
 
 
 class TurnReport(NamedTuple):

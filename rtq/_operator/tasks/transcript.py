@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import codecs
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import NamedTuple, TypeVar
@@ -113,9 +113,14 @@ class MaskingFollower(streams.Follower):
     """Follows a stream for a report, so secrets in emitted values are masked."""
 
     needs_store = False
+    _unmasked: Sequence[StreamEntry] = ()
+    """Entries that the cursor has passed. They stay here if Redis is away while they are masked."""
 
     def read(self, most: int | None = None) -> Op[list[StreamEntry]]:
-        return (yield from masked_entries((yield from super().read(most)), self._id))
+        self._unmasked = self._unmasked or (yield from super().read(most))
+        entries = yield from masked_entries(self._unmasked, self._id)
+        self._unmasked = ()
+        return entries
 
 
 class OutputChunk(NamedTuple):
