@@ -108,7 +108,8 @@ class BlobStore:
             return memoryview(self._in_new_process("get", path))
         with self._reporting():
             if self._folder:
-                self._folder.stat()  # A folder that is not mounted is away, and has lost nothing.
+                # An unmounted volume has lost nothing, and may leave an empty mount point.
+                (self._folder / path.partition("/")[0]).stat()
             try:
                 return memoryview(self._store.get(path).bytes())
             except FileNotFoundError as error:

@@ -9,6 +9,7 @@ import pytest
 
 import rtq
 from rtq._codec.blob_store import BlobStore
+from rtq._codec.errors import BlobsUnavailable, ValueLost
 from tests.support.processes import freeze, thaw
 from tests.support.servers import free_port
 from tests.support.waiting import finished, outcomes, until
@@ -262,3 +263,12 @@ def test_a_program_beside_rtq_dev_reads_its_blobs_unasked(fleets):
     assert fleet.app.handler("echo").enqueue(noise(40_000)).result(30) == noise(40_000)
     assert [each for each in (fleet.folder / "data/blobs").rglob("*") if each.is_file()]
     assert fleet.processes[0].stop() == 0
+
+
+def test_an_empty_mount_point_is_a_store_that_is_away(tmp_path):
+    store = BlobStore(tmp_path.as_uri())
+    with pytest.raises(BlobsUnavailable):
+        store.get("namespace/tenant/blob")
+    store.put("namespace/other/blob", b"content")
+    with pytest.raises(ValueLost):
+        store.get("namespace/tenant/blob")
