@@ -120,6 +120,8 @@ class Call(Generic[R_co]):
         self._id: str = id or options.get("id") or os.urandom(10).hex()
         if ("debounce_ms" in options or "max_debounce_ms" in options) and not template.by_name:
             task_options.require_sound_debounce(options)
+        if "if_busy" in options and not template.by_name:
+            task_options.require_sequence(options)
 
     @property
     def id(self) -> str:

@@ -256,6 +256,15 @@ def _require_time_to_start(options: Checked) -> None:
             )
 
 
+def require_sequence(options: Checked) -> None:
+    """For a call's final options, since a handler may declare `if_busy` and a call its key."""
+    if (if_busy := options.get("if_busy")) and not options.get("sequence"):
+        raise InvalidInput(
+            f"if_busy={if_busy!r} needs sequence, the key of the tasks that run one at a time; "
+            "for a task in no sequence, set if_busy to 'queue'"
+        )
+
+
 def require_sound_debounce(options: Checked) -> None:
     """For a call's final options, since a handler may declare `debounce` and a call its key."""
     if "debounce_ms" not in options and options.get("max_debounce_ms"):

@@ -196,3 +196,16 @@ def test_a_bad_key_is_refused(app, say, key):
         app.sequence(key)
     with pytest.raises(rtq.InvalidInput, match="sequence"):
         say.using(sequence=key)
+
+
+@pytest.mark.parametrize("if_busy", ["interrupt", "reject"])
+def test_a_call_that_forgets_the_key_of_if_busy_is_refused(app, sandbox, if_busy):
+    @app.task(if_busy=if_busy)
+    def job():
+        pass
+
+    with pytest.raises(rtq.InvalidInput, match="needs sequence"):
+        job.enqueue()
+    job.using(sequence="chat").enqueue()
+    job.using(if_busy="queue").enqueue()
+    assert sandbox.drain() == 2
