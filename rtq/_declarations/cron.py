@@ -59,11 +59,14 @@ def _zone(name: object) -> str:
     if isinstance(name, str) and _is_zone(name):
         return name
     refusal = units.refuse("timezone", "a zone's name, such as 'Europe/Berlin'", name)
-    # In upper case, 'utc' is close to 'UTC'.
-    for guess in (name, name.upper()) if isinstance(name, str) and len(name) < 100 else ():
-        if hint := suggest(guess, available_timezones()):
-            raise InvalidInput(f"{refusal}{hint}")
-    raise refusal
+    if not isinstance(name, str) or len(name) >= 100:
+        raise refusal
+    zones = available_timezones()
+    if same := {zone for zone in zones if zone.lower() == name.lower()}:
+        raise InvalidInput(f"{refusal}; did you mean {min(same)!r}?")
+    # What is spelled like an abbreviation or an offset is another zone: 'MST' for 'PST'.
+    is_place = len(name) > 4 and not any(map(str.isdigit, name))
+    raise InvalidInput(f"{refusal}{suggest(name.title(), zones) if is_place else ''}")
 
 
 def _words(text: str) -> list[str]:

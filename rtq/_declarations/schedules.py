@@ -101,6 +101,8 @@ class Schedule:
             raise units.refuse("a schedule's name", f"at most {_MAX_NAME} characters", name)
         if require_call("schedule", call)._template.options.keys() & {"id", "after"}:
             raise InvalidInput("a scheduled call takes no id or after: each tick is a new task")
+        if overlap not in (True, False, None):
+            raise units.refuse("overlap", "True or False", overlap)
         return cls(name, Timetable.checked(cron, timezone, every), call, bool(overlap))
 
     def _ids(self, app: str) -> list[str]:

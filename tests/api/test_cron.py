@@ -116,3 +116,23 @@ def test_six_fields_that_release_1_0_stored_are_still_listed(real_rig, cli):
     (listed,) = json.loads(cli("schedules", "--json").stdout)
     assert listed["timetable"] == "15 4 * * * * (UTC)"
     assert listed["next_runs"][0].endswith(":04:15+00:00")
+
+
+@pytest.mark.parametrize(
+    ("zone", "ending"),
+    [
+        ("PST", "got 'PST'"),
+        ("UTC+2", "got 'UTC+2'"),
+        ("GMT+2", "got 'GMT+2'"),
+        ("europe/berln", "did you mean 'Europe/Berlin'?"),
+    ],
+)
+def test_a_hint_never_names_a_zone_with_another_time(app, zone, ending):
+    with pytest.raises(rtq.InvalidInput) as refusal:
+        app.schedule("s", app.command.prepare(["a"]), cron="@daily", timezone=zone)
+    assert str(refusal.value).endswith(ending)
+
+
+def test_text_is_not_taken_as_leave_to_overlap(app):
+    with pytest.raises(rtq.InvalidInput, match="overlap must be True or False"):
+        app.schedule("s", app.command.prepare(["a"]), every="1h", overlap="false")
