@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from rtq._core.errors import Damaged, Error, Misconfigured, Unavailable
 
+NO_KEY = "rtq.Misconfigured"
+"""The `error_type` of an attempt that is held for a missing key. Its message may be encrypted."""
+
 
 class Unreadable(Error):
     pass

@@ -136,7 +136,7 @@ class Wait:
 
 @dataclass(frozen=True, kw_only=True)
 class Hold:
-    """Why a task is held for a fix: its code no longer fits what it has stored."""
+    """Why a task is held for a fix: its code no longer fits its steps, or a key is missing."""
 
     cause: str
     """A short id, shared by all tasks that are held for the same reason."""

@@ -11,7 +11,7 @@ from functools import cached_property, partial
 
 from rtq._attempts.reports import Report, failure_report
 from rtq._codec.envelopes import MARK, REFERENCE, Reference
-from rtq._codec.errors import BlobsUnavailable, MissingKey, Unreadable, ValueLost
+from rtq._codec.errors import NO_KEY, BlobsUnavailable, MissingKey, Unreadable, ValueLost
 from rtq._codec.vault import Vault
 from rtq._core import background
 from rtq._replay.activity import Flow
@@ -33,10 +33,12 @@ def report_of(error: Unreadable) -> Report:
     """How an attempt ends if it cannot read a stored value."""
     if isinstance(error, MissingKey):
         problem = f"This worker cannot read the task: {error}."
-        return failure_report("held", problem, cause=digest("key", error.key_id)[:12])
+        cause = digest("key", error.key_id)[:12]
+        return failure_report("held", problem, cause=cause, error_type=NO_KEY)
     if isinstance(error, BlobsUnavailable):
         return failure_report("outage", str(error), kind="Outage", resources=BLOBS)
-    return failure_report("error", str(error), kind="Damaged", error_type="rtq.Damaged", fatal=1)
+    problem = f"{error}; restore it before a retry, or if a step stored it, retry from that step"
+    return failure_report("error", problem, kind="Damaged", error_type="rtq.Damaged", fatal=1)
 
 
 def is_slow_to_load(stored: bytes) -> bool:

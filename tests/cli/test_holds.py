@@ -53,7 +53,7 @@ def test_no_choice_is_offered_or_accepted_for_a_value_that_no_longer_fits(cli, h
     assert "No other task has this cause" in said
     cli("retry", "misfit", "--reuse", status=1)
     refusal = cli("retry", "--cause", OTHER_CAUSE, "--reuse", "--yes", status=1)
-    assert "the fix is in the code" in refusal.stderr
+    assert "it takes a deploy" in refusal.stderr
 
 
 def test_why_and_wait_follow_parents_and_subtasks_to_a_hold(cli, rig):

@@ -74,7 +74,7 @@ def test_a_hold_is_explained_and_only_a_grant_lets_the_assistant_choose(rig, cau
 
 def test_a_cause_that_offers_no_choice_can_be_cancelled(rig, cause, trusted):
     (task,) = scenes.hold(rig, 1, cause, can_choose=None, queue="rigged")
-    assert "the fix is in the code" in trusted.refusal("retry", run=task.id, reuse=True)
+    assert "it takes a deploy" in trusted.refusal("retry", run=task.id, reuse=True)
     trusted("cancel", cause=cause)
     assert task.info().state == "cancelled"
 

@@ -4,6 +4,7 @@ import base64
 import itertools
 import re
 import zlib
+from dataclasses import replace
 from functools import partial
 from string import Template
 
@@ -14,6 +15,7 @@ import rtq
 from rtq import web
 from rtq._codec.keys import Keys
 from rtq._connections.ops import RawCommand
+from rtq._operator.tasks import errors
 from rtq._operator.tasks.failures import Tally
 from rtq._store import tasks
 from rtq._store.fleet import breakers
@@ -146,7 +148,7 @@ def test_the_guide_to_encryption_holds_no_run_and_repeats_nothing(fleet, folder)
 
 
 @pytest.mark.slow
-def test_a_worker_without_the_key_holds_the_task_until_one_has_it(fleet):
+def test_a_worker_without_the_key_holds_the_task_until_one_has_it(fleet, cli):
     app = client(fleet, NEW, OLD)
     first = worker(fleet, NEW, args=["--build", "v1"])
     resumed = client(fleet).handler("agent").enqueue(1, 10)
@@ -159,6 +161,10 @@ def test_a_worker_without_the_key_holds_the_task_until_one_has_it(fleet):
         assert Keys([NEW]).ids[0] in waits_for(task, "fix").text
         assert task.info().failures == 0
     assert fresh.info().hold.builds == [f"v1+{Keys([OLD]).ids[0]}"]
+    why = cli("why", fresh.id).output
+    assert "Give the workers the key" in why
+    assert "code" not in why
+    assert "--from-step" not in why
     worker(fleet, OLD, NEW, args=["--build", "v1"])
     assert (fresh.result(30), app.get(resumed.id).result(30)) == ("text", True)
 
@@ -264,3 +270,15 @@ def test_long_output_keeps_its_end(rtq_sandbox):
         output = app._client.link.run(tasks.output(task.id, 1, seen))
         assert output.unseen == whole[seen:][-256 * 1024 :]
         assert seen + output.skipped_bytes + len(output.unseen) == output.size == len(whole)
+
+
+def test_an_encrypted_error_of_rtqs_own_is_named_by_its_type(app, sandbox):
+    @app.task
+    def job():
+        raise rtq.Fatal("private")
+
+    task = job.enqueue()
+    sandbox.drain()
+    info = task.info()
+    attempts = [replace(info.attempts[0], error="encrypted")]
+    assert errors.words(replace(info, error="encrypted", attempts=attempts)) == "Fatal: encrypted"

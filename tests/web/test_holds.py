@@ -65,7 +65,7 @@ def test_a_value_that_no_longer_fits_offers_no_choice(site, ada):
     (task,) = scenes.hold(site, can_choose=None)
     ways = [each["id"] for each in ada.open("/task", id=task.id).one("#ways-out").all("li")]
     assert ways == ["way-code", "way-from_step", "way-cancel"]
-    assert "the fix is in the code" in ada.open("/bulk", 409, verb="reuse", held=CAUSE).text
+    assert "it takes a deploy" in ada.open("/bulk", 409, verb="reuse", held=CAUSE).text
 
 
 def test_held_tasks_are_listed_in_pages_and_reached_from_their_event(site, ada):

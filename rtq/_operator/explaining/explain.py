@@ -91,7 +91,7 @@ class _Explainer:
             if info.unread_signals:
                 self._say(f"It left {plural(info.unread_signals, 'signal')} unread.")
         elif info.hold:
-            self.held = yield from holds.held_task(info.id, info.hold)
+            self.held = yield from holds.held_task(info, info.hold)
             self.lines += map(Sentence, self.held.sentences(self._now))
             self.steps.append(step("show", id=info.id))  # Its steps help a person to choose.
             yield from self._own_waits(info)

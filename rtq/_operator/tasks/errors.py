@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from rtq._codec.envelopes import HIDDEN
 from rtq._models.tasks import FINISHED, Attempt, Outcome, State, TaskInfo
 
 _FAILURES = {Outcome.ERROR, Outcome.TIMEOUT, Outcome.STALLED, Outcome.CRASHED, Outcome.ORPHANED}
@@ -27,7 +28,8 @@ def words(info: TaskInfo) -> str:
     attempt = being_retried(info)
     message, kind = (attempt.error if attempt else info.error) or "", type_of(info) or ""
     name = kind.rpartition(".")[2]
-    return message if name in message or kind.startswith("rtq.") else f"{name}: {message}"
+    explains_itself = kind.startswith("rtq.") and message != HIDDEN
+    return message if name in message or explains_itself else f"{name}: {message}"
 
 
 def searchable(info: TaskInfo) -> str:

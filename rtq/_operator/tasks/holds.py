@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Literal, NamedTuple, TypeAlias
 
+from rtq._codec.errors import NO_KEY
 from rtq._connections.ops import Op
 from rtq._core.text import plural
-from rtq._models.tasks import Hold
+from rtq._models.tasks import Hold, TaskInfo
 from rtq._operator.advice import NextStep, step
 from rtq._operator.tasks import queries
 from rtq._store import holds as stored
@@ -30,7 +31,7 @@ MEANINGS = {
         "runs, so if it is the same work after all, that work is done twice."
     ),
 }
-NO_CHOICE = "no choice applies to this kind of problem, so the fix is in the code"
+NO_CHOICE = "no choice applies to this kind of problem, so it takes a deploy"
 
 _PROBLEM_CHARS = 2000
 
@@ -51,9 +52,14 @@ class HeldTask:
     hold: Hold
     count: int | None
     """How many tasks have its cause. None if there are too many causes to look it up."""
+    lacks_key: bool
+    """Whether the cause is a missing encryption key, and not the code."""
 
     def sentences(self, now: datetime) -> Iterator[str]:
-        yield "It is held for a fix, because its code no longer fits what it has stored."
+        if self.lacks_key:
+            yield "It is held for a fix, because a worker lacks one of its encryption keys."
+        else:
+            yield "It is held for a fix, because its code no longer fits what it has stored."
         yield one_line(self.hold.problem, _PROBLEM_CHARS)
         yield "It has not failed: rtq stopped it before it could repeat or skip any work."
         builds = f" These builds have tried it: {', '.join(self.hold.builds)}."
@@ -67,6 +73,11 @@ class HeldTask:
     @property
     def ways_out(self) -> list[WayOut]:
         """rtq recommends none, since only a person knows what the change was meant to do."""
+        ending = "The task ends. Only its steps that have an undo are undone."
+        cancel = WayOut("cancel", "Cancel", ending, *self._steps("cancel"))
+        if self.lacks_key:
+            words = "No command is needed. The task goes on as soon as a worker has the key."
+            return [WayOut("code", "Give the workers the key", words), cancel]
         ways = [self._in_the_code()]
         if self.hold.can_choose:
             ways += [
@@ -74,11 +85,10 @@ class HeldTask:
                 self._choice("as_new", "Run the call as new work"),
             ]
         rewind = "The step that you name, and all steps after it, are forgotten and run again."
-        cancel = "The task ends. What it has done is not undone."
         return [
             *ways,
             WayOut("from_step", "Go back to a step", rewind, *self._steps("retry", from_step=None)),
-            WayOut("cancel", "Cancel", cancel, *self._steps("cancel")),
+            cancel,
         ]
 
     def _in_the_code(self) -> WayOut:
@@ -105,9 +115,11 @@ class HeldTask:
         return step(verb, id=self.id, **arguments), None if self.count == 1 else for_all
 
 
-def held_task(id: str, hold: Hold) -> Op[HeldTask]:
+def held_task(info: TaskInfo, hold: Hold) -> Op[HeldTask]:
     found = (yield from stored.causes(stored.MAX_CAUSES)).shown
-    return HeldTask(id, hold, next((c.count for c in found if c.cause == hold.cause), None))
+    count = next((each.count for each in found if each.cause == hold.cause), None)
+    lacks_key = bool(info.attempts) and info.attempts[-1].error_type == NO_KEY
+    return HeldTask(info.id, hold, count, lacks_key)
 
 
 def causes(limit: int) -> Op[Causes]:

@@ -106,7 +106,7 @@ def passages_of(key: str, turn: TurnReport) -> Op[tuple[list[Passage], bool]]:
 
 def summary(info: SequenceInfo, now: datetime) -> str:
     if not info.active_at:
-        return "It has no state and no task."
+        return "No state and no task are stored under this key."
     words = [f"Task {info.current} has the turn." if info.current else "It is idle."]
     if info.waiting_count:
         words.append(f"Behind it: {plural(info.waiting_count, 'task')}.")
