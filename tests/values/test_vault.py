@@ -1,5 +1,6 @@
 """Packed bytes as stored bytes, with no Redis."""
 
+import base64
 import os
 import zlib
 from dataclasses import dataclass
@@ -19,7 +20,8 @@ from tests.support import s3
 from tests.support.servers import free_port
 from tests.values.stores import new_key, noise
 
-KEY, OTHER = new_key(), new_key()
+# Keys are among the tests' names, which must be the same in each process.
+KEY, OTHER = (base64.b64encode(noise(32, seed)).decode() for seed in (1, 2))
 FOLDER = "0" * 32 + "/shared"
 MIB = 2**20
 
