@@ -93,7 +93,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value }} tasks in {{ $labels.queue }} are held for a fix: their code no longer fits what they stored."
+          summary: "{{ $value }} tasks in {{ $labels.queue }} are held for a fix: their code no longer fits what they stored, or workers lack their key."
           next: rtq list --held
 
       - alert: RtqBreakerOpen

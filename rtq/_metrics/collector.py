@@ -102,7 +102,7 @@ def _queue_gauges(groups: dict[str, list[QueueInfo]]) -> Iterator[Metric]:
     )
     yield gauge(
         "tasks_awaiting_fix",
-        "Tasks that are held for a fix, because their code no longer fits what they have stored.",
+        "Tasks that are held for a fix: their code no longer fits, or workers lack their key.",
         lambda label: sum(queue.awaiting_fix for queue in groups[label]),
     )
     yield gauge(

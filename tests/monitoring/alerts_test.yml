@@ -65,7 +65,7 @@ tests:
         exp_alerts:
           - exp_labels: {job: rtq, queue: q, severity: warning}
             exp_annotations:
-              summary: "50 tasks in q are held for a fix: their code no longer fits what they stored."
+              summary: "50 tasks in q are held for a fix: their code no longer fits what they stored, or workers lack their key."
               next: rtq list --held
       - {eval_time: 10m, alertname: RtqTasksHeld, exp_alerts: []}
 
