@@ -17,14 +17,12 @@ from rtq._codec.blob_store import BlobStore
 from rtq._codec.errors import BlobsUnavailable, ValueLost
 from rtq._codec.unused_blobs import Listing
 from rtq._codec.vault import folder_of
-from rtq._connections.ops import Op, RawCommand, Script, chunks, pairs, read_hash, text
-from rtq._core.errors import Error, Misconfigured, Unavailable
+from rtq._connections.ops import Op, Script, chunks, pairs, read_hash, text
+from rtq._core.errors import Error, Misconfigured
 from rtq._models.fleet import Finding
-from rtq._store import stored
+from rtq._store import scans, stored
 
-_KEYS_PER_SCAN = 1000
 _KEYS_PER_CALL = 128
-_MAX_SCANS = 10_000_000
 
 _HOUR_MS = 60 * 60 * 1000
 _DAY_MS = 24 * _HOUR_MS
@@ -35,27 +33,15 @@ _SILENCE_MS = _HOUR_MS
 
 def _leave_out_referenced(prefix: str, blobs: Listing) -> Op[None]:
     """Search the namespace's keys, and take each blob that one refers to out of the listing."""
-    cursor, meta, has_seen_meta = b"0", f"{prefix}meta".encode(), False
-    for _ in range(_MAX_SCANS):
-        if not blobs:
-            return
-        cursor, keys = yield RawCommand(
-            ("SCAN", cursor, "MATCH", f"{prefix}*", "COUNT", _KEYS_PER_SCAN)
-        )
-        has_seen_meta |= meta in keys
-        for chunk in chunks(keys, _KEYS_PER_CALL):
-            left, position = [key[len(prefix) :] for key in chunk], b"0"
+    scan = scans.KeyScan(prefix)
+    while blobs and not scan.done:
+        for left in chunks((yield from scan.next_page()), _KEYS_PER_CALL):
+            position = b"0"
             while left:
                 reply = pairs((yield Script("find_references", [position, *left])))
                 for name in reply["names"]:
                     blobs.pop(int(name, 16), None)
                 left, position = left[reply["done"] :], reply["position"]
-        if int(cursor) == 0:
-            # SCAN names no key, so a cluster answers it even from a node that has lost the slot.
-            if has_seen_meta:
-                return
-            break
-    raise Unavailable("the search for references to blobs missed keys, as it may in a failover")
 
 
 def _own_folder() -> Op[str]:

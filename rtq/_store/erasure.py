@@ -53,7 +53,7 @@ class _Survey:
 
 def _survey(prefix: str, tenant: str) -> Op[_Survey]:
     found = _Survey([], [], set())
-    ids = [key.removeprefix("task:") for key in (yield from scans.keys(prefix, "task:*"))]
+    ids = [key.removeprefix("task:") for key in (yield from scans.keys(prefix, "task:"))]
     for chunk in chunks(ids, 256):
         for id, row in zip(chunk, (yield Script("read_owners", chunk)), strict=True):
             task = _Task(id, *map(text, row))

@@ -72,7 +72,7 @@ class Traces:
         listed = f"erased:{self._tenant}"
         self._erased = yield from scans.set_members(self._prefix + listed)
         keys = defaultdict[str, list[str]](list)
-        for key in (yield from scans.keys(self._prefix, "*")):
+        for key in (yield from scans.keys(self._prefix)):
             kind, _, name = key.partition(":")
             keys[kind].append(name)
         yield from self._remove_from_breakers(keys["breaker"])  # This makes events.
@@ -138,6 +138,9 @@ class Traces:
         for subject in keys["last_action"]:
             if self._is_own(*subject.partition(" ")[::2]):
                 yield Trace("key", f"last_action:{subject}")
+        for key in keys["token_stamp"]:
+            if self._is_own("sequence", key):
+                yield Trace("key", f"token_stamp:{key}")
         for key in keys["damaged"]:
             if self._is_own("task", key.partition(":")[2]):
                 yield Trace("key", f"damaged:{key}")

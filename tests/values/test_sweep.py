@@ -3,10 +3,10 @@
 import pytest
 
 import rtq
-from rtq._codec.blob_store import BlobStore
 from rtq._codec.vault import Vault
 from rtq._connections.ops import RawCommand
 from rtq._store import blob_sweep, clock, stored
+from tests.support.slot_moves import before_each_scan, slot_mover
 from tests.support.topologies import Cluster
 from tests.support.waiting import until
 from tests.values.fleets import client, waits_for, worker
@@ -105,25 +105,12 @@ def test_a_wrong_clock_loses_no_blob_and_stops_no_sweep(server, folder):
 
 
 @pytest.mark.slow
-def test_a_search_of_a_node_that_has_lost_the_slot_is_not_believed(servers, folder, monkeypatch):
-    cluster, pages = Cluster(servers), BlobStore.pages
-    source, slot = cluster.owner("default"), cluster.slot("default")
-    target = next(node for node in cluster.nodes if node is not source)
+def test_a_search_of_a_node_that_has_lost_the_slot_is_not_believed(servers, folder):
+    cluster = Cluster(servers)
     app = rtq.App(cluster.url, blobs=folder.url)
     task, link = enqueue(app, tenant="acme"), app._client.link
-
-    def move_the_slot(*args):
-        cluster.tell(target, "SETSLOT", slot, "IMPORTING", cluster.id(source))
-        cluster.tell(source, "SETSLOT", slot, "MIGRATING", cluster.id(target))
-        source.client.migrate("127.0.0.1", target.port, source.client.keys(), 0, 5000)
-        for node in (target, source):
-            cluster.tell(node, "SETSLOT", slot, "NODE", cluster.id(target))
-        return pages(*args)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(BlobStore, "pages", move_the_slot)
-        with pytest.raises(rtq.Unavailable, match="missed keys"):
-            link.run(blob_sweep.erase(link.prefix, "acme"))
+    with pytest.raises(rtq.Unavailable, match="missed keys"):
+        link.run(before_each_scan(blob_sweep.erase(link.prefix, "acme"), slot_mover(cluster)))
     assert sweep_daily(app, 8) == [0] * 8
     assert task.info().args == [noise(40_000)]
     assert app.erase(tenant="acme")["blobs"] == 1
