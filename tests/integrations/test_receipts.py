@@ -16,3 +16,23 @@ def test_a_sender_that_stalls_until_the_receipt_has_expired_is_refused(fleet):
     assert link.run(outbox.read_receipts(["row"])).task_ids == {}
     assert link.run(outbox.send("row", another, stalled)) is None
     assert [info.id for info in fleet.app.list()] == [call.id]
+
+
+def send(rig, key, call):
+    return rig.run(outbox.send(key, call, rig.run(outbox.read_receipts([key]))))
+
+
+def test_a_row_that_its_sequence_rejects_is_stored_as_cancelled(rig):
+    first, call = rig.add(sequence="s"), rig.job.using(sequence="s", if_busy="reject").prepare()
+    assert send(rig, "row", call) == call.id
+    rig.complete(rig.one(first))
+    assert send(rig, "row", call) == call.id
+    assert rig.app.get(call.id).info().state == "cancelled"
+
+
+def test_a_row_that_is_sent_again_does_not_bring_back_debounced_arguments(rig):
+    calls = [rig.job.using(unique="u", debounce="1d").prepare(each) for each in range(3)]
+    assert {send(rig, f"row {at}", call) for at, call in enumerate(calls)} == {calls[0].id}
+    rig.advance(7200)  # Longer than a plain enqueue's repeat is known.
+    assert send(rig, "row 1", calls[1]) == calls[0].id
+    assert rig.app.get(calls[0].id).info().args == [2]
