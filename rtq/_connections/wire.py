@@ -46,6 +46,9 @@ os.register_at_fork(after_in_child=_close_inherited)
 class Connection:
     """Logs in as it is made, and is closed when it is dropped. It belongs to no event loop."""
 
+    # At exit, Python may clear this module's globals before it drops the last connection.
+    _forget = _open_sockets.discard
+
     def __init__(
         self,
         address: Address,
@@ -81,7 +84,7 @@ class Connection:
 
     def close(self) -> None:
         if hasattr(self, "_socket"):  # It is missing if connecting failed.
-            _open_sockets.discard(self._socket)
+            self._forget(self._socket)
             self._socket.close()
 
     __del__ = close
