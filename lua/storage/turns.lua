@@ -35,6 +35,12 @@ function turns.task_of(turn)
   return task and task.serial == turn.serial + 0 and task or nil
 end
 
+-- Has the task's sequence been deleted since its last turn? The task outlasts a deletion.
+function turns.were_deleted(task)
+  local last = task.turns and string.match(task.turns, "%d+$")
+  return last and not find({ id = task.sequence }, last)
+end
+
 -- Numbers follow the clock, so a reader's cursor is still behind them after the sequence has been
 -- deleted and begun again, or after Redis has lost data.
 function turns.begin(sequence, task)

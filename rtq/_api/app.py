@@ -17,7 +17,7 @@ from typing import (
     overload,
 )
 
-from rtq._api import current, hooks
+from rtq._api import current, hooks, own_apps
 from rtq._api.actor import actor
 from rtq._api.breaker import Breaker
 from rtq._api.client import Client
@@ -98,6 +98,7 @@ class App:
         encryption_keys: builtins.list[str] | tuple[str, ...] | None = None,
     ) -> None:
         self._client = Client(url, namespace, Vault.of(blobs, encryption_keys))
+        own_apps.add(self._client)
         self._registry = self._client.registry
         self._registry.name = None if name is None else unreserved("an app's name", name)
         self.command = _command(self._client, encode_command)

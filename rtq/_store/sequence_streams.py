@@ -44,6 +44,9 @@ class Cursor(NamedTuple):
 class SequenceFollower:
     """Reads a sequence's entries after a cursor."""
 
+    turn_follower = Follower
+    """The class that reads the entries of each turn."""
+
     def __init__(self, key: str, after: object) -> None:
         self._key = key
         self._cursor = Cursor.of(after)
@@ -54,8 +57,11 @@ class SequenceFollower:
 
     def next_entries(self, timeout: float = math.inf) -> Op[list[SequenceEntry]]:
         """Wait until there are new entries. At the timeout, there are none."""
-        hint = AwaitEnd(f"sequence {self._key}", or_streams=True)
-        return tasks.until(self.read, bool, hint, tasks.deadline_after(timeout))
+        return tasks.until(self.read, bool, self.hint, tasks.deadline_after(timeout))
+
+    @property
+    def hint(self) -> AwaitEnd:
+        return AwaitEnd(f"sequence {self._key}", or_streams=True)
 
     def read(self, most: int | None = None) -> Op[list[SequenceEntry]]:
         """The next entries of one turn, without waiting. There are none if it has caught up.
@@ -94,7 +100,7 @@ class SequenceFollower:
     def _follower_of(self, turn: Turn) -> Follower:
         if not (self._in_turn and self._in_turn[0] == turn.number):
             place = self._cursor.place if self._cursor.turn == turn.number else 0
-            self._in_turn = turn.number, Follower(turn.task, max(place, _start_of(turn)))
+            self._in_turn = turn.number, self.turn_follower(turn.task, max(place, _start_of(turn)))
         return self._in_turn[1]
 
     def _entry_of(self, turn: Turn, entry: StreamEntry) -> SequenceEntry:

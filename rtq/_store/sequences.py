@@ -98,10 +98,14 @@ def last_turns(key: str, count: int, before: int | None = None) -> Op[list[Turn]
 
 
 def _act(
-    action: Literal["cancel", "delete"], key: str, by: str | None, intent: Intent | None
+    action: Literal["cancel", "delete"],
+    key: str,
+    by: str | None,
+    intent: Intent | None,
+    stamp: str | None = None,
 ) -> Op[bool]:
     request = intent.request if intent else requests.new_id()
-    options = requests.options(by, intent, request=request)
+    options = requests.options(by, intent, request=request, stamp=stamp)
     reply = pairs((yield Script("act_on_sequence", [action, key, options], replicate=True)))
     unfinished = "unfinished" in reply
     while unfinished:
@@ -109,9 +113,12 @@ def _act(
     return requests.outcome(f"the sequence {key}", reply["result"])[0] == "ok"
 
 
-def cancel(key: str, by: str | None, intent: Intent | None = None) -> Op[bool]:
-    """Returns whether the sequence had an unfinished task."""
-    return _act("cancel", key, by, intent)
+def cancel(
+    key: str, by: str | None, intent: Intent | None = None, stamp: str | None = None
+) -> Op[bool]:
+    """Returns whether the sequence had an unfinished task. With a token's `stamp`, this raises
+    `Stale` if the sequence has been deleted since that token was made."""
+    return _act("cancel", key, by, intent, stamp)
 
 
 def delete(key: str, by: str | None, intent: Intent | None = None) -> Op[bool]:

@@ -61,6 +61,11 @@ def _writes_in(rows: Iterable[bytes]) -> Iterator[_Write]:
             yield _Write(cursor, count, kind, at_ms, body[end - length : end])
 
 
+def has_question(page: dict[str, Any]) -> bool:
+    rows = (row for part in _PARTS for row in page[part] if b"question" in row)
+    return any(write.kind == "question" for write in _writes_in(rows))
+
+
 def _question_or_answer(kind: str, row: StepRow) -> dict[str, Any]:
     step, id = row.info(), f"q{row.number}"
     if kind == "answer":
@@ -92,8 +97,12 @@ class Follower:
 
     def next_entries(self, timeout: float = math.inf) -> Op[list[StreamEntry]]:
         """Wait until there are new entries, or the task has finished, or the timeout."""
-        hint, deadline = AwaitEnd(self._id, or_streams=True), tasks.deadline_after(timeout)
-        return tasks.until(self._look, lambda found: bool(found) or self.done, hint, deadline)
+        deadline = tasks.deadline_after(timeout)
+        return tasks.until(self._look, lambda found: bool(found) or self.done, self.hint, deadline)
+
+    @property
+    def hint(self) -> AwaitEnd:
+        return AwaitEnd(self._id, or_streams=True)
 
     def _look(self) -> Op[list[StreamEntry]]:
         # Ask for hints at first, and again after a silence, in case a failover lost the request.
@@ -128,7 +137,10 @@ class Follower:
         return entries
 
     def entries_of_page(self, page: dict[str, Any], most: int | None) -> Op[list[StreamEntry]]:
-        """`page` is as lua/storage/stream_pages.lua gives it."""
+        """`page` is as lua/storage/stream_pages.lua gives it.
+
+        Every call to Redis comes before the cursor moves. If one fails, no entry is passed over.
+        """
         if page["attempt"] > max(self._starts, default=self._attempt):
             with suppress(TaskNotFound):  # It has been erased since the page was read.
                 attempts = (yield from tasks.info(self._id)).attempts

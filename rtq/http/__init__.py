@@ -48,8 +48,9 @@ def token(
     `allow` lists its rights, of "read", "send", "answer" and "cancel". A run's or a sequence's
     token has them for each of its tasks too.
 
-    It never reaches a later task or run that takes the same id. For a handle, this reads from Redis
-    when its subject was enqueued. For an id, outside a handler, it relies on this machine's clock.
+    It never reaches another namespace, or a later subject that takes the same id. To that end, this
+    makes a call to Redis. An id is looked up in this process's app. If there are apps of several
+    namespaces, pass a handle.
     """
     return UnsignedToken.of_token(task, run, sequence, allow, ttl).sign()
 

@@ -72,13 +72,16 @@ class Caller:
             seen = await self._member(permit, id)
         else:
             raise _outside(permit)
-        return Intent.at(seen.read_at) if seen else None
+        return Intent.at(seen.read_at)
 
-    async def _subject(self, permit: Permit) -> identities.Identity | None:
-        if permit.kind == "sequence":  # A sequence needs no creating, so its key is all that it is.
-            return None
+    async def _subject(self, permit: Permit) -> identities.Identity:
         seen = await self.run(identities.read(permit.kind, permit.id))
-        if seen.enqueued_at > permit.enqueued_by:
+        if permit.kind == "sequence":
+            if seen.stamp != permit.stamp:
+                raise TaskNotFound(
+                    f"the sequence {permit.id!r} was deleted after this token was made"
+                )
+        elif seen.enqueued_at > permit.enqueued_by:
             raise TaskNotFound(
                 f"the {permit.kind} {permit.id!r} was enqueued after this token was made, so the "
                 "token is not for it"
@@ -93,7 +96,7 @@ class Caller:
         if permit.id != (task.run if permit.kind == "run" else task.sequence):
             raise _outside(permit)
         # A task of an earlier run with the same id may still be stored.
-        if (run := await self._subject(permit)) and task.enqueued_at < run.enqueued_at:
+        if task.enqueued_at < (await self._subject(permit)).enqueued_at:
             raise _outside(permit)
         return task
 
@@ -109,7 +112,7 @@ def service_of(request: Request) -> Service:
 
 def _with_token(service: Service, token: str) -> Caller:
     permit = service.keys.permit_of(token)
-    if permit.namespace not in (None, service.client.namespace):
+    if permit.namespace != service.client.namespace:
         raise Unauthorized("the token is for another namespace")
     return Caller(service, permit)
 

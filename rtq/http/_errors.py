@@ -36,6 +36,7 @@ _STATUSES: dict[type[Exception], int] = {
     NotJson: 400,
     Unauthorized: 401,
     NotAllowed: 403,
+    errors.TaskDropped: 409,  # It has completed. Only a change raises this.
     errors.TaskNotFound: 404,
     errors.ScheduleNotFound: 404,
     errors.InvalidState: 409,

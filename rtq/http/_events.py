@@ -18,7 +18,7 @@ from rtq._connections.ops import Op
 from rtq._core.errors import Error, Misconfigured, Unavailable
 from rtq._models.sequences import SequenceEntry
 from rtq._models.tasks import StreamEntry
-from rtq._operator.tasks.feeds import SequenceFeed, TaskFeed
+from rtq._operator.tasks.feeds import SequenceFeed, TaskFeed, await_entries
 from rtq.http._caller import Caller
 from rtq.http._json import exact_json
 from rtq.http._open_requests import keep_open
@@ -63,6 +63,7 @@ class EventStream(Response):
     ) -> None:
         self._caller, self._feed, self._admit = caller, feed, admit
         self._first = b""
+        self._admitted_source: int | None = None
         self.status_code, self.background = 200, None
         self.init_headers({"X-Accel-Buffering": "no"})  # Otherwise nginx holds entries back.
 
@@ -83,11 +84,10 @@ class EventStream(Response):
         if not (entries := await self._caller.run(reading)):
             return b""
         _require_readable(entries, self._caller.service.client.vault)
-        if any(each.kind == "question" for each in entries):  # Its text may quote a secret.
-            questions = [each for each in entries if each.kind == "question"]
-            masked = iter(await self._caller.run(self._feed.masked(questions)))
-            entries = [next(masked) if each.kind == "question" else each for each in entries]
-        await self._admit()
+        # A later subject may have taken the id. Only entries from a new source can be its.
+        if (source := self._feed.source) is None or source != self._admitted_source:
+            await self._admit()
+            self._admitted_source = source
         if _is_quick(entries):
             return self._encode(entries)
         return await asyncio.to_thread(self._encode, entries)
@@ -111,8 +111,12 @@ class EventStream(Response):
                 await send({"type": "http.response.body", "body": events, "more_body": True})
                 if self._feed.done:
                     return
-                reading = self._feed.next_entries(KEEPALIVE_SECONDS)
-                events = await self._events(reading) or KEEPALIVE_COMMENT
+                events = await self._events(self._next_entries()) or KEEPALIVE_COMMENT
+
+    def _next_entries(self) -> Op[Entries]:
+        if self._caller.service.link.has_other_clients:
+            return await_entries(self._feed, KEEPALIVE_SECONDS)
+        return self._feed.next_entries(KEEPALIVE_SECONDS)  # A sandbox refuses to subscribe.
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})

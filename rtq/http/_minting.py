@@ -6,22 +6,25 @@ import math
 import os
 import time
 from collections.abc import Iterable
-from typing import NamedTuple, cast
+from typing import NamedTuple
 from urllib.parse import quote
 
-from rtq._api import current
+from rtq._api import own_apps
 from rtq._api.client import Client
 from rtq._api.run import Run
 from rtq._api.sequence import Sequence
 from rtq._api.task import Task
 from rtq._connections.ops import Op
 from rtq._core import units
-from rtq._core.errors import InvalidInput
+from rtq._core.errors import InvalidInput, TaskNotFound
 from rtq._monitor import urls
 from rtq._operator.tasks import identities, sequences
 from rtq.http._permits import RIGHTS, ApiKeys, Kind, Permit, Right
 
 _DEFAULT_URL = "http://127.0.0.1:9466"
+_HANDLES = {"task": "app.get", "run": "app.get_run", "sequence": "app.sequence"}
+# A token's expiry goes by the API's clock, which may be behind the clock that made it.
+_STAMP_MARGIN_MS = 3600 * 1000
 
 
 def rights(allow: object) -> list[Right]:
@@ -37,10 +40,12 @@ def expiry(ttl: object) -> int:
 
 def bound(permit: Permit, namespace: str) -> Op[Permit]:
     """The permit, for only the subject that has its id in this namespace now."""
-    if permit.kind != "sequence":
-        found = yield from identities.read(permit.kind, permit.id)
-        permit = permit._replace(enqueued_by=found.enqueued_at)
-    return permit._replace(namespace=namespace)
+    permit = permit._replace(namespace=namespace)
+    if permit.kind == "sequence":
+        lifetime_ms = round(1000 * ((permit.exp or 0) - time.time())) + _STAMP_MARGIN_MS
+        return permit._replace(stamp=(yield from identities.stamp_token(permit.id, lifetime_ms)))
+    found = yield from identities.read(permit.kind, permit.id)
+    return permit._replace(enqueued_by=found.enqueued_at)
 
 
 def url_prefix(permit: Permit, base_url: str | None, default: str = _DEFAULT_URL) -> str:
@@ -51,15 +56,14 @@ def url_prefix(permit: Permit, base_url: str | None, default: str = _DEFAULT_URL
     return f"{root}v1/tasks/{id}/signals/{signal}?token="
 
 
-def _subject(kind: Kind, given: object) -> tuple[str, Client | None]:
-    """Its id, and the client of its app if that is known."""
+def _subject(kind: Kind, given: object) -> tuple[str, Client]:
+    """Its id, and the client of its app."""
     if isinstance(given, Sequence) and kind == "sequence":
         return given.key, given._client
     if (isinstance(given, Task) and kind == "task") or (isinstance(given, Run) and kind == "run"):
         return given.id, given._client
-    execution = current.find()
-    check = sequences.check_key if kind == "sequence" else units.name
-    return check(kind, given), cast(Client, execution.host.app) if execution else None
+    id = (sequences.check_key if kind == "sequence" else units.name)(kind, given)
+    return id, own_apps.client_for(id, _HANDLES[kind])
 
 
 class UnsignedToken(NamedTuple):
@@ -67,7 +71,7 @@ class UnsignedToken(NamedTuple):
 
     keys: ApiKeys
     permit: Permit
-    client: Client | None
+    client: Client
 
     @classmethod
     def of_token(
@@ -77,8 +81,9 @@ class UnsignedToken(NamedTuple):
         kinds = [kind for kind, given in subjects.items() if given is not None]
         if len(kinds) != 1:
             raise InvalidInput("a token has one subject; give one of task, run and sequence")
+        keys, allowed, ends = ApiKeys(), rights(allow), expiry(ttl)
         id, client = _subject(kinds[0], subjects[kinds[0]])
-        return cls(ApiKeys(), Permit(kinds[0], id, rights(allow), expiry(ttl)), client)
+        return cls(keys, Permit(kinds[0], id, allowed, ends), client)
 
     @classmethod
     def of_callback(cls, task: object, name: object, ttl: object) -> UnsignedToken:
@@ -86,14 +91,19 @@ class UnsignedToken(NamedTuple):
         ends = None if ttl is None else expiry(ttl)
         return cls(ApiKeys(), Permit("task", id, ["send"], ends, signal), client)
 
+    def _signing(self) -> Op[str]:
+        permit = self.permit._replace(namespace=self.client.namespace)
+        try:
+            permit = yield from bound(permit, permit.namespace)
+        except TaskNotFound:
+            # A page's token then gets 404, as it would if its task had expired a moment later.
+            # But a callback's URL would fail where nobody sees it.
+            if permit.signal:
+                raise
+        return self.keys.sign(permit)
+
     def sign(self) -> str:
-        if not self.client:
-            return self.keys.sign(self.permit._replace(enqueued_by=time.time_ns() // 1_000_000))
-        return self.keys.sign(self.client.link.run(bound(self.permit, self.client.namespace)))
+        return self.client.link.run(self._signing())
 
     async def asign(self) -> str:
-        if not self.client:
-            return self.sign()
-        return self.keys.sign(
-            await self.client.link.arun(bound(self.permit, self.client.namespace))
-        )
+        return await self.client.link.arun(self._signing())

@@ -33,9 +33,11 @@ class Permit(NamedTuple):
     """When it expires, in seconds since the epoch. JWT fixes the name."""
     signal: str | None = None
     """The only signal that it may send."""
-    namespace: str | None = None
-    enqueued_by: int = 0
+    namespace: str = ""
+    enqueued_by: int = -1
     """A task or run that was enqueued after this millisecond only has the subject's id."""
+    stamp: str | None = None
+    """A sequence that lacks this stamp only has the subject's key."""
 
 
 def _signing_key(key: str) -> bytes:

@@ -20,8 +20,9 @@ def _key(_own_environment, monkeypatch):
 
 
 @pytest.fixture
-def site(real_rig):
+def site(real_rig, server, monkeypatch):
     """A rig whose namespace must be consistent after whatever the API did to it."""
+    monkeypatch.setenv("RTQ_URL", server.url)  # This process has other tests' apps too.
     real_rig.app.task(handlers.charge.__wrapped__, name="charge", timeout="1m", budget=5)
     real_rig.join()
     yield real_rig

@@ -144,7 +144,7 @@ def test_large_encrypted_values_go_both_ways_and_a_slow_store_holds_up_nobody(
 
     reads, go_on, get = [], threading.Event(), BlobStore.get
     monkeypatch.setattr(BlobStore, "get", lambda *it: (reads.append(1), go_on.wait(), get(*it))[2])
-    made = rtq.http.token(task="t")
+    made = rtq.http.token(task=fleet.app.get("t"))
     with ThreadPoolExecutor() as pool:
         slow = [pool.submit(api.get, f"/v1/tasks/t{it}?token={made}") for it in ("", "/stream")]
         try:

@@ -8,7 +8,8 @@ import pytest
 import rtq.http
 from rtq._attempts import writes
 from rtq._codec import values
-from rtq._store import actions
+from rtq._connections.caller import ScriptCaller
+from rtq._store import actions, streams
 from rtq.http import _events
 from rtq.http._open_requests import _open
 from tests.http_api.conftest import KEY
@@ -91,6 +92,41 @@ def test_an_open_stream_shows_a_token_nothing_of_a_later_task(site, api):
         site.add(id="t")
         emit(site, site.one(), "private")
         assert "private" not in response.read().decode()
+
+
+def test_an_open_stream_shows_a_token_nothing_of_a_later_sequence(site, api):
+    made = rtq.http.token(sequence="chat")
+    with api.stream("GET", f"/v1/sequences/chat/stream?token={made}") as response:
+        site.add(sequence="chat")
+        emit(site, claim := site.one(), "own")
+        site.complete(claim)
+        found = entries(response)
+        assert told(islice(found, 3)) == [("emit", "own"), ("end", "completed")]
+        site.app.sequence("chat").delete()
+        site.add(sequence="chat")
+        emit(site, site.one(), "private")
+        assert told(found) == []
+
+
+@pytest.mark.parametrize("kind", ["task", "sequence"])
+def test_an_entry_costs_a_tokens_stream_two_reads(site, api, monkeypatch, kind):
+    site.add(id="t", sequence="t")
+    claim, made, called = site.one(), rtq.http.token(**{kind: "t"}), []
+    monkeypatch.setattr(streams, "_SILENCE_SECONDS", 3600)
+    site.run(streams.Follower("t", None).next_entries(0))  # This asks for hints.
+    call = ScriptCaller.call
+    with api.stream("GET", f"/v1/{kind}s/t/stream?token={made}") as response:
+        found = entries(response)
+        assert next(found)["kind"] == "attempt"
+        monkeypatch.setattr(
+            ScriptCaller, "call", lambda *it: (called.append(it[1][0]), call(*it))[1]
+        )
+        for count in range(20):
+            emit(site, claim, count, earlier=count)
+            assert next(found)["value"] == count
+    reads = [name for name in called if name.startswith("read_")]
+    assert "read_identity" not in reads
+    assert len(reads) <= 2 * 20 + 5  # A few more come as the subscription begins.
 
 
 def test_a_reader_that_leaves_is_forgotten(site, api):

@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 
 from rtq._store import actions, signals
-from tests.http_api.reading import refusal
+from tests.http_api.reading import entries, refusal, told
 from tests.support.waiting import until
 
 CHARGE = {"handler": "charge", "kwargs": {"customer": {"id": 7}, "amount": "1.50"}}
@@ -147,7 +147,7 @@ def test_a_task_that_is_not_kept_is_still_seen_to_complete(live):
     id = live.post("/v1/tasks", **request).json()["id"]
     for query in ("?wait=30", ""):
         assert live.get(f"/v1/tasks/{id}{query}").json()["state"] == "completed"
-    assert refusal(live.get(f"/v1/tasks/{id}/stream")) == (404, None)
+    assert told(entries(live.get(f"/v1/tasks/{id}/stream"))) == [("end", "completed")]
     assert live.post(f"/v1/tasks/{id}/cancel").json() == {"changed": False}
     assert live.post("/v1/tasks", **request).json() == {"id": id}
 
@@ -220,10 +220,29 @@ def test_a_plan_makes_a_run(site, api):
     run = api.get("/v1/runs/plan?wait=0.01").json()
     assert (run["state"], run["budget"], sum(run["counts"].values())) == ("running", 3, 2)
     assert [api.post("/v1/runs/plan/cancel").json()["changed"] for _ in range(2)] == [True, False]
-    for task in (CHARGE | {"timeout": "2m"}, {"command": ["true"]}):
-        assert refusal(api.post("/v1/runs", json={"tasks": [CHARGE, task]})) == (422, "tasks.1")
     keyed = api.post("/v1/runs", json={"tasks": tasks}, headers={"Idempotency-Key": "k"})
     assert refusal(keyed) == (422, "id")
+
+
+def test_a_plans_error_names_the_field_inside_its_task(api):
+    def second(task):
+        return {"tasks": [CHARGE, task]}
+
+    job = {"handler": "job"}
+    for field, plan in {
+        "tasks.1.timeout": second(CHARGE | {"timeout": "2m"}),
+        "tasks.1.command": second({"command": ["true"]}),
+        "tasks.1.handler": second({"handler": "nothing"}),
+        "tasks.1.delay": second(job | {"delay": "soon"}),
+        "tasks.1.colour": second(job | {"colour": "red"}),
+        "tasks.1.after": second(job | {"after": "nothing"}),
+        "tasks.1.kwargs.amount": second(CHARGE | {"kwargs": CHARGE["kwargs"] | {"amount": "x"}}),
+        "tasks.1": second(7),
+        "tasks.b.delay": {"tasks": {"a": job, "b": job | {"delay": "soon"}}},
+        "defaults.timeout": {"defaults": {"timeout": "2m"}, "tasks": [CHARGE]},
+        "budget": {"budget": "much", "tasks": [job]},
+    }.items():
+        assert refusal(api.post("/v1/runs", json=plan)) == (422, field)
 
 
 def test_a_sequence_is_read_cancelled_and_deleted(site, api):

@@ -3,15 +3,18 @@
 import asyncio
 import time
 from urllib.parse import urlsplit
+from weakref import WeakValueDictionary
 
 import pytest
 
 import rtq
 import rtq.http
-from rtq._store import actions
+from rtq._api import own_apps
+from rtq._store import actions, sequences
 from rtq.http import token
 from tests.http_api.conftest import KEY
 from tests.http_api.reading import entries, refusal, told
+from tests.support import audit
 from tests.support.waiting import until
 
 EVERY_RIGHT = ["read", "send", "answer", "cancel"]
@@ -123,10 +126,96 @@ def test_an_id_that_is_taken_while_a_signal_uploads_gets_no_signal(site, browser
     assert task.info().unread_signals == 0
 
 
-def test_a_token_holds_whatever_the_clock_of_redis_says(site, browser):
-    site.advance(3600)
-    task = site.add()
-    assert browser(token(task=task), f"GET tasks/{task.id}").status_code == 200
+@pytest.mark.parametrize("skew", [3600, -3600])
+def test_a_token_holds_whatever_the_clock_of_redis_says(site, browser, skew):
+    site.advance(skew)
+    task = site.add(id="t")
+    made = [token(task=task), token(task="t")]
+    assert [browser(each, "GET tasks/t").status_code for each in made] == [200, 200]
+    task.cancel()
+    site.run(actions.purge(["t"]))
+    site.add(id="t")
+    assert [browser(each, "GET tasks/t").status_code for each in made] == [404, 404]
+
+
+def test_a_token_for_an_id_that_names_nothing_reaches_nothing(site, browser):
+    made = token(task="t")
+    with pytest.raises(rtq.TaskNotFound):
+        rtq.http.callback_url("t", "done")
+    site.add(id="t")
+    assert browser(made, "GET tasks/t").status_code == 404
+
+
+def test_an_id_belongs_to_the_app_of_the_process(site, api, server, monkeypatch):
+    def status():
+        return api.get(f"/v1/tasks/t?token={token(task='t')}").status_code
+
+    site.add(id="t")
+    monkeypatch.setattr(own_apps, "_clients", WeakValueDictionary())
+    assert status() == 200  # With no app, $RTQ_URL says where.
+    other = rtq.App(server.url, namespace="other")
+    other.handler("job").using(id="t", queue="default").enqueue()
+    assert status() == 401
+    own = rtq.App(server.url)
+    assert status() == 200  # With several, it says which.
+    monkeypatch.delenv("RTQ_URL")
+    with pytest.raises(rtq.InvalidInput, match=r"pass a handle, such as app.get\('t'\)"):
+        token(task="t")
+    other.cycle = other
+    del other
+    assert (status(), own.namespace) == (200, "default")
+
+
+@pytest.mark.parametrize("ending", ["delete", "delete when empty", "erase"])
+def test_a_token_does_not_reach_a_later_sequence_with_the_key(site, browser, ending):
+    def statuses(made, task):
+        routes = ("GET sequences/chat", f"GET tasks/{task.id}")
+        return [browser(made, route).status_code for route in routes]
+
+    early = token(sequence="chat", allow=EVERY_RIGHT)
+    first = site.add(sequence="chat", tenant="acme")
+    site.complete(site.one())
+    late = token(sequence="chat", allow=EVERY_RIGHT, ttl="1m")
+    assert statuses(early, first) == statuses(late, first) == [200, 200]
+    if ending == "delete when empty":
+        site.run(actions.purge([first.id]))
+        assert browser(early, "GET sequences/chat").status_code == 200
+    site.app.erase(tenant="acme") if ending == "erase" else site.app.sequence("chat").delete()
+    second, new = site.add(sequence="chat"), token(sequence="chat")
+    assert statuses(early, second) == statuses(late, second) == [404, 404]
+    for route in ("GET /stream", "POST /cancel"):
+        assert browser(early, route, "sequences/chat").status_code == 404
+    assert (statuses(new, second), statuses(new, first)) == ([200, 200], [200, 403])
+    with pytest.raises(rtq.InvalidState, match="has gone"):  # As if just after a token's check.
+        site.run(sequences.cancel("chat", None, stamp="an earlier one"))
+    assert second.info().state == "ready"
+
+
+def test_a_sequences_stamp_expires_an_hour_after_its_last_token(site):
+    for ttl in ("1m", "1d", "1m"):
+        token(sequence="chat", ttl=ttl)
+    assert round(audit.ask(site.link, "TTL", f"{site.link.prefix}token_stamp:chat") / 3600) == 25
+
+
+def test_a_task_that_left_nothing_is_told_as_completed(site, browser):
+    task = site.add(id="t", keep=False)
+    made = [token(task=task, allow=EVERY_RIGHT), token(run="t", allow=EVERY_RIGHT)]
+    site.complete(site.one())
+    made.append(token(task="t", allow=EVERY_RIGHT))
+    for each in made:
+        assert browser(each, "GET tasks/t").json()["state"] == "completed"
+        (end,) = entries(browser(each, "GET tasks/t/stream"))
+        assert told([end]) == [("end", "completed")]
+        again = {"Last-Event-ID": str(end["cursor"])}
+        assert browser(each, "GET tasks/t/stream", headers=again).status_code == 204
+        assert browser(each, "POST tasks/t/cancel").json() == {"changed": False}
+        for route in (ROUTES["send"], ROUTES["answer"]):
+            assert browser(each, route, "tasks/t").status_code == 409
+    assert browser(made[1], "GET runs/t").json()["state"] == "completed"
+    assert browser(made[1], "POST runs/t/cancel").json() == {"changed": False}
+    site.run(actions.purge(["t"]))
+    site.add(id="t")
+    assert {browser(each, "GET tasks/t").status_code for each in made} == {404}
 
 
 def test_a_token_is_for_one_namespace_and_one_key(site, server, serve, monkeypatch):
@@ -198,7 +287,7 @@ def test_a_question_does_not_show_a_token_a_secret_argument(working, live):
     task = working.task("refund", "late", " with hunter2", sequence="masked")
     for subject, made in {
         f"tasks/{task.id}": token(task=task),
-        "sequences/masked": token(sequence="masked"),
+        "sequences/masked": token(sequence=working.app.sequence("masked")),
     }.items():
         with live.stream("GET", f"/v1/{subject}/stream?token={made}") as response:
             asked = next(each for each in entries(response) if each["kind"] == "question")

@@ -1,4 +1,4 @@
-"""Masking a question takes a second read from Redis, after the follower's cursor has moved."""
+"""Masking a question takes a second read from Redis, which may fail."""
 
 import pytest
 

@@ -49,8 +49,8 @@ def publications(fields: Mapping[str, Any]) -> Op[dict[str, bytes]]:
     return (yield from read_hash("handlers")).fields
 
 
-def _subject_of(problem: str, fields: Mapping[str, Any]) -> str | None:
-    """A problem with how options go together begins with the name of one."""
+def subject_of(problem: str, fields: Mapping[str, Any]) -> str | None:
+    """The field whose name begins the problem, as in one with how options go together."""
     return word if (word := problem.partition(" ")[0]) in fields else None
 
 
@@ -75,7 +75,7 @@ def _entry(fields: Mapping[str, Any]) -> WrittenTask:
         raise InvalidField("handler", "a task needs a handler, by its name")
     if problems:
         line, problem = problems.last()
-        field = names[line] if line else _subject_of(problem, fields)
+        field = names[line] if line else subject_of(problem, fields)
         if field == "handler" and entry.template.by_name:  # Its name was read, but no payload made.
             field = next(_unstorable_arguments(fields), "kwargs" if "kwargs" in fields else "args")
         raise InvalidField(field, problem)
@@ -102,7 +102,7 @@ def read(fields: Mapping[str, Any], published: Published, bounds: Bounds) -> Cal
         published.complete(Call(template, b""))  # With no payload, this checks only the options.
     except InvalidInput as error:
         unknown = "on_failure" if template.name in published else "handler"
-        raise InvalidField(_subject_of(str(error), fields) or unknown, str(error)) from None
+        raise InvalidField(subject_of(str(error), fields) or unknown, str(error)) from None
     try:
         payload = published.encode_written(template.name, *(entry.arguments or ([], {})))
         return published.complete(Call(template, payload))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from rtq._models.sequences import SequenceEntry, SequenceInfo
 from rtq._models.tasks import TaskInfo
 from rtq._operator.secrets import masked
 from rtq._operator.tasks import excerpts
-from rtq._operator.tasks.transcript import Passage, Transcript, masked_entries
+from rtq._operator.tasks.transcript import MaskingFollower, Passage, Transcript
 from rtq._store import sequences as stored
 from rtq._store.requests import Intent
 from rtq._store.sequence_streams import Cursor, SequenceFollower
@@ -25,14 +25,7 @@ _ENTRIES_PER_TURN = 2000
 
 
 class MaskingSequenceFollower(SequenceFollower):
-    _unmasked: Sequence[SequenceEntry] = ()
-    """As in `MaskingFollower`."""
-
-    def read(self, most: int | None = None) -> Op[list[SequenceEntry]]:
-        self._unmasked = self._unmasked or (yield from super().read(most))
-        entries = yield from masked_entries(self._unmasked)
-        self._unmasked = ()
-        return entries
+    turn_follower = MaskingFollower
 
 
 class TurnReport(NamedTuple):
@@ -122,8 +115,10 @@ class SequenceChange(NamedTuple):
     words: str
 
 
-def cancel(key: str, by: str, intent: Intent | None = None) -> Op[SequenceChange]:
-    changed = yield from stored.cancel(key, by, intent)
+def cancel(
+    key: str, by: str, intent: Intent | None = None, stamp: str | None = None
+) -> Op[SequenceChange]:
+    changed = yield from stored.cancel(key, by, intent, stamp)
     words = f"Cancelled the tasks of {key}." if changed else f"{key} has no unfinished task."
     return SequenceChange(changed, words)
 

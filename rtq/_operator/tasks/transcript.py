@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import codecs
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from rtq._codec.values import to_json
 from rtq._connections.ops import Op
 from rtq._core.text import printable
 from rtq._models.sequences import SequenceEntry
 from rtq._models.tasks import FINISHED, StreamEntry
-from rtq._operator.secrets import masked, masker_of
+from rtq._operator.secrets import Masker, masked, masker_of
 from rtq._store import streams, tasks
-
-E = TypeVar("E", StreamEntry, SequenceEntry)
 
 _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)")
 
@@ -97,30 +95,32 @@ def _shown(passage: Passage) -> str:
     return plain(passage.text if passage.kind == "output" else masked(passage.text))
 
 
-def masked_entries(entries: Iterable[E], task: str | None = None) -> Op[list[E]]:
-    """`task` is the id of their task. A sequence's entries each name their own."""
-    shown = []
-    for entry in entries:
-        value = entry.value if entry.kind == "output" else masked(entry.value)
-        if entry.kind == "question" and isinstance(value, dict):  # It may quote an argument.
-            for info in (yield from tasks.infos([getattr(entry, "task", task) or ""])):
-                value["text"] = (yield from masker_of(info)).words(value["text"])
-        shown.append(replace(entry, value=value))
-    return shown
+class QuestionMaskingFollower(streams.Follower):
+    """Masks its task's secret arguments in the text of a question, which may quote them."""
+
+    def entries_of_page(self, page: dict[str, Any], most: int | None) -> Op[list[StreamEntry]]:
+        masker = Masker()
+        if streams.has_question(page):
+            for info in (yield from tasks.infos([self._id])):
+                masker = yield from masker_of(info)
+        entries = yield from super().entries_of_page(page, most)
+        for entry in entries:
+            if entry.kind == "question":
+                entry.value.update(masked(entry.value))
+                entry.value["text"] = masker.words(entry.value["text"])
+        return entries
 
 
-class MaskingFollower(streams.Follower):
-    """Follows a stream for a report, so secrets in emitted values are masked."""
+class MaskingFollower(QuestionMaskingFollower):
+    """Follows a stream for a report, so secrets in emitted values are masked too."""
 
     needs_store = False
-    _unmasked: Sequence[StreamEntry] = ()
-    """Entries that the cursor has passed. They stay here if Redis is away while they are masked."""
 
-    def read(self, most: int | None = None) -> Op[list[StreamEntry]]:
-        self._unmasked = self._unmasked or (yield from super().read(most))
-        entries = yield from masked_entries(self._unmasked, self._id)
-        self._unmasked = ()
-        return entries
+    def entries_of_page(self, page: dict[str, Any], most: int | None) -> Op[list[StreamEntry]]:
+        entries = yield from super().entries_of_page(page, most)
+        return [
+            it if it.kind == "output" else replace(it, value=masked(it.value)) for it in entries
+        ]
 
 
 class OutputChunk(NamedTuple):

@@ -5,14 +5,15 @@ from __future__ import annotations
 import asyncio
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field
 
 from rtq._connections.ops import Op
-from rtq._core.errors import InvalidInput, InvalidState
-from rtq._models.tasks import RunInfo
-from rtq._operator.changing import changes, plans, submission
+from rtq._core.errors import InvalidInput, InvalidState, TaskDropped
+from rtq._models.tasks import RunInfo, State
+from rtq._operator.changing import changes, plan_fields, plans, submission
 from rtq._operator.changing.single_task import InvalidField
 from rtq._operator.tasks import queries
 from rtq.http._caller import Anyone, Caller, KeyHolder
@@ -30,19 +31,19 @@ class CreatedRun(BaseModel):
 
 @dataclass(frozen=True)
 class RunStatus:
-    """All that a token shows of a run."""
+    """All that a token shows of a run, or that is left of a lone task with keep=False."""
 
     id: str
     state: str
     counts: dict[str, int]
 
 
-def _submit(caller: Caller, plan: bytes) -> Op[dict[str, object]]:
+def _submit(caller: Caller, plan: bytes, fields: dict[str, Any]) -> Op[dict[str, object]]:
     try:
         work = yield from plans.read(plan, "the plan", bounds=BOUNDS)
     except InvalidInput as error:
-        number = error.line if isinstance(error, plans.PlanError) else 0
-        raise InvalidField(f"tasks.{number - 1}" if number else None, str(error)) from None
+        field = yield from plan_fields.at_fault(fields, error, BOUNDS)
+        raise InvalidField(field, str(error)) from None
     with caller.service.client.registry.hooks.sending(work.calls) as final:
         receipt = yield from submission.submit(work.with_calls(final), caller.by)
     return {"id": work.plan and work.plan.run_id, "tasks": receipt.ids, "remarks": receipt.remarks}
@@ -52,10 +53,11 @@ def _submit(caller: Caller, plan: bytes) -> Op[dict[str, object]]:
 async def create_run(caller: KeyHolder, request: Request) -> Response:
     """Submit a plan. Give it an id, and each task a name, so that a repeat changes nothing."""
     body = await Body.of(request)
-    if not (await body.fields()).get("id") and "idempotency-key" in request.headers:
+    fields = await body.fields()
+    if not fields.get("id") and "idempotency-key" in request.headers:
         raise InvalidField("id", "a plan is made safe to repeat by its id, not by Idempotency-Key")
     # A plan of thousands of tasks takes seconds to check, so that is kept off the event loop.
-    service, submitting = caller.service, _submit(caller, bytes(body.data))
+    service, submitting = caller.service, _submit(caller, bytes(body.data), fields)
     run = partial(service.link.run, submitting)
     return reply(await asyncio.to_thread(service.client.vault.within_limit, run), 201)
 
@@ -64,9 +66,13 @@ async def create_run(caller: KeyHolder, request: Request) -> Response:
 async def get_run(caller: Anyone, request: Request, id: Name, wait: Wait = 0) -> Response:
     """A run's state, and how many of its tasks are in each state."""
     await caller.admit("read", "run", id)
-    if wait:
-        await wait_for(queries.await_run(id, wait), caller, request)
-    run = await caller.run(queries.run(id))
+    try:
+        if wait:
+            await wait_for(queries.await_run(id, wait), caller, request)
+        run = await caller.run(queries.run(id))
+    except TaskDropped:  # A lone task is a run of its own.
+        counts = {state.value: int(state == State.COMPLETED) for state in State}
+        return reply(RunStatus(id, State.COMPLETED, counts))
     await caller.admit("read", "run", id)
     return reply(RunStatus(run.id, run.state, run.counts) if caller.permit else run)
 
@@ -75,7 +81,10 @@ async def get_run(caller: Anyone, request: Request, id: Name, wait: Wait = 0) ->
 async def cancel_run(caller: Anyone, id: Name) -> Response:
     """Cancel every unfinished task of a run."""
     intent = await caller.admit("cancel", "run", id)
-    state = (await caller.run(queries.run(id))).state
+    try:
+        state = (await caller.run(queries.run(id))).state
+    except TaskDropped:
+        return reply({"changed": False})
     result = await caller.run(changes.apply_to_run(changes.cancel(), id, caller.by, intent=intent))
     for refusal in result.refused.values():
         if type(refusal) is not InvalidState:  # A plain one says that the run has finished.

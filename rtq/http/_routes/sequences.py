@@ -37,6 +37,7 @@ async def get_sequence(caller: Anyone, key: SequenceKey) -> Response:
     if not caller.permit:
         return await asyncio.to_thread(reply, await caller.run(sequences.info(key)))
     info = await caller.run(sequences.info(key, blob_bytes=0))
+    await caller.admit("read", "sequence", key)
     return reply(SequenceStatus(key, info.current, info.waiting, info.waiting_count))
 
 
@@ -59,10 +60,12 @@ async def stream_sequence(
 async def cancel_sequence(caller: Anyone, key: SequenceKey) -> Response:
     """Cancel all of a sequence's unfinished tasks, and keep its state."""
     await caller.admit("cancel", "sequence", key)
-    return reply({"changed": (await caller.run(sequences.cancel(key, caller.by))).changed})
+    stamp = caller.permit.stamp if caller.permit else None
+    cancelled = await caller.run(sequences.cancel(key, caller.by, stamp=stamp))
+    return reply({"changed": cancelled.changed})
 
 
 @router.delete("/{key}", response_model=Done)
 async def delete_sequence(caller: KeyHolder, key: SequenceKey) -> Response:
-    """Cancel a sequence's unfinished tasks, and forget its state and its stream."""
+    """Cancel a sequence's unfinished tasks, and forget its state, its stream and its tokens."""
     return reply({"changed": (await caller.run(sequences.delete(key, caller.by))).changed})

@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field
 
 from rtq._core import units
 from rtq._core.errors import InvalidState, TaskDropped, TaskNotFound
-from rtq._models.tasks import Reason, State, StreamEntry, TaskInfo
+from rtq._models.tasks import FINISHED, Reason, State, StreamEntry, TaskInfo
 from rtq._operator.advice import NO_QUESTION
 from rtq._operator.changing import changes, controls, single_task, submission
 from rtq._operator.changing.changes import Change, Intent, Targets
@@ -128,9 +128,9 @@ def _shown(caller: Caller, info: TaskInfo, result: Any) -> Response:
 async def get_task(caller: Anyone, request: Request, id: Name, wait: Wait = 0) -> Response:
     """A task's state and result. After `wait`, it may still be unfinished."""
     await caller.admit("read", "task", id)
+    if wait:
+        await wait_for(queries.await_task(id, wait), caller, request)
     try:
-        if wait:
-            await wait_for(queries.await_task(id, wait), caller, request)
         blob_bytes = 0 if caller.permit else queries.SHOWN_BYTES
         info = await caller.run(queries.task(id, blob_bytes=blob_bytes))
     except TaskDropped:
@@ -203,7 +203,7 @@ async def _cancel(caller: Caller, id: str) -> bool:
         raise
     except (InvalidState, TaskDropped):  # It has finished.
         return False
-    return state != State.CANCELLED
+    return state not in FINISHED
 
 
 @router.post("/{id}/cancel", response_model=Done)
