@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 import traceback
 from collections.abc import Callable, Iterator
-from functools import lru_cache
 
 from rtq._api.registry import Registry
 from rtq._attempts.endings import AttemptEnded, Defer, Fatal, Outage, Suspended
@@ -46,7 +45,6 @@ class BadValue(EndAttempt, InvalidInput):
         super().__init__("error", str(error), kind="InvalidInput", error_type=path, fatal=1)
 
 
-@lru_cache(maxsize=1024)
 def _traceback(error: BaseException) -> str:
     frames = error.__traceback__
     while frames and _PLUMBING.match(frames.tb_frame.f_globals.get("__name__", "")):
