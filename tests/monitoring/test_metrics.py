@@ -198,6 +198,8 @@ def test_every_panel_and_alert_finds_data_in_a_real_prometheus(fleet, prometheus
     fleet.start("monitor", "--metrics", f":{of_stray}", "--url", f"redis://127.0.0.1:{free_port()}")
     failing = Rig(fleet.app._client.link, lease=10_000)
     failing.app._registry.name = "failing"
+    # Declared with its queue, it has counters at 0, from which Prometheus can see an increase.
+    broken = failing.app.task(name="broken", queue="failing", max_failures=1)(lambda: None)
     rig = Rig(fleet.app._client.link)
     scenes.hold(rig)
     rig.app.schedule("of-an-app-with-no-worker", rig.job.prepare(), every="1m")
@@ -214,8 +216,8 @@ def test_every_panel_and_alert_finds_data_in_a_real_prometheus(fleet, prometheus
     until(lambda: len(query('rtq_breakers{resource="llm", state="open"}') or ()) == 2, 60, 0.3)
 
     victim.kill()
-    failing.add_many(6, queue="failing", max_failures=1)
-    bad.fail_all()
+    failing.app.enqueue_many([broken.prepare() for _ in range(6)])
+    assert bad.fail_all() == 6
     fleet.app.breaker("llm").open("1h")
     for task in (fleet.task("bad", "raise"), fleet.task("spend", 1), orphan):
         finished(task)
