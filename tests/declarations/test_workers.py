@@ -55,6 +55,7 @@ def test_two_apps_and_what_config_shows(fleet, cli):
             "option": "concurrency",
             "value": "6",
             "declared": [{"app": "crm", "value": "6", "is_default": False}],
+            "override": None,
         }
     ]
 
