@@ -13,6 +13,7 @@ from rich.console import RenderableType
 from rtq._api.client import Client
 from rtq._cli import output, params
 from rtq._cli.selection import selecting
+from rtq._connections.caller import ScriptCaller
 from rtq._core import units
 from rtq._core.text import plural
 from rtq._models.tasks import FINISHED
@@ -110,6 +111,7 @@ def check(
     if selection.states and set(selection.states) <= set(FINISHED):
         raise click.UsageError("only unfinished tasks are checked, and --state names none of those")
     Client(url, namespace)  # Checks them before anything starts.
+    ScriptCaller.refuses_writes = True
     logs.configure("error", "text")
     settings = Settings(
         app=app,

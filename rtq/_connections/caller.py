@@ -64,7 +64,7 @@ class ScriptCaller:
     """
 
     refuses_writes: ClassVar[bool] = False
-    """Set in the runners of `rtq check`."""
+    """Set in `rtq check` and its runners. Loading the function library counts as a write."""
 
     def __init__(self, prefix: str) -> None:
         self._keys = (2, f"{prefix}meta", f"{prefix}absent")
@@ -122,7 +122,7 @@ class ScriptCaller:
                 is_missing = error.said.startswith("Function not found")
                 if not (is_missing or error.said.lower().startswith("unknown command")):
                     raise _located(error, library) from None
-                is_refused = has_loaded or not is_missing
+                is_refused = has_loaded or not is_missing or self.refuses_writes
             if not is_refused and (yield from upload.is_for_this_call()):
                 with self._uploading(library, upload):
                     has_loaded = yield from _load(library)

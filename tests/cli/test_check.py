@@ -120,6 +120,12 @@ def test_a_safe_change_passes_for_a_user_who_may_only_read(check, server):
     assert (found["checked"], found["in_part"], found["problems"]) == (11, 0, [])
 
 
+def test_it_loads_no_functions_into_a_server_that_lacks_those_of_its_release(check, server):
+    server.client.execute_command("FUNCTION", "FLUSH")
+    assert check("--json", status=0)["checked"] == 11
+    assert server.client.execute_command("FUNCTION", "LIST") == []
+
+
 def test_problems_are_grouped_by_cause(check):
     edits = {
         "charge {n}": "pay {n}",
