@@ -17,7 +17,7 @@ def test_its_example(rtq_sandbox):
 
 @pytest.mark.slow
 def test_its_commands(fleet, cli):
-    check, worker, *looks = (
+    check, worker, *looks, held = (
         shlex.split(it)[1:] for it in "".join(blocks(GUIDE, "sh")).splitlines()
     )
     (fleet.folder / "tasks.py").write_text(blocks(GUIDE, "python")[0])
@@ -26,3 +26,4 @@ def test_its_commands(fleet, cli):
     fleet.start(*worker, cwd=fleet.folder)
     until(lambda: [hold.build for hold in fleet.snapshot().held_builds] == ["v42"])
     assert ["KeyError: 'sender'" in cli(*look).stdout for look in looks] == [True, True]
+    until(lambda: "send_receipt" in cli(*held).stdout)
