@@ -71,7 +71,12 @@ def test_the_agent_resumes_from_its_steps(fleet, cli, through_trouble):
     cli("approve", "agent", "--note", "looks good")
     assert cli("stream", "agent", "--follow").stdout == "fixing 3 bugs\n"
     assert json.loads(cli("wait", "agent").stdout) == REPORT
-    assert "5 completed; spent 0.65 of 5." in cli("show", "--run", "agent").stdout
+    # A fix pays for four steps, and for what its step had reserved if the kill landed in one:
+    # the last cost of a step of that name, or else a tenth of the budget.
+    fixes = [info.spent for info in fleet.app.list() if info.name == "fix"]
+    assert {round(spent - 4 * 0.05, 6) for spent in fixes} <= {0, 0.05, 0.5}
+    assert max(fixes) > 0.2
+    assert f"5 completed; spent {0.05 + sum(fixes):g} of 5." in cli("show", "--run", "agent").stdout
 
 
 def test_the_plan_resumes_from_its_checkpoints(fleet, service, cli, through_trouble):
