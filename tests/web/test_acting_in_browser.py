@@ -177,7 +177,7 @@ def test_double_clicks_submit_one_task_and_pause_for_good(tab, shared):
     slow_down(tab, 200)
     tab.get_by_label("number").fill("1")
     tab.get_by_text("Options").click()
-    tab.get_by_label("Queue").fill(queue)
+    tab.get_by_label("queue", exact=True).fill(queue)
     button(tab, "Submit").dblclick(delay=50)
     expect(tab.locator("h1")).to_have_text("part")
     assert len(list(shared.app.list(queue=queue))) == 1
