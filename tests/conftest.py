@@ -1,6 +1,9 @@
+import gc
 import itertools
 import math
 import os
+import zlib
+from collections import defaultdict
 
 import pytest
 from click.testing import CliRunner
@@ -24,6 +27,35 @@ def pytest_itemcollected(item):
     params = item.callspec.params if hasattr(item, "callspec") else {}
     if {params.get("rig"), params.get("sandbox")} & {"fakeredis", "evalsha"}:
         item.add_marker(pytest.mark.slow)
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--half", action="store_true", help="run every second case of each slow test, as CI does"
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--half"):
+        return
+    cases = defaultdict(list)
+    for item in items:
+        if item.get_closest_marker("slow") and not item.get_closest_marker("whole"):
+            cases[item.nodeid.partition("[")[0]].append(item)
+    # The test's name picks the half, so that no back end is left out of every test.
+    left_out = {
+        item
+        for name, each in cases.items()
+        if len(each) > 1
+        for item in each[zlib.crc32(name.encode()) % 2 :: 2]
+    }
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
+
+
+def pytest_collection_finish():
+    """Collecting imports large SDKs, whose objects each full garbage collection would visit."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -7,6 +7,7 @@ from tests.model.mutants import EXPLORERS, MUTANTS
 
 
 @pytest.mark.slow
+@pytest.mark.whole
 @pytest.mark.timeout(0)
 @pytest.mark.parametrize(
     ("part", "examples"),
