@@ -208,6 +208,7 @@ def test_the_public_surface_is_as_promised(real_rig, cli, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.whole
 @pytest.mark.parametrize("path", SLOW_MODULES)
 def test_an_adapters_surface_is_as_promised(path):
     found = sorted(map(without_position, names_in(path)))
