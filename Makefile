@@ -94,7 +94,7 @@ FLOOR_TESTS := tests/cli tests/api/test_cron.py tests/api/test_input.py \
 	tests/faults/test_server.py tests/faults/test_topologies.py tests/monitoring/test_metrics.py
 .tools/venv-floors/.installed: pyproject.toml
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python $(INSTALL) --editable '.[testing,web]' \
+	$(@D)/bin/python $(INSTALL) --editable '.[testing,web,blobs,encryption]' \
 		$(FLOORS) httpx hypothesis pytest pytest-timeout pytest-xdist
 	@touch $@
 
