@@ -1,8 +1,4 @@
-"""Agents for real workers. The first call of `hang` in a task lasts until its worker is killed."""
-
-import os
-import time
-from pathlib import Path
+"""Agents for real workers."""
 
 import agents
 from langchain.agents import create_agent
@@ -10,29 +6,9 @@ from langchain_openai import ChatOpenAI
 
 import rtq
 from rtq.contrib import langgraph, openai_agents
+from tests.support.tools import hang, quick
 
 app = rtq.App()
-
-
-def note(tool):
-    """Returns whether this is the first call."""
-    ledger, line = Path(os.environ["LEDGER"]), f"tool {rtq.current().id} {tool}\n"
-    is_first = not ledger.exists() or line not in ledger.read_text()
-    with ledger.open("a") as file:
-        file.write(line)
-    return is_first
-
-
-def quick() -> str:
-    """Return at once."""
-    note("quick")
-    return "quick"
-
-
-def hang() -> str:
-    """Hang the first time."""
-    time.sleep(1000 * note("hang"))
-    return "hang"
 
 
 tools = [agents.function_tool(quick), agents.function_tool(hang)]

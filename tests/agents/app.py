@@ -1,36 +1,15 @@
 """Agents for real workers. The first call of a tool at each place hangs, until it is killed."""
 
 import asyncio
-import os
-import time
-from pathlib import Path
 
 from pydantic_ai import Agent
 
 import rtq
 from rtq.contrib.pydantic_ai import Durable
 from tests.agents.models import model_of
+from tests.support.tools import hang, note, quick
 
 app = rtq.App()
-
-
-def note(place):
-    """Returns whether this is the first call."""
-    ledger, line = Path(os.environ["LEDGER"]), f"tool {rtq.current().id} {place}\n"
-    is_first = not ledger.exists() or line not in ledger.read_text()
-    with ledger.open("a") as file:
-        file.write(line)
-    return is_first
-
-
-def quick() -> str:
-    note("quick")
-    return "quick"
-
-
-def hang() -> str:
-    time.sleep(1000 * note("hang"))
-    return "hang"
 
 
 async def inner_hang() -> str:
