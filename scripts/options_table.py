@@ -1,4 +1,4 @@
-"""Rewrite the table of options in docs/api.md from their declarations in rtq/_calls/options.py."""
+"""Rewrite the table of options in docs/reference/api.md from rtq/_calls/options.py."""
 
 import re
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 from rtq._calls.option import Option
 from rtq._calls.options import OPTIONS
 
-PAGE = Path(__file__).parents[1] / "docs/api.md"
+PAGE = Path(__file__).parents[1] / "docs/reference/api.md"
 HEAD = "| Option | Default | Meaning |\n|---|---|---|\n"
 
 

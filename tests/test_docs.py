@@ -76,12 +76,14 @@ def test_shell_examples_are_valid_commands(page, run_cli):
 
 
 def test_the_example_plan_is_accepted(cli):
-    printed = cli("submit", "--file", "-", input=blocks("docs/commands.md", "yaml")[0]).stdout
+    printed = cli(
+        "submit", "--file", "-", input=blocks("docs/reference/commands.md", "yaml")[0]
+    ).stdout
     assert printed.split() == ["release-42/test", "release-42/notes", "release-42/publish"]
 
 
 def test_the_documented_acl_is_enough(server, fleets, run_cli):
-    server.client.execute_command(*blocks("docs/production.md", "text")[0].split())
+    server.client.execute_command(*blocks("docs/reference/production.md", "text")[0].split())
     fleet = fleets(f"redis://rtq:password@127.0.0.1:{server.port}")
     assert "may run all that rtq needs" in run_cli("doctor", "--url", fleet.url).stdout
     fleet.worker()
@@ -90,7 +92,9 @@ def test_the_documented_acl_is_enough(server, fleets, run_cli):
 
 def test_the_references_mention_every_name_flag_and_metric():
     def words(*pages):
-        return set(re.findall(r"[\w-]+", "".join((ROOT / "docs" / p).read_text() for p in pages)))
+        return set(
+            re.findall(r"[\w-]+", "".join((ROOT / "docs/reference" / p).read_text() for p in pages))
+        )
 
     pinned, api = PINNED.read_text(), words("api.md", "testing.md")
     names = set(

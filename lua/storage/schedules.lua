@@ -1,5 +1,6 @@
--- Stored schedules. Each has lines, and a packed call that the Lua never reads. docs/storage.md
--- explains the lines, and scheduling/ticks.lua knows when each schedule is due.
+-- Stored schedules. Each has lines, and a packed call that the Lua never reads.
+-- docs/contributing/storage.md explains the lines, and scheduling/ticks.lua knows when each
+-- schedule is due.
 --
 -- Schedules in code are in `schedules` and `schedule_calls`, which release 1.1 shares. Those made
 -- at run time have the line `is_put`, and keys of their own, since that release reads its keys

@@ -1,4 +1,5 @@
--- Records of sequences, and their other keys. docs/storage.md lists the keys and the fields.
+-- Records of sequences, and their other keys. docs/contributing/storage.md lists the keys and
+-- the fields.
 --
 -- A sequence has a record while it has a state or any stored task, and no longer.
 local hints = require("storage.hints")

@@ -1,8 +1,10 @@
 """Task options. Each is declared once, in `Options`.
 
 The checks, the CLI's flags, a plan's fields, the console's form, the bounds on an assistant, the
-Lua's defaults and the table in docs/api.md are all derived from there. To add an option, declare
-it, run scripts/options_table.py, and write the Lua that acts on the record's new field.
+Lua's defaults and the table in docs/reference/api.md are all derived from there.
+
+To add an option, declare it, run scripts/options_table.py, and write the Lua that acts on the
+record's new field.
 """
 
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -159,7 +161,7 @@ class Options(TypedDict, total=False):
     )]
     max_steps: Annotated[int, Option(
         kinds.Whole(1, 1_000_000), AT_MOST, "How many steps, spawns and waits the task may store.",
-        default=10_000, see="replay.md#bounds",
+        default=10_000, see="../explanation/replay.md#bounds",
     )]
     capture_output: Annotated[bool, Option(
         kinds.Switch(usual=True), SAME, "What the task prints and logs is kept.", default=True,
@@ -167,7 +169,7 @@ class Options(TypedDict, total=False):
     keep: Annotated[bool, Option(
         kinds.Switch(usual=True), SAME,
         "The task and its result stay once it has completed. A failed task always stays.",
-        default=True, see="concepts.md#tasks-that-leave-nothing",
+        default=True, see="../explanation/concepts.md#tasks-that-leave-nothing",
     )]
     # W3C baggage alone may take 8,192 characters.
     headers: Annotated[Mapping[str, str] | None, Option(

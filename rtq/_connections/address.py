@@ -1,7 +1,8 @@
 """Parsing a Redis URL.
 
 No error quotes the URL, because any part of a mistyped URL may be the password. The options have
-redis-py's names and meanings; docs/architecture.md says why redis-py's parser is not used.
+redis-py's names and meanings; docs/contributing/architecture.md says why redis-py's parser is not
+used.
 """
 
 from __future__ import annotations

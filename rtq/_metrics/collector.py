@@ -1,4 +1,4 @@
-"""The fleet's metrics, read from Redis at each scrape. docs/monitoring.md describes them."""
+"""The fleet's metrics, read from Redis at each scrape. See docs/reference/monitoring.md."""
 
 from __future__ import annotations
 

@@ -1,6 +1,7 @@
 """Which stored call a call matches, and which stored calls block a call that matches none.
 
-docs/replay.md states the rule. Change it only under tests/durable/test_random_handlers.py.
+docs/explanation/replay.md states the rule. Change it only under
+tests/durable/test_random_handlers.py.
 """
 
 from __future__ import annotations

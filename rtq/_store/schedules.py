@@ -31,7 +31,7 @@ _OVERDUE_MS = 10_000
 
 @dataclass(frozen=True)
 class Stored:
-    """A schedule's stored lines. docs/storage.md explains them."""
+    """A schedule's stored lines. docs/contributing/storage.md explains them."""
 
     id: str
     fields: dict[str, str]

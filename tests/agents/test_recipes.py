@@ -1,4 +1,4 @@
-"""The recipes of docs/agents.md, as they are written there, over the real SDKs."""
+"""The recipes of docs/reference/agents.md, as they are written there, over the real SDKs."""
 
 import os
 import re
@@ -26,7 +26,7 @@ def recipe(provider, rtq_sandbox, monkeypatch):
     """Import the code under a heading, with its app in a sandbox."""
 
     def load(heading):
-        section = (ROOT / "docs/agents.md").read_text().partition(f"\n## {heading}\n")[2]
+        section = (ROOT / "docs/reference/agents.md").read_text().partition(f"\n## {heading}\n")[2]
         module = types.ModuleType("agent")
         monkeypatch.setitem(sys.modules, "agent", module)
         exec(re.search(r"```python agent.py\n(.*?)^```", section, re.M | re.S)[1], vars(module))

@@ -54,7 +54,10 @@ class Author:
     def edit(self, program):
         """A copy with one edit, and the kind of that edit."""
         program, kind = copy.deepcopy(program), self.random.choice(EDITS)
-        if {"swap", "rename"} <= {kind, *self._edits}:  # docs/replay.md says why this is not seen.
+        if {"swap", "rename"} <= {
+            kind,
+            *self._edits,
+        }:  # docs/explanation/replay.md says why this is not seen.
             kind = "argument"
         self._edits.add(kind)
         places = [

@@ -48,7 +48,9 @@ def test_a_planned_failover_loses_a_second_at_most_and_nothing_confirmed(servers
     if kind == "sentinel":
         # The replica that is not promoted goes on confirming the old primary's doomed writes.
         topology = Sentinels(servers, sentinels=3, replicas=2, down_after_ms=30_000)
-        (acl,) = re.findall(r"ACL SETUSER .*sentinel.*", (ROOT / "docs/production.md").read_text())
+        (acl,) = re.findall(
+            r"ACL SETUSER .*sentinel.*", (ROOT / "docs/reference/production.md").read_text()
+        )
         for sentinel in topology.sentinels:
             sentinel.client.execute_command(acl)
         url = f"{topology.url}?sentinel_username=rtq&sentinel_password=password"

@@ -1,4 +1,4 @@
-"""Unlike workers share limits among tenants, and the rules of docs/limits.md are checked.
+"""Unlike workers share limits among tenants, and the rules of docs/reference/limits.md are checked.
 
 Which task goes next is often left open, so this judges what rtq does rather than predicting it.
 """

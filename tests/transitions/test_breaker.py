@@ -1,4 +1,4 @@
-"""One test or more for each row of the table in docs/breakers.md."""
+"""One test or more for each row of the table in docs/explanation/breakers.md."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""The console behind nginx, in Chromium. Each case starts from the example in docs/console.md."""
+"""The console behind nginx, in Chromium. Each starts from docs/reference/console.md."""
 
 import re
 import shlex
@@ -16,7 +16,7 @@ pytestmark = pytest.mark.slow
 
 COMMAND, BLOCK = re.search(
     r"## Behind a proxy.*?```sh\n(.*?)```.*?```nginx\n(.*?)```",
-    (ROOT / "docs/console.md").read_text(),
+    (ROOT / "docs/reference/console.md").read_text(),
     re.DOTALL,
 ).groups()
 
