@@ -46,12 +46,13 @@ floors: .tools/venv-floors/.installed redis
 django-tasks: .tools/venv-django/.installed redis
 	$(<D)/bin/pytest -q tests/integrations/test_django_tasks.py $(ARGS)
 
-# The suite on Redis 8, on Valkey 9 and on Python 3.13 and 3.14, each from conda-forge.
+# The suite on newer servers and Pythons, from conda-forge. What differs between servers does not
+# depend on the Python, so each run tries one of both.
 matrix: .tools/redis .tools/valkey .tools/python-3.13 .tools/python-3.14
-	RTQ_TEST_SERVER=$(CURDIR)/.tools/redis/bin/redis-server $(MAKE) test-all
-	RTQ_TEST_SERVER=$(CURDIR)/.tools/valkey/bin/valkey-server $(MAKE) test-all
-	$(MAKE) test-all PYTHON=.tools/python-3.13/bin/python VENV=.tools/venv-3.13
-	$(MAKE) test-all PYTHON=.tools/python-3.14/bin/python VENV=.tools/venv-3.14
+	RTQ_TEST_SERVER=$(CURDIR)/.tools/redis/bin/redis-server \
+		$(MAKE) test-all PYTHON=.tools/python-3.13/bin/python VENV=.tools/venv-3.13
+	RTQ_TEST_SERVER=$(CURDIR)/.tools/valkey/bin/valkey-server \
+		$(MAKE) test-all PYTHON=.tools/python-3.14/bin/python VENV=.tools/venv-3.14
 
 bench: $(VENV)/.dev .tools/venv-bench/.peers .tools/venv-dbos/.peers redis
 	.tools/venv-bench/bin/python -m benchmarks.peers $(ARGS)
