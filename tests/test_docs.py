@@ -29,7 +29,7 @@ def pages_with(language):
 
 
 def test_the_readmes_example_prints_what_the_readme_says(fleet):
-    (fleet.folder / "tasks.py").write_text(blocks("README.md", "python")[1])
+    (fleet.folder / "tasks.py").write_text(blocks("README.md", "python")[0])
     fleet.worker(app="tasks:app", cwd=fleet.folder)
     script = fleet.start(python=["tasks.py"], cwd=fleet.folder)
     assert script.wait(60) == 0
