@@ -77,7 +77,7 @@ def test_shell_examples_are_valid_commands(page, run_cli):
 
 def test_the_example_plan_is_accepted(cli):
     printed = cli(
-        "submit", "--file", "-", input=blocks("docs/reference/commands.md", "yaml")[0]
+        "submit", "--file", "-", input=blocks("docs/reference/plans.md", "yaml")[0]
     ).stdout
     assert printed.split() == ["release-42/test", "release-42/notes", "release-42/publish"]
 

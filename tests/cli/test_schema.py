@@ -25,7 +25,7 @@ GOOD = [
     TASK | TIGHTER,
     yaml.safe_load((ROOT / "examples/pipeline/plan.yaml").read_text()),
     yaml.safe_load(
-        re.search(r"```yaml\n(.*?)```", (ROOT / "docs/reference/commands.md").read_text(), re.S)[1]
+        re.search(r"```yaml\n(.*?)```", (ROOT / "docs/reference/plans.md").read_text(), re.S)[1]
     ),
 ]
 BAD = [

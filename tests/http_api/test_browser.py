@@ -1,4 +1,4 @@
-"""Chromium's own EventSource, through nginx as docs/reference/http.md sets it up."""
+"""Chromium's own EventSource, through nginx as docs/guides/api-behind-a-proxy.md sets it up."""
 
 import re
 import signal
@@ -14,7 +14,7 @@ from tests.support.waiting import until
 pytestmark = pytest.mark.slow
 
 (BLOCK,) = re.findall(
-    r"```nginx\n(.*?)```", (ROOT / "docs/reference/http.md").read_text(), re.DOTALL
+    r"```nginx\n(.*?)```", (ROOT / "docs/guides/api-behind-a-proxy.md").read_text(), re.DOTALL
 )
 # Unlike a real page, it never closes the stream.
 FOLLOW = """url => {

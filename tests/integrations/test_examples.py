@@ -56,10 +56,8 @@ def test_a_note_in_fastapi_is_counted_and_the_engine_is_closed(fleet, postgres, 
     assert abandoned == 0
 
 
-def test_the_manuals_excerpts_are_from_the_examples():
-    code = "".join(file.read_text() for each in (DJANGO, FASTAPI) for file in each.rglob("*.py"))
-    excerpts = [
-        block for block in blocks("docs/reference/integrations.md", "py") if "TASKS" not in block
-    ]
+def test_the_django_guide_quotes_the_example():
+    code = "".join(file.read_text() for file in DJANGO.rglob("*.py"))
+    excerpts = blocks("docs/guides/django.md", "py")
     assert len(excerpts) == 3
     assert [line for line in "".join(excerpts).splitlines() if line.strip() not in code] == []
