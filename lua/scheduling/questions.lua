@@ -1,4 +1,5 @@
 -- Questions that a handler asks a person, one at a time. `task.question` is the key of that wait.
+local digits = require("storage.digits")
 local events = require("storage.events")
 local steps = require("storage.steps")
 local stream_marks = require("storage.stream_marks")
@@ -8,13 +9,29 @@ local waits = require("scheduling.waits")
 
 local questions = {}
 
--- A task never uses a step's number twice, so an answer cannot reach a later question.
-function questions.id_of(step)
+-- Release 1.1 names a question after its step's number, which a task never uses twice.
+local function id_by_step(step)
   return "q" .. step.number
+end
+
+-- Questions are "1", "2" and so on, in the order in which they were posed. The count survives a
+-- retry, so an answer cannot reach a later question. These ids have no "q", or an id that one
+-- release has shown could name a different question in the other.
+function questions.id_of(step)
+  return step.ordinal or id_by_step(step)
+end
+
+function questions.has_id(step, id)
+  return id == questions.id_of(step) or id == id_by_step(step)
 end
 
 function questions.pose(task, step)
   if not task.question then
+    if not step.ordinal then
+      task.questions_posed = (task.questions_posed or 0) + 1
+      step.ordinal = digits[task.questions_posed]
+      steps.save(task, step)
+    end
     task.question = step.key
     stream_marks.add_step(task, "question", step.key)
     events.about_task("approval_needed", task, { question = questions.id_of(step) })

@@ -34,9 +34,10 @@ local PAST = {
 -- Refusals: "wrong_state", state | "stale_question", the id of the one that is posed
 local function answer(task, options, action)
   local step = questions.posed(task)
-  local posed = step and questions.id_of(step)
-  if options.question and options.question ~= (posed or NO_QUESTION) then
-    return "stale_question", posed
+  if step and options.question and not questions.has_id(step, options.question) then
+    return "stale_question", questions.id_of(step)
+  elseif not step and (options.question or NO_QUESTION) ~= NO_QUESTION then
+    return "stale_question"
   elseif not (step or task.approval and task.state == "pending") then
     return "wrong_state", task.state
   end

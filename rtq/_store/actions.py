@@ -91,7 +91,7 @@ def _refusal(action: str, id: str, code: str, subject: str = "") -> Error:
         "no_choice": "is held for a cause that --reuse and --as-new cannot settle; deploy a fix, "
         f"or use `{from_step}`",
         "stale_question": "no longer asks that question"
-        + (f", but {subject}; `{command('why', id)}` shows it" if subject else ""),
+        + (f", but question {subject}; `{command('why', id)}` shows it" if subject else ""),
     }
     words = f"task {id} {problem[code]}"
     if code in ("trimmed", "run_expired"):

@@ -46,6 +46,11 @@ class StepRow(NamedTuple):
         return int(self.fields["number"])
 
     @property
+    def question_id(self) -> str:
+        """As in lua/scheduling/questions.lua."""
+        return self.fields.get("ordinal", f"q{self.number}")
+
+    @property
     def has_ended(self) -> bool:
         return "ended_at" in self.fields
 

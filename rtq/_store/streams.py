@@ -67,7 +67,7 @@ def has_question(page: dict[str, Any]) -> bool:
 
 
 def _question_or_answer(kind: str, row: StepRow) -> dict[str, Any]:
-    step, id = row.info(), f"q{row.number}"
+    step, id = row.info(), row.question_id
     if kind == "answer":
         return {"id": id, "approved": step.result.approved, "note": step.result.note}
     until = time_or_none(row.fields.get("ends_at"))

@@ -62,12 +62,40 @@ def test_questions_are_answered_one_at_a_time(cli, play, asker):
     task = asker.enqueue("First?", "Second?")
     play.drain()
     cli("reject", task.id, "--dry-run")
-    cli("approve", task.id, "--question", "q1", "--note", "fine")
+    cli("approve", task.id, "--question", "1", "--note", "fine")
     play.drain()
-    assert "but q2" in cli("reject", task.id, "--question", "q1", status=1).stderr
+    assert "but question 2" in cli("reject", task.id, "--question", "1", status=1).stderr
     assert cli("reject", task.id).stdout == f"Rejected task {task.id}.\n"
     play.drain()
     assert task.result(0) == [[True, "fine"], [False, None]]
+
+
+def test_questions_are_counted_from_one_and_no_id_is_used_twice(app, cli, play):
+    @app.task
+    def publish():
+        ctx = rtq.current()
+        for number in range(6):
+            ctx.step("write", int, number)
+        ctx.ask("Publish?")
+        ctx.ask("Announce?")
+
+    task = publish.enqueue()
+    play.drain()
+    assert cli("why", task.id).stdout.endswith(f"Next: rtq approve {task.id} --question 1\n")
+    task.approve(question="1")
+    play.drain()
+    assert waits(task) == [("question", "2")]
+
+    task.cancel()
+    task.retry(from_step=1)
+    play.drain()
+    for stale in "1", "2", "q7":
+        assert "but question 3" in cli("approve", task.id, "--question", stale, status=1).stderr
+    task.cancel()
+    asked = [entry.value["id"] for entry in task.stream() if entry.kind == "question"]
+    events = json.loads(cli("events", "--json").stdout)
+    told = [each["details"]["question"] for each in events if each["kind"] == "approval_needed"]
+    assert asked == sorted(told) == ["1", "2", "3"]
 
 
 @pytest.mark.parametrize("by", [["--all"], ["--unapproved"], ["--name", "ask"]])
@@ -90,7 +118,7 @@ def test_a_filter_can_name_the_question(cli, play, asker):
     play.drain()
     second.approve()
     play.drain()
-    printed = cli("approve", "--all", "--question", "q1", "--yes", "--json").stdout
+    printed = cli("approve", "--all", "--question", "1", "--yes", "--json").stdout
     assert json.loads(printed)["changed"] == [first.id]
 
 

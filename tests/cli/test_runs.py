@@ -254,7 +254,7 @@ def test_wait_tells_of_a_question_and_ends_with_the_run(app, fleet, play, pay):
     task = ask.using(id="a").enqueue()
     waiter = fleet.start("wait", "--run", "a")
     play.drain()
-    waiter.says('a asks: "Ship?" Next: rtq approve a --question q1')
+    waiter.says('a asks: "Ship?" Next: rtq approve a --question 1')
     task.approve()
     play.drain()
     until(lambda: waiter.poll() == 0)

@@ -49,7 +49,7 @@ def agent(app, play):
 
 
 WAITS = {
-    "question": (["ask", "Ship it?"], 'person: "Ship it?"', 'question q1 "Ship it?" (times out in'),
+    "question": (["ask", "Ship it?"], 'person: "Ship it?"', 'question 1 "Ship it?" (times out in'),
     "signal": (["receive", "go", "stop"], "the signal go", "signal go or stop"),
     "sleep": (["sleep"], "It sleeps (nap), and wakes in", "sleep nap in"),
     "task": (["spawn", "sleep"], "Its handler waits for a.1", "task a.1"),
@@ -92,7 +92,7 @@ def test_the_advice_ends_the_wait_at_the_root(cli, play, agent, follow_advice, i
 def test_of_several_awaited_tasks_the_one_that_needs_a_person_is_the_cause(cli, agent):
     agent("sleep", id="b"), agent("ask", "Ship?", id="c"), agent("sleep", id="d")
     agent("await", "b", "c", "d")
-    assert cli("why", "a").stdout.endswith("Next: rtq approve c --question q1\n")
+    assert cli("why", "a").stdout.endswith("Next: rtq approve c --question 1\n")
 
 
 def test_tasks_that_wait_for_one_another_are_found_out(cli, play, agent, follow_advice):

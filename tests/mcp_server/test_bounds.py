@@ -167,7 +167,7 @@ def test_a_signal_neither_approves_nor_answers(fleet, plain):
     plain.submit(gated, {"id": "asking", "handler": "ask", "args": ["Ship?"]})
     for id in ("gated", "asking"):
         assert plain("wait", id=id)["stopped_by"] == "person"
-        for name in ("approve", "approval", "q1", "Ship?"):
+        for name in ("approve", "approval", "1", "q1", "Ship?"):
             plain("send", id=id, name=name, value=True)
         assert plain("wait", id=id)["stopped_by"] == "person"
 

@@ -207,7 +207,7 @@ def test_wait_returns_when_a_subtask_needs_a_person(plain, trusted):
         answer = trusted("wait", **subject)
         assert (answer["stopped_by"], answer["root_cause"]) == ("person", "boss.1")
     assert plain("wait", id="boss", timeout=0, stop_for_people=False)["stopped_by"] == "timeout"
-    assert answer["next"]["arguments"] == {"id": "boss.1", "question": "q1"}
+    assert answer["next"]["arguments"] == {"id": "boss.1", "question": "1"}
     trusted.follow(answer)
     assert plain("wait", id="boss")["untrusted"]["result"] == [True]
 

@@ -99,7 +99,7 @@ AGENTS = {
     ),
     "a stale question is answered": (
         "transitions/operator",
-        "if options.question and",
+        "if step and options.question and",
         "if false and",
     ),
     "questions push each other aside": ("scheduling/questions", "if not task.question then", "do"),

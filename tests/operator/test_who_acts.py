@@ -134,4 +134,4 @@ def test_a_plain_answer_never_reaches_a_question(app, sandbox, answer):
     run = sandbox._link.run
     assert run(changes.find(answer(), Selection(unapproved=True))).ids == []
     assert run(changes.apply(answer(), Targets([task.id]), "ann")).refused.keys() == {task.id}
-    assert run(changes.apply(answer(question="q1"), Targets([task.id]), "ann")).changed == [task.id]
+    assert run(changes.apply(answer(question="1"), Targets([task.id]), "ann")).changed == [task.id]

@@ -35,7 +35,7 @@ def test_the_commands_show_a_sequence_without_its_secrets(chat, cli):
     data = json.loads(cli("sequence", "show", "chat <1>", "--json").stdout)
     assert (data["state"]["api_token"], data["current"]) == ("***", chat[1].id)
     streamed = cli("sequence", "stream", "chat <1>").output
-    assert streamed == f"hello\n--- task {chat[0].id}: completed ---\n[question q1: Send it?]\n"
+    assert streamed == f"hello\n--- task {chat[0].id}: completed ---\n[question 1: Send it?]\n"
     lines = cli("sequence", "stream", "chat <1>", "--json").stdout.splitlines()
     after = json.loads(lines[1])["cursor"]
     rest = cli("sequence", "stream", "chat <1>", "--json", "--after", after).stdout

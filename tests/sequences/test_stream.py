@@ -49,8 +49,8 @@ def test_the_stream_has_every_turn_with_its_questions_and_answers(app, reply, sa
     first.approve("fine")
     sandbox.drain()
     entries = list(app.sequence("chat").stream())
-    question = {"id": "q2", "text": "Send it?", "about": {"to": "Ada"}, "until": None}
-    answer = {"id": "q2", "approved": True, "note": "fine"}
+    question = {"id": "1", "text": "Send it?", "about": {"to": "Ada"}, "until": None}
+    answer = {"id": "1", "approved": True, "note": "fine"}
     own = ["attempt", "a", "b", question, answer, "attempt", True]
     assert brief(entries) == [*own, "completed", "cancelled", "attempt", "c", "completed"]
     assert [each.task for each in entries if each.kind == "end"] == [first.id, dropped.id, last.id]

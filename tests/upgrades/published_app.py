@@ -28,4 +28,11 @@ def broken():
     raise ValueError
 
 
+@app.task
+def asks():
+    ctx = rtq.current()
+    ctx.step("draft", int)
+    return [ctx.ask(question).note for question in ("First?", "Second?", "Third?")]
+
+
 app.schedule("nightly", broken.prepare(), cron="0 3 29 2 *")

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+import rtq
+from tests.support.rig import waits
 from tests.support.waiting import until
 
 # One process runs several commands, since starting Python is most of what a command costs.
@@ -26,10 +28,10 @@ def old_cli(fleet, release_1_1):
     shutil.copy(Path(__file__).with_name("published_app.py"), fleet.folder)
     fleet.worker(app="published_app", cwd=fleet.folder)
 
-    def run(*lines):
+    def run(*lines, succeeds=True):
         env = {"PYTHONPATH": str(release_1_1)}
         process = fleet.start(*lines, python=("-c", IN_TURN), cwd=release_1_1, env=env)
-        assert process.wait(60) == 0, process.log
+        assert (process.wait(60) == 0) == succeeds, process.log
         return process.log
 
     return run
@@ -61,3 +63,18 @@ def test_it_reads_and_changes_what_this_release_stored(fleet, old_cli):
     assert fleet.app.get("deferred").info().state == "cancelled"
     until(lambda: len(fleet.app.get("failed").info().attempts) == 2)
     assert not fleet.snapshot().breakers
+
+
+@pytest.mark.slow
+def test_a_questions_id_never_names_another_question_in_the_other_release(fleet, old_cli):
+    task = fleet.task("asks", id="t")
+    until(lambda: waits(task) == [("question", "1")])
+    assert "question q2" in old_cli("why t", "approve t --question q2 --note first")
+    until(lambda: waits(task) == [("question", "2")])
+    with pytest.raises(rtq.InvalidState):
+        task.approve("meant for the first", question="q2")
+    task.approve("second", question="q3")
+    until(lambda: waits(task) == [("question", "3")])
+    assert "no longer asks" in old_cli("approve t --question 2", succeeds=False)
+    task.approve("third", question="3")
+    assert task.result(30) == ["first", "second", "third"]

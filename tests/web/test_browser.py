@@ -111,7 +111,7 @@ def test_an_agent_is_submitted_watched_and_answered_without_a_reload(tab, shared
     expect(said).to_have_text(["reading about <b>tides</b>"])
     tab.evaluate("window.isSamePage = true")
     shared.flag(f"read-{id}")
-    question = "[question q6: Publish <b>tides</b>?]"
+    question = "[question 1: Publish <b>tides</b>?]"
     expect(said).to_have_text(["reading about <b>tides</b>", "finished reading", question])
     tab.locator(".request", has_text="Publish <b>tides</b>?").get_by_label("Note").fill("go")
     button(tab, "Approve").click()

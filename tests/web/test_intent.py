@@ -283,4 +283,4 @@ def test_the_overview_says_how_many_questions_it_leaves_out(ada, site):
 def test_a_read_only_console_says_how_to_answer(site):
     scenes.ask(site, "Send a draft?", id="t")
     reader = Visitor(rtq.web.create(site.app, authenticate=lambda request: "ada", read_only=True))
-    assert "rtq approve t --question q1" in reader.open("/").one(".request").text
+    assert "rtq approve t --question 1" in reader.open("/").one(".request").text
