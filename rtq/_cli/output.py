@@ -46,9 +46,9 @@ def prose(words: str, indent: int = 0) -> RenderableType:
     return block(printable(words), indent)
 
 
-def next_step(step: NextStep | str) -> Text:
+def next_step(step: NextStep | str, label: str = "Next") -> Text:
     words = step if isinstance(step, str) else step.command_line()
-    return line(text("Next: ", "dim"), text(words, "bold"))
+    return line(text(f"{label}: ", "dim"), text(words, "bold"))
 
 
 def console(*, stderr: bool = False) -> Console:

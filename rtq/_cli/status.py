@@ -137,7 +137,8 @@ def status(link: Link, as_json: bool) -> None:
         return
     lines, width = list[RenderableType](), output.console().width
     for concern in concerns(fleet):
-        words, step = concern.words, output.next_step(concern.next)
+        label = "Details" if concern.ends_by_itself else "Next"
+        words, step = concern.words, output.next_step(concern.next, label)
         whole = line(words, " ", step)
         lines += [whole] if whole.cell_len <= width else [output.prose(words), line("  ", step)]
     output.show(*_overview(link, fleet, Tally("retrying")), *(["", *lines] if lines else []))

@@ -20,7 +20,7 @@ from rtq._calls.option import Option
 from rtq._calls.options import OPTIONS
 from rtq._cli import output, params
 from rtq._cli.graph import draw
-from rtq._cli.wait import exit_status, wait_for
+from rtq._cli.wait import print_results
 from rtq._codec.json_input import json_or_text
 from rtq._connections.link import Link
 from rtq._core import units
@@ -169,7 +169,7 @@ def _only_with(what: str, **given: object) -> None:
 )
 @call_options
 @click.option("--dry-run", is_flag=True, help="Check and draw the tasks, but submit nothing.")
-@click.option("--wait", is_flag=True, help="Then wait, and exit as `rtq wait` does.")
+@click.option("--wait", is_flag=True, help="Then do as `rtq wait`: print results, not ids.")
 @click.option(
     "--schema",
     is_flag=True,
@@ -229,6 +229,8 @@ def submit(
 
     receipt = link.run(submission.submit(work, actor()))
     _tell(receipt)
-    output.print_json(receipt.ids) if as_json else click.echo("\n".join(receipt.ids))
     if wait:
-        sys.exit(exit_status(wait_for(link, receipt.ids, None, receipt.labels)))
+        if not receipt.run:  # Someone who interrupts the wait needs an id to come back to.
+            output.show(*(f"Waiting for task {id}." for id in receipt.ids), stderr=True)
+        sys.exit(print_results(link, receipt.ids, None, receipt.labels, as_json))
+    output.print_json(receipt.ids) if as_json else click.echo("\n".join(receipt.ids))

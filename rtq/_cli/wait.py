@@ -21,12 +21,13 @@ from rtq._operator.explaining import runs
 from rtq._operator.secrets import MASK
 from rtq._operator.tasks import queries, waits
 from rtq._operator.tasks.queries import Dropped
+from rtq._wording.phrases import BREAKER_HEALS
 from rtq._wording.words import one_line, stamp
 
 _REVIEW_SECONDS, _REVIEWED = 1.0, 200
 
 
-def exit_status(infos: Iterable[TaskInfo | RunInfo | Dropped]) -> int:
+def _exit_status(infos: Iterable[TaskInfo | RunInfo | Dropped]) -> int:
     states = {info.state for info in infos}
     if not states <= set(FINISHED):
         return 124  # As timeout(1) does.
@@ -57,10 +58,17 @@ def _news(info: TaskInfo | Dropped) -> tuple[object, ...] | None:
         names = " or ".join(waits.subjects(info, "signal"))
         return f"waits for the signal {names}. ", output.next_step(waits.ending_step(info, wait))
     if "task" in first or "result" in first:
-        return "waits for other tasks. ", output.next_step(step("why", id=info.id))
+        return ("waits for other tasks",)
     if (wait := first.get("sleep")) and wait.until:
         return (f"sleeps until {stamp(wait.until)}",)
-    return ("waits for a worker that has its handler",) if "no_worker" in first else None
+    if wait := first.get("paused"):
+        resume = output.next_step(waits.ending_step(info, wait))
+        return f"waits for {wait.subject}, which is paused. ", resume
+    if "no_worker" in first:
+        return ("waits for a worker that has its handler",)
+    if wait := first.get("breaker"):
+        return (f"waits for the breaker of {wait.subject}. {BREAKER_HEALS}",)
+    return None
 
 
 class _Teller:
@@ -78,7 +86,7 @@ class _Teller:
                 self._bar.console.print(said, soft_wrap=True)
 
 
-def wait_for(
+def _wait_for(
     link: Link, ids: Sequence[str], timeout: float | None, labels: Mapping[str, str]
 ) -> list[TaskInfo | Dropped]:
     """Wait for tasks, and report on stderr what becomes of them."""
@@ -106,6 +114,27 @@ def wait_for(
                 return [latest[id] for id in ids]
             link.run(queries.await_task(unfinished[0], min(left, _REVIEW_SECONDS)))
             latest |= link.run(queries.awaited_tasks(unfinished[:_REVIEWED]))
+
+
+def print_results(
+    link: Link, ids: Sequence[str], timeout: float | None, labels: Mapping[str, str], as_json: bool
+) -> int:
+    """Wait for tasks, print their results on stdout, and return the exit status."""
+    infos = _wait_for(link, ids, timeout, labels)
+    for info in infos:
+        is_unread = isinstance(info.result, Unread)
+        if as_json:
+            whole_info = link.run(queries.task(info.id, "wait", math.inf)) if is_unread else info
+            output.print_json(whole_info)
+        elif info.state == State.COMPLETED:
+            # Only a result that is in a blob, or holds the mask, has to be read again.
+            is_partial = is_unread or MASK in to_json(info.result)
+            result = link.run(queries.unmasked_result(info.id)) if is_partial else info.result
+            output.print_json(result)
+        if info.state not in FINISHED:
+            next_step = output.next_step(step("why", id=info.id))
+            output.show(output.line(f"{info.id} is still {info.state}. ", next_step), stderr=True)
+    return _exit_status(infos)
 
 
 def _wait_for_run(link: Link, id: str, timeout: float | None) -> RunInfo:
@@ -150,19 +179,5 @@ def wait(
         output.report(as_json, whole, run_report.headline(whole))
         if whole.state != "completed":
             output.show(output.next_step(step("why", run=run)), stderr=True)
-        sys.exit(exit_status([whole]))
-    infos = wait_for(link, ids, timeout, {})
-    for info in infos:
-        is_unread = isinstance(info.result, Unread)
-        if as_json:
-            whole_info = link.run(queries.task(info.id, "wait", math.inf)) if is_unread else info
-            output.print_json(whole_info)
-        elif info.state == State.COMPLETED:
-            # Only a result that is in a blob, or holds the mask, has to be read again.
-            is_partial = is_unread or MASK in to_json(info.result)
-            result = link.run(queries.unmasked_result(info.id)) if is_partial else info.result
-            output.print_json(result)
-        if info.state not in FINISHED:
-            next_step = output.next_step(step("why", id=info.id))
-            output.show(output.line(f"{info.id} is still {info.state}. ", next_step), stderr=True)
-    sys.exit(exit_status(infos))
+        sys.exit(_exit_status([whole]))
+    sys.exit(print_results(link, ids, timeout, {}, as_json))

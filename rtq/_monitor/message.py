@@ -44,10 +44,16 @@ def _line(words: str, command: str | None, link: str | None = None) -> str:
     return html.escape(line, quote=False)
 
 
+def _describe(event: Event) -> tuple[str, str | None]:
+    words, command = phrases.describe(event)
+    heals = event.kind == "breaker_opened" and "build" not in event.details
+    return f"{words}. {phrases.BREAKER_HEALS}" if heals else words, command
+
+
 def _text(
     events: Sequence[Event], listed: Sequence[Event], dropped: int, console: str | None
 ) -> str:
-    lines = [_line(*phrases.describe(event), console and _link(console, event)) for event in listed]
+    lines = [_line(*_describe(event), console and _link(console, event)) for event in listed]
     if len(listed) < len(events):
         lines.append(_line(f"and {len(events) - len(listed):,} more", phrases.command("events")))
     if len(events) > 1:

@@ -25,7 +25,6 @@ Verb: TypeAlias = Literal[
     "approve",  # id, question, perhaps with note
     "send",  # id, signal
     "resume",  # queue | handler
-    "breaker reset",  # resource
     "worker",  # app or allow_commands, and queue. Only a shell can start one.
 ]
 
@@ -59,5 +58,6 @@ class Advice(NamedTuple):
 
     words: str
     next: NextStep | None = None
+    """None if there is nothing to do, as for a wait that ends by itself."""
     moment: datetime | None = None
     """A time that completes `words`, as in "It wakes at ". The console shows it in local time."""

@@ -81,7 +81,7 @@ def describe(event: Event) -> tuple[str, str | None]:
             words = f"breaker {subject} {verb} for {span}, by {cause}"
             if handlers := details.get("handlers"):
                 words += f"; it holds only {handlers.replace(' ', ', ')}"
-            return words, command("breaker list")
+            return words, None
         case "breaker_closed":
             return f"breaker {subject} closed: {details['cause']}", None
         case "limits_set":
@@ -100,6 +100,8 @@ def describe(event: Event) -> tuple[str, str | None]:
     noun, *rest = event.kind.split("_")
     return " ".join([noun, subject, *(["was", "lost"] if rest == ["lost"] else rest)]), None
 
+
+BREAKER_HEALS = "A breaker closes by itself when a probe succeeds."
 
 TRIMMED = (
     "retention has removed its arguments, steps, stream and output, to keep finished work within "

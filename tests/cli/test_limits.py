@@ -47,7 +47,7 @@ def test_limits_and_their_use_are_shown(rig, cli, follow_advice):
     rig.add(id="held", needs="tenant:acme")
     why = cli("why", "held").stdout
     assert "budget of tenant:acme: 3 of 2.5 in 1d is spent. Enough of that frees in" in why
-    assert follow_advice("held") == "rtq resources tenant:acme"
+    assert "no action is needed" in why
     assert [" ".join(line.split()) for line in cli("resources").stdout.splitlines()[1:]] == [
         "tenant:* budget 2.5 in 1d",
         "tenant:acme budget 3 2.5 in 1d tasks wait",

@@ -280,6 +280,18 @@ def test_a_dry_run_draws_the_graph_and_commands_need_no_server(run_cli):
     ]
 
 
+@pytest.mark.parametrize("flags", [[], ["--json"]])
+def test_submit_with_wait_prints_what_wait_prints(rig, cli, flags):
+    rig.add(id="good"), rig.complete(rig.one(), 42)
+    rig.kill(rig.add(id="bad"))
+    rig.add(id="gone").cancel()
+    for id, status in [("good", 0), ("bad", 1), ("gone", 3)]:
+        result = cli("submit", "job", "--id", id, "--wait", *flags, status=status)
+        assert result.stdout == cli("wait", id, *flags, status=status).stdout
+        assert ("42" in result.stdout) or status
+        assert f"Waiting for task {id}." in result.stderr
+
+
 def test_wait_tells_of_each_task_and_exits_with_the_outcome(fleet, cli):
     fleet.worker("--allow-commands", app=None)
     plan = (
@@ -287,5 +299,6 @@ def test_wait_tells_of_each_task_and_exits_with_the_outcome(fleet, cli):
         "- {name: bad, command: ['false'], max_failures: 1, after: ok}"
     )
     result = cli("submit", "-f", "-", "--wait", input=plan, status=1)
-    assert len(result.stdout.split()) == 2
+    ids = [info.id for info in fleet.app.list()]
+    assert result.stdout == cli("wait", *ids, status=1).stdout != ""
     assert "ok completed\nbad failed: the program exited with status 1" in result.stderr

@@ -19,6 +19,11 @@ def after(rig, act, **options):
     return task
 
 
+def open_and_pause(rig):
+    rig.app.breaker("llm").open("1h")
+    rig.run(pauses.change("queue", "default", True))
+
+
 def grandchild(rig, root):
     return rig.add(after=rig.add(after=root))
 
@@ -28,12 +33,12 @@ CASES = {
     "backoff": (
         lambda r: after(r, lambda t: r.fail(r.one()), backoff=600),
         "1 of 3 failures",
-        "show",
+        "wait",
     ),
     "deferral": (
         lambda r: after(r, lambda t: r.defer(r.one(), delay_ms=10**7)),
         "its deferral",
-        "show",
+        "wait",
     ),
     "approval": (lambda r: r.add(approval=True), "approval", "approve"),
     "parent": (
@@ -43,18 +48,28 @@ CASES = {
     ),
     "breaker": (
         lambda r: after(r, lambda t: r.app.breaker("llm").open("1h"), needs="llm"),
-        "It probes in",
-        "breaker reset llm",
+        "and probes in",
+        "wait",
+    ),
+    "breaker and pause": (
+        lambda r: after(r, lambda t: open_and_pause(r), needs="llm"),
+        "closes by itself",
+        "resume default",
+    ),
+    "running parent and approval": (
+        lambda r: r.add(after=after(r, lambda t: r.one()), approval=True),
+        "approval",
+        "approve",
     ),
     "concurrency": (lambda r: limited(r, concurrency=1), "db is at its concurrency limit", "why"),
-    "rate": (lambda r: limited(r, rate="1/h"), "More of it frees in", "resources"),
+    "rate": (lambda r: limited(r, rate="1/h"), "More of it frees in", "wait"),
     "paused": (
         lambda r: after(r, lambda t: r.run(pauses.change("queue", "default", True))),
         "paused",
         "resume default",
     ),
     "no worker": (lambda r: r.add(queue="gpu"), "No live worker has the handler job", "worker"),
-    "slot": (lambda r: r.add(), "free slot", "workers"),
+    "slot": (lambda r: r.add(), "free slot", "wait"),
     "running": (
         lambda r: after(r, lambda t: r.one()),
         "on worker w.\nIts last heartbeat was",
@@ -104,12 +119,26 @@ CASES = {
 def test_why_explains_and_gives_a_command_that_exists(rig, cli, case):
     make, words, next_command = CASES[case]
     task = make(rig)
-    assert words in cli("why", task.id).stdout
+    said = cli("why", task.id).stdout
+    assert words in said
+    assert ("no action is needed" in said) == (next_command == "wait" and case != "running")
     told = json.loads(cli("why", task.id, "--json").stdout)
     assert told["next"].startswith(f"rtq {next_command}")
     cli(*shlex.split(told["next"])[1:], "--help")
     assert task.id in cli("show", task.id).stdout
     assert task.info().state in cli("list", "--no-group").stdout
+
+
+def test_status_and_wait_ask_for_action_only_where_it_is_needed(rig, cli):
+    task = rig.add(needs="llm")
+    rig.app.breaker("llm").open("1h")
+    for said in cli("status").stdout, cli("wait", task.id, "--timeout", 0.01, status=124).stderr:
+        (line,) = (each for each in said.splitlines() if "llm" in each)
+        assert "closes by itself" in line
+        assert "Next:" not in line
+    cli("pause", "default")
+    said = cli("wait", task.id, "--timeout", 0.01, status=124).stderr
+    assert "Next: rtq resume default" in said
 
 
 def test_the_next_command_is_safe_to_paste(rig, cli):

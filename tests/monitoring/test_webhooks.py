@@ -172,6 +172,7 @@ def test_a_storm_is_one_digest(real_rig, hook):
     (post,) = hook.posts
     assert post["counts"] == {"task_failed": 600, "breaker_opened": 1}
     assert "breaker llm opened" in post["text"]
+    assert "closes by itself" in post["text"]
     assert len(post["text"]) < 2000
 
 

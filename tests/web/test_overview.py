@@ -84,6 +84,7 @@ def test_breakers_missing_workers_and_pauses_each_come_with_their_remedy(ada, si
     page = ada.open("/")
     breaker, no_worker, paused = (each.text for each in page.all(".notice"))
     assert "The breaker of llm is open" in breaker
+    assert "no action is needed" in breaker
     assert (
         "1 task in gpu. Start one that has render: rtq worker MODULE:APP --queue gpu" in no_worker
     )

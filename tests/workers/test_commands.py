@@ -38,9 +38,8 @@ def test_a_command_runs_with_no_shell_in_its_own_group_folder_and_environment(fl
         "os.getpgrp() == os.getpid(), os.environ['RTQ_TASK_ID'])"
     )
     program = [sys.executable, "-c", source, "$(echo no); *"]
-    id = cli(
-        "submit", "--wait", "--cwd", fleet.folder, "--env", "KEY=secret", "--", *program
-    ).stdout.strip()
+    id = cli("submit", "--cwd", fleet.folder, "--env", "KEY=secret", "--", *program).stdout.strip()
+    cli("wait", id)
     assert cli("logs", id).stdout == f"$(echo no); * {fleet.folder} sec True {id}\n"
     for command in (
         ["show", id],

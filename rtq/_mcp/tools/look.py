@@ -109,6 +109,9 @@ class Status(BaseModel):
     tasks: dict[str, int] = Field(description="How many are in each state.")
     queues: list[Queue] = Field(description=f"The {_QUEUES_SHOWN} with the most tasks.")
     needs_attention: list[ListedConcern]
+    ends_by_itself: list[str] | None = Field(
+        default=None, description="What delays tasks for now, and needs no action."
+    )
     held_for_a_fix: list[ListedCause] | None = Field(default=None, description="The oldest causes.")
     being_retried: list[ListedError] | None = Field(default=None, description="By cause.")
 
@@ -116,7 +119,7 @@ class Status(BaseModel):
 @tool("reads")
 async def status(request: Request) -> Status:
     """Count tasks by queue and state, and say what needs attention, such as failures, questions,
-    holds, outages and missing workers."""
+    holds and missing workers, and what ends by itself, such as an outage."""
     fleet = await request.run(fleet_status.snapshot())
     fullest = sorted(fleet.queues, key=lambda queue: -sum(queue.counts.values()))[:_QUEUES_SHOWN]
     # Cut from the start, since the concerns about the whole fleet come last.
@@ -152,8 +155,11 @@ async def status(request: Request) -> Status:
         tasks=occupied(fleet.counts()),
         queues=[Queue(name=q.name, workers=q.workers, tasks=occupied(q.counts)) for q in fullest],
         needs_attention=[
-            ListedConcern(words=each.words, next=next_call(request, each.next)) for each in concerns
+            ListedConcern(words=each.words, next=next_call(request, each.next))
+            for each in concerns
+            if not each.ends_by_itself
         ],
+        ends_by_itself=[each.words for each in concerns if each.ends_by_itself] or None,
     )
 
 

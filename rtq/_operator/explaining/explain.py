@@ -57,8 +57,9 @@ class Explanation:
 def explain(info: TaskInfo, now: datetime) -> Op[Explanation]:
     explainer = _Explainer(now)
     yield from explainer.explain(info)
-    lines, best = explainer.lines, explainer.steps[0]
-    return Explanation(lines, best, explainer.root_cause, held=explainer.held)
+    # A parent that only needs time must not hide an approval or a pause that needs a person.
+    best = min(explainer.steps, key=lambda each: each.verb == "wait")
+    return Explanation(explainer.lines, best, explainer.root_cause, held=explainer.held)
 
 
 class _Explainer:
@@ -101,7 +102,10 @@ class _Explainer:
             yield from self._other_tasks(info)
             yield from self._own_waits(info)
         else:  # Suggest answering its own question or signal before helping another task.
+            advised = len(self.steps)
             yield from self._own_waits(info)
+            if info.waiting_on and len(self.steps) == advised and not waits.awaited_ids(info):
+                self._say("The task goes on by itself, so no action is needed.")
             yield from self._other_tasks(info)
         if info.undoes:
             self._say(f"It undoes a step of task {info.undoes}.")

@@ -93,4 +93,5 @@ def explain_wait(wait: Wait, when: str) -> Op[Advice]:
         else "Running steps have reserved the rest, or it costs more than the whole budget."
     )
     words = f"{who} waits for room in the budget of {name}: {use}. {outlook}"
-    return Advice(f"{words} `rtq limits set` changes it.", step("resources", resource=name))
+    look = None if when else step("resources", resource=name)
+    return Advice(f"{words} `rtq limits set` changes it.", look)

@@ -49,22 +49,19 @@ def _backoff_of_step(info: TaskInfo, name: str, when: str) -> Op[Advice]:
     failing = (each for each in latest if each.name == name and each.error and not each.ended_at)
     said = next((f" with {one_line(each.error)}{with_tries(each)}" for each in failing), "")
     words = f"Its step {name!r} failed{said}. After the step's backoff, it is tried again {when}."
-    return Advice(words, step("show", id=info.id))
+    return Advice(words)
 
 
 def _breaker(name: str, now: datetime) -> Op[Advice]:
     breaker = yield from resources.breaker(name)
     cause, probe = phrases.breaker_cause(breaker.cause), resources.next_probe(breaker, now)
-    return Advice(
-        f"The breaker of {name} was opened by {cause}. It {probe}.",
-        step("breaker reset", resource=name),
-    )
+    words = f"The breaker of {name} was opened by {cause}, and {probe or 'has just closed'}."
+    return Advice(f"{words} {phrases.BREAKER_HEALS}")
 
 
 def _slot(info: TaskInfo) -> Op[Advice]:
     if not (yield from deadlock.over_slots(info)):
-        words = "Nothing blocks it. It waits for a worker to have a free slot."
-        return Advice(words, step("workers"))
+        return Advice("Nothing blocks it. It waits for a worker to have a free slot.")
     words = (
         "This is a deadlock: every slot that could run it is held by a handler that is blocked in "
         "result(), waiting for a task that needs one of those slots."
@@ -82,9 +79,8 @@ def _limit(wait: Wait, when: str) -> Op[Advice]:
     (resource,) = yield from resources.usage([name])
     limit = next((each for each in resource.limits if each.kind == wait.kind), None)
     use = f": {limit.used or 0:,.15g} of {resources.size(limit)}" if limit else ""
-    look = step("why", id=min(wait.tasks)) if wait.tasks else step("resources", resource=name)
     if wait.kind == "rate":
-        return Advice(f"{name} is at its rate limit{use}. More of it frees {when}.", look)
+        return Advice(f"{name} is at its rate limit{use}. More of it frees {when}.")
     more = " and others" * (len(wait.tasks) > _HOLDERS_NAMED)
     holders = ", ".join(sorted(wait.tasks)[:_HOLDERS_NAMED])
     words = f"{name} is at its concurrency limit{use}, held by {holders}{more}."
@@ -93,7 +89,8 @@ def _limit(wait: Wait, when: str) -> Op[Advice]:
         why = f"each holder is blocked in result(), waiting for a task that needs {name} too"
         cancel = step("cancel", id=min(wait.tasks))
         return Advice(f"{words} This is a deadlock: {why}. {_USE_SPAWN}", cancel)
-    return Advice(words, look)
+    look = step("why", id=min(wait.tasks)) if wait.tasks else step("resources", resource=name)
+    return Advice(f"{words} It goes on by itself as their attempts end.", look)
 
 
 def _of_the_task(info: TaskInfo, wait: Wait, when: str, now: datetime) -> Advice | None:
@@ -118,8 +115,7 @@ def _of_the_task(info: TaskInfo, wait: Wait, when: str, now: datetime) -> Advice
         case "backoff" | "deferral" if last:
             ending = f"Attempt {last.number} ended as {last.outcome} ({one_line(last.error)})"
             tally = f"{info.failures} of {info.max_failures} failures so far"
-            words = f"{ending}. After its {wait.kind} it runs again {when}; {tally}."
-            return Advice(words, step("show", id=info.id))
+            return Advice(f"{ending}. After its {wait.kind} it runs again {when}; {tally}.")
         case "approval":
             approve = waits.ending_step(info, wait)
             if last and last.outcome == "deferred":  # The handler asked, and may want a reply.
@@ -135,9 +131,9 @@ def _of_the_fleet(info: TaskInfo, wait: Wait, when: str) -> Advice:
         case "stopping":
             return Advice(f"Its last attempt, on worker {subject}, has yet to stop.")
         case "paused" if wait.text == "handler":
-            return Advice(f"Its handler, {subject}, is paused.", step("resume", handler=subject))
+            return Advice(f"Its handler, {subject}, is paused.", waits.ending_step(info, wait))
         case "paused":
-            return Advice(f"Its queue, {subject}, is paused.", step("resume", queue=subject))
+            return Advice(f"Its queue, {subject}, is paused.", waits.ending_step(info, wait))
         case "turn" if wait.tasks == [info.id]:
             return Advice(f"It is next in line for {subject}.")
         case "turn":
@@ -160,10 +156,10 @@ def _of_the_fleet(info: TaskInfo, wait: Wait, when: str) -> Advice:
         case "isolation":
             return Advice(
                 "It has lost two workers, so it may be what killed them. A worker runs only one "
-                "such task at a time, and this one waits for its turn.",
-                step("workers"),
+                "such task at a time, and this one waits for its turn."
             )
         case "no_worker":
             words = f"No live worker has the handler {subject} and takes the queue {info.queue}."
             return Advice(words, _start_worker(info))
-    return Advice(f"It waits for: {' '.join(filter(None, [wait.kind, subject, when]))}.")
+    words = f"It waits for: {' '.join(filter(None, [wait.kind, subject, when]))}."
+    return Advice(words, step("show", id=info.id))

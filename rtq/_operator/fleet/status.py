@@ -40,6 +40,8 @@ class Concern(NamedTuple):
     failed, failed_size or memory."""
     words: str
     next: NextStep
+    ends_by_itself: bool = False
+    """If so, nobody has to act, and `next` only gives details."""
 
 
 def suspended(fleet: Fleet) -> Counter[str]:
@@ -85,11 +87,13 @@ def concerns(fleet: Fleet) -> Iterator[Concern]:
         unnamed = fleet.tripped.total() - _BREAKERS_NAMED
         more = f" and {unnamed:,} more" if unnamed > 0 else ""
         holding = tasks_and_steps(held["breaker"], steps["breaker"])
-        words = f"Breaker {names}{more}, holding {holding}."
-        yield Concern("breaker", words, step("breaker list"))
+        words = f"Breaker {names}{more}, holding {holding}. {phrases.BREAKER_HEALS}"
+        yield Concern("breaker", words, step("breaker list"), ends_by_itself=True)
     if held["limit"] or steps["limit"] or steps["budget"]:
         words = f"Limits hold {tasks_and_steps(held['limit'], steps['limit'] + steps['budget'])}."
-        yield Concern("limit", words, step("list", state="ready" if held["limit"] else "pending"))
+        waiting = step("list", state="ready" if held["limit"] else "pending")
+        # A step that costs more than its whole budget waits until someone raises the budget.
+        yield Concern("limit", words, waiting, ends_by_itself=not steps["budget"])
     if fleet.awaiting_approval:
         what = "An answer or approval" if suspended(fleet)["question"] else "Approval"
         words = f"{what} is awaited for {plural(fleet.awaiting_approval, 'task')}."
@@ -101,7 +105,7 @@ def concerns(fleet: Fleet) -> Iterator[Concern]:
     if fleet.retrying:
         verb = "is" if fleet.retrying == 1 else "are"
         words = f"{plural(fleet.retrying, 'task')} {verb} being retried after an error."
-        yield Concern("retrying", words, step("list", retrying=True))
+        yield Concern("retrying", words, step("list", retrying=True), ends_by_itself=True)
     if overdue := sum(fleet.overdue_schedules.values()):
         words = f"{plural(overdue, 'schedule')} {'is' if overdue == 1 else 'are'} overdue."
         yield Concern("schedule", words, step("schedules"))

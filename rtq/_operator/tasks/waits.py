@@ -84,7 +84,9 @@ def needs_help(info: TaskInfo) -> bool:
 
 
 def ending_step(info: TaskInfo, wait: Wait) -> NextStep:
-    """What ends a wait for an answer, an approval or a signal."""
+    """What ends a wait for an answer, an approval, a signal or a paused queue or handler."""
+    if wait.kind == "paused":
+        return step("resume", **{"handler" if wait.text == "handler" else "queue": wait.subject})
     if wait.kind == "signal":
         return step("send", id=info.id, signal=wait.subject or "")
     return step("approve", id=info.id, question=question_id(info))
