@@ -1,6 +1,6 @@
 """Deciding about a call that matches nothing stored: it runs, or the task is held for a fix.
 
-"The exact rule" in docs/explanation/replay.md defines the terms: met, mark, new and blocked.
+"The exact rule" in docs/contributing/replay.md defines the terms: met, mark, new and blocked.
 """
 
 from __future__ import annotations

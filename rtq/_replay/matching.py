@@ -1,6 +1,6 @@
 """Which stored call a call matches, and which stored calls block a call that matches none.
 
-docs/explanation/replay.md states the rule. Change it only under
+docs/contributing/replay.md states the rule. Change it only under
 tests/durable/test_random_handlers.py.
 """
 

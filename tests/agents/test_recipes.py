@@ -1,7 +1,6 @@
-"""The recipes of docs/reference/agents.md, as they are written there, over the real SDKs."""
+"""The guides for agents, as they are written, over the real SDKs."""
 
 import os
-import re
 import subprocess
 import sys
 import types
@@ -11,8 +10,8 @@ import pytest
 import rtq
 from tests.agents.provider import INPUT_TOKENS, OUTPUT_TOKENS, Trouble
 from tests.agents.test_usage import emitted
-from tests.support.processes import ROOT
 from tests.support.waiting import outcomes
+from tests.test_docs import blocks
 
 TOKENS = INPUT_TOKENS + OUTPUT_TOKENS
 CODING_AGENT = """#!/bin/sh
@@ -23,13 +22,12 @@ echo "$2" >> code
 
 @pytest.fixture
 def recipe(provider, rtq_sandbox, monkeypatch):
-    """Import the code under a heading, with its app in a sandbox."""
+    """Import a guide's code, with its app in a sandbox."""
 
-    def load(heading):
-        section = (ROOT / "docs/reference/agents.md").read_text().partition(f"\n## {heading}\n")[2]
+    def load(guide):
         module = types.ModuleType("agent")
         monkeypatch.setitem(sys.modules, "agent", module)
-        exec(re.search(r"```python agent.py\n(.*?)^```", section, re.M | re.S)[1], vars(module))
+        exec(blocks(f"docs/guides/{guide}", "python agent.py")[0], vars(module))
         return module, rtq_sandbox(module.app, allow_commands=True)
 
     return load
@@ -40,7 +38,7 @@ def fail_once(provider, turn):
 
 
 def test_pydantic_ai(recipe, provider):
-    agent, sandbox = recipe("With pydantic-ai")
+    agent, sandbox = recipe("pydantic-ai.md")
     fail_once(provider, turn=2)
     task = agent.answer.enqueue('find_order{"number": 7} | may_refund{"number": 7} | RESULTS')
     sandbox.lose_worker(after_steps=1)
@@ -56,7 +54,7 @@ def test_pydantic_ai(recipe, provider):
 
 
 def test_openai(recipe, provider):
-    agent, sandbox = recipe("With the openai SDK")
+    agent, sandbox = recipe("openai-sdk.md")
     fail_once(provider, turn=2)
     task = agent.answer.enqueue('find_order{"number": 7} & find_order{"number": 8} | RESULTS')
     sandbox.lose_worker(after_steps=2)
@@ -67,7 +65,7 @@ def test_openai(recipe, provider):
 
 
 def test_editing_the_openai_recipes_prompt_repeats_nothing(recipe, provider):
-    agent, sandbox = recipe("With the openai SDK")
+    agent, sandbox = recipe("openai-sdk.md")
     task = agent.answer.enqueue(" | ".join(['find_order{"number": 7}'] * 5 + ["done"]))
     sandbox.lose_worker(after_steps=8)
     agent.PROMPT = "Be brief."
@@ -79,7 +77,7 @@ def test_editing_the_openai_recipes_prompt_repeats_nothing(recipe, provider):
 
 def test_anthropic(recipe, provider):
     """A retry for a larger budget pays for nothing again, and its note approves nothing."""
-    agent, sandbox = recipe("With the anthropic SDK")
+    agent, sandbox = recipe("anthropic-sdk.md")
     task = agent.answer.using(budget=1).enqueue("a first draft")
     sandbox.drain()
     assert task.info().reason == "budget_exceeded"
@@ -111,7 +109,7 @@ def test_a_coding_agent(recipe, tmp_path, monkeypatch):
     git("init", "--quiet")
     git("add", "code")
 
-    agent, sandbox = recipe("With a coding agent")
+    agent, sandbox = recipe("coding-agent.md")
     task = agent.fix.enqueue(str(tmp_path), "the crash")
     sandbox.drain(skip_waits=True)
     task.approve()

@@ -57,7 +57,7 @@ class Author:
         if {"swap", "rename"} <= {
             kind,
             *self._edits,
-        }:  # docs/explanation/replay.md says why this is not seen.
+        }:  # docs/reference/replay.md says why this is not seen.
             kind = "argument"
         self._edits.add(kind)
         places = [
