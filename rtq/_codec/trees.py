@@ -31,6 +31,9 @@ _STAND_INS = {
     re.compile(r"\d{4}-\d\d-\d\d"): "1970-01-01",
     re.compile(r"\d{4}-\d\d-\d\dT[\d:.+Z-]+"): "1970-01-01T00:00:00Z",
 }
+# Such as `clientId` or `x509_cert_url`: short words, with digits only at their ends.
+_WORD = r"[A-Za-z]{1,24}\d{0,3}"
+_FIELD_NAME = re.compile(rf"_*{_WORD}(?:[-_. ]+{_WORD})*")
 
 
 def to_tree(packed: bytes) -> Tree:
@@ -90,34 +93,53 @@ def masked(
 ) -> Tree:
     """A copy in which each secret has a stand-in of the same type, so that annotations still fit.
 
-    `is_secret` judges a key. `mask` gets each text, and whether all of it is to be hidden.
+    `is_secret` judges a key. `mask` gets each text, and whether all of it is to be hidden. It gets
+    bytes as text too.
     """
 
-    def under(key: object, item: Tree) -> Tree:
-        return masked(item, is_secret, mask, hides or (isinstance(key, str) and is_secret(key)))
+    def inner(item: Tree) -> Tree:
+        return masked(item, is_secret, mask, hides)
+
+    def entry(key: Tree, item: Tree) -> list[Tree]:
+        name = _text_of(key)
+        # Inside a secret, a key is either the name of a field, which a replay needs, or data.
+        is_data = not _FIELD_NAME.fullmatch(name)
+        return [
+            masked(key, is_secret, mask, hides and is_data),
+            masked(item, is_secret, mask, hides or is_secret(name)),
+        ]
 
     match tree:
         case str():
             return _text_like(tree, mask(tree, hides)) if hides else mask(tree, hides)
-        case {"$type": [scalars.SECRET, inner]}:
-            return {"$type": [scalars.SECRET, masked(inner, is_secret, mask, hides=True)]}
+        case {"$type": [scalars.SECRET, secret]}:
+            return {"$type": [scalars.SECRET, masked(secret, is_secret, mask, hides=True)]}
         case {"$type": [code, _]} if code in scalars.CODES:
             return {"$type": [code, scalars.STAND_INS[code]]} if hides else tree
-        case {"$type": [code, *inner]}:
-            return {"$type": [code, *under(None, inner)]}
+        case {"$type": [code, *rest]}:
+            return {"$type": [code, *inner(rest)]}
         case {"$pairs": pairs}:
-            return {"$pairs": [[key, under(key, item)] for key, item in pairs]}
-        case {"$bytes": _} if hides:
-            return {"$bytes": ""}
-        case {"$bytes": _} | {"$time": _} | {"$float": _} | bool() | None:
+            return {"$pairs": [entry(*pair) for pair in pairs]}
+        case {"$bytes": _}:
+            shown = mask(_text_of(tree), hides)
+            return _plain(b"" if hides else shown.encode(errors="surrogateescape"))
+        case {"$time": _} | {"$float": _} | bool() | None:
             return tree
         case [{"$type": [Shape.PAIRS.value]} as shape, *pairs]:
-            return [shape, *([key, under(key, item)] for key, item in pairs)]
+            return [shape, *(entry(*pair) for pair in pairs)]
         case list():
-            return [under(None, item) for item in tree]
+            return [*map(inner, tree)]
         case dict():
-            return {key: under(key, item) for key, item in tree.items()}
+            return dict(entry(*pair) for pair in tree.items())
     return type(tree)() if hides else tree
+
+
+def _text_of(tree: Tree) -> str:
+    """Bytes become text that encodes to the same bytes again. Other types have no text."""
+    match tree:
+        case {"$bytes": encoded}:
+            return base64.b64decode(encoded).decode(errors="surrogateescape")
+    return tree if isinstance(tree, str) else ""
 
 
 def _text_like(secret: str, usual: str) -> str:

@@ -133,7 +133,10 @@ class _Masking:
         if parameters.handler == COMMAND:
             return [*self._masker.call(parameters, args, kwargs)]
         named = [self._tree(each, parameters.name_at(at)) for at, each in enumerate(args)]
-        return [named, self._tree(kwargs, "")]
+        if "$pairs" in kwargs:  # One of the names begins with "$".
+            return [named, self._tree(kwargs, "")]
+        # A parameter keeps its name even if a secret is the same word, or the call would not fit.
+        return [named, {name: self._tree(each, name) for name, each in kwargs.items()}]
 
     def _tree(self, tree: trees.Tree, name: str) -> trees.Tree:
         return trees.masked(tree, is_secret_name, self._text, hides=is_secret_name(name))

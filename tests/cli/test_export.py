@@ -3,6 +3,7 @@
 import base64
 import json
 import math
+import re
 import sys
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
@@ -10,6 +11,7 @@ from decimal import Decimal
 from types import SimpleNamespace
 from uuid import UUID
 
+import msgpack
 import pytest
 from pydantic import SecretStr
 
@@ -205,6 +207,44 @@ def test_secrets_in_names_keys_and_follow_ups_are_masked(app, cli, play, tmp_pat
         task.retry()
         sandbox.drain()
         assert (task.result(), ran) == (-0.5, [])
+
+
+def test_secrets_in_bytes_and_in_keys_are_masked(app, cli, play, tmp_path):
+    @app.task(max_failures=1)
+    def login(password, signing_key: bytes, credentials):
+        made = rtq.current().step(
+            "make",
+            lambda: [
+                b"\xff" + password.encode(),
+                {password: 1, signing_key.decode(): 2},
+                b"redis://ann:in-a-url@host",
+                b"\xffharmless",
+            ],
+        )
+        raise ValueError(made[0], made[-1], credentials["oauth2_user"])
+
+    id = login.enqueue(SECRET, b"held-as-bytes", {"oauth2_user": "ann", "sk-9f3k2m": "admin"}).id
+    play.drain()
+    (tmp_path / "run.json").write_text(said := cli("export", id).stdout)
+    decoded = map(base64.b64decode, re.findall(r'"\$bytes": "(.*)"', said))
+    everything = said + str([*decoded])
+    secrets = [SECRET, "held-as-bytes", "in-a-url", "sk-9f3k2m"]
+    assert [each for each in secrets if each in everything] == []
+    with rtq.testing.Sandbox(app) as sandbox:
+        task = sandbox.load(tmp_path / "run.json")
+        task.retry()
+        sandbox.drain()
+        assert task.info().error == r"ValueError: (b'\xff***', b'\xffharmless', '***')"
+
+
+def test_keys_of_any_type_are_masked_and_may_name_a_secret():
+    def masked(value):
+        tree = trees.to_tree(msgpack.packb(value))
+        hide = lambda text, hides: "***" if hides else text.replace(SECRET, "***")  # noqa: E731
+        packed = trees.from_tree(trees.masked(tree, "cookie".__eq__, hide, hides=False))
+        return msgpack.unpackb(packed, strict_map_key=False, use_list=False)
+
+    assert masked({b"cookie": b"a", (SECRET, 1): 2}) == {b"cookie": b"", ("***", 1): 2}
 
 
 @pytest.mark.slow
