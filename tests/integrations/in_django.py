@@ -238,6 +238,22 @@ class Leftovers(TransactionTestCase):
         assert (self.sandbox.drain(), later.result(0)) == (1, 2)
         assert (stale.info().reason, stale.info().attempts) == ("expired", [])
 
+    def test_a_late_row_never_undoes_a_newer_debounced_one(self):
+        def edit(document, text):
+            with transaction.atomic(self.database):
+                return enqueue_on_commit(echo.using(unique=document, debounce="5s"), text)
+
+        with self.cut_short():
+            for document in ("finished", "waiting", "waiting", "unedited"):
+                edit(document, f"old {document}")
+        edit("finished", "new finished")
+        self.sandbox.drain(skip_waits=True)
+        edit("waiting", "new waiting")
+        self.send()
+        self.sandbox.drain(skip_waits=True)
+        results = sorted(info.result for info in app.list())
+        assert (results, self.rows.count()) == (["new finished", "new waiting", "old unedited"], 0)
+
     def test_a_row_that_cannot_be_sent_is_loud_and_blocks_no_other(self):
         with self.cut_short():
             orphan = enqueue_on_commit(echo.using(after="absent"), 1)

@@ -93,7 +93,7 @@ def test_commits_and_the_sandbox_under_djangos_test_runner(fleet, server, projec
     command, env = ["manage.py", "test", "tests.integrations.in_django"], {"PYTHONPATH": str(ROOT)}
     run = fleet.start(python=command, cwd=project, env=env)
     assert run.wait(120) == 0
-    assert "Ran 39 tests" in run.log
+    assert "Ran 41 tests" in run.log
 
 
 @pytest.mark.slow

@@ -1,5 +1,8 @@
 """The receipts in Redis that keep a row of an outbox from making two tasks."""
 
+import pytest
+
+import rtq
 from rtq._store import clock, outbox
 
 
@@ -18,8 +21,24 @@ def test_a_sender_that_stalls_until_the_receipt_has_expired_is_refused(fleet):
     assert [info.id for info in fleet.app.list()] == [call.id]
 
 
-def send(rig, key, call):
-    return rig.run(outbox.send(key, call, rig.run(outbox.read_receipts([key]))))
+def send(rig, key, call, earlier=()):
+    return rig.run(outbox.send(key, call, rig.run(outbox.read_receipts([key])), earlier))
+
+
+def test_a_worker_that_has_already_read_a_replaced_row_sends_nothing(rig):
+    old, new = (rig.job.using(unique="u", debounce="1d").prepare(each) for each in ("old", "new"))
+    read_before = rig.run(outbox.read_receipts(["old"]))
+    with pytest.raises(rtq.InvalidState, match="older rows"):
+        send(rig, "new", new, ["old"] * (outbox.MAX_REPLACED + 1))
+    send(rig, "new", new, ["old"])
+    assert rig.run(outbox.send("old", old, read_before)) == new.id
+    assert [info.args for info in rig.app.list()] == [["new"]]
+
+
+def test_a_row_that_is_not_debounced_or_is_a_duplicate_replaces_none(rig):
+    send(rig, "plain", rig.job.using(unique="u", id="taken").prepare(), ["old"])
+    send(rig, "again", rig.job.using(unique="u", id="taken", debounce="1d").prepare(), ["old"])
+    assert rig.run(outbox.read_receipts(["old"])).task_ids == {}
 
 
 def test_a_row_that_its_sequence_rejects_is_stored_as_cancelled(rig):

@@ -87,7 +87,8 @@ class UnsentRows:
             try:
                 call = calls.from_plain(framing.unpack(bytes(row.call)))
                 call = _as_of(receipts.read_at - age // timedelta(milliseconds=1), call)
-                if link.run(outbox.send(row.key, call, receipts)):
+                earlier = _outbox.earlier_edits(database, row)
+                if link.run(outbox.send(row.key, call, receipts, earlier)):
                     sent.append(row)
             except _OUTAGES:
                 raise

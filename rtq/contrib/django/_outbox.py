@@ -58,6 +58,7 @@ def new_row(client: Client, call: Call[Any]) -> OutboxRow:
         task_id=call.id,
         handler=call.name,
         module=module_of(definition.function) if definition else "",
+        debounce_key=outbox.debounce_key(client.namespace, call),
         namespace=client.namespace,
         server=str(client.address),
     )
@@ -72,6 +73,14 @@ def write(row: OutboxRow, database: str) -> None:
     row.save(using=database, force_insert=True)
 
 
+def earlier_edits(database: str, row: OutboxRow) -> list[str]:
+    """The keys of the rows that this one replaces, if it is debounced."""
+    if not row.debounce_key:
+        return []
+    earlier = rows_in(database).filter(debounce_key=row.debounce_key, id__lt=row.id)
+    return list(earlier.values_list("key", flat=True)[: outbox.MAX_REPLACED + 1])
+
+
 def send(client: Client, row: OutboxRow, call: Call[Any]) -> str | None:
     """Returns the task's id. Returns None if the row is left to workers, or is already gone."""
     receipts = client.link.run(outbox.read_receipts([row.key]))
@@ -79,7 +88,9 @@ def send(client: Client, row: OutboxRow, call: Call[Any]) -> str | None:
         row.key in receipts.task_ids
         or rows_in(row.database).filter(id=row.id, key=row.key).exists()
     ):
-        return client.link.run(outbox.send(row.key, call, receipts))
+        return client.link.run(
+            outbox.send(row.key, call, receipts, earlier_edits(row.database, row))
+        )
     return None
 
 

@@ -17,6 +17,8 @@ class OutboxRow(models.Model):
     handler: models.TextField[str, str] = models.TextField()
     module: models.TextField[str, str] = models.TextField()
     """The module that declares the handler. It is empty for a handler that is known by name."""
+    debounce_key: models.CharField[str, str] = models.CharField(max_length=64, default="")
+    """Equal for rows whose calls may replace each other by `debounce`. Otherwise it is empty."""
     namespace: models.TextField[str, str] = models.TextField()
     server: models.TextField[str, str] = models.TextField()
     """The address of Redis, with no password."""

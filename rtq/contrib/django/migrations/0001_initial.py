@@ -15,6 +15,7 @@ class Migration(migrations.Migration):
                 ("task_id", models.TextField()),
                 ("handler", models.TextField()),
                 ("module", models.TextField()),
+                ("debounce_key", models.CharField(max_length=64, default="")),
                 ("namespace", models.TextField()),
                 ("server", models.TextField()),
                 ("database", models.TextField()),
