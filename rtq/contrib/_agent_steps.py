@@ -93,6 +93,10 @@ class AgentSteps:
         given = {} if own is None else _checked(f"the tool {name!r}", own)
         return {"needs": []} | self._under(_ALL) | given | self._under(name)
 
+    def for_handoff(self, name: str) -> dict[str, Any]:
+        """The model calls a handoff as it does a tool, but the options under "*" do not apply."""
+        return {"needs": []} | self._under(name)
+
     def for_asking_a_toolset(self) -> dict[str, Any]:
         """For a request that runs no tool, such as for an MCP server's list of them."""
         return {"needs": []} | _only(_FOR_ANY_REQUEST, self._under(_ALL))

@@ -59,17 +59,17 @@ def running(agent, prompt, **options):
     return handler
 
 
-def streaming(agent, prompt):
+def streaming(agent, prompt, **options):
     async def handler():
-        result = Runner.run_streamed(agent, prompt)
+        result = Runner.run_streamed(agent, prompt, **options)
         events = [e.data async for e in result.stream_events() if e.type == "raw_response_event"]
         return "".join(each.delta for each in events if each.type == "response.output_text.delta")
 
     return handler
 
 
-def blocking(agent, prompt):
-    return lambda: Runner.run_sync(agent, prompt).final_output
+def blocking(agent, prompt, **options):
+    return lambda: Runner.run_sync(agent, prompt, **options).final_output
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -151,6 +151,47 @@ def test_handoffs_are_durable_even_in_a_circle(start, answer, make, done, provid
     assert (task.result(timeout=0), provider.turns) == ("done", [1, 2, 3, 4, 5])
     assert "b.2.add" in names(task)
     assert done == [1, "refund 7"]
+
+
+HANDING_OVER = 'transfer_to_b{} | refund{"order":7} | done'
+
+
+def test_on_handoff_runs_once(start, answer, make, done):
+    handoff = agents.handoff(make(name="b"), on_handoff=lambda ctx: done.append("told"))
+    task = start(running(durable(make(handoffs=[handoff])), HANDING_OVER))
+    answer(task)
+    assert (task.result(timeout=0), done) == ("done", ["told", "refund 7"])
+
+
+def test_on_handoff_may_change_the_context_only_if_it_is_no_step(start, answer, make):
+    handoff = agents.handoff(make(name="b"), on_handoff=lambda ctx: ctx.context.append("b"))
+
+    def handing_over(**options):
+        async def handler():
+            agent, desks = durable(make(handoffs=[handoff]), **options), []
+            await Runner.run(agent, HANDING_OVER, context=desks)
+            return desks
+
+        return start(handler)
+
+    assert "tools={'transfer_to_b': False}" in handing_over().info().error
+    answer(task := handing_over(tools={"transfer_to_b": False}))
+    assert task.result(timeout=0) == ["b"]
+
+
+@pytest.mark.parametrize(("error", "tries"), [(ValueError(), 1), (rtq.Defer("1s"), 2)])
+def test_a_handoffs_formatter_gets_its_failures_only(start, answer, make, done, error, tries):
+    def tell(ctx):
+        done.append("told")
+        if len(done) == 1:
+            raise error
+
+    handoff = agents.handoff(
+        make(name="b"), on_handoff=tell, failure_error_function=lambda ctx, error: "no"
+    )
+    task = start(running(durable(make(handoffs=[handoff])), HANDING_OVER))
+    answer(task)
+    assert (task.result(timeout=0), done) == ("done", ["told"] * tries + ["refund 7"])
 
 
 def test_a_durable_agent_as_a_tool_may_ask_and_meet_an_outage(
@@ -329,6 +370,18 @@ def test_prices(start, make, provider):
 def test_a_model_by_name(start, make, provider):
     assert start(running(durable(make(model="gpt-4o-mini")), "hi")).info().spent == 0.00021
     assert [each.model for each in provider.requests] == ["gpt-4o-mini"]
+
+
+@pytest.mark.parametrize("way", [running, streaming, blocking])
+def test_a_name_is_looked_up_by_the_runs_own_provider(start, make, provider, way):
+    class Private(agents.ModelProvider):
+        def get_model(self, name):
+            return model_of(name=f"private-{name}")
+
+    agent = durable(make(model="first", handoffs=[make(name="b", model="second")]), cost=1)
+    task = start(way(agent, "transfer_to_b{} | hi", run_config=RunConfig(model_provider=Private())))
+    assert (task.result(timeout=0), task.info().spent) == ("hi", 2)
+    assert [each.model for each in provider.requests] == ["private-first", "private-second"]
 
 
 def test_what_cannot_be_durable_is_refused(start, make):

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import copy
 import dataclasses
+import sys
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any, ClassVar, TypeVar, Unpack, cast
 
 from agents import (
     Agent,
     FunctionTool,
-    Handoff,
     Model,
-    ModelProvider,
     ModelResponse,
-    MultiProvider,
+    RunConfig,
     RunContextWrapper,
     Tool,
 )
@@ -25,7 +22,7 @@ from rtq._core import units
 from rtq._core.units import Amount
 from rtq.contrib._agent_runs import agents_in_use
 from rtq.contrib._agent_steps import AgentSteps, ModelOptions, ToolOptions
-from rtq.contrib.openai_agents import _guardrails, _tools
+from rtq.contrib.openai_agents import _guardrails, _handoffs, _tools
 from rtq.contrib.openai_agents._model import StepModel
 from rtq.contrib.openai_agents._runs import SdkRuns, run_in_turn
 
@@ -39,11 +36,11 @@ def durable(
     tools: ToolOptions | None = None,
     tokens: str | None = None,
     stream: bool = False,
-    model_provider: ModelProvider | None = None,
     **options: Unpack[ModelOptions],
 ) -> A:
-    """A copy of the agent, whose model calls, tool calls and guardrails are steps inside a task.
-    So are those of the agents that it hands off to. Outside a task, it runs as usual.
+    """A copy of the agent, whose model calls, tool calls, guardrails and `on_handoff` callbacks are
+    steps inside a task. So are those of the agents that it hands off to. Outside a task, it runs as
+    usual.
 
     The options of `ctx.step`, such as `needs` and `max_failures`, apply to each model call. A
     tool's go in `tools`, under its name or "*" for all. A tool with False there is not a step. It
@@ -51,12 +48,11 @@ def durable(
 
     `cost` gives what a response counts against budgets; by default, its price in US dollars.
     `tokens` names a resource against whose rate the model's tokens count. With `stream`, the
-    model's text goes to the task's stream as it comes. In a task, `model_provider` looks up the
-    models that are given by name, in place of the `RunConfig`'s.
+    model's text goes to the task's stream as it comes.
     """
     if not isinstance(agent, Agent) or isinstance(agent, DurableAgent):
         raise units.refuse("agent", "an agents.Agent that is not durable yet", agent)
-    team = _Team(AgentSteps(options, tools, cost, tokens, stream), model_provider)
+    team = _Team(AgentSteps(options, tools, cost, tokens, stream))
     if (names := _tool_names(agent, set())) is not None:
         team.steps.require_known_tools(names)
     return cast(A, team.member(agent))
@@ -78,14 +74,10 @@ def _tool_names(agent: Any, seen: set[int]) -> set[str] | None:
 class _Team:
     """An agent and those that it hands off to, which share its options."""
 
-    def __init__(self, steps: AgentSteps, provider: ModelProvider | None) -> None:
-        self.steps, self._given_provider = steps, provider
+    def __init__(self, steps: AgentSteps) -> None:
+        self.steps = steps
         self._members: dict[int, tuple[Agent[Any], Agent[Any]]] = {}
         """By the original's id. The original is kept too, so that its id is not reused."""
-
-    @cached_property
-    def provider(self) -> ModelProvider:
-        return self._given_provider or MultiProvider()
 
     def member(self, agent: Agent[Any]) -> Agent[Any]:
         if isinstance(agent, DurableAgent):
@@ -102,23 +94,10 @@ class _Team:
             agents_in_use[agent.name] = member
         return self._members[id(agent)][1]
 
-    def handoff(self, target: Any) -> Any:
+    def handoff(self, target: Any, source: str) -> Any:
         if isinstance(target, Agent):
             return self.member(target)
-        if isinstance(target.on_invoke_handoff, _HandOver):
-            return target
-        own = copy.copy(target)
-        own.on_invoke_handoff = _HandOver(self, target)
-        return own
-
-
-@dataclasses.dataclass
-class _HandOver:
-    team: _Team
-    original: Handoff[Any, Any]
-
-    async def __call__(self, ctx: RunContextWrapper[Any], arguments: str) -> Agent[Any]:
-        return self.team.member(await self.original.on_invoke_handoff(ctx, arguments))
+        return _handoffs.durable_handoff(target, source, self.steps, self.member)
 
 
 class DurableAgent(Agent[Any]):
@@ -131,7 +110,11 @@ class DurableAgent(Agent[Any]):
         own: str | Model | None = vars(self)["model"]
         if not current.find():
             return own
-        return StepModel(self.name, own, self._team.steps, lambda: self._team.provider)
+        # The SDK shows an agent its `RunConfig` through no hook, but reads this attribute in a
+        # function that has it. If a later release does not, `StepModel` refuses to look up a name.
+        nearby = sys._getframe(1).f_locals.values()
+        providers = (each.model_provider for each in nearby if isinstance(each, RunConfig))
+        return StepModel(self.name, own, self._team.steps, next(providers, None))
 
     @model.setter
     def model(self, model: str | Model | None) -> None:
@@ -151,7 +134,7 @@ class DurableAgent(Agent[Any]):
         tools = await super().get_all_tools(run_context)
         if not current.find():
             return tools
-        self.handoffs = [self._team.handoff(each) for each in self.handoffs]
+        self.handoffs = [self._team.handoff(each, self.name) for each in self.handoffs]
         run = await SdkRuns.current().run_of(run_context, self.name, run_context.turn_input)
         run.turn += 1
         run_in_turn.set(run)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import itertools
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing
 from typing import Any
 
@@ -30,7 +30,7 @@ class StepModel(Model):
         agent: str,
         own: str | Model | None,
         steps: AgentSteps,
-        provider: Callable[[], ModelProvider],
+        provider: ModelProvider | None,
     ) -> None:
         self.own = own
         """The model that the agent was given, or its name."""
@@ -52,7 +52,9 @@ class StepModel(Model):
         async def call() -> dict[str, Any]:
             model = self.own
             if not isinstance(model, Model):
-                model = self._provider().get_model(model)
+                if not self._provider:  # A default one could send the prompt to the wrong company.
+                    raise Fatal(f"no RunConfig says who serves {model!r}; give the agent a Model")
+                model = self._provider.get_model(model)
             sending = _Request(run, self._steps, model, request)
             return await sending.send(streams=streams) | {"prompts": _prompts(request)}
 
