@@ -1,5 +1,5 @@
 -- The states of each resource's circuit breaker. verdicts.lua decides when a breaker changes state,
--- and docs/explanation/breakers.md has the rules.
+-- and docs/contributing/breakers.md has the rules.
 --
 -- A breaker has a record only after an error. It is closed unless the record has a `cause`. It is
 -- then open while the marker key `open:<name>` exists, and after that probing.

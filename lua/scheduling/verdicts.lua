@@ -1,4 +1,4 @@
--- Counts errors and successes, and opens or closes breakers. See docs/explanation/breakers.md.
+-- Counts errors and successes, and opens or closes breakers. See docs/contributing/breakers.md.
 --
 -- `narrow_names` are the task's other needs that may explain an error (see narrower.lua). Errors
 -- are scattered if they come among many calls that work. The breaker then needs twice as many in a

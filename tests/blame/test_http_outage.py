@@ -195,7 +195,7 @@ def test_quotas_and_errors_in_mid_stream(mock, sdk, path, expected):
 @pytest.mark.parametrize("sdk", SDKS)
 def test_the_manuals_example_works_with_the_sdks(mock, sdk):
     names = {"call_model": lambda text: SDKS[sdk](f"{mock}/529/busy/Retry-After=20", 30)}
-    declarations, _, enqueue = blocks("docs/explanation/breakers.md", "python")[0].rpartition(
+    declarations, _, enqueue = blocks("docs/reference/breakers.md", "python")[0].rpartition(
         "\n\n\n"
     )
     exec(declarations, names)

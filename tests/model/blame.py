@@ -1,4 +1,4 @@
-"""The rules of docs/explanation/breakers.md, restated with no reference to how the scripts work."""
+"""The rules of docs/contributing/breakers.md, restated apart from how the scripts work."""
 
 import itertools
 from dataclasses import dataclass, field

@@ -1,6 +1,7 @@
 """Tasks whose concurrent branches have steps with needs, beside tasks with needs of their own.
 
-This plays the runner, and judges what rtq admits by the rules of docs/reference/limits.md.
+This plays the runner, and judges what rtq admits by the rules of docs/reference/limits.md
+and docs/contributing/bounds.md.
 """
 
 import itertools

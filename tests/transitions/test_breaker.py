@@ -1,4 +1,4 @@
-"""One test or more for each row of the table in docs/explanation/breakers.md."""
+"""One test or more for each row of the state table in docs/contributing/breakers.md."""
 
 import pytest
 
