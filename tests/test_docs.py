@@ -68,6 +68,8 @@ def test_shell_examples_are_valid_commands(page, run_cli):
         program, *words = shlex.split(line, comments=True)
         if program == "rtq":
             command = main.get_command(None, words[0])
+            if subcommands := getattr(command, "commands", None):
+                command = subcommands[words[1]]
             flags = {flag for param in command.params for flag in param.opts}
             own = words[: words.index("--")] if "--" in words else words
             assert {word for word in own if word.startswith("-")} <= flags, line
