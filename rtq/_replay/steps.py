@@ -5,7 +5,6 @@ from __future__ import annotations
 
 import asyncio
 import time
-import traceback
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
@@ -21,6 +20,7 @@ from rtq._codec import values
 from rtq._core import units
 from rtq._core.errors import InvalidInput, StepFailed, StepInDoubt, Unstorable, path_of
 from rtq._core.text import clip, clip_middle, describe, storable
+from rtq._core.tracebacks import traceback_of
 from rtq._replay import inner_calls
 from rtq._replay.activity import Flow, IsAsync, Work
 from rtq._replay.alarms import Overdue
@@ -297,7 +297,7 @@ class _Step:
         if isinstance(failed, StepInDoubt):
             failed.idempotency_key, self.original = key_of(self.entry, self.journal.task), None
         if self.original:
-            words = "".join(traceback.format_exception(self.original)).rstrip()
+            words = traceback_of(self.original, self.original.__traceback__).rstrip()
             failed.add_note(f"In the step:\n{clip_middle(words, MAX_TRACEBACK)}")
         if detail.get("is_binding"):
             self.journal.safe_points.binding.append(failed)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import traceback
 from collections.abc import Callable, Iterator
 
 from rtq._api.registry import Registry
@@ -14,6 +13,7 @@ from rtq._codec.errors import Unreadable
 from rtq._connections.ops import parse_lane
 from rtq._core.errors import InvalidInput, Unstorable, path_of
 from rtq._core.text import clip, describe, printable
+from rtq._core.tracebacks import traceback_of
 from rtq._declarations import resources
 from rtq._http_errors.outages import noted_retry_after_ms
 from rtq._replay.divergence import hold_for_misfit
@@ -50,7 +50,7 @@ def _traceback(error: BaseException) -> str:
     while frames and _PLUMBING.match(frames.tb_frame.f_globals.get("__name__", "")):
         frames = frames.tb_next
     try:
-        return "".join(traceback.format_exception(type(error), error, frames))
+        return traceback_of(error, frames)
     except Exception:
         return ""
 

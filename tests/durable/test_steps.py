@@ -1,4 +1,5 @@
 import asyncio
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -7,6 +8,8 @@ from dataclasses import dataclass
 import pytest
 
 import rtq
+from rtq._core.text import clip
+from rtq._core.tracebacks import traceback_of
 from tests.support.waiting import outcomes
 
 
@@ -171,6 +174,31 @@ def test_a_failure_that_escapes_is_tried_again_and_the_third_is_final(app, sandb
     assert (info.reason, info.error, calls) == ("failures_exhausted", "ValueError: boom", [1, 2, 3])
     assert "in boom" in info.attempts[0].traceback
     assert names(task) == ["progress"] * 3
+
+
+def test_a_steps_traceback_has_only_the_apps_frames(app, sandbox):
+    notes = []
+
+    @app.task(max_failures=1)
+    def agent():
+        ctx = rtq.current()
+        try:
+            ctx.step("outer", lambda: ctx.step("inner", boom))
+        except rtq.StepFailed as error:
+            notes.extend(error.__notes__)
+            raise ExceptionGroup("all", [error]) from None
+
+    task = agent.enqueue()
+    sandbox.drain()
+    for words in (task.info().attempts[0].traceback, notes[0]):
+        assert set(re.findall(r'File "(.*)", line', words)) == {__file__, boom.__code__.co_filename}
+        assert "in boom" in words
+
+
+def test_a_fault_inside_rtq_keeps_the_frames_that_raised_it():
+    with pytest.raises(TypeError) as raised:
+        clip(None, 1)
+    assert "in clip" in traceback_of(raised.value, raised.tb)
 
 
 def test_waits_begun_while_handling_a_failure_go_with_it(app, sandbox, calls):
