@@ -255,7 +255,7 @@ class Step:
     started_at: datetime
     ended_at: datetime | None
     key: str | int | float | None = None
-    """The `key` that the call was given."""
+    """The `key` that the handler gave the call."""
     about: Any = None
     """The data that a question was about."""
     number: int = 0

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from rtq._calls.calls import lines
 from rtq._replay.branches import Place
-from rtq._store.step_rows import StepRow
+from rtq._store.step_rows import AGENT_RUN, StepRow
 
 EFFECTS = ("step", "spawn")
 """The kinds of call that have side effects, and so must never be repeated."""
@@ -194,6 +194,6 @@ def compact(value: object) -> str:
 
 def _describe(identity: Identity, name: str) -> str:
     shown = name if len(name) <= 80 else f"{name[:79]}…"
-    is_users = identity.name in (name, "")  # An integration's key would tell a person nothing.
-    keyed = f" with the key {identity.key[:80]}" if identity.key and is_users else ""
+    key = identity.key
+    keyed = f" with the key {key[:80]}" if key and not AGENT_RUN.search(key) else ""
     return f"{_NOUNS.get(identity.kind, identity.kind)} {shown!r}{keyed}"

@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import base64
 import json
+import re
 from typing import Any, NamedTuple
 
 from rtq._connections.ops import pairs, split_row, text
 from rtq._core.units import from_ms
 from rtq._models.tasks import Answer, Signal, Step
 from rtq._store.rows import time_or_none, value_or_bytes
+
+# An agent's adapter names a run by digests, which tell a person nothing. They begin the keys of its
+# calls, and end the names of its sleeps. See `_Label` in rtq/contrib/_agent_runs.py.
+AGENT_RUN = re.compile(r"[0-9a-f]{10}/[0-9a-f]{10}/(?:[0-9a-f]{10})?/\d+/\S*")
 
 
 class StepRow(NamedTuple):
@@ -71,9 +76,9 @@ class StepRow(NamedTuple):
         return value_or_bytes(self.value)
 
     def info(self) -> Step:
-        failed = self.has_error
+        failed, key = self.has_error, self.call.get("key", "null")
         return Step(
-            name=self.name,
+            name=AGENT_RUN.sub("run", self.name) if self.fields["kind"] == "sleep" else self.name,
             kind=self.fields["kind"],
             result=self.result() if self.has_ended and not failed else None,
             error=value_or_bytes(self.value)["error"] if failed else None,
@@ -81,7 +86,7 @@ class StepRow(NamedTuple):
             attempt=int(self.fields["attempt"]),
             started_at=from_ms(int(self.fields["started_at"])),
             ended_at=time_or_none(self.fields.get("ended_at")),
-            key=json.loads(self.call.get("key", "null")),
+            key=None if AGENT_RUN.search(key) else json.loads(key),
             about=value_or_bytes(base64.b64decode(self.fields.get("about", ""))),
             number=self.number,
             in_doubt="in_doubt" in self.fields,

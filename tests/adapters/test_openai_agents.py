@@ -163,6 +163,16 @@ def test_on_handoff_runs_once(start, answer, make, done):
     assert (task.result(timeout=0), done) == ("done", ["told", "refund 7"])
 
 
+def test_steps_and_questions_show_no_key_but_the_handlers_own(start, make):
+    async def handler():
+        await rtq.current().astep("own", lambda: None, key="a/b")
+        with run_id(7):
+            await Runner.run(durable(make()), 'refund{"order":7}')
+
+    shown = [(each.kind, each.key) for each in start(handler).steps()]
+    assert shown == [("step", "a/b"), ("step", None), ("ask", None)]
+
+
 def test_on_handoff_may_change_the_context_only_if_it_is_no_step(start, answer, make):
     handoff = agents.handoff(make(name="b"), on_handoff=lambda ctx: ctx.context.append("b"))
 
