@@ -4,19 +4,14 @@ import itertools
 
 import pytest
 
-import rtq.testing
-from rtq._connections import address
-from rtq._connections.link import Link
 from tests.agents.provider import Provider
-from tests.support import audit
+from tests.support.sandboxes import audited_sandbox
 
 NO_TELEMETRY = {
     "OPENAI_AGENTS_DISABLE_TRACING": "1",
     "LANGSMITH_TRACING": "false",
     "LANGCHAIN_TRACING_V2": "false",
 }
-
-_namespaces = (f"adapters{n}" for n in itertools.count())
 
 
 def pytest_ignore_collect(config):
@@ -39,13 +34,8 @@ def provider(_provider, monkeypatch):
 
 @pytest.fixture
 def sandbox(app, shared_server):
-    """Handlers run inline, on a real Redis."""
-    sandbox = rtq.testing.Sandbox(app)
-    sandbox._link = Link(address.parse(shared_server.url), next(_namespaces))
-    with sandbox:
+    with audited_sandbox(app, shared_server) as sandbox:
         yield sandbox
-    audit.assert_consistent(sandbox._link)
-    sandbox._link.close()
 
 
 @pytest.fixture

@@ -1,28 +1,17 @@
-import itertools
-
 import pytest
 from pydantic_ai import Agent
 
-import rtq.testing
-from rtq._connections import address
-from rtq._connections.link import Link
+import rtq
 from rtq.contrib.pydantic_ai import Durable
 from tests.agents.models import model_of
 from tests.agents.provider import MODELS, Provider
-from tests.support import audit
-
-_namespaces = (f"agents{n}" for n in itertools.count())
+from tests.support.sandboxes import audited_sandbox
 
 
 @pytest.fixture
 def sandbox(app, shared_server):
-    """Handlers run inline, on a real Redis."""
-    sandbox = rtq.testing.Sandbox(app)
-    sandbox._link = Link(address.parse(shared_server.url), next(_namespaces))
-    with sandbox:
+    with audited_sandbox(app, shared_server) as sandbox:
         yield sandbox
-    audit.assert_consistent(sandbox._link)
-    sandbox._link.close()
 
 
 @pytest.fixture(scope="session")
