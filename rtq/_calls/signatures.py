@@ -82,7 +82,7 @@ class Signature:
         for place, value in placed:
             if not values.is_storable("an argument", value):
                 name = self.parameters.name_at(place)
-                yield self._annotations[name].advice(f"annotate {name} with its type")
+                yield self._annotations[name].advice(f"annotate the parameter {name!r}")
 
     def decode(self, payload: bytes) -> tuple[list[Any], dict[str, Any]]:
         """Raises `NoLongerFits` if the sender had the handler's code, and else `InvalidInput`."""

@@ -72,7 +72,7 @@ def list_breakers(link: Link, as_json: bool) -> None:
 )
 @params.reporting
 def open_breaker(link: Link, name: str, duration: int, as_json: bool) -> None:
-    """Hold back every task that needs a resource, for a time."""
+    """Make every task that needs a resource wait, for a time."""
     _report_change(link, name, controls.open_breaker(name, duration / 1000, actor()), as_json)
 
 

@@ -34,7 +34,9 @@ _HOW = {
 targets = params.together(
     click.argument("ids", metavar="[ID...]", type=params.NAME, nargs=-1),
     selecting,
-    click.option("--all", "everything", is_flag=True, help="Every task that it applies to."),
+    click.option(
+        "--all", "everything", is_flag=True, help="Take every task that this command applies to."
+    ),
     click.option("--dry-run", is_flag=True, help="Say what would change, and change nothing."),
     click.option("-y", "--yes", is_flag=True, help="Do not ask first."),
 )

@@ -99,7 +99,7 @@ def check(
 ) -> None:
     """Before a deploy: can this code resume the unfinished tasks?
 
-    It replays each task up to its last stored call. For a task that has none, it only checks the
+    It replays each task up to its last stored step. For a task that has none, it only checks the
     arguments. It exits with 1 if it finds a problem.
 
     No step runs, and nothing is written to Redis. But the app's lifespans, its middleware, and its

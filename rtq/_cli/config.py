@@ -39,7 +39,12 @@ def _report(found: Config) -> list[RenderableType]:
 
 
 @click.command()
-@click.option("--forget", type=params.NAME, metavar="APP", help="First forget a retired app.")
+@click.option(
+    "--forget",
+    type=params.NAME,
+    metavar="APP",
+    help="First forget the limits and retention of an app that no longer runs.",
+)
 @params.reporting
 def config(link: Link, forget: str | None, as_json: bool) -> None:
     """Show the limits and retention in force, and who declared them.

@@ -240,9 +240,9 @@ def _sample_fleet(app: App, url: str, workers: _Workers, folder: Path) -> None:
 @click.option("--url", metavar="URL", help="Where on loopback to listen. [default: a free port]")
 @params.namespace
 def demo(web: bool, url: str | None, namespace: str | None) -> None:
-    """See retries, a breaker, a crash, an agent and a bad deploy, in under 30 s.
+    """See retries, a breaker, a crash, an agent and a bad deploy.
 
-    It runs on a private server of its own, and touches nothing else.
+    It takes under 30 s, on a private server of its own, and touches nothing else.
     """
     from rtq._cli.local_server import local_server
 

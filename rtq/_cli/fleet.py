@@ -70,11 +70,17 @@ def _event_line(event: Event) -> Text:
 @click.command()
 @click.option("-f", "--follow", is_flag=True, help="Go on printing new ones.")
 @click.option(
-    "-n", "--limit", type=click.IntRange(1, 10_000), metavar="N", default=50, show_default=True
+    "-n",
+    "--limit",
+    type=click.IntRange(1, 10_000),
+    metavar="N",
+    default=50,
+    show_default=True,
+    help="How many recent events to print.",
 )
 @params.reporting
 def events(link: Link, follow: bool, limit: int, as_json: bool) -> None:
-    """Print recent failures, breaker changes, orphans and the like.
+    """Print recent failures, breaker changes, lost workers and more.
 
     --json prints an array; with --follow, one object to a line.
     """
@@ -120,9 +126,9 @@ def resources(link: Link, names: tuple[str, ...], as_json: bool) -> None:
 @click.command()
 @params.reporting
 def doctor(link: Link, as_json: bool) -> None:
-    """Check that the server is a safe home for a queue, and that $RTQ_BLOBS works.
+    """Check Redis's settings, and that $RTQ_BLOBS works.
 
-    The exit status is 1 if rtq cannot work on it, if it refuses writes, or if it may evict keys.
+    The exit status is 1 if Redis cannot run rtq, refuses writes, or may evict keys.
     """
     link.patience = 0.1  # Report a refusal at once, rather than retry it.
     findings = link.run(checks.examine(link.prefix)) + link.run(memory.findings())

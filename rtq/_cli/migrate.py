@@ -18,7 +18,7 @@ _PHASES = {
 @click.command()
 @params.reporting
 def migrate(link: Link, as_json: bool) -> None:
-    """Bring a namespace that an earlier release stored to this one's format.
+    """Convert what an earlier release stored to this release's format.
 
     A worker or the first write does the same, without showing progress. It is safe to interrupt,
     and to run twice at once. Stop the earlier release's workers first.

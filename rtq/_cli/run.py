@@ -52,43 +52,43 @@ worker_options = params.together(
         metavar="N",
         default=10,
         show_default=True,
-        help="Attempts at a time.",
+        help="How many tasks to run at once.",
     ),
     click.option(
         "--build",
         type=params.Checked("name", _build),
         envvar="RTQ_BUILD",
-        help="Names this version of the code. [default: $RTQ_BUILD, or a digest of the source]",
+        help="Name this version of your code. [default: $RTQ_BUILD, or a digest of the source]",
     ),
     click.option(
         "--heartbeat-ttl",
         type=params.Checked("duration", _heartbeat_ttl),
         default="30s",
         show_default=True,
-        help="Silence after which an attempt is an orphan.",
+        help="After this long with no heartbeat, the attempts of this worker count as failed.",
     ),
     click.option(
         "--grace",
         type=params.SECONDS,
         default="25s",
         show_default=True,
-        help="How long running attempts get at shutdown.",
+        help="At shutdown, how long running attempts have to finish.",
     ),
     click.option(
         "--max-tasks",
         type=click.IntRange(1),
         metavar="N",
-        help="Replace a runner after this many attempts.",
+        help="Replace a runner (a process that runs handlers) after this many attempts.",
     ),
     click.option(
         "--max-memory",
         type=params.Checked("size", _max_memory),
-        help="Replace a runner that holds more than this after an attempt, such as 500MB.",
+        help="Replace a runner that uses more memory than this after an attempt, such as 500MB.",
     ),
     click.option(
         "--allow-commands",
         is_flag=True,
-        help="Run command tasks: any program that a producer names.",
+        help="Run command tasks. Whoever can enqueue can then run any program here.",
     ),
     params.metrics,
     params.logging,
@@ -107,15 +107,15 @@ def work(**settings: Any) -> None:
 
 @click.command()
 @worker_options
-@click.option("--burst", is_flag=True, help="Exit once no task can start.")
+@click.option("--burst", is_flag=True, help="Exit when there is no task left that can start now.")
 @params.url
 @params.namespace
 def worker(**settings: Any) -> None:
     """Run tasks.
 
     MODULE:APP names your app, as in `rtq worker tasks:app`. --url and --namespace override the
-    app's own. SIGTERM or Ctrl-C lets running attempts finish within --grace. A durable handler
-    stops at its next call, and resumes on another worker.
+    app's own. SIGTERM or Ctrl-C lets running attempts finish within --grace. A handler that uses
+    steps stops at its next step or wait, and resumes on another worker.
     """
     if not (settings["app"] or settings["allow_commands"]):
         raise click.UsageError(
@@ -153,7 +153,7 @@ def monitor(
     url: str | None,
     namespace: str | None,
 ) -> None:
-    """Reap orphans, serve metrics and post notifications.
+    """Serve metrics, post notifications, recover lost workers' tasks.
 
     It needs no handler code, and any number may run at once. With $RTQ_WEBHOOK_SECRET, it signs
     its notifications.
@@ -172,21 +172,21 @@ def monitor(
     "--allow",
     type=click.Choice(GRANTS),
     multiple=True,
-    help="Also let it retry, approve and reject, submit programs, change schedules, or pause "
-    "handlers; repeatable.",
+    help="Also let the assistant retry, approve and reject, submit programs, change schedules, "
+    "or pause handlers; repeatable.",
 )
 @click.option(
     "--max-budget",
     type=params.Checked("amount", units.amount),
-    help="The most that each run which it submits may spend.",
+    help="The budget of each run that the assistant submits.",
 )
 @click.option("--read-only", is_flag=True, help="Offer only the tools that read.")
 @params.connected
 def mcp(link: Link, allow: tuple[str, ...], max_budget: str | None, read_only: bool) -> None:
     """Serve tools to an AI assistant, by MCP over stdio.
 
-    The assistant's client starts this. It can submit plans, wait for them and learn why one failed,
-    but cannot loosen what a handler declares.
+    The assistant's client starts this command. The assistant can submit plans, wait for them and
+    learn why one failed. It cannot loosen a handler's options.
     """
     if read_only and allow:
         raise click.UsageError("--read-only and --allow contradict each other")

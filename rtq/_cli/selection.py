@@ -33,27 +33,29 @@ def selecting(function: Callable[..., object]) -> Callable[..., object]:
             type=params.STATE,
             metavar="STATE",
             multiple=True,
-            help=f"Repeatable: {', '.join(State)}.",
+            help=f"Tasks in this state; repeatable. One of {', '.join(State)}.",
         ),
-        click.option("-q", "--queue", type=params.NAME),
-        click.option("--name", type=params.NAME, help="The handler's name."),
+        click.option("-q", "--queue", type=params.NAME, help="Tasks in this queue."),
+        click.option("--name", type=params.NAME, help="Tasks of this handler."),
         click.option(
             "--error",
             metavar="TEXT",
             help="Tasks that failed, or are being retried, with this in their error or reason.",
         ),
-        click.option("--retrying", is_flag=True, help="Tasks whose last attempt failed, so far."),
+        click.option(
+            "--retrying", is_flag=True, help="Unfinished tasks whose last attempt failed."
+        ),
         click.option(
             "--unapproved",
             is_flag=True,
             help="Tasks that wait only for approval, or ask a question.",
         ),
-        click.option("--held", is_flag=True, help="Tasks that wait for a fix."),
+        click.option("--held", is_flag=True, help="Tasks that are held until their code is fixed."),
         click.option(
             "--cause",
             type=params.Checked("id", check_cause),
-            help="Tasks that are held for this cause.",
+            help="Tasks that are held for this cause. `rtq list --held` gives its id.",
         ),
-        click.option("--tenant", type=params.NAME),
+        click.option("--tenant", type=params.NAME, help="Tasks of this tenant."),
         params.run,
     )(command)

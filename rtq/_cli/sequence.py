@@ -30,7 +30,14 @@ def sequence() -> None:
 
 @sequence.command("list")
 @click.option("--tenant", type=params.NAME, help="Only this tenant's.")
-@click.option("--limit", type=click.IntRange(1, 1000), default=50, show_default=True, metavar="N")
+@click.option(
+    "--limit",
+    type=click.IntRange(1, 1000),
+    default=50,
+    show_default=True,
+    help="How many sequences to list.",
+    metavar="N",
+)
 @params.reporting
 def list_sequences(link: Link, tenant: str | None, limit: int, as_json: bool) -> None:
     """List sequences, the most recently active first."""
@@ -68,10 +75,17 @@ def _report(found: sequences.Timeline, now: datetime) -> Iterator[RenderableType
 
 @sequence.command("show")
 @_key
-@click.option("--turns", type=click.IntRange(1, 100), default=10, show_default=True, metavar="N")
+@click.option(
+    "--turns",
+    type=click.IntRange(1, 100),
+    default=10,
+    show_default=True,
+    help="How many of its latest tasks to show.",
+    metavar="N",
+)
 @params.reporting
 def show_sequence(link: Link, key: str, turns: int, as_json: bool) -> None:
-    """Show a sequence's state, its last turns, and the tasks that wait."""
+    """Show a sequence's state, its latest tasks, and those that wait."""
     found = link.run(sequences.timeline(key, turns))
     listed = [{"task": each.task.id, "ended_as": each.ended_as} for each in found.turns]
     data = vars(found.info) | {"turns": listed}
@@ -84,7 +98,7 @@ def show_sequence(link: Link, key: str, turns: int, as_json: bool) -> None:
 @click.option("--after", metavar="CURSOR", help="Begin after this entry. --json gives its cursor.")
 @params.reporting
 def stream_sequence(link: Link, key: str, follow: bool, after: str | None, as_json: bool) -> None:
-    """Print what a sequence's tasks emit, print and ask, turn by turn."""
+    """Print what a sequence's tasks emit, print and ask, in order."""
     follower, began = sequences.MaskingSequenceFollower(key, after), link.run(queries.now())
     printer = Printer()
     while entries := link.run(follower.next_entries() if follow else follower.read()):

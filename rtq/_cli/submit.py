@@ -95,7 +95,10 @@ call_options = params.together(
     ),
     *map(_click_option, OPTIONS.values()),
     click.option(
-        "--weight", metavar="RESOURCE=N", multiple=True, help="Need so much of it. Repeatable."
+        "--weight",
+        metavar="RESOURCE=N",
+        multiple=True,
+        help="Need a resource, as N of its rate or concurrency. Repeatable.",
     ),
 )
 
@@ -160,12 +163,12 @@ def _only_with(what: str, **given: object) -> None:
     metavar="PLAN",
     help="YAML, JSON or JSON Lines; - reads stdin.",
 )
-@click.option("--cwd", metavar="FOLDER", help="Where on the worker a program runs.")
+@click.option("--cwd", metavar="FOLDER", help="The folder on the worker in which the program runs.")
 @click.option("--env", metavar="NAME=VALUE", multiple=True, help="Add to a program's environment.")
 @click.option(
     "--outage-pattern",
     metavar="REGEX",
-    help="A failing program whose output matches has met an outage.",
+    help="If the program fails and its output matches, count that as an outage, not a failure.",
 )
 @call_options
 @click.option("--dry-run", is_flag=True, help="Check and draw the tasks, but submit nothing.")

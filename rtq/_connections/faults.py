@@ -141,7 +141,10 @@ def translate(failure: Exception, address: Address, *, has_answered: bool) -> Er
     if is_temporary(failure):
         return Unavailable(f"{redis} cannot serve rtq for now: {shown}")
     if code == "OOM":
-        return RedisFull(f"{redis} is at maxmemory; let workers drain it, purge, or raise it")
+        return RedisFull(
+            f"{redis} is at maxmemory, and takes no new tasks; raise maxmemory, "
+            f"or erase finished tasks with `{command('purge')}`"
+        )
     if code == "NOPERM" or any(words in said for words in _ACL_WORDS):
         return Forbidden(
             f"the ACL at {address} refused rtq: {shown}; `{command('doctor')}` lists the rights"

@@ -62,7 +62,9 @@ class Output(NamedTuple):
 
 
 def not_found(id: str) -> TaskNotFound:
-    return TaskNotFound(f"there is no task {id!r}; check the namespace, or its retention has ended")
+    return TaskNotFound(
+        f"there is no task {id!r}; it may be in another namespace, or its retention may have ended"
+    )
 
 
 def dropped(ids: Sequence[str]) -> Op[set[str]]:

@@ -101,7 +101,9 @@ class OpenAttempts:
     def abort(self, attempt: ClaimedAttempt) -> None:
         """Stop an attempt whose claim is over. Redis decides what its ending is called."""
         if not (attempt.report or attempt.stopped_with):
-            log.info("stopping it: its claim is over", extra=attempt.about())
+            log.info(
+                "stopping it: Redis has ended the attempt, as after a cancel", extra=attempt.about()
+            )
             self._pool.stop(attempt, failure_report("cancelled", "its claim was over"))
 
     def wind_down(self, attempt: ClaimedAttempt) -> None:

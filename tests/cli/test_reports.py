@@ -40,7 +40,7 @@ def test_status_counts_and_points_at_trouble(rig, cli):
         "1 worker",
         "rtq resume mail",
         "1 task in gpu",
-        "llm is open, holding 1 task",
+        "llm is open, with 1 task waiting",
         "--unapproved",
         "1 task failed",
     ):

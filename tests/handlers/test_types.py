@@ -147,8 +147,8 @@ def test_what_is_stored_is_plain_data_that_names_no_type(app, sandbox):
 @pytest.mark.parametrize(
     ("annotation", "value", "words"),
     [
-        (Any, Path("a"), "args[0] is of type PosixPath.*annotate value with its type"),
-        (str, Path("a"), "annotate value with its type"),
+        (Any, Path("a"), "args[0] is of type PosixPath.*annotate the parameter 'value'"),
+        (str, Path("a"), "annotate the parameter 'value'"),
         (dict[str, Any], {"at": Path("a")}, "is of type PosixPath"),
         ("Unknown", Path("a"), "let the annotation Unknown be found"),
         (Order, Rush(orderId=ID, total=Decimal(1), by=date.min), "Rush would come back as Order"),

@@ -25,7 +25,7 @@ def test_the_cli_explains_a_hold_and_releases_it(real_rig, cli):
     status = words(cli("status"))
     assert "held for job, whose tasks fail with KeyError on build bad. 10 tasks wait" in status
     assert f"3 job bad {tasks[2].id} KeyError: boom" in status
-    assert "It waits for a fix, uncharged: tasks fail with KeyError" in words(
+    assert "It waits for a fix, and has not failed: tasks fail with KeyError" in words(
         cli("why", tasks[-1].id)
     )
     assert "on bad, build bad" in words(cli("show", tasks[0].id))

@@ -116,7 +116,7 @@ REPORTS = {
 def test_every_report_shows_them(rig, cli, command, words):
     printed = cli(*command.split()).stdout
     assert words in printed
-    assert "fatal error" not in printed
+    assert "is fatal" not in printed
     assert "failing with sunspots" not in printed
     assert json.loads(cli(*command.split(), "--json").stdout)
 

@@ -129,7 +129,7 @@ class _Explainer:
         if info.heartbeat_at:
             self._say(f"Its last heartbeat was {self._when(info.heartbeat_at)}.")
         else:
-            words = "Its heartbeat has stopped. The next worker or monitor to look will reap it."
+            words = "Its heartbeat has stopped. A worker or a monitor will end it as orphaned."
             self._say(words, step("workers"))
         if info.progress:
             self._say(f"Its last progress was {self._when(info.progress_at)}: {info.progress}")
@@ -312,5 +312,5 @@ def _why_final(info: TaskInfo) -> Advice:
         case Reason.FATAL if info.needs_from_step:
             return Advice("It failed, and rtq could not safely try it again.")
         case Reason.FATAL:
-            return Advice("It met a fatal error, which is never retried.")
+            return Advice("Its error is fatal, so rtq did not try it again. Fix the cause first.")
     return Advice("Only a later release of rtq knows that reason.")

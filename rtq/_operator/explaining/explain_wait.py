@@ -111,7 +111,7 @@ def _of_the_task(info: TaskInfo, wait: Wait, when: str, now: datetime) -> Advice
             words = f"It is debounced. Unless an enqueue postpones it, it may start {when}, at "
             return Advice(words, moment=wait.until or now)
         case "date":
-            return Advice(f"Its date gate opens {when}, at ", moment=wait.until or now)
+            return Advice(f"It is delayed, and may start {when}, at ", moment=wait.until or now)
         case "backoff" | "deferral" if last:
             ending = f"Attempt {last.number} ended as {last.outcome} ({one_line(last.error)})"
             tally = f"{info.failures} of {info.max_failures} failures so far"
@@ -137,7 +137,9 @@ def _of_the_fleet(info: TaskInfo, wait: Wait, when: str) -> Advice:
         case "turn" if wait.tasks == [info.id]:
             return Advice(f"It is next in line for {subject}.")
         case "turn":
-            words = f"The room in {subject} is kept for task {wait.tasks[0]}, which is ahead of it."
+            words = (
+                f"Task {wait.tasks[0]} is ahead of it, and has reserved what {subject} has free."
+            )
             return Advice(words, step("why", id=wait.tasks[0]))
         case "sequence" if wait.tasks:
             first, *between = wait.tasks
@@ -149,7 +151,7 @@ def _of_the_fleet(info: TaskInfo, wait: Wait, when: str) -> Advice:
         case "fix":
             probe = f"One task probes that build {when}" if when else "A task is probing that build"
             words = (
-                f"It waits for a fix, uncharged: {wait.text}, where {info.name} has never "
+                f"It waits for a fix, and has not failed: {wait.text}, where {info.name} has never "
                 f"succeeded. Roll back or deploy a fix, and it starts with no command. {probe}."
             )
             return Advice(words, step("list", held=True, name=info.name))

@@ -86,11 +86,12 @@ def concerns(fleet: Fleet) -> Iterator[Concern]:
         names = ", ".join(f"{b.name} is {b.state}" for b in fleet.breakers[:_BREAKERS_NAMED])
         unnamed = fleet.tripped.total() - _BREAKERS_NAMED
         more = f" and {unnamed:,} more" if unnamed > 0 else ""
-        holding = tasks_and_steps(held["breaker"], steps["breaker"])
-        words = f"Breaker {names}{more}, holding {holding}. {phrases.BREAKER_HEALS}"
+        blocked = tasks_and_steps(held["breaker"], steps["breaker"])
+        words = f"Breaker {names}{more}, with {blocked} waiting. {phrases.BREAKER_HEALS}"
         yield Concern("breaker", words, step("breaker list"), ends_by_itself=True)
     if held["limit"] or steps["limit"] or steps["budget"]:
-        words = f"Limits hold {tasks_and_steps(held['limit'], steps['limit'] + steps['budget'])}."
+        blocked = tasks_and_steps(held["limit"], steps["limit"] + steps["budget"])
+        words = f"Limits keep {blocked} waiting."
         waiting = step("list", state="ready" if held["limit"] else "pending")
         # A step that costs more than its whole budget waits until someone raises the budget.
         yield Concern("limit", words, waiting, ends_by_itself=not steps["budget"])
