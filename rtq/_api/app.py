@@ -27,7 +27,7 @@ from rtq._api.run import Run
 from rtq._api.sequence import Sequence
 from rtq._api.task import Task
 from rtq._calls import calls as core_calls
-from rtq._calls.calls import COMMAND, Call, Template, require_call
+from rtq._calls.calls import Call, Template, require_call
 from rtq._calls.commands import encode_command
 from rtq._calls.options import Options
 from rtq._calls.parameters import Parameters
@@ -70,7 +70,7 @@ def _command(client: Client, encode: Callable[P, bytes]) -> Handler[P, object]:
         parameters.check(args, kwargs)
         return encode(*args, **kwargs)
 
-    return Handler(client, Template(COMMAND, {}), checked, None)
+    return Handler(client, client.registry.command, checked, None)
 
 
 class App:
@@ -83,6 +83,9 @@ class App:
     `name` tells this app from others in the namespace. By default it is the module that a worker
     is started with, so give a name before that module is renamed.
 
+    `defaults` are task options for the app's handlers, such as {"timeout": "5m"}. A handler's
+    own options go over them, as those of `using` go over a handler's.
+
     `blobs` is where values over 32 KiB go, such as "s3://bucket/prefix", and falls back to
     $RTQ_BLOBS. `encryption_keys` are 32 bytes each in base64, and fall back to
     $RTQ_ENCRYPTION_KEYS. The first key encrypts, and all decrypt.
@@ -94,6 +97,7 @@ class App:
         *,
         namespace: str | None = None,
         name: str | None = None,
+        defaults: Options | None = None,
         blobs: str | None = None,
         encryption_keys: builtins.list[str] | tuple[str, ...] | None = None,
     ) -> None:
@@ -101,6 +105,8 @@ class App:
         own_apps.add(self._client)
         self._registry = self._client.registry
         self._registry.name = None if name is None else unreserved("an app's name", name)
+        if defaults is not None:
+            self._registry.set_defaults(defaults)
         self.command = _command(self._client, encode_command)
         """The handler of command tasks: `app.command.enqueue(["my-agent", "--fix"], cwd=...)`."""
 
@@ -163,8 +169,10 @@ class App:
     def middleware(self, function: _Middleware) -> _Middleware:
         """Run a generator around each attempt. It takes the `Context`, and yields once.
 
-        The handler's exception is raised at the `yield`; it can be replaced, but not swallowed. A
-        plain generator wraps all handlers, and an async one the async handlers. The first to be
+        `result = yield` gives what the handler returned, which a middleware cannot change. The
+        handler's exception is raised at the `yield`; it can be replaced, but not swallowed.
+
+        A plain generator wraps all handlers, and an async one the async handlers. The first to be
         declared is outermost.
         """
         self._registry.hooks.middleware.append(

@@ -23,6 +23,7 @@ from rtq._calls.calls import Call, require_call
 from rtq._calls.options import DEFAULT_MAX_FAILURES, MAX_FOLLOWUPS
 from rtq._calls.step_options import StepOptions
 from rtq._codec import values
+from rtq._codec.annotations import NoLongerFits
 from rtq._connections.ops import parse_lane
 from rtq._core import units
 from rtq._core.errors import InvalidInput, InvalidState, Unstorable
@@ -69,6 +70,34 @@ class Context:
     def name(self) -> str:
         """The handler's name."""
         return self._execution.handler
+
+    @property
+    def args(self) -> tuple[Any, ...]:
+        """The task's positional arguments, as the handler gets them. No defaults are filled in.
+
+        This and `kwargs` are copies, so `handler.enqueue(*ctx.args, **ctx.kwargs)` makes the same
+        call again, whatever the handler has done to its own.
+        """
+        return self._arguments[0]
+
+    @property
+    def kwargs(self) -> dict[str, Any]:
+        """The task's keyword arguments. See `args`."""
+        return self._arguments[1]
+
+    @cached_property
+    def _arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        execution, vault = self._execution, self._client.vault
+        definition = self._client.registry.handlers.get(self.name)
+        decode = definition.signature.decode if definition else values.decode_arguments
+        payload = execution.loaded_payload or vault.load(execution.job.payload)
+        try:
+            args, kwargs = vault.within_limit(decode, payload)
+        except NoLongerFits:
+            raise
+        except InvalidInput as error:  # Fatal, as it is when the handler is called with them.
+            raise Unstorable(*error.args) from None
+        return tuple(args), kwargs
 
     @property
     def queue(self) -> str:

@@ -10,7 +10,7 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from rtq._api.hooks import Hooks
-from rtq._calls import calls, published
+from rtq._calls import app_defaults, calls, published
 from rtq._calls import options as task_options
 from rtq._calls.calls import Call, Template
 from rtq._calls.options import DEFAULT_QUEUE, Checked
@@ -143,6 +143,8 @@ async def _discard(result: Awaitable[object]) -> None:
 @dataclass
 class Registry:
     hooks: Hooks = field(default_factory=Hooks)
+    defaults: Checked = field(default_factory=dict)
+    command: Template = field(default_factory=lambda: Template(calls.COMMAND, {}))
     handlers: dict[str, Definition] = field(default_factory=dict)
     resources: dict[str, Resource] = field(default_factory=dict)
     schedules: dict[str, Schedule] = field(default_factory=dict)
@@ -153,6 +155,17 @@ class Registry:
 
     def app_name(self) -> str:
         return self.name or printable(self.started_with).replace(" ", "_")[: units.MAX_NAME]
+
+    def set_defaults(self, given: object) -> None:
+        self.defaults = app_defaults.check(given)
+        self.command = self.template(calls.COMMAND, {})
+
+    def template(self, name: str, options: Checked) -> Template:
+        """For a handler of this app, so with the app's defaults."""
+        template = Template(name, app_defaults.under(name, options, self.defaults))
+        if (named := template.on_failure) and named.by_name:
+            self._bind_on_failure(named.name, [template])
+        return template
 
     def define(
         self,
@@ -173,7 +186,7 @@ class Registry:
             )
         self.handlers[name] = Definition(
             function,
-            Template(name, options),
+            self.template(name, options),
             Signature(name, function),
             _mode(function, mode),
             matching("fatal_on", fatal_on),
@@ -182,16 +195,17 @@ class Registry:
             else units.whole("hold_after", hold_after, 1, _MAX_HOLD_AFTER),
             _loaded_by(function),
         )
-        self._bind_on_failure(name)
+        templates = [self.command, *(each.template for each in self.handlers.values())]
+        self._bind_on_failure(name, templates)
         return self.handlers[name]
 
-    def _bind_on_failure(self, name: str) -> None:
-        """Point each earlier `on_failure=name` at this handler. Otherwise their tasks could not be
-        enqueued until a worker had published it."""
-        for each in self.handlers.values():
-            named = each.template.on_failure
+    def _bind_on_failure(self, name: str, templates: list[Template]) -> None:
+        """Point each `on_failure=name` at the handler of that name, if the app has it by now.
+        Otherwise their tasks could not be enqueued until a worker had published it."""
+        for each in templates if name in self.handlers else ():
+            named = each.on_failure
             if named and named.by_name and named.name == name:
-                each.template.revise(self.checked({"on_failure": name}))
+                each.revise(self.checked({"on_failure": name}))
 
     def checked(self, options: Mapping[str, object]) -> Checked:
         """An `on_failure` that is a name means the handler here, if there is one."""
@@ -242,7 +256,7 @@ class Registry:
         queues = {each.template.queue for _, each in handlers}
         if commands:
             modes[calls.COMMAND] = "process"
-            queues.add(DEFAULT_QUEUE)
+            queues |= {DEFAULT_QUEUE, self.command.queue}
         return Manifest(
             url=url,
             namespace=namespace,

@@ -31,6 +31,7 @@ from rtq._replay.cache import JournalCache
 from rtq._replay.failures import reveal_causes
 from rtq._runner import attempt_values, hooks, side_work
 from rtq._runner.classify import BadValue, EndAttempt, classify
+from rtq._runner.hooks import Returned
 from rtq._wording.logs import FOR_THE_APP, log, running_task
 
 RunAsync: TypeAlias = Callable[[Coroutine[Any, Any, Any]], Any]
@@ -77,8 +78,7 @@ class Executor:
                 if definition and definition.is_async:
                     result = run_async(_on_own_loop(execution, self._acall(execution, name)))
                 elif self._middleware and (definition or name == calls.COMMAND):
-                    with hooks.entered("middleware", self._middleware, context):
-                        result = self._call(execution, name, run_async)
+                    result = self._call_in_middleware(execution, name, run_async)
                 else:
                     result = self._call(execution, name, run_async)
             except BaseException as raised:
@@ -142,12 +142,20 @@ class Executor:
         running_task.set((job.id, name, job.attempt))
         return execution, name
 
-    def _call(self, execution: Execution, name: str, run_async: RunAsync) -> bytes:
+    def _call_in_middleware(self, execution: Execution, name: str, run_async: RunAsync) -> bytes:
+        with hooks.entered("middleware", self._middleware, current.active.get()) as returned:
+            return self._call(execution, name, run_async, returned)
+
+    def _call(
+        self, execution: Execution, name: str, run_async: RunAsync, returned: Returned | None = None
+    ) -> bytes:
         try:
             result = self._begin(execution, name)
             if inspect.isawaitable(result):
                 result = run_async(_on_own_loop(execution, result))
             _exit_if_forked(execution, None)
+            if returned:
+                returned.value = result
             return self._encode(execution, name, result)
         except BaseException as error:
             _exit_if_forked(execution, error)
@@ -160,14 +168,18 @@ class Executor:
         return self._acall_handler(execution, name)
 
     async def _acall_in_middleware(self, execution: Execution, name: str) -> bytes:
-        async with hooks.aentered("middleware", self._middleware, current.active.get()):
-            return await self._acall_handler(execution, name)
+        async with hooks.aentered("middleware", self._middleware, current.active.get()) as returned:
+            return await self._acall_handler(execution, name, returned)
 
-    async def _acall_handler(self, execution: Execution, name: str) -> bytes:
+    async def _acall_handler(
+        self, execution: Execution, name: str, returned: Returned | None = None
+    ) -> bytes:
         try:
             result = self._begin(execution, name)
             result = await result if inspect.isawaitable(result) else result
             _exit_if_forked(execution, None)
+            if returned:
+                returned.value = result
             return self._encode(execution, name, result)
         except BaseException as error:
             _exit_if_forked(execution, error)

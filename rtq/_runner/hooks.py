@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager, suppress
 
 from rtq._api.hooks import Hook, name_of
 
@@ -13,6 +13,12 @@ def raised_by(error: BaseException) -> str | None:
     """Names the hook that raised an error, if one did, as in "the middleware timing"."""
     found: str | None = vars(error).get("_rtq_hook")
     return found
+
+
+class Returned:
+    """Takes the handler's result, which each middleware then gets from its `yield`."""
+
+    value: object = None
 
 
 class _ErrorGuard:
@@ -37,42 +43,59 @@ class _ErrorGuard:
 
 
 @contextmanager
-def _around(kind: str, hook: Hook, *args: object) -> Iterator[None]:
-    with _ErrorGuard(kind, hook) as guard, contextmanager(hook)(*args):
-        try:
-            yield
-        except BaseException as error:
-            guard.error = error
-            raise
-
-
-@asynccontextmanager
-async def _aaround(kind: str, hook: Hook, *args: object) -> AsyncIterator[None]:
+def _around(kind: str, hook: Hook, returned: Returned, *args: object) -> Iterator[None]:
     with _ErrorGuard(kind, hook) as guard:
-        async with asynccontextmanager(hook)(*args):
+        generator = hook(*args)
+        with ExitStack() as on_error:
+            on_error.enter_context(contextmanager(lambda: generator)())
             try:
                 yield
             except BaseException as error:
                 guard.error = error
                 raise
-
-
-@contextmanager
-def entered(kind: str, hooks: Sequence[Hook], *args: object) -> Iterator[None]:
-    """Enter the hooks that are not async. The first is the outermost."""
-    with ExitStack() as stack:
-        for hook in filter(inspect.isgeneratorfunction, hooks):
-            stack.enter_context(_around(kind, hook, *args))
-        yield
+            on_error.pop_all()  # `contextmanager` can resume the generator only with None.
+        with suppress(StopIteration):
+            generator.send(returned.value)
+            generator.close()
+            raise RuntimeError("generator didn't stop")
 
 
 @asynccontextmanager
-async def aentered(kind: str, hooks: Sequence[Hook], *args: object) -> AsyncIterator[None]:
+async def _aaround(kind: str, hook: Hook, returned: Returned, *args: object) -> AsyncIterator[None]:
+    with _ErrorGuard(kind, hook) as guard:
+        generator = hook(*args)
+        async with AsyncExitStack() as on_error:
+            await on_error.enter_async_context(asynccontextmanager(lambda: generator)())
+            try:
+                yield
+            except BaseException as error:
+                guard.error = error
+                raise
+            on_error.pop_all()
+        with suppress(StopAsyncIteration):
+            await generator.asend(returned.value)
+            await generator.aclose()
+            raise RuntimeError("generator didn't stop")
+
+
+@contextmanager
+def entered(kind: str, hooks: Sequence[Hook], *args: object) -> Iterator[Returned]:
+    """Enter the hooks that are not async. The first is the outermost."""
+    returned = Returned()
+    with ExitStack() as stack:
+        for hook in filter(inspect.isgeneratorfunction, hooks):
+            stack.enter_context(_around(kind, hook, returned, *args))
+        yield returned
+
+
+@asynccontextmanager
+async def aentered(kind: str, hooks: Sequence[Hook], *args: object) -> AsyncIterator[Returned]:
     """Enter all the hooks. The first is the outermost."""
+    returned = Returned()
     async with AsyncExitStack() as stack:
         for hook in hooks:
             if inspect.isasyncgenfunction(hook):
-                await stack.enter_async_context(_aaround(kind, hook, *args))
+                await stack.enter_async_context(_aaround(kind, hook, returned, *args))
             else:
-                stack.enter_context(_around(kind, hook, *args))
-        yield
+                stack.enter_context(_around(kind, hook, returned, *args))
+        yield returned

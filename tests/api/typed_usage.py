@@ -1,7 +1,7 @@
 """Checked by mypy in test_package.py. An ignore that is not needed is an error too."""
 
-from collections.abc import AsyncIterator, Iterator
-from typing import assert_type
+from collections.abc import AsyncIterator, Generator, Iterator
+from typing import Any, assert_type
 from uuid import UUID
 
 import rtq
@@ -60,6 +60,16 @@ def timing(ctx: rtq.Context) -> Iterator[None]:
     assert_type(ctx.headers, dict[str, str])
     assert_type(ctx.step("id", lambda: "text", returns=UUID), UUID)
     yield
+
+
+@app.middleware
+def audit(ctx: rtq.Context) -> Generator[None, object, None]:
+    assert_type(ctx.kwargs, dict[str, Any])
+    assert_type((yield), object)
+
+
+rtq.App(defaults={"timeout": "5m", "needs": ["db"]})
+rtq.App(defaults={"max_failures": "many"})  # type: ignore[arg-type]
 
 
 @app.lifespan

@@ -114,6 +114,11 @@ def yields_twice(ctx):
     yield
 
 
+async def yields_twice_async(ctx):
+    yield
+    yield
+
+
 async def raises_async(ctx):
     yield
     raise OSError("no database")
@@ -127,6 +132,7 @@ async def raises_async(ctx):
         (raises_async, "OSError: no database"),
         (never_yields, "RuntimeError: generator didn't yield"),
         (yields_twice, "RuntimeError: generator didn't stop"),
+        (yields_twice_async, "RuntimeError: generator didn't stop"),
     ],
 )
 def test_a_middleware_that_raises_is_named_and_the_task_is_retried(app, sandbox, middleware, words):

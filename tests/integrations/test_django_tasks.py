@@ -107,6 +107,11 @@ def test_a_task_sent_to_another_backend_has_that_ones_queues_and_options(app, ta
     assert [app.get(r.id).info().max_failures for r in (moved, tasks.hang.enqueue())] == [3, 1]
 
 
+def test_the_apps_defaults_are_under_the_backends_options(app, tasks):
+    info = app.get(tasks.hang.enqueue().id).info()
+    assert (info.budget, info.max_failures) == (7, 1)
+
+
 def test_the_sender_hears_of_an_enqueue(tasks):
     heard = []
     task_enqueued.connect(

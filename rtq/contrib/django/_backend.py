@@ -22,7 +22,7 @@ from rtq._api.app import App
 from rtq._api.handler import Handler
 from rtq._api.hooks import KilledAttempt
 from rtq._api.registry import Definition
-from rtq._calls.calls import Call, Template
+from rtq._calls.calls import Call
 from rtq._core.errors import InvalidInput, Misconfigured, TaskNotFound
 from rtq._models.tasks import State, TaskInfo
 from rtq.contrib.django._handlers import function_for
@@ -114,7 +114,8 @@ class Backend(BaseTaskBackend):
         )
         encode = self._declare(_declared[task.module_path]).signature.encode
         # Leave out the declared handler's options, which may be another backend's.
-        bare = Handler[..., object](self._app._client, Template(task.module_path, {}), encode, None)
+        template = self._app._registry.template(task.module_path, {})
+        bare = Handler[..., object](self._app._client, template, encode, None)
         handler = bare.using(**self._options_of(task)).using(headers={BACKEND: self.alias})
         if when := task.run_after:
             moment = when if timezone.is_aware(when) else timezone.make_aware(when)

@@ -7,7 +7,7 @@ from django.conf import settings
 import rtq
 from rtq.contrib.django import install
 
-app = rtq.App()
+app = rtq.App(defaults={"budget": 7, "max_failures": 3})
 TASKS = {
     "default": {
         "BACKEND": "rtq.contrib.django.Backend",
