@@ -19,6 +19,7 @@ local NUMBERS = {
   "link_from", "notify_from", "release_from", "recheck_from", "forget_from", "subtasks_from",
   "stream_cursor", "stream_trimmed", "oldest_failures",
   "undo_count", "undo_bytes", "undone_from", "guarded_steps",
+  "refused_followups", "declared_followups",
 }
 -- stylua: ignore
 local COUNTS = {

@@ -64,16 +64,16 @@ function budgets.list(task)
   return found
 end
 
--- The task, or the subtask whose failure failed it, if a budget has stopped that.
-local function stopped_by_budget(task)
+-- The task, or the subtask whose failure failed it, if that has failed for this reason.
+local function stopped_for(reason, task)
   local failed = task.failed_subtask and task.cause and tasks.load(task.cause) or task
-  return failed.reason == "budget_exceeded" and failed or nil
+  return failed.reason == reason and failed or nil
 end
 
 -- Set every budget that has stopped the task to `budget`. If none has, set its own. If one of them
 -- has already spent more than `budget`, change nothing and return that amount.
 function budgets.raise(task, budget)
-  local passed, stopped, is_raised = {}, stopped_by_budget(task), false
+  local passed, stopped, is_raised = {}, stopped_for("budget_exceeded", task), false
   local refused = stopped and stopped.refused_cost or "0"
   for _, owner in ipairs(payers(task)) do
     local is_short = owner.budget and amounts.above(amounts.sum(owner.spent, refused), owner.budget)
@@ -91,15 +91,41 @@ function budgets.raise(task, budget)
   end
 end
 
+local function lacks_room_in(owner, count)
+  local cap = owner.max_followups or (not owner.accounts and DEFAULT_MAX_FOLLOWUPS)
+  return cap and owner.followups + count > cap
+end
+
 -- If `count` more follow-ups would pass a cap, returns the id of the task that has that cap.
 function budgets.lacks_room(task, count)
   local all = owners(task)
   for _, owner in ipairs(all) do
-    local cap = owner.max_followups or (not owner.accounts and DEFAULT_MAX_FOLLOWUPS)
-    if cap and owner.followups + count > cap or #all > MAX_OWNERS then
+    if lacks_room_in(owner, count) or #all > MAX_OWNERS then
       return owner.id
     end
   end
+end
+
+-- The tasks whose `max_followups` a retry replaces with `cap`: those that have stopped the task, or
+-- else the task itself. Also returns the most follow-ups that any of them has had.
+function budgets.caps_to_replace(task, cap)
+  local found, stopped, is_raised = {}, stopped_for("followups_exhausted", task), false
+  local refused = stopped and (stopped.refused_followups or 1) or 0
+  for _, owner in ipairs(owners(task)) do
+    found[#found + 1] = lacks_room_in(owner, refused) and owner or nil
+    is_raised = is_raised or owner.max_followups == cap -- As by an earlier task of this request.
+  end
+  found[1] = found[1] or not (stopped and is_raised) and task or nil
+  local used = 0
+  for _, owner in ipairs(found) do
+    used = math.max(used, owner.followups)
+  end
+  return found, used
+end
+
+function budgets.replace_cap(owner, cap)
+  owner.declared_followups = owner.declared_followups or owner.max_followups
+  owner.max_followups = cap
 end
 
 function budgets.add_followups(task, count)
@@ -117,8 +143,10 @@ function budgets.inherited_owners(task)
   end
   for _, ancestor in ipairs(ancestors(task)) do
     -- An ancestor with the same caps always reaches them first, so this task need not be listed.
-    -- That keeps the list short in a recursion.
-    if ancestor.budget == task.budget and ancestor.max_followups == task.max_followups then
+    -- That keeps the list short in a recursion. A cap that a retry has replaced counts as it was
+    -- declared, or else the next task of the recursion would bring the old cap back.
+    local declared = ancestor.declared_followups or ancestor.max_followups
+    if ancestor.budget == task.budget and declared == task.max_followups then
       return task.accounts
     end
   end

@@ -108,7 +108,7 @@ local TRANSITIONS = {
   completed = function(task, report)
     local capped_by = budgets.lacks_room(task, report.followups + 0)
     if capped_by then
-      task.failures = task.failures + 1
+      task.failures, task.refused_followups = task.failures + 1, report.followups + 0
       finish.as(task, "failed", "followups_exhausted", capped_by)
       return "error", "followups_exhausted"
     end

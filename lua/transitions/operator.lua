@@ -169,8 +169,8 @@ local function apply_to(id, action, options)
 end
 
 -- Apply an action to those of `ids[from]` on. `lines` may have `by`, `to_runs`, `budget`,
--- `from_step`, `choice`, `cause`, `question` and `spares_undos`; `seen_at` and `states:ID` (see
--- staleness.lua); and `announce`, the size of a request that has no event yet.
+-- `max_followups`, `from_step`, `choice`, `cause`, `question` and `spares_undos`; `seen_at` and
+-- `states:ID` (see staleness.lua); and `announce`, the size of a request that has no event yet.
 --
 -- Returns a line for each: "ok", "not_found", or the refusal and its subject. A last line of
 -- "announced" says that the request now has its event.

@@ -112,8 +112,27 @@ local function release(task, choice)
   readiness.update(task)
 end
 
+-- If either new bound is refused, neither is replaced.
+local function replace_bounds(task, options)
+  local cap, capped, used = options.max_followups and tonumber(options.max_followups), {}, 0
+  if cap then
+    capped, used = budgets.caps_to_replace(task, cap)
+  end
+  if cap and used > cap then
+    return "cap_too_low", used
+  end
+  local spent = options.budget and budgets.raise(task, options.budget)
+  if spent then
+    return "budget_too_low", spent
+  end
+  for _, owner in ipairs(capped) do
+    budgets.replace_cap(owner, cap)
+  end
+end
+
 -- `options` may have:
 --   budget          a new budget
+--   max_followups   a new cap on follow-ups and subtasks
 --   from_step       the number of the first step to forget
 --   in_crowd        set if the task is retried together with its run or its spawner
 --   choice, cause   for a held task: what to do about the call, and the cause that the person saw
@@ -122,16 +141,17 @@ end
 -- "parent_failed", root cause | "unique_taken", holder | "budget_too_low", spent |
 -- "needs_from_step" | "not_held", state | "other_cause", its cause | "no_choice" |
 -- "run_expired", run | "trimmed" | "no_step", its number | "still_stopping" |
--- "state_changed" | "undoing", the undo that is under way | "undone", the oldest undone step
+-- "state_changed" | "undoing", the undo that is under way | "undone", the oldest undone step |
+-- "cap_too_low", the follow-ups so far
 return function(task, options)
   local waits_anew = must_wait_anew(task, options)
   local refusal, subject = obstacle(task, options, waits_anew)
   if refusal then
     return refusal, subject
   end
-  local spent = options.budget and budgets.raise(task, options.budget)
-  if spent then
-    return "budget_too_low", spent
+  refusal, subject = replace_bounds(task, options)
+  if refusal then
+    return refusal, subject
   end
   if options.from_step then
     rewind(task, options.from_step)

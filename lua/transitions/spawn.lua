@@ -38,6 +38,7 @@ local function find_or_create(task, call)
   end
   local capped_by = budgets.lacks_room(task, 1) or task.depth >= MAX_DEPTH and task.id
   if capped_by then
+    task.refused_followups = 1
     return finish.stop_at_limit(task, "followups_exhausted", capped_by)
   end
   call[4] = call[4] .. "\n" .. text.lines({ spawner = task.id, depth = task.depth + 1 })

@@ -88,13 +88,16 @@ class Task(Generic[R_co]):
         note: str | None = None,
         *,
         budget: units.Amount | None = None,
+        max_followups: int | None = None,
         from_step: str | int | None = None,
         reuse: bool = False,
         as_new: bool = False,
     ) -> None:
         """Give a failed or cancelled task a new allowance, and revive what failed because of it.
 
-        The next attempt finds `note` in its handoff. `budget` replaces the budget that was passed.
+        The next attempt finds `note` in its handoff. `budget` replaces the budget that was passed,
+        and `max_followups` the cap that was reached, even if that is an ancestor's.
+
         `from_step` forgets a step and all stored after it, so that they run again. Give the step's
         `number`, or a name for the first step of that name. `steps()` has each one's cost.
 
@@ -105,18 +108,21 @@ class Task(Generic[R_co]):
         Raises `InvalidState` in any other state, and inside a handler. It also does if the task
         has `needs_from_step` and no `from_step` is given.
         """
-        self._client.link.run(self._retry(note, budget, from_step, reuse, as_new))
+        self._client.link.run(self._retry(note, budget, max_followups, from_step, reuse, as_new))
 
     async def aretry(
         self,
         note: str | None = None,
         *,
         budget: units.Amount | None = None,
+        max_followups: int | None = None,
         from_step: str | int | None = None,
         reuse: bool = False,
         as_new: bool = False,
     ) -> None:
-        await self._client.link.arun(self._retry(note, budget, from_step, reuse, as_new))
+        await self._client.link.arun(
+            self._retry(note, budget, max_followups, from_step, reuse, as_new)
+        )
 
     def approve(self, note: str | None = None, *, question: str | None = None) -> None:
         """Answer the task's question with yes, or let it run. `question` is a question's id.
@@ -186,6 +192,7 @@ class Task(Generic[R_co]):
         self,
         note: str | None,
         budget: units.Amount | None,
+        max_followups: int | None,
         from_step: str | int | None,
         reuse: bool,
         as_new: bool,
@@ -193,7 +200,14 @@ class Task(Generic[R_co]):
         refuse_inside_handler("retry")
         return actions.one(
             actions.retry(
-                [self._id], note, budget, from_step, reuse=reuse, as_new=as_new, by=actor()
+                [self._id],
+                note,
+                budget,
+                from_step,
+                max_followups=max_followups,
+                reuse=reuse,
+                as_new=as_new,
+                by=actor(),
             )
         )
 

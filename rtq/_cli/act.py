@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from rtq._api.actor import actor
+from rtq._calls.options import MAX_FOLLOWUPS
 from rtq._cli import output, params
 from rtq._cli.change import carry_out, note_option, targets
 from rtq._connections.link import Link
@@ -25,6 +26,12 @@ from rtq._operator.tasks.selection import Selection
     "--budget",
     type=params.Checked("amount", units.amount),
     help="Replace the budget that stopped the task.",
+)
+@click.option(
+    "--max-followups",
+    type=click.IntRange(0, MAX_FOLLOWUPS),
+    metavar="N",
+    help="Replace the cap on follow-ups and subtasks that stopped the task.",
 )
 @click.option(
     "--from-step", metavar="NAME", help="Do the first step of this name again, and all after it."
@@ -48,6 +55,7 @@ def retry(
     link: Link,
     note: str | None,
     budget: str | None,
+    max_followups: int | None,
     from_step: str | None,
     from_number: int | None,
     reuse: bool,
@@ -74,11 +82,12 @@ def retry(
         note,
         budget,
         step,
+        max_followups=max_followups,
         choice=choice,
         with_cancelled=bool(chosen["ids"] or selection.states),
         held=bool(selection.held),
     )
-    is_plain = (note, budget, step, choice) == (None,) * 4
+    is_plain = (note, budget, max_followups, step, choice) == (None,) * 5
     carry_out(link, change, takes_runs=is_plain, **chosen)
 
 

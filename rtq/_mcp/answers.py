@@ -62,8 +62,8 @@ class TaskSummary(BaseModel):
 
 def next_call(request: Request, step: NextStep) -> Next:
     tool = _TOOL_OF.get(step.verb, step.verb)
-    # An assistant may not raise a budget, and a person must choose the step to retry from.
-    is_for_the_user = step.arguments.keys() & {"budget", "from_step"}
+    # An assistant may not raise a bound, and a person must choose the step to retry from.
+    is_for_the_user = step.arguments.keys() & {"budget", "max_followups", "from_step"}
     if tool not in request.offered or is_for_the_user:
         return Next(for_the_user=step.command_line())
     arguments = {

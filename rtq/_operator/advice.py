@@ -20,7 +20,7 @@ Verb: TypeAlias = Literal[
     "doctor",
     "resources",  # resource
     "breaker list",
-    "retry",  # id or cause, perhaps with budget, from_step, reuse or as_new | run, budget
+    "retry",  # id, cause or run, perhaps with budget, max_followups, from_step, reuse or as_new
     "cancel",  # id | cause | run
     "approve",  # id, question, perhaps with note
     "send",  # id, signal

@@ -9,6 +9,7 @@ from typing import TypedDict, Unpack
 
 from rtq._attempts.endings import AttemptEnded
 from rtq._calls.calls import lines
+from rtq._calls.options import OPTIONS
 from rtq._codec import values
 from rtq._connections.ops import SLICE, Argument, Op, Script, chunks, pairs, text
 from rtq._core import units
@@ -63,6 +64,11 @@ def _refusal(action: str, id: str, code: str, subject: str = "") -> Error:
     if code == "budget_too_low":
         return InvalidInput(
             f"budget must be at least the {float(subject):g} that task {id} has spent"
+        )
+    if code == "cap_too_low":
+        return InvalidInput(
+            f"max_followups must be at least {int(subject):,}, since the cap on task {id} has "
+            "already counted that many follow-ups and subtasks"
         )
     from_step = command("retry", id, "--from-step", "STEP")
     problem = {
@@ -272,6 +278,7 @@ def retry(
     budget: object = None,
     from_step: object = None,
     *,
+    max_followups: object = None,
     reuse: bool = False,
     as_new: bool = False,
     cause: str | None = None,
@@ -280,12 +287,15 @@ def retry(
     """With a `cause`, a task is refused unless it is still held for that cause."""
     choice = _choice(reuse, as_new, from_step)
     cause = None if cause is None else holds.check_cause("cause", cause)
-    amount = None if budget is None else units.amount("budget", budget)
+    bounds: dict[str, object] = {}
+    for name, value in ("budget", budget), ("max_followups", max_followups):
+        if value is not None:
+            bounds |= OPTIONS[name].store(value)
     request = _Request("retry", len(ids), manner, note)
     if isinstance(from_step, str):
-        return _retry_from_name(request, ids, from_step, budget=amount, cause=cause)
+        return _retry_from_name(request, ids, from_step, cause=cause, **bounds)
     number = None if from_step is None else units.whole("a step's number", from_step, 1, 2**53)
-    return request.apply(ids, from_step=number, budget=amount, choice=choice, cause=cause)
+    return request.apply(ids, from_step=number, choice=choice, cause=cause, **bounds)
 
 
 def _answer(request: _Request, ids: Sequence[str], question: Question) -> Op[Refusals]:

@@ -29,9 +29,10 @@ Exported: TypeAlias = dict[str, Any]
 _OPTIONS = """max_failures max_deferrals max_steps max_followups backoff max_backoff timeout budget
     tenant headers on_parent_failure on_failure approval capture_output not_before sequence"""
 _FACTS = """id serial lane weights state enqueued_at finished_at attempt token claimed_at reason
-    failures deferrals cause error_kind progress progress_at spent refused_cost followups run depth
+    failures deferrals cause error_kind progress progress_at spent refused_cost run depth
     spawner origin accounts forgotten revive_with_spawner failed_subtask awaiting trimmed step_count
-    submitted_by needs_from_step last_step runs_again rewound_after questions_posed"""
+    submitted_by needs_from_step last_step runs_again rewound_after questions_posed
+    followups refused_followups declared_followups"""
 _FIELDS = {*(OPTIONS[name].field for name in _OPTIONS.split()), *_FACTS.split()}
 """The fields of a task's record that an export has."""
 _STRINGS = ("payload", "result", "checkpoint", "effects", "sequence_state")

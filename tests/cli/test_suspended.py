@@ -172,7 +172,7 @@ def test_why_names_the_limit_on_the_size_of_steps(app, cli, play, server):
 
 @pytest.mark.parametrize(
     ("cap", "said", "unsaid"),
-    [(1000, "at depth 100", "a higher one"), (2, "that of task a. Unless", "at depth")],
+    [(1000, "at depth 100", "a higher one"), (2, "that of task a: 2 of 2", "at depth")],
 )
 def test_why_tells_the_limit_on_depth_from_max_followups(app, cli, play, cap, said, unsaid):
     @app.task

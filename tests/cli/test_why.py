@@ -104,8 +104,8 @@ CASES = {
     ),
     "follow-ups": (
         lambda r: after(r, lambda t: r.complete(r.one(), then=[r.job.prepare()]), max_followups=0),
-        "max_followups",
-        "show",
+        "max_followups, its own: 0 of 0 are used, and it needed 1 more",
+        "retry",
     ),
     "dependency": (
         lambda r: grandchild(r, after(r, r.kill, id="root")),

@@ -35,6 +35,11 @@ def spend(amount):
     rtq.current().spend(amount)
 
 
+@app.task(max_followups=0)
+def follow_up():
+    rtq.current().then(echo.prepare(1))
+
+
 @app.task
 def ask(*questions):
     return [rtq.current().ask(question).approved for question in questions]

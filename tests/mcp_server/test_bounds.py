@@ -124,6 +124,12 @@ def test_commands_need_their_grant(plain, trusted):
     assert trusted.follow(trusted.submit(task))["state"] == "completed"
 
 
+def test_only_a_person_raises_the_cap_on_followups(trusted):
+    stopped = trusted.follow(trusted.submit({"handler": "follow_up", "id": "chain"}))
+    assert "--max-followups 1" in stopped["next"]["for_the_user"]
+    assert "no argument 'max_followups'" in trusted.refusal("retry", id="chain", max_followups=9)
+
+
 def test_the_cap_binds_a_whole_run_and_no_retry_lifts_it(trusted):
     first = {"name": "a", "handler": "spend", "args": [6]}
     submitted = trusted.submit(first, first | {"name": "b", "after": "a"}, id="costly")

@@ -25,11 +25,11 @@ FIELDS = {
     "/resources": "name",
     "/usage": "span by tenant resource",
     "/events": "about before",
-    "/bulk": f"{FILTERS} id verb began total example changed reason note budget "
+    "/bulk": f"{FILTERS} id verb began total example changed reason note budget max_followups "
     "ticked count pieces piece seen",
     "/submit": "handler argument.args queue priority delay budget tenant id",
-    "others": "id seen question note budget from_number name value queue resource duration "
-    "schedule",
+    "others": "id seen question note budget max_followups from_number name value queue "
+    "resource duration schedule",
 }
 
 

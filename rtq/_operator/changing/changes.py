@@ -153,6 +153,7 @@ def retry(
     budget: object = None,
     from_step: str | int | None = None,
     *,
+    max_followups: int | None = None,
     choice: Choice | None = None,
     with_cancelled: bool = False,
     held: bool = False,
@@ -164,7 +165,15 @@ def retry(
         def for_cause(ids: list[str], cause: str | None) -> Op[Refusals]:
             reuse, as_new = choice == "reuse", choice == "as_new"
             return actions.retry(
-                ids, note, budget, from_step, reuse=reuse, as_new=as_new, cause=cause, **manner
+                ids,
+                note,
+                budget,
+                from_step,
+                max_followups=max_followups,
+                reuse=reuse,
+                as_new=as_new,
+                cause=cause,
+                **manner,
             )
 
         return _by_cause(chosen, for_cause)
@@ -360,7 +369,7 @@ def _purge(chosen: Targets, manner: Manner) -> Op[Result]:
 def apply_to_run(
     change: Change, id: str, by: str, *, intent: Intent | None = None, dry_run: bool = False
 ) -> Op[Result]:
-    """Retry, cancel or purge a whole run. A retry's note, budget and step do not apply."""
+    """Retry, cancel or purge a whole run. A retry's note, bounds and step do not apply."""
     try:
         run = yield from queries.run(id)
         if change.verb == "purge":

@@ -8,7 +8,7 @@ from decimal import ROUND_CEILING, Context, Decimal
 from rtq._connections.ops import Op, pairs, text
 from rtq._core.errors import TaskNotFound
 from rtq._models.tasks import RunInfo, State, TaskInfo, Wait
-from rtq._operator.advice import Advice, step
+from rtq._operator.advice import Advice, NextStep, step
 from rtq._operator.fleet import resources
 from rtq._operator.tasks import queries
 from rtq._store import tasks
@@ -30,12 +30,19 @@ def _whose(info: TaskInfo, payer: TaskInfo | RunInfo) -> str:
 
 
 def _may_have_stopped_others(info: TaskInfo) -> Op[bool]:
-    """Has the same budget stopped another task of the run? Only a page of the run is read."""
+    """Has the same bound stopped another task of the run? Only a page of the run is read."""
     listing = Listing([State.FAILED], None, None, run=info.run_id)
     others = [each for each, _ in (yield from listing.next_page()) if each.id != info.id]
     return any((each.reason, each.cause) == (info.reason, info.cause) for each in others) or (
         not listing.done and info.cause == info.run_id
     )
+
+
+def retry_with(info: TaskInfo, **bound: str) -> Op[NextStep]:
+    """The retry, with a new bound, of all the tasks that the old one has stopped."""
+    if (yield from _may_have_stopped_others(info)):
+        return step("retry", run=info.run_id, **bound)
+    return step("retry", id=info.id, **bound)
 
 
 def _explain_unpriced(info: TaskInfo, estimate: float) -> Advice:
@@ -74,9 +81,7 @@ def explain_failure(info: TaskInfo) -> Op[Advice]:
     enough = max(2 * spent, spent + refused) if spent or refused > _UNKNOWN_COST else Decimal(1)
     budget = f"{enough.normalize(_ADVISED_DIGITS):f}"
     words += " A retry pays only for the steps that are not stored, and stops at the new budget."
-    if (yield from _may_have_stopped_others(info)):
-        return Advice(words, step("retry", run=info.run_id, budget=budget))
-    return Advice(words, step("retry", id=info.id, budget=budget))
+    return Advice(words, (yield from retry_with(info, budget=budget)))
 
 
 def explain_wait(wait: Wait, when: str) -> Op[Advice]:

@@ -30,8 +30,8 @@ def _change_run(visit: Visit, change: Change) -> Response:
 
 
 def retry(visit: Visit) -> Response:
-    number = visit.number("from_number")
-    change = changes.retry(visit.text("note"), visit.text("budget"), number)
+    number, cap = visit.number("from_number"), visit.number("max_followups")
+    change = changes.retry(visit.text("note"), visit.text("budget"), number, max_followups=cap)
     # A retry from a step comes from a confirmation page, so go back to the task's page.
     return _change_task(visit, change, go_there=number is not None)
 

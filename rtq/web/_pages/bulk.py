@@ -32,6 +32,7 @@ _STATES = {
     "purge": FINISHED,
 }
 _RUNNING = (State.CLAIMED, State.IN_PROGRESS)
+_BOUNDS = ("budget", "max_followups")
 _AT_ONCE, _EXAMPLES = 1000, 5
 
 
@@ -59,7 +60,8 @@ def _asked(visit: Visit) -> tuple[str, Filter]:
 def _change(visit: Visit, verb: str) -> Change:
     note = visit.text("note")
     if verb == "retry":
-        return changes.retry(note, visit.text("budget"), with_cancelled=True)
+        cap = visit.number("max_followups")
+        return changes.retry(note, visit.text("budget"), max_followups=cap, with_cancelled=True)
     if verb in holds.MEANINGS:
         return changes.retry(note, choice="reuse" if verb == "reuse" else "as_new")
     return changes.cancel() if verb == "cancel" else changes.purge()
@@ -127,7 +129,7 @@ def count(visit: Visit) -> Response:
         raise InvalidState(holds.NO_CHOICE)
     return visit.page(
         "bulk_count.html",
-        budget=visit.text("budget"),
+        bounds={name: visit.text(name) for name in _BOUNDS},
         verb=verb,
         fields=filters.fields(visit),
         states=wanted.states,
@@ -169,7 +171,7 @@ def apply(visit: Visit) -> Response:
         "bulk_apply.html",
         verb=verb,
         fields=filters.fields(visit),
-        carried={name: visit.text(name) for name in ("seen", "count", "pieces", "note", "budget")},
+        carried={name: visit.text(name) for name in ("seen", "count", "pieces", "note", *_BOUNDS)},
         total=visit.number("total") or 0,
         piece=piece + 1 if piece + 1 < pieces else None,
         changed=changed + len(result.changed) + early,
