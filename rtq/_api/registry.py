@@ -203,9 +203,10 @@ class Registry:
         """Point each `on_failure=name` at the handler of that name, if the app has it by now.
         Otherwise their tasks could not be enqueued until a worker had published it."""
         for each in templates if name in self.handlers else ():
-            named = each.on_failure
-            if named and named.by_name and named.name == name:
-                each.revise(self.checked({"on_failure": name}))
+            named, own, by_name = each.options.get("on_failure") or (None, {}, False)
+            if by_name and named == name:
+                _, declared, _ = self.checked({"on_failure": name})["on_failure"]
+                each.revise({"on_failure": [name, task_options.layer(declared, own), False]})
 
     def checked(self, options: Mapping[str, object]) -> Checked:
         """An `on_failure` that is a name means the handler here, if there is one."""

@@ -100,6 +100,14 @@ def test_a_default_on_failure_is_called_once_and_never_for_itself(app, request, 
     assert sorted(alerted) == ["earlier", "later"]
 
 
+def test_an_on_failure_that_is_declared_later_keeps_the_options_it_was_given(app, sandbox, request):
+    job = app.task(lambda: 1 / 0, name="job", on_failure=app.handler("alert").using(queue="pager"))
+    request.getfixturevalue("alerts")
+    job.enqueue()
+    sandbox.drain()
+    assert [(each.queue, each.budget) for each in app.list(name="alert")] == [("pager", 5)]
+
+
 def test_a_misspelt_on_failure_is_refused_at_the_enqueue(rtq_sandbox):
     app = rtq.App(defaults={"on_failure": "alret"})
     job, _ = app.task(lambda: None, name="job"), app.task(lambda: None, name="alert")
