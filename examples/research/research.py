@@ -42,7 +42,7 @@ researcher = Agent(
 @researcher.tool_plain
 def search(phrase: str) -> list[str]:
     """Find the paragraphs of the library that contain a phrase."""
-    pages = (page.read_text(encoding="utf-8") for page in sorted(LIBRARY.glob("*.md")))
+    pages = (page.read_text(encoding="utf-8") for page in sorted(LIBRARY.rglob("*.md")))
     return [part for page in pages for part in page.split("\n\n") if phrase in part][:5]
 
 
