@@ -121,7 +121,8 @@ class Options(TypedDict, total=False):
         kinds.Length(), AT_MOST, "How long an attempt may take.", default="1h",
     )]
     stall_timeout: Annotated[Duration | None, Option(
-        kinds.Length(), AT_MOST, "How long an attempt may be silent.", see="agents.md",
+        kinds.Length(), AT_MOST, "How long an attempt may be silent.",
+        see="attempts.md#working-stuck-or-dead",
     )]
     kill_after: Annotated[Duration | None, Option(
         kinds.Length(), AT_MOST, "How long a handler that must stop has to clean up.",
@@ -161,7 +162,7 @@ class Options(TypedDict, total=False):
     )]
     max_steps: Annotated[int, Option(
         kinds.Whole(1, 1_000_000), AT_MOST, "How many steps, spawns and waits the task may store.",
-        default=10_000, see="../explanation/replay.md#bounds",
+        default=10_000, see="steps.md#bounds",
     )]
     capture_output: Annotated[bool, Option(
         kinds.Switch(usual=True), SAME, "What the task prints and logs is kept.", default=True,
