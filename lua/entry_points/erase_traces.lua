@@ -36,6 +36,7 @@ end
 
 function VERBS.event(id)
   tx.send("XDEL", tx.prefix .. "events", id)
+  tx.delete("events_copy") -- Another erasure's copy may have the event; see rewrite_events.lua.
 end
 
 -- The receipt itself stays, or the outbox could enqueue the erased task again.

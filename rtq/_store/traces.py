@@ -124,6 +124,10 @@ class Traces:
         yield from remove(Trace("note", self._tenant, name) for name in gone - self._erased)
         self._erased |= gone
         yield from remove(Trace("event", each.id) for each in events if self._is_own_event(each))
+        # An interrupted erasure may have left a copy, with events that the stream has since lost.
+        yield from remove([Trace("key", "events_copy")])
+        while (yield Script("rewrite_events")):
+            pass
 
     def _is_own_event(self, event: Event) -> bool:
         if "tenant" in event.details:

@@ -177,6 +177,24 @@ def test_an_erasure_goes_on_from_wherever_it_was_interrupted(real_rig):
     assert len(audit.keys(rig.link, "receipt:*")) == scripts
 
 
+@pytest.mark.parametrize("others", [0, 600])
+def test_deleted_events_leave_no_bytes_and_the_others_keep_their_ids(real_rig, server, others):
+    rig, key = real_rig, f"{real_rig.link.prefix}events"
+    server.client.config_set("rdbcompression", "no")
+    server.client.delete(key)
+    rig.job.using(tenant=TENANT).enqueue().cancel()
+    server.client.xadd(key, {"kind": "task_failed", "subject": "a", "at": 1, "tenant": TENANT})
+    kept = [
+        server.client.xadd(key, {"kind": "task_failed", "subject": n, "at": 1})
+        for n in range(others)
+    ]
+    rig.app.erase(tenant=TENANT)
+    server.client.save()
+    assert TENANT.encode() not in (server.folder / "dump.rdb").read_bytes()
+    assert [id for id, _ in server.client.xrange(key)] == kept
+    assert not audit.keys(rig.link, "events_copy")
+
+
 def test_its_blobs_go_at_once(server, tmp_path):
     app = rtq.App(server.url, blobs=(folder := tmp_path / "blobs").as_uri())
     job = app.task(name="job")(lambda text: None)
