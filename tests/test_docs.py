@@ -85,7 +85,7 @@ def test_the_example_plan_is_accepted(cli):
 
 
 def test_the_documented_acl_is_enough(server, fleets, run_cli):
-    server.client.execute_command(*blocks("docs/reference/production.md", "text")[0].split())
+    server.client.execute_command(*blocks("docs/reference/redis.md", "text")[0].split())
     fleet = fleets(f"redis://rtq:password@127.0.0.1:{server.port}")
     assert "may run all that rtq needs" in run_cli("doctor", "--url", fleet.url).stdout
     fleet.worker()

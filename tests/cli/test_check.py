@@ -108,9 +108,7 @@ def causes(found):
 
 
 def test_a_safe_change_passes_for_a_user_who_may_only_read(check, server):
-    (acl,) = (
-        each for each in blocks("docs/reference/production.md", "text") if "SETUSER ci" in each
-    )
+    (acl,) = (each for each in blocks("docs/reference/redis.md", "text") if "SETUSER ci" in each)
     server.client.execute_command(*acl.split())
     guarded = 'if ctx.changed("audit"): ctx.step("audit", effect, "audit")'
     found = check(

@@ -320,9 +320,7 @@ def test_the_guides_script_runs_on_an_export_by_a_user_who_may_only_read(
 ):
     id = shop().id
     play.drain()
-    (acl,) = (
-        each for each in blocks("docs/reference/production.md", "text") if "SETUSER ci" in each
-    )
+    (acl,) = (each for each in blocks("docs/reference/redis.md", "text") if "SETUSER ci" in each)
     server.client.execute_command(*acl.split())
     monkeypatch.setenv("RTQ_URL", server.url.replace("://", "://ci:password@"))
     assert "refused" in cli("show", id).stdout

@@ -18,7 +18,7 @@ from tests.support.waiting import in_state, outcomes
 
 
 def documented_user(server, *more):
-    text = (ROOT / "docs/reference/production.md").read_text()
+    text = (ROOT / "docs/reference/redis.md").read_text()
     line = re.search(r"^ACL SETUSER rtq on >password ~rtq.*", text, re.MULTILINE)[0]
     server.client.execute_command(*line.split(), *more)
     return f"redis://rtq:password@127.0.0.1:{server.port}"

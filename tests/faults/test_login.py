@@ -36,7 +36,7 @@ def app_with(server, monkeypatch):
 
 @pytest.mark.slow
 def test_a_provider_in_the_current_folder_serves_a_worker_through_a_rotation(server, tmp_path):
-    (documented,) = blocks("docs/reference/production.md", "py")
+    (documented,) = blocks("docs/reference/redis.md", "py")
     (tmp_path / "redis_login.py").write_text(documented + FETCH_TOKEN)
     (tmp_path / "token").write_text("first")
     accept(server, "first")

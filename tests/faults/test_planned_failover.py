@@ -49,7 +49,7 @@ def test_a_planned_failover_loses_a_second_at_most_and_nothing_confirmed(servers
         # The replica that is not promoted goes on confirming the old primary's doomed writes.
         topology = Sentinels(servers, sentinels=3, replicas=2, down_after_ms=30_000)
         (acl,) = re.findall(
-            r"ACL SETUSER .*sentinel.*", (ROOT / "docs/reference/production.md").read_text()
+            r"ACL SETUSER .*sentinel.*", (ROOT / "docs/reference/redis.md").read_text()
         )
         for sentinel in topology.sentinels:
             sentinel.client.execute_command(acl)
