@@ -6,13 +6,12 @@
 -- Reply: names, of the blobs that were found; done, how many keys are finished; position, how far
 --   the next one has been searched
 local entry_point = require("entry_point")
+local key_pages = require("storage.key_pages")
 local text = require("storage.text")
 local tx = require("storage.transaction")
 
 -- See `Reference` in rtq/_codec/envelopes.py.
 local MARK, PATH, MAX_PATH = "\193rtqb", "^%x+/%w+/(%x+) ", 120
-local PAGE = 32
-local SCANS = { hash = "HSCAN", set = "SSCAN", zset = "ZSCAN" }
 
 -- Returns about how many bytes were searched.
 local function search(reply, names)
@@ -32,31 +31,11 @@ local function search(reply, names)
   return bytes
 end
 
--- A page of a key, and the position of the next page, which is "0" after the last.
-local function page_of(key, position)
-  local kind = tx.read("TYPE", key).ok
-  if kind == "string" then
-    return tx.read("GET", key), "0"
-  elseif SCANS[kind] then
-    local page = tx.read(SCANS[kind], key, position, "COUNT", PAGE)
-    return page[2], page[1]
-  elseif kind == "list" then
-    -- From the end, since lists lose their first items, and that would shift later ones past us.
-    local page = tx.read("LRANGE", key, -position - PAGE, -position - 1)
-    return page, #page < PAGE and "0" or string.format("%d", position + PAGE)
-  elseif kind == "stream" then
-    local page =
-      tx.read("XRANGE", key, position == "0" and "-" or "(" .. position, "+", "COUNT", PAGE)
-    return page, #page < PAGE and "0" or page[#page][1]
-  end
-  return nil, "0"
-end
-
 return entry_point.read(function(args)
   local names, bytes, done, position = {}, 0, 0, args[1]
   while args[done + 2] and bytes < tx.SLICE_BYTES do
-    local page
-    page, position = page_of(args[done + 2], position)
+    local _, page, next_position = key_pages.read(args[done + 2], position)
+    position = next_position
     bytes = bytes + search(page, names) + 4000 -- So is each command.
     done = done + (position == "0" and 1 or 0)
   end

@@ -44,7 +44,8 @@ _SECTIONS = {
     "Act": dict.fromkeys(["retry", "cancel", "purge"], "act")
     | dict.fromkeys(["approve", "reject", "send"], "answer")
     | dict.fromkeys(["pause", "resume"], "act")
-    | {"breaker": "breaker", "erase": "erase", "limits": "limits", "migrate": "migrate"},
+    | {"breaker": "breaker", "erase": "erase", "limits": "limits"}
+    | {"migrate": "migrate", "move": "move"},
     "From inside a command task": {"attempt": "attempt"},
 }
 _MODULES = {name: module for section in _SECTIONS.values() for name, module in section.items()}

@@ -13,6 +13,15 @@ from rtq._wording.phrases import command
 FORMAT = 2
 """lua/storage/transaction.lua has the same figure."""
 
+# `rtq move` closes a copy of a namespace by giving it one of these formats. Every release refuses a
+# format that is newer than its own, so this also stops programs that know nothing of moves.
+LEAVING, MOVED, ARRIVING = 1001, 1002, 1003
+_CLOSED = {
+    LEAVING: "`rtq move` is copying the namespace to another Redis, and has closed it here",
+    MOVED: "the namespace has moved to another Redis; give this program the new URL",
+    ARRIVING: "`rtq move` has not finished copying the namespace to this Redis",
+}
+
 # Wait this long to see whether a 1.0 worker whose heartbeat has lapsed comes back. A worker that
 # has lost Redis tries again at least once a second.
 _LAPSE_SECONDS = 2.0
@@ -32,10 +41,11 @@ class Progress(NamedTuple):
 
 
 def newer_format(number: int) -> NewerFormat:
-    return NewerFormat(
+    why = _CLOSED.get(number) or (
         f"the namespace is stored in format {number}, which is newer than this rtq knows; "
-        "upgrade rtq. Nothing was changed"
+        "upgrade rtq"
     )
+    return NewerFormat(f"{why}. Nothing was changed")
 
 
 def _held_up_by(ids: list[bytes]) -> str:

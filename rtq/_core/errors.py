@@ -134,7 +134,7 @@ class Misconfigured(Error):
 
 
 class NewerFormat(Misconfigured):
-    """A later release of rtq has stored this namespace."""
+    """A later release of rtq has stored this namespace, or `rtq move` has closed it."""
 
 
 class Damaged(Error):

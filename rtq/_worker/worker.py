@@ -197,7 +197,8 @@ class Worker:
             claim_loop, attempts = self._working
             claim_loop.stop_claiming()
             log.warning(
-                "a later release has taken over the namespace; this worker finishes %s, and exits",
+                "the namespace has moved, or a later release has taken it over; "
+                "this worker finishes %s, and exits",
                 plural(len(attempts.open), "attempt"),
             )
 

@@ -1,4 +1,4 @@
-"""Signalling a task, pausing work, changing a breaker or limits, and erasing a tenant."""
+"""Signals, pauses, changes to breakers and limits, erasing a tenant, and moving a namespace."""
 
 from __future__ import annotations
 
@@ -11,10 +11,11 @@ from rtq._core.errors import InvalidState, TaskNotFound
 from rtq._core.text import suggest
 from rtq._operator.changing.changes import Result
 from rtq._operator.fleet import handlers, resources, status
-from rtq._store import actions, erasure, fleet, overrides, pauses
+from rtq._store import actions, erasure, fleet, moves, overrides, pauses
 from rtq._store.requests import Intent
 
 count_for_erasure = erasure.count
+move, cancel_move = moves.move, moves.cancel
 
 
 class Applied(NamedTuple):

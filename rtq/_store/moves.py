@@ -1,0 +1,166 @@
+"""Moving a namespace to another Redis, so that at most one of its two copies is ever open.
+
+A copy is closed by its stored format, which every script checks:
+
+| After                    | The source | The target |
+|--------------------------|------------|------------|
+| the target is claimed    | open       | ARRIVING   |
+| the source is closed     | LEAVING    | ARRIVING   |
+| all keys are copied      | MOVED      | ARRIVING   |
+| the target is opened     | MOVED      | open       |
+
+A move can be run again from any row. Keys are copied by ordinary commands, since DUMP's format
+differs between servers, and managed services refuse MIGRATE and REPLICAOF.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from rtq._connections import migration
+from rtq._connections.link import Link
+from rtq._connections.ops import Argument, Op, Script, chunks, pairs, text
+from rtq._core.errors import Error, InvalidState
+from rtq._core.text import plural
+from rtq._store import requests, scans
+from rtq._wording.phrases import command
+
+_OPEN, _LEAVING, _MOVED, _ARRIVING = map(
+    str, (migration.FORMAT, migration.LEAVING, migration.MOVED, migration.ARRIVING)
+)
+_KEYS_PER_CALL = 256
+# Lua's `unpack` fails near 8,000 values. This is even, so that it splits no pair.
+_VALUES_PER_WRITE = 1000
+_PTTL_OF_LASTING_KEY = -1
+_VERBS = {b"string": "SET", b"hash": "HSET", b"set": "SADD", b"zset": "ZADD", b"list": "LPUSH"}
+
+
+class _Write(NamedTuple):
+    command: str
+    key: str
+    args: Sequence[Argument] = ()
+
+
+class _Copy:
+    """The namespace on one server. lua/storage/moves.lua explains the `stamp`."""
+
+    def __init__(self, link: Link, script: str) -> None:
+        self.link, self._script = link, script
+        self.name = f"the namespace {link.namespace} at {link.address}"
+        reply = pairs(link.run(_call(Script("read_move"))))
+        self.format, self.stamp = text(reply["format"]), text(reply["stamp"])
+        self.workers, self.running = sorted(map(text, reply["workers"])), reply["running"]
+
+    def key_names(self) -> list[str]:
+        return sorted(self.link.run(scans.keys(self.link.prefix)))
+
+    def advance(self, format: str, writes: Sequence[_Write] = ()) -> None:
+        self.become(format, "" if format == _OPEN else requests.new_id(), writes)
+
+    def become(self, format: str, stamp: str, writes: Sequence[_Write] = ()) -> None:
+        args: list[Argument] = [self.format, self.stamp, format, stamp]
+        for each in writes:
+            args += each.command, each.key, len(each.args), *each.args
+        # A failover must not open a copy again, or close the only one that is open.
+        request = Script(self._script, args, replicate=format != self.format)
+        if self.link.run(_call(request)) != b"ok":
+            raise InvalidState(
+                f"{self.name} has changed during the move, as when a worker or another move "
+                "starts; run the move again"
+            )
+        self.format, self.stamp = format, stamp
+
+
+def _call(request: Script) -> Op[Any]:
+    return (yield request)
+
+
+def move(origin: Link, destination: Link, on_progress: Callable[[int, int], object]) -> int:
+    """Returns how many keys the namespace has. `on_progress` gets those copied, and all."""
+    source, target = _Copy(origin, "move_out"), _Copy(destination, "move_in")
+    if (source.format, target.format, source.stamp) == (_MOVED, _ARRIVING, target.stamp):
+        keys = source.key_names()  # Only the last step is left.
+    else:
+        _require_movable(source)
+        _claim(target)
+        source.advance(_LEAVING)
+        try:
+            keys = source.key_names()
+            _copy_keys(source, target, keys, on_progress)
+        except Error as error:
+            error.add_note("(the namespace stays closed: run the move again, or with --cancel)")
+            raise
+        source.become(_MOVED, target.stamp)
+    target.advance(_OPEN)
+    return len(keys)
+
+
+def cancel(origin: Link) -> None:
+    """Open the source of a move that has not finished copying."""
+    source = _Copy(origin, "move_out")
+    if source.format == _MOVED:
+        raise InvalidState(f"{source.name} has already moved; to go back, move it here again")
+    if source.format == _LEAVING:
+        source.advance(_OPEN)
+    elif source.format != _OPEN:
+        raise InvalidState(f"{source.name} is not being moved away; check the URL")
+
+
+def _require_movable(source: _Copy) -> None:
+    if not source.format:
+        raise InvalidState(f"{source.name} is empty; check the URL and the namespace")
+    if source.format not in (_OPEN, _LEAVING):
+        _, why = source.link.run(migration.check())
+        raise InvalidState(f"{source.name} cannot be moved: {why}")
+    if source.workers:
+        raise InvalidState(
+            f"{source.name} has {plural(len(source.workers), 'live worker')}, such as "
+            f"{source.workers[0]}; stop all workers first"
+        )
+    if source.running:
+        raise InvalidState(
+            f"{source.name} has {plural(source.running, 'attempt')} whose worker was lost; run "
+            f"`{command('monitor')}` until `{command('status')}` shows no running task"
+        )
+
+
+def _claim(target: _Copy) -> None:
+    """Close the target, and delete what an earlier move has left there."""
+    keys = target.key_names()
+    if keys and target.format not in (_MOVED, _ARRIVING):
+        raise InvalidState(
+            f"{target.name} is in use, with {plural(len(keys), 'key')}; a move needs an empty "
+            "namespace, or one that an earlier move has left"
+        )
+    target.advance(_ARRIVING, [_Write("UNLINK", "meta")])
+    for chunk in chunks([key for key in target.key_names() if key != "meta"], _KEYS_PER_CALL):
+        target.advance(_ARRIVING, [_Write("UNLINK", key) for key in chunk])
+
+
+def _copy_keys(
+    source: _Copy, target: _Copy, keys: list[str], on_progress: Callable[[int, int], object]
+) -> None:
+    done, position = 0, b"0"
+    while done < len(keys):
+        request = Script("read_keys", [position, *keys[done : done + _KEYS_PER_CALL]])
+        reply = pairs(source.link.run(_call(request)))
+        # Copying `meta` overwrites the target's format and stamp, and the same call restores them.
+        target.advance(_ARRIVING, [each for page in reply["pages"] for each in _writes(*page)])
+        done, position = done + reply["done"], reply["position"]
+        on_progress(done, len(keys))
+
+
+def _writes(name: bytes, kind: bytes, page: list[Any], ms_left: int) -> Iterator[_Write]:
+    """What stores a page of lua/entry_points/read_keys.lua."""
+    key = text(name)
+    if kind == b"stream":
+        yield from (_Write("XADD", key, [id, *fields]) for id, fields in page)
+    elif page:
+        # Reversed, a sorted set's page has each score before its member, and a list's page is in
+        # the order for LPUSH. A list's pages come from its end.
+        values = page[::-1] if kind in (b"zset", b"list") else page
+        yield from (_Write(_VERBS[kind], key, each) for each in chunks(values, _VALUES_PER_WRITE))
+    if ms_left != _PTTL_OF_LASTING_KEY:
+        # For a key that has expired meanwhile this is negative, which deletes the key.
+        yield _Write("PEXPIRE", key, [ms_left])

@@ -1,0 +1,137 @@
+"""`rtq move`. tests/runbooks has it with real workers."""
+
+import json
+from itertools import count
+
+import pytest
+
+import rtq
+from rtq._connections.link import Link
+from tests.test_docs import blocks
+
+PREFIX = "rtq:{default}:"
+READ = {
+    b"string": lambda client, key: client.get(key),
+    b"hash": lambda client, key: client.hgetall(key),
+    b"list": lambda client, key: client.lrange(key, 0, -1),
+    b"set": lambda client, key: client.smembers(key),
+    b"zset": lambda client, key: client.zrange(key, 0, -1, withscores=True),
+    b"stream": lambda client, key: client.xrange(key),
+}
+
+
+def contents(server):
+    client = server.client
+    return {
+        key: (READ[client.type(key)](client, key), client.pttl(key) > 0)
+        for key in client.keys(f"{PREFIX}*")
+    }
+
+
+def enqueue(server, id=None):
+    return rtq.App(server.url).handler("job").using(queue="default", id=id).enqueue()
+
+
+def is_open(server):
+    try:
+        return bool(list(rtq.App(server.url).list()))
+    except rtq.Misconfigured:
+        return False
+
+
+@pytest.fixture
+def new(servers):
+    return servers()
+
+
+@pytest.mark.slow
+def test_keys_of_every_type_and_size_arrive_whole_and_can_go_back(cli, server, new):
+    enqueue(server)
+    words = [b"\xff\0%d" % n for n in range(15_000)]
+    server.client.hset(f"{PREFIX}hash", mapping=dict.fromkeys(words, b""))
+    server.client.rpush(f"{PREFIX}list", *words, *words[:8])
+    server.client.sadd(f"{PREFIX}set", *words)
+    server.client.zadd(
+        f"{PREFIX}zset", {word: n / 7 for n, word in enumerate(words)} | {"z": "inf"}
+    )
+    server.client.expire(f"{PREFIX}zset", 1000)
+    server.client.set(f"{PREFIX}string é", bytes(3_000_000), ex=1000)
+    for n in range(70):
+        server.client.xadd(f"{PREFIX}events", {"kind": n})
+    server.client.set("rtq:{other}:meta", "stays")
+    before = contents(server)
+    for each in server, new:
+        each.client.execute_command(*blocks("docs/reference/redis.md", "text")[0].split())
+    old_url, new_url = (f"redis://rtq:password@127.0.0.1:{each.port}" for each in (server, new))
+    server.client.config_set("maxmemory", 1)
+
+    moved = cli("move", "--url", old_url, "--json", env={"RTQ_MOVE_TO": new_url})
+    assert json.loads(moved.stdout) == {"moved": True, "keys": len(before)}
+    assert (contents(new), new.client.dbsize()) == (before, len(before))
+
+    server.client.config_set("maxmemory", 0)
+    new.client.delete(f"{PREFIX}set")
+    before = contents(new)
+    cli("move", "--url", new_url, "--to", old_url)
+    assert (contents(server), is_open(new)) == (before, False)
+
+
+def test_it_refuses_whatever_could_lose_or_repeat_work(cli, real_rig, server, new, servers):
+    def refusal(*args):
+        return cli("move", *args, status=2).stderr
+
+    assert "--to" in refusal()
+    assert "is empty" in refusal("--namespace", "typo", "--to", new.url)
+    task = real_rig.job.enqueue()
+    claim = real_rig.one(task)
+    assert "live worker" in refusal("--to", new.url)
+    server.client.delete(f"{PREFIX}workers")
+    assert "1 attempt whose worker was lost" in refusal("--to", new.url)
+    assert new.client.dbsize() == 0
+    real_rig.complete(claim)
+    server.client.delete(f"{PREFIX}workers")
+    assert "is in use" in refusal("--to", server.url)
+
+    cli("move", "--to", new.url)
+    with pytest.raises(rtq.Misconfigured, match="has moved to another Redis"):
+        enqueue(server)
+    assert "has moved" in cli("doctor", status=1).stdout
+    assert "already moved" in refusal("--cancel")
+    assert "has moved" in refusal("--to", servers().url)
+
+
+def test_a_target_that_is_too_small_leaves_a_move_that_can_be_cancelled(cli, server, new):
+    enqueue(server)
+    for n in range(4):
+        server.client.set(f"{PREFIX}large{n}", bytes(3_000_000))
+    new.client.config_set("maxmemory", "8mb")
+    assert "--cancel" in cli("move", "--to", new.url, status=2).stderr
+    assert (is_open(server), is_open(new)) == (False, False)
+    cli("move", "--cancel")
+    assert (is_open(server), is_open(new)) == (True, False)
+
+
+@pytest.mark.slow
+def test_a_move_goes_on_from_wherever_it_was_interrupted(cli, server, new, monkeypatch):
+    run = Link.run
+    for limit in count(3):  # By then the target has been claimed.
+        calls = count()
+
+        def run_until_the_limit(link, op, calls=calls, limit=limit):
+            if next(calls) > limit:
+                raise rtq.Unavailable("cut off")
+            return run(link, op)
+
+        enqueue(server, f"task-{limit}")
+        before = contents(server)
+        with monkeypatch.context() as patch:
+            patch.setattr(Link, "run", run_until_the_limit)
+            status = cli("move", "--to", new.url, status=None).exit_code
+        assert not (is_open(server) and is_open(new))
+        if status:
+            cli("move", "--to", new.url)
+        assert (contents(new), is_open(server)) == (before, False)
+        if not status:
+            break
+        cli("move", "--url", new.url, "--to", server.url)
+    assert limit > 8
