@@ -180,65 +180,34 @@ function tasks.forget_outages(task)
   task.outages, task.blamed, task.outage_claim_ticket, task.outage_ticket = nil, nil, nil, nil
 end
 
-local function listed_holder(key)
+-- The task that is listed under a unique key, or nil. One that has finished stays listed while it
+-- has `awaits_rest`. Only debounced tasks heed such a holder.
+function tasks.listed_holder(key)
   local id = hashes.get("unique", key)
   local task = id and tasks.load(id)
-  return task and task.unique == key and task or nil
+  local is_active = task and (task.awaits_rest or not tasks.FINISHED[task.state])
+  return is_active and task.unique == key and task or nil
 end
 
 -- The id of the unfinished task that has a unique key, or nil.
 function tasks.unique_holder(key)
-  local task = listed_holder(key)
+  local task = tasks.listed_holder(key)
   return task and not tasks.FINISHED[task.state] and task.id or nil
+end
+
+-- The id of another task that has this finished task's key, and so keeps it from being retried.
+function tasks.unique_rival(task)
+  local holder = task.unique and tasks.listed_holder(task.unique)
+  local is_rival = holder and (task.debounce_ms or not tasks.FINISHED[holder.state])
+  return is_rival and holder ~= task and holder.id or nil
 end
 
 function tasks.take_unique(id, key)
   hashes.set("unique", key, id)
 end
 
--- A debounced task takes over the key of the task that it waits for. Until that one finishes, it
--- holds the key with this suffix instead, which no user's key has. So it can still be found if the
--- later task is cancelled, and no release frees the later task's key when the earlier one ends.
-local OVERTAKEN = "\t"
-
--- Does a finished task keep its key until it is at rest? Only debounced calls heed that.
-function tasks.keeps_unique(task)
-  return task.awaits_rest and (task.debounce_ms or string.sub(task.unique, -1) == OVERTAKEN)
-end
-
--- The task that a debounced call meets under `key`, or nil.
-local function active_holder(key)
-  local task = listed_holder(key)
-  return task and (not tasks.FINISHED[task.state] or tasks.keeps_unique(task)) and task or nil
-end
-
--- The newest such task, and then the one that it has overtaken. Either may be nil.
-function tasks.debounced_holders(key)
-  return active_holder(key), active_holder(key .. OVERTAKEN)
-end
-
-function tasks.overtake_unique(task)
-  local earlier = active_holder(task.unique .. OVERTAKEN)
-  if earlier then -- `task` waits for that one, so waiting for `task` is enough.
-    earlier.unique = nil
-  end
-  task.unique = task.unique .. OVERTAKEN
-  tasks.take_unique(task.id, task.unique)
-end
-
 function tasks.free_unique(key)
-  local overtaken = string.sub(key, -1) == OVERTAKEN and hashes.get("unique", key)
-  if overtaken then -- A retry must compete for the key itself.
-    tasks.load(overtaken).unique = string.sub(key, 1, -2)
-  end
   hashes.set("unique", key, nil)
-end
-
--- Call this as a task comes to rest. A call with no `debounce` may have taken its key meanwhile.
-function tasks.free_kept_unique(task)
-  if task.unique and listed_holder(task.unique) == task then
-    tasks.free_unique(task.unique)
-  end
 end
 
 return tasks

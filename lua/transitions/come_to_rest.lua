@@ -1,9 +1,9 @@
 -- A task with `awaits_rest` has changed. Go on with its undos, and once it is at rest, release what
 -- waited for that. storage/rest.lua says what that means.
+local debounce = require("transitions.debounce")
 local finish = require("transitions.finish")
 local pass_turn = require("transitions.pass_turn")
 local rest = require("storage.rest")
-local tasks = require("storage.tasks")
 local undo = require("transitions.undo")
 
 -- Returns whether nothing more can be done now. The task returns to the backlog when it changes.
@@ -13,8 +13,10 @@ return function(task)
   elseif not rest.is_reached(task) then
     return true
   end
+  if task.unique then
+    debounce.give_up_key(task)
+  end
   rest.stop_awaiting(task)
-  tasks.free_kept_unique(task)
   if task.state ~= "completed" then -- A debounced child has waited until now.
     finish.notify_children(task)
   end

@@ -14,6 +14,7 @@ local link_parents = require("transitions.link_parents")
 local names = require("storage.names")
 local readiness = require("scheduling.readiness")
 local records = require("storage.records")
+local rest = require("storage.rest")
 local runs = require("storage.runs")
 local strings = require("storage.strings")
 local tasks = require("storage.tasks")
@@ -93,7 +94,7 @@ local function take_debounced(id, payload, record, origin)
   if earlier then
     return earlier
   end
-  local holder, ahead = debounce.meet(payload, record)
+  local holder, ahead = debounce.meet(id, payload, record)
   if holder then
     set_alias(id, holder, origin)
   else
@@ -183,6 +184,9 @@ function create.tasks(calls, limit, origin)
       holders[#holders + 1], holders[#holders + 2] = id, holder
     elseif is_new then
       create_task(id, payload, template, origin)
+      if ahead then -- If this task is cancelled, `ahead` must take its place (see debounce.lua).
+        rest.await(tasks.load(id))
+      end
       if template.record.sequence and enter_sequence.add(tasks.load(id)) then
         busy = busy or template.record.sequence
       end

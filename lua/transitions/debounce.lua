@@ -4,7 +4,12 @@
 -- longer. Otherwise the call becomes a new task, which takes over the key and has the old task as
 -- its parent. It starts when that is at rest (storage/rest.lua), so their attempts never overlap.
 -- A claim and an enqueue are each one script, so an enqueue is never lost between them.
+--
+-- So the tasks of one key form a chain, which the hash `unique` records. The newest holds `KEY`.
+-- Each of the others holds `KEY<tab>ID`, where ID is the task that waits for it. No user's key has
+-- a tab. When a task in the chain comes to rest, the task that it waited for takes its place.
 local expiries = require("scheduling.expiries")
+local link_parents = require("transitions.link_parents")
 local names = require("storage.names")
 local readiness = require("scheduling.readiness")
 local rest = require("storage.rest")
@@ -51,15 +56,25 @@ local function renew_expiry(task, record)
   end
 end
 
+local function key_ahead_of(id, key)
+  return key .. "\t" .. id
+end
+
+local function move(task, key)
+  tasks.free_unique(task.unique)
+  task.unique = key
+  tasks.take_unique(task.id, key)
+end
+
 -- `record` has the fields that the call's own task would have. Returns the id of the task that has
 -- absorbed the call. Or else returns nil, and the id of the task that a new one must wait for.
-function debounce.meet(payload, record)
-  local task, overtaken = tasks.debounced_holders(record.unique)
+function debounce.meet(id, payload, record)
+  local task = tasks.listed_holder(record.unique)
   if not task then
-    return nil, overtaken and overtaken.id
+    return nil
   elseif not can_absorb(task, record) then
     rest.await(task)
-    tasks.overtake_unique(task)
+    move(task, key_ahead_of(id, record.unique))
     return nil, task.id
   end
   strings.set("payload", task.id, payload)
@@ -67,6 +82,26 @@ function debounce.meet(payload, record)
   renew_expiry(task, record)
   postpone(task, record)
   return task.id
+end
+
+-- Call this as any task with a unique key comes to rest, while it still has `awaits_rest`.
+function debounce.give_up_key(task)
+  local place = task.unique
+  local key, next_id = string.match(place, "^([^\t]*)\t?(.*)$")
+  local holder = tasks.listed_holder(place)
+  task.unique = key -- A retry must compete for the key itself.
+  if holder and holder ~= task then -- A call with no `debounce` has taken the key meanwhile.
+    return
+  end
+  tasks.free_unique(place)
+  local ahead = task.debounce_ms and tasks.listed_holder(key_ahead_of(task.id, key))
+  if ahead then
+    move(ahead, place)
+    local behind = next_id ~= "" and tasks.load(next_id)
+    if behind and behind.awaiting then
+      link_parents.add(behind, ahead)
+    end
+  end
 end
 
 return debounce

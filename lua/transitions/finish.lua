@@ -42,7 +42,7 @@ end
 
 -- Free a finished task's unique key, and tell all that wait for it. `task` may be peeked.
 function finish.announce(id, task)
-  if task.unique and not tasks.keeps_unique(task) then
+  if task.unique and not task.awaits_rest then -- Otherwise come_to_rest.lua frees the key.
     tasks.free_unique(task.unique)
   end
   if task.watched then
@@ -232,7 +232,7 @@ end
 function finish.revive_spawner(spawner, subtask)
   if not spawner or spawner.failed_subtask ~= subtask.id or spawner.erasing then
     return
-  elseif spawner.unique and tasks.unique_holder(spawner.unique) then
+  elseif tasks.unique_rival(spawner) then
     spawner.cause, spawner.failed_subtask = nil, nil -- It is left for an operator to retry.
   elseif spawner.state == "failed" then
     finish.revive(spawner)

@@ -40,12 +40,12 @@ local function find_or_rescue(id)
 end
 
 -- `parent` is nil if there is no such task.
-local function link(child, parent_id, parent)
+local function link(child, parent_id, parent, position)
   if parent then
     parent.has_children = "1"
     sorted_sets.add("children:" .. parent_id, child.id, child.serial)
   end
-  sorted_sets.add("parents:" .. child.id, parent_id, child.link_from)
+  sorted_sets.add("parents:" .. child.id, parent_id, position)
   release_dependants.note_parent(child, parent_id, parent)
 end
 
@@ -57,7 +57,7 @@ local function link_names(child, names, limit)
     end
     local parent = resolve(name, find_or_rescue)
     if parent ~= DROPPED then
-      link(child, parent and parent.id or name, parent)
+      link(child, parent and parent.id or name, parent, child.link_from)
     end
     child.link_from = child.link_from + #name + 1
     tx.work_done = tx.work_done + 1
@@ -77,6 +77,11 @@ function link_parents.begin(child, after, limit, origin)
     backlog.add(child.id)
   end
   release_dependants.judge(child)
+end
+
+-- Give one more parent to a child that still waits for its others.
+function link_parents.add(child, parent)
+  link(child, parent.id, parent, tx.ticket())
 end
 
 -- Link the next of the stored names. Returns whether all are linked.

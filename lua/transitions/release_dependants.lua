@@ -66,7 +66,7 @@ function release_dependants.judge(child)
   end
   release_dependants.stop_awaiting_if_free(child)
   if child.reason == "dependency_failed" then
-    if child.unique and tasks.unique_holder(child.unique) then
+    if tasks.unique_rival(child) then
       child.cause = nil -- No parent is to blame any more. It is left for an operator to retry.
     else
       finish.revive(child)

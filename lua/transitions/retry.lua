@@ -82,7 +82,7 @@ local function obstacle(task, options, waits_anew)
       return "parent_failed", release_dependants.root_cause(task)
     end
   end
-  local holder = task.unique and tasks.unique_holder(task.unique)
+  local holder = tasks.unique_rival(task)
   return holder and "unique_taken", holder
 end
 

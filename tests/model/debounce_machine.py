@@ -22,7 +22,8 @@ class Burst:
     edit: int
     began: int
     due: int
-    ahead: "Burst | None"
+    tenant: str
+    earlier: "list[Burst]"
     has_started: bool = False
     has_ended: bool = False
     claim: object = None
@@ -33,7 +34,7 @@ class Burst:
 
     @property
     def must_wait(self):
-        return bool(self.ahead and self.ahead.is_active)
+        return any(each.is_active for each in self.earlier)
 
 
 class DebounceMachine(RuleBasedStateMachine):
@@ -73,15 +74,21 @@ class DebounceMachine(RuleBasedStateMachine):
             self.advance(steps, claims)
             self.each_task_has_its_last_edit()
 
+    @rule(tenants=st.lists(st.sampled_from("ab"), min_size=2, max_size=3))
+    def share_the_key(self, tenants):
+        for tenant in tenants:
+            self.edit(1, tenant)
+
     @rule(edits=st.integers(1, 2))
-    def edit(self, edits):
-        calls = [self.handler.prepare(len(self.sent) + n) for n in range(edits)]
+    def edit(self, edits, tenant="a"):
+        handler = self.handler.using(tenant=tenant)
+        calls = [handler.prepare(len(self.sent) + n) for n in range(edits)]
         for call, id in zip(calls, self.rig.run(enqueue.enqueue(calls)), strict=True):
             last, edit = pick(self.active, 0), len(self.sent)
-            if last and not last.has_started:
+            if last and not last.has_started and last.tenant == tenant:
                 last.edit, last.due = edit, min(self.now + DEBOUNCE, last.began + LONGEST)
             else:
-                last = Burst(call.id, edit, self.now, self.now + DEBOUNCE, last)
+                last = Burst(call.id, edit, self.now, self.now + DEBOUNCE, tenant, self.active)
                 self.bursts.append(last)
             assert id == last.id
             self.sent.append((call, id))
@@ -123,7 +130,7 @@ class DebounceMachine(RuleBasedStateMachine):
         burst.claim, burst.has_ended = None, burst.has_ended or how != "error"
 
     @precondition(lambda self: any(each.has_started for each in self.unfinished))
-    @rule(n=st.sampled_from([0, 0, 1]), edits_before=st.booleans(), edits_after=st.booleans())
+    @rule(n=st.sampled_from([0, 0, 1, 1, 2]), edits_before=st.booleans(), edits_after=st.booleans())
     def cancel(self, n, edits_before, edits_after):
         if edits_before:
             self.edit(1)
@@ -167,10 +174,11 @@ MUTATIONS = {
     "a ready task is not gated again": ("transitions/debounce", "readiness.update(task)", ""),
     "no max_debounce": ("transitions/debounce", "task.enqueued_at + longest_ms", "math.huge"),
     "the next task does not wait": ("transitions/debounce", "return nil, task.id", "return nil"),
-    "a cancel forgets the running task": (
+    "a cancel forgets the running task": ("transitions/debounce", "move(ahead, place)", ""),
+    "a cancel lets the next task overlap": (
         "transitions/debounce",
-        "overtaken and overtaken.id",
-        "nil",
+        "link_parents.add(behind, ahead)",
+        "",
     ),
     "a task starts while a cancelled attempt is stopping": (
         "transitions/release_dependants",
@@ -180,7 +188,7 @@ MUTATIONS = {
     "a cancel frees the key of a running task": ("transitions/finish", "rest.await(task)", ""),
     "an ending frees the next task's key": (
         "transitions/debounce",
-        "tasks.overtake_unique(task)",
+        "move(task, key_ahead_of(id, record.unique))",
         "",
     ),
     "a repeat brings back its arguments": (

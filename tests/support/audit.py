@@ -130,9 +130,8 @@ def assert_keys_agree(link):
     holders = {r["unique"]: id for id, r in unfinished.items() if "unique" in r}
     listed = fields(link, "unique")
     assert holders.items() <= listed.items()
-    for key, id in listed.items() - holders.items():  # A debounced task keeps it until it rests.
+    for key, id in listed.items() - holders.items():  # A task may keep its key until it is at rest.
         assert (records[id]["unique"], "awaits_rest" in records[id]) == (key, True)
-        assert "debounce_ms" in records[id] or key.endswith("\t")
 
 
 def rows_of(link, key):

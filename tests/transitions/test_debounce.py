@@ -1,5 +1,7 @@
 """A burst of enqueues makes one task, with the last arguments."""
 
+import itertools
+
 import pytest
 
 import rtq
@@ -79,6 +81,43 @@ def test_it_waits_until_a_cancelled_attempt_has_stopped(rig, index, cancels_firs
     else:
         rig.complete(claim)
     rig.complete(rig.one(second))
+
+
+@pytest.mark.parametrize("cancelled", [[0], [1], [0, 1], [1, 0], [0, 1, 2], [2, 1, 0], [1, 2, 0]])
+def test_handlers_that_share_a_key_never_overlap_whichever_is_cancelled(rig, index, cancelled):
+    handlers = itertools.cycle([index, rig.other.using(unique="doc 7", debounce="100s")])
+    first = next(handlers).enqueue()
+    rig.advance(101)
+    claim = rig.one(first)
+    waiting = [next(handlers).enqueue() for _ in range(3)]
+    for at in cancelled:
+        waiting[at].cancel()
+    last = index.using(tenant="acme").enqueue()
+    rig.advance(101)
+    assert rig.claim() == []
+    rig.complete(claim)
+    for task in [each for at, each in enumerate(waiting) if at not in cancelled] + [last]:
+        rig.complete(rig.one(task))
+    assert audit.fields(rig.link, "unique") == {}
+
+
+@pytest.mark.parametrize("later", [0, 1, 2])
+def test_a_retry_does_not_overlap_a_later_task(rig, index, later):
+    first = index.enqueue()
+    rig.advance(101)
+    claim = rig.one(first)
+    second = index.enqueue()
+    others = [index.using(tenant=f"t{n}").enqueue() for n in range(later)]
+    rig.fail(claim, fatal=1)
+    rig.advance(101)
+    claim = rig.one(second)
+    for task in [*others, second]:
+        task.cancel()
+    with pytest.raises(rtq.InvalidState, match=f"unique key that task {second.id}"):
+        first.retry()
+    rig.complete(claim)
+    first.retry()
+    rig.one(first)
 
 
 def test_a_stopping_task_leaves_its_key_to_a_call_with_no_debounce(rig, index):
