@@ -64,7 +64,10 @@ class ScriptCaller:
     """
 
     refuses_writes: ClassVar[bool] = False
-    """Set in `rtq check` and its runners. Loading the function library counts as a write."""
+    """Set in `rtq check` and its runners. Loading the function library counts as a write.
+
+    It is for the whole process, and not for a link, because a handler may make an `App` of its own.
+    """
 
     def __init__(self, prefix: str) -> None:
         self._keys = (2, f"{prefix}meta", f"{prefix}absent")

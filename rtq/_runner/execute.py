@@ -214,9 +214,7 @@ class Executor:
             if not definition:
                 return vault.within_limit(values.encode, "the result", result)
             encode = definition.signature.result.encode
-            if vault.blobs:
-                return vault.within_limit(encode, "the result", result, _ANNOTATE)
-            return encode("the result", result, _ANNOTATE)
+            return vault.within_limit(encode, "the result", result, _ANNOTATE)
         except InvalidInput as error:
             raise BadValue(error) from None
 
