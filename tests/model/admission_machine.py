@@ -11,11 +11,9 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 from rtq._attempts.reports import Report, failure_report
-from rtq._connections import address
-from rtq._connections.link import Link
 from rtq._store import pauses
+from tests.model.machine import empty_rig
 from tests.support import audit
-from tests.support.rig import Rig
 
 SLOTS, RATE, BUDGET, PERIOD = {"gpu": 3, "lock": 1}, 6, 3, 1500
 # Each worker's queues, handlers and slots.
@@ -66,8 +64,7 @@ class AdmissionMachine(RuleBasedStateMachine):
 
     def __init__(self, server):
         super().__init__()
-        server.client.flushall()
-        self.rig = rig = Rig(Link(address.parse(server.url), "default"), lease=10**6)
+        self.rig = rig = empty_rig(server, lease=10**6)
         for name, slots in SLOTS.items():
             rig.app.resource(name, concurrency=slots)
         rig.app.resource("tokens", rate=f"{RATE}/{PERIOD}s")

@@ -7,12 +7,10 @@ import random
 
 from rtq._attempts.writes import ReportHealthy, ReportOutage
 from rtq._codec import values
-from rtq._connections import address
-from rtq._connections.link import Link
 from rtq._store import fleet, probe_calls, tasks
 from tests.model.blame import COOLDOWN, MAX_COOLDOWN, THRESHOLD, BlameModel, Task
+from tests.model.machine import empty_rig
 from tests.support import audit
-from tests.support.rig import Rig
 
 STEPS, MAX_TASKS = 70, 6
 TENANTS = ["tenant:1", "tenant:2", "tenant:3"]
@@ -31,8 +29,7 @@ CLIMATES = [
 
 class BlameMachine:
     def __init__(self, server, seed):
-        server.client.flushall()
-        self.rig = Rig(Link(address.parse(server.url), "default"), lease=1_000_000)
+        self.rig = empty_rig(server, lease=1_000_000)
         options = {"threshold": THRESHOLD, "cooldown": COOLDOWN, "max_cooldown": MAX_COOLDOWN}
         self.rig.resource("llm", probe=lambda: None, **options)
         self.rig.resource("tenant:*", **options)

@@ -17,11 +17,9 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from rtq._attempts import writes as messages
 from rtq._attempts.reports import failure_report
 from rtq._calls.calls import lines
-from rtq._connections import address
-from rtq._connections.link import Link
 from rtq._store import limits, work
+from tests.model.machine import empty_rig
 from tests.support import audit, writes
-from tests.support.rig import Rig
 
 SMALLEST, STEP = Decimal("1e-9"), timedelta(days=20)
 
@@ -68,8 +66,7 @@ class BudgetMachine(RuleBasedStateMachine):
 
     def __init__(self, server):
         super().__init__()
-        server.client.flushall()
-        self.rig = rig = Rig(Link(address.parse(server.url), "default"), lease=10**8)
+        self.rig = rig = empty_rig(server, lease=10**8)
         self.now = datetime(2096, 1, 15, 12, tzinfo=UTC)
         rig.advance(self.now.timestamp() - rig.now() / 1000)
         rig.resource("money", budget="1/month")

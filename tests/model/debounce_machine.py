@@ -5,12 +5,10 @@ from dataclasses import dataclass
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from rtq._connections import address
-from rtq._connections.link import Link
 from rtq._store import enqueue
-from tests.model.machine import number, pick
+from tests.model.machine import empty_rig, number, pick
 from tests.support import audit
-from tests.support.rig import Rig, ids
+from tests.support.rig import ids
 
 # No sum of steps comes within 30 s of a deadline, so the real time that passes decides nothing.
 STEP, DEBOUNCE, LONGEST = 70, 100, 170
@@ -42,8 +40,7 @@ class DebounceMachine(RuleBasedStateMachine):
 
     def __init__(self, server):
         super().__init__()
-        server.client.flushall()
-        self.rig = Rig(Link(address.parse(server.url), "default"), lease=1e6)
+        self.rig = empty_rig(server, lease=1e6)
         self.handler = self.rig.job.using(
             unique="key", debounce=DEBOUNCE, max_debounce=LONGEST, max_failures=99
         )

@@ -9,12 +9,10 @@ import random
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from rtq._connections import address
-from rtq._connections.link import Link
 from rtq._store import fleet
+from tests.model.machine import empty_rig
 from tests.support import audit
 from tests.support.builds import BuiltWorker
-from tests.support.rig import Rig
 
 STEPS, MAX_TASKS, THRESHOLD = 60, 7, 2
 ACTIONS = ["add", "fail", "complete", "lose", "wait", "reset", "cancel"]
@@ -56,9 +54,8 @@ class DeployMachine:
     """Either builds can be held, or else all tasks need "smtp"."""
 
     def __init__(self, server, seed):
-        server.client.flushall()
         self.random, self.tick = random.Random(seed), itertools.count(1).__next__
-        self.rig = Rig(Link(address.parse(server.url), "default"), lease=1_000_000)
+        self.rig = empty_rig(server, lease=1_000_000)
         self.rig.resource("smtp", threshold=THRESHOLD)
         self.rig.join(queues=["unused"])
         self.needs = self.random.choice([[], [], ["smtp"]])

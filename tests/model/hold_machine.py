@@ -6,9 +6,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import initialize, invariant, rule
 
 from rtq._attempts.reports import failure_report
-from rtq._store import actions, holds, pauses, tasks
+from rtq._store import actions, holds, tasks
 from tests.model.machine import Machine, number, pick, rarely
-from tests.model.model import COOLDOWN
 from tests.model.steps import StepModel
 from tests.support import audit
 
@@ -124,17 +123,10 @@ class HoldMachine(Machine):
 
     @rule(action=st.sampled_from(["open", "reset", "pause", "resume", "resume", "tidy"]))
     def operate(self, action):
-        if action == "open":
-            self.rig.app.breaker("llm").open(COOLDOWN)
-            self.model.trip()
-        elif action == "reset":
-            self.rig.app.breaker("llm").reset()
-            self.model.reset()
-        elif action == "tidy":
+        if action == "tidy":
             self.rig.tidy()
         else:
-            self.model.paused = action == "pause"
-            self.rig.run(pauses.change("queue", "default", self.model.paused))
+            self.turn_switch(action)
 
     @rule(build=build, actions=st.sampled_from([("pause", "resume"), ("open", "reset")]))
     def deploy_while_blocked(self, build, actions):

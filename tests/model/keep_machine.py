@@ -6,13 +6,11 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from rtq._attempts.reports import Report
-from rtq._connections import address
-from rtq._connections.link import Link
 from rtq._connections.ops import Script
 from rtq._store import actions, enqueue, tasks
-from tests.model.machine import number, pick
+from tests.model.machine import empty_rig, number, pick
 from tests.support import audit
-from tests.support.rig import Rig, ids
+from tests.support.rig import ids
 
 # No sum of steps comes within 30 s of a deadline, so the real time that passes decides nothing.
 STEP, BRIEF, RETENTION = 200, 300, 900
@@ -36,8 +34,7 @@ class KeepMachine(RuleBasedStateMachine):
 
     def __init__(self, server):
         super().__init__()
-        server.client.flushall()
-        self.rig = Rig(Link(address.parse(server.url), "default"), lease=1e6)
+        self.rig = empty_rig(server, lease=1e6)
         self.rig.app.retention(completed=RETENTION)
         self.rig.join()
         self.now, self.tasks, self.completions = 0, [], 0

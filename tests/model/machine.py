@@ -19,7 +19,7 @@ from hypothesis.stateful import (
 from rtq._attempts.reports import failure_report
 from rtq._connections import address
 from rtq._connections.link import Link
-from rtq._store import actions, tasks
+from rtq._store import actions, pauses, tasks
 from tests.model.model import COOLDOWN, LEASE, PERIOD, RATE, THRESHOLD
 from tests.model.records import Task
 from tests.model.steps import StepModel
@@ -49,6 +49,12 @@ def pick(items, n):
     return items[-1 - n % len(items)] if items else None
 
 
+def empty_rig(server, **options):
+    """Each example begins on a server that has no data."""
+    server.client.flushall()
+    return Rig(Link(address.parse(server.url), "default"), **options)
+
+
 class Machine(RuleBasedStateMachine):
     """The rules that the machines of queues, agents and holds share."""
 
@@ -56,13 +62,24 @@ class Machine(RuleBasedStateMachine):
 
     def __init__(self, server):
         super().__init__()
-        server.client.flushall()
-        self.rig = rig = Rig(Link(address.parse(server.url), "default"), lease=LEASE)
+        self.rig = rig = empty_rig(server, lease=LEASE)
         rig.resource("llm", threshold=THRESHOLD, cooldown=COOLDOWN, max_cooldown=COOLDOWN)
         rig.resource("db", concurrency=1)
         rig.resource("api", rate=f"{RATE}/{PERIOD}s")
         self.model, self.claims = StepModel(), []
         self.names = (f"t{n}" for n in itertools.count())
+
+    def turn_switch(self, action):
+        """Open or reset the breaker, or pause or resume the queue."""
+        if action == "open":
+            self.rig.app.breaker("llm").open(COOLDOWN)
+            self.model.trip()
+        elif action == "reset":
+            self.rig.app.breaker("llm").reset()
+            self.model.reset()
+        else:
+            self.model.paused = action == "pause"
+            self.rig.run(pauses.change("queue", "default", self.model.paused))
 
     def task(self, n):
         return pick(self.model.tasks.values(), n)

@@ -14,12 +14,9 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 from rtq._attempts import writes
 from rtq._attempts.reports import Report, failure_report
-from rtq._connections import address
-from rtq._connections.link import Link
-from tests.model.machine import number, pick
+from tests.model.machine import empty_rig, number, pick
 from tests.needs import steps
 from tests.support import audit
-from tests.support.rig import Rig
 
 SLOTS, RATE, PERIOD, COOLDOWN = {"gpu": 3, "lock": 1}, 3, 1500, 500
 NEEDS = [
@@ -68,8 +65,7 @@ class NeedsMachine(RuleBasedStateMachine):
 
     def __init__(self, server):
         super().__init__()
-        server.client.flushall()
-        self.rig = rig = Rig(Link(address.parse(server.url), "default"), lease=10**6)
+        self.rig = rig = empty_rig(server, lease=10**6)
         for name, slots in SLOTS.items():
             rig.app.resource(name, concurrency=slots)
         rig.app.resource("llm", rate=f"{RATE}/{PERIOD}s")

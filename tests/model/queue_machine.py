@@ -7,9 +7,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import initialize, rule
 
 from rtq._codec import values
-from rtq._store import actions, pauses
+from rtq._store import actions
 from tests.model.machine import PLAIN, STATED, Machine, ending, number, pick, rarely
-from tests.model.model import COOLDOWN
 from tests.model.records import Task
 from tests.support.rig import ids
 
@@ -121,15 +120,7 @@ class QueueMachine(Machine):
 
     @rule(action=st.sampled_from(["open", "reset", "pause", "resume", "resume"]))
     def operate(self, action):
-        if action == "open":
-            self.rig.app.breaker("llm").open(COOLDOWN)
-            self.model.trip()
-        elif action == "reset":
-            self.rig.app.breaker("llm").reset()
-            self.model.reset()
-        else:
-            self.model.paused = action == "pause"
-            self.rig.run(pauses.change("queue", "default", self.model.paused))
+        self.turn_switch(action)
 
     @rule(n=number)
     def approve(self, n):

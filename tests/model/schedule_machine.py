@@ -5,12 +5,10 @@ from dataclasses import dataclass
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from rtq._connections import address
-from rtq._connections.link import Link
 from rtq._declarations.schedules import tick_id
 from rtq._store import fleet, ticks
+from tests.model.machine import empty_rig
 from tests.support import audit
-from tests.support.rig import Rig
 
 STEP = 600
 name = st.sampled_from(["a", "a", "b"])
@@ -36,8 +34,7 @@ class ScheduleMachine(RuleBasedStateMachine):
 
     def __init__(self, server):
         super().__init__()
-        server.client.flushall()
-        self.rig = rig = Rig(Link(address.parse(server.url), "default"))
+        self.rig = rig = empty_rig(server)
         # Half way between two ticks, so that the real time that passes decides nothing.
         rig.advance(1.5 * STEP - rig.now() / 1000 % STEP)
         self.now = rig.now() // 1000

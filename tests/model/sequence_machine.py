@@ -11,12 +11,10 @@ import rtq
 from rtq._attempts import reads
 from rtq._attempts.reports import Report
 from rtq._codec import values
-from rtq._connections import address
-from rtq._connections.link import Link
 from rtq._store import actions, attempt_context, tasks
-from tests.model.machine import number, pick, rarely
+from tests.model.machine import empty_rig, number, pick, rarely
 from tests.support import audit, writes
-from tests.support.rig import Rig, ids
+from tests.support.rig import ids
 
 # Every lease, delay, backoff and expiry has this length, and `pass_time` outlasts it.
 SECONDS = 1500
@@ -68,8 +66,7 @@ class SequenceMachine(RuleBasedStateMachine):
 
     def __init__(self, server):
         super().__init__()
-        server.client.flushall()
-        self.rig = Rig(Link(address.parse(server.url), "default"), lease=SECONDS)
+        self.rig = empty_rig(server, lease=SECONDS)
         self.sequences = {"a": Sequence(), "b": Sequence()}
         self.tasks, self.claims, self.numbers = {}, [], itertools.count(1)
 

@@ -12,12 +12,9 @@ from dataclasses import dataclass, field
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
-from rtq._connections import address
-from rtq._connections.link import Link
 from rtq._store import actions, tasks, work
-from tests.model.machine import number, pick, rarely
+from tests.model.machine import empty_rig, number, pick, rarely
 from tests.support import audit, tries, writes
-from tests.support.rig import Rig
 
 LEASE, MAX_FAILURES, MAX_UNFINISHED = 1500, 2, 2
 # Each step's name says which options it has.
@@ -68,8 +65,7 @@ class StepMachine(RuleBasedStateMachine):
 
     def __init__(self, server):
         super().__init__()
-        server.client.flushall()
-        self.rig = Rig(Link(address.parse(server.url), "default"), lease=LEASE)
+        self.rig = empty_rig(server, lease=LEASE)
         self.ledgers, self.numbers = {}, itertools.count()
 
     def new_call(self):
