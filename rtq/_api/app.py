@@ -340,6 +340,7 @@ class App:
         name: str | None = None,
         run: str | None = None,
         tenant: str | None = None,
+        sequence: str | None = None,
         held: bool | str = False,
     ) -> Iterator[TaskInfo]:
         """The tasks that match, read a page at a time. Tasks may change between pages.
@@ -347,7 +348,7 @@ class App:
         `held=True` lists the tasks that wait for a fix, and `held=cause` those of one cause.
         """
         states = [] if state is None else [state]
-        listing = Listing(states, queue, name, run=run, tenant=tenant, held=held)
+        listing = Listing(states, queue, name, run=run, tenant=tenant, sequence=sequence, held=held)
 
         def pages() -> Iterator[TaskInfo]:
             while not listing.done:
@@ -363,10 +364,11 @@ class App:
         name: str | None = None,
         run: str | None = None,
         tenant: str | None = None,
+        sequence: str | None = None,
         held: bool | str = False,
     ) -> AsyncIterator[TaskInfo]:
         states = [] if state is None else [state]
-        listing = Listing(states, queue, name, run=run, tenant=tenant, held=held)
+        listing = Listing(states, queue, name, run=run, tenant=tenant, sequence=sequence, held=held)
         while not listing.done:
             for info, _ in await self._client.link.arun(listing.next_page()):
                 yield info

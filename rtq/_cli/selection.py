@@ -10,6 +10,7 @@ import click
 
 from rtq._cli import params
 from rtq._models.tasks import State
+from rtq._operator.tasks import sequences
 from rtq._operator.tasks.holds import check_cause
 from rtq._operator.tasks.selection import Selection
 
@@ -57,5 +58,10 @@ def selecting(function: Callable[..., object]) -> Callable[..., object]:
             help="Tasks that are held for this cause. `rtq list --held` gives its id.",
         ),
         click.option("--tenant", type=params.NAME, help="Tasks of this tenant."),
+        click.option(
+            "--sequence",
+            type=params.Checked("key", sequences.check_key),
+            help="Tasks of the sequence with this key.",
+        ),
         params.run,
     )(command)

@@ -15,7 +15,7 @@ from rtq._core import units
 from rtq._core.errors import InvalidInput
 from rtq._core.text import suggest
 from rtq._models.tasks import UNFINISHED, State, TaskInfo
-from rtq._store import holds, outline, tasks
+from rtq._store import holds, outline, sequences, tasks
 
 _PAGE = 500
 # Each index, with the states of the tasks in it. They are in the order in which a task passes
@@ -92,6 +92,7 @@ class Listing:
         with_errors: bool = False,
         run: str | None = None,
         tenant: str | None = None,
+        sequence: str | None = None,
     ) -> None:
         self._states = {check_state(state) for state in states} or set(State)
         self._queue = None if queue is None else units.name("queue", queue)
@@ -99,6 +100,7 @@ class Listing:
         self._start = start or Position(_ORDER[0])
         self._run = None if run is None else units.name("run", run)
         self._tenant = None if tenant is None else units.name("tenant", tenant)
+        self._sequence = None if sequence is None else sequences.check_key("sequence", sequence)
         self._unapproved = unapproved
         self._held = held if isinstance(held, bool) else holds.check_cause("held", held)
         self._states &= holds.states_of(held) & ({State.PENDING} if unapproved else set(State))
@@ -174,7 +176,7 @@ class Listing:
             return False
         if not holds.matches(info, self._held):
             return False
-        if self._tenant not in (None, info.tenant):
+        if self._tenant not in (None, info.tenant) or self._sequence not in (None, info.sequence):
             return False
         return self._queue in (None, info.queue) and self._name in (None, info.name)
 

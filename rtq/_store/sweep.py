@@ -68,6 +68,7 @@ class Brief(NamedTuple):
     enqueued_at: str
     finished_at: str
     lane: str
+    sequence: str
 
 
 def briefs(ids: Sequence[str], *, with_payloads: bool) -> Op[list[Brief | None]]:
@@ -75,6 +76,6 @@ def briefs(ids: Sequence[str], *, with_payloads: bool) -> Op[list[Brief | None]]
     flat = yield Script("read_briefs", [int(with_payloads), *ids])
     payloads = yield from stored.load_for_report(flat[1::2])
     return [
-        Brief(payload, *text(line).split(" ", len(Brief._fields) - 2)) if line else None
+        Brief(payload, *text(line).split("\n")) if line else None
         for line, payload in zip(flat[::2], payloads, strict=True)
     ]

@@ -27,6 +27,16 @@ def test_why_names_the_task_ahead_and_what_holds_that_up(chat, cli):
     assert f"rtq approve {chat[1].id}" in said
 
 
+def test_tasks_are_chosen_by_their_sequence(chat, real_rig, cli):
+    others, ids = [real_rig.add(), real_rig.add(sequence="chat")], {task.id for task in chat}
+    listed = json.loads(cli("list", "--sequence", "chat <1>", "--json").stdout)
+    assert {each["id"] for each in listed} == ids
+    assert {info.id for info in real_rig.app.list(sequence="chat <1>")} == ids
+    cli("cancel", "--sequence", "chat <1>", "--yes")
+    states = [task.info().state for task in chat + others]
+    assert states == ["completed", *["cancelled"] * 3, "ready", "ready"]
+
+
 def test_the_commands_show_a_sequence_without_its_secrets(chat, cli):
     assert "chat <1>" in cli("sequence", "list", "--tenant", "acme").stdout
     assert json.loads(cli("sequence", "list", "--json").stdout)[0]["waiting_count"] == 2

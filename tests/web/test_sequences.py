@@ -14,6 +14,14 @@ def test_a_sequence_is_one_timeline(chat, ada):  # noqa: F811
     assert ada.follow(ada.open("/task", id=chat[3].id), "chat <1>").url == page.url
 
 
+def test_a_sequence_links_to_the_list_of_its_tasks(chat, site, ada):  # noqa: F811
+    others = [site.add(), site.add(sequence="chat <1> ")]
+    page = ada.follow(ada.open("/sequence", key="chat <1>"), "List its tasks")
+    assert [task.id in page.source for task in chat + others] == [True] * 4 + [False] * 2
+    page = ada.follow(ada.open("/sequence", key="chat <1> "), "List its tasks")
+    assert [task.id in page.source for task in chat + others] == [False] * 5 + [True]
+
+
 def test_the_timeline_drops_void_text_and_pages_back(site, ada):
     site.add_many(20, sequence="s")
     site.write(claim := site.one(), writes.Emit(b"\xa4void", total=1))

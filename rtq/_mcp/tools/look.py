@@ -207,6 +207,7 @@ async def list_tasks(
     handler: str | None = None,
     run: RunId = None,
     tenant: str | None = None,
+    sequence: Annotated[str | None, Field(description="A sequence's key.")] = None,
     error: Annotated[str | None, Field(description="Tasks whose last error holds this.")] = None,
     retrying: Annotated[
         bool, Field(description="Only tasks being retried after an error.")
@@ -222,7 +223,7 @@ async def list_tasks(
     states = (state,) if state else ()
     which = held if cause is None else holds.check_cause("cause", cause)
     selection = Selection(states, queue, handler, error, unapproved, run, tenant, which)
-    selection = replace(selection, retrying=retrying)
+    selection = replace(selection, retrying=retrying, sequence=sequence)
     found, more = await request.run(Search(selection, cursor=cursor).take(limit))
     now = await request.run(queries.now())
     return TaskList(tasks=[brief(info, now) for info in found], cursor=more)

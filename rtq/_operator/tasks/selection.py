@@ -29,6 +29,7 @@ class Selection:
     """Only tasks that are held for a fix: all of them, or those with this cause."""
     retrying: bool = False
     """Only unfinished tasks whose last attempt failed."""
+    sequence: str | None = None
 
     @property
     def reads_errors(self) -> bool:
@@ -67,6 +68,7 @@ class Search:
             unapproved=selection.unapproved,
             run=selection.run,
             tenant=selection.tenant,
+            sequence=selection.sequence,
             held=selection.held,
             with_errors=selection.reads_errors,
         )

@@ -164,6 +164,7 @@ class _Sieve:
             and wanted.queue in (None, queue)
             and wanted.name in (None, handler)
             and wanted.tenant in (None, task.tenant)
+            and wanted.sequence in (None, task.sequence)
             and (not wanted.needs or wanted.needs in needs)
             and (is_asking or not wanted.unapproved)
             and (task.place == "held" or task.state == State.READY or not wanted.held)

@@ -17,6 +17,7 @@ def read(visit: Visit) -> Filter:
         queue=visit.text("queue"),
         name=visit.text("handler"),
         tenant=visit.text("tenant"),
+        sequence=visit.fields.get("sequence") or None,  # Spaces at its ends are part of a key.
         needs=visit.text("needs"),
         run=visit.text("run"),
         error=visit.text("error"),
@@ -31,5 +32,7 @@ def read(visit: Visit) -> Filter:
 
 def fields(visit: Visit) -> dict[str, object]:
     """The filter's fields that are not blank, to pass on in a link or a form."""
-    every = {"state": read(visit).states} | {name: visit.text(name) for name in _TEXT_FIELDS}
+    wanted = read(visit)
+    every: dict[str, object] = {"state": wanted.states, "sequence": wanted.sequence}
+    every |= {name: visit.text(name) for name in _TEXT_FIELDS}
     return {name: value for name, value in every.items() if value}
