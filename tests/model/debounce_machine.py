@@ -71,10 +71,12 @@ class DebounceMachine(RuleBasedStateMachine):
             self.advance(steps, claims)
             self.each_task_has_its_last_edit()
 
-    @rule(tenants=st.lists(st.sampled_from("ab"), min_size=2, max_size=3))
-    def share_the_key(self, tenants):
+    @rule(tenants=st.sampled_from(["ab", "ba", "aba"]), cancels_middle=st.booleans())
+    def share_the_key(self, tenants, cancels_middle):
         for tenant in tenants:
             self.edit(1, tenant)
+        if cancels_middle:
+            self.cancel(1, edits_before=False, edits_after=False)
 
     @rule(edits=st.integers(1, 2))
     def edit(self, edits, tenant="a"):
