@@ -58,6 +58,21 @@ local awaits_fix = tx.memo(function(id)
   return found or false
 end)
 
+-- The handlers of each app's live workers, or of its last ones if it has none.
+local declared_handlers = tx.memo(function()
+  local found = {}
+  for _, declaration in ipairs(declarations.list()) do
+    for name in pairs(declarations.handlers(declaration)) do
+      found[name] = true
+    end
+  end
+  return found
+end)
+
+local function has_known_handler(route)
+  return groups.any_serves(route) or declared_handlers("all")[route.handler]
+end
+
 -- How many of `count` tasks the breakers and limits of `needs` admit. That uses up their room.
 local function admit(tally, handler, needs, task, count)
   local probed = {}
@@ -91,9 +106,12 @@ local function add_tasks(tally, route, needs, task, count)
   if blockers.pause_of(route) then
     return
   elseif awaits_fix(route.id) then
-    tally.awaiting_fix[route.queue] = true
-  else
+    tally.awaiting_deploy[route.queue] = true
+  elseif has_known_handler(route) then
     add(tally, route.queue, admit(tally, route.handler, needs, task, count))
+  -- These tasks cannot start yet, so they must not use up the room that the tally has for others.
+  elseif admit({ room = {}, probed = {} }, route.handler, needs, task, 1) > 0 then
+    tally.awaiting_deploy[route.queue] = true
   end
 end
 
@@ -182,7 +200,7 @@ end
 
 -- Returns the count for each queue that has one.
 return function()
-  local tally = { queues = {}, room = {}, probed = {}, awaiting_fix = {} }
+  local tally = { queues = {}, room = {}, probed = {}, awaiting_deploy = {} }
   add_offered(tally)
   add_parked(tally)
   each_due_lane("gated", function(id, lane, count)
@@ -202,9 +220,10 @@ return function()
     add(tally, queue, count)
   end
   for queue in pairs(hashes.all("held_counts")) do
-    tally.awaiting_fix[queue] = not blockers.paused(queue) or nil
+    tally.awaiting_deploy[queue] = not blockers.paused(queue) or nil
   end
-  for queue in pairs(tally.awaiting_fix) do
+  -- More workers of today's code cannot help. One is enough to bring in the code of a deploy.
+  for queue in pairs(tally.awaiting_deploy) do
     add(tally, queue, 1)
   end
   return tally.queues

@@ -4,6 +4,7 @@ import pytest
 
 from rtq._store import clock, fleet, work
 from tests.needs.steps import running, start, suspended
+from tests.support.apps import Apps
 from tests.support.audit import ask
 
 
@@ -85,6 +86,18 @@ def test_a_held_build_counts_as_one_until_another_build_comes(rig):
     assert runnable(rig) == 20
     rig.run(work.leave("fixed"))
     pass_time(rig, 1)
+    assert runnable(rig) == 1
+
+
+def test_tasks_whose_handler_no_app_has_count_as_one(rig):
+    apps = Apps(rig)
+    rig.add_many(30), rig.add_many(5, queue="other", needs=["llm"])
+    rig.app.breaker("llm").open("1h")
+    assert (runnable(rig), runnable(rig, "other")) == (1, 0)
+    apps.start("old", apps.new("shop"))
+    apps.stop("old")
+    assert runnable(rig) == 30
+    apps.start("new", apps.new("shop", handlers=["other"]), build="2")
     assert runnable(rig) == 1
 
 
