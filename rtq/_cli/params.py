@@ -83,7 +83,9 @@ logging = together(
         "--log-format", default="text", show_default=True, type=click.Choice(["text", "json"])
     ),
 )
-metrics = click.option("--metrics", type=LISTEN, help="Serve /metrics, /healthz and /livez there.")
+metrics = click.option(
+    "--metrics", type=LISTEN, help="Serve /metrics, /livez, /readyz and /healthz there."
+)
 run = click.option(
     "--run", type=NAME, metavar="ID", help="A whole run, by its first task's id or its plan's."
 )

@@ -1,10 +1,14 @@
-"""The HTTP endpoints: /metrics, /healthz (Redis works) and /livez (this process answers)."""
+"""The HTTP endpoints of a worker or a monitor.
+
+Besides /metrics, they are /livez (this process answers), /readyz (it has finished starting) and
+/healthz (Redis works).
+"""
 
 from __future__ import annotations
 
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
@@ -19,7 +23,9 @@ from rtq._wording.logs import log
 
 
 @contextmanager
-def serve(host: str, port: int, address: Address, namespace: str) -> Iterator[None]:
+def serve(
+    host: str, port: int, address: Address, namespace: str, has_started: Callable[[], bool]
+) -> Iterator[None]:
     collector, registry = FleetCollector(address, namespace), CollectorRegistry()
     registry.register(collector)
 
@@ -34,8 +40,10 @@ def serve(host: str, port: int, address: Address, namespace: str) -> Iterator[No
             elif path == "/healthz":
                 healthy, words = collector.health()
                 status, body = 200 if healthy else 503, f"{words}\n".encode()
-            elif path != "/livez":
-                status, body = 404, b"try /metrics, /healthz or /livez\n"
+            elif path == "/readyz" and not has_started():
+                status, body = 503, b"still starting\n"
+            elif path not in ("/livez", "/readyz"):
+                status, body = 404, b"try /metrics, /livez, /readyz or /healthz\n"
             with suppress(ConnectionError):  # The scraper gave up.
                 self.send_response(status)
                 self.send_header("Content-Type", kind)

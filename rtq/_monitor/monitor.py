@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import signal
+import threading
 from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import partial
@@ -36,7 +37,11 @@ async def _watch_for_unserved(store: RetryingStore) -> None:
 
 
 async def _monitor(
-    address: Address, namespace: str, webhooks: Sequence[Webhook], console: str | None
+    address: Address,
+    namespace: str,
+    webhooks: Sequence[Webhook],
+    console: str | None,
+    started: threading.Event,
 ) -> None:
     scope, store = TaskScope(), RetryingStore(address, namespace, _LEASE_SECONDS, Vault.of())
     notifiers = [Notifier(store, webhook, console) for webhook in webhooks]
@@ -45,6 +50,7 @@ async def _monitor(
 
     async def watch() -> None:
         log_findings(await store.examine_server(wait=True))
+        started.set()
         log.info("monitoring namespace %s at %s", namespace, address)
         scope.start(Reaper(store, _UPKEEP_SECONDS).run())
         scope.start(housekeeper.run(store, _UPKEEP_SECONDS))
@@ -68,5 +74,6 @@ def run(
 ) -> None:
     webhooks = [Webhook(url) for url in dict.fromkeys(urls)]
     console = root_of("--web-url", web_url) if web_url else None
-    with serve(*metrics, address, namespace) if metrics else nullcontext():
-        asyncio.run(_monitor(address, namespace, webhooks, console))
+    started = threading.Event()
+    with serve(*metrics, address, namespace, started.is_set) if metrics else nullcontext():
+        asyncio.run(_monitor(address, namespace, webhooks, console, started))

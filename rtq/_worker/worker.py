@@ -89,7 +89,8 @@ class Worker:
             if settings.metrics:
                 from rtq._metrics.server import serve
 
-                self._duties.enter_context(serve(*settings.metrics, where, namespace))
+                metrics = serve(*settings.metrics, where, namespace, lambda: bool(self._working))
+                self._duties.enter_context(metrics)
             await self._work(await self._inspect(store), store)
         with suppress(Error, TimeoutError):  # If this fails, a reaper removes the record.
             await asyncio.wait_for(store.link.arun(work.leave(self._id)), 2)

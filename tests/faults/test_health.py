@@ -58,7 +58,7 @@ def get(server):
         with response:
             return response.status, response.read().decode()
 
-    with serve("127.0.0.1", port, address.parse(server.url), "default"):
+    with serve("127.0.0.1", port, address.parse(server.url), "default", lambda: True):
         yield get
 
 

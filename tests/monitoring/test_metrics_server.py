@@ -12,7 +12,7 @@ def test_serving_metrics_looks_up_no_name(server, monkeypatch):
     monkeypatch.setattr("socket.getfqdn", pytest.fail)
     port = free_port()
     with (
-        serve("127.0.0.1", port, address.parse(server.url), "default"),
+        serve("127.0.0.1", port, address.parse(server.url), "default", lambda: True),
         urllib.request.urlopen(f"http://127.0.0.1:{port}/livez", timeout=20) as response,
     ):
         assert response.read() == b"ok\n"
