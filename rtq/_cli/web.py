@@ -74,7 +74,7 @@ def web(
 ) -> None:
     """Serve the web console.
 
-    The link that it prints carries the token, which is $RTQ_WEB_TOKEN, or random.
+    People sign in with $RTQ_WEB_TOKEN. Without that, the printed link carries a random token.
     """
     from rtq.web._server import listen, serve
 

@@ -8,7 +8,6 @@ import socket
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from urllib.parse import urlencode
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -48,13 +47,18 @@ def serve(
     read_only: bool = False,
     root_path: str = "",
 ) -> Iterator[str]:
-    """Serve on a thread, and yield the link that lets a person in."""
+    """Serve on a thread, and yield the console's link.
+
+    The link carries a random token, since nobody could sign in otherwise. It never carries
+    $RTQ_WEB_TOKEN, a lasting secret that would end up in a container's log.
+    """
     with listener:
-        token = os.environ.get("RTQ_WEB_TOKEN") or secrets.token_urlsafe(24)
+        chosen = os.environ.get("RTQ_WEB_TOKEN")
+        token = chosen or secrets.token_urlsafe(24)
         hosts = [_serving.local_host(listener), *hosts]
         console = create(app, token=token, hosts=hosts, read_only=read_only)
         server = _serving.server(_under(root_path, console), _SHUTDOWN_SECONDS)
-        link = f"{_serving.local_url(listener)}{root_path}/?{urlencode({'token': token})}"
+        link = f"{_serving.local_url(listener)}{root_path}/" + ("" if chosen else f"?token={token}")
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
         try:

@@ -42,7 +42,7 @@ def shared(browser, tmp_path_factory):
         web = fleet.start("web", "--listen", f"127.0.0.1:{alone}", env={"RTQ_WEB_TOKEN": "sesame"})
         host = fleet.start(f"{APP}:host", "--port", mounted, python=("-m", "uvicorn"))
         fleet.worker(app=f"{APP}:app")
-        web.says("token=sesame")
+        web.says("http://")
         host.says("Uvicorn running")
         yield fleet
     finally:

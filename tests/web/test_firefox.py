@@ -59,7 +59,7 @@ def test_a_person_signs_in_submits_watches_approves_and_retries(firefox, fleet):
     address = f"127.0.0.1:{free_port()}"
     web = fleet.start("web", "--listen", address, env={"RTQ_WEB_TOKEN": "sesame"})
     fleet.worker(app="tests.web.app:app")
-    web.says("token=sesame")
+    web.says("http://")
     firefox.get(f"http://{address}/submit?handler=agent")
     firefox.fill("[name=token]", "sesame ")
     firefox.press("Open the console")

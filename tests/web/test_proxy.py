@@ -47,7 +47,7 @@ def shared(tmp_path_factory):
         _, *arguments = shlex.split(COMMAND)
         web = fleet.start(*arguments, "--listen", fleet.address, env={"RTQ_WEB_TOKEN": "sesame"})
         fleet.worker(app="tests.web.app:app")
-        web.says("/rtq/?token=sesame")
+        web.says("/rtq/")
         yield fleet
     finally:
         fleet.close()
