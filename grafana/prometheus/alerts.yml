@@ -45,7 +45,10 @@ groups:
           next: rtq list --state failed
 
       - alert: RtqNoWorker
-        expr: max by (job, queue) (rtq_tasks_held{by="no_worker"}) > 0
+        # An autoscaler rightly starts no worker for tasks that also wait for a breaker or a limit.
+        expr: >-
+          max by (job, queue) (rtq_tasks_held{by="no_worker"}) > 0
+          unless max by (job, queue) (rtq_tasks_runnable) == 0
         for: 2m
         labels: {severity: critical}
         annotations:
@@ -59,13 +62,21 @@ groups:
           summary: "Tasks in {{ $labels.queue }} failed for good: {{ $labels.reason }}."
           next: rtq list --state failed
 
+      - record: rtq:handler_attempts:increase5m
+        # A handler's series in a queue that it does not declare begin with its first attempts there,
+        # and `increase` misses those. So a series that the fleet lacked 5m ago counts in full.
+        expr: >-
+          max by (job, queue, handler, outcome) (rtq_handler_attempts_total)
+          unless max by (job, queue, handler, outcome) (rtq_handler_attempts_total offset 5m)
+          and on (job) rtq_workers offset 5m
+          or max by (job, queue, handler, outcome) (increase(rtq_handler_attempts_total[5m]))
+
       - alert: RtqErrorRate
         # It needs five errors, so that one failure of a quiet handler raises nothing.
         expr: >-
-          (sum by (job, queue, handler) (max by (job, queue, handler, outcome)
-          (increase(rtq_handler_attempts_total{outcome=~"error|timeout|stalled|crashed"}[5m]))) >= 5)
-          / sum by (job, queue, handler) (max by (job, queue, handler, outcome)
-          (increase(rtq_handler_attempts_total[5m]))) > 0.2
+          (sum by (job, queue, handler)
+          (rtq:handler_attempts:increase5m{outcome=~"error|timeout|stalled|crashed"}) >= 5)
+          / sum by (job, queue, handler) (rtq:handler_attempts:increase5m) > 0.2
         for: 2m
         labels: {severity: warning}
         annotations:

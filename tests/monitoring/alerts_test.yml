@@ -123,6 +123,40 @@ tests:
               next: rtq list --retrying
       - {eval_time: 16m, alertname: RtqErrorRate, exp_alerts: []}
 
+  - name: a first burst of errors in a new series is raised, but not old errors that a new target shows
+    interval: 1m
+    input_series:
+      - {series: 'rtq_workers{job="rtq",pod="old"}', values: "1x9 stale"}
+      - {series: 'rtq_workers{job="rtq",pod="new"}', values: "_x10 1x10"}
+      - {series: 'rtq_handler_attempts_total{job="rtq",pod="new",queue="q",handler="bad",outcome="error"}', values: "_x10 6x10"}
+      - {series: 'rtq_handler_attempts_total{job="rtq",pod="old",queue="q",handler="mended",outcome="error"}', values: "90x9 stale"}
+      - {series: 'rtq_handler_attempts_total{job="rtq",pod="new",queue="q",handler="mended",outcome="error"}', values: "_x10 90x10"}
+      - {series: 'rtq_workers{job="rtq-new"}', values: "_x10 1x10"}
+      - {series: 'rtq_handler_attempts_total{job="rtq-new",queue="q",handler="mended",outcome="error"}', values: "_x10 90x10"}
+    alert_rule_test:
+      - {eval_time: 3m, alertname: RtqErrorRate, exp_alerts: []}
+      - eval_time: 13m
+        alertname: RtqErrorRate
+        exp_alerts:
+          - exp_labels: {job: rtq, queue: q, handler: bad, severity: warning}
+            exp_annotations:
+              summary: 100% of the attempts of bad in q fail.
+              next: rtq list --retrying
+      - {eval_time: 16m, alertname: RtqErrorRate, exp_alerts: []}
+
+  - name: a queue with no worker is raised only once a worker could start one of its tasks
+    interval: 1m
+    input_series:
+      - {series: 'rtq_tasks_held{job="rtq",queue="q",by="no_worker"}', values: "7x10"}
+      - {series: 'rtq_tasks_runnable{job="rtq",queue="q"}', values: "0x5 1x4"}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: RtqNoWorker, exp_alerts: []}
+      - eval_time: 8m
+        alertname: RtqNoWorker
+        exp_alerts:
+          - exp_labels: {job: rtq, queue: q, severity: critical}
+            exp_annotations: {summary: 7 tasks in q have no live worker., next: rtq workers}
+
   - name: a held build is raised at once, and an overdue schedule unless a worker soon fires it
     interval: 1m
     input_series:

@@ -4,7 +4,6 @@ import subprocess
 import urllib.error
 import urllib.parse
 import urllib.request
-from contextlib import suppress
 
 import pytest
 import yaml
@@ -15,7 +14,7 @@ from rtq._connections import scripts
 from rtq._metrics import collector
 from rtq._store import clock, work
 from tests.support.builds import BuiltWorker
-from tests.support.processes import ROOT, Process
+from tests.support.processes import ROOT
 from tests.support.rig import Rig
 from tests.support.servers import free_port, program
 from tests.support.waiting import finished, until
@@ -124,7 +123,7 @@ def test_health_follows_redis_and_the_endpoint_outlives_it(fleet, server):
     assert (taken.wait(30), "cannot listen" in taken.log) == (2, True)
     server.kill()
     assert "rtq_redis_up 0.0" in get(port, "/metrics")
-    assert get(port, "/livez") == "ok\n"
+    assert get(port, "/livez") == get(port, "/readyz") == "ok\n"
     with pytest.raises(urllib.error.HTTPError, match="503"):
         get(port, "/healthz")
     assert monitor.stop() == 0
@@ -136,47 +135,10 @@ def test_the_rules_pass_promtool_and_name_a_command(run_cli):
     subprocess.run(
         [promtool, "test", "rules", ROOT / "tests/monitoring/alerts_test.yml"], check=True
     )
-    for rule in RULES:
+    for rule in (rule for rule in RULES if "alert" in rule):
         rtq_, *words = rule["annotations"]["next"].split()
         assert rtq_ == "rtq"
         run_cli(*words, "--help")
-
-
-@pytest.fixture
-def prometheus(fleet):
-    def target(port):
-        return {"targets": [f"127.0.0.1:{port}"], "labels": {"pod": f"pod-{port}"}}
-
-    def start(jobs):
-        port, config = free_port(), fleet.folder / "prometheus.yml"
-        scrapes = [
-            {"job_name": job, "static_configs": [target(each) for each in ports]}
-            for job, ports in jobs.items()
-        ]
-        config.write_text(
-            json.dumps({"global": {"scrape_interval": "1s"}, "scrape_configs": scrapes})
-        )
-        argv = [
-            program("prometheus"),
-            f"--config.file={config}",
-            f"--web.listen-address=127.0.0.1:{port}",
-        ]
-        argv.append(f"--storage.tsdb.path={fleet.folder / 'tsdb'}")
-        fleet.processes.append(Process(argv, fleet.folder / "prometheus.log"))
-
-        def query(expr):
-            """Each series of the answer, as its labels and its value."""
-            expr = expr.replace("$job", "rtq").replace("$__rate_interval", "5m")
-            with suppress(urllib.error.URLError):
-                found = json.loads(
-                    get(port, "/api/v1/query?" + urllib.parse.urlencode({"query": expr}))
-                )
-                series = [(r["metric"], r["value"][1]) for r in found["data"]["result"]]
-                return [(labels, value) for labels, value in series if value != "NaN"]
-
-        return query
-
-    return start
 
 
 @pytest.mark.slow
@@ -253,9 +215,10 @@ def test_stat_panels_ask_for_the_present():
 
 def test_suspensions_are_shown_and_never_counted_as_failures():
     queries = [target["expr"] for panel in PANELS for target in panel.get("targets", ())]
+    recorded = [rule["expr"] for rule in RULES if "record" in rule]  # These keep outcomes apart.
     assert any("rtq_tasks_suspended" in expr for expr in queries)
     for expr in queries + [rule["expr"] for rule in RULES]:
-        if "attempts_total" in expr:
+        if re.search("attempts_total|attempts:increase", expr) and expr not in recorded:
             operator, pattern = re.search(r'outcome(=~?|![=~])"(.*?)"', expr).groups()
             for pause in ("suspended", "held"):
                 assert bool(re.fullmatch(pattern, pause)) == operator.startswith("!"), expr
