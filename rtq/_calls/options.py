@@ -47,11 +47,14 @@ class Options(TypedDict, total=False):
     )]
     needs: Annotated[str | Iterable[str] | Mapping[str, int], Option(
         kinds.Resources(16), bounds.NO_LIGHTER,
-        "The resources that the task uses, added to the handler's. These are not other tasks.",
+        "The resources that the task uses, such as an API, added to the handler's. "
+        "To wait for other tasks, use after.",
         default=(), see="limits.md#weights",
     )]
     tenant: Annotated[str | None, Option(
-        kinds.Name(), SAME, "Tenants share a queue fairly. Subtasks and follow-ups inherit it.",
+        kinds.Name(), SAME,
+        "The customer whose task this is. Tenants share a queue fairly. "
+        "Subtasks and follow-ups inherit the tenant.",
         see="limits.md#tenants",
     )]
     id: Annotated[str | None, Option(
@@ -60,17 +63,20 @@ class Options(TypedDict, total=False):
         single=True, see="workflows.md#enqueueing-once",
     )]
     unique: Annotated[str | None, Option(
-        kinds.Key(), SAME, "A key that only one unfinished task holds at a time.",
+        kinds.Key(), SAME,
+        "While an unfinished task has this key, an enqueue with the same key makes no new task.",
         single=True, see="workflows.md#enqueueing-once",
     )]
     unique_until: Annotated[Literal["finished", "started"], Option(
-        kinds.Choice("finished", "started"), SAME, "When the task frees its unique key.",
+        kinds.Choice("finished", "started"), SAME,
+        "Whether the unique key is freed when the task has finished, or once it has started.",
         default="finished", see="workflows.md#enqueueing-once",
         implied=lambda declared: "finished" if declared.get("unique") else None,
     )]
     debounce: Annotated[Duration | None, Option(
         kinds.Length(), AT_LEAST,
-        "With unique: each enqueue replaces the waiting task's arguments, and it waits this long.",
+        "The task starts this long after the last enqueue with its unique key, "
+        "and has that enqueue's arguments.",
         see="workflows.md#debounce",
     )]
     max_debounce: Annotated[Duration | None, Option(
@@ -85,7 +91,8 @@ class Options(TypedDict, total=False):
     )]
     if_busy: Annotated[Literal["queue", "interrupt", "reject"], Option(
         kinds.Choice("queue", "interrupt", "reject"), SAME,
-        "What an enqueue does if the task's sequence has other tasks in line.",
+        "If the sequence is busy: wait behind its tasks (queue), cancel them (interrupt), "
+        "or refuse the enqueue (reject).",
         default="queue", see="sequences.md#when-it-is-busy",
         # Otherwise an assistant could cancel tasks where the handler's own enqueues would wait.
         implied=lambda declared: "queue" if declared.get("sequence") else None,
@@ -96,7 +103,7 @@ class Options(TypedDict, total=False):
         see="workflows.md#date-gates",
     )]
     not_before: Annotated[Moment | None, Option(
-        kinds.Instant(), AT_LEAST, "When the task may start, such as 2027-01-04T09:00Z.",
+        kinds.Instant(), AT_LEAST, "The earliest start, such as 2027-01-04T09:00Z.",
         see="workflows.md#date-gates",
     )]
     expires: Annotated[Duration | Moment | None, Option(
@@ -105,59 +112,66 @@ class Options(TypedDict, total=False):
         see="workflows.md#date-gates",
     )]
     after: Annotated[str | _HasId | Iterable[str | _HasId] | None, Option(
-        kinds.Tasks(100_000), bounds.ALL_OF, "The tasks that must complete first.", single=True,
+        kinds.Tasks(100_000), bounds.ALL_OF, "The tasks that must complete first.",
+        single=True, see="workflows.md#dependencies",
     )]
     # With "run", an assistant could cancel the task that a handler waits for, and go ahead.
     on_parent_failure: Annotated[Literal["fail", "run"], Option(
         kinds.Choice("fail", "run"), SAME,
-        "Whether the task fails or runs if one that it waits for does not complete.",
+        "Whether this task fails or runs, if a task in after fails or is cancelled.",
         default="fail", implied=lambda declared: "fail" if declared.get("after") else None,
     )]
     approval: Annotated[bool, Option(
-        kinds.Switch(usual=False), SAME, "The task waits for a person before it starts.",
+        kinds.Switch(usual=False), SAME, "The task does not start until a person approves it.",
         default=False,
     )]
     timeout: Annotated[Duration, Option(
-        kinds.Length(), AT_MOST, "How long an attempt may take.", default="1h",
+        kinds.Length(), AT_MOST, "How long each attempt may take.", default="1h",
     )]
     stall_timeout: Annotated[Duration | None, Option(
-        kinds.Length(), AT_MOST, "How long an attempt may be silent.",
+        kinds.Length(), AT_MOST, "How long an attempt may go without a sign of progress.",
         see="attempts.md#working-stuck-or-dead",
     )]
     kill_after: Annotated[Duration | None, Option(
-        kinds.Length(), AT_MOST, "How long a handler that must stop has to clean up.",
-        see="handlers.md#when-a-task-fails",
+        kinds.Length(), AT_MOST,
+        "After a timeout or a cancel, how long the handler has to clean up before it is killed.",
+        see="deploys.md#stopping-an-attempt",
     )]
     max_failures: Annotated[int, Option(
-        kinds.Whole(1, 10_000), AT_MOST, "The task fails for good after this many failures.",
+        kinds.Whole(1, 10_000), AT_MOST,
+        "The task fails for good after this many failed attempts, the first included.",
         default=3,
     )]
     max_deferrals: Annotated[int, Option(
-        kinds.Whole(0, 100_000), AT_MOST, "How often the task may be put off, as by an outage.",
+        kinds.Whole(0, 100_000), AT_MOST,
+        "How often an outage, rtq.Defer or a shutdown may put the task off before it fails.",
         default=50,
     )]
     backoff: Annotated[Duration, Option(
         kinds.Length(may_be_zero=True), AT_LEAST,
-        "The pause after the first failure. With 0, the task is retried at once.", default="10s",
+        "The pause after the first failure. It doubles after each further one. "
+        "With 0, the task is retried at once.",
+        default="10s",
     )]
     # A cap below the handler's backoff would shorten the backoff itself.
     max_backoff: Annotated[Duration, Option(
         kinds.Length(may_be_zero=True), AT_LEAST,
-        "The longest pause after a failure. A longer backoff raises the default.",
+        "The longest pause after a failure. If backoff is longer, that is the default.",
         default="10m", implied=lambda declared: declared.get("backoff_ms"),
     )]
     on_failure: Annotated[str | _Handler | None, Option(
         kinds.FailureHandler(), bounds.SAME_HANDLER,
-        "A handler that gets a task if this task fails for good.",
+        "A handler to enqueue if this task fails for good.",
         see="handlers.md#when-a-task-fails",
     )]
     budget: Annotated[Amount | None, Option(
         kinds.Money(), AT_MOST, "What the task may spend, with its subtasks and follow-ups.",
+        see="budgets.md",
     )]
     max_followups: Annotated[int, Option(
         kinds.Whole(0, MAX_FOLLOWUPS), AT_MOST,
         "How many subtasks and follow-ups the task may have, at any depth. "
-        "A descendant that sets none is bound only by its ancestors.",
+        "A subtask or follow-up that does not set this is bound only by its ancestors.",
         default=1000,
     )]
     max_steps: Annotated[int, Option(
@@ -165,12 +179,12 @@ class Options(TypedDict, total=False):
         default=10_000, see="steps.md#bounds",
     )]
     capture_output: Annotated[bool, Option(
-        kinds.Switch(usual=True), SAME, "What the task prints and logs is kept.", default=True,
+        kinds.Switch(usual=True), SAME, "Store what the task prints and logs.", default=True,
     )]
     keep: Annotated[bool, Option(
         kinds.Switch(usual=True), SAME,
-        "The task and its result stay once it has completed. A failed task always stays.",
-        default=True, see="../explanation/concepts.md#tasks-that-leave-nothing",
+        "Keep the task and its result once it has completed. A failed task is always kept.",
+        default=True, see="retention.md#tasks-that-leave-nothing",
     )]
     # W3C baggage alone may take 8,192 characters.
     headers: Annotated[Mapping[str, str] | None, Option(

@@ -45,10 +45,10 @@ from rtq._operator.tasks.selection import Selection
 @click.option(
     "--reuse",
     is_flag=True,
-    help="For held tasks: the new calls are the stored ones, and get their results.",
+    help="For held tasks: the changed steps are the same work, so use their stored results.",
 )
 @click.option(
-    "--as-new", is_flag=True, help="For held tasks: the new calls are other work, and run."
+    "--as-new", is_flag=True, help="For held tasks: the changed steps are new work, so run them."
 )
 @params.reporting
 def retry(
@@ -64,9 +64,10 @@ def retry(
 ) -> None:
     """Retry failed, cancelled or held tasks, or a run.
 
-    Each gets a new allowance, and tasks that failed because of them come back too. A filter takes
-    failed tasks. It takes cancelled ones with --state cancelled, and tasks that are held for a fix
-    with --held, --cause, --reuse or --as-new. `rtq why ID` helps you to choose for a held task.
+    Each task's count of failures starts again. Tasks that failed because of it come back too.
+
+    A filter takes failed tasks. It takes cancelled ones with --state cancelled, and held ones with
+    --held, --cause, --reuse or --as-new. `rtq why ID` helps you to choose for a held task.
 
     A retry from a step first says what will be done again, and what that cost. At a terminal, it
     then asks.

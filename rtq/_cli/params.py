@@ -69,7 +69,7 @@ namespace = click.option(
     "--namespace",
     metavar="NAME",
     callback=_remember,
-    help="[default: $RTQ_NAMESPACE, or default]",
+    help="Which set of queues in that Redis. [default: $RTQ_NAMESPACE, or default]",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
 logging = together(
@@ -87,7 +87,10 @@ metrics = click.option(
     "--metrics", type=LISTEN, help="Serve /metrics, /livez, /readyz and /healthz there."
 )
 run = click.option(
-    "--run", type=NAME, metavar="ID", help="A whole run, by its first task's id or its plan's."
+    "--run",
+    type=NAME,
+    metavar="ID",
+    help="A whole run: a task with its subtasks and follow-ups, or a plan.",
 )
 task_or_run = together(click.argument("id", type=NAME, required=False), run)
 

@@ -1,4 +1,4 @@
-"""The console behind nginx, in Chromium. Each starts from docs/reference/console.md."""
+"""The console behind nginx, in Chromium. Each starts from the guide's example."""
 
 import re
 import shlex
@@ -15,8 +15,8 @@ from tests.support.waiting import finished
 pytestmark = pytest.mark.slow
 
 COMMAND, BLOCK = re.search(
-    r"## Behind a proxy.*?```sh\n(.*?)```.*?```nginx\n(.*?)```",
-    (ROOT / "docs/reference/console.md").read_text(),
+    r"```sh\n(.*?)```.*?```nginx\n(.*?)```",
+    (ROOT / "docs/guides/console-behind-a-proxy.md").read_text(),
     re.DOTALL,
 ).groups()
 
