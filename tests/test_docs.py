@@ -113,11 +113,21 @@ def test_the_references_mention_every_name_flag_and_metric():
     assert (flags | paths) - words("cli.md", "commands.md") == {"--version"}
 
 
+def test_every_page_is_listed():
+    listed = {
+        (index.parent / target).resolve()
+        for index in (ROOT / "docs/README.md", ROOT / "CONTRIBUTING.md")
+        for target in re.findall(r"\]\(([^)#:]+)", index.read_text())
+    }
+    assert set(ROOT.glob("docs/**/*.md")) - listed == set()
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\(([^)#:]+)(?:#([^)]+))?\)", page.read_text()):
-        assert (page.parent / target).exists(), target
+    for target, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]+))?\)", page.read_text()):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
         if anchor:
-            headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.M)
+            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.M)
             plain = [re.sub(r"[^\w -]", "", heading) for heading in headings]  # As GitHub does.
             assert anchor in [heading.lower().replace(" ", "-") for heading in plain]
