@@ -35,7 +35,7 @@ def test_why_names_the_limit_its_holder_and_whose_turn_it_is(rig, cli, follow_ad
     assert rig.claim() == []
     assert "db is at its concurrency limit: 1 of 2, held by holder." in cli("why", "heavy").stdout
     assert follow_advice("heavy") == "rtq why holder"
-    assert "kept for task heavy" in cli("why", "light").stdout
+    assert "Task heavy is ahead of it, and has reserved" in cli("why", "light").stdout
     assert "Task heavy goes next, to give the tenant b a fair" in cli("why", "same-lane").stdout
 
 

@@ -337,7 +337,7 @@ def test_questions_are_posed_one_at_a_time_and_a_stale_answer_is_refused(app, sa
     with pytest.raises(rtq.InvalidState):
         task.approve("an early answer")
     sandbox.drain()
-    with pytest.raises(rtq.InvalidState, match=f"but {question_of(task).subject}"):
+    with pytest.raises(rtq.InvalidState, match=f"but question {question_of(task).subject}"):
         task.approve(question=first.subject)
     task.reject()
     sandbox.drain()

@@ -40,9 +40,7 @@ def test_errors_that_are_being_retried_are_shown_as_untrusted(rig, plain):
     status = plain("status")
     assert [it["tasks"] for it in status["being_retried"] if "ObeyMe" in json.dumps(it)] == [2]
     assert "ObeyMe" not in json.dumps(without_untrusted(status))
-    assert {"tool": "list_tasks", "arguments": {"retrying": True}} in [
-        concern["next"] for concern in status["needs_attention"]
-    ]
+    assert any("being retried after an error" in words for words in status["ends_by_itself"])
     assert len(plain("list_tasks", retrying=True, error="ObeyMe")["tasks"]) == 2
     for task in tasks:
         task.cancel()

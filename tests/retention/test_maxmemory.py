@@ -11,20 +11,22 @@ from tests.support.rig import Rig
 from tests.support.waiting import until
 
 MIB = 2**20
+# Redis 8 counts Lua's own memory against the limit, which leaves too little of a smaller one.
+SMALL = "maxmemory 40mb"
 
 
 @pytest.mark.slow
 def test_a_month_of_agent_runs_refuses_no_enqueue_and_loses_no_run(servers):
-    figures = Soak(servers("maxmemory 20mb"), run_bytes=900_000).go(bursts_a_day=1, runs_a_burst=5)
-    assert figures["peak used_memory"] < 20 * MIB
-    assert 8 * MIB < figures["peak kept_bytes"] <= 10 * MIB
+    figures = Soak(servers(SMALL), run_bytes=900_000).go(bursts_a_day=1, runs_a_burst=5)
+    assert figures["peak used_memory"] < 40 * MIB
+    assert 16 * MIB < figures["peak kept_bytes"] <= 20 * MIB
     assert figures["resumed whole"] == figures["failed"] + figures["held"] + figures["asking"] > 5
 
 
 def test_a_burst_of_large_runs_is_trimmed_without_waiting_for_housekeeping(servers):
-    rig = Rig(Link(address.parse(servers("maxmemory 20mb").url), "default"))
+    rig = Rig(Link(address.parse(servers(SMALL).url), "default"))
     tasks = []
-    for _ in range(30):
+    for _ in range(60):
         tasks.append(rig.add())
         writes.send(rig, claim := rig.one(), writes.step("think", bytes(MIB)))
         rig.complete(claim, "answer")
