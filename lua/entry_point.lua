@@ -1,21 +1,22 @@
 -- Wraps the body of each entry point: checks the stored format, runs the body, and commits.
 --
 -- A file calls one of `read`, `write` and `grow`. The loader sees which, and sets the script's
--- flags to match. The body runs only on this release's format, unless `formats` says otherwise:
--- "any", or "or_newer" for a call that a worker needs to finish its attempts after an upgrade.
+-- flags to match. The body runs on this release's format, and on the kinds that `formats` names:
+--   older    a format that has yet to be migrated
+--   newer    a later release's format, on which a worker must still finish its attempts
+--   closed   a copy that `rtq move` has closed. Nothing is committed there, so a worker that
+--            comes back is told to stop, and leaves the copy as it was
 local damage = require("storage.damage")
 local format = require("storage.format")
 local tx = require("storage.transaction")
 
 local entry_point = {}
 
-local function format_error(formats)
-  if formats == "any" then
-    return nil
-  elseif format.needs_migration() then
-    return "RTQMIGRATE the namespace is not yet in format " .. tx.FORMAT
+local function refuse(kind)
+  if kind == "older" then
+    return redis.error_reply("RTQMIGRATE the namespace is not yet in format " .. tx.FORMAT)
   end
-  return formats ~= "or_newer" and format.newer() and "RTQFORMAT " .. format.newer()
+  return redis.error_reply("RTQFORMAT " .. format.newer())
 end
 
 local function run(body, args, commits)
@@ -36,13 +37,14 @@ local function give_up(problem, commits)
   return redis.error_reply("RTQDAMAGED " .. table.concat(keys, " "))
 end
 
-local function wrap(body, formats, commits)
+local function wrap(body, formats, writes)
   return function(keys, args)
     tx.begin(keys)
-    local refusal = tx.format ~= tx.FORMAT and format_error(formats)
-    if refusal then
-      return redis.error_reply(refusal)
+    local kind = tx.format ~= tx.FORMAT and format.kind()
+    if kind and not string.find(formats or "", kind) then
+      return refuse(kind)
     end
+    local commits = writes and kind ~= "closed"
     local succeeded, reply = pcall(run, body, args, commits)
     if succeeded then
       return reply

@@ -15,4 +15,4 @@ return entry_point.write(function(args)
     tx.ticket() -- So that the format is stored with the first data.
   end
   return folder or args[1]
-end, "or_newer")
+end, "newer")

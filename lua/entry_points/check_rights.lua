@@ -25,4 +25,4 @@ return entry_point.read(function(commands)
     denied[#denied + 1] = not allowed(command) and command or nil
   end
   return denied
-end, "any")
+end, "older newer closed")

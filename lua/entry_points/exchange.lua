@@ -184,4 +184,4 @@ return entry_point.write(function(args)
   end
   append(reply, "rounds_lost", not outdated and worker.has_lost_rounds)
   return reply
-end, "or_newer")
+end, "newer closed")

@@ -50,4 +50,4 @@ return entry_point.write(function(args)
     must_wind_down = must_wind_down,
     probe_alive_in_ms = next_at < math.huge and next_at - tx.now,
   })
-end, "or_newer")
+end, "newer closed")

@@ -22,4 +22,4 @@ return entry_point.write(function(args)
     end
   end
   return "ok"
-end, "or_newer")
+end, "newer closed")

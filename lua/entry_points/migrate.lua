@@ -29,7 +29,7 @@ end
 return entry_point.write(function(args)
   if format.newer() then
     return text.named({ newer_format = format.newer() })
-  elseif not format.needs_migration() then
+  elseif not format.kind() then
     return text.named({ finished = true })
   end
   local _, has_begun = format.stored()
@@ -39,4 +39,4 @@ return entry_point.write(function(args)
   end
   local phase, done, total, finished = migrate.advance()
   return text.named({ phase = phase, done = done, total = total, finished = finished })
-end, "any")
+end, "older newer")

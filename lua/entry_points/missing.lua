@@ -11,4 +11,4 @@ return entry_point.read(function(ids)
     missing[#missing + 1] = not link_parents.exists(id) and id or nil
   end
   return missing
-end, "or_newer")
+end, "newer")

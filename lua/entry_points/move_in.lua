@@ -16,4 +16,4 @@ return entry_point.grow(function(args)
       at = last + 1
     end
   end)
-end, "any")
+end, "older newer closed")

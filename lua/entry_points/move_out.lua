@@ -12,4 +12,4 @@ return entry_point.write(function(args)
     local workers, running = moves.activity()
     return tx.format == tx.FORMAT and (workers[1] or running > 0) and "busy"
   end)
-end, "any")
+end, "older newer closed")

@@ -11,4 +11,4 @@ return entry_point.read(function(ids)
     found[#found + 1] = id
   end
   return found
-end, "or_newer")
+end, "newer")

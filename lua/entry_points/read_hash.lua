@@ -15,4 +15,4 @@ return entry_point.read(function(args)
   end
   local fields = args[2] and text.named(wanted) or tx.read("HGETALL", key)
   return text.named({ now = tx.now, fields = fields })
-end, "any")
+end, "older newer")

@@ -20,4 +20,4 @@ return entry_point.read(function(ids)
     end
   end
   return false
-end, "or_newer")
+end, "newer")

@@ -16,4 +16,4 @@ return entry_point.read(function(args)
     rows[#rows + 1] = { total, table.concat(page, " ") }
   end
   return rows
-end, "or_newer")
+end, "newer")

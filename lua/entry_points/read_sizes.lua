@@ -6,4 +6,4 @@ local sizes = require("storage.sizes")
 
 return entry_point.read(function()
   return { sizes.total(), sizes.failed(), sizes.cap() }
-end, "any")
+end, "older newer")

@@ -10,4 +10,4 @@ local text = require("storage.text")
 return entry_point.read(function(args)
   local task = tasks.find(args[1])
   return task and text.named((steps.page(task, tonumber(args[2])))) or {}
-end, "or_newer")
+end, "newer")

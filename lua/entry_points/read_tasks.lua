@@ -94,4 +94,4 @@ return entry_point.read(function(args)
     end
   end
   return rows
-end, "or_newer")
+end, "newer")

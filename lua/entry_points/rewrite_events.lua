@@ -5,6 +5,7 @@
 --
 -- Reply: 1 if there is more to copy | nil
 local entry_point = require("entry_point")
+local key_pages = require("storage.key_pages")
 local tx = require("storage.transaction")
 
 local EVENTS_AT_ONCE = 500
@@ -19,7 +20,13 @@ return entry_point.write(function()
   end
   if #page == EVENTS_AT_ONCE then
     return 1
-  elseif last or page[1] then
+  end
+  local deleted_id = key_pages.deleted_last_id("events")
+  if deleted_id then
+    redis.call("XADD", copy, deleted_id, "", "")
+    redis.call("XDEL", copy, deleted_id)
+  end
+  if last or page[1] or deleted_id then
     redis.call("RENAME", copy, tx.prefix .. "events")
   else
     tx.delete("events")

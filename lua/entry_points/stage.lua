@@ -16,4 +16,4 @@ return entry_point.write(function(args)
     follow_ups.stage(task, args, 5)
   end
   return "ok"
-end, "or_newer")
+end, "newer closed")

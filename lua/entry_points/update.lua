@@ -67,4 +67,4 @@ return entry_point.write(function(args)
   end
   propagate.recent(backlog.FLEET, 1)
   return results
-end, "or_newer")
+end, "newer closed")

@@ -2,6 +2,9 @@
 local hashes = require("storage.hashes")
 local tx = require("storage.transaction")
 
+-- The formats that `rtq move` gives to a closed copy, as in rtq/_connections/migration.py.
+local CLOSED = { ["1001"] = true, ["1002"] = true, ["1003"] = true }
+
 local format = {}
 
 -- The stored format's number. During a migration, also its phase and cursor.
@@ -20,8 +23,11 @@ function format.newer()
   return number and number > tx.FORMAT + 0 and number
 end
 
-function format.needs_migration()
-  return tx.format and tx.format ~= tx.FORMAT and not format.newer()
+-- "older", "newer" or "closed". Nil for this release's format, and for an empty namespace.
+function format.kind()
+  if tx.format and tx.format ~= tx.FORMAT then
+    return CLOSED[tx.format] and "closed" or format.newer() and "newer" or "older"
+  end
 end
 
 return format

@@ -2,6 +2,7 @@
 --
 -- Each change of a move names the stamp that it expects in `meta`, and leaves a new one. So a
 -- change that is repeated is made once, and a move stops if another took over or a write was lost.
+-- Nothing is committed to a closed copy, so a move writes with `redis.call`.
 local indexes = require("storage.indexes")
 local tx = require("storage.transaction")
 local workers = require("storage.workers")

@@ -9,8 +9,10 @@ A copy is closed by its stored format, which every script checks:
 | all keys are copied      | MOVED      | ARRIVING   |
 | the target is opened     | MOVED      | open       |
 
-A move can be run again from any row. Keys are copied by ordinary commands, since DUMP's format
-differs between servers, and managed services refuse MIGRATE and REPLICAOF.
+Before the last row, a move can be run again, and then copies everything anew.
+
+Keys are copied by ordinary commands, since DUMP's format differs between servers, and managed
+services refuse MIGRATE and REPLICAOF.
 """
 
 from __future__ import annotations
@@ -23,7 +25,7 @@ from rtq._connections.link import Link
 from rtq._connections.ops import Argument, Op, Script, chunks, pairs, text
 from rtq._core.errors import Error, InvalidState
 from rtq._core.text import plural
-from rtq._store import requests, scans
+from rtq._store import requests, scans, server_info
 from rtq._wording.phrases import command
 
 _OPEN, _LEAVING, _MOVED, _ARRIVING = map(
@@ -43,64 +45,74 @@ class _Write(NamedTuple):
 
 
 class _Copy:
-    """The namespace on one server. lua/storage/moves.lua explains the `stamp`."""
+    """The namespace on one server. lua/storage/moves.lua explains the stamp."""
 
     def __init__(self, link: Link, script: str) -> None:
         self.link, self._script = link, script
         self.name = f"the namespace {link.namespace} at {link.address}"
-        reply = pairs(link.run(_call(Script("read_move"))))
-        self.format, self.stamp = text(reply["format"]), text(reply["stamp"])
+        reply = pairs(self.call(Script("read_move")))
+        self.format, self._stamp = text(reply["format"]), text(reply["stamp"])
+        self.move_id = self._stamp.partition(" ")[0]
+        """The same in both copies, from the claim of the target until the target is opened."""
         self.workers, self.running = sorted(map(text, reply["workers"])), reply["running"]
+
+    def call(self, request: Script) -> Any:
+        def op() -> Op[Any]:
+            return (yield request)
+
+        return self.link.run(op())
 
     def key_names(self) -> list[str]:
         return sorted(self.link.run(scans.keys(self.link.prefix)))
 
-    def advance(self, format: str, writes: Sequence[_Write] = ()) -> None:
-        self.become(format, "" if format == _OPEN else requests.new_id(), writes)
+    def process_id(self) -> str | None:
+        return self.link.run(scans.server_of(f"{self.link.prefix}meta"))[1]
 
-    def become(self, format: str, stamp: str, writes: Sequence[_Write] = ()) -> None:
-        args: list[Argument] = [self.format, self.stamp, format, stamp]
+    def evictions(self) -> str | None:
+        return self.link.run(server_info.read("stats")).get("evicted_keys")
+
+    def advance(self, format: str, writes: Sequence[_Write] = ()) -> None:
+        stamp = "" if format == _OPEN else f"{self.move_id} {requests.new_id()}"
+        args: list[Argument] = [self.format, self._stamp, format, stamp]
         for each in writes:
             args += each.command, each.key, len(each.args), *each.args
         # A failover must not open a copy again, or close the only one that is open.
-        request = Script(self._script, args, replicate=format != self.format)
-        if self.link.run(_call(request)) != b"ok":
+        if self.call(Script(self._script, args, replicate=format != self.format)) != b"ok":
             raise InvalidState(
                 f"{self.name} has changed during the move, as when a worker or another move "
                 "starts; run the move again"
             )
-        self.format, self.stamp = format, stamp
-
-
-def _call(request: Script) -> Op[Any]:
-    return (yield request)
+        self.format, self._stamp = format, stamp
 
 
 def move(origin: Link, destination: Link, on_progress: Callable[[int, int], object]) -> int:
     """Returns how many keys the namespace has. `on_progress` gets those copied, and all."""
     source, target = _Copy(origin, "move_out"), _Copy(destination, "move_in")
-    if (source.format, target.format, source.stamp) == (_MOVED, _ARRIVING, target.stamp):
-        keys = source.key_names()  # Only the last step is left.
-    else:
+    # A source that is MOVED may only fill its own target, and only if that was never opened.
+    if (source.format, target.format, source.move_id) != (_MOVED, _ARRIVING, target.move_id):
         _require_movable(source)
-        _claim(target)
-        source.advance(_LEAVING)
-        try:
-            keys = source.key_names()
-            _copy_keys(source, target, keys, on_progress)
-        except Error as error:
-            error.add_note("(the namespace stays closed: run the move again, or with --cancel)")
-            raise
-        source.become(_MOVED, target.stamp)
+    _claim(target)
+    source.move_id = target.move_id
+    source.advance(_LEAVING if source.format == _OPEN else source.format)
+    try:
+        copied = _copy_keys(source, target, on_progress)
+    except Error as error:
+        or_cancel = ", or with --cancel" if source.format == _LEAVING else ""
+        error.add_note(f"(the namespace stays closed: run the move again{or_cancel})")
+        raise
+    source.advance(_MOVED)
     target.advance(_OPEN)
-    return len(keys)
+    return copied
 
 
 def cancel(origin: Link) -> None:
     """Open the source of a move that has not finished copying."""
     source = _Copy(origin, "move_out")
     if source.format == _MOVED:
-        raise InvalidState(f"{source.name} has already moved; to go back, move it here again")
+        raise InvalidState(
+            f"{source.name} has already moved; if that move was interrupted, run it again, and "
+            "to go back, move the namespace here again"
+        )
     if source.format == _LEAVING:
         source.advance(_OPEN)
     elif source.format != _OPEN:
@@ -133,26 +145,42 @@ def _claim(target: _Copy) -> None:
             f"{target.name} is in use, with {plural(len(keys), 'key')}; a move needs an empty "
             "namespace, or one that an earlier move has left"
         )
+    if target.format != _ARRIVING:
+        target.move_id = requests.new_id()
     target.advance(_ARRIVING, [_Write("UNLINK", "meta")])
     for chunk in chunks([key for key in target.key_names() if key != "meta"], _KEYS_PER_CALL):
         target.advance(_ARRIVING, [_Write("UNLINK", key) for key in chunk])
 
 
-def _copy_keys(
-    source: _Copy, target: _Copy, keys: list[str], on_progress: Callable[[int, int], object]
-) -> None:
-    done, position = 0, b"0"
+def _copy_keys(source: _Copy, target: _Copy, on_progress: Callable[[int, int], object]) -> int:
+    process_id, evictions = source.process_id(), target.evictions()
+    keys, done, position = source.key_names(), 0, b"0"
     while done < len(keys):
         request = Script("read_keys", [position, *keys[done : done + _KEYS_PER_CALL]])
-        reply = pairs(source.link.run(_call(request)))
+        reply = pairs(source.call(request))
         # Copying `meta` overwrites the target's format and stamp, and the same call restores them.
         target.advance(_ARRIVING, [each for page in reply["pages"] for each in _writes(*page)])
         done, position = done + reply["done"], reply["position"]
         on_progress(done, len(keys))
+    # A position in a large key means nothing to another process, which would skip part of the key.
+    if source.process_id() != process_id:
+        raise InvalidState(f"the server of {source.name} restarted or failed over during the move")
+    if target.evictions() != evictions:
+        raise InvalidState(
+            f"the server of {target.name} evicted keys during the move; give it more memory, and "
+            "set its maxmemory-policy to noeviction"
+        )
+    return len(keys)
 
 
-def _writes(name: bytes, kind: bytes, page: list[Any], ms_left: int) -> Iterator[_Write]:
-    """What stores a page of lua/entry_points/read_keys.lua."""
+def _writes(
+    name: bytes,
+    kind: bytes,
+    page: list[Any],
+    ms_left: int = _PTTL_OF_LASTING_KEY,
+    deleted_last_id: bytes | None = None,
+) -> Iterator[_Write]:
+    """The commands that store a page of lua/entry_points/read_keys.lua."""
     key = text(name)
     if kind == b"stream":
         yield from (_Write("XADD", key, [id, *fields]) for id, fields in page)
@@ -161,6 +189,9 @@ def _writes(name: bytes, kind: bytes, page: list[Any], ms_left: int) -> Iterator
         # the order for LPUSH. A list's pages come from its end.
         values = page[::-1] if kind in (b"zset", b"list") else page
         yield from (_Write(_VERBS[kind], key, each) for each in chunks(values, _VALUES_PER_WRITE))
+    if deleted_last_id:
+        yield _Write("XADD", key, [deleted_last_id, "", ""])
+        yield _Write("XDEL", key, [deleted_last_id])
     if ms_left != _PTTL_OF_LASTING_KEY:
         # For a key that has expired meanwhile this is negative, which deletes the key.
         yield _Write("PEXPIRE", key, [ms_left])

@@ -16,7 +16,7 @@ def _missed() -> Unavailable:
     )
 
 
-def _server_of(key: str) -> Op[tuple[bool, str | None]]:
+def server_of(key: str) -> Op[tuple[bool, str | None]]:
     """Whether the key exists, and which process has it. Naming a key follows a slot that moved."""
     exists = bool((yield RawCommand(("EXISTS", key))))
     return exists, (yield from server_info.read("server")).get("run_id")
@@ -39,7 +39,7 @@ class KeyScan:
     def next_page(self) -> Op[list[str]]:
         meta = f"{self._prefix}meta"
         if not self._pages:
-            self._awaits_meta, self._server = yield from _server_of(meta)
+            self._awaits_meta, self._server = yield from server_of(meta)
         cursor, page = yield RawCommand(
             ("SCAN", self._cursor, "MATCH", f"{self._prefix}*", "COUNT", _PAGE)
         )
@@ -47,7 +47,7 @@ class KeyScan:
         self._cursor, self._pages = int(cursor), self._pages + 1
         self._awaits_meta &= "meta" not in found
         if not self._cursor or self._pages == _MAX_PAGES:
-            _, server = yield from _server_of(meta)
+            _, server = yield from server_of(meta)
             if self._cursor or self._awaits_meta or server != self._server:
                 raise _missed()
             self.done = True
@@ -67,14 +67,14 @@ def _scan(command: tuple[Argument, str]) -> Op[list[str]]:
     if not int(cursor):
         return [*map(text, page)]
     # It takes several pages, which must all come from one server. So note which, and begin again.
-    _, server = yield from _server_of(command[1])
+    _, server = yield from server_of(command[1])
     cursor, found = 0, list[str]()
     while True:
         cursor, page = yield RawCommand((*command, cursor, "COUNT", _PAGE))
         found += map(text, page)
         if not int(cursor):
             break
-    if server != (yield from _server_of(command[1]))[1]:
+    if server != (yield from server_of(command[1]))[1]:
         raise _missed()
     return found
 

@@ -7,6 +7,7 @@ import pytest
 
 import rtq
 from rtq._connections.link import Link
+from rtq._store import moves, work
 from tests.test_docs import blocks
 
 PREFIX = "rtq:{default}:"
@@ -37,6 +38,11 @@ def is_open(server):
         return bool(list(rtq.App(server.url).list()))
     except rtq.Misconfigured:
         return False
+
+
+def move(origin, destination, on_progress=lambda done, total: None):
+    links = (rtq.App(each.url)._client.link for each in (origin, destination))
+    return moves.move(*links, on_progress)
 
 
 @pytest.fixture
@@ -135,3 +141,88 @@ def test_a_move_goes_on_from_wherever_it_was_interrupted(cli, server, new, monke
             break
         cli("move", "--url", new.url, "--to", server.url)
     assert limit > 8
+
+
+def test_a_closed_copy_answers_no_reader(server, new):
+    id = enqueue(server).id
+
+    def assert_refused(closed, words):
+        app = rtq.App(closed.url)
+        for read in app.counts, lambda: app.get(id).info(), lambda: app.get(id).result(0):
+            with pytest.raises(rtq.Misconfigured, match=words):
+                read()
+
+    move(server, new, lambda done, total: assert_refused(new, "has not finished copying"))
+    assert_refused(server, "has moved")
+
+
+def test_a_worker_that_wakes_after_the_move_is_stopped_and_writes_nothing(real_rig, server, new):
+    rig = real_rig
+    rig.add()
+    server.client.zadd(f"{PREFIX}workers", {"w": 0})  # Its heartbeat has lapsed.
+    move(server, new)
+    before = contents(server)
+    rig.beat()
+    assert rig.exchange(free=1).outdated_by
+    rig.run(work.leave("w"))
+    assert contents(server) == before
+
+
+def test_a_target_that_loses_its_last_writes_is_filled_again(server, new, servers):
+    enqueue(server)
+    before, other = contents(server), servers()
+    with pytest.raises(ZeroDivisionError):
+        move(server, other, lambda done, total: 1 / 0)
+    stamps = []
+    move(server, new, lambda done, total: stamps.append(new.client.hget(f"{PREFIX}meta", "move")))
+    with pytest.raises(rtq.InvalidState, match="has moved"):
+        move(server, other)  # That would open a second copy.
+
+    new.client.flushall()
+    earlier_stamp = stamps[0][:-1]
+    new.client.hset(f"{PREFIX}meta", mapping={"format": 1003, "move": earlier_stamp})
+    move(server, new)
+    assert (contents(new), is_open(server)) == (before, False)
+
+
+@pytest.mark.slow
+def test_a_source_that_restarts_fails_the_move_as_its_cursors_mean_nothing(server, new):
+    enqueue(server)
+    server.client.hset(f"{PREFIX}hash", mapping=dict.fromkeys(range(15_000), b""))
+    before, calls = contents(server), count()
+
+    def restart_once(done, total):
+        if not next(calls):
+            server.client.save()
+            server.kill()
+            server.start()
+
+    with pytest.raises(rtq.InvalidState, match="restarted"):
+        move(server, new, restart_once)
+    move(server, new)
+    assert contents(new) == before
+
+
+def test_a_target_that_evicts_keys_fails_the_move(server, new):
+    enqueue(server)
+    for n in range(60):
+        server.client.set(f"{PREFIX}large{n}", bytes(300_000), ex=1000)
+    new.client.config_set("maxmemory", "16mb", "maxmemory-policy", "volatile-lru")
+    with pytest.raises(rtq.InvalidState, match="evicted"):
+        move(server, new)
+    assert not is_open(new)
+
+
+@pytest.mark.parametrize("others", [0, 32])
+def test_events_never_get_an_id_that_a_reader_has_passed(server, new, others):
+    """Ids are times, and these come from a server whose clock is ahead."""
+    enqueue(server)
+    key, ahead = f"{PREFIX}events", 2**50
+    for n in range(others):
+        server.client.xadd(key, {"kind": "task_failed", "subject": n, "at": 1})
+    erased = {"kind": "task_failed", "subject": "a", "at": 1, "tenant": "acme"}
+    server.client.xadd(key, erased, id=f"{ahead}-7")
+    rtq.App(server.url).erase(tenant="acme")
+    move(server, new)
+    assert new.client.xlen(key) == others
+    assert new.client.xadd(key, {"kind": "next"}) == b"%d-8" % ahead
