@@ -12,6 +12,8 @@ local text = require("storage.text")
 
 local DEFAULT_MAX_FOLLOWUPS = defaults.task.max_followups
 local MAX_OWNERS = 100
+-- The `declared_followups` of a task that declared no cap, and has got one from a retry.
+local UNDECLARED = -1
 
 local budgets = {}
 
@@ -64,33 +66,6 @@ function budgets.list(task)
   return found
 end
 
--- The task, or the subtask whose failure failed it, if that has failed for this reason.
-local function stopped_for(reason, task)
-  local failed = task.failed_subtask and task.cause and tasks.load(task.cause) or task
-  return failed.reason == reason and failed or nil
-end
-
--- Set every budget that has stopped the task to `budget`. If none has, set its own. If one of them
--- has already spent more than `budget`, change nothing and return that amount.
-function budgets.raise(task, budget)
-  local passed, stopped, is_raised = {}, stopped_for("budget_exceeded", task), false
-  local refused = stopped and stopped.refused_cost or "0"
-  for _, owner in ipairs(payers(task)) do
-    local is_short = owner.budget and amounts.above(amounts.sum(owner.spent, refused), owner.budget)
-    passed[#passed + 1] = is_short and owner or nil
-    is_raised = is_raised or owner.budget == budget -- As by an earlier task of the same request.
-  end
-  passed[1] = passed[1] or not (stopped and is_raised) and task or nil
-  for _, owner in ipairs(passed) do
-    if amounts.above(owner.spent, budget) then
-      return owner.spent
-    end
-  end
-  for _, owner in ipairs(passed) do
-    owner.budget = budget
-  end
-end
-
 local function lacks_room_in(owner, count)
   local cap = owner.max_followups or (not owner.accounts and DEFAULT_MAX_FOLLOWUPS)
   return cap and owner.followups + count > cap
@@ -106,32 +81,83 @@ function budgets.lacks_room(task, count)
   end
 end
 
--- The tasks whose `max_followups` a retry replaces with `cap`: those that have stopped the task, or
--- else the task itself. Also returns the most follow-ups that any of them has had.
-function budgets.caps_to_replace(task, cap)
-  local found, stopped, is_raised = {}, stopped_for("followups_exhausted", task), false
-  local refused = stopped and (stopped.refused_followups or 1) or 0
-  for _, owner in ipairs(owners(task)) do
-    found[#found + 1] = lacks_room_in(owner, refused) and owner or nil
-    is_raised = is_raised or owner.max_followups == cap -- As by an earlier task of this request.
-  end
-  found[1] = found[1] or not (stopped and is_raised) and task or nil
-  local used = 0
-  for _, owner in ipairs(found) do
-    used = math.max(used, owner.followups)
-  end
-  return found, used
+-- The task, or the subtask whose failure failed it, if that has failed for this reason.
+local function stopped_for(reason, task)
+  local failed = task.failed_subtask and task.cause and tasks.load(task.cause) or task
+  return failed.reason == reason and failed or nil
 end
 
-function budgets.replace_cap(owner, cap)
-  owner.declared_followups = owner.declared_followups or owner.max_followups
-  owner.max_followups = cap
+-- Those of `candidates` in which a retry sets `field` to `value`: all that are too short, or else
+-- the task itself. The answer is none if the bound that `stopped` the task has that value already,
+-- as when an earlier task of the same request has raised it.
+local function choose(task, stopped, candidates, field, value, is_short)
+  local found, is_raised = {}, false
+  for _, owner in ipairs(candidates) do
+    found[#found + 1] = is_short(owner) and owner or nil
+    is_raised = is_raised or owner[field] == value
+  end
+  found[1] = found[1] or not (stopped and is_raised) and task or nil
+  return found
+end
+
+local function budgets_to_replace(task, budget)
+  local stopped = stopped_for("budget_exceeded", task)
+  local refused = stopped and stopped.refused_cost or "0"
+  return choose(task, stopped, payers(task), "budget", budget, function(owner)
+    return owner.budget and amounts.above(amounts.sum(owner.spent, refused), owner.budget)
+  end)
+end
+
+local function caps_to_replace(task, cap)
+  local stopped = stopped_for("followups_exhausted", task)
+  local refused = stopped and (stopped.refused_followups or 1) or 0
+  return choose(task, stopped, owners(task), "max_followups", cap, function(owner)
+    return lacks_room_in(owner, refused)
+  end)
+end
+
+-- For a retry: replace the budgets and the caps that have stopped the task, or else its own. Either
+-- new bound may be nil. If one is below what has been used, this changes nothing.
+--
+-- Refusals: "budget_too_low", the amount spent | "cap_too_low", the follow-ups so far
+function budgets.replace(task, budget, cap)
+  local paying = budget and budgets_to_replace(task, budget) or {}
+  local capped = cap and caps_to_replace(task, cap) or {}
+  for _, owner in ipairs(paying) do
+    if amounts.above(owner.spent, budget) then
+      return "budget_too_low", owner.spent
+    end
+  end
+  for _, owner in ipairs(capped) do -- The oldest comes first, and has counted the most.
+    if owner.followups > cap then
+      return "cap_too_low", owner.followups
+    end
+  end
+  for _, owner in ipairs(paying) do
+    owner.budget = budget
+  end
+  for _, owner in ipairs(capped) do
+    owner.declared_followups = owner.declared_followups or owner.max_followups or UNDECLARED
+    owner.max_followups = cap
+  end
 end
 
 function budgets.add_followups(task, count)
   for _, owner in ipairs(owners(task)) do
     owner.followups = owner.followups + count
   end
+end
+
+-- An ancestor with the same caps always reaches them first, so such a task need not be an owner.
+-- That keeps `accounts` short in a recursion.
+--
+-- If a retry has replaced the ancestor's cap, compare with the cap that it declared. Otherwise the
+-- next task of a recursion would bring the old cap back. A cap that a retry gave to the task itself
+-- is never a repeat.
+local function repeats_caps_of(ancestor, task)
+  return ancestor.budget == task.budget
+    and (ancestor.declared_followups or ancestor.max_followups) == task.max_followups
+    and not task.declared_followups
 end
 
 -- The `accounts` of this task's follow-ups.
@@ -142,11 +168,7 @@ function budgets.inherited_owners(task)
     return task.accounts
   end
   for _, ancestor in ipairs(ancestors(task)) do
-    -- An ancestor with the same caps always reaches them first, so this task need not be listed.
-    -- That keeps the list short in a recursion. A cap that a retry has replaced counts as it was
-    -- declared, or else the next task of the recursion would bring the old cap back.
-    local declared = ancestor.declared_followups or ancestor.max_followups
-    if ancestor.budget == task.budget and declared == task.max_followups then
+    if repeats_caps_of(ancestor, task) then
       return task.accounts
     end
   end

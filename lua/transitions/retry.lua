@@ -112,24 +112,6 @@ local function release(task, choice)
   readiness.update(task)
 end
 
--- If either new bound is refused, neither is replaced.
-local function replace_bounds(task, options)
-  local cap, capped, used = options.max_followups and tonumber(options.max_followups), {}, 0
-  if cap then
-    capped, used = budgets.caps_to_replace(task, cap)
-  end
-  if cap and used > cap then
-    return "cap_too_low", used
-  end
-  local spent = options.budget and budgets.raise(task, options.budget)
-  if spent then
-    return "budget_too_low", spent
-  end
-  for _, owner in ipairs(capped) do
-    budgets.replace_cap(owner, cap)
-  end
-end
-
 -- `options` may have:
 --   budget          a new budget
 --   max_followups   a new cap on follow-ups and subtasks
@@ -149,7 +131,7 @@ return function(task, options)
   if refusal then
     return refusal, subject
   end
-  refusal, subject = replace_bounds(task, options)
+  refusal, subject = budgets.replace(task, options.budget, tonumber(options.max_followups))
   if refusal then
     return refusal, subject
   end

@@ -39,6 +39,27 @@ def test_only_the_caps_that_stopped_the_task_are_replaced(rig):
     assert (task.info().cause, completed) == (root.id, 4)
 
 
+def test_a_descendant_keeps_a_cap_that_equals_an_earlier_one_of_a_retry(rig):
+    root = rig.add()
+    for cap in 3, 50:
+        rig.kill(root)
+        root.retry(max_followups=cap)
+    rig.complete(rig.one(), then=[rig.job.using(id="capped", max_followups=3).prepare()])
+    task, completed = follow_up_until_stopped(rig, rig.job)
+    assert (task.info().cause, completed) == ("capped", 3)
+
+
+def test_a_new_cap_holds_even_if_it_equals_what_an_ancestor_declared(rig):
+    root = rig.add(max_followups=3)
+    rig.kill(root)
+    root.retry(max_followups=50)
+    rig.complete(rig.one(), then=[rig.job.using(id="capped").prepare()])
+    rig.kill(capped := rig.app.get("capped"))
+    capped.retry(max_followups=3)
+    task, completed = follow_up_until_stopped(rig, rig.job)
+    assert (task.info().cause, completed) == ("capped", 3)
+
+
 def test_every_cap_that_a_batch_would_pass_is_replaced(rig):
     rig.add(max_followups=4)
     rig.complete(rig.one(), then=[rig.job.using(id="wide", max_followups=3).prepare()])
