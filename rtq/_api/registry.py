@@ -163,8 +163,7 @@ class Registry:
     def template(self, name: str, options: Checked) -> Template:
         """For a handler of this app, so with the app's defaults."""
         template = Template(name, app_defaults.under(name, options, self.defaults))
-        if (named := template.on_failure) and named.by_name:
-            self._bind_on_failure(named.name, [template])
+        self._bind_on_failure(template)
         return template
 
     def define(
@@ -195,18 +194,17 @@ class Registry:
             else units.whole("hold_after", hold_after, 1, _MAX_HOLD_AFTER),
             _loaded_by(function),
         )
-        templates = [self.command, *(each.template for each in self.handlers.values())]
-        self._bind_on_failure(name, templates)
+        for template in self.command, *(each.template for each in self.handlers.values()):
+            self._bind_on_failure(template)
         return self.handlers[name]
 
-    def _bind_on_failure(self, name: str, templates: list[Template]) -> None:
-        """Point each `on_failure=name` at the handler of that name, if the app has it by now.
-        Otherwise their tasks could not be enqueued until a worker had published it."""
-        for each in templates if name in self.handlers else ():
-            named, own, by_name = each.options.get("on_failure") or (None, {}, False)
-            if by_name and named == name:
-                _, declared, _ = self.checked({"on_failure": name})["on_failure"]
-                each.revise({"on_failure": [name, task_options.layer(declared, own), False]})
+    def _bind_on_failure(self, template: Template) -> None:
+        """Point an `on_failure` that is only a name at the app's handler, if the app has it by now.
+        Otherwise no task could be enqueued until a worker had published that handler."""
+        name, own, by_name = template.options.get("on_failure") or ("", {}, False)
+        if by_name and name in self.handlers:
+            _, declared, _ = self.checked({"on_failure": name})["on_failure"]
+            template.revise({"on_failure": [name, task_options.layer(declared, own), False]})
 
     def checked(self, options: Mapping[str, object]) -> Checked:
         """An `on_failure` that is a name means the handler here, if there is one."""
