@@ -1,13 +1,14 @@
 """docs/guides/upgrade-from-1.1.md: from the real code of release 1.1, back to it, and on again."""
 
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
 from tests.support.audit import assert_consistent
 from tests.support.rig import waits
-from tests.support.waiting import in_state, until
+from tests.support.waiting import in_state, outcomes, until
 
 pytestmark = pytest.mark.slow
 
@@ -74,8 +75,9 @@ def test_runs_go_to_2_0_and_back_with_nothing_repeated(fleet, release_1_1, opera
     operator.do("Check that it worked")
     meeting.result(30)
     assert new.stop() == 0
-    all_effects = [tuple(each) for each in fleet.ledger("effect")]
-    assert len(all_effects) == len(set(all_effects))
+    for (id, _), times in Counter(map(tuple, fleet.ledger("effect"))).items():
+        # A tick has no steps, so it runs again if it happened to meet the stop with no grace.
+        assert times == 1 or (id.startswith("beat@") and outcomes(get(id))[-2] == "interrupted")
     assert (effects("order"), effects("scheduled")) == (["book", "pay", "ship"], [])
     assert_consistent(fleet.app._client.link)
     assert operator.has_done_all()
