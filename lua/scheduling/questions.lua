@@ -15,8 +15,8 @@ local function id_by_step(step)
 end
 
 -- Questions are "1", "2" and so on, in the order in which they were posed. The count survives a
--- retry, so an answer cannot reach a later question. These ids have no "q", or an id that one
--- release has shown could name a different question in the other.
+-- retry, so an answer cannot reach a later question. The ids do not begin with "q", because "q2"
+-- would then mean the second question here, and the question at step 2 in release 1.1.
 function questions.id_of(step)
   return step.ordinal or id_by_step(step)
 end

@@ -109,7 +109,8 @@ local function add_tasks(tally, route, needs, task, count)
     tally.awaiting_deploy[route.queue] = true
   elseif has_known_handler(route) then
     add(tally, route.queue, admit(tally, route.handler, needs, task, count))
-  -- These tasks cannot start yet, so they must not use up the room that the tally has for others.
+  -- No app has the handler. Ask for a deploy only if breakers and limits would then admit a task.
+  -- The tally is a scratch one, so that these tasks use up no room that others could have.
   elseif admit({ room = {}, probed = {} }, route.handler, needs, task, 1) > 0 then
     tally.awaiting_deploy[route.queue] = true
   end

@@ -26,8 +26,8 @@ def traceback_of(error: BaseException, start: TracebackType | None) -> str:
 
 
 def _without_rtq(stack: StackSummary, error: BaseException) -> StackSummary:
-    """If rtq's code raised an error that is not one of rtq's own, that may be a fault in rtq. So
-    the frames after the app's last one are then kept."""
+    """Keeps rtq's innermost frames if they raised an error such as a `TypeError`, which is not one
+    of rtq's own. That may be a fault in rtq, and a report of it needs those frames."""
     of_others = [at for at, frame in enumerate(stack) if not _is_of_rtq(frame)]
     is_deliberate = type(error).__module__.partition(".")[0] == "rtq"
     rest = [] if is_deliberate else stack[max(of_others, default=-1) + 1 :]

@@ -16,7 +16,7 @@ def raised_by(error: BaseException) -> str | None:
 
 
 class Returned:
-    """Takes the handler's result, which each middleware then gets from its `yield`."""
+    """The executor puts the handler's result here. Each middleware gets it from its `yield`."""
 
     value: object = None
 
@@ -53,7 +53,8 @@ def _around(kind: str, hook: Hook, returned: Returned, *args: object) -> Iterato
             except BaseException as error:
                 guard.error = error
                 raise
-            on_error.pop_all()  # `contextmanager` can resume the generator only with None.
+            # `contextmanager` throws an error into the generator, but cannot send it a result.
+            on_error.pop_all()
         with suppress(StopIteration):
             generator.send(returned.value)
             generator.close()

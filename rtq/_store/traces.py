@@ -59,6 +59,14 @@ def _remove_copies(id: str, erased: Collection[str]) -> Op[None]:
         number = int(page["next"]) if "next" in page else None
 
 
+def _rewrite_events() -> Op[None]:
+    """Free the bytes of deleted events; see lua/entry_points/rewrite_events.lua."""
+    # Begin afresh. An interrupted erasure's copy may have events that have since been trimmed.
+    yield from remove([Trace("key", "events_copy")])
+    while (yield Script("rewrite_events")):
+        pass
+
+
 class Traces:
     """`shared` has the resources that apps declare, or that other tenants' tasks need."""
 
@@ -124,10 +132,7 @@ class Traces:
         yield from remove(Trace("note", self._tenant, name) for name in gone - self._erased)
         self._erased |= gone
         yield from remove(Trace("event", each.id) for each in events if self._is_own_event(each))
-        # An interrupted erasure may have left a copy, with events that the stream has since lost.
-        yield from remove([Trace("key", "events_copy")])
-        while (yield Script("rewrite_events")):
-            pass
+        yield from _rewrite_events()
 
     def _is_own_event(self, event: Event) -> bool:
         if "tenant" in event.details:
