@@ -42,9 +42,8 @@ def _report(link: Link, found: list[BreakerInfo], as_json: bool) -> None:
         output.show(breaker_table(found, link.run(queries.now())))
         for name, impact in link.run(resources.impacts(found)).items():
             error = f" Task {impact.load.opened_by} opened it with: {one_line(impact.error)}"
-            output.show(
-                f"{name} holds {impact.words}{impact.scope}.{error if impact.error else ''}"
-            )
+            waiting = f"Waiting for {name}: {impact.words}{impact.scope}."
+            output.show(waiting + error if impact.error else waiting)
     else:
         output.show("Every breaker is closed.")
 

@@ -49,7 +49,7 @@ def _report(found: Config) -> list[RenderableType]:
 def config(link: Link, forget: str | None, as_json: bool) -> None:
     """Show the limits and retention in force, and who declared them.
 
-    Where apps differ, the lowest limit and the longest retention hold. An app with no worker keeps
+    Where apps differ, the lowest limit and the longest retention apply. An app with no worker keeps
     its last ones until --forget. Finished tasks that only its retention kept are then erased.
     """
     if forget:

@@ -147,7 +147,7 @@ def _durable_agent(app: App, workers: list[subprocess.Popen[bytes]], bill: Path)
     attempts = _until(lambda: info if (info := task.info()).state == "pending" else None).attempts
     for attempt in attempts:
         awaited = "an answer" if attempt is attempts[-1] else "its subtasks"
-        more = f", and holds no slot while it waits for {awaited}"
+        more = f", and uses no slot while it waits for {awaited}"
         outcome = word(str(attempt.outcome))
         _say(f"attempt {attempt.number}: ", outcome, more if attempt.outcome == "suspended" else "")
     _say(f"it asks {waits.quoted(question, 80)} (a person approves)")

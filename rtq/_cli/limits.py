@@ -27,7 +27,7 @@ def limits() -> None:
 def set_limits(link: Link, name: str, as_json: bool, **given: object) -> None:
     """Override the declared limits of a resource or a pattern.
 
-    An override holds until it is cleared, whatever is deployed. `rtq config` lists them all.
+    An override lasts until it is cleared, whatever is deployed. `rtq config` lists them all.
     """
     stated = {limit: value for limit, value in given.items() if value is not None}
     if not stated:

@@ -84,7 +84,7 @@ def _queue_gauges(groups: dict[str, list[QueueInfo]]) -> Iterator[Metric]:
     )
     yield gauge(
         "tasks_held",
-        "Ready tasks that cannot be claimed, by what holds them.",
+        "Ready tasks that cannot be claimed, by what they wait for.",
         lambda label, by: sum(queue.held[by] for queue in groups[label]),
         by=("breaker", "fix", "limit", "no_worker", "paused"),
     )
@@ -96,7 +96,7 @@ def _queue_gauges(groups: dict[str, list[QueueInfo]]) -> Iterator[Metric]:
     )
     yield gauge(
         "steps_waiting",
-        "Steps that are in line to start, by what holds them.",
+        "Steps that cannot start yet, by what they wait for.",
         lambda label, by: sum(queue.waiting_steps[by] for queue in groups[label]),
         by=("breaker", "budget", "limit"),
     )

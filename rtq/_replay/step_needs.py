@@ -30,7 +30,7 @@ class Needs(Rule):
             return None
         error = InvalidState(
             f"deadlock: the step {self.entry.name!r} needs a slot of {text(refusal['subject'])}, "
-            "whose holders are waiting for a slot that is held around this step; "
+            "whose users are waiting for a slot that is in use around this step; "
             "give the outermost step all the needs of the steps inside it"
         )
         mark_counted(error, self.journal.facts.classify(error))  # No resource is at fault.

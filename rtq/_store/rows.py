@@ -172,7 +172,7 @@ def _wait(named: Sequence[Any], hold: Hold | None) -> Wait:
 def _error(record: dict[str, str], attempts: list[Attempt]) -> str | None:
     if record.get("reason") == "dependency_failed":
         if "cause" not in record:
-            return "what it depends on was retried while another task held its unique key; retry it"
+            return "what it depends on was retried while another task had its unique key; retry it"
         return f"it depends on task {record['cause']}, which did not complete"
     if record.get("reason") == "state_changed":
         return "its sequence's state changed while it waited for its turn, after a retry"

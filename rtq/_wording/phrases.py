@@ -80,7 +80,7 @@ def describe(event: Event) -> tuple[str, str | None]:
             span = format_duration(int(details["for_ms"]) / 1000)
             words = f"breaker {subject} {verb} for {span}, by {cause}"
             if handlers := details.get("handlers"):
-                words += f"; it holds only {handlers.replace(' ', ', ')}"
+                words += f"; only tasks of {handlers.replace(' ', ', ')} wait for it"
             return words, None
         case "breaker_closed":
             return f"breaker {subject} closed: {details['cause']}", None

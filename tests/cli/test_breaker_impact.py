@@ -6,4 +6,4 @@ def test_it_counts_the_held_tasks_and_quotes_the_error(rig, cli):
     rig.outage(rig.one(), retry_after_ms=60_000)
     rig.add_many(2, needs="llm")
     said = cli("breaker", "list").stdout
-    assert said.endswith("llm holds 2 ready tasks. Task first opened it with: down\n")
+    assert said.endswith("Waiting for llm: 2 ready tasks. Task first opened it with: down\n")

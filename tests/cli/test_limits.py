@@ -33,7 +33,7 @@ def test_why_names_the_limit_its_holder_and_whose_turn_it_is(rig, cli, follow_ad
     rig.add(id="same-lane", needs="db", tenant="a")
     rig.other.using(id="light", needs="db").enqueue()
     assert rig.claim() == []
-    assert "db is at its concurrency limit: 1 of 2, held by holder." in cli("why", "heavy").stdout
+    assert "db is at its concurrency limit: 1 of 2, in use by holder." in cli("why", "heavy").stdout
     assert follow_advice("heavy") == "rtq why holder"
     assert "Task heavy is ahead of it, and has reserved" in cli("why", "light").stdout
     assert "Task heavy goes next, to give the tenant b a fair" in cli("why", "same-lane").stdout

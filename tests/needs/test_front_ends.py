@@ -65,7 +65,7 @@ def test_the_cli_shows_what_steps_wait_for(cli, real_rig):
     start(real_rig, holder), start(real_rig, in_place)
     (id,) = suspended(real_rig, 1, "crm")
     assert "Its step 'model' waits to start. The breaker of crm was opened" in says("why", id)
-    assert f"1 of 1, held by {holder.id.decode()}" in says("why", in_place.id.decode())
+    assert f"1 of 1, in use by {holder.id.decode()}" in says("why", in_place.id.decode())
     assert "step model: breaker crm" in says("list")
     for words in "1 for a step's needs", "crm is open, with 1 step waiting.", "Limits keep 1 step":
         assert words in says("status")

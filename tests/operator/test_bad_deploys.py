@@ -29,7 +29,7 @@ def test_the_cli_explains_a_hold_and_releases_it(real_rig, cli):
         cli("why", tasks[-1].id)
     )
     assert "on bad, build bad" in words(cli("show", tasks[0].id))
-    assert "holds 10 ready tasks of job" in words(cli("breaker", "list"))
+    assert ": 10 ready tasks of job" in words(cli("breaker", "list"))
     (hold,) = json.loads(cli("status", "--json").stdout)["held_builds"]
     cli("breaker", "reset", hold["name"])
     assert "held for" not in words(cli("status"))

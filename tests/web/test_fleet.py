@@ -30,7 +30,7 @@ def test_a_breaker_shows_what_it_holds_and_the_error_that_opened_it(ada, site):
 def test_a_breaker_says_when_its_count_is_partial(ada, site):
     site.app.breaker("llm").open("1h")
     site.app.enqueue_many(site.job.using(needs=["llm", f"user:{n}"]).prepare() for n in range(600))
-    assert "It holds at least 5" in ada.open("/resources", name="llm").text
+    assert "Waiting for it: at least 5" in ada.open("/resources", name="llm").text
 
 
 def test_events_come_in_pages(ada, site):

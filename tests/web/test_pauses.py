@@ -15,5 +15,5 @@ def test_a_handler_is_paused_on_the_page_of_queues_and_resumed_from_its_task(ada
 def test_a_breaker_counts_the_steps_that_it_holds(ada, site):
     site.app.breaker("crm").open("1h")
     id, _ = suspended(site, 2, "crm")
-    assert "It holds 2 steps" in ada.open("/").text
+    assert "Waiting for it: 2 steps" in ada.open("/").text
     assert "Its step 'model' waits to start." in ada.open("/task", id=id).text

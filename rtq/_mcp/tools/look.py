@@ -62,7 +62,7 @@ def _handler(found: handlers.PublishedHandler) -> ListedHandler:
 @tool("reads")
 async def list_handlers(
     request: Request,
-    name: Annotated[str, Field(description="Only those whose names hold this.")] = "",
+    name: Annotated[str, Field(description="Only those whose names contain this.")] = "",
     cursor: Cursor = None,
 ) -> Handlers:
     """List what a plan can run: each handler, with what it does, its arguments and its bounds."""
@@ -119,7 +119,7 @@ class Status(BaseModel):
 @tool("reads")
 async def status(request: Request) -> Status:
     """Count tasks by queue and state, and say what needs attention, such as failures, questions,
-    holds and missing workers, and what ends by itself, such as an outage."""
+    held tasks and missing workers, and what ends by itself, such as an outage."""
     fleet = await request.run(fleet_status.snapshot())
     fullest = sorted(fleet.queues, key=lambda queue: -sum(queue.counts.values()))[:_QUEUES_SHOWN]
     # Cut from the start, since the concerns about the whole fleet come last.
@@ -179,8 +179,8 @@ class Declared(BaseModel):
 @tool("reads")
 async def config(request: Request, resource: str | None = None) -> Declared:
     """The retention and the resources' limits in force, and which app declared each. The lowest
-    limit and the longest retention hold, even those of an app with no worker. `resource` keeps
-    only names that hold this text."""
+    limit and the longest retention apply, even those of an app with no worker. `resource` keeps
+    only names that contain this text."""
     found = await request.run(fleet_config.read())
     settings = [each for each in found.resources if (resource or "") in (each.resource or "")]
     settings = settings if resource else found.retention + settings
@@ -208,7 +208,7 @@ async def list_tasks(
     run: RunId = None,
     tenant: str | None = None,
     sequence: Annotated[str | None, Field(description="A sequence's key.")] = None,
-    error: Annotated[str | None, Field(description="Tasks whose last error holds this.")] = None,
+    error: Annotated[str | None, Field(description="Tasks whose last error has this text.")] = None,
     retrying: Annotated[
         bool, Field(description="Only tasks being retried after an error.")
     ] = False,

@@ -200,7 +200,7 @@ class _Explainer:
         elif info.cause:
             self._say(f"That task, {info.cause}, is no longer stored. A retry does without it.")
         else:
-            self._say("That one was retried, but another task held this one's unique key then.")
+            self._say("That one was retried, but another task had this one's unique key then.")
 
     def _failed(self, info: TaskInfo) -> Op[None]:
         if info.reason == Reason.BUDGET_EXCEEDED:

@@ -19,7 +19,7 @@ from rtq._wording.words import one_line, relative
 _MAX_QUESTION = 2000
 _HOLDERS_NAMED = 3
 _STEPS_SEARCHED = 50
-_USE_SPAWN = "Start such tasks with ctx.spawn, whose result() holds nothing while it waits."
+_USE_SPAWN = "Start such tasks with ctx.spawn, whose result() frees the slot while it waits."
 
 
 def deadline(wait: Wait, now: datetime) -> str:
@@ -63,7 +63,7 @@ def _slot(info: TaskInfo) -> Op[Advice]:
     if not (yield from deadlock.over_slots(info)):
         return Advice("Nothing blocks it. It waits for a worker to have a free slot.")
     words = (
-        "This is a deadlock: every slot that could run it is held by a handler that is blocked in "
+        "This is a deadlock: every slot that could run it is used by a handler that is blocked in "
         "result(), waiting for a task that needs one of those slots."
     )
     return Advice(f"{words} {_USE_SPAWN} For now, add a worker.", _start_worker(info))
@@ -83,10 +83,10 @@ def _limit(wait: Wait, when: str) -> Op[Advice]:
         return Advice(f"{name} is at its rate limit{use}. More of it frees {when}.")
     more = " and others" * (len(wait.tasks) > _HOLDERS_NAMED)
     holders = ", ".join(sorted(wait.tasks)[:_HOLDERS_NAMED])
-    words = f"{name} is at its concurrency limit{use}, held by {holders}{more}."
+    words = f"{name} is at its concurrency limit{use}, in use by {holders}{more}."
     are_all = len(wait.tasks) < waits.MAX_LISTED
     if are_all and (yield from deadlock.over_limit(name, wait.tasks)):
-        why = f"each holder is blocked in result(), waiting for a task that needs {name} too"
+        why = f"each of them is blocked in result(), waiting for a task that needs {name} too"
         cancel = step("cancel", id=min(wait.tasks))
         return Advice(f"{words} This is a deadlock: {why}. {_USE_SPAWN}", cancel)
     look = step("why", id=min(wait.tasks)) if wait.tasks else step("resources", resource=name)

@@ -29,17 +29,17 @@ def breakers() -> Op[list[BreakerInfo]]:
 
 
 class Impact(NamedTuple):
-    """The tasks that a tripped breaker holds back, and the error that opened it."""
+    """The tasks that wait for a tripped breaker, and the error that opened it."""
 
     load: fleet.BreakerLoad
     error: str | None
     scope: str
-    """Says which handlers it holds, to follow `words`. Empty if it holds all."""
+    """Says which handlers wait, to follow `words`. Empty if all do."""
 
     @property
     def words(self) -> str:
-        held = tasks_and_steps(self.load.ready, self.load.steps, "ready task")
-        return f"at least {held}" if self.load.is_partial else held
+        waiting = tasks_and_steps(self.load.ready, self.load.steps, "ready task")
+        return f"at least {waiting}" if self.load.is_partial else waiting
 
 
 def impacts(found: Sequence[BreakerInfo]) -> Op[dict[str, Impact]]:
