@@ -78,11 +78,12 @@ def _read_all(run: str, ids: list[str], earlier: list[Exported]) -> Op[list[Expo
 def _mask(found: list[Exported]) -> Op[bool]:
     """Mask in place. Returns whether there was any secret."""
     handlers = [parse_lane(task["record"]["lane"])[2] for task in found]
-    published, masking = (yield from parameters_of(handlers)), _Masking()
+    published, masker = (yield from parameters_of(handlers)), Masker()
     before = json.dumps(found)
-    # The first pass meets the secrets. The second finds where any task has quoted one.
-    for _ in range(2):
-        for task, handler in zip(found, handlers, strict=True):
+    # A first pass, over a copy, collects the secrets, since any task may quote those of another.
+    for copy, masks_quotes in ((json.loads(before), False), (found, True)):
+        masking = _Masking(masker, masks_quotes=masks_quotes)
+        for task, handler in zip(copy, handlers, strict=True):
             masking.task(task, published.parameters(handler))
     return json.dumps(found) != before
 
@@ -90,8 +91,8 @@ def _mask(found: list[Exported]) -> Op[bool]:
 class _Masking:
     """One masker serves all the tasks, since a run passes its secrets from one to another."""
 
-    def __init__(self) -> None:
-        self._masker = Masker()
+    def __init__(self, masker: Masker, *, masks_quotes: bool) -> None:
+        self._masker, self._masks_quotes = masker, masks_quotes
 
     def task(self, task: Exported, parameters: Parameters) -> None:
         record = task["record"]
@@ -131,7 +132,8 @@ class _Masking:
 
     def _arguments(self, args: list[Any], kwargs: Any, parameters: Parameters) -> list[Any]:
         if parameters.handler == COMMAND:
-            return [*self._masker.call(parameters, args, kwargs)]
+            args, kwargs = self._masker.call(parameters, args, kwargs)
+            return [self._texts_in(args), self._texts_in(kwargs)]
         named = [self._tree(each, parameters.name_at(at)) for at, each in enumerate(args)]
         if "$pairs" in kwargs:  # One of the names begins with "$".
             return [named, self._tree(kwargs, "")]
@@ -142,8 +144,8 @@ class _Masking:
         return trees.masked(tree, is_secret_name, self._text, hides=is_secret_name(name))
 
     def _text(self, words: str, hides: bool = False) -> str:
-        shown = self._masker.hide(words) if hides else self._masker.value(words)
-        return self._masker.words(str(shown)) or ""
+        shown = str(self._masker.hide(words) if hides else self._masker.value(words))
+        return (self._masker.words(shown) or "") if self._masks_quotes else shown
 
 
 def _parts(task: Exported) -> Iterator[tuple[dict[str, Any], str]]:

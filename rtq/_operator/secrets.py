@@ -17,6 +17,7 @@ from rtq._calls.published import Published
 from rtq._codec.envelopes import Unread
 from rtq._connections.ops import Op, chunks, read_hash
 from rtq._models.tasks import Signal, Step, TaskInfo
+from rtq._operator.quoted_secrets import QuotedSecrets
 from rtq._operator.secret_names import is_secret_name
 from rtq._wording.target import without_logins
 
@@ -26,8 +27,6 @@ MASK = "***"
 _CREDENTIAL_HEADER = re.compile(r"auth|cookie|credential|key|passw|secret|session|token", re.I)
 _URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,200}:)[^\s/@]{1,500}@")
 _ASSIGNMENT = re.compile(r"(-{0,2}[\w.-]{1,100})=(\S+)")
-_SHORTEST_QUOTED, _MOST_QUOTED = 6, 100
-"""Bounds on the secrets that are looked for in errors. A shorter one would match ordinary words."""
 
 
 class Masker:
@@ -35,7 +34,7 @@ class Masker:
     quotes one of the arguments."""
 
     def __init__(self) -> None:
-        self._met: set[str] = set()
+        self._met = QuotedSecrets()
 
     def value(self, value: Any, name: str = "") -> Any:
         """A copy without secrets. `name` is what the value itself is called."""
@@ -52,8 +51,7 @@ class Masker:
     def hide(self, value: object) -> object:
         """None and booleans are not masked, since it helps to see that a secret is missing."""
         if isinstance(value, str) and not isinstance(value, Unread):
-            if len(value) >= _SHORTEST_QUOTED and len(self._met) < _MOST_QUOTED:
-                self._met |= {value, repr(value)[1:-1], json.dumps(value)[1:-1]}
+            self._met.add(value, repr(value)[1:-1], json.dumps(value)[1:-1])
         elif isinstance(value, dict | list | tuple):
             for item in value.values() if isinstance(value, dict) else value:
                 self.hide(item)
@@ -61,9 +59,7 @@ class Masker:
 
     def words(self, text: str | None) -> str | None:
         """An error or a message, without the secrets that have been met so far."""
-        for secret in sorted(self._met, key=len, reverse=True):
-            text = text and text.replace(secret, MASK)
-        return text
+        return text and self._met.replace(text, MASK)
 
     def call(
         self, parameters: Parameters, args: Sequence[Any], kwargs: Mapping[str, Any]
@@ -88,9 +84,9 @@ class Masker:
         return shown
 
     def headers(self, headers: Mapping[str, str]) -> dict[str, str]:
-        return {
-            name: MASK if _CREDENTIAL_HEADER.search(name) else it for name, it in headers.items()
-        }
+        credentials = {name: it for name, it in headers.items() if _CREDENTIAL_HEADER.search(name)}
+        self.hide(credentials)
+        return {**headers, **dict.fromkeys(credentials, MASK)}
 
     def task(self, info: TaskInfo, parameters: Parameters) -> TaskInfo:
         args, kwargs = self.call(parameters, info.args, info.kwargs)

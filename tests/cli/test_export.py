@@ -348,3 +348,53 @@ def test_a_value_comes_back_from_json_byte_for_byte(value):
     packed = values.encode("it", value)
     tree = json.loads(json.dumps(trees.to_tree(packed), allow_nan=False))
     assert trees.from_tree(tree) == packed
+
+
+def test_every_secret_of_a_run_is_masked_wherever_it_is_quoted(app, cli, play):
+    tokens = [f"sk-live-{number:04}" for number in range(300)]
+
+    @app.task
+    def rotate():
+        return {"api_keys": tokens, "log": " ".join(tokens)}
+
+    @app.task(max_failures=1)
+    def audit_keys():
+        raise ValueError(rtq.current().spawn(rotate.prepare()).result()["api_keys"][-1])
+
+    id = audit_keys.enqueue().id
+    play.drain()
+    said = cli("export", id).stdout
+    assert "sk-live" not in said
+    assert "ValueError: ***" in said
+
+
+def test_a_secret_is_masked_whole_though_an_earlier_one_is_its_start(app, cli, play):
+    @app.task
+    def login(password):
+        return [f"got {password}-signed", {"token": f"{password}-signed"}]
+
+    id = login.enqueue(SECRET).id
+    play.drain()
+    assert "signed" not in cli("export", id).stdout
+
+
+def test_a_header_is_masked_where_a_result_quotes_it(app, cli, play):
+    @app.task
+    def call():
+        return f"sent {SECRET}"
+
+    id = call.using(headers={"authorization": SECRET}).enqueue().id
+    play.drain()
+    assert "sent ***" in cli("export", id).stdout
+
+
+def test_a_secret_is_masked_where_a_command_quotes_it(app, cli, play):
+    @app.task
+    def login(password):
+        rtq.current().spawn(app.command.prepare(["login", password]))
+
+    id = login.enqueue(SECRET).id
+    play.drain()
+    said = cli("export", id).stdout
+    assert SECRET not in said
+    assert re.search(r'"login",\s*"\*\*\*"', said)

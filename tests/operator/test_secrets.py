@@ -42,3 +42,38 @@ def test_a_commands_words_are_masked_by_their_names():
     assert " ".join(shown) == (
         "env TOKEN=*** run --api-key *** --password=*** --depth=1 --auth --sort-key d"
     )
+
+
+def test_any_number_of_secrets_is_masked_in_an_error():
+    masker, tokens = Masker(), [f"sk-live-{number}" for number in range(5000)]
+    masker.value({"api_keys": tokens})
+    assert masker.words(",".join(tokens)) == ",".join(["***"] * 5000)
+
+
+LONG = "".join(map(str, range(100)))
+
+
+@pytest.mark.parametrize(
+    ("secrets", "text", "shown"),
+    [
+        (["abcdef", "abcdefgh"], "abcdefgh abcdefg abcde", "*** ***g abcde"),
+        (["abcdefgh", "bcdefg"], "(abcdefgh)", "(***)"),
+        (["abcdef", "efghij"], "abcdefghij", "***"),
+        (["abcdef"], "abcdefabcdef", "******"),
+        (["short"], "short", "short"),
+        (['^]\\-\n"é'], '^]\\-\n"é ' + repr('^]\\-\n"é'), "*** '***'"),
+        *(([LONG[:size]], f"<{LONG[:size]}>", "<***>") for size in (63, 64, 65, 127, 128, 190)),
+    ],
+)
+def test_a_quoted_secret_is_masked_whole(secrets, text, shown):
+    masker = Masker()
+    masker.hide(secrets)
+    assert masker.words(text) == shown
+
+
+def test_a_secret_is_masked_though_it_was_found_after_other_text_was():
+    masker = Masker()
+    masker.hide("abcdef")
+    assert masker.words("abcdef uvwxyz") == "*** uvwxyz"
+    masker.hide("uvwxyz")
+    assert masker.words("abcdef uvwxyz") == "*** ***"
