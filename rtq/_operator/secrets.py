@@ -52,6 +52,8 @@ class Masker:
         """None and booleans are not masked, since it helps to see that a secret is missing."""
         if isinstance(value, str) and not isinstance(value, Unread):
             self._met.add(value, repr(value)[1:-1], json.dumps(value)[1:-1])
+        elif isinstance(value, bytes):
+            self._met.add(value.decode(errors="replace"), repr(value)[2:-1])
         elif isinstance(value, dict | list | tuple):
             for item in value.values() if isinstance(value, dict) else value:
                 self.hide(item)

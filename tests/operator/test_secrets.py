@@ -60,6 +60,7 @@ LONG = "".join(map(str, range(100)))
         (["abcdefgh", "bcdefg"], "(abcdefgh)", "(***)"),
         (["abcdef", "efghij"], "abcdefghij", "***"),
         (["abcdef"], "abcdefabcdef", "******"),
+        ([b"abcdef", b"\xffuvwxyz"], "abcdef " + repr(b"\xffuvwxyz"), "*** b'***'"),
         (["short"], "short", "short"),
         (['^]\\-\n"é'], '^]\\-\n"é ' + repr('^]\\-\n"é'), "*** '***'"),
         *(([LONG[:size]], f"<{LONG[:size]}>", "<***>") for size in (63, 64, 65, 127, 128, 190)),
