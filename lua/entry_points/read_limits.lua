@@ -21,33 +21,50 @@ local text = require("storage.text")
 local timers = require("scheduling.timers")
 local tx = require("storage.transaction")
 
-local function some_in_use()
-  local lane_ids, seen, found = tx.read("ZRANGE", "lane_names", 0, tx.SLICE - 1), {}, {}
-  for _, entry in ipairs(tx.read("ZRANGE", indexes.keys.running, 0, tx.SLICE - 1)) do
-    lane_ids[#lane_ids + 1] = select(2, indexes.parse(entry)).id
-  end
+-- The first lanes of waiting steps, and the resources for whose budgets they wait.
+local function some_waiting_steps()
+  local lane_ids, budgets = {}, {}
   for id in pairs(flags.has_rare(flags.STEP_LANES) and hashes.scan("lanes", "0") or {}) do
-    lane_ids[#lane_ids + 1] = names.lanes[id].of_steps and id or nil
+    local lane = names.lanes[id]
+    local kind, name = unpack(text.words(lane.account))
+    lane_ids[#lane_ids + 1] = lane.of_steps and id or nil
+    budgets[#budgets + 1] = (kind == "resource" or kind == "period") and name or nil
   end
-  for _, id in ipairs(lane_ids) do
-    for _, need in ipairs(names.lanes[id].needs) do
+  return lane_ids, budgets
+end
+
+local function some_in_use(lane_ids, budgets)
+  local seen, found = {}, {}
+  local function add(needs)
+    for _, need in ipairs(needs) do
       if not seen[need] and #found < 2 * tx.SLICE then
         found[#found + 1], seen[need] = need, true
       end
     end
   end
+  add(budgets)
+  for _, id in ipairs(tx.read("ZRANGE", "lane_names", 0, tx.SLICE - 1)) do
+    add(names.lanes[id].needs)
+  end
+  for _, entry in ipairs(tx.read("ZRANGE", indexes.keys.running, 0, tx.SLICE - 1)) do
+    add(names.lanes[select(2, indexes.parse(entry)).id].needs)
+  end
+  for _, id in ipairs(lane_ids) do
+    add(names.lanes[id].needs)
+  end
   return found
 end
 
 return entry_point.read(function(args)
-  local rows = {}
-  for i, name in ipairs(args[1] and args or some_in_use()) do
+  local rows, lane_ids, budgets = {}, some_waiting_steps()
+  local has_waiting_step = text.positions(budgets)
+  for i, name in ipairs(args[1] and args or some_in_use(lane_ids, budgets)) do
     local options, budget = resources.options(name), resource_budgets.tightest(name) or {}
     rows[i] = text.named({
       name = name,
       declared_as = options.declared_as,
       running = limits.slots_used(name),
-      waiting = timers.any_parked("limit " .. name),
+      waiting = timers.any_parked("limit " .. name) or has_waiting_step[name] ~= nil,
       concurrency = options.concurrency,
       rate = options.rate,
       period_ms = options.period_ms,

@@ -35,10 +35,16 @@ from rtq._calls.published import encode_by_name
 from rtq._codec.vault import Vault
 from rtq._connections.ops import Op
 from rtq._core import units
-from rtq._core.errors import InvalidState
+from rtq._core.errors import InvalidInput, InvalidState
 from rtq._core.units import Duration, Moment
 from rtq._declarations.matchers import Matchers
-from rtq._declarations.resources import DEFAULT_THRESHOLD, Limits, Probe, Resource
+from rtq._declarations.resources import (
+    DEFAULT_PROBE_TIMEOUT,
+    DEFAULT_THRESHOLD,
+    Limits,
+    Probe,
+    declare,
+)
 from rtq._models.tasks import TaskInfo
 from rtq._models.usage import UsageRow
 from rtq._store import overrides, pauses, tasks, usage
@@ -209,7 +215,7 @@ class App:
         rate: str | None = None,
         budget: str | None = None,
         probe: Probe | None = None,
-        probe_timeout: Duration = "10s",
+        probe_timeout: Duration = DEFAULT_PROBE_TIMEOUT,
         stop_on_partition: bool = False,
     ) -> None:
         """Declare something that tasks share. With a `*`, each matching name is one of its own.
@@ -222,21 +228,22 @@ class App:
         `probe` is a function that raises while the resource is down. It tests for recovery, so that
         no task has to. With `stop_on_partition`, a worker that is cut off from Redis stops the
         resource's attempts before their leases lapse.
+
+        A second call for a name adds its options. It raises if it gives one of them a new value.
         """
-        resource = Resource(
-            name,
-            trips_on=trips_on,
-            threshold=threshold,
-            cooldown=cooldown,
-            max_cooldown=max_cooldown,
-            concurrency=concurrency,
-            rate=rate,
-            budget=budget,
-            probe=probe,
-            probe_timeout=probe_timeout,
-            stop_on_partition=stop_on_partition,
-        )
-        self._registry.resources[resource.name] = resource
+        options = {
+            "trips_on": trips_on,
+            "threshold": threshold,
+            "cooldown": cooldown,
+            "max_cooldown": max_cooldown,
+            "concurrency": concurrency,
+            "rate": rate,
+            "budget": budget,
+            "probe": probe,
+            "probe_timeout": probe_timeout,
+            "stop_on_partition": stop_on_partition,
+        }
+        declare(self._registry.resources, name, options)
 
     def schedule(
         self,
@@ -295,7 +302,13 @@ class App:
         }
         if sequences is not None:
             policy["keep_sequences_ms"] = units.positive_duration_ms("sequences", sequences)
-        self._registry.retention = core_calls.lines(policy)
+        stated = core_calls.lines(policy)
+        if self._registry.retention not in ("", stated):
+            raise InvalidInput(
+                "this app already has a retention, which a second call would replace; give all "
+                "its options in one call"
+            )
+        self._registry.retention = stated
 
     def handler(self, name: str) -> Handler[..., object]:
         """A handler by its name. If its code is elsewhere, it has the options that workers publish.

@@ -98,7 +98,7 @@ def dev(folder: Path, url: str | None, web: bool, **settings: Any) -> None:
             click.echo(server.url)
             output.show(server.description, stderr=True)
             if blobs := _use_folder_for_blobs(server.url, folder):
-                output.show(f"Large values go to {blobs}, which is $RTQ_BLOBS here.", stderr=True)
+                output.show(f"Large values go to {blobs}.", stderr=True)
             if exports := _exports(server.url, settings["namespace"]):
                 output.show(output.next_step(f"export {exports}"), stderr=True)
             if web:

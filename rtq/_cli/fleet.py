@@ -18,6 +18,7 @@ from rtq._connections.link import Link
 from rtq._core.errors import Unavailable
 from rtq._core.text import clip
 from rtq._core.units import format_duration
+from rtq._declarations.resources import covering, name_or_pattern
 from rtq._models.fleet import Event, WorkerInfo
 from rtq._operator.advice import step
 from rtq._operator.fleet import memory, status
@@ -102,15 +103,25 @@ def events(link: Link, follow: bool, limit: int, as_json: bool) -> None:
                     found = link.run(status.events(last, 1000))
 
 
+def _name_or_pattern(option: str, value: object) -> str:
+    return name_or_pattern(value)
+
+
 @click.command()
-@click.argument("names", metavar="[NAME...]", type=params.RESOURCE, nargs=-1)
+@click.argument(
+    "names", metavar="[NAME...]", type=params.Checked("name", _name_or_pattern), nargs=-1
+)
 @params.reporting
 def resources(link: Link, names: tuple[str, ...], as_json: bool) -> None:
     """Show resources' limits, and how much of each is in use.
 
-    Without a NAME, it shows those that are declared, and some of a pattern's names that are in use.
+    Without a NAME, it shows those that are declared. For a pattern, it also shows some of the names
+    that are in use, or that tasks wait for.
     """
     found = link.run(usage(names))
+    if patterns := [name for name in names if "*" in name]:
+        others = (each for each in link.run(usage()) if each.name not in names)
+        found += (each for each in others if covering(patterns, each.name))
     rows: list[tuple[object, ...]] = []
     for each in found:
         note = text("tasks wait" * each.holds_tasks, "yellow")

@@ -28,6 +28,13 @@ class _Default(int):
 DEFAULTS = {"threshold": 5, "cooldown_ms": 30_000, "max_cooldown_ms": 900_000}
 """By stored name. Declarations leave these out, and the Lua fills them in."""
 DEFAULT_THRESHOLD: int = _Default(DEFAULTS["threshold"])
+DEFAULT_PROBE_TIMEOUT = "10s"
+# What `app.resource` gets for an option that is left out. For the other options, that is None.
+_LEFT_OUT = {
+    "threshold": DEFAULT_THRESHOLD,
+    "probe_timeout": DEFAULT_PROBE_TIMEOUT,
+    "stop_on_partition": False,
+}
 
 
 def _taking_a_name(probe: Any) -> Callable[[str], object]:
@@ -93,6 +100,9 @@ def limit_fields(
 
 
 class Resource:
+    stated: dict[str, Any]
+    """The options that the app has given, as it gave them."""
+
     def __init__(
         self,
         name: str,
@@ -126,6 +136,21 @@ class Resource:
         if stop_on_partition:
             fields["stop_on_partition"] = 1
         self.encoded = lines(fields)
+
+
+def declare(declared: dict[str, Resource], name: str, options: dict[str, Any]) -> None:
+    """Add to any earlier declaration of the name, since replacing it could drop a budget."""
+    name = Resource(name, **options).name  # A bad value is reported before any conflict.
+    earlier = declared[name].stated if name in declared else {}
+    stated = {key: value for key, value in options.items() if value is not _LEFT_OUT.get(key)}
+    for key, value in stated.items():
+        if earlier.get(key, value) != value:
+            raise InvalidInput(
+                f"the resource {name!r} is already declared with {key}={earlier[key]!r}; state "
+                f"its {key} in one place"
+            )
+    declared[name] = Resource(name, **options | earlier)
+    declared[name].stated = earlier | stated
 
 
 def covering(declared: Iterable[str], name: str) -> str | None:

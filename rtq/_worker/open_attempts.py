@@ -27,6 +27,7 @@ from rtq._worker.attempt import ClaimedAttempt
 from rtq._worker.partition_guard import PartitionGuard
 from rtq._worker.pool import Pool
 from rtq._worker.probes import Probes
+from rtq._worker.slips import NeedsCheck
 from rtq._worker.turns import Turns
 from rtq._worker.updates import Updates
 from rtq._worker.watchdog import Watchdog
@@ -56,6 +57,7 @@ class OpenAttempts:
         self.unreported_ends: deque[tuple[ClaimedAttempt, Report]] = deque()
         self.track_record = TrackRecord(manifest)
         self._modes = manifest.modes
+        self._check_needs = NeedsCheck(manifest)
         self._pool = pool
         self._probes = probes
         self._store = store
@@ -75,6 +77,7 @@ class OpenAttempts:
         """`asked_at` and `build` are the loop's time and the worker's build as the round began."""
         ready, need_context = [], []
         for claim in claims:
+            self._check_needs.of_lane(claim.lane)
             shares = self._modes[handler_of(claim.lane)] == "async" and not claim.alone
             attempt = ClaimedAttempt(next(self._job_ids), claim.id.decode(), claim, shares, build)
             self.open[attempt.job_id] = attempt
@@ -101,9 +104,10 @@ class OpenAttempts:
     def abort(self, attempt: ClaimedAttempt) -> None:
         """Stop an attempt whose claim is over. Redis decides what its ending is called."""
         if not (attempt.report or attempt.stopped_with):
-            log.info(
-                "stopping it: Redis has ended the attempt, as after a cancel", extra=attempt.about()
+            why = (
+                "its task was cancelled, reached a budget or a bound, or was taken from this worker"
             )
+            log.info("stopping it: %s; `rtq why` says which", why, extra=attempt.about())
             self._pool.stop(attempt, failure_report("cancelled", "its claim was over"))
 
     def wind_down(self, attempt: ClaimedAttempt) -> None:
@@ -205,6 +209,8 @@ class OpenAttempts:
 
     def received(self, attempt: ClaimedAttempt, message: Message, request: int) -> None:
         if isinstance(message, writes.Write):
+            if isinstance(message, writes.StartTry):
+                self._check_needs.of_step(message.terms)
             self._updates.add(attempt, message, request)
         elif isinstance(message, reads.AwaitNotice):
             notices.ask(attempt, request, is_shutting_down=self._pool.starter.shutting_down)

@@ -222,6 +222,9 @@ class Pool:
             case messages.Reserve(lane):
                 runner.reserved_for = handler_of(lane)
             case messages.NeedsRestart():
+                for attempt in self._attempts_in[runner].values():
+                    why = "a thread or other side work is still running, so its runner is ended"
+                    log.warning(why, extra=attempt.about())
                 self._withdraw(runner)
                 runner.dismiss()
             case messages.HasLeftovers():

@@ -12,7 +12,7 @@ from functools import partial
 
 from rtq._connections import address
 from rtq._core.errors import Error, InvalidInput, NewerFormat, Unavailable
-from rtq._core.text import plural, suggest
+from rtq._core.text import plural
 from rtq._core.units import format_duration
 from rtq._declarations.manifest import Manifest
 from rtq._maintenance import blob_sweeper, housekeeper
@@ -34,6 +34,7 @@ from rtq._worker.probes import Probes
 from rtq._worker.processes import Processes
 from rtq._worker.settings import Settings
 from rtq._worker.side_calls import SideCalls
+from rtq._worker.slips import warn_at_start
 
 _UPKEEP_SECONDS = 10.0
 # After the grace: time for attempts to stop, and for Redis to hear of it.
@@ -43,12 +44,6 @@ _REPORT_SECONDS = 10.0
 def _new_id() -> str:
     host = re.sub(r"[^\w.-]", "-", socket.gethostname())[:40]
     return f"{host}-{os.getpid()}-{os.urandom(3).hex()}"
-
-
-def _warn_of_typos(queues: list[str], manifest: Manifest) -> None:
-    for queue in set(queues).difference(manifest.queues):
-        if hint := "; repeat --queue" if "," in queue else suggest(queue, manifest.queues):
-            log.warning("no handler names the queue %r%s", queue, hint)
 
 
 def _no_handlers(app: str | None) -> InvalidInput:
@@ -122,7 +117,7 @@ class Worker:
             self._id, settings, manifest, store, on_rejoined, self._on_outdated, self._on_broken
         )
         self._pool.on_new_build = partial(self._on_new_build, membership)
-        _warn_of_typos(membership.queues, manifest)
+        warn_at_start(membership.queues, manifest)
         probes = Probes(manifest, calls, store, self._scope)
         attempts = self._pool.owner = OpenAttempts(
             manifest, self._pool, probes, store, self._scope, lease, alarm.ring

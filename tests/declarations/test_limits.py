@@ -182,8 +182,8 @@ def test_a_default_does_not_overrule_a_breakers_stated_options(apps):
 
 def test_the_sandbox_follows_the_apps_latest_declaration(app, sandbox):
     job = app.task(name="job", needs=["llm"])(lambda: None)
+    job.enqueue()
+    assert sandbox.drain() == 1
     app.resource("llm", rate="1/hour")
     app.enqueue_many([job.prepare() for _ in range(3)])
     assert sandbox.drain() == 1
-    app.resource("llm")
-    assert sandbox.drain() == 2

@@ -65,7 +65,7 @@ class Model:
         self.declare(CAP)
 
     def declare(self, size):
-        self.rig.app.retention(size=size)
+        self.rig.retention(size=size)
         self.rig.join()
 
     @property

@@ -118,7 +118,7 @@ class Meddler:
         self.rig.run(work.tidy())
 
     def squeeze(self):
-        self.rig.app.retention(size=self.random.choice(["1B", "4KB", "1GiB"]))
+        self.rig.retention(size=self.random.choice(["1B", "4KB", "1GiB"]))
         self.rig.join()
         self.rig.advance(self.random.choice([1, 400]))
         self.rig.run(work.tidy())

@@ -49,7 +49,7 @@ def stored_after(rig, seconds):
 
 
 def declare(rig, **retention):
-    rig.app.retention(**retention)
+    rig.retention(**retention)
     rig.join()
 
 

@@ -36,8 +36,15 @@ class Rig:
         )
 
     def resource(self, name, **options):
+        """Deploy this declaration, in place of any earlier one of the name."""
+        self.app._registry.resources.pop(name, None)
         self.app.resource(name, **options)
         self.join()
+
+    def retention(self, **options):
+        """Replace the app's retention, as a new version of its code would."""
+        self.app._registry.retention = ""
+        self.app.retention(**options)
 
     def declare_schedules(self):
         """Start the worker again, with the schedules that the app has by now."""

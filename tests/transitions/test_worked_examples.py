@@ -77,3 +77,16 @@ def test_no_capacity_is_kept_for_a_task_behind_an_open_breaker(rig):
     rig.app.breaker("repo").open("10m")
     rig.advance(1.1)
     rig.one(summary_3)
+
+
+def test_a_limit_keeps_capacity_only_once_the_task_has_found_it_full(rig):
+    rig.resource("llm", concurrency=2)
+    rig.resource("repo", concurrency=1)
+    summary_1, lint_1 = (rig.one(rig.add(needs=need)) for need in ("llm", "repo"))
+    fix = rig.add(needs=["llm", "repo"])
+    rig.one(rig.add(needs="llm"))
+    lint_2 = rig.add(needs="repo")
+    rig.complete(lint_1)
+    assert (rig.claim(), waits(lint_2)) == ([], [("turn", "repo")])
+    rig.complete(summary_1)
+    rig.one(fix)

@@ -95,10 +95,12 @@ def test_no_result_waits_for_the_side_work_of_failing_neighbours(fleet):
 @pytest.mark.slow
 @pytest.mark.parametrize("where", PLACES)
 def test_a_failed_plain_attempt_takes_its_side_work_with_it(fleet, where):
-    fleet.worker(app=APP)
+    worker = fleet.worker(app=APP)
     task = fleet.task("raise_beside", where, max_failures=1)
     assert finished(task).error == "ValueError"
-    assert "end" in marks(fleet, task) or not is_running(fleet.started(task))
+    if "end" not in marks(fleet, task):
+        assert not is_running(fleet.started(task))
+        worker.says("side work is still running")
 
 
 @pytest.mark.slow

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from datetime import timedelta
 from typing import NamedTuple
 
 from rtq._connections.ops import Op
 from rtq._core import units
 from rtq._core.errors import InvalidState, TaskNotFound
 from rtq._core.text import suggest
+from rtq._core.units import from_ms
+from rtq._declarations.slips import is_one_slip
 from rtq._operator.changing.changes import Result
 from rtq._operator.fleet import handlers, resources, status
-from rtq._store import actions, erasure, fleet, moves, overrides, pauses
+from rtq._store import actions, erasure, fleet, moves, overrides, pauses, usage
 from rtq._store.requests import Intent
+
+_RECENTLY = timedelta(days=31)
 
 count_for_erasure = erasure.count
 move, cancel_move = moves.move, moves.cancel
@@ -93,11 +98,25 @@ def reset_breaker(name: str, by: str, intent: Intent | None = None) -> Op[Applie
     return Applied(False, words, words)
 
 
+def _doubt_if_unused(name: str) -> Op[str | None]:
+    """A pattern covers a mistyped customer too, so compare the name with those that are used."""
+    since = from_ms((yield from fleet.now_ms())) - _RECENTLY
+    used = {each.name for each in (yield from resources.usage())}
+    for row in (yield from usage.read(since, by="resource")):
+        used.update((row.resource or "").split())
+    meant = next((each for each in sorted(used) if is_one_slip(name, each)), None)
+    if name in used or not meant:
+        return None
+    return f"No task is known to use {name}; did you mean {meant!r}?"
+
+
 def set_limits(name: str, limits: Mapping[str, object], by: str) -> Op[Applied]:
     """A limit that is None is cleared."""
     changed = yield from overrides.change(name, limits, by)
     if any(value is not None for value in limits.values()):
-        warning = None if "*" in name else (yield from doubt_about_resource(name))
+        warning = None
+        if "*" not in name:
+            warning = (yield from doubt_about_resource(name)) or (yield from _doubt_if_unused(name))
         return Applied(changed, f"Set the limits of {name}.", warning)
     if changed:
         return Applied(True, f"Cleared the override of {name}.")
