@@ -53,6 +53,9 @@ class TaskFailed(Error):
             f"task {self.info.id} ({self.info.name}) failed, {self.info.reason}: {self.info.error}"
         )
 
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({str(self)!r})"
+
 
 class TaskCancelled(Error):
     """The task was cancelled."""

@@ -151,15 +151,15 @@ class Hold:
 
 @dataclass(frozen=True, kw_only=True)
 class TaskInfo:
-    """A task as it was at one instant."""
+    """A task as it was at one instant. Its repr leaves out the values that may hold secrets."""
 
     id: str
     name: str
     queue: str
     priority: int
     needs: list[str]
-    args: list[Any]
-    kwargs: dict[str, Any]
+    args: list[Any] = field(repr=False)
+    kwargs: dict[str, Any] = field(repr=False)
     state: State
     reason: Reason | None
     error: str | None
@@ -173,10 +173,10 @@ class TaskInfo:
     max_deferrals: int
     progress: str | None
     progress_at: datetime | None
-    checkpoint: Any
+    checkpoint: Any = field(repr=False)
     spent: float
     budget: float | None
-    result: Any
+    result: Any = field(repr=False)
     attempts: list[Attempt]
     actions: list[Action]
     parents: list[str]
@@ -191,7 +191,7 @@ class TaskInfo:
     tenant: str | None = None
     weights: dict[str, int] = field(default_factory=dict)
     """How much the task takes of each of its needs. Weights of 1 are left out."""
-    headers: dict[str, str] = field(default_factory=dict)
+    headers: dict[str, str] = field(default_factory=dict, repr=False)
     expires_at: datetime | None = None
     """When it is cancelled, unless it has started by then."""
     hold: Hold | None = None
