@@ -59,7 +59,8 @@ def _facts(info: TaskInfo, why: Explanation | None, now: datetime) -> Iterator[t
     yield (
         "bounds",
         f"{info.failures} of {info.max_failures} failures, "
-        f"{info.deferrals} of {info.max_deferrals} deferrals",
+        f"{min(info.deferrals, info.max_deferrals)} of {info.max_deferrals} deferrals"
+        + (", and one more was refused" if info.deferrals > info.max_deferrals else ""),
     )
     yield "spent", spending(info.spent, info.budget)
     if info.progress_at:

@@ -100,6 +100,16 @@ def _is_fatal(registry: Registry, handler: str, error: BaseException) -> bool:
     return _matches(f"fatal_on of {handler}", definition.is_fatal, error)
 
 
+def _deferral(defer: Defer, details: str) -> Report:
+    """Keeps the error that led to it, which is all that explains a task out of deferrals."""
+    fields = {"delay_ms": defer._delay_ms, "approval": 1 if defer.approval else None}
+    cause = defer.__cause__ if defer.__suppress_context__ else defer.__context__
+    if cause is None:
+        return failure_report("deferred", str(defer), "", **fields)
+    words, path = f"{defer} ({describe(cause)})", _type_of(cause)["error_type"]
+    return failure_report("deferred", words, details, error_type=path, **fields)
+
+
 def _classify(registry: Registry, error: BaseException, handler: str, needs: list[str]) -> Report:
     if isinstance(error, EndAttempt):
         blamed = {"resources": " ".join(needs), "inferred": 1} if error.outcome == "outage" else {}
@@ -116,8 +126,7 @@ def _classify(registry: Registry, error: BaseException, handler: str, needs: lis
         if isinstance(leaf, AttemptEnded):
             return failure_report("interrupted", leaf.reason)
         if isinstance(leaf, Defer):
-            approval = 1 if leaf.approval else None
-            return failure_report("deferred", str(leaf), delay_ms=leaf._delay_ms, approval=approval)
+            return _deferral(leaf, details)
         fields: dict[str, object] = {**_type_of(leaf)}
         if counted := counted_report(leaf):
             if counted.outcome == "outage":
