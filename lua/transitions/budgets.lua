@@ -108,18 +108,23 @@ local function budgets_to_replace(task, budget)
   end)
 end
 
-local function caps_to_replace(task, cap)
+-- How many follow-ups a cap has refused the task, if that is why it failed.
+local function refused_followups(task)
   local stopped = stopped_for("followups_exhausted", task)
-  local refused = stopped and (stopped.refused_followups or 1) or 0
-  return choose(task, stopped, owners(task), "max_followups", cap, function(owner)
+  return stopped and (stopped.refused_followups or 1) or 0
+end
+
+local function caps_to_replace(task, cap)
+  local refused = refused_followups(task)
+  return choose(task, refused > 0, owners(task), "max_followups", cap, function(owner)
     return lacks_room_in(owner, refused)
   end)
 end
 
 -- For a retry: replace the budgets and the caps that have stopped the task, or else its own. Either
--- new bound may be nil. If one is below what has been used, this changes nothing.
+-- new bound may be nil. If either is too low, this changes nothing.
 --
--- Refusals: "budget_too_low", the amount spent | "cap_too_low", the follow-ups so far
+-- Refusals: "budget_too_low", the amount spent | "cap_too_low", the lowest cap that would do
 function budgets.replace(task, budget, cap)
   local paying = budget and budgets_to_replace(task, budget) or {}
   local capped = cap and caps_to_replace(task, cap) or {}
@@ -129,8 +134,9 @@ function budgets.replace(task, budget, cap)
     end
   end
   for _, owner in ipairs(capped) do -- The oldest comes first, and has counted the most.
-    if owner.followups > cap then
-      return "cap_too_low", owner.followups
+    local needed = owner.followups + refused_followups(task)
+    if needed > cap then
+      return "cap_too_low", needed
     end
   end
   for _, owner in ipairs(paying) do

@@ -40,7 +40,7 @@ _ERRORS = {
     "interrupted": "Redis lost some of its follow-ups, so it runs again",
     "writes_lost": "Redis lost some of its writes, as in a failover, so it runs again",
     "budget_exceeded": "a budget has no room left",
-    "followups_exhausted": "its follow-ups and subtasks would pass max_followups, or 100 deep",
+    "followups_exhausted": "it would pass max_followups, or the limit of 100 nested tasks",
     "steps_exhausted": "its steps would pass max_steps, or 256 MiB; split the work into subtasks",
 }
 # Format 1 stored a row as these fields, separated by spaces, and then its value.

@@ -72,8 +72,9 @@ def test_every_cap_that_a_batch_would_pass_is_replaced(rig):
 def test_a_refused_bound_leaves_the_other_as_it_was(rig):
     root = rig.add(max_followups=2, budget=5)
     task, _ = follow_up_until_stopped(rig, rig.job)
-    with pytest.raises(rtq.InvalidInput, match="max_followups must be at least 2"):
-        task.retry(max_followups=1, budget=9)
+    for too_low in 1, 2:  # Two are used, and the task needs one more.
+        with pytest.raises(rtq.InvalidInput, match="max_followups must be at least 3"):
+            task.retry(max_followups=too_low, budget=9)
     with pytest.raises(rtq.InvalidInput, match="max_followups must be a whole number"):
         task.retry(max_followups=-1)
     assert (task.info().state, task.info().budget, root.info().budget) == ("failed", None, 5)
@@ -133,3 +134,11 @@ def test_the_console_raises_the_cap_for_a_run_or_a_task(real_rig):
     real_rig.complete(claim, then=[real_rig.job.prepare()])
     ada.press(ada.open("/task", id=claim.id.decode()), "Retry with a cap of 8")
     assert endings(real_rig) == ["completed"]
+
+
+def test_the_first_task_of_a_chain_leads_to_the_one_that_failed(real_rig, cli):
+    real_rig.add(id="first", max_followups=2)
+    stopped, _ = follow_up_until_stopped(real_rig, real_rig.job)
+    command = json.loads(cli("why", "--json", "first").stdout)["next"]
+    assert command == "rtq why --run first"
+    assert stopped.id in cli(*shlex.split(command)[1:]).stdout

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 
 from rtq._calls.calls import COMMAND
 from rtq._connections.ops import Op
+from rtq._core.errors import TaskNotFound
 from rtq._core.text import clip, plural
 from rtq._models.tasks import Attempt, Outcome, Reason, State, TaskInfo
 from rtq._operator.advice import Advice, NextStep, step
@@ -91,6 +93,7 @@ class _Explainer:
             self._say(f"It completed {self._when(info.finished_at)}, on attempt {last.number}.")
             if info.unread_signals:
                 self._say(f"It left {plural(info.unread_signals, 'signal')} unread.")
+            yield from self._rest_of_run(info)
         elif info.hold:
             self.held = yield from holds.held_task(info, info.hold)
             self.lines += map(Sentence, self.held.sentences(self._now))
@@ -121,6 +124,13 @@ class _Explainer:
         first = len(self.lines)
         yield from self.explain(root)
         self.lines[first:] = [line.indented() for line in self.lines[first:]]
+
+    def _rest_of_run(self, info: TaskInfo) -> Op[None]:
+        """People often hold the id of a chain's first task, when a later one has failed."""
+        with suppress(TaskNotFound):
+            run = yield from queries.run(info.run_id)
+            if run.state == "failed":
+                self._say("But another task of its run has failed.", step("why", run=run.id))
 
     def _running(self, info: TaskInfo) -> Op[None]:
         attempt = info.attempts[-1]
