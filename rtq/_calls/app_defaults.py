@@ -9,12 +9,16 @@ from rtq._core.errors import InvalidInput
 
 _REFUSED = {
     **{name: "it is about one task" for name, option in OPTIONS.items() if option.single},
-    **dict.fromkeys(["debounce", "max_debounce"], "it needs each task's unique key"),
+    **dict.fromkeys(
+        ["unique_until", "debounce", "max_debounce"], "it needs each task's unique key"
+    ),
     "sequence": "every task of the app would wait for the one before it",
     "if_busy": "it needs each task's sequence",
     "not_before": "the moment would soon be past",
     "tenant": "subtasks and follow-ups would no longer inherit their tenant",
+    "keep": "a task that reads the result of a parent or a subtask would get None",
 }
+_ALLOWED = [name for name in OPTIONS if name not in _REFUSED]
 
 
 def check(given: object) -> Checked:
@@ -26,6 +30,9 @@ def check(given: object) -> Checked:
                 f"defaults cannot have {name}, since {why}; give it to @app.task or .using"
             )
     try:
+        for name in given:
+            if name not in OPTIONS:
+                raise task_options.unknown_option(name, _ALLOWED)
         checked = task_options.check(given)
     except InvalidInput as error:
         raise InvalidInput(f"in defaults, {error}") from None

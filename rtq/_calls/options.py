@@ -200,6 +200,8 @@ OPTIONS: dict[str, Option] = {
     for name, hint in get_type_hints(Options, include_extras=True).items()
 }
 NAMES = tuple(OPTIONS)
+CLEARABLE = tuple(name for name, option in OPTIONS.items() if option.default is None)
+"""The options that None clears."""
 DEFAULT_QUEUE: str = OPTIONS["queue"].default
 DEFAULT_MAX_FAILURES: int = OPTIONS["max_failures"].default
 DEFAULT_MAX_STEPS: int = OPTIONS["max_steps"].default
@@ -215,8 +217,6 @@ _GATES_AND_ENDS = (
 
 # What other tools call these options, in lower case and with no separators.
 _OTHER_NAMES = {
-    "retries": "max_failures",
-    "maxretries": "max_failures",
     "eta": "not_before",
     **dict.fromkeys(["linkerror", "errback", "onerror"], "on_failure"),
     "countdown": "delay",
@@ -231,17 +231,20 @@ _OTHER_NAMES = {
 def suggest_name(unknown: str, known: Collection[str]) -> str:
     """A hint at the option or field that was meant, to end a message with."""
     bare = unknown.lower().replace("_", "").replace("-", "")
+    bare = bare.removeprefix("task")  # As in Celery's settings.
+    if bare in ("retries", "maxretries") and "max_failures" in known:
+        return "; did you mean 'max_failures', which also counts the first attempt?"
     return suggest(_OTHER_NAMES.get(bare, unknown), known)
 
 
-def _unknown(name: str) -> InvalidInput:
+def unknown_option(name: str, known: Collection[str] = NAMES) -> InvalidInput:
     if name in ("mode", "fatal_on", "hold_after"):
         return InvalidInput(f"{name} belongs on @app.task, since it depends on the handler's code")
     if name == "bind":
         return InvalidInput("unknown option 'bind'; in the handler, call rtq.current()")
-    hint = suggest_name(name, NAMES)
+    hint = suggest_name(name, known)
     return InvalidInput(
-        f"unknown option {quote(name)}{hint or '; the options are ' + ', '.join(NAMES)}"
+        f"unknown option {quote(name)}{hint or '; the options are ' + ', '.join(known)}"
     )
 
 
@@ -250,7 +253,7 @@ def check(given: Mapping[str, object], label: Callable[[str], str] = str) -> Che
     checked: Checked = {}
     for name, value in given.items():
         if name not in OPTIONS:
-            raise _unknown(name)
+            raise unknown_option(name)
         checked |= OPTIONS[name].store(value, label(name))
     if checked.get("backoff_ms", 0) > checked.get("max_backoff_ms", float("inf")):
         rule = f"at most {label('max_backoff')} ({given['max_backoff']!r})"
@@ -261,7 +264,8 @@ def check(given: Mapping[str, object], label: Callable[[str], str] = str) -> Che
 
 def check_typed(typed: Mapping[str, object], label: Callable[[str], str] = str) -> Checked:
     """For options that a person has typed, so that each value is text, or a list or dict of it."""
-    return check({name: OPTIONS[name].kind.read(text) for name, text in typed.items()}, label)
+    read = {name: it if it is None else OPTIONS[name].kind.read(it) for name, it in typed.items()}
+    return check(read, label)
 
 
 def _require_time_to_start(options: Checked) -> None:

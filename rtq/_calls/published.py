@@ -211,12 +211,22 @@ class Published:
         if template.by_name:
             template = self._with_declared_options(template)
             payload = self._marked(template.name, payload)
-        if (on_failure := template.on_failure) and on_failure.by_name:
-            found = self._with_declared_options(on_failure)
-            if any(each.is_required for each in self.parameters(found.name).listed):
-                raise InvalidInput(f"on_failure {NO_ARGUMENTS}, but {found.name} needs some")
-            template = template.replacing({"on_failure": [found.name, found.options, False]})
-        return Call(template, payload, call.id)
+        return Call(self.with_on_failure(template), payload, call.id)
+
+    def with_on_failure(self, template: Template) -> Template:
+        """Complete an `on_failure` that is only a name."""
+        if not ((on_failure := template.on_failure) and on_failure.by_name):
+            return template
+        if on_failure.name not in self and "queue" not in on_failure.options:
+            fix = suggest(on_failure.name, self._publications) or "; start a worker that has it"
+            raise InvalidInput(
+                f"the on_failure of {template.name}, from its options or its app's defaults, is "
+                f"{on_failure.name!r}, but no worker has published a handler of that name{fix}"
+            )
+        found = self._with_declared_options(on_failure)
+        if any(each.is_required for each in self.parameters(found.name).listed):
+            raise InvalidInput(f"on_failure {NO_ARGUMENTS}, but {found.name} needs some")
+        return template.replacing({"on_failure": [found.name, found.options, False]})
 
     def _with_declared_options(self, own: Template) -> Template:
         if own.name in self:

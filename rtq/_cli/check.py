@@ -38,7 +38,8 @@ _TRACEBACK_LINES = 12
 
 def _summary(findings: Findings) -> RenderableType:
     troubled = sum(each.count for each in findings.problems)
-    verdict = f"{troubled:,} with a problem" if troubled else "no problem found"
+    all_clear = "only the app has a problem" if findings.app_problems else "no problem found"
+    verdict = f"{troubled:,} with a problem" if troubled else all_clear
     words = f"Checked {plural(findings.checked, 'unfinished task')}: {verdict}"
     if not findings.in_part:
         return f"{words}."
@@ -46,6 +47,9 @@ def _summary(findings: Findings) -> RenderableType:
 
 
 def _lines(findings: Findings) -> Iterator[RenderableType]:
+    for problem in findings.app_problems:
+        yield output.text(problem, "red")
+        yield ""
     for each in (*findings.problems, *findings.stops):
         more = " and others" if each.count > len(each.tasks) else ""
         title = f"{plural(each.count, 'task')} of {each.handler} {_VERDICTS[each.kind]}"
@@ -134,5 +138,5 @@ def check(
             lambda done, total: bar.update(row, completed=done, total=max(done, total)),
         )
     output.report(as_json, asdict(findings), *_lines(findings))
-    if findings.problems or (strict and findings.in_part):
+    if findings.problems or findings.app_problems or (strict and findings.in_part):
         sys.exit(1)

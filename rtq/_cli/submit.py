@@ -75,6 +75,9 @@ def _checked(given: dict[str, Any]) -> task_options.Checked:
     }
     if "weight" in given:
         typed["needs"] = dict.fromkeys(given.get("needs", ()), "1") | _weights(given["weight"])
+    for name in given.get("unset", ()):
+        if typed.setdefault(name, None) is not None:
+            raise click.UsageError(f"give only one of {_flag(name)} and --unset {name}")
     return task_options.check_typed(typed, _flag)
 
 
@@ -99,6 +102,13 @@ call_options = params.together(
         metavar="RESOURCE=N",
         multiple=True,
         help="Need a resource, as N of its rate or concurrency. Repeatable.",
+    ),
+    click.option(
+        "--unset",
+        type=click.Choice(task_options.CLEARABLE),
+        metavar="OPTION",
+        multiple=True,
+        help="Clear an option that the handler declares, such as on_failure. Repeatable.",
     ),
 )
 

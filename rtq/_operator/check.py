@@ -63,6 +63,8 @@ class Findings:
     problems: list[Problem] = field(default_factory=list)
     stops: list[Problem] = field(default_factory=list)
     """Why the tasks of `in_part` stopped."""
+    app_problems: list[str] = field(default_factory=list)
+    """What is wrong with the app, whatever tasks are stored."""
 
 
 def run(
@@ -112,6 +114,9 @@ class _Check:
         progress: Callable[[int, int], object],
     ) -> None:
         link, findings, slots = self._link, self._findings, asyncio.Semaphore(concurrency)
+        findings.app_problems = await link.arun(
+            config.unusable_on_failures(self._manifest.handlers)
+        )
         others = await link.arun(self._handlers_of_other_apps())
         counts = await link.arun(sift.totals(sift.Filter(queue=selection.queue, run=selection.run)))
         total = sum(counts[state] for state in UNFINISHED)

@@ -40,6 +40,8 @@ class Defaults:
 
     fields: dict[str, Node]
     options: Checked
+    may_clear: bool = True
+    """False for MCP and the HTTP API, whose clients often send null for what they leave out."""
 
 
 def text_of(field: str, node: Node) -> str:
@@ -59,12 +61,16 @@ def _texts(field: str, node: Node) -> Any:
 
 
 def _typed_option(name: str, node: Node) -> Any:
+    if node.value is None:
+        if name not in task_options.CLEARABLE:
+            raise PlanError(node.line, f"{name} cannot be null; give a value, or leave it out")
+        return None
     takes_many = task_options.OPTIONS[name].kind.typed_as in ("list", "pairs")
     return _texts(name, node) if takes_many else text_of(name, node)
 
 
 def fields_of(what: str, node: Node, known: tuple[str, ...], problems: Problems) -> dict[str, Node]:
-    """A mapping's known fields. One left empty counts as not given."""
+    """A mapping's known fields. One that is null counts as not given, but see `options_of`."""
     if not isinstance(node.value, dict):
         raise PlanError(node.line, f"{what} must be a mapping, with fields such as {known[1]!r}")
     for field, item in node.value.items():
@@ -78,11 +84,19 @@ def fields_of(what: str, node: Node, known: tuple[str, ...], problems: Problems)
     }
 
 
-def options_of(fields: dict[str, Node], problems: Problems) -> Checked:
-    """The options that are valid. Each of the others adds to `problems`."""
+def options_of(
+    mapping: Node, known: tuple[str, ...], problems: Problems, may_clear: bool
+) -> Checked:
+    """The options that are valid. Each of the others adds to `problems`.
+
+    With `may_clear`, a null clears an option, as None does in Python. An option left empty always
+    counts as not given, so that a template's missing variable cannot remove a budget.
+    """
     checked: Checked = {}
+    fields = mapping.value if isinstance(mapping.value, dict) else {}
     for field, node in fields.items():
-        if field in task_options.NAMES:
+        is_given = node.value is not None or (may_clear and node.text)
+        if field in known and field in task_options.NAMES and is_given:
             with problems.noting(node.line):
                 checked |= task_options.check_typed({field: _typed_option(field, node)})
     if {"backoff_ms", "max_backoff_ms"} <= checked.keys():  # Each is valid, but they must agree.
@@ -113,8 +127,8 @@ def read_entry(node: Node, defaults: Defaults, problems: Problems) -> WrittenTas
         with problems.noting():
             entry.name = text_of("name", fields["name"])
     with problems.noting(node.line):
-        options = task_options.layer(defaults.options, options_of(fields, problems))
-        entry.template = Template(COMMAND, options)
+        own = options_of(node, FIELDS, problems, defaults.may_clear)
+        entry.template = Template(COMMAND, task_options.layer(defaults.options, own))
     if ("handler" in fields) == ("command" in fields):
         problems.add(node.line, "a task takes either handler or command")
         return entry

@@ -50,7 +50,15 @@ class PlannedTask:
 class Plan:
     """What could be read of a plan. It is fit to submit only if it has no `problems`."""
 
-    def __init__(self, data: bytes, filename: str, default_budget: str | None = None) -> None:
+    def __init__(
+        self,
+        data: bytes,
+        filename: str,
+        default_budget: str | None = None,
+        *,
+        may_clear: bool = True,
+    ) -> None:
+        self._may_clear = may_clear
         self._by_name: dict[str, PlannedTask] = {}
         self._payload_bytes = 0
         self.problems = Problems(filename)
@@ -128,10 +136,11 @@ class Plan:
         fields: dict[str, Node] = {}
         with self.problems.noting():
             fields = fields_of("defaults", node, DEFAULT_FIELDS, self.problems)
-        return Defaults(fields, options_of(fields, self.problems))
+        options = options_of(node, DEFAULT_FIELDS, self.problems, self._may_clear)
+        return Defaults(fields, options, self._may_clear)
 
     def _add(self, entry: WrittenTask, number: int, plan_id: str | None) -> None:
-        if plan_id and "id" not in entry.template.options:
+        if plan_id and not entry.template.options.get("id"):
             with self.problems.noting(entry.line):
                 entry.template = entry.template.using({"id": _id_in_plan(plan_id, entry.name)})
         entry.template = entry.template.using({"run": self.run_id, "run_budget": self.budget})

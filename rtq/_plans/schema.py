@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from rtq._calls.option_kinds import Schema
-from rtq._calls.options import OPTIONS
+from rtq._calls.options import CLEARABLE, OPTIONS
 from rtq._plans.entries import COMMAND_FIELDS, FIELDS
 from rtq._plans.nodes import MAX_TASKS
 from rtq._plans.plan import DEFAULT_FIELDS, PLAN_FIELDS
@@ -73,13 +73,24 @@ def head(tasks: Schema, *, commands: bool = True) -> Schema:
     return _mapping({name: own[name] for name in PLAN_FIELDS}) | {"required": ["tasks"]}
 
 
+def _allow_nulls(fields: Schema) -> Schema:
+    """Only for files. MCP and the HTTP API cannot clear an option."""
+    properties = fields["properties"]
+    for name in properties.keys() & CLEARABLE:
+        schema, description = _FIELDS[name]
+        properties[name] = {"anyOf": [schema, {"type": "null"}], "description": description}
+    return fields
+
+
 def document() -> Schema:
     """Every shape that a plan's file may have."""
     one = {"$ref": "#/$defs/task"}
     by_name = {"type": "object", "additionalProperties": one, "minProperties": 1}
+    whole = head({"anyOf": [listed(one), by_name]})
+    _allow_nulls(whole["properties"]["defaults"])
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "rtq plan",
-        "anyOf": [head({"anyOf": [listed(one), by_name]}), listed(one), one],
-        "$defs": {"task": task()},
+        "anyOf": [whole, listed(one), one],
+        "$defs": {"task": _allow_nulls(task())},
     }

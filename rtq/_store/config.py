@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from rtq._connections.ops import Op, Script, pairs, text
+from rtq._calls.calls import Template
+from rtq._calls.published import Published
+from rtq._connections.ops import Op, Script, pairs, read_hash, text
 from rtq._core import units
 from rtq._core.errors import InvalidInput, InvalidState
-from rtq._core.text import quote, suggest
+from rtq._core.text import plural, quote, suggest
 from rtq._declarations import resources
 from rtq._models.config import AppInfo, Config, Override, Setting, Stated
 from rtq._store import overrides, requests
@@ -176,3 +178,26 @@ def forget(app: str, by: str) -> Op[None]:
         pass
     if reply == b"live":
         raise InvalidState(f"the app {app} has a live worker; stop its workers first")
+
+
+def unusable_on_failures(publications: Mapping[str, bytes]) -> Op[list[str]]:
+    """A sentence for each `on_failure` of an app's handlers that would make enqueues fail.
+
+    Only Redis can tell a misspelt name from the name of another app's handler.
+    """
+    own, users = Published(publications), dict[str, list[Template]]()
+    for template in (Template(name, own[name].options) for name in publications):
+        for name in template.unknown_handlers:
+            users.setdefault(name, []).append(template)
+    if not users:
+        return []
+    published, problems = (
+        Published({**(yield from read_hash("handlers")).fields, **publications}),
+        [],
+    )
+    for templates in users.values():
+        try:
+            published.with_on_failure(templates[0])
+        except InvalidInput as error:
+            problems.append(f"{plural(len(templates), 'handler')} cannot be enqueued: {error}")
+    return problems

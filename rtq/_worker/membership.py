@@ -59,6 +59,8 @@ class Membership:
     async def join(self, *, rounds_lost: bool = False) -> None:
         """Raises `InvalidInput` if another app has one of the worker's handlers."""
         manifest = self._manifest
+        if self._ticket is None:
+            await self._log_unusable_on_failures()
         joined = await self._store.run(
             lambda: self._join(manifest, rounds_lost), fatal=InvalidInput
         )
@@ -75,6 +77,12 @@ class Membership:
             self.build = manifest.build
         else:  # The build changed meanwhile, and this call may have overwritten the new one.
             await self.join()
+
+    async def _log_unusable_on_failures(self) -> None:
+        """The worker starts all the same, since the app with that handler may be starting too."""
+        handlers = self._manifest.handlers
+        for problem in await self._store.run(lambda: config.unusable_on_failures(handlers)):
+            log.error("%s", problem)
 
     async def change_build(self, build: str) -> None:
         self._manifest = replace(self._manifest, build=build)

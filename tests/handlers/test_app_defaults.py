@@ -6,7 +6,9 @@ import pytest
 
 import rtq
 from rtq._calls.published import Published
+from rtq._operator.changing import single_task
 from rtq._operator.changing.bounds import Bounds
+from rtq._plans.entries import call_of
 from rtq._store import work
 
 DEFAULTS = {
@@ -59,9 +61,9 @@ def test_the_decorator_goes_over_the_defaults_and_using_over_both(app, sandbox, 
 
 
 def test_a_handler_can_go_back_to_rtqs_own_defaults(rtq_sandbox):
-    app = rtq.App(defaults=DEFAULTS | {"keep": False, "approval": True, "expires": "1h"})
+    app = rtq.App(defaults=DEFAULTS | {"approval": True, "expires": "1h"})
     sandbox = rtq_sandbox(app)
-    back = {"queue": "default", "max_failures": 3, "needs": [], "keep": True, "approval": False}
+    back = {"queue": "default", "max_failures": 3, "needs": [], "approval": False}
     unset = dict.fromkeys(["budget", "headers", "on_failure", "expires"])
     task = app.task(lambda: 7, name="job", **back, **unset).enqueue()
     assert facts(task) == ("default", 3, None, [], {})
@@ -112,17 +114,76 @@ def test_a_misspelt_on_failure_is_refused_at_the_enqueue(rtq_sandbox):
     app = rtq.App(defaults={"on_failure": "alret"})
     job, _ = app.task(lambda: None, name="job"), app.task(lambda: None, name="alert")
     rtq_sandbox(app)
-    with pytest.raises(rtq.InvalidInput, match=r"'alret'.*'alert'"):
+    with pytest.raises(rtq.InvalidInput, match=r"on_failure of job.*defaults.*'alret'.*'alert'"):
         job.enqueue()
+
+
+TYPO = """
+import rtq
+app = rtq.App(defaults={"on_failure": "alret"})
+for name in "job", "other", "alert":
+    app.task(lambda: None, name=name)
+"""
+
+
+@pytest.mark.slow
+def test_a_check_and_a_worker_report_an_on_failure_that_no_app_has(fleet, tmp_path):
+    (tmp_path / "typo.py").write_text(TYPO)
+    (tmp_path / "pager.py").write_text(
+        "import rtq\napp = rtq.App()\napp.task(lambda: None, name='alret')"
+    )
+    check = fleet.start("check", "typo:app", cwd=tmp_path)
+    assert check.wait(30) == 1
+    worker = fleet.worker(app="typo:app", cwd=tmp_path)
+    for process in check, worker:
+        assert process.log.count("'alret'") == 1
+        assert "no problem" not in process.log
+    fleet.worker(app="pager:app", cwd=tmp_path)
+    assert fleet.start("check", "typo:app", cwd=tmp_path).wait(30) == 0
+
+
+def publish(app, rig):
+    manifest = app._registry.manifest("", "default", commands=False)
+    rig.run(work.join("w", manifest, queues=[], slots=1, lease=30))
+
+
+def test_a_plan_and_the_cli_can_clear_an_option(app, alerts, real_rig, cli):
+    app.task(lambda: None, name="job")
+    publish(app, real_rig)
+
+    def budgets(plan):
+        ids = cli("submit", "--file", "-", input=plan).stdout.split()
+        return [real_rig.app.get(id).info().budget for id in ids]
+
+    tasks = "tasks:\n- {handler: job}\n- {handler: job, budget: null}\n- handler: job\n  budget:"
+    assert budgets(tasks) == [5, None, 5]
+    assert budgets("defaults: {budget: 2}\n" + tasks) == [2, None, 2]
+    assert budgets("defaults: {budget: null}\n" + tasks) == [None] * 3
+    named = '{"id": "p", "tasks": [{"name": "a", "handler": "job", "id": null, "after": null}]}'
+    assert cli("submit", "--file", "-", input=named).stdout.split() == ["p/a"]
+    id = cli("submit", "job", "--unset", "budget", "--unset", "headers").stdout.strip()
+    assert facts(real_rig.app.get(id)) == ("shop", 1, None, ["db"], {})
+
+
+def test_an_option_that_always_has_a_value_cannot_be_cleared():
+    with pytest.raises(rtq.InvalidInput, match="timeout cannot be null"):
+        call_of({"handler": "job", "timeout": None})
+
+
+def test_assistants_and_the_http_api_cannot_clear_a_bound(app, alerts):
+    app.task(lambda: None, name="job", tenant="acme", expires="1h", delay=1, after="first")
+    published = Published({"job": app._registry.handlers["job"].publication})
+    bound = ["tenant", "delay", "expires", "after", "on_failure", "budget", "headers"]
+    plain, with_nulls = (
+        single_task.read({"handler": "job"} | nulls, published, Bounds("", None))._template.options
+        for nulls in ({}, dict.fromkeys([*bound, "timeout"]))
+    )
+    assert with_nulls == plain
 
 
 def test_a_call_by_name_has_the_defaults_of_the_app_with_the_code(app, alerts, real_rig, cli):
     app.task(lambda: None, name="job")
-    real_rig.run(
-        work.join(
-            "w", app._registry.manifest("", "default", commands=False), queues=[], slots=1, lease=30
-        )
-    )
+    publish(app, real_rig)
     other = rtq.App(defaults={"max_failures": 9, "queue": "other"})
     ids = [other.handler("job").enqueue().id, cli("submit", "job").stdout.strip()]
     ids += cli(
@@ -143,7 +204,11 @@ def test_the_defaults_bound_assistants_and_the_http_api(app, alerts):
     ("defaults", "words"),
     [
         ({"timeot": 5}, "in defaults, unknown option 'timeot'.*'timeout'"),
-        ({"max_retries": 5}, "'max_failures'"),
+        ({"max_retries": 5}, "'max_failures', which also counts the first attempt"),
+        ({"task_time_limit": 5}, "did you mean 'timeout'"),
+        ({"zzz": 5}, "the options are queue, priority, needs, delay,"),
+        ({"keep": False}, "defaults cannot have keep"),
+        ({"unique_until": "started"}, "defaults cannot have unique_until"),
         ({"max_failures": 0}, "in defaults, max_failures must be a whole number from 1"),
         ({"fatal_on": OSError}, "belongs on @app.task"),
         ({"expires": "2030-01-01"}, "must be a duration"),

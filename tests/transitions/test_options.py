@@ -116,7 +116,7 @@ def test_on_failure_may_be_a_name(rig):
     rig.kill(elsewhere.handler("job").using(on_failure="alert").enqueue())
     rig.kill(elsewhere.handler("early").enqueue())
     assert sorted(info.name for info in rig.app.list(queue="alerts")) == ["alert", "alert", "late"]
-    with pytest.raises(rtq.InvalidInput, match="named 'alrt'; did you mean 'alert'"):
+    with pytest.raises(rtq.InvalidInput, match=r"on_failure of job.*'alrt'.*did you mean 'alert'"):
         rig.add(on_failure="alrt")
 
 

@@ -79,7 +79,7 @@ def test_restarts_under_a_steady_flow_run_each_task_once_and_no_gate_early(fleet
         ("import rtq\nq = rtq.App()", "tasks:app", "use tasks:q"),
         ("import rtq\napp = rtq.App()", "tasks", "has no handlers"),
         ("import os\nos._exit(7)", "tasks", "exited with status 7"),
-        ("import rtq\nrtq.App().task(retries=3)", "tasks", "did you mean 'max_failures'? ("),
+        ("import rtq\nrtq.App().task(retries=3)", "tasks", "did you mean 'max_failures', which"),
     ],
 )
 def test_an_app_that_does_not_load_gets_one_line(fleet, source, spec, words):

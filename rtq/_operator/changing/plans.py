@@ -26,7 +26,7 @@ def read(
 
     With `bounds`, a breach is a problem too, and `vet` may add more.
     """
-    plan = Plan(data, filename, default_budget)
+    plan = Plan(data, filename, default_budget, may_clear=not bounds)
     try:
         # A plan of commands that names nothing outside itself can be checked with no server.
         if bounds or plan.outside() or any(t.call._template.unknown_handlers for t in plan.tasks):

@@ -70,7 +70,7 @@ def _entry(fields: Mapping[str, Any]) -> WrittenTask:
     for line, (name, value) in enumerate(fields.items(), 1):
         with naming(name):
             nodes[name] = Node.of(value, line)
-    entry = read_entry(Node(nodes, 0), Defaults({}, {}), problems)
+    entry = read_entry(Node(nodes, 0), Defaults({}, {}, may_clear=False), problems)
     if not (fields.get("handler") or fields.get("command")):
         raise InvalidField("handler", "a task needs a handler, by its name")
     if problems:
