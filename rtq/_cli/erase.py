@@ -37,10 +37,15 @@ def erase(link: Link, tenant: str, timeout: float, dry_run: bool, yes: bool, as_
 
     That is its tasks, sequences, schedules and blobs. If this is interrupted, run it again.
     """
+    # A wrong namespace or database would look like a tenant that has nothing.
+    place = f"the namespace {link.namespace} at {link.address}"
     if dry_run or not yes:
         found = link.run(controls.count_for_erasure(link.prefix, tenant))
         unfinished = found.pop("unfinished")
-        words = f"The tenant {tenant} has {_words(found)}. Unfinished tasks: {unfinished:,}."
+        words = (
+            f"The tenant {tenant} has {_words(found)}. Unfinished tasks: {unfinished:,}. "
+            f"That is in {place}."
+        )
         if dry_run:
             output.report(as_json, found | {"unfinished": unfinished, "dry_run": True}, words)
             return
@@ -50,4 +55,4 @@ def erase(link: Link, tenant: str, timeout: float, dry_run: bool, yes: bool, as_
         removed = link.run(controls.erase(link.prefix, tenant, actor(), timeout))
     except TimeoutError as error:
         raise InvalidState(str(error)) from None
-    output.report(as_json, removed | {"dry_run": False}, f"Erased {_words(removed)}.")
+    output.report(as_json, removed | {"dry_run": False}, f"Erased {_words(removed)} from {place}.")

@@ -3,6 +3,9 @@
 The record of how long each blob has been unused is a file in the store, and is not in Redis. A copy
 of Redis, as for staging, has the same folder, and finds no reference to the original's newer blobs.
 The original's own sweeps take those out of the shared record each day, so none is ever deleted.
+
+The record stays when it is empty. So a store that has ever had a blob of the namespace always has
+some file of the namespace, which tells it from a wrong store.
 """
 
 from __future__ import annotations
@@ -31,14 +34,18 @@ def listing(store: BlobStore, folder: str) -> Listing:
     return {int(name, 16): sys.intern(parent) for parent, _, name in parts}
 
 
+def has_any_file(store: BlobStore, folder: str) -> bool:
+    return any(store.pages(folder))
+
+
 def delete(store: BlobStore, folder: str, blobs: Listing) -> int:
     """`folder` is the namespace's. Returns how many blobs that was."""
-    names = list(blobs)
+    if names := list(blobs):
+        since = _read(store, folder)
+        _write(store, folder, {name: at for name, at in since.items() if name not in blobs})
     for start in range(0, len(names), _DELETED_AT_ONCE):
         chunk = names[start : start + _DELETED_AT_ONCE]
         store.delete([f"{blobs[name]}/{name:032x}" for name in chunk])
-    if blobs and (since := _read(store, folder)):
-        _write(store, folder, {name: at for name, at in since.items() if name not in blobs})
     return len(blobs)
 
 
@@ -62,8 +69,5 @@ def _read(store: BlobStore, folder: str) -> dict[int, int]:
 
 
 def _write(store: BlobStore, folder: str, since: dict[int, int]) -> None:
-    path = f"{folder}/{_RECORD}"
-    if since:
-        store.put(path, b"".join(_ENTRY.pack(name.to_bytes(16), at) for name, at in since.items()))
-    else:
-        store.delete([path])
+    entries = (_ENTRY.pack(name.to_bytes(16), at) for name, at in since.items())
+    store.put(f"{folder}/{_RECORD}", b"".join(entries))

@@ -69,15 +69,37 @@ def sweep_if_due(prefix: str) -> Op[int]:
     return deleted
 
 
+def _own_store(folder: str) -> Op[BlobStore]:
+    """In a wrong store, an erasure would find no blob, and pass for complete."""
+    if not (blobs := (yield from stored.vault_for_blobs()).blobs):
+        raise Misconfigured(
+            "the namespace has blobs, and this process has no blob store to erase them from; "
+            "set $RTQ_BLOBS or App(blobs=) as your workers have it"
+        )
+    if not (yield from stored.in_thread(unused_blobs.has_any_file, blobs, folder)):
+        raise Misconfigured(
+            f"the blob store {blobs.url} has no file of this namespace; set $RTQ_BLOBS or "
+            "App(blobs=) as your workers have it. If it is the right store, and is meant to be "
+            f"empty, create the empty file {folder}/unused there"
+        )
+    return blobs
+
+
+def count(tenant: str) -> Op[int]:
+    """How many blobs a tenant has. Raises unless this process has the namespace's store."""
+    if not (folder := (yield from _own_folder())):
+        return 0
+    blobs = yield from _own_store(folder)
+    return len(
+        (yield from stored.in_thread(unused_blobs.listing, blobs, folder_of(folder, tenant)))
+    )
+
+
 def erase(prefix: str, tenant: str) -> Op[int]:
     """Delete a tenant's blobs now, but for any that another's task refers to. Returns how many."""
     if not (folder := (yield from _own_folder())):
         return 0
-    if not (blobs := (yield from stored.vault_for_blobs()).blobs):
-        raise Misconfigured(
-            "the tenant's blobs are not erased, since this process has no blob store; "
-            "set $RTQ_BLOBS or App(blobs=), and erase again"
-        )
+    blobs = yield from _own_store(folder)
     unused = yield from stored.in_thread(unused_blobs.listing, blobs, folder_of(folder, tenant))
     # One search can miss a reference that moves between keys, and no later sweep would make up
     # for that.

@@ -83,6 +83,7 @@ def count(prefix: str, tenant: str) -> Op[dict[str, int]]:
         "unfinished": sum(each.state not in _FINISHED for each in own),
         "schedules": len((yield from _schedule_ids(tenant))),
         "sequences": (yield from sequences.of_tenant(tenant, 1))[0],
+        "blobs": (yield from blob_sweep.count(tenant)),
     }
 
 
@@ -94,6 +95,7 @@ class Erasure:
 
     def run(self) -> Op[dict[str, int]]:
         """Returns how many of each kind of thing this call has removed."""
+        yield from blob_sweep.count(self._tenant)  # Refuses a wrong store before anything goes.
         # Count these first, because a sequence with no state goes with its last task.
         self._removed["sequences"], _ = yield from sequences.of_tenant(self._tenant, 1)
         for _ in range(_MAX_PASSES):

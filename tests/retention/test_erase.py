@@ -204,13 +204,15 @@ def test_its_blobs_go_at_once(server, tmp_path):
         own.enqueue(text)
     app.schedules.put("daily", own.prepare(text), every="1d")
     assert app.erase(tenant=TENANT) == {"tasks": 1, "schedules": 1, "sequences": 0, "blobs": 3}
-    assert sum(path.is_file() for path in folder.rglob("*")) == 1
+    assert sum(path.is_file() and path.name != "unused" for path in folder.rglob("*")) == 1
     assert kept.info().args == [text]
 
 
 def test_the_cli_counts_and_asks_first(real_rig, cli):
     real_rig.add_many(3, tenant=TENANT)
-    assert "has 3 tasks, 0 schedules" in cli("erase", "--tenant", TENANT, "--dry-run").stdout
+    counted = " ".join(cli("erase", "--tenant", TENANT, "--dry-run").stdout.split())
+    assert "has 3 tasks, 0 schedules" in counted
+    assert f"namespace {real_rig.link.namespace} at {real_rig.link.address}" in counted
     cli("erase", "--tenant", TENANT, input="n\n", status=1)
     assert "pass --yes" in cli("erase", "--tenant", TENANT, status=2).stderr
     assert json.loads(cli("erase", "--tenant", TENANT, "--yes", "--json").stdout)["tasks"] == 3

@@ -21,7 +21,7 @@ class Folder:
         self.path, self.url = path, path.as_uri()
 
     def contents(self):
-        files = (each for each in self.path.rglob("*") if each.is_file())
+        files = (each for each in self.path.rglob("*") if each.is_file() and each.stat().st_size)
         return {str(each.relative_to(self.path)): each.read_bytes() for each in files}
 
     def write(self, name, content):

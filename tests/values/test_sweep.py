@@ -170,11 +170,30 @@ def test_erase_deletes_a_tenants_blobs_at_once(app, server, store):
     call = app.handler("job").using(queue="q", tenant="acme").prepare(noise(40_000))
     app.schedules.put("daily", call, every="1d")
     assert len(store.contents()) == 5
-    with pytest.raises(rtq.Misconfigured, match="blobs are not erased"):
+    with pytest.raises(rtq.Misconfigured, match="has no blob store"):
         rtq.App(server.url).erase(tenant="acme")
     app.erase(tenant="acme")
     assert len(store.contents()) == 1
     assert other.info().args == [noise(40_000)]
+
+
+def test_an_erasure_with_the_wrong_store_is_refused_and_changes_nothing(app, server, store, cli):
+    task, wrong = enqueue(app, tenant="acme"), f"{store.url.rstrip('/')}/typo"
+    cli("doctor", env={"RTQ_BLOBS": wrong}, status=None)  # That leaves empty folders there.
+    for flag in "--dry-run", "--yes":
+        refused = cli("erase", "--tenant", "acme", flag, env={"RTQ_BLOBS": wrong}, status=2)
+        assert "typo has no file of this namespace" in refused.stderr
+    assert task.info().args == [noise(40_000)]
+    counted = cli("erase", "--tenant", "acme", "--dry-run", env={"RTQ_BLOBS": store.url})
+    assert "and 1 blob." in counted.stdout
+
+
+def test_a_store_whose_last_blob_has_gone_is_not_taken_for_the_wrong_one(app, store):
+    enqueue(app, tenant="acme")
+    assert [app.erase(tenant="acme")["blobs"] for _ in range(2)] == [1, 0]
+    app._client.link.run(stored.store([noise(40_000)]))
+    assert sum(sweep_daily(app, 9)) == 1
+    assert (store.contents(), app.erase(tenant="acme")["blobs"]) == ({}, 0)
 
 
 @pytest.mark.slow
