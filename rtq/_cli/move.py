@@ -26,17 +26,25 @@ def move(link: Link, to: str | None, cancel: bool, as_json: bool) -> None:
     and nothing runs twice. If this is interrupted, run it again.
     """
     if cancel:
-        controls.cancel_move(link)
         words = f"The namespace {link.namespace} is open at {link.address}."
+        if controls.cancel_move(link):
+            words += " The other Redis keeps an unfinished copy until you delete it or move again."
         output.report(as_json, {"moved": False, "keys": 0}, words)
         return
     if not to:
         raise click.UsageError("give the new Redis as --to URL, or in $RTQ_MOVE_TO")
     destination = Client(to, link.namespace).link
-    with output.progress_bar() as bar:
-        row = bar.add_task("Copying keys")
-        keys = controls.move(
-            link, destination, lambda done, total: bar.update(row, completed=done, total=total)
+    try:
+        with output.progress_bar() as bar:
+            row = bar.add_task("Copying keys")
+            keys = controls.move(
+                link, destination, lambda done, total: bar.update(row, completed=done, total=total)
+            )
+    except KeyboardInterrupt:
+        click.echo(
+            "Interrupted, so the namespace may be closed. Run the move again, or with --cancel.",
+            err=True,
         )
+        raise
     words = f"Moved {plural(keys, 'key')} of {link.namespace} to {destination.address}."
     output.report(as_json, {"moved": True, "keys": keys}, words)

@@ -17,9 +17,15 @@ FORMAT = 2
 # format that is newer than its own, so this also stops programs that know nothing of moves.
 LEAVING, MOVED, ARRIVING = 1001, 1002, 1003
 _CLOSED = {
-    LEAVING: "`rtq move` is copying the namespace to another Redis, and has closed it here",
+    LEAVING: (
+        "`rtq move` is copying the namespace to another Redis, and has closed it here; if the move "
+        "was interrupted, run it again, or run `rtq move --cancel`"
+    ),
     MOVED: "the namespace has moved to another Redis; give this program the new URL",
-    ARRIVING: "`rtq move` has not finished copying the namespace to this Redis",
+    ARRIVING: (
+        "`rtq move` has not finished copying the namespace to this Redis; if the move was "
+        "interrupted, run it again, and if it was cancelled, use the old URL"
+    ),
 }
 
 # Wait this long to see whether a 1.0 worker whose heartbeat has lapsed comes back. A worker that

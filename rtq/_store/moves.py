@@ -23,7 +23,7 @@ from typing import Any, NamedTuple
 from rtq._connections import migration
 from rtq._connections.link import Link
 from rtq._connections.ops import Argument, Op, Script, chunks, pairs, text
-from rtq._core.errors import Error, InvalidState
+from rtq._core.errors import Error, InvalidState, RedisFull
 from rtq._core.text import plural
 from rtq._store import requests, scans, server_info
 from rtq._wording.phrases import command
@@ -71,13 +71,22 @@ class _Copy:
     def evictions(self) -> str | None:
         return self.link.run(server_info.read("stats")).get("evicted_keys")
 
+    def eviction_policy(self) -> str:
+        """Empty if the server hides INFO."""
+        return self.link.run(server_info.read("memory")).get("maxmemory_policy", "")
+
     def advance(self, format: str, writes: Sequence[_Write] = ()) -> None:
         stamp = "" if format == _OPEN else f"{self.move_id} {requests.new_id()}"
         args: list[Argument] = [self.format, self._stamp, format, stamp]
         for each in writes:
             args += each.command, each.key, len(each.args), *each.args
         # A failover must not open a copy again, or close the only one that is open.
-        if self.call(Script(self._script, args, replicate=format != self.format)) != b"ok":
+        request = Script(self._script, args, replicate=format != self.format)
+        try:
+            reply = self.call(request)
+        except RedisFull:  # The usual advice is to purge, which a closed copy refuses.
+            raise RedisFull(f"the server of {self.name} is full; raise its maxmemory") from None
+        if reply != b"ok":
             raise InvalidState(
                 f"{self.name} has changed during the move, as when a worker or another move "
                 "starts; run the move again"
@@ -88,9 +97,11 @@ class _Copy:
 def move(origin: Link, destination: Link, on_progress: Callable[[int, int], object]) -> int:
     """Returns how many keys the namespace has. `on_progress` gets those copied, and all."""
     source, target = _Copy(origin, "move_out"), _Copy(destination, "move_in")
+    _require_distinct(source, target)
     # A source that is MOVED may only fill its own target, and only if that was never opened.
     if (source.format, target.format, source.move_id) != (_MOVED, _ARRIVING, target.move_id):
         _require_movable(source)
+    _require_lasting(target)
     _claim(target)
     source.move_id = target.move_id
     source.advance(_LEAVING if source.format == _OPEN else source.format)
@@ -105,23 +116,52 @@ def move(origin: Link, destination: Link, on_progress: Callable[[int, int], obje
     return copied
 
 
-def cancel(origin: Link) -> None:
-    """Open the source of a move that has not finished copying."""
+def cancel(origin: Link) -> bool:
+    """Open the source of a move that has not finished copying. Returns whether it was closed."""
     source = _Copy(origin, "move_out")
     if source.format == _MOVED:
         raise InvalidState(
             f"{source.name} has already moved; if that move was interrupted, run it again, and "
             "to go back, move the namespace here again"
         )
-    if source.format == _LEAVING:
-        source.advance(_OPEN)
-    elif source.format != _OPEN:
+    if source.format == _OPEN:
+        return False
+    if source.format != _LEAVING:
         raise InvalidState(f"{source.name} is not being moved away; check the URL")
+    source.advance(_OPEN)
+    return True
+
+
+def _require_distinct(source: _Copy, target: _Copy) -> None:
+    """Someone who is told only that the target is in use may empty it."""
+    is_one_server = (process_id := source.process_id()) and process_id == target.process_id()
+    if is_one_server and source.link.address.db == target.link.address.db:
+        raise InvalidState(
+            f"the source, {source.link.address}, and the target, {target.link.address}, are the "
+            "same database; check both URLs"
+        )
+
+
+def _require_lasting(target: _Copy) -> None:
+    """A target that evicted `meta` would be open, with a part of the data.
+
+    Other policies spare `meta`, which never expires. `_copy_keys` notices what they evict.
+    """
+    if (policy := target.eviction_policy()).startswith("allkeys"):
+        raise InvalidState(
+            f"the server of {target.name} has the maxmemory-policy {policy}, which deletes tasks "
+            "when memory is short; set it to noeviction"
+        )
 
 
 def _require_movable(source: _Copy) -> None:
     if not source.format:
         raise InvalidState(f"{source.name} is empty; check the URL and the namespace")
+    if source.format == _MOVED:
+        raise InvalidState(
+            f"{source.name} has moved already. If `rtq status` works with the URL that it was "
+            "moved to, that move has finished; otherwise run the move again with that URL"
+        )
     if source.format not in (_OPEN, _LEAVING):
         _, why = source.link.run(migration.check())
         raise InvalidState(f"{source.name} cannot be moved: {why}")
@@ -143,7 +183,8 @@ def _claim(target: _Copy) -> None:
     if keys and target.format not in (_MOVED, _ARRIVING):
         raise InvalidState(
             f"{target.name} is in use, with {plural(len(keys), 'key')}; a move needs an empty "
-            "namespace, or one that an earlier move has left"
+            "namespace, or one that an earlier move has left. Check the URL before you delete "
+            "anything there: it may be the source under another name, or another live system"
         )
     if target.format != _ARRIVING:
         target.move_id = requests.new_id()

@@ -96,14 +96,46 @@ def test_it_refuses_whatever_could_lose_or_repeat_work(cli, real_rig, server, ne
     assert new.client.dbsize() == 0
     real_rig.complete(claim)
     server.client.delete(f"{PREFIX}workers")
-    assert "is in use" in refusal("--to", server.url)
+    enqueue(busy := servers())
+    assert "is in use" in refusal("--to", busy.url)
 
     cli("move", "--to", new.url)
     with pytest.raises(rtq.Misconfigured, match="has moved to another Redis"):
         enqueue(server)
     assert "has moved" in cli("doctor", status=1).stdout
     assert "already moved" in refusal("--cancel")
+    assert "that move has finished" in refusal("--to", new.url)
     assert "has moved" in refusal("--to", servers().url)
+
+
+def test_the_source_under_another_name_is_not_called_a_target_in_use(cli, real_rig, server):
+    real_rig.add()  # The rig's worker is live, and nobody should stop it for this move.
+    server.client.execute_command("ACL SETUSER other on >secret ~* &* +@all")
+    alias = f"redis://other:secret@localhost:{server.port}"
+    assert "are the same database" in cli("move", "--to", alias, status=2).stderr
+    server.client.delete(f"{PREFIX}workers")
+    server.client.execute_command("ACL SETUSER other -info")
+    assert "may be the source" in cli("move", "--to", alias, status=2).stderr
+    cli("move", "--to", f"redis://127.0.0.1:{server.port}/3")
+
+
+@pytest.mark.parametrize("policy", ["allkeys-lru", "allkeys-lfu", "allkeys-random"])
+def test_a_target_that_could_evict_what_closes_it_is_refused(cli, server, new, policy):
+    enqueue(server)
+    new.client.config_set("maxmemory", "1gb", "maxmemory-policy", policy)
+    assert f"maxmemory-policy {policy}" in cli("move", "--to", new.url, status=2).stderr
+    assert (is_open(server), new.client.dbsize()) == (True, 0)
+
+
+def test_an_interrupted_move_names_the_ways_out(cli, server, new, monkeypatch):
+    def press_ctrl_c(*args):
+        raise KeyboardInterrupt
+
+    enqueue(server)
+    monkeypatch.setattr(moves, "_copy_keys", press_ctrl_c)
+    assert "--cancel" in cli("move", "--to", new.url, status=130).stderr
+    assert "--cancel" in cli("status", status=2).stderr
+    assert "run it again" in cli("status", "--url", new.url, status=2).stderr
 
 
 def test_a_target_that_is_too_small_leaves_a_move_that_can_be_cancelled(cli, server, new):
@@ -111,9 +143,14 @@ def test_a_target_that_is_too_small_leaves_a_move_that_can_be_cancelled(cli, ser
     for n in range(4):
         server.client.set(f"{PREFIX}large{n}", bytes(3_000_000))
     new.client.config_set("maxmemory", "8mb")
-    assert "--cancel" in cli("move", "--to", new.url, status=2).stderr
+    refusal = cli("move", "--to", new.url, status=2).stderr
+    assert ("maxmemory" in refusal, "--cancel" in refusal, "purge" in refusal) == (
+        True,
+        True,
+        False,
+    )
     assert (is_open(server), is_open(new)) == (False, False)
-    cli("move", "--cancel")
+    assert "unfinished copy" in cli("move", "--cancel").stdout
     assert (is_open(server), is_open(new)) == (True, False)
 
 
