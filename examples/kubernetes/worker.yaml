@@ -1,20 +1,30 @@
-# The workers of one queue. For another queue, copy this file and scaled-object.yaml.
+# The workers of one queue. docs/guides/kubernetes.md says how to add a queue.
+# The label `queue` keeps each queue's selectors apart. Kubernetes lets no selector change later.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: rtq-worker
-  labels: {app.kubernetes.io/name: rtq, app.kubernetes.io/component: worker}
+  labels:
+    app.kubernetes.io/name: rtq
+    app.kubernetes.io/component: worker
+    queue: default
 spec:
   # There is no `replicas`, so that an apply does not undo the scaling. It begins as 1.
   # Old workers stop only once new ones have been ready for this long.
   minReadySeconds: 10
   selector:
-    matchLabels: {app.kubernetes.io/name: rtq, app.kubernetes.io/component: worker}
+    matchLabels:
+      app.kubernetes.io/name: rtq
+      app.kubernetes.io/component: worker
+      queue: default
   strategy:
     rollingUpdate: {maxSurge: 25%, maxUnavailable: 0}
   template:
     metadata:
-      labels: {app.kubernetes.io/name: rtq, app.kubernetes.io/component: worker}
+      labels:
+        app.kubernetes.io/name: rtq
+        app.kubernetes.io/component: worker
+        queue: default
     spec:
       # --grace, and a minute for attempts to stop and report. Add your longest `kill_after`.
       terminationGracePeriodSeconds: 3660
@@ -33,7 +43,10 @@ spec:
           maxSkew: 1
           whenUnsatisfiable: ScheduleAnyway
           labelSelector:
-            matchLabels: {app.kubernetes.io/name: rtq, app.kubernetes.io/component: worker}
+            matchLabels:
+              app.kubernetes.io/name: rtq
+              app.kubernetes.io/component: worker
+              queue: default
       volumes:
         - {name: tmp, emptyDir: {}}
       containers:
@@ -102,4 +115,7 @@ spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
-    matchLabels: {app.kubernetes.io/name: rtq, app.kubernetes.io/component: worker}
+    matchLabels:
+      app.kubernetes.io/name: rtq
+      app.kubernetes.io/component: worker
+      queue: default

@@ -7,12 +7,13 @@ from contextlib import suppress
 import httpx
 import kubernetes_validate
 import pytest
+import yaml
 
 from rtq._calls.options import OPTIONS
 from rtq._cli.run import worker
 from rtq._core import units
 from rtq._declarations.resources import DEFAULTS
-from tests.monitoring.manifests import OBJECTS, PODS, SCALER, TRIGGERS, of_kind
+from tests.monitoring.manifests import FOLDER, OBJECTS, PODS, SCALER, TRIGGERS, of_kind
 from tests.support.processes import ROOT, Process
 from tests.support.servers import free_port
 from tests.support.waiting import until
@@ -95,14 +96,29 @@ def test_the_manifests_fit_the_strict_schema(version):
             assert kubernetes_validate.validate(each, version, strict=True) == version
 
 
+def workers_of_a_second_queue():
+    """Made as the guide says."""
+    text = (
+        (FOLDER / "worker.yaml")
+        .read_text()
+        .replace("name: rtq-worker\n", "name: rtq-worker-mail\n")
+    )
+    return list(yaml.safe_load_all(re.sub(r"(queue(: |=))default", r"\1mail", text)))
+
+
 def test_each_selector_finds_the_pods_of_its_own_deployment():
+    objects = [*OBJECTS, *workers_of_a_second_queue()]
     labels = {
-        name: it["template"]["metadata"]["labels"] for name, it in of_kind("Deployment").items()
+        each["metadata"]["name"]: each["spec"]["template"]["metadata"]["labels"]
+        for each in objects
+        if each["kind"] == "Deployment"
     }
-    for kind in ("Deployment", "PodDisruptionBudget", "PodMonitor", "Service"):
-        for name, spec in of_kind(kind).items():
-            wanted = spec["selector"].get("matchLabels", spec["selector"])
-            assert [pod for pod in labels if wanted.items() <= labels[pod].items()] == [name]
+    assert "rtq-worker-mail" in labels
+    for each in objects:
+        if selector := each.get("spec", {}).get("selector"):
+            wanted = selector.get("matchLabels", selector)
+            found = [pod for pod in labels if wanted.items() <= labels[pod].items()]
+            assert found == [each["metadata"]["name"]]
 
 
 @pytest.mark.parametrize("name", PODS)
