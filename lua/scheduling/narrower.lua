@@ -1,5 +1,5 @@
 -- Decides between a shared resource and a narrow one. An error in a task that needs "llm" and
--- "tenant:acme" may be just that tenant's. So "llm" is blamed only once errors have come from
+-- "tenant:NAME" may be just that tenant's. So "llm" is blamed only once errors have come from
 -- several such narrow names.
 local resources = require("scheduling.resources")
 local text = require("storage.text")

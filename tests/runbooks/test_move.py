@@ -3,6 +3,7 @@
 import pytest
 
 import rtq
+from tests.runbooks.administrator import Administrator
 from tests.runbooks.scenes import DOCUMENT, suspended_order, tasks_in_every_state
 from tests.support.audit import assert_consistent
 from tests.support.waiting import until
@@ -10,12 +11,16 @@ from tests.support.waiting import until
 pytestmark = pytest.mark.slow
 
 # What a managed service refuses.
-MANAGED = "user default on nopass ~* &* +@all -@admin -migrate -restore"
+MANAGED = "user default on >s3cret$ ~* &* +@all -@admin -migrate -restore"
 
 
 def test_work_moves_there_and_back_with_nothing_lost_or_repeated(shop, old, servers, operators):
     operator, managed = operators("move-redis.md", shop), servers(MANAGED)
-    operator.fill_in("Move to another Redis", RTQ_URL=old.url, NEW_URL=managed.url)
+    new_url = f"redis://:s3cret%24@127.0.0.1:{managed.port}/3"
+    operator.fill_in(
+        "Move to another Redis", OLD_URL=old.url, NEW_URL=new_url, RTQ_NAMESPACE="default"
+    )
+    operator.type('export RTQ_URL="$NEW_URL"')  # As after step 4. No command may depend on it.
     worker = shop.open()
     tasks_in_every_state(shop)
     shop.app.schedules.put("beat", shop.handler("note").prepare(), every="1s")
@@ -32,7 +37,7 @@ def test_work_moves_there_and_back_with_nothing_lost_or_repeated(shop, old, serv
         shop.task("note", id="refused")
     forgotten = shop.open(wait=False)
     assert (forgotten.wait(40), "has moved" in forgotten.log) == (2, True)
-    shop.use(managed.url)
+    shop.use(new_url)
     worker = shop.open()
     assert "has moved" in operator.do("Check that it worked")
     shop.app.get("suspended").send("go")
@@ -43,14 +48,24 @@ def test_work_moves_there_and_back_with_nothing_lost_or_repeated(shop, old, serv
     operator.do("Go back")
     shop.use(old.url)
     new = servers("appendonly yes")
-    operator.type(f"export NEW_URL={new.url}")
-    host = "127.0.0.1"
-    operator.fill_in(
-        "Move by replication", OLD_HOST=host, OLD_PORT=old.port, NEW_HOST=host, NEW_PORT=new.port
+    administrator = Administrator("move-redis.md")
+
+    def swap_roles(primary, replica):
+        def real(words):
+            return words.replace("10.0.0.2", "127.0.0.1").replace("6379", str(replica.port))
+
+        online = "ip=10.0.0.2,port=6379,state=online"
+        administrator.type(primary, "INFO replication", online, real=real)
+        administrator.type(primary, "FAILOVER TO 10.0.0.2 6379", real=real)
+        administrator.type(replica, "INFO replication", "role:master")
+        for each in primary, replica:
+            administrator.type(each, "CONFIG REWRITE")
+
+    administrator.type(
+        new, "REPLICAOF 10.0.0.1 6379", real=lambda _: f"REPLICAOF 127.0.0.1 {old.port}"
     )
-    operator.do("1. Make the new Redis a replica")
     shop.app.get("second").send("go")
-    operator.do("2. Stop the workers, and swap the roles")
+    swap_roles(old, new)
     old.kill()
     old.start()
     shop.use(old.url)
@@ -60,7 +75,7 @@ def test_work_moves_there_and_back_with_nothing_lost_or_repeated(shop, old, serv
     shop.flag("fixed")
     shop.app.get("failed").retry()
 
-    operator.do("To go back")
+    swap_roles(new, old)
     shop.use(old.url)
     shop.open()
     for id in "second", "failed", "running", "ready":

@@ -51,8 +51,7 @@ def test_runs_go_to_2_0_and_back_with_nothing_repeated(fleet, release_1_1, opera
     until(lambda: nested.info().hold)
     fleet.flag("fixed")
     assert "nested" in operator.do("Check that it worked")
-    operator.type("export HELD_ID=nested FAILED_ID=meeting")
-    operator.do("Check that it worked")
+    operator.type("rtq retry nested --as-new")
     nested.result(30)
     get("order").send("go")
     waits_after("order", "book", "pay")
@@ -72,7 +71,7 @@ def test_runs_go_to_2_0_and_back_with_nothing_repeated(fleet, release_1_1, opera
 
     assert old.stop() == 0
     new = worker(of_2_0)
-    operator.do("Check that it worked")
+    operator.type("rtq retry meeting")
     meeting.result(30)
     assert new.stop() == 0
     for (id, _), times in Counter(map(tuple, fleet.ledger("effect"))).items():
