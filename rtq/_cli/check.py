@@ -33,6 +33,10 @@ _VERDICTS = {
     "unreadable": "could not be read",
     "in_part": "could be checked only in part",
 }
+_IF_HELD = (
+    "A held task repeats nothing. Make the code fit its stored steps, or let the task finish on "
+    "the old code. Or deploy anyway, and `rtq why ID` names the ways to resume it."
+)
 _TRACEBACK_LINES = 12
 
 
@@ -58,6 +62,9 @@ def _lines(findings: Findings) -> Iterator[RenderableType]:
         if each.traceback:
             yield output.block("\n".join(each.traceback.splitlines()[-_TRACEBACK_LINES:]), 4, "dim")
         yield output.prose(f"Tasks: {', '.join(each.tasks)}{more}", 2)
+        yield ""
+    if any(each.kind == "diverges" for each in findings.problems):
+        yield output.prose(_IF_HELD)
         yield ""
     yield _summary(findings)
     if not (findings.checked or findings.of_other_apps):

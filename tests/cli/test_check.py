@@ -147,6 +147,7 @@ def test_problems_are_grouped_by_cause(check):
 def test_a_filter_narrows_it_and_a_result_must_fit(check):
     said = check("--name", "order", edits={"price: int": "cents: int"}, status=1)
     assert "8 tasks of order would be held for a fix" in said
+    assert "A held task repeats nothing." in said
     assert "Checked 8 unfinished tasks: 8 with a problem." in said
 
 
