@@ -113,6 +113,15 @@ def test_the_references_mention_every_name_flag_and_metric():
     assert (flags | paths) - words("cli.md", "commands.md") == {"--version"}
 
 
+def test_nothing_installs_the_other_project_that_is_named_rtq():
+    """A path, or a name with `@ URL`, is safe."""
+    installer = r"(?<!Do not run `)\b(pip3? install|pipx \w+|uvx|uv add|uv tool \w+|poetry add)"
+    by_name = re.compile(installer + r"( [^\s`&]+)*? ['\"]?rtq(\[[^]]*\])?+(?! @|[\w/-])")
+    assert by_name.search("pip install -U 'rtq[web]'")
+    sources = [*ROOT.glob("rtq/**/*.py"), *ROOT.glob("examples/**/*.yaml"), ROOT / "Dockerfile"]
+    assert [path for path in PAGES + sources if by_name.search(path.read_text())] == []
+
+
 def test_every_page_is_listed():
     listed = {
         (index.parent / target).resolve()
