@@ -11,6 +11,7 @@ local counters = require("storage.counters")
 local create = require("transitions.create")
 local entry_point = require("entry_point")
 local events = require("storage.events")
+local key_seeds = require("storage.key_seeds")
 local names = require("storage.names")
 local run_schedule = require("transitions.run_schedule")
 local schedules = require("storage.schedules")
@@ -23,6 +24,7 @@ local WIDTH = CALL_AT + create.CALL_WIDTH
 local function fire(id, schedule, tick, call)
   local sums = counters.of(names.lanes[call[2]].queue)
   schedule.last_tick = tick
+  call[4] = call[4] .. key_seeds.line_for_tick(id, schedule, tick)
   local obstacle = run_schedule(schedule, call)
   if obstacle then
     local task = obstacle == "unfinished" and schedule.last_task

@@ -25,6 +25,7 @@ return entry_point.grow(function(args)
   end
   if old and old.is_put then
     schedule.paused, schedule.last_task = old.paused, old.last_task
+    schedule.created_at = old.created_at
     if old.timetable == schedule.timetable then
       schedule.last_tick, first_tick = old.last_tick, old.next_tick
     end

@@ -49,6 +49,7 @@ function schedules.in_code()
 end
 
 function schedules.save(id, schedule)
+  schedule.created_at = schedule.created_at or tx.now
   hashes.set(keys_of(schedule).lines, id, text.lines(schedule))
 end
 

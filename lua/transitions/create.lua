@@ -10,6 +10,7 @@ local dropped = require("storage.dropped")
 local enter_sequence = require("transitions.enter_sequence")
 local expiries = require("scheduling.expiries")
 local finish = require("transitions.finish")
+local key_seeds = require("storage.key_seeds")
 local link_parents = require("transitions.link_parents")
 local names = require("storage.names")
 local readiness = require("scheduling.readiness")
@@ -166,8 +167,11 @@ function create.tasks(calls, limit, origin)
     if after ~= "" then
       lines = lines .. WITH_PARENTS
     end
-    if origin and origin.tenant then -- The call's own line comes later, and so overrides this.
-      lines = "tenant " .. origin.tenant .. "\n" .. lines
+    if origin then
+      lines = key_seeds.fill_in(lines, origin)
+      if origin.tenant then -- The call's own line comes later, and so overrides this.
+        lines = "tenant " .. origin.tenant .. "\n" .. lines
+      end
     end
     local template = template_for(templates, lane_id, lines)
     local is_new, unique = not (is_dropped[id] or tasks.load(id)), template.record.unique

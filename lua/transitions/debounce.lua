@@ -78,7 +78,7 @@ function debounce.meet(id, payload, record)
     return nil, task.id
   end
   strings.set("payload", task.id, payload)
-  task.headers = record.headers
+  task.headers, task.key_seed = record.headers, record.key_seed
   renew_expiry(task, record)
   postpone(task, record)
   return task.id

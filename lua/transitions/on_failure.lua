@@ -6,6 +6,7 @@
 local create = require("transitions.create")
 local digits = require("storage.digits")
 local dropped = require("storage.dropped")
+local key_seeds = require("storage.key_seeds")
 local runs = require("storage.runs")
 local tx = require("storage.transaction")
 
@@ -17,6 +18,9 @@ return function(failed, limit)
   if failed.headers then -- The handler's own line comes later, and so overrides this.
     lines = "headers " .. failed.headers .. "\n" .. lines
   end
+  -- A task that is retried may fail again, and each failure's steps need keys of their own.
+  failed.on_failure_count = failed.on_failure_count + 1
+  lines = lines .. key_seeds.line(failed, "failure " .. digits[failed.on_failure_count])
   local id
   repeat
     id = "on-failure-" .. digits[tx.ticket()]

@@ -9,6 +9,7 @@ local backlog = require("scheduling.backlog")
 local create = require("transitions.create")
 local digits = require("storage.digits")
 local dropped = require("storage.dropped")
+local key_seeds = require("storage.key_seeds")
 local measure = require("transitions.measure")
 local rest = require("storage.rest")
 local runs = require("storage.runs")
@@ -37,7 +38,7 @@ local function enqueue(task, owed)
   until not dropped.or_stored(id)
   -- The handler's own lines come later, and so override what is inherited.
   local inherited = text.lines({ headers = task.headers, tenant = task.tenant, undoes = task.id })
-  local lines = inherited .. owed.options .. "\non_parent_failure run"
+  local lines = inherited .. key_seeds.fill_in(owed.options, task) .. "\non_parent_failure run"
   create.tasks({ id, owed.lane, owed.payload, lines, task.id }, tx.work_done + 2)
   rest.await(tasks.load(id))
   task.undoing, task.needs_from_step = id, "1"

@@ -126,7 +126,8 @@ class Context:
         """Inside a step: text that is the same for each try of it, and for no other step.
 
         Send it to a service that deduplicates requests. A retry from a step gives the forgotten
-        steps new keys. Raises `InvalidState` outside a step.
+        steps new keys. If a handler makes a task again, as after Redis has lost it, that task's
+        steps get the keys that they had the first time. Raises `InvalidState` outside a step.
         """
         return self._execution.idempotency_key()
 
@@ -327,7 +328,7 @@ class Context:
             self._execution.stored_ids, require_call("then", call)
         )
         with self._execution.sending(followup) as final:
-            self._execution.followups.append(final)
+            self._execution.add_followup(final)
         return call
 
     def progress(self, message: str) -> None:
@@ -344,6 +345,7 @@ class Context:
     def _checkpoint(self, value: object) -> writes.SaveCheckpoint:
         write = writes.SaveCheckpoint(self._encode("checkpoint", value))
         self._execution.keep_text()
+        self._execution.unstored_calls.checkpoint = write.value
         return write
 
     def spend(self, amount: Amount) -> None:

@@ -119,6 +119,7 @@ class Execution:
         host, job = self.host, self.job
         facts = AttemptFacts(
             id=job.id,
+            namespace=host.app.namespace,
             ask=self.open_uploads().ask,
             tell=self.open_uploads().tell,
             vault=host.app.vault,
@@ -157,6 +158,8 @@ class Execution:
         record = pairs(self._task["record"]) | {"step_room": self._task["step_room"]}
         return {name: text(value) for name, value in record.items()}
 
+    # Idempotency keys
+
     def idempotency_key(self) -> str:
         step = self.journal and self.journal.running.get(branches.enclosing_step.get() or "")
         if not step:
@@ -164,15 +167,41 @@ class Execution:
                 "idempotency_key belongs to a step, so read it inside the step's function; "
                 "for the task as a whole, use ctx.id"
             )
-        return idempotency.key_of(step, self._record)
+        return idempotency.key_of(step, self.host.app.namespace, self.require_record())
+
+    def require_record(self) -> dict[str, str]:
+        if not self.record:
+            raise AttemptEnded
+        return self.record
 
     @cached_property
-    def _record(self) -> dict[str, str]:
-        """The task's record. A first attempt is not given that, so it is read on demand."""
-        row = self._task or self.read(reads.ReadTasks([self.job.id]))[0]
-        if not row:
-            raise AttemptEnded
-        return {name: text(value) for name, value in pairs(row["record"]).items()}
+    def record(self) -> dict[str, str]:
+        """The task's record. A first attempt is not given that, so it is read on demand. It is
+        empty if the attempt has ended by then."""
+        rows = [self._task] if self._task else self.ask(reads.ReadTasks([self.job.id])).result()
+        record = pairs(rows[0]["record"]) if rows and rows[0] else {}
+        return {name: text(value) for name, value in record.items()}
+
+    @property
+    def has_record(self) -> bool:
+        return bool(self._task) or "record" in vars(self)
+
+    @cached_property
+    def unstored_calls(self) -> idempotency.UnstoredCalls:
+        made = idempotency.UnstoredCalls(self._task_record, self._task.get("checkpoint", b""))
+        first: idempotency.UnstoredCalls = vars(self).setdefault("unstored_calls", made)
+        return first  # Two threads may get here at once, and must share one count.
+
+    def add_followup(self, call: Call[Any]) -> None:
+        made_as = self.unstored_calls.followed_up_as(call)
+        self.followups.append(idempotency.with_field(call, "made_as", made_as))
+
+    def enqueued_as(self, call: Call[Any], namespace: str) -> str | None:
+        """Count an enqueue, and name it. None if another attempt could not give it that name."""
+        step = self.journal.step_around_caller() if self.journal else None
+        if not self.is_open or self.host.is_checking or (self.is_in_step() and not step):
+            return None
+        return self.unstored_calls.enqueued_as(call, namespace, step)
 
     # What a replay must not repeat
 

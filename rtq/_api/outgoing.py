@@ -16,8 +16,9 @@ from rtq._api.job import AppView
 from rtq._attempts.endings import Suspended
 from rtq._calls.calls import Call
 from rtq._codec import values
-from rtq._connections.ops import Op, Sleep
+from rtq._connections.ops import Blocking, Op, Sleep
 from rtq._core.errors import RedisFull
+from rtq._replay.idempotency import seed_of, with_field
 from rtq._replay.safe_points import FULL_REDIS, FULL_REDIS_PAUSES
 from rtq._replay.spawns import with_stored_parents
 from rtq._store import actions
@@ -44,6 +45,9 @@ def enqueue(execution: Execution, app: AppView, calls: Sequence[Call[Any]]) -> O
     enqueues = [CountedEnqueue(app, call) for call in calls]
     ids = {each: each.recall() for each in enqueues}
     new = [each for each in enqueues if not ids[each]]
+    if any(each.needs_a_read for each in new):
+        with execution.in_flight():
+            yield Blocking([lambda: execution.record])  # Or `draft` would block an event loop.
     drafts = [each.draft() for each in new]
     made: list[str] = []
     try:
@@ -72,6 +76,12 @@ class CountedEnqueue:
         parts = ["enqueue", app.namespace, call.name, options.get("id"), options.get("unique")]
         self._target = " ".join(filter(None, parts))
         """The name by which a replay recognises this enqueue."""
+        self._made_as = execution.enqueued_as(call, app.namespace) if execution else None
+
+    @property
+    def needs_a_read(self) -> bool:
+        """Would `draft` have to read the record of the attempt's task?"""
+        return bool(self._made_as and self._execution and not self._execution.has_record)
 
     @property
     def may_be_a_repeat(self) -> bool:
@@ -81,11 +91,16 @@ class CountedEnqueue:
         return execution.host.is_checking or execution.effects.may_recall(self._target)
 
     def draft(self) -> Call[Any]:
-        """The call with the attempt's tenant, before the hooks have seen it."""
-        call, tenant = self.with_parents(self._call), self._execution and self._execution.tenant
-        if tenant is None or "tenant" in call._template.options:
+        """The call with its seed and the attempt's tenant, before the hooks have seen it."""
+        call, execution = self.with_parents(self._call), self._execution
+        if not execution:
             return call
-        return Call(call._template.replacing({"tenant": tenant}), call._payload, call.id)
+        if self._made_as and execution.record:
+            seed = seed_of(execution.host.app.namespace, execution.record, self._made_as)
+            call = with_field(call, "key_seed", seed)
+        if execution.tenant is None or "tenant" in call._template.options:
+            return call
+        return with_field(call, "tenant", execution.tenant)
 
     def sending(self) -> AbstractContextManager[list[Call[Any]]]:
         headers = self._execution.headers if self._execution else None

@@ -128,6 +128,8 @@ class Entry:
     replaces: bool = False
     """It is a question that is asked in place of an earlier one."""
     has_inner_calls: bool = False
+    tries: int = 0
+    """How many times this attempt has called the step's function."""
     is_guarded: bool = False
     """It is a step with `once` or `undo`, so a cancel of its task lets it finish."""
     oldest_inside: int | None = None

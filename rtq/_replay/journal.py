@@ -58,6 +58,7 @@ _CANCELLED = {"error": CANCELLED_CALL, "outcome": "error", "fields": ""}
 
 class AttemptFacts(NamedTuple):
     id: str
+    namespace: str
     ask: Ask
     tell: Callable[[Message], None]
     attempt: int

@@ -13,6 +13,7 @@ from rtq._core.errors import InvalidState
 from rtq._replay.activity import Flow, Pause
 from rtq._replay.digests import digest
 from rtq._replay.entries import Entry
+from rtq._replay.idempotency import spawned_as, with_field
 from rtq._replay.journal import Journal
 from rtq._replay.naming import argument_of, check_key
 from rtq._replay.safe_points import FULL_REDIS, FULL_REDIS_PAUSES
@@ -74,6 +75,7 @@ def published_for(journal: Journal, template: Template) -> Flow[Published]:
 
 def _start(journal: Journal, entry: Entry, call: Call[Any]) -> Flow[StepRow]:
     call = with_stored_parents(journal.stored_ids, call)
+    call = with_field(call, "made_as", spawned_as(entry, journal.task, call))
     if call._template.unknown_handlers:
         handlers = yield from published_for(journal, call._template)
         call = journal.facts.vault.within_limit(handlers.complete, call)

@@ -10,6 +10,7 @@ from rtq._calls.undo_handlers import require_fit
 from rtq._codec import values
 from rtq._codec.values import SenderKind
 from rtq._replay.activity import Flow
+from rtq._replay.idempotency import undone_as
 from rtq._replay.spawns import published_for
 from rtq._replay.step_rules import Rule, TryEnd
 
@@ -53,5 +54,6 @@ class Undo(Rule):
             payload = values.encode_arguments(self._arguments, {}, SenderKind.BY_NAME)
         else:
             payload = values.as_only_argument(encoded, SenderKind.BY_NAME)
-        lane, options, _ = self._template.encoded
-        return {"undo": f"{lane}\n{options}".rstrip("\n"), "payload": payload}
+        made_as = undone_as(self.entry, self.journal.task, self._template.name, payload)
+        lane, options, _ = self._template.replacing({"made_as": made_as}).encoded
+        return {"undo": f"{lane}\n{options}", "payload": payload}

@@ -195,6 +195,7 @@ class _Step:
     def _try(self) -> Flow[TryEnd]:
         journal, entry, end = self.journal, self.entry, TryEnd()
         began, before = time.monotonic(), self.watched.digests()
+        entry.tries += 1
         journal.running[entry.row_key], outer = entry, enclosing_step.set(entry.row_key)
         try:
             with journal.facts.around_step(entry.name):
@@ -295,7 +296,8 @@ class _Step:
         kind = StepInDoubt if "in_doubt" in detail else StepFailed
         failed = kind(self.entry.name, detail["error"], detail.get("types"))
         if isinstance(failed, StepInDoubt):
-            failed.idempotency_key, self.original = key_of(self.entry, self.journal.task), None
+            key = key_of(self.entry, self.journal.facts.namespace, self.journal.task)
+            failed.idempotency_key, self.original = key, None
         if self.original:
             words = traceback_of(self.original, self.original.__traceback__).rstrip()
             failed.add_note(f"In the step:\n{clip_middle(words, MAX_TRACEBACK)}")

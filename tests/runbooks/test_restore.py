@@ -74,7 +74,9 @@ def test_a_restore_repeats_and_loses_what_the_page_says(shop, old, servers, oper
 
     assert shop.effects("suspended") == ["book", "pay", "pay"]
     assert len(set(keys_of(shop, "suspended", "pay"))) == 1
-    assert len(set(keys_of(shop, "suspended-receipt", "note"))) == 2
+    assert len(set(keys_of(shop, ticks(shop, "overlooked")[0], "note"))) == 1
+    first, again = keys_of(shop, "suspended-receipt", "note")
+    assert first == again
     assert (shop.effects("paid"), shop.effects("cancelled")) == (["book", "pay"], ["book", "pay"])
     assert (in_doubt.attempts[0].outcome, "StepInDoubt" in in_doubt.error) == ("orphaned", True)
     assert shop.effects("running") == ["send", "confirm"]

@@ -21,7 +21,7 @@ def with_ids(
     update: Any, channels: Mapping[str, Any], caller: Caller, run: RunIdentity, where: str
 ) -> Any:
     """`update` is a graph's input, or what a node has returned. `where` tells it from others."""
-    task = caller.context._execution._record
+    task = caller.context._execution.require_record()
     owner = task["id"], task["enqueued_at"], str(run.label), where
 
     def of_messages(value: Any, *at: object) -> Any:
