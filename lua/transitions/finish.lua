@@ -211,6 +211,7 @@ function finish.revive(task)
   task.finished_at, task.reason, task.cause, task.due_at = nil, nil, nil, nil
   task.expired, task.error_kind, task.failed_parent = nil, nil, nil
   task.failed_subtask, task.revive_with_spawner, task.cancels_subtasks = nil, nil, nil
+  task.skips_undos = nil
   sizes.forget(task)
   if runs.is_cancelled(task) then
     return finish.as(task, "cancelled")

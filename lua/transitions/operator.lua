@@ -76,7 +76,11 @@ function operator.cancel(task, options)
     return "not_held_for", options.cause
   elseif options.spares_undos and task.undoes then
     return "is_undo", task.undoes
-  elseif not tasks.FINISHED[task.state] then
+  end
+  if options.skips_undos and (task.state == "cancelled" or not tasks.FINISHED[task.state]) then
+    task.skips_undos = "1"
+  end
+  if not tasks.FINISHED[task.state] then
     history.add_note(task, "cancel", options.by)
     finish.cancel(task)
     return
@@ -169,8 +173,9 @@ local function apply_to(id, action, options)
 end
 
 -- Apply an action to those of `ids[from]` on. `lines` may have `by`, `to_runs`, `budget`,
--- `max_followups`, `from_step`, `choice`, `cause`, `question` and `spares_undos`; `seen_at` and
--- `states:ID` (see staleness.lua); and `announce`, the size of a request that has no event yet.
+-- `max_followups`, `from_step`, `choice`, `cause`, `question`, `spares_undos` and `skips_undos`;
+-- `seen_at` and `states:ID` (see staleness.lua); and `announce`, the size of a request that has no
+-- event yet.
 --
 -- Returns a line for each: "ok", "not_found", or the refusal and its subject. A last line of
 -- "announced" says that the request now has its event.

@@ -46,7 +46,7 @@ function run_actions.cancel(run, options)
     end
     return "wrong_state", state
   end
-  run.is_cancelled = "1"
+  run.is_cancelled, run.skips_undos = "1", options.skips_undos or run.skips_undos
   begin_walk(run, options.by)
 end
 
@@ -62,7 +62,7 @@ function run_actions.retry(run, options)
   then
     return "wrong_state", state
   end
-  run.is_cancelled, run.left_failed, run.stop_from = nil, nil, nil
+  run.is_cancelled, run.skips_undos, run.left_failed, run.stop_from = nil, nil, nil, nil
   begin_walk(run, options.by)
 end
 

@@ -55,13 +55,27 @@ local function measure_again(task)
   end
 end
 
+-- Was the task cancelled with no undos: by itself, with its run, or with a spawner above it?
+local function skips_undos(task)
+  if not task or task.state ~= "cancelled" then
+    return false
+  end
+  local run = runs.of(task)
+  return task.skips_undos
+    or run and run.skips_undos
+    or task.revive_with_spawner and skips_undos(tasks.spawner_of(task))
+end
+
 -- Enqueue the task's next undo, unless one is under way. The task's attempt has stopped. Returns
 -- false if it must be called again.
 function undo.advance(task)
   local current = task.undoing and tasks.load(task.undoing)
   if current and not rest.is_reached(current) then
     return true
-  elseif task.state == "completed" then
+  elseif skips_undos(task) or skips_undos(current) then
+    undos.discard(task)
+  end
+  if task.state == "completed" then
     undos.discard(task)
   elseif task.undo_count then
     local owed = undos.pop(task)

@@ -76,12 +76,15 @@ class Task(Generic[R_co]):
     async def aresult(self, timeout: units.Duration | None = None) -> R_co:
         return await self._client.link.arun(self._result(timeout))
 
-    def cancel(self) -> bool:
-        """Cancel the task and stop its attempt. Returns False if it had completed or failed."""
-        return self._client.link.run(actions.cancel_one(self._id, actor()))
+    def cancel(self, *, undo: bool = True) -> bool:
+        """Cancel the task and stop its attempt. Returns False if it had completed or failed.
 
-    async def acancel(self) -> bool:
-        return await self._client.link.arun(actions.cancel_one(self._id, actor()))
+        With `undo=False`, the undos of the task and its subtasks are dropped.
+        """
+        return self._client.link.run(actions.cancel_one(self._id, actor(), undo))
+
+    async def acancel(self, *, undo: bool = True) -> bool:
+        return await self._client.link.arun(actions.cancel_one(self._id, actor(), undo))
 
     def retry(
         self,

@@ -94,14 +94,17 @@ def retry(
 
 @click.command()
 @targets
+@click.option(
+    "--no-undo", is_flag=True, help="Drop the undos of these tasks and their subtasks, for good."
+)
 @params.reporting
-def cancel(link: Link, **chosen: Any) -> None:
+def cancel(link: Link, no_undo: bool, **chosen: Any) -> None:
     """Cancel tasks or a run, and stop their attempts.
 
     Tasks that depend on them fail, and their subtasks are cancelled. After --run alone, nothing
     more of the run starts.
     """
-    carry_out(link, changes.cancel(), takes_runs=True, **chosen)
+    carry_out(link, changes.cancel(undo=not no_undo), takes_runs=True, **chosen)
 
 
 @click.command()

@@ -82,6 +82,7 @@ def _question(link: Link, change: Change, chosen: Targets) -> str:
     which = plural(len(chosen.ids), "task")
     if change.verb == "cancel":
         which += link.run(changes.cancel_reach(chosen.ids)).words
+        which += "" if change.undo else ", and drop their undos"
     return f"{change.verb.capitalize()} {which}{_HOW[change.choice]}?"
 
 

@@ -189,11 +189,13 @@ def cancel(
     ids: Sequence[str],
     cause: str | None = None,
     spares_undos: bool = False,
+    undo: bool = True,
     **manner: Unpack[Manner],
 ) -> Op[Refusals]:
     """With a `cause`, a task is refused unless it is still held for that cause."""
     request = _Request("cancel", len(ids), manner)
-    return request.apply(ids, cause=cause, spares_undos=1 if spares_undos else None)
+    spares, skips = 1 if spares_undos and undo else None, None if undo else 1
+    return request.apply(ids, cause=cause, spares_undos=spares, skips_undos=skips)
 
 
 def cancel_reach(relation: str, ids: Sequence[str], since: int | None) -> Op[list[str]]:
@@ -228,8 +230,8 @@ def _in_time(cancelling: Op[None]) -> Op[bool]:
     return True
 
 
-def cancel_one(id: str, by: str) -> Op[bool]:
-    return _in_time(one(cancel([id], by=by)))
+def cancel_one(id: str, by: str, undo: bool = True) -> Op[bool]:
+    return _in_time(one(cancel([id], undo=undo, by=by)))
 
 
 def _step_number(id: str, name: str) -> Op[int]:
@@ -321,9 +323,10 @@ def reject(
     return _answer(_Request("reject", len(ids), manner, note), ids, question)
 
 
-def act_on_run(action: str, id: str, **manner: Unpack[Manner]) -> Op[None]:
+def act_on_run(action: str, id: str, undo: bool = True, **manner: Unpack[Manner]) -> Op[None]:
     """Cancel or retry a run. This returns once every task of the run has been changed."""
-    for refusal in (yield from _Request(action, 1, manner).apply([id], to_runs=1)).values():
+    acting = _Request(action, 1, manner).apply([id], to_runs=1, skips_undos=None if undo else 1)
+    for refusal in (yield from acting).values():
         if isinstance(refusal, Stale):
             raise refusal
         run = yield from runs.info(id)
@@ -347,8 +350,8 @@ def act_on_run(action: str, id: str, **manner: Unpack[Manner]) -> Op[None]:
         raise InvalidState(f"run {id} was retried only in part: {problem}")
 
 
-def cancel_run(id: str, by: str) -> Op[bool]:
-    return _in_time(act_on_run("cancel", id, by=by))
+def cancel_run(id: str, by: str, undo: bool = True) -> Op[bool]:
+    return _in_time(act_on_run("cancel", id, undo, by=by))
 
 
 def send(

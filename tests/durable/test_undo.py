@@ -342,3 +342,58 @@ def test_an_undo_that_could_not_run_is_refused_before_the_step(app, sandbox, rel
     for words in bad:
         assert words in waiting(sandbox, trip, words).info().error
     assert calls == []
+
+
+@pytest.fixture
+def nested(app, release):
+    """Books twice, in each of three tasks that spawn one another."""
+
+    @app.task
+    def nested(depth=0):
+        ctx = rtq.current()
+        for what in "flight", "hotel":
+            ctx.step(what, str, f"{what} {depth}", undo=release)
+        if depth < 2:
+            ctx.spawn(nested.prepare(depth + 1))
+        ctx.receive("go")
+        ctx.step("car", str, f"car {depth}", undo=release)
+        ctx.receive("never")
+
+    return nested
+
+
+@pytest.mark.parametrize("whole_run", [False, True])
+def test_a_cancel_without_undos_drops_them_for_good(app, sandbox, nested, undone, whole_run):
+    task = nested.enqueue()
+    sandbox.drain()
+    subject = app.get_run(task.id) if whole_run else task
+    assert subject.cancel(undo=False)
+    sandbox.drain()
+    assert (undone, task.info().state, task.info().undos_left) == ([], "cancelled", 0)
+
+    subject.retry()
+    task.send("go")
+    sandbox.drain()
+    subject.cancel()
+    sandbox.drain()
+    assert undone == ["car 0"]
+
+
+def test_cancelling_an_undo_without_undos_drops_the_rest(app, sandbox, nested, undone):
+    task = nested.enqueue(2)
+    sandbox.drain()
+    task.cancel()
+    app.get(task.info().undoing).cancel(undo=False)
+    sandbox.drain()
+    assert (undone, task.info().undoing, task.info().undos_left) == ([], None, 0)
+
+
+def test_a_cancel_without_undos_drops_that_of_a_step_in_flight(app, sandbox, release, undone):
+    @app.task
+    def trip():
+        ctx = rtq.current()
+        ctx.step("book", lambda: app.get(ctx.id).cancel(undo=False), undo=release)
+
+    task = trip.enqueue()
+    sandbox.drain()
+    assert (undone, task.info().state, len(task.steps())) == ([], "cancelled", 1)

@@ -41,6 +41,14 @@ def order(document):
 
 
 @app.task
+def trip():
+    ctx = rtq.current()
+    for what in "flight", "hotel":
+        ctx.step(what, effect, what, undo=release.using(delay="1d"))
+    raise rtq.Fatal("no visa")
+
+
+@app.task
 def transfer():
     ctx = rtq.current()
     ctx.step("send", lambda: effect("send", until="sent"), once=True)

@@ -31,6 +31,8 @@ def test_a_restore_repeats_and_loses_what_the_page_says(shop, old, servers, oper
         suspended_order(shop, id)
     suspended_order(shop, "erased", tenant="zebra")
     tasks_in_every_state(shop)
+    trip = shop.task("trip", id="trip")
+    undo = until(lambda: trip.info().undoing)
 
     freeze(worker)  # So that the schedules fire after the backup, and then not for months.
     period = (old.client.time()[0] + 3) / 100  # Intervals count from 1970.
@@ -54,12 +56,19 @@ def test_a_restore_repeats_and_loses_what_the_page_says(shop, old, servers, oper
     operator.do("2. Load the backup into a private server")
     seen = operator.do("3. Look at what would run")
     unfinished = {line.split("\t")[0] for line in seen.splitlines() if "\t" in line}
-    assert unfinished == {"paid", "cancelled", "erased", "suspended", "scheduled", "running"}
+    assert unfinished ^ {undo} == {
+        "paid",
+        "cancelled",
+        "erased",
+        "suspended",
+        "scheduled",
+        "running",
+    }
     operator.type("echo paid > done.txt; echo fired > fired.txt; echo zebra > erased.txt")
     operator.do("4. End the attempts that were running")
     operator.do("5. Cancel what must not run again")
     operator.do("5. Cancel what must not run again")
-    assert "Erased 2 tasks" in operator.do("6. Erase the erased customers again")
+    assert "Erased 1 task," in operator.do("6. Erase the erased customers again")
     operator.do("7. Move the namespace to the new Redis")
     shop.use(new.url)
     assert (shop.ledger("effect"), spent(shop)) == (before, 0)
@@ -81,6 +90,12 @@ def test_a_restore_repeats_and_loses_what_the_page_says(shop, old, servers, oper
     assert (in_doubt.attempts[0].outcome, "StepInDoubt" in in_doubt.error) == ("orphaned", True)
     assert shop.effects("running") == ["send", "confirm"]
     assert [len(shop.effects(id)) for id in ("completed", "failed", "scheduled")] == [1, 1, 0]
+    trip = shop.app.get("trip").info()
+    assert (trip.undoing, trip.undos_left, shop.app.get(undo).info().state) == (
+        None,
+        0,
+        "cancelled",
+    )
     assert "release" not in [what for _, what, _ in shop.ledger("effect")[len(before) :]]
     assert (len(ticks(shop, "fired")), len(set(ticks(shop, "overlooked")))) == (1, 1)
     for id in "lost", "erased":

@@ -70,6 +70,8 @@ class Change:
     """With one, a filter finds only tasks that are held for a fix."""
     from_step: str | int | None = None
     """The name or number of the step that a retry goes back to."""
+    undo: bool = True
+    """A cancel runs the undos of the tasks that it cancels."""
 
     def __post_init__(self) -> None:
         self.act(Targets([]), {})  # Checks a note or a budget before anything is asked.
@@ -191,13 +193,14 @@ def retry(
     )
 
 
-def cancel() -> Change:
+def cancel(*, undo: bool = True) -> Change:
     def act(chosen: Targets, manner: Manner) -> Op[Refusals]:
         return _by_cause(
-            chosen, lambda ids, cause: actions.cancel(ids, cause, chosen.spares_undos, **manner)
+            chosen,
+            lambda ids, cause: actions.cancel(ids, cause, chosen.spares_undos, undo, **manner),
         )
 
-    return Change("cancel", UNFINISHED, act, children_first=True)
+    return Change("cancel", UNFINISHED, act, children_first=True, undo=undo)
 
 
 def purge(finished_by: datetime | None = None) -> Change:
@@ -374,7 +377,9 @@ def apply_to_run(
         run = yield from queries.run(id)
         if change.verb == "purge":
             return (yield from _purge_run(change, run, by, dry_run))
-        yield from actions.act_on_run(change.verb, id, by=by, intent=intent, dry_run=dry_run)
+        yield from actions.act_on_run(
+            change.verb, id, change.undo, by=by, intent=intent, dry_run=dry_run
+        )
     except (InvalidState, TaskNotFound) as error:
         return Result(change.verb, [], {id: error}, dry_run)
     what = f"run {id}, which {'has' if dry_run else 'had'} {tally(run.counts)}"
