@@ -75,24 +75,26 @@ class Context:
     def args(self) -> tuple[Any, ...]:
         """The task's positional arguments, as the handler gets them. No defaults are filled in.
 
-        This and `kwargs` are copies, so `handler.enqueue(*ctx.args, **ctx.kwargs)` makes the same
-        call again, whatever the handler has done to its own.
+        Each read of this or `kwargs` gives a new copy. So `handler.enqueue(*ctx.args,
+        **ctx.kwargs)` makes the same call again, whatever a handler or a middleware has changed.
         """
-        return self._arguments[0]
+        return self._decode_arguments()[0]
 
     @property
     def kwargs(self) -> dict[str, Any]:
         """The task's keyword arguments. See `args`."""
-        return self._arguments[1]
+        return self._decode_arguments()[1]
 
     @cached_property
-    def _arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        execution, vault = self._execution, self._client.vault
+    def _payload(self) -> bytes:
+        execution = self._execution
+        return execution.loaded_payload or self._client.vault.load(execution.job.payload)
+
+    def _decode_arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         definition = self._client.registry.handlers.get(self.name)
         decode = definition.signature.decode if definition else values.decode_arguments
-        payload = execution.loaded_payload or vault.load(execution.job.payload)
         try:
-            args, kwargs = vault.within_limit(decode, payload)
+            args, kwargs = self._client.vault.within_limit(decode, self._payload)
         except NoLongerFits:
             raise
         except InvalidInput as error:  # Fatal, as it is when the handler is called with them.

@@ -37,6 +37,21 @@ def test_the_arguments_enqueue_the_same_call_again(app, sandbox):
     assert "hush" not in repr(seen)
 
 
+def test_a_middleware_that_edits_the_arguments_for_its_log_spoils_no_later_read(app, sandbox):
+    @app.middleware
+    def redact(ctx):
+        ctx.kwargs.pop("password"), ctx.args[0].clear()
+        yield
+
+    @app.task
+    def job(items, password):
+        return [rtq.current().args[0], rtq.current().kwargs]
+
+    task = job.enqueue(["tea"], password="hush")
+    sandbox.drain()
+    assert task.result(0) == [["tea"], {"password": "hush"}]
+
+
 @pytest.mark.parametrize("read_first", [True, False])
 @pytest.mark.parametrize("size", [1, pytest.param(17_000_000, marks=pytest.mark.slow)])
 def test_encrypted_and_large_arguments_are_there_too(rtq_sandbox, tmp_path, size, read_first):
