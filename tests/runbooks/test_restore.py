@@ -23,6 +23,14 @@ def ticks(shop, schedule):
     return [id for id, *_ in shop.ledger("effect") if id.startswith(f"{schedule}@")]
 
 
+def put_schedules_before_their_tick(shop, server):
+    """Returns False if this machine was so slow that the tick has already passed."""
+    tick = server.client.time()[0] + 3
+    for name in "fired", "overlooked":  # Intervals count from 1970.
+        shop.app.schedules.put(name, shop.handler("note").prepare(), every=tick / 100)
+    return server.client.time()[0] < tick
+
+
 def test_a_restore_repeats_and_loses_what_the_page_says(shop, old, servers, operators):
     operator, new = operators("back-up-and-restore.md", shop), servers("appendonly yes")
     operator.fill_in("Back up and restore", RTQ_URL=old.url, NEW_URL=new.url)
@@ -35,9 +43,7 @@ def test_a_restore_repeats_and_loses_what_the_page_says(shop, old, servers, oper
     undo = until(lambda: trip.info().undoing)
 
     freeze(worker)  # So that the schedules fire after the backup, and then not for months.
-    period = (old.client.time()[0] + 3) / 100  # Intervals count from 1970.
-    for name in "fired", "overlooked":
-        shop.app.schedules.put(name, shop.handler("note").prepare(), every=period)
+    until(lambda: put_schedules_before_their_tick(shop, old))
     operator.do("Back up")
     thaw(worker)
 
