@@ -8,6 +8,7 @@
 --   task      the task's id
 --   late      the sender must read the row again; nothing was written
 --   erasing   an id whose old task is still being erased; nothing was written
+local aliases = require("storage.aliases")
 local create = require("transitions.create")
 local entry_point = require("entry_point")
 local receipts = require("storage.receipts")
@@ -18,6 +19,9 @@ return entry_point.grow(function(args)
   local key, read_at, replaced, call = args[1], tonumber(args[2]), args[3], { unpack(args, 4) }
   local id, earlier = call[1], receipts.task_of(key)
   if earlier then
+    if earlier ~= id and earlier ~= receipts.ERASED then -- A newer row may have replaced this one.
+      aliases.set(id, earlier)
+    end
     return { "task", earlier }
   elseif receipts.may_have_expired_since(read_at) then
     return { "late", 1 }

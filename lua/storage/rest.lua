@@ -22,6 +22,9 @@ function rest.await(task)
   end
 end
 
+-- What `rest.await` stores, as lines of options for a task that is yet to be created.
+rest.AWAITING_LINES = "\nawaits_rest 1\nholding 1\nheirs 1"
+
 function rest.stop_awaiting(task)
   task.awaits_rest, task.heirs = nil, task.heirs - 1
 end

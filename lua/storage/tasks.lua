@@ -180,8 +180,8 @@ function tasks.forget_outages(task)
   task.outages, task.blamed, task.outage_claim_ticket, task.outage_ticket = nil, nil, nil, nil
 end
 
--- The task that is listed under a unique key, or nil. One that has finished stays listed while it
--- has `awaits_rest`. Only debounced tasks heed such a holder.
+-- The task that the hash `unique` lists under a key, or nil. A task with `awaits_rest` stays listed
+-- after it has finished, until it is at rest. That holds back debounced tasks, and no others.
 function tasks.listed_holder(key)
   local id = hashes.get("unique", key)
   local task = id and tasks.load(id)

@@ -2,6 +2,7 @@
 --
 -- A call is five strings: id, lane, payload, options as lines of "name value", and the ids of its
 -- parents. Calls with the same lane and options share a template, which is worked out once.
+local aliases = require("storage.aliases")
 local budgets = require("transitions.budgets")
 local charge = require("transitions.charge")
 local counters = require("storage.counters")
@@ -22,11 +23,10 @@ local tasks = require("storage.tasks")
 local text = require("storage.text")
 local tx = require("storage.transaction")
 
--- If a call's unique key is taken, `alias:<id>` maps its id to the key's holder. That must last
--- until the batch has ended or been sent again. Follow-ups may have to wait for a worker.
-local ALIAS_MS, FOLLOWUP_ALIAS_MS = 3600 * 1000, 7 * 24 * 3600 * 1000
 local WITH_PARENTS = "\nhas_parents 1\nawaiting 1\nholding 1"
-local WHEN_PARENT_ENDS = WITH_PARENTS .. "\non_parent_failure run"
+-- A debounced task that waits for another has `awaits_rest` from the start, since it may be
+-- cancelled as it joins its run. It must then hand its key back (see debounce.lua).
+local WHEN_PARENT_ENDS = WITH_PARENTS .. "\non_parent_failure run" .. rest.AWAITING_LINES
 
 local create = { CALL_WIDTH = 5 }
 
@@ -67,20 +67,16 @@ local function template_for(templates, lane_id, lines)
   return template
 end
 
-local function set_alias(id, holder, origin)
-  strings.set_expiring("alias", id, holder, origin and FOLLOWUP_ALIAS_MS or ALIAS_MS)
-end
-
 -- Give a call its unique key. If the key is taken, return the id of its holder instead. A repeat of
 -- the call gets the same answer, even if the holder has finished since.
 local function take_unique(id, key, origin)
-  local earlier = strings.get_expiring("alias", id)
+  local earlier = aliases.get(id)
   if earlier and (tasks.find(earlier) or not origin and dropped.has(earlier)) then
     return earlier
   end
   local holder = tasks.unique_holder(key)
   if holder then
-    set_alias(id, holder, origin)
+    aliases.set(id, holder, origin)
   else
     tasks.take_unique(id, key)
   end
@@ -91,13 +87,13 @@ end
 -- changes nothing even if its holder has gone, since its arguments may be older than those that
 -- wait now. Spawns and follow-ups are never repeated.
 local function take_debounced(id, payload, record, origin)
-  local earlier = not origin and strings.get_expiring("alias", id)
+  local earlier = not origin and aliases.get(id)
   if earlier then
     return earlier
   end
   local holder, ahead = debounce.meet(id, payload, record)
   if holder then
-    set_alias(id, holder, origin)
+    aliases.set(id, holder, origin)
   else
     tasks.take_unique(id, record.unique)
   end
@@ -188,9 +184,6 @@ function create.tasks(calls, limit, origin)
       holders[#holders + 1], holders[#holders + 2] = id, holder
     elseif is_new then
       create_task(id, payload, template, origin)
-      if ahead then -- If this task is cancelled, `ahead` must take its place (see debounce.lua).
-        rest.await(tasks.load(id))
-      end
       if template.record.sequence and enter_sequence.add(tasks.load(id)) then
         busy = busy or template.record.sequence
       end

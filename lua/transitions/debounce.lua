@@ -84,7 +84,10 @@ function debounce.meet(id, payload, record)
   return task.id
 end
 
--- Call this as any task with a unique key comes to rest, while it still has `awaits_rest`.
+-- Take a task that has come to rest out of its chain. Say that C waits for B, which waits for A,
+-- and B is cancelled. Then A takes B's place, and C waits for A.
+--
+-- Call this for any task with a unique key, while it still has `awaits_rest`.
 function debounce.give_up_key(task)
   local place = task.unique
   local key, next_id = string.match(place, "^([^\t]*)\t?(.*)$")

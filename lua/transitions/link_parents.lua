@@ -1,5 +1,6 @@
 -- Links a new task to the parents named in its `after`. A long list is stored in `unlinked:<id>`
 -- and linked in slices. `link_from` is the position of the next name there, in bytes.
+local aliases = require("storage.aliases")
 local backlog = require("scheduling.backlog")
 local creating = require("storage.creating")
 local dropped = require("storage.dropped")
@@ -21,7 +22,7 @@ local function resolve(name, find)
   if parent then
     return parent
   end
-  local holder = strings.get_expiring("alias", name)
+  local holder = aliases.get(name)
   return holder and (find(holder) or dropped.has(holder) and DROPPED) or nil
 end
 

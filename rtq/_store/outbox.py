@@ -44,10 +44,11 @@ def read_receipts(keys: Sequence[str]) -> Op[Receipts]:
 def debounce_key(namespace: str, call: Call[Any]) -> str:
     """Equal for calls that replace each other (see `can_absorb` in lua/transitions/debounce.lua).
 
-    A handler that is known only by name may turn out to declare `debounce`, so its calls have one.
+    It is empty for a call with no `debounce`. A handler that is known only by name may turn out to
+    declare `debounce`, so its calls have a key unless they turn that option off.
     """
     options = call._template.options
-    if not options.get("debounce_ms") and not call._template.by_name:
+    if not options.get("debounce_ms", call._template.by_name):
         return ""
     parts = [namespace, call.name, *map(options.get, ("unique", "tenant", "sequence"))]
     return hashlib.sha256(repr(parts).encode()).hexdigest()

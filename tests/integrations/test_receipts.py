@@ -35,6 +35,20 @@ def test_a_worker_that_has_already_read_a_replaced_row_sends_nothing(rig):
     assert [info.args for info in rig.app.list()] == [["new"]]
 
 
+def test_the_child_of_a_replaced_row_waits_for_the_task_that_replaced_it(rig):
+    old, new = (rig.job.using(unique="u", debounce="1d").prepare(each) for each in ("old", "new"))
+    send(rig, "new", new, ["old"])
+    send(rig, "old", old)
+    child = send(rig, "child", rig.job.using(after=old).prepare())
+    assert rig.app.get(child).info().parents == [new.id]
+
+
+def test_a_call_by_name_that_turns_debounce_off_is_never_replaced(rig):
+    by_name = rig.app.handler("elsewhere").using(unique="u")
+    assert outbox.debounce_key("default", by_name.prepare())
+    assert not outbox.debounce_key("default", by_name.using(debounce=None).prepare())
+
+
 def test_a_row_that_is_not_debounced_or_is_a_duplicate_replaces_none(rig):
     send(rig, "plain", rig.job.using(unique="u", id="taken").prepare(), ["old"])
     send(rig, "again", rig.job.using(unique="u", id="taken", debounce="1d").prepare(), ["old"])

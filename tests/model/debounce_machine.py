@@ -192,7 +192,7 @@ MUTATIONS = {
     ),
     "a repeat brings back its arguments": (
         "transitions/create",
-        'not origin and strings.get_expiring("alias", id)',
+        "not origin and aliases.get(id)",
         "nil",
     ),
     "a failure fails the next task": ("transitions/create", "\\non_parent_failure run", ""),

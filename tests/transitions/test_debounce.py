@@ -5,6 +5,7 @@ import itertools
 import pytest
 
 import rtq
+from rtq._calls.calls import Call
 from rtq._store import enqueue
 from tests.support import audit
 from tests.support.rig import waits
@@ -98,6 +99,24 @@ def test_handlers_that_share_a_key_never_overlap_whichever_is_cancelled(rig, ind
     rig.complete(claim)
     for task in [each for at, each in enumerate(waiting) if at not in cancelled] + [last]:
         rig.complete(rig.one(task))
+    assert audit.fields(rig.link, "unique") == {}
+
+
+def test_a_call_that_is_cancelled_as_it_is_created_gives_its_key_back(rig, index):
+    first = index.enqueue()
+    rig.advance(101)
+    claim = rig.one(first)
+    lead = rig.add()
+    rig.complete(rig.one(lead), then=[rig.job.using(delay="1d").prepare()])
+    rig.app.get_run(lead.id).cancel()
+    late = index._template.replacing({"run": lead.id})
+    (cancelled,) = rig.app.enqueue_many([Call(late, index.prepare()._payload)])
+    assert cancelled.info().state == "cancelled"
+    last = index.enqueue()
+    rig.advance(101)
+    assert rig.claim() == []
+    rig.complete(claim)
+    rig.complete(rig.one(last))
     assert audit.fields(rig.link, "unique") == {}
 
 
