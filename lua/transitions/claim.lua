@@ -37,7 +37,7 @@ local DEFAULTS = tasks.DEFAULTS
 -- stylua: ignore
 local DESCRIBED = {
   "max_failures", "stall_timeout_ms", "kill_after_ms", "run", "tenant", "headers", "sequence",
-  "drop",
+  "drop", "deferrals", "max_deferrals",
 }
 
 local observe_wait = counters.histogram("wait")

@@ -204,6 +204,7 @@ CLEARABLE = tuple(name for name, option in OPTIONS.items() if option.default is 
 """The options that None clears."""
 DEFAULT_QUEUE: str = OPTIONS["queue"].default
 DEFAULT_MAX_FAILURES: int = OPTIONS["max_failures"].default
+DEFAULT_MAX_DEFERRALS: int = OPTIONS["max_deferrals"].default
 DEFAULT_MAX_STEPS: int = OPTIONS["max_steps"].default
 
 OUTSIDE_RECORD = {"queue", "priority", "needs", "id", "after"}

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from rtq._attempts.reports import Report
 from rtq._attempts.writes import Write
 from rtq._calls.calls import lines
-from rtq._calls.options import DEFAULT_MAX_FAILURES
+from rtq._calls.options import DEFAULT_MAX_DEFERRALS, DEFAULT_MAX_FAILURES
 from rtq._connections.ops import Argument, GetVault, Op, RawCommand, Script, pairs, text
 from rtq._core.errors import InvalidInput
 from rtq._core.version import VERSION
@@ -45,7 +45,12 @@ class Claim(NamedTuple):
     """The fields in `_DETAILS` that the task has, for its `Context`."""
 
 
-_DETAILS = (b"run", b"tenant", b"headers", b"max_failures", b"sequence", b"drop")
+_USUAL = {
+    b"max_failures": DEFAULT_MAX_FAILURES,
+    b"deferrals": 0,
+    b"max_deferrals": DEFAULT_MAX_DEFERRALS,
+}
+_DETAILS = (b"run", b"tenant", b"headers", b"sequence", b"drop", *_USUAL)
 
 
 class Update(NamedTuple):
@@ -116,8 +121,9 @@ def _claim_fields(encoded: bytes) -> tuple[Any, ...]:
     try:
         fields = dict(line.split(b" ", 1) for line in encoded.split(b"\n"))
         numbers = (int(fields.get(name.encode(), 0)) for name in Claim._fields[4:-1])
-        if int(fields.get(b"max_failures", 0)) == DEFAULT_MAX_FAILURES:
-            del fields[b"max_failures"]  # A repeated round includes even the default.
+        for name, usual in _USUAL.items():
+            if int(fields.get(name, -1)) == usual:
+                del fields[name]  # A repeated round includes even the default.
         details = {text(name): text(fields[name]) for name in _DETAILS if name in fields}
         return fields[b"lane"], *numbers, details or None
     except ValueError:
