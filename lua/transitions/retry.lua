@@ -124,7 +124,7 @@ end
 -- "needs_from_step" | "not_held", state | "other_cause", its cause | "no_choice" |
 -- "run_expired", run | "trimmed" | "no_step", its number | "still_stopping" |
 -- "state_changed" | "undoing", the undo that is under way | "undone", the oldest undone step |
--- "cap_too_low", the follow-ups so far
+-- "cap_too_low", the lowest cap that would do
 return function(task, options)
   local waits_anew = must_wait_anew(task, options)
   local refusal, subject = obstacle(task, options, waits_anew)

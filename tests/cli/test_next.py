@@ -14,6 +14,7 @@ from rtq._connections.link import Link
 from rtq._wording import phrases, target
 from tests.support.rig import Rig
 
+COMMAND = "rtq .*--namespace.*"  # A sentence may also begin with "rtq".
 ID = "-it's`$odd`"
 
 
@@ -50,7 +51,7 @@ def url(server):
 def test_it_reaches_the_same_queue(run_cli, url, words, status, answer):
     result = run_cli("--url", url, words[0], "--namespace", "prod", *words[1:], status=status)
     said = result.stdout + result.stderr
-    command = json.loads(said)["next"] if "--json" in words else re.search("rtq .*", said)[0]
+    command = json.loads(said)["next"] if "--json" in words else re.search(COMMAND, said)[0]
     assert "hunter2" not in said
     assert answer in paste(command.removesuffix("`"), REDIS_PASSWORD="hunter2").stdout
 
