@@ -20,7 +20,7 @@ from rtq._attempts import endings, writes
 from rtq._attempts.endings import Fatal, Outage
 from rtq._attempts.handoff import Handoff, handoff_of
 from rtq._calls.calls import Call, require_call
-from rtq._calls.options import DEFAULT_MAX_FAILURES, MAX_FOLLOWUPS
+from rtq._calls.options import DEFAULT_MAX_DEFERRALS, DEFAULT_MAX_FAILURES, MAX_FOLLOWUPS
 from rtq._calls.step_options import StepOptions
 from rtq._codec import values
 from rtq._codec.annotations import NoLongerFits
@@ -117,6 +117,16 @@ class Context:
     def max_failures(self) -> int:
         """A failure of this attempt is final if `failures + 1` reaches this."""
         return int(self._execution.details.get("max_failures", DEFAULT_MAX_FAILURES))
+
+    @property
+    def deferrals(self) -> int:
+        """How often a `Defer`, an outage or a shutdown has put the task off so far."""
+        return int(self._execution.details.get("deferrals", 0))
+
+    @property
+    def max_deferrals(self) -> int:
+        """A `Defer` fails the task if `deferrals` has reached this."""
+        return int(self._execution.details.get("max_deferrals", DEFAULT_MAX_DEFERRALS))
 
     @property
     def headers(self) -> dict[str, str]:

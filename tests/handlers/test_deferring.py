@@ -29,3 +29,25 @@ def test_a_deferral_keeps_the_error_that_led_to_it(app, sandbox, how):
         assert info.error == "deferred for 5s (ConnectionError: the gateway is down)"
         assert last.error_type == "builtins.ConnectionError"
         assert "raise ConnectionError" in last.traceback
+
+
+def test_a_handler_knows_its_deferrals_which_a_retry_resets(app, sandbox):
+    seen = []
+
+    @app.task(backoff=0)
+    def poll():
+        ctx = rtq.current()
+        seen.append((ctx.deferrals, ctx.max_deferrals))
+        if ctx.attempt == 1:
+            raise OSError("a failure is no deferral")
+        if ctx.attempt < 4:
+            raise rtq.Defer()
+
+    task = poll.using(max_deferrals=1).enqueue()
+    sandbox.drain()
+    task.retry()
+    sandbox.drain()
+    assert seen == [(0, 1), (0, 1), (1, 1), (0, 1)]
+    poll.using(max_failures=1).enqueue()
+    sandbox.drain()
+    assert seen[-1] == (0, 50)
