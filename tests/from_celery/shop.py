@@ -22,6 +22,7 @@ def note(what, subject):
 
 def _call_upstream(what, subject):
     count = note(what, subject)
+    subject = subject.rpartition("/")[2]  # A prefix keeps one test's lines apart from another's.
     if subject == "invalid":
         raise ValueError(subject)
     if subject == "down" or (subject == "flaky" and count < 3):
@@ -34,6 +35,17 @@ def take_payment(order):
 
 def download(feed):
     _call_upstream("download", feed)
+    return f"text of {feed}"
+
+
+def upload(text, site):
+    note("upload", site)
+    return f"{text} on {site}"
+
+
+def pause_after(retries):
+    note("pause after", retries)
+    return 0.01 * 2**retries
 
 
 def mark_unpaid(order):

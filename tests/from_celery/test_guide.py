@@ -2,6 +2,7 @@
 
 import os
 import signal
+from functools import partial
 
 import pytest
 from celery import chord
@@ -53,16 +54,40 @@ def test_five_retries_are_six_runs_and_one_exhausted_branch(both, noted):
         noted(f"unpaid {order}", order == "down")
 
 
+def test_a_computed_countdown_counts_alike_and_ends_with_the_error(before, after, noted):
+    old, new = before.code.renew.delay("renew/down"), after.code.renew.enqueue("renew/down")
+    with pytest.raises(ConnectionError, match="down"):
+        old.get(30)
+    with pytest.raises(rtq.TaskFailed, match="ConnectionError: down"):
+        new.result(30)
+    noted("payment renew/down", 6)
+    noted("unpaid renew/down", 1)
+    for side in before, after:
+        assert side.lines("pause after") == [f"pause after {n}" for n in range(6)]
+
+
+def test_a_chain_passes_its_result_on_and_a_failure_is_heard_of_once(before, after, noted):
+    old, new = (side.code.mirror("news", "blog") for side in (before, after))
+    assert old.get(30) == new.result(30) == "text of news on blog"
+    old, new = (side.code.mirror("mirror/invalid", "blog") for side in (before, after))
+    assert [ended(old), ended(new)] == [False, False]
+    noted("fetch failed", 1)
+    heard = partial(after.code.app.list, name="log_failure", state="completed")
+    until(lambda: any(each.origin == new.id for each in heard()))
+    noted("publish failed", 0)
+    noted("upload blog", 1)
+
+
 def test_max_deferrals_bounds_a_poll_as_max_retries_does(both, noted):
     assert not both("poll")
     noted("poll job", 6)
 
 
 def test_only_the_named_errors_are_retried_and_a_failure_is_heard_of_once(both, noted):
-    for feed, runs in ("down", 4), ("invalid", 1):
+    for feed, runs, failed in ("down", 4, 1), ("invalid", 1, 2):
         assert not both("refresh", feed)
         noted(f"download {feed}", runs)
-        noted(f"refresh failed: ['{feed}']", 1)
+        noted("refresh failed", failed)
 
 
 def test_a_soft_limit_cleans_up_once(both, noted):
@@ -97,7 +122,7 @@ def test_a_chords_results_are_in_order_even_if_its_members_end_in_another(before
     new = after.code.collect.using(after=members).enqueue()
     for side in before, after:
         side.flag("quick")
-        side.notes("gated returned: quick")
+        side.notes("gated returned")
         side.flag("slow")
     assert old.get(30) == new.result(30) == names
 
@@ -105,7 +130,6 @@ def test_a_chords_results_are_in_order_even_if_its_members_end_in_another(before
 def test_a_task_enqueues_itself_with_the_same_arguments(both, noted):
     assert both("send_backlog", "acme", size=7)
     noted("send_backlog returned", 3)
-    noted("send_backlog started: ['acme'] {'size': 7}", 3)
     noted("batch acme 7", 3)
 
 
@@ -122,7 +146,7 @@ def test_an_ignored_result_is_not_stored_but_rtq_keeps_a_failure(
 ):
     old = [before.code.record_view.delay(page) for page in ("home", "invalid")]
     done, failed = (after.code.record_view.enqueue(page) for page in ("home", "invalid"))
-    noted("record_view returned: 1", 1)
+    noted("record_view returned: int", 1)
     noted("record_view failed", 1)
     assert [redis_server.client.keys(f"*{each.id}*") for each in old] == [[], []]
     assert (done.result(30), failed.info().state) == (None, "failed")
@@ -131,8 +155,9 @@ def test_an_ignored_result_is_not_stored_but_rtq_keeps_a_failure(
 
 
 def test_the_middleware_also_sees_an_async_handlers_call_and_result(after):
-    assert after.code.double.enqueue(number="21").result(30) == 42
-    assert after.lines("double") == ["double started: [] {'number': 21}", "double returned: 42"]
+    task = after.code.double.enqueue(number="21")
+    assert task.result(30) == 42
+    assert after.lines("double") == [f"double started: {task.id}", "double returned: int"]
 
 
 def test_two_modules_each_have_their_own_send(before, after, noted):
