@@ -9,12 +9,14 @@ local history = require("storage.history")
 local names = require("storage.names")
 local questions = require("scheduling.questions")
 local readiness = require("scheduling.readiness")
+local resolve_step = require("transitions.resolve_step")
 local retention = require("transitions.retention")
 local retry = require("transitions.retry")
 local run_actions = require("transitions.run_actions")
 local run_retention = require("transitions.run_retention")
 local runs = require("storage.runs")
 local staleness = require("transitions.staleness")
+local steps = require("storage.steps")
 local tasks = require("storage.tasks")
 local text = require("storage.text")
 
@@ -28,6 +30,7 @@ local PAST = {
   reject = "rejected",
   cancel = "cancelled",
   purge = "purged",
+  resolve = "retried",
   retry = "retried",
 }
 
@@ -117,6 +120,16 @@ function operator.retry(task, options)
   local refusal, subject = retry(task, options)
   if not refusal then
     history.add_note(task, "retry", options.by, options.note, options.choice)
+  end
+  return refusal, subject
+end
+
+-- The `note` is the result for the step whose key is `step`. Refusals: see resolve_step.lua
+function operator.resolve(task, options)
+  local refusal, subject = resolve_step(task, options.step, options.note)
+  if not refusal then
+    local note = "Step " .. steps.number_of(task, options.step) .. " was given its result."
+    history.add_note(task, "retry", options.by, note)
   end
   return refusal, subject
 end

@@ -2,13 +2,14 @@
 --
 -- The step's row is stored as it starts, with the line `once`. A step that has such a row never
 -- starts again. If its try ends with neither a result nor an error, the row gets `in_doubt`.
+-- It also gets `started_in`, because the replay that ends the row replaces its `attempt`.
 local steps = require("storage.steps")
 local store_step = require("transitions.store_step")
 
 local step_once = {}
 
 local function put_in_doubt(task, step)
-  step.in_doubt = "1"
+  step.in_doubt, step.started_in = "1", step.started_in or step.attempt
   steps.amend(task, step)
 end
 

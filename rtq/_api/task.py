@@ -127,6 +127,17 @@ class Task(Generic[R_co]):
             self._retry(note, budget, max_followups, from_step, reuse, as_new)
         )
 
+    def resolve(self, step: str | int, result: object) -> None:
+        """Give a step with `once` the result that it never stored, and retry the task.
+
+        Use it when the step is in doubt or raised, and you have found that it had its effect.
+        `step` is its name or its number. Raises `InvalidState` inside a handler.
+        """
+        self._client.link.run(self._resolve(step, result))
+
+    async def aresolve(self, step: str | int, result: object) -> None:
+        await self._client.link.arun(self._resolve(step, result))
+
     def approve(self, note: str | None = None, *, question: str | None = None) -> None:
         """Answer the task's question with yes, or let it run. `question` is a question's id.
 
@@ -213,6 +224,10 @@ class Task(Generic[R_co]):
                 by=actor(),
             )
         )
+
+    def _resolve(self, step: str | int, result: object) -> Op[None]:
+        refuse_inside_handler("resolve")
+        return actions.one(actions.resolve(self._id, step, result, by=actor()))
 
     def _approve(self, note: str | None, question: str | None) -> Op[None]:
         refuse_inside_handler("approve")

@@ -42,6 +42,7 @@ _SECTIONS = {
         "export": "export",
     },
     "Act": dict.fromkeys(["retry", "cancel", "purge"], "act")
+    | {"resolve": "resolve"}
     | dict.fromkeys(["approve", "reject", "send"], "answer")
     | dict.fromkeys(["pause", "resume"], "act")
     | {"breaker": "breaker", "erase": "erase", "limits": "limits"}

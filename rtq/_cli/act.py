@@ -13,10 +13,23 @@ from rtq._cli import output, params
 from rtq._cli.change import carry_out, note_option, targets
 from rtq._connections.link import Link
 from rtq._core import units
+from rtq._models.tasks import Reason
 from rtq._operator.changing import changes, controls
+from rtq._operator.explaining import explain_budget
 from rtq._operator.tasks import queries
 from rtq._operator.tasks.holds import Choice
 from rtq._operator.tasks.selection import Selection
+
+_CHECKED = 10  # Of the tasks that a retry names, this many have their budgets checked.
+
+
+def _warn_if_short_of_budget(link: Link, id: str) -> None:
+    info = link.run(queries.find(id))
+    if info and info.reason == Reason.BUDGET_EXCEEDED:
+        better = link.run(explain_budget.explain_failure(info)).next
+        if better and "budget" in better.arguments:
+            words = f"Task {id} will fail again without more budget: `{better.command_line()}`."
+            output.show(words, stderr=True)
 
 
 @click.command()
@@ -88,6 +101,9 @@ def retry(
         with_cancelled=bool(chosen["ids"] or selection.states),
         held=bool(selection.held),
     )
+    if budget is None:
+        for id in chosen["ids"][:_CHECKED]:
+            _warn_if_short_of_budget(link, id)
     is_plain = (note, budget, max_followups, step, choice) == (None,) * 5
     carry_out(link, change, takes_runs=is_plain, **chosen)
 

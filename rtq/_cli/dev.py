@@ -98,7 +98,10 @@ def dev(folder: Path, url: str | None, web: bool, **settings: Any) -> None:
             click.echo(server.url)
             output.show(server.description, stderr=True)
             if blobs := _use_folder_for_blobs(server.url, folder):
-                output.show(f"Large values go to {blobs}.", stderr=True)
+                words = (
+                    f"Large values go to {blobs}. Only a second worker needs that as $RTQ_BLOBS."
+                )
+                output.show(words, stderr=True)
             if exports := _exports(server.url, settings["namespace"]):
                 output.show(output.next_step(f"export {exports}"), stderr=True)
             if web:

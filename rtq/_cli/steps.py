@@ -53,7 +53,7 @@ def draw(rows: Sequence[StoredStep], finished_at: datetime | None, now: datetime
             step.kind,
             step.attempt,
             relative(step.started_at, now),
-            format_duration(lasted.total_seconds()),
+            "" if step.in_doubt else format_duration(lasted.total_seconds()),
             _cost([row]),
             _outcome(step, finished_at),
         ]

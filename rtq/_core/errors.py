@@ -18,6 +18,10 @@ class Unstorable(InvalidInput):
     would end the same way."""
 
 
+class InvalidStep(InvalidInput):
+    """A step that is written wrongly. If it escapes, the task fails at once."""
+
+
 class InvalidState(Error, RuntimeError):
     """The call makes no sense now, such as a retry of a task that is still running."""
 

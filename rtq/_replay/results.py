@@ -62,6 +62,10 @@ class StepResult:
         # refusing it would lose work that has been paid for.
         return self._annotation.encode(self._label, result, _HOW, as_base=True)
 
+    def from_person(self, encoded: bytes) -> Any:
+        """What `rtq resolve` gave, as the step's function would have returned it."""
+        return self._annotation.convert(self._label, values.decode(encoded))
+
     def decode(self, encoded: bytes) -> Any:
         """Raises `NoLongerFits` if the annotation has changed, and `Unstorable` for a result that
         never did fit `returns`."""

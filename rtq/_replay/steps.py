@@ -18,7 +18,7 @@ from rtq._calls import step_options
 from rtq._calls.calls import lines
 from rtq._codec import values
 from rtq._core import units
-from rtq._core.errors import InvalidInput, StepFailed, StepInDoubt, Unstorable, path_of
+from rtq._core.errors import InvalidInput, InvalidStep, StepFailed, StepInDoubt, Unstorable, path_of
 from rtq._core.text import clip, clip_middle, describe, storable
 from rtq._core.tracebacks import traceback_of
 from rtq._replay import inner_calls
@@ -71,12 +71,15 @@ def step(
     own_result: OwnResult | None = None,
 ) -> Flow[Any]:
     """The last three are for integrations."""
-    label, checked_key = check_name("a step's name", name), check_key(key)
-    if not callable(function):
-        rule = "a function, followed by its arguments, and not the result of calling it"
-        raise units.refuse("what a step calls", rule, function)
-    settings = step_options.check(options)
-    form = StepResult(label, function, returns)
+    try:
+        label, checked_key = check_name("a step's name", name), check_key(key)
+        if not callable(function):
+            rule = "a function, followed by its arguments, and not the result of calling it"
+            raise units.refuse("what a step calls", rule, function)
+        settings = step_options.check(options)
+        form = StepResult(label, function, returns)
+    except InvalidInput as error:
+        raise InvalidStep(*error.args) from None
     not_data = (InvalidInput,) if checked_key else ()  # A step with a key may take any argument.
 
     def arguments() -> tuple[str, ...] | None:
@@ -152,6 +155,8 @@ class _Step:
     def _make(self) -> Flow[StepRow]:
         for rule in self.rules:
             yield from rule.prepare()
+        if self.entry.row and "given" in self.entry.row.fields:
+            return (yield from self._store_given(self.entry.row))
         newer_than = self.journal.races.last_number
         while True:
             terms = {name: term for rule in self.rules for name, term in rule.start_terms().items()}
@@ -173,6 +178,19 @@ class _Step:
                 yield from inner_calls.prepare_replay(
                     self.journal, self.entry, end.error, newer_than
                 )
+
+    def _store_given(self, row: StepRow) -> Flow[StepRow]:
+        """A person has given the result, so the function is not called, and nothing is charged."""
+        yield from self.journal.before_work(self.entry, will_ask=True)
+        given = yield from self.journal.downloads.load(row.value)
+        try:
+            end = TryEnd(result=self.form.from_person(given))
+        except InvalidInput as error:
+            self.journal.fail(f"{error}; resolve the step again, with a result that fits")
+        for rule in self.rules:
+            if isinstance(rule, Undo):
+                rule.end_try(end)
+        return (yield from self._store(end))
 
     def _start(self, terms: dict[str, object]) -> Flow[TryEnd | None]:
         """Returns None once the try may run. If it is refused, returns how the step ends."""

@@ -11,7 +11,7 @@ from rtq._attempts.reports import Report, failure_report
 from rtq._codec.annotations import NoLongerFits
 from rtq._codec.errors import Unreadable
 from rtq._connections.ops import parse_lane
-from rtq._core.errors import InvalidInput, Unstorable, path_of
+from rtq._core.errors import InvalidInput, InvalidStep, Unstorable, path_of
 from rtq._core.text import clip, describe, printable
 from rtq._core.tracebacks import traceback_of
 from rtq._declarations import resources
@@ -22,7 +22,7 @@ from rtq._replay.failures import counted_report, failure_of, is_own_timeout
 from rtq._runner.hooks import raised_by
 from rtq._wording.logs import log
 
-_FATAL = (Fatal, Unstorable)
+_FATAL = (Fatal, InvalidStep, Unstorable)
 _NOT_ERRORS = (AttemptEnded, Defer, Outage, Suspended)
 # The modules whose frames come before the handler's. The demo's handlers are in `_cli`.
 _PLUMBING = re.compile(r"rtq\.(?!_cli)|(asyncio|contextlib)\b")

@@ -34,6 +34,7 @@ Refusals = dict[str, Error]
 _ONLY = {
     "cancel": "only an unfinished task can be cancelled",
     "retry": "only a failed, cancelled or held task can be retried",
+    "resolve": "only a failed or cancelled task's step can be resolved",
     "approve": "it does not wait for approval, and asks no question",
     "reject": "it does not wait for approval, and asks no question",
     "purge": "only a finished task can be purged, so cancel it first",
@@ -91,6 +92,9 @@ def _refusal(action: str, id: str, code: str, subject: str = "") -> Error:
         f"where it starts again with `{from_step}`",
         "undone": f"has undone its steps from number {subject} on, so it cannot go on from their "
         f"results; use `{command('retry', id, '--from-number', subject)}`, or an earlier step",
+        "has_result": "no longer has that step without a result",
+        "gone_on": "went on to other steps after that one had failed, so a result could "
+        "contradict them; deploy a handler that copes, and retry the task",
         "not_held": f"is {subject}, not held for a fix; --reuse and --as-new are for held tasks",
         "not_held_for": f"is no longer held for the cause {subject}",
         "other_cause": f"is now held for another cause, {subject}; `{command('why', id)}` shows it",
@@ -127,6 +131,8 @@ class _Request:
     def __init__(self, action: str, size: int | None, manner: Manner, note: object = None) -> None:
         self._action, self._manner, self._note = action, manner, _note(note)
         self._announce = size
+        self.value: bytes | None = None
+        """A stored value, for an action that takes one in place of a note."""
 
     def apply(self, ids: Sequence[str], **options: object) -> Op[Refusals]:
         refusals: Refusals = {}
@@ -151,7 +157,8 @@ class _Request:
             request = hashlib.sha256(call.encode()).hexdigest()[:20]
             options["seen_at"] = intent.seen_at
             options |= {f"states:{id}": intent.states.get(id) for id in ids}
-        args: list[Argument] = [self._action, (yield from stored.seal_text(self._note))]
+        note = self.value or (yield from stored.seal_text(self._note))
+        args: list[Argument] = [self._action, note]
         args += lines(options), *ids
         is_dry = self._manner.get("dry_run")
         reply = pairs(
@@ -298,6 +305,19 @@ def retry(
         return _retry_from_name(request, ids, from_step, cause=cause, **bounds)
     number = None if from_step is None else units.whole("a step's number", from_step, 1, 2**53)
     return request.apply(ids, from_step=number, choice=choice, cause=cause, **bounds)
+
+
+def resolve(id: str, step: str | int, result: object, **manner: Unpack[Manner]) -> Op[Refusals]:
+    """Give a step with `once` its result, and retry its task."""
+    packed, request = values.encode("result", result), _Request("resolve", 1, manner)
+    try:
+        key = yield from tasks.key_of_unresolved_step(id, step)
+    except (InvalidInput, TaskNotFound) as error:
+        return {id: error}
+    (request.value,) = yield from stored.store(
+        [packed], (yield from stored.tenant_for([packed], id))
+    )
+    return (yield from request.apply([id], step=key))
 
 
 def _answer(request: _Request, ids: Sequence[str], question: Question) -> Op[Refusals]:

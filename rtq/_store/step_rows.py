@@ -56,6 +56,11 @@ class StepRow(NamedTuple):
         return self.fields.get("ordinal", f"q{self.number}")
 
     @property
+    def is_of_agent(self) -> bool:
+        """An adapter made the call, and stores its result in a form of its own."""
+        return bool(AGENT_RUN.search(self.call.get("key", "")))
+
+    @property
     def has_ended(self) -> bool:
         return "ended_at" in self.fields
 
@@ -83,10 +88,10 @@ class StepRow(NamedTuple):
             result=self.result() if self.has_ended and not failed else None,
             error=value_or_bytes(self.value)["error"] if failed else None,
             cost=float(self.fields.get("cost", 0)),
-            attempt=int(self.fields["attempt"]),
+            attempt=int(self.fields.get("started_in") or self.fields["attempt"]),
             started_at=from_ms(int(self.fields["started_at"])),
             ended_at=time_or_none(self.fields.get("ended_at")),
-            key=None if AGENT_RUN.search(key) else json.loads(key),
+            key=None if self.is_of_agent else json.loads(key),
             about=value_or_bytes(base64.b64decode(self.fields.get("about", ""))),
             number=self.number,
             in_doubt="in_doubt" in self.fields,

@@ -197,6 +197,32 @@ def steps(id: str, first: int = 1, blob_bytes: float = 0) -> Op[list[StepRow]]:
     return (yield from sealing.steps_for_report(rows, blob_bytes))
 
 
+def key_of_unresolved_step(id: str, step: str | int) -> Op[str]:
+    """Finds a step that has `once` and no result, by its name or its number."""
+    found = {
+        row.number: row
+        for row in (yield from steps(id))
+        if step in (row.name, row.number)
+        and "once" in row.fields
+        and row.fields.keys() & {"in_doubt", "failed"}
+    }
+    if not found:
+        raise InvalidInput(
+            f"task {id} has no step {quote(step)} that has once=True and no result; "
+            f"`{command('show', id)}` lists its steps"
+        )
+    number, *others = found
+    if others:
+        raise InvalidInput(f"task {id} has several such steps; give one's number, such as {number}")
+    if found[number].is_of_agent:
+        raise InvalidInput(
+            f"step {number} of task {id} is an agent framework's call, whose result has a form of "
+            "its own; deploy a handler that catches StepInDoubt, and retry the task"
+        )
+    page = StepPage.of(pairs((yield Script("read_steps", [id, number]))))
+    return next((key for key, row in page.rows.items() if row.number == number), "")
+
+
 def steps_from(id: str, step: str | int) -> Op[list[StepRow]]:
     """The step with that number, or the first with that name, and all that were stored after it."""
     if isinstance(step, int):

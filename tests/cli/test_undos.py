@@ -63,3 +63,18 @@ def test_a_cancel_by_filter_spares_undos_unless_it_names_their_handler(rig, cli)
     assert undo.info().state == "ready"
     cli("cancel", "--name", "other", "--yes")
     assert undo.info().state == "cancelled"
+
+
+def test_why_gives_both_ways_out_of_doubt_and_resolve_takes_one(rig, cli):
+    task = rig.add(max_failures=1)
+    writes.send(rig, rig.one(), tries.start("pay", once=True))
+    assert "no step" in cli("resolve", task.id, "1", "ch_1", status=1).output
+    rig.advance(31)
+    rig.reap()
+    why = " ".join(cli("why", task.id).stdout.split())
+    assert f"If it had no effect, run `rtq retry {task.id} --from-number 1`" in why
+    assert f"If it had its effect, run `rtq resolve {task.id} 1 RESULT`" in why
+    assert why.endswith(f"Next: rtq show {task.id}")
+    assert json.loads(cli("resolve", task.id, "1", "ch_1", "--json").stdout)["changed"] == [task.id]
+    assert task.info().state == "ready"
+    assert "is ready" in cli("resolve", task.id, "pay", "ch_2", status=1).output

@@ -105,3 +105,19 @@ def test_an_override_of_a_mistyped_customer_gets_a_hint(cli, real_rig):
     for name, has_hint in ("zetta", True), ("zeta", False), ("acme", False):
         said = cli("limits", "set", f"tenant:{name}", "--budget=200/month").output
         assert ("did you mean 'tenant:zeta'?" in said) == has_hint
+
+
+def test_why_names_the_queue_that_was_probably_meant(cli, real_rig):
+    for queue, has_hint in ("defualt", True), ("mail", False):
+        why = " ".join(cli("why", real_rig.add(queue=queue).id).output.split())
+        assert ("If you meant the queue default" in why) == has_hint
+
+
+def test_a_retry_warns_if_the_budget_still_has_no_room(cli, real_rig):
+    rig = real_rig
+    task = rig.add(budget=1)
+    for flags, is_warned in ([], True), (["--budget", "3"], False):
+        claim = rig.one(task)
+        rig.write(claim, writes.start("pay", cost=3))
+        rig.fail(claim)
+        assert ("will fail again" in cli("retry", task.id, *flags).output) == is_warned

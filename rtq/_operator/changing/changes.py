@@ -193,6 +193,13 @@ def retry(
     )
 
 
+def resolve(id: str, step: str | int, result: object, by: str) -> Op[Result]:
+    _refuse_inside_task("resolve")
+    refused = yield from actions.resolve(id, step, result, by=by)
+    what = f"task {id}, which goes on from that result"
+    return Result("retry", [] if refused else [id], refused, what=what)
+
+
 def cancel(*, undo: bool = True) -> Change:
     def act(chosen: Targets, manner: Manner) -> Op[Refusals]:
         return _by_cause(

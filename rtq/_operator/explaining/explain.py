@@ -10,7 +10,7 @@ from rtq._calls.calls import COMMAND
 from rtq._connections.ops import Op
 from rtq._core.errors import TaskNotFound
 from rtq._core.text import clip, plural
-from rtq._models.tasks import Attempt, Outcome, Reason, State, TaskInfo
+from rtq._models.tasks import IN_DOUBT, Attempt, Outcome, Reason, State, TaskInfo
 from rtq._operator.advice import Advice, NextStep, step
 from rtq._operator.explaining import explain_budget, explain_limit, explain_undos
 from rtq._operator.explaining.explain_wait import deadline, explain_wait
@@ -321,6 +321,8 @@ def _why_final(info: TaskInfo) -> Advice:
             return Advice("It was retried, and did not run: a task ahead of it saved a new state.")
         case Reason.FATAL if info.needs_from_step:
             return Advice("It failed, and rtq could not safely try it again.")
+        case Reason.FATAL if IN_DOUBT in (info.error or ""):
+            return Advice("It failed, because rtq does not start a step with once=True twice.")
         case Reason.FATAL:
             return Advice("Its error is fatal, so rtq did not try it again. Fix the cause first.")
     return Advice("Only a later release of rtq knows that reason.")

@@ -10,6 +10,7 @@ from rtq._operator.advice import Advice
 from rtq._operator.tasks import queries
 from rtq._operator.tasks.summaries import step_label
 from rtq._store import excerpts
+from rtq._wording.phrases import command
 from rtq._wording.words import one_line
 
 _STEPS_READ, _CHILDREN_READ, _UNDOS_NAMED = 20, 64, 5
@@ -49,14 +50,20 @@ def unrepeatable(info: TaskInfo) -> Op[list[Advice]]:
     for row in rows:
         named = f"Its step {row.number}, {step_label(row)},"
         if "in_doubt" in row.fields:
-            words = (
-                f"{named} is in doubt: {IN_DOUBT}. Check what happened before you retry from it."
-            )
+            words = f"{named} is in doubt: {IN_DOUBT}."
         elif "once" in row.fields and "failed" in row.fields:
-            words = f"{named} has once=True and failed. Only a retry from it starts it again."
+            words = f"{named} has once=True and failed, so a plain retry does not start it again."
         else:
             continue
-        said.append(Advice(words, advice.step("retry", id=info.id, from_step=None)))
+        # Either command may be the wrong one, so neither is offered as the next step. They use the
+        # number, because a retry from a name would also repeat earlier steps of that name.
+        number = str(row.number)
+        again = command("retry", info.id, "--from-number", number)
+        go_on = command("resolve", [info.id, number, "RESULT"])
+        words += f" Check what happened. If it had no effect, run `{again}`."
+        if not row.is_of_agent:
+            words += f" If it had its effect, run `{go_on}`."
+        said.append(Advice(words, advice.step("show", id=info.id)))
     return said
 
 

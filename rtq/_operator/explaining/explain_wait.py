@@ -7,11 +7,13 @@ from datetime import datetime
 
 from rtq._calls.calls import COMMAND
 from rtq._connections.ops import Op
+from rtq._declarations.slips import is_one_slip
 from rtq._models.tasks import TaskInfo, Wait
 from rtq._operator.advice import Advice, NextStep, step
 from rtq._operator.explaining import deadlock, explain_budget
 from rtq._operator.fleet import resources
 from rtq._operator.tasks import excerpts, waits
+from rtq._store import fleet
 from rtq._wording import phrases
 from rtq._wording.tries import with_tries
 from rtq._wording.words import one_line, relative
@@ -41,6 +43,8 @@ def explain_wait(info: TaskInfo, wait: Wait, now: datetime) -> Op[Advice]:
         return (yield from _limit(wait, when))
     if wait.kind == "slot":
         return (yield from _slot(info))
+    if wait.kind == "no_worker":
+        return (yield from _no_worker(info, wait.subject or ""))
     return _of_the_task(info, wait, when, now) or _of_the_fleet(info, wait, when)
 
 
@@ -67,6 +71,18 @@ def _slot(info: TaskInfo) -> Op[Advice]:
         "result(), waiting for a task that needs one of those slots."
     )
     return Advice(f"{words} {_USE_SPAWN} For now, add a worker.", _start_worker(info))
+
+
+def _no_worker(info: TaskInfo, handler: str) -> Op[Advice]:
+    words = f"No live worker has the handler {handler} and takes the queue {info.queue}."
+    served = {
+        q for each in (yield from fleet.workers()) if handler in each.handlers for q in each.queues
+    }
+    if meant := next((each for each in sorted(served) if is_one_slip(info.queue, each)), None):
+        words += (
+            f" If you meant the queue {meant}, cancel and purge the task, and enqueue it again."
+        )
+    return Advice(words, _start_worker(info))
 
 
 def _start_worker(info: TaskInfo) -> NextStep:
@@ -160,8 +176,5 @@ def _of_the_fleet(info: TaskInfo, wait: Wait, when: str) -> Advice:
                 "It has lost two workers, so it may be what killed them. A worker runs only one "
                 "such task at a time, and this one waits for its turn."
             )
-        case "no_worker":
-            words = f"No live worker has the handler {subject} and takes the queue {info.queue}."
-            return Advice(words, _start_worker(info))
     words = f"It waits for: {' '.join(filter(None, [wait.kind, subject, when]))}."
     return Advice(words, step("show", id=info.id))
