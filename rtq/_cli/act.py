@@ -16,11 +16,12 @@ from rtq._core import units
 from rtq._models.tasks import Reason
 from rtq._operator.changing import changes, controls
 from rtq._operator.explaining import explain_budget
+from rtq._operator.explaining.explain_limit import cap_needed
 from rtq._operator.tasks import queries
 from rtq._operator.tasks.holds import Choice
 from rtq._operator.tasks.selection import Selection
 
-_CHECKED = 10  # Of the tasks that a retry names, this many have their budgets checked.
+_CHECKED = 10  # Of the tasks that a retry names, this many have their budgets and caps checked.
 
 
 def _warn_if_short_of_budget(link: Link, id: str) -> None:
@@ -30,6 +31,16 @@ def _warn_if_short_of_budget(link: Link, id: str) -> None:
         if better and "budget" in better.arguments:
             words = f"Task {id} will fail again without more budget: `{better.command_line()}`."
             output.show(words, stderr=True)
+
+
+def _warn_if_capped(link: Link, id: str) -> None:
+    """Only a warning, since the handler may have been fixed to need fewer follow-ups."""
+    if cap := link.run(cap_needed(id)):
+        output.show(
+            f"Warning: max_followups has no room for task {id}, so it may repeat its work and "
+            f"fail again. To raise the cap, add --max-followups {cap}",
+            stderr=True,
+        )
 
 
 @click.command()
@@ -101,9 +112,11 @@ def retry(
         with_cancelled=bool(chosen["ids"] or selection.states),
         held=bool(selection.held),
     )
-    if budget is None:
-        for id in chosen["ids"][:_CHECKED]:
+    for id in chosen["ids"][:_CHECKED]:
+        if budget is None:
             _warn_if_short_of_budget(link, id)
+        if max_followups is None:
+            _warn_if_capped(link, id)
     is_plain = (note, budget, max_followups, step, choice) == (None,) * 5
     carry_out(link, change, takes_runs=is_plain, **chosen)
 

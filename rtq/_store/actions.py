@@ -68,12 +68,14 @@ def _refusal(action: str, id: str, code: str, subject: str = "") -> Error:
         )
     if code == "cap_too_low":
         return InvalidInput(
-            f"max_followups must be at least {int(subject):,}, since the cap on task {id} has "
-            "already counted that many follow-ups and subtasks"
+            f"max_followups must be at least {int(subject):,}, to cover the follow-ups and "
+            f"subtasks made so far, and any that task {id} was refused"
         )
     from_step = command("retry", id, "--from-step", "STEP")
+    is_done = (action, subject) == ("retry", "completed")
+    in_run = f". If another task of its run has failed, `{command('why', id)}` leads to it"
     problem = {
-        "wrong_state": f"is {subject}; {_ONLY[action]}",
+        "wrong_state": f"is {subject}; {_ONLY[action]}" + (in_run if is_done else ""),
         "parent_failed": f"depends on task {subject}, which did not complete; retry that one",
         "unique_taken": f"has a unique key that task {subject} now has; wait for it, or cancel it",
         "still_stopping": "has an attempt that is still stopping; try again in a moment",

@@ -142,3 +142,10 @@ def test_the_first_task_of_a_chain_leads_to_the_one_that_failed(real_rig, cli):
     command = json.loads(cli("why", "--json", "first").stdout)["next"]
     assert command == "rtq why --run first"
     assert stopped.id in cli(*shlex.split(command)[1:]).stdout
+
+
+def test_a_plain_retry_warns_that_the_cap_has_no_room(real_rig, cli):
+    first, second = stop_two_subtasks(real_rig)
+    assert "--max-followups 4" in cli("retry", first.id, "--dry-run").stderr
+    assert cli("retry", first.id, "--max-followups", 9).stderr == ""
+    assert cli("retry", second.id).stderr == ""

@@ -9,6 +9,7 @@ from rtq._connections.ops import Op, pairs, text
 from rtq._models.tasks import Reason, TaskInfo
 from rtq._operator.advice import Advice, step
 from rtq._operator.explaining.explain_budget import retry_with
+from rtq._operator.tasks import queries
 from rtq._store import tasks
 
 REASONS = (Reason.STEPS_EXHAUSTED, Reason.FOLLOWUPS_EXHAUSTED)
@@ -31,6 +32,16 @@ def explain_limit(info: TaskInfo) -> Op[Advice]:
     else:
         return (yield from _of_followups(info, record))
     return Advice(words, step("show", id=info.id))
+
+
+def cap_needed(id: str) -> Op[str | None]:
+    """A `max_followups` to suggest, if a cap has stopped the task and still has no room for it."""
+    info = yield from queries.find(id)
+    if not info or info.reason != Reason.FOLLOWUPS_EXHAUSTED:
+        return None
+    next_step = (yield from explain_limit(info)).next
+    cap = next_step and next_step.arguments.get("max_followups")
+    return str(cap) if cap else None
 
 
 def _of_steps(size: int, max_steps: int) -> str:
