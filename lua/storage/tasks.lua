@@ -25,7 +25,7 @@ local NUMBERS = {
 local COUNTS = {
   "attempt", "failures", "deferrals", "outages", "free_restarts", "followups", "heirs", "depth",
   "failed_below", "step_count", "last_step", "new_steps", "step_bytes", "unread", "unread_bytes",
-  "emitted", "stream_bytes", "on_failure_count",
+  "emitted", "stream_bytes", "on_failure_count", "defer_count",
 }
 
 -- A record leaves out a field that has its default. So changing a default needs a migration.

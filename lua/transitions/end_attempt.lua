@@ -86,7 +86,7 @@ local TRANSITIONS = {
   end,
   outage = outage.of_attempt,
   deferred = function(task, report)
-    task.approval = report.approval
+    task.approval, task.defer_count = report.approval, task.defer_count + 1
     defer.by(task, tonumber(report.delay_ms) or 0)
   end,
   interrupted = function(task, report)

@@ -188,7 +188,8 @@ class Execution:
 
     @cached_property
     def unstored_calls(self) -> idempotency.UnstoredCalls:
-        made = idempotency.UnstoredCalls(self._task_record, self._task.get("checkpoint", b""))
+        record = self.record if self._task else {}  # A first attempt has no history to read.
+        made = idempotency.UnstoredCalls(record, self._task.get("checkpoint", b""))
         first: idempotency.UnstoredCalls = vars(self).setdefault("unstored_calls", made)
         return first  # Two threads may get here at once, and must share one count.
 

@@ -69,11 +69,14 @@ class UnstoredCalls:
         return self._numbered(None, "then", self._task.get("rewound_after"), *_work(call))
 
     def enqueued_as(self, call: Call[Any], namespace: str, step: Entry | None) -> str:
-        """Each try of a step counts afresh, as each attempt does. An attempt that resumes from a
-        checkpoint skips the enqueues before it, so the count also starts again at a checkpoint."""
+        """A failed try or attempt repeats its enqueues, so the next one gives them the same names.
+
+        An enqueue after a new checkpoint or a `Defer` is new work, and gets another name.
+        """
         place = _place(step, self._task) if step else self._task.get("rewound_after")
         this_try = step and (step, step.tries)
-        return self._numbered(this_try, "enqueue", place, self.checkpoint, namespace, *_work(call))
+        progress = self.checkpoint, self._task.get("defer_count")
+        return self._numbered(this_try, "enqueue", place, progress, namespace, *_work(call))
 
     def _numbered(self, counted_in: Hashable, *parts: object) -> str:
         call = digest(*parts)

@@ -190,6 +190,19 @@ def test_enqueues_after_a_wait_or_a_checkpoint_are_new(app, sandbox, bank, pay):
     assert bank.counts == (6, 6)
 
 
+def test_each_round_of_a_defer_loop_pays_also_after_a_retry(app, sandbox, bank, pay):
+    @app.task(max_deferrals=2)
+    def subscription():
+        pay.enqueue()
+        raise rtq.Defer("1d")
+
+    task = subscription.enqueue()
+    sandbox.drain(skip_waits=True)
+    task.retry()
+    sandbox.drain(skip_waits=True)
+    assert bank.counts == (6, 6)
+
+
 def test_a_debounced_task_pays_for_the_call_whose_arguments_it_has(app, sandbox, bank, pay):
     debounced = pay.using(unique="cart", debounce="1m")
 
