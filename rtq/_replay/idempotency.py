@@ -75,7 +75,7 @@ class UnstoredCalls:
         """
         place = _place(step, self._task) if step else self._task.get("rewound_after")
         this_try = step and (step, step.tries)
-        progress = self.checkpoint, self._task.get("defer_count")
+        progress = self.checkpoint, self._task.get("defer_count", "0")
         return self._numbered(this_try, "enqueue", place, progress, namespace, *_work(call))
 
     def _numbered(self, counted_in: Hashable, *parts: object) -> str:
