@@ -1,9 +1,9 @@
--- Pause, resume or delete a schedule. Its tasks go on.
+-- Pause, resume or delete a schedule, or skip its missed ticks. Its tasks go on.
 --
--- Arguments: the schedule's id; "pause", "resume" or "delete"; lines of options (see
---   storage/last_actions.lua). A resume adds the `timetable` that the caller read, the server's
---   time then as `since`, and the `first_tick` after that. With `tenant`, only that tenant's
---   schedule is changed.
+-- Arguments: the schedule's id; "pause", "resume", "skip" or "delete"; lines of options (see
+--   storage/last_actions.lua). A resume or a skip adds the `timetable` that the caller read, the
+--   server's time then as `since`, and the `first_tick` after that. With `tenant`, only that
+--   tenant's schedule is changed.
 -- Reply: "ok" | "unchanged" | "not_found" | "in_code", for a delete | "replaced" |
 --   "acted ACTION WHO"
 local entry_point = require("entry_point")
@@ -14,7 +14,8 @@ local text = require("storage.text")
 local ticks = require("scheduling.ticks")
 local tx = require("storage.transaction")
 
-local PAST = { pause = "paused", resume = "resumed", delete = "deleted" }
+local PAST =
+  { pause = "paused", resume = "resumed", skip = "skipped_missed_ticks", delete = "deleted" }
 
 -- Each returns nothing, or why it has changed nothing.
 local actions = {}
@@ -29,16 +30,27 @@ function actions.pause(id, schedule)
   schedules.save(id, schedule)
 end
 
--- The ticks that passed during the pause are not made up for.
-function actions.resume(id, schedule, options)
-  if not schedule.paused then
-    return "unchanged"
-  end
+-- The ticks that have passed are not made up for.
+local function go_on_from_now(id, schedule, options)
   schedule.paused, schedule.last_tick = nil, math.max(schedule.last_tick, options.since or tx.now)
   local first_tick = options.timetable == schedule.timetable and options.first_tick or nil
   ticks.list_and_wake(id, schedule, first_tick)
   schedules.remember(schedule)
   schedules.save(id, schedule)
+end
+
+function actions.resume(id, schedule, options)
+  if not schedule.paused then
+    return "unchanged"
+  end
+  go_on_from_now(id, schedule, options)
+end
+
+function actions.skip(id, schedule, options)
+  if schedule.paused then
+    return "unchanged"
+  end
+  go_on_from_now(id, schedule, options)
 end
 
 function actions.delete(id, schedule)

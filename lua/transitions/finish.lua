@@ -177,10 +177,29 @@ function finish.cancel(task)
   revoke(task, "cancelled", "cancelled")
 end
 
+-- End a task for good, so that nothing runs because it has ended. It gets no undo and no retry. Its
+-- subtasks, children and waiters see `abandoned`, and are abandoned in their turn. A task that has
+-- already failed or been cancelled keeps its state. Its children include its undo and the task of
+-- its `on_failure` handler.
+function finish.abandon(task)
+  if task.abandoned or task.state == "completed" then
+    return
+  end
+  task.abandoned = "1"
+  if not tasks.FINISHED[task.state] then
+    return finish.cancel(task)
+  end
+  finish.stop_steps(task)
+  finish.notify_children(task)
+  finish.review_subtasks(task)
+end
+
 -- Cancel an unfinished subtask, if its spawner has just been cancelled or failed for good.
 function finish.cancel_with_spawner(task)
   local spawner = tasks.spawner_of(task)
-  if not (spawner and spawner.cancels_subtasks) or tasks.FINISHED[task.state] then
+  if spawner and spawner.abandoned then
+    return finish.abandon(task)
+  elseif not (spawner and spawner.cancels_subtasks) or tasks.FINISHED[task.state] then
     return
   elseif spawner.cancels_subtasks == AFTER_FAILURE then
     let_steps_finish(task)
@@ -204,14 +223,13 @@ end
 function finish.revive(task)
   if task.forgotten or task.needs_from_step or runs.is_trimmed(task) or runs.has_expired(task) then
     return
-  elseif sequence_line.has_stale_steps(task) then
+  elseif task.abandoned or sequence_line.has_stale_steps(task) then
     return
   end
   sequence_line.send_to_back(task)
   task.finished_at, task.reason, task.cause, task.due_at = nil, nil, nil, nil
   task.expired, task.error_kind, task.failed_parent = nil, nil, nil
   task.failed_subtask, task.revive_with_spawner, task.cancels_subtasks = nil, nil, nil
-  task.skips_undos = nil
   sizes.forget(task)
   if runs.is_cancelled(task) then
     return finish.as(task, "cancelled")

@@ -79,11 +79,12 @@ function operator.cancel(task, options)
     return "not_held_for", options.cause
   elseif options.spares_undos and task.undoes then
     return "is_undo", task.undoes
-  end
-  if options.skips_undos and (task.state == "cancelled" or not tasks.FINISHED[task.state]) then
-    task.skips_undos = "1"
-  end
-  if not tasks.FINISHED[task.state] then
+  elseif options.abandons and task.state ~= "completed" then
+    if not task.abandoned then
+      history.add_note(task, "cancel", options.by)
+    end
+    return finish.abandon(task)
+  elseif not tasks.FINISHED[task.state] then
     history.add_note(task, "cancel", options.by)
     finish.cancel(task)
     return
@@ -155,7 +156,8 @@ local function apply_to_run(run, action, options)
 end
 
 local function apply_to_task(task, action, options)
-  local changes = not (action == "cancel" and task.state == "cancelled")
+  local is_done = task.abandoned or task.state == "cancelled" and not options.abandons
+  local changes = not (action == "cancel" and is_done)
   local refusal, subject = operator[action](task, options)
   if changes and not refusal then
     announce(action, task, options)
@@ -186,7 +188,7 @@ local function apply_to(id, action, options)
 end
 
 -- Apply an action to those of `ids[from]` on. `lines` may have `by`, `to_runs`, `budget`,
--- `max_followups`, `from_step`, `choice`, `cause`, `question`, `spares_undos` and `skips_undos`;
+-- `max_followups`, `from_step`, `choice`, `cause`, `question`, `spares_undos` and `abandons`;
 -- `seen_at` and `states:ID` (see staleness.lua); and `announce`, the size of a request that has no
 -- event yet.
 --

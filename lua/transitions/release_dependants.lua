@@ -15,8 +15,16 @@ local walk = require("storage.walk")
 
 local release_dependants = {}
 
+-- A debounced task only queues behind the last task of its key, and does not depend on that task.
+local function is_abandoned_with(child, parent)
+  return parent and parent.abandoned and not (child.debounce_ms and parent.unique)
+end
+
 -- Record in the child what state a parent is in. A parent whose record is gone has failed.
 function release_dependants.note_parent(child, parent_id, parent)
+  if is_abandoned_with(child, parent) then
+    finish.abandon(child)
+  end
   local state = parent and parent.state or "failed"
   local awaited, broken = "awaited:" .. child.id, "broken:" .. child.id
   local is_too_soon = child.debounce_ms and parent and parent.awaits_rest -- See debounce.lua.
@@ -100,6 +108,8 @@ function release_dependants.advance(parent_id, parent, limit)
     if child and child.awaiting then
       release_dependants.note_parent(child, parent_id, parent)
       release_dependants.judge(child)
+    elseif child and is_abandoned_with(child, parent) then
+      finish.abandon(child)
     elseif parent and parent.state ~= "failed" and parent.state ~= "cancelled" then
       finish.revive_spawner(child, parent) -- The "child" may be a spawner (see `keep_found`).
     end

@@ -59,6 +59,8 @@ local function obstacle(task, options, waits_anew)
     return refusal, subject
   elseif task.state ~= "failed" and task.state ~= "cancelled" and task.index ~= "held" then
     return "wrong_state", task.state
+  elseif task.abandoned then
+    return "abandoned"
   elseif task.forgotten then
     return "forgotten", task.spawner
   elseif runs.has_expired(task) then
@@ -124,7 +126,7 @@ end
 -- "needs_from_step" | "not_held", state | "other_cause", its cause | "no_choice" |
 -- "run_expired", run | "trimmed" | "no_step", its number | "still_stopping" |
 -- "state_changed" | "undoing", the undo that is under way | "undone", the oldest undone step |
--- "cap_too_low", the lowest cap that would do
+-- "cap_too_low", the lowest cap that would do | "abandoned"
 return function(task, options)
   local waits_anew = must_wait_anew(task, options)
   local refusal, subject = obstacle(task, options, waits_anew)

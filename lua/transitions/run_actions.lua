@@ -16,6 +16,9 @@ local walk = require("storage.walk")
 -- A run's name in a backlog. No task's id has a space.
 local BACKLOG_PREFIX = "run "
 
+-- A retry of the run reports a task that it leaves for one of these refusals.
+local LEFT_FAILED = { abandoned = true, state_changed = true, trimmed = true }
+
 local run_actions = { BACKLOG_PREFIX = BACKLOG_PREFIX }
 
 local function begin_walk(run, by)
@@ -46,7 +49,7 @@ function run_actions.cancel(run, options)
     end
     return "wrong_state", state
   end
-  run.is_cancelled, run.skips_undos = "1", options.skips_undos or run.skips_undos
+  run.is_cancelled = "1"
   begin_walk(run, options.by)
 end
 
@@ -62,7 +65,7 @@ function run_actions.retry(run, options)
   then
     return "wrong_state", state
   end
-  run.is_cancelled, run.skips_undos, run.left_failed, run.stop_from = nil, nil, nil, nil
+  run.is_cancelled, run.left_failed, run.stop_from = nil, nil, nil
   begin_walk(run, options.by)
 end
 
@@ -92,7 +95,7 @@ local function visit(run, id)
     local refusal = retry(task, { in_crowd = true })
     if not refusal then
       history.add_note(task, "retry", run.walk_by)
-    elseif task.needs_from_step or refusal == "state_changed" or refusal == "trimmed" then
+    elseif task.needs_from_step or LEFT_FAILED[refusal] then
       run.left_failed = run.left_failed or id
     end
   end

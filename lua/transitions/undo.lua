@@ -55,24 +55,13 @@ local function measure_again(task)
   end
 end
 
--- Was the task cancelled with no undos: by itself, with its run, or with a spawner above it?
-local function skips_undos(task)
-  if not task or task.state ~= "cancelled" then
-    return false
-  end
-  local run = runs.of(task)
-  return task.skips_undos
-    or run and run.skips_undos
-    or task.revive_with_spawner and skips_undos(tasks.spawner_of(task))
-end
-
 -- Enqueue the task's next undo, unless one is under way. The task's attempt has stopped. Returns
 -- false if it must be called again.
 function undo.advance(task)
   local current = task.undoing and tasks.load(task.undoing)
   if current and not rest.is_reached(current) then
     return true
-  elseif skips_undos(task) or skips_undos(current) then
+  elseif task.abandoned or current and current.abandoned then
     undos.discard(task)
   end
   if task.state == "completed" then

@@ -3,6 +3,7 @@
 -- Each function takes the task, the step's key, the lines for a new step, and a list. Its reply may
 -- have `timed_out`. The runner stores a timeout only if its handler goes on from it.
 local dropped = require("storage.dropped")
+local finish = require("transitions.finish")
 local questions = require("scheduling.questions")
 local sequence_line = require("scheduling.sequence_line")
 local signals = require("storage.signals")
@@ -111,6 +112,9 @@ local function watch(task, step, ids)
     local other = tasks.find(id)
     if other then
       waited_by.add(other, task)
+    end
+    if other and other.abandoned then -- The reply then ends the attempt, as in wake_waiters.lua.
+      finish.abandon(task)
     end
     if other and not tasks.FINISHED[other.state] then
       endings[i] = ""

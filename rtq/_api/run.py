@@ -45,15 +45,12 @@ class Run:
         """The twin of `wait`, since `await` is a keyword."""
         return await self._client.link.arun(runs.wait(self._id, units.timeout_seconds(timeout)))
 
-    def cancel(self, *, undo: bool = True) -> bool:
-        """Once this returns, no more of the run's tasks start. Returns False if it had finished.
+    def cancel(self) -> bool:
+        """Once this returns, no more of the run's tasks start. Returns False if it had finished."""
+        return self._client.link.run(actions.cancel_run(self._id, actor()))
 
-        With `undo=False`, the undos of the tasks that it cancels are dropped.
-        """
-        return self._client.link.run(actions.cancel_run(self._id, actor(), undo))
-
-    async def acancel(self, *, undo: bool = True) -> bool:
-        return await self._client.link.arun(actions.cancel_run(self._id, actor(), undo))
+    async def acancel(self) -> bool:
+        return await self._client.link.arun(actions.cancel_run(self._id, actor()))
 
     def retry(self) -> None:
         """Retry its held, failed and cancelled tasks, except failures that a spawner has handled.

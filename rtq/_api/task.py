@@ -76,15 +76,16 @@ class Task(Generic[R_co]):
     async def aresult(self, timeout: units.Duration | None = None) -> R_co:
         return await self._client.link.arun(self._result(timeout))
 
-    def cancel(self, *, undo: bool = True) -> bool:
+    def cancel(self, *, abandon: bool = False) -> bool:
         """Cancel the task and stop its attempt. Returns False if it had completed or failed.
 
-        With `undo=False`, the undos of the task and its subtasks are dropped.
+        `abandon=True` ends it for good, with its subtasks and all that wait for it. No undo or
+        `on_failure` handler runs, and no retry is accepted. A failed task can be abandoned too.
         """
-        return self._client.link.run(actions.cancel_one(self._id, actor(), undo))
+        return self._client.link.run(actions.cancel_one(self._id, actor(), abandon))
 
-    async def acancel(self, *, undo: bool = True) -> bool:
-        return await self._client.link.arun(actions.cancel_one(self._id, actor(), undo))
+    async def acancel(self, *, abandon: bool = False) -> bool:
+        return await self._client.link.arun(actions.cancel_one(self._id, actor(), abandon))
 
     def retry(
         self,

@@ -9,8 +9,8 @@ import click
 
 from rtq._api.actor import actor
 from rtq._calls.options import MAX_FOLLOWUPS
-from rtq._cli import output, params
-from rtq._cli.change import carry_out, note_option, targets
+from rtq._cli import lists, output, params
+from rtq._cli.change import carry_out, carry_out_listed, note_option, targets
 from rtq._connections.link import Link
 from rtq._core import units
 from rtq._models.tasks import Reason
@@ -123,17 +123,29 @@ def retry(
 
 @click.command()
 @targets
+@click.option("--ids-from", type=lists.NAMES, help="A file with one id on each line.")
 @click.option(
-    "--no-undo", is_flag=True, help="Drop the undos of these tasks and their subtasks, for good."
+    "--abandon", is_flag=True, help="For good, and with no undo, on_failure handler or retry."
 )
 @params.reporting
-def cancel(link: Link, no_undo: bool, **chosen: Any) -> None:
+def cancel(link: Link, ids_from: list[str] | None, abandon: bool, **chosen: Any) -> None:
     """Cancel tasks or a run, and stop their attempts.
 
     Tasks that depend on them fail, and their subtasks are cancelled. After --run alone, nothing
     more of the run starts.
+
+    --abandon is for work that was done some other way. It also abandons the subtasks, and the tasks
+    that depend on these or wait for them. With --abandon, --run is a filter.
+
+    --ids-from passes over a task that has completed or does not exist, and says so.
     """
-    carry_out(link, changes.cancel(undo=not no_undo), takes_runs=True, **chosen)
+    change = changes.cancel(abandon=abandon)
+    if ids_from is None:
+        carry_out(link, change, takes_runs=not abandon, **chosen)
+    elif chosen["ids"] or chosen["selection"] or chosen["everything"]:
+        raise click.UsageError("--ids-from goes with no other ids, no filter and no --all")
+    else:
+        carry_out_listed(link, change, ids_from, chosen["dry_run"], chosen["as_json"])
 
 
 @click.command()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import NoReturn
 
@@ -80,9 +81,10 @@ def _show_rewinds(link: Link, ids: Sequence[str], from_step: str | int) -> bool:
 
 def _question(link: Link, change: Change, chosen: Targets) -> str:
     which = plural(len(chosen.ids), "task")
+    if change.abandon:
+        return f"Abandon {which}{changes.ABANDON_REACH}, for good?"
     if change.verb == "cancel":
         which += link.run(changes.cancel_reach(chosen.ids)).words
-        which += "" if change.undo else ", and drop their undos"
     return f"{change.verb.capitalize()} {which}{_HOW[change.choice]}?"
 
 
@@ -144,6 +146,20 @@ def carry_out(
     if must_ask and not (yes or dry_run or confirm(_question(link, change, chosen))):
         sys.exit(1)
     report(_apply(link, change, chosen, dry_run), as_json)
+
+
+def carry_out_listed(
+    link: Link, change: Change, ids: Sequence[str], dry_run: bool, as_json: bool
+) -> None:
+    """A list from outside rtq may be empty, and may name tasks that have gone or have completed."""
+    result = _apply(link, change, link.run(changes.named(change, ids)), dry_run)
+    refused = dict(result.refused)
+    for id, why in result.refused.items():
+        if isinstance(why, TaskNotFound | changes.HasCompleted):
+            because = "there is no such task" if isinstance(why, TaskNotFound) else "it completed"
+            output.show(f"Passed over {id}: {because}.", stderr=True)
+            del refused[id]
+    report(replace(result, refused=refused), as_json)
 
 
 def report(result: Result, as_json: bool, status: int = 0) -> NoReturn:

@@ -10,8 +10,9 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from rtq._api.actor import actor
-from rtq._cli import output, params, submit
+from rtq._cli import lists, output, params, submit
 from rtq._connections.link import Link
+from rtq._core.errors import ScheduleNotFound
 from rtq._declarations.schedules import Schedule
 from rtq._models.schedules import ScheduleInfo
 from rtq._operator.fleet import schedules as stored
@@ -157,6 +158,29 @@ def pause(link: Link, name: str, as_json: bool) -> None:
 def resume(link: Link, name: str, as_json: bool) -> None:
     """Go on from a paused schedule's next tick."""
     _change(link, name, "resume", as_json)
+
+
+@schedules.command()
+@click.argument("names", metavar="[NAME...]", type=params.NAME, nargs=-1)
+@click.option("--names-from", type=lists.NAMES, help="A file with one schedule on each line.")
+@params.reporting
+def skip(link: Link, names: Sequence[str], names_from: list[str] | None, as_json: bool) -> None:
+    """Skip the ticks that schedules have missed, so that none is made up for.
+
+    A paused schedule stays paused.
+    """
+    if bool(names) == (names_from is not None):
+        raise click.UsageError("give either names or --names-from FILE")
+    changed, said = {}, []
+    for name in names_from or names:
+        try:
+            changed[name], words = link.run(stored.change(name, "skip", actor()))
+        except ScheduleNotFound:
+            if names:
+                raise
+            changed[name], words = False, f"Passed over {name}: there is no such schedule."
+        said.append(words)
+    output.report(as_json, {"changed": changed}, *said or ["The list is empty."])
 
 
 @schedules.command()

@@ -216,6 +216,8 @@ class TaskInfo:
     """Its undo that is under way."""
     undos_left: int = 0
     """How many undos are still to be enqueued if it fails for good or is cancelled."""
+    abandoned: bool = False
+    """It has ended for good, with no undo or `on_failure` handler. No retry is accepted."""
 
 
 @dataclass(frozen=True)

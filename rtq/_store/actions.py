@@ -18,7 +18,7 @@ from rtq._core.text import storable
 from rtq._store import holds, requests, revival, runs, stored, tasks
 from rtq._store.requests import Intent, Stale
 from rtq._store.tasks import catch_up, not_found
-from rtq._wording.phrases import TRIMMED, command
+from rtq._wording.phrases import ABANDONED, TRIMMED, command
 
 MAX_NOTE = 2000
 _MAX_KEY = 512
@@ -51,6 +51,10 @@ class NotRetained(InvalidState):
     """A retry is refused for good, because retention has removed something that it needs."""
 
 
+class HasCompleted(InvalidState):
+    """The task has completed, so there is nothing left to do to it."""
+
+
 class CancelledWithSpawner(Stale):
     """The task was already cancelled along with its spawner, perhaps by this same bulk change."""
 
@@ -81,6 +85,7 @@ def _refusal(action: str, id: str, code: str, subject: str = "") -> Error:
         "still_stopping": "has an attempt that is still stopping; try again in a moment",
         "forgotten": f"was discarded when its spawner, {subject}, was retried from a step",
         "run_cancelled": f"is in a cancelled run; use `{command('retry', None, '--run', subject)}`",
+        "abandoned": f"cannot be retried: {ABANDONED}",
         "trimmed": f"cannot be retried: {TRIMMED}; enqueue it anew, with a new id",
         "run_expired": f"cannot be retried: the retention of the run {subject} has ended, and the "
         "task stays only for another that needs it; enqueue it anew, with a new id",
@@ -108,6 +113,8 @@ def _refusal(action: str, id: str, code: str, subject: str = "") -> Error:
     words = f"task {id} {problem[code]}"
     if code in ("trimmed", "run_expired"):
         return NotRetained(words)
+    if (code, subject) == ("wrong_state", "completed"):
+        return HasCompleted(words)
     if code != "parent_failed":
         return InvalidState(words)
     refusal = ParentFailed(words)
@@ -198,13 +205,14 @@ def cancel(
     ids: Sequence[str],
     cause: str | None = None,
     spares_undos: bool = False,
-    undo: bool = True,
+    abandon: bool = False,
     **manner: Unpack[Manner],
 ) -> Op[Refusals]:
     """With a `cause`, a task is refused unless it is still held for that cause."""
     request = _Request("cancel", len(ids), manner)
-    spares, skips = 1 if spares_undos and undo else None, None if undo else 1
-    return request.apply(ids, cause=cause, spares_undos=spares, skips_undos=skips)
+    if abandon:
+        return request.apply(ids, cause=cause, abandons=1)
+    return request.apply(ids, cause=cause, spares_undos=1 if spares_undos else None)
 
 
 def cancel_reach(relation: str, ids: Sequence[str], since: int | None) -> Op[list[str]]:
@@ -239,8 +247,8 @@ def _in_time(cancelling: Op[None]) -> Op[bool]:
     return True
 
 
-def cancel_one(id: str, by: str, undo: bool = True) -> Op[bool]:
-    return _in_time(one(cancel([id], undo=undo, by=by)))
+def cancel_one(id: str, by: str, abandon: bool = False) -> Op[bool]:
+    return _in_time(one(cancel([id], abandon=abandon, by=by)))
 
 
 def _step_number(id: str, name: str) -> Op[int]:
@@ -345,10 +353,9 @@ def reject(
     return _answer(_Request("reject", len(ids), manner, note), ids, question)
 
 
-def act_on_run(action: str, id: str, undo: bool = True, **manner: Unpack[Manner]) -> Op[None]:
+def act_on_run(action: str, id: str, **manner: Unpack[Manner]) -> Op[None]:
     """Cancel or retry a run. This returns once every task of the run has been changed."""
-    acting = _Request(action, 1, manner).apply([id], to_runs=1, skips_undos=None if undo else 1)
-    for refusal in (yield from acting).values():
+    for refusal in (yield from _Request(action, 1, manner).apply([id], to_runs=1)).values():
         if isinstance(refusal, Stale):
             raise refusal
         run = yield from runs.info(id)
@@ -367,13 +374,13 @@ def act_on_run(action: str, id: str, undo: bool = True, **manner: Unpack[Manner]
         and (left := (yield from runs.left_failed(id)))
     ):
         code, subject, _ = yield from revival.of(left)
-        is_named = code in ("trimmed", "state_changed", "undoing", "undone")
+        is_named = code in ("abandoned", "trimmed", "state_changed", "undoing", "undone")
         problem = _refusal(action, left, code if is_named else "needs_from_step", subject)
         raise InvalidState(f"run {id} was retried only in part: {problem}")
 
 
-def cancel_run(id: str, by: str, undo: bool = True) -> Op[bool]:
-    return _in_time(act_on_run("cancel", id, undo, by=by))
+def cancel_run(id: str, by: str) -> Op[bool]:
+    return _in_time(act_on_run("cancel", id, by=by))
 
 
 def send(

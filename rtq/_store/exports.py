@@ -32,7 +32,7 @@ _FACTS = """id serial lane weights state enqueued_at finished_at attempt token c
     failures deferrals cause error_kind progress progress_at spent refused_cost run depth
     spawner origin accounts forgotten revive_with_spawner failed_subtask awaiting trimmed step_count
     submitted_by needs_from_step last_step runs_again rewound_after questions_posed
-    followups refused_followups declared_followups"""
+    followups refused_followups declared_followups abandoned"""
 _FIELDS = {*(OPTIONS[name].field for name in _OPTIONS.split()), *_FACTS.split()}
 """The fields of a task's record that an export has."""
 _STRINGS = ("payload", "result", "checkpoint", "effects", "sequence_state")

@@ -235,4 +235,5 @@ def task_info(row: Row) -> TaskInfo:
         undoes=record.get("undoes"),
         undoing=record.get("undoing"),
         undos_left=int(record.get("undo_count", 0)),
+        abandoned="abandoned" in record,
     )

@@ -21,7 +21,7 @@ from rtq._models.schedules import ScheduleInfo
 from rtq._store import enqueue, fleet, requests
 from rtq._store.requests import Intent
 
-Change: TypeAlias = Literal["pause", "resume", "delete"]
+Change: TypeAlias = Literal["pause", "resume", "skip", "delete"]
 
 NO_WORKER = "no live worker declares it"
 NEXT_RUNS = 3
@@ -144,7 +144,7 @@ def change(
 ) -> Op[bool]:
     """Returns whether anything changed. With `tenant`, another tenant's schedule is left alone."""
     more: dict[str, object] = {"tenant": tenant}
-    if action == "resume":
+    if action in ("resume", "skip"):
         stored, now, _ = yield from _read(id)
         first_tick = stored.timetable.after(now) if stored.timetable else None
         more |= {"timetable": stored.fields["timetable"], "since": now, "first_tick": first_tick}

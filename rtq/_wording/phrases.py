@@ -103,6 +103,9 @@ def describe(event: Event) -> tuple[str, str | None]:
 
 BREAKER_HEALS = "A breaker closes by itself when a probe succeeds."
 
+ABANDONED = "it was abandoned, and its work may have been done already"
+"""What reports say of a task that `rtq cancel --abandon` has reached."""
+
 TRIMMED = (
     "retention has removed its arguments, steps, stream and output, to keep finished work within "
     "retention(size=)"

@@ -27,6 +27,7 @@ from rtq._operator.tasks.holds import Choice
 from rtq._operator.tasks.selection import Search, Selection
 from rtq._store import actions, fleet, tasks
 from rtq._store.actions import CancelledWithSpawner as CancelledWithSpawner
+from rtq._store.actions import HasCompleted as HasCompleted
 from rtq._store.actions import Manner, ParentFailed, Refusals
 from rtq._store.requests import PAST as PAST
 from rtq._store.requests import Intent as Intent
@@ -35,6 +36,8 @@ from rtq._wording.phrases import command
 from rtq._wording.words import one_line, tally
 
 keep_counted, counted = actions.keep_counted, actions.counted
+
+ABANDON_REACH = ", with any subtasks, dependants and tasks that wait"
 
 OnProgress: TypeAlias = Callable[[int], object]
 """Is called with the number of tasks dealt with since the last call."""
@@ -70,8 +73,8 @@ class Change:
     """With one, a filter finds only tasks that are held for a fix."""
     from_step: str | int | None = None
     """The name or number of the step that a retry goes back to."""
-    undo: bool = True
-    """A cancel runs the undos of the tasks that it cancels."""
+    abandon: bool = False
+    """A cancel is for good, and nothing runs because of it."""
 
     def __post_init__(self) -> None:
         self.act(Targets([]), {})  # Checks a note or a budget before anything is asked.
@@ -110,7 +113,7 @@ class Result:
     def words(self) -> str:
         is_one = len(self.changed) == 1
         which = f"task {self.changed[0]}" if is_one else plural(len(self.changed), "task")
-        which += self.reach.words
+        which += ABANDON_REACH if self.verb == "abandon" and self.changed else self.reach.words
         done = f"Would {self.verb}" if self.dry_run else PAST[self.verb].capitalize()
         words = f"{done} {self.what or which}."
         if self.verb == "purge" and self.dry_run and self.changed:
@@ -200,14 +203,14 @@ def resolve(id: str, step: str | int, result: object, by: str) -> Op[Result]:
     return Result("retry", [] if refused else [id], refused, what=what)
 
 
-def cancel(*, undo: bool = True) -> Change:
+def cancel(*, abandon: bool = False) -> Change:
     def act(chosen: Targets, manner: Manner) -> Op[Refusals]:
         return _by_cause(
             chosen,
-            lambda ids, cause: actions.cancel(ids, cause, chosen.spares_undos, undo, **manner),
+            lambda ids, cause: actions.cancel(ids, cause, chosen.spares_undos, abandon, **manner),
         )
 
-    return Change("cancel", UNFINISHED, act, children_first=True, undo=undo)
+    return Change("cancel", UNFINISHED, act, children_first=True, abandon=abandon)
 
 
 def purge(finished_by: datetime | None = None) -> Change:
@@ -351,6 +354,8 @@ def apply(
     result = Result(change.verb, list(changed), refused, dry_run)
     if change.verb != "cancel":
         return result
+    if change.abandon:
+        return replace(result, verb="abandon")
     reach = yield from cancel_reach(result.changed, None if dry_run else began)
     return replace(result, reach=reach)
 
@@ -384,9 +389,7 @@ def apply_to_run(
         run = yield from queries.run(id)
         if change.verb == "purge":
             return (yield from _purge_run(change, run, by, dry_run))
-        yield from actions.act_on_run(
-            change.verb, id, change.undo, by=by, intent=intent, dry_run=dry_run
-        )
+        yield from actions.act_on_run(change.verb, id, by=by, intent=intent, dry_run=dry_run)
     except (InvalidState, TaskNotFound) as error:
         return Result(change.verb, [], {id: error}, dry_run)
     what = f"run {id}, which {'has' if dry_run else 'had'} {tally(run.counts)}"

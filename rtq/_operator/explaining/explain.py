@@ -18,7 +18,7 @@ from rtq._operator.tasks import holds, queries, waits
 from rtq._operator.tasks.holds import HeldTask
 from rtq._operator.tasks.summaries import step_label
 from rtq._store import excerpts, revival
-from rtq._wording.phrases import TRIMMED
+from rtq._wording.phrases import ABANDONED, TRIMMED
 from rtq._wording.words import one_line, relative, stamp
 
 _ATTEMPTS_SHOWN, _STEPS_NAMED = 10, 20
@@ -86,7 +86,10 @@ class _Explainer:
 
     def explain(self, info: TaskInfo) -> Op[None]:
         self._explained.add(info.id)
-        if info.state in _UNSUCCESSFUL:
+        if info.abandoned:
+            self._say(f"It cannot be retried: {ABANDONED}.")
+            self._say("Check your own records before you enqueue that work anew.")
+        elif info.state in _UNSUCCESSFUL:
             yield from self._unsuccessful(info)
         elif info.state == State.COMPLETED:
             last = info.attempts[-1]

@@ -40,7 +40,7 @@ def _not_undone(undo: TaskInfo) -> Advice:
         f"failed: {one_line(undo.error, 200)}" if undo.state == State.FAILED else "was cancelled"
     )
     words = f"One of its steps may not have been undone. The undo {undo.id} ({undo.name}) {ending}"
-    return Advice(words, advice.step("retry", id=undo.id))
+    return Advice(words, advice.step("why" if undo.abandoned else "retry", id=undo.id))
 
 
 def unrepeatable(info: TaskInfo) -> Op[list[Advice]]:

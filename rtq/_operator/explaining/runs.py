@@ -12,7 +12,7 @@ from rtq._operator.advice import Advice, step
 from rtq._operator.explaining.explain import Explanation, Sentence, explain
 from rtq._operator.tasks import queries, waits
 from rtq._operator.tasks.queries import Member
-from rtq._wording.phrases import TRIMMED
+from rtq._wording.phrases import ABANDONED, TRIMMED
 
 _REVIEWED = 20
 _REVIEWED_PER_SECOND = 2000
@@ -89,6 +89,13 @@ def _failures(members: Sequence[Member]) -> list[Member]:
 def explain_run(run: RunInfo, now: datetime) -> Op[Explanation]:
     if run.state == "cancelled" and run.trimmed:
         said = Sentence(f"It was cancelled, and cannot be retried: {TRIMMED}.")
+        return Explanation([said], step("show", run=run.id))
+    if (
+        run.state == "cancelled"
+        and (first := (yield from queries.find(run.id)))
+        and first.abandoned
+    ):
+        said = Sentence(f"Its first task cannot be retried: {ABANDONED}.")
         return Explanation([said], step("show", run=run.id))
     if run.state == "cancelled":
         said = Sentence("It was cancelled. A retry goes on from where it stopped.")

@@ -23,7 +23,12 @@ from rtq._wording.words import call_text
 
 get, page, run_now = stored.get, stored.page, stored.run_now
 
-_UNCHANGED = {"pause": "was paused already", "resume": "is not paused", "delete": "does not exist"}
+_UNCHANGED = {
+    "pause": "was paused already",
+    "resume": "is not paused",
+    "skip": "is paused, and stays so",
+    "delete": "does not exist",
+}
 
 
 @dataclass(frozen=True)
@@ -93,5 +98,6 @@ def put(schedule: Schedule, by: str) -> Op[ScheduleInfo]:
 def change(id: str, action: Change, by: str, intent: Intent | None = None) -> Op[tuple[bool, str]]:
     """Whether anything changed, and a sentence that says so."""
     if (yield from stored.change(id, action, by, intent)):
-        return True, f"{PAST[action].capitalize()} the schedule {id}."
+        what = "the missed ticks of the schedule" if action == "skip" else "the schedule"
+        return True, f"{PAST[action].capitalize()} {what} {id}."
     return False, f"The schedule {id} {_UNCHANGED[action]}."

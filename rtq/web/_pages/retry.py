@@ -15,7 +15,7 @@ _STEPS_SHOWN = 50
 def can_retry(info: TaskInfo) -> bool:
     """Whether to offer a retry. Redis may still refuse it, as when a parent has failed."""
     has_stopped = info.state in (State.FAILED, State.CANCELLED) or info.hold is not None
-    return has_stopped and not (info.trimmed or info.discarded or info.undoing)
+    return has_stopped and not (info.trimmed or info.discarded or info.undoing or info.abandoned)
 
 
 def page(visit: Visit) -> Response:
