@@ -49,6 +49,24 @@ def trip():
 
 
 @app.task
+def refund():
+    rtq.current().step("refund", effect, "refund")
+
+
+@app.task(on_failure=refund)
+def shipment():
+    rtq.current().step("ship", effect, "ship")
+
+
+@app.task(on_failure=refund)
+def basket():
+    ctx = rtq.current()
+    ctx.step("book", effect, "book", undo=release)
+    ctx.spawn(order.using(id="kid").prepare("")).result()
+    ctx.receive("delivered")
+
+
+@app.task
 def transfer():
     ctx = rtq.current()
     ctx.step("send", lambda: effect("send", until="sent"), once=True)
