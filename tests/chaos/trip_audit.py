@@ -26,10 +26,13 @@ def check_tries(info, steps, tries):
 
 
 def check_undos(info, steps, undos, entries):
-    """`steps` are in the order in which they ended."""
-    owed = [step for step in steps if step.undo and info.state != "completed"][::-1]
+    owed = [step for step in steps if step.undo and info.state != "completed"]
     undos = sorted(undos, key=lambda each: int(each.id.removeprefix("undo-")))
-    assert [(each.id, *each.args) for each in undos] == [(s.undo_task, s.result) for s in owed]
+    expected = Counter((step.undo_task, step.result) for step in owed)
+    assert Counter((each.id, *each.args) for each in undos) == expected
+    # Concurrent steps can end in the same millisecond, and then either may be undone first.
+    ended_at = {step.undo_task: step.ended_at for step in owed}
+    assert all(ended_at[a.id] >= ended_at[b.id] for a, b in pairwise(undos)), "not newest first"
     for undo in undos:
         assert undo.state != "cancelled"
         undone = {each["receipt"] for each in entries[undo.id]["undone"]}
@@ -49,8 +52,7 @@ def audit_trips(app, ledger):
     for info in infos:
         undos[info.undoes].append(info)
     for info in trips:
-        rows = sorted(link.run(tasks.steps(info.id)), key=lambda row: row.order)
-        steps = [row.info() for row in rows]
+        steps = [row.info() for row in link.run(tasks.steps(info.id))]
         try:
             check_tries(info, steps, entries[info.id]["try"])
             check_undos(info, steps, undos[info.id], entries)
