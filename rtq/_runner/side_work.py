@@ -29,6 +29,9 @@ from rtq._runner.work_items import PoolCall, SideTask, Suspect, WorkItem
 
 T = TypeVar("T")
 
+# From Python 3.14, multiprocessing starts its processes through a server, with the second event.
+_FORKS = ("os.fork", "_posixsubprocess.fork_exec")
+
 active: contextvars.ContextVar[SideWork | None] = contextvars.ContextVar("side_work", default=None)
 
 
@@ -146,7 +149,7 @@ def _audit(event: str, _args: object) -> None:
     if event == "subprocess.Popen":
         _assign_new_programs()
         _last_to_start_a_program = current()
-    elif event == "os.fork" and (work := current()):
+    elif event in _FORKS and (work := current()):
         work.has_forked = True
 
 
