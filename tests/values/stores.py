@@ -16,6 +16,11 @@ def noise(size, seed=0):
     return random.Random(seed).randbytes(size)
 
 
+def blobs_in(store):
+    """Leaves out the sweep's record, which a new worker may write at any moment."""
+    return {name for name in store.contents() if not name.endswith("/unused")}
+
+
 class Folder:
     def __init__(self, path):
         self.path, self.url = path, path.as_uri()

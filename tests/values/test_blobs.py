@@ -14,7 +14,7 @@ from tests.support.processes import freeze, thaw
 from tests.support.servers import free_port
 from tests.support.waiting import finished, outcomes, until
 from tests.values.fleets import APP, client, waits_for, worker
-from tests.values.stores import noise
+from tests.values.stores import blobs_in, noise
 
 MIB = 2**20
 
@@ -41,7 +41,7 @@ def test_a_killed_agent_resumes_from_blobs_and_redis_holds_little(server, fleet,
     waits_for(task, "signal")
     task.send("go")
     assert task.result(30) is True
-    assert len(fleet.ledger("tool")) == len(store.contents()) == 30
+    assert len(fleet.ledger("tool")) == len(blobs_in(store)) == 30
     assert server.client.memory_usage(f"rtq:{{default}}:steps:{task.id}", samples=0) < 30 * 2000
 
 
@@ -50,10 +50,10 @@ def test_a_missing_or_altered_blob_fails_only_its_task(fleet, store):
     worker(fleet, blobs=store.url)
     agent, tasks = client(fleet, blobs=store.url).handler("agent"), []
     for spoil in (store.delete, lambda name: store.write(name, noise(40_000, 9)), str):
-        before = set(store.contents())
+        before = blobs_in(store)
         tasks.append(agent.enqueue(1, 40_000))
         waits_for(tasks[-1], "signal")
-        spoil(*set(store.contents()) - before)
+        spoil(*blobs_in(store) - before)
     for task in tasks:
         task.send("go")
     missing, altered, sound = map(finished, tasks)

@@ -10,7 +10,7 @@ from tests.support.slot_moves import before_each_scan, slot_mover
 from tests.support.topologies import Cluster
 from tests.support.waiting import until
 from tests.values.fleets import client, waits_for, worker
-from tests.values.stores import new_key, noise
+from tests.values.stores import blobs_in, new_key, noise
 
 DAY_MS = 86_400_000
 
@@ -56,7 +56,7 @@ def test_a_blob_goes_seven_days_after_its_last_reference(app, server, store):
     assert dropped.info().args == [noise(40_000)]
     server.client.delete(key)
     assert sweep_daily(app, 8) == [0] * 7 + [1]
-    assert len(store.contents()) == 1
+    assert len(blobs_in(store)) == 1
     assert kept.info().args == [noise(40_000)]
 
 
@@ -127,9 +127,9 @@ def test_a_damaged_record_only_begins_the_wait_anew(server, folder):
 
 def test_a_sweep_touches_nothing_that_is_not_its_own(app, server, store):
     enqueue(rtq.App(server.url, namespace="other", blobs=store.url))
-    others = set(store.contents())
+    others = blobs_in(store)
     enqueue(app)
-    (own,) = set(store.contents()) - others
+    (own,) = blobs_in(store) - others
     for name in ("notes.txt", f"{own}.bak", f"{own[:32]}x{own[32:]}"):
         store.write(name, b"someone else's")
     before = store.contents()
@@ -169,11 +169,11 @@ def test_erase_deletes_a_tenants_blobs_at_once(app, server, store):
     task.send("go", noise(40_000))
     call = app.handler("job").using(queue="q", tenant="acme").prepare(noise(40_000))
     app.schedules.put("daily", call, every="1d")
-    assert len(store.contents()) == 5
+    assert len(blobs_in(store)) == 5
     with pytest.raises(rtq.Misconfigured, match="has no blob store"):
         rtq.App(server.url).erase(tenant="acme")
     app.erase(tenant="acme")
-    assert len(store.contents()) == 1
+    assert len(blobs_in(store)) == 1
     assert other.info().args == [noise(40_000)]
 
 
@@ -204,7 +204,7 @@ def test_a_task_that_leaves_nothing_leaves_its_blob_to_a_sweep_or_an_erasure(fle
     for tenant in ("acme", "other"):
         app.handler("echo").using(keep=False, tenant=tenant).enqueue(noise(40_000))
     until(lambda: not list(app.list()))
-    assert len(folder.contents()) == 2  # No result was stored.
+    assert len(blobs_in(folder)) == 2  # No result was stored.
     assert app.erase(tenant="acme")["blobs"] == 1
     fleet.processes[0].stop()
     assert sum(sweep_daily(app, 9)) == 1
@@ -230,7 +230,7 @@ def test_all_that_a_tenant_stores_outlives_sweeps_and_not_an_erasure(fleet, fold
     process.stop()
     # Only the replaced arguments go, and the undo's of the task that completed.
     assert sum(sweep_daily(app, 9)) == 2
-    assert len(folder.contents()) >= 14
+    assert len(blobs_in(folder)) >= 14
     worker(fleet, blobs=folder.url)
     app.erase(tenant="acme")
     assert folder.contents() == {}
