@@ -2,7 +2,7 @@
 
 $FAILURE_POLICY says how errors are treated:
 
-    plain       as failures, with three tries and no breaker
+    plain       as failures, with three tries, no breaker and no hold of the build
     uncounted   as outages, with `threshold=None`
     breaker     as outages, with the default threshold
     probe       likewise, with a probe function
@@ -43,7 +43,12 @@ app.resource(
     **breaker,
 )
 app.resource("tenant:*", **breaker)
-task = app.task(needs=["llm"], backoff=10 / SCALE, max_backoff=600 / SCALE)
+task = app.task(
+    needs=["llm"],
+    backoff=10 / SCALE,
+    max_backoff=600 / SCALE,
+    hold_after=None if POLICY == "plain" else 20,
+)
 
 
 def note(result: str) -> None:
