@@ -155,8 +155,7 @@ class Execution:
         """The task's record as the attempt began, if the task has stored calls."""
         if "steps" not in self._task:
             return {}
-        record = pairs(self._task["record"]) | {"step_room": self._task["step_room"]}
-        return {name: text(value) for name, value in record.items()}
+        return self.record | {"step_room": text(self._task["step_room"])}
 
     # Idempotency keys
 
